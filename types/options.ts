@@ -1,0 +1,37 @@
+import type { Store } from '../lib/stores/store.ts'
+import type { InlinePolicy, LimiterPolicy, Policy, RateLimitChoice, SharedSettings } from './policy.ts'
+import type { RedisClient } from './store.ts'
+
+export interface Logger {
+  info: (details: object, message: string) => void
+  warn: (details: object, message: string) => void
+  error: (details: object, message: string) => void
+}
+
+interface LimiterSettings {
+  /** Short for a `RedisStore` on this client. */
+  redis?: RedisClient | null
+  /** The most requests that wait at once, over all policies and keys. Default 10,000. */
+  maxWaiting?: number
+}
+
+/** Policy fields at the top level form the default policy. */
+export type PluginOptions = InlinePolicy & LimiterSettings & {
+  policies?: Readonly<Record<string, Policy>>
+  /** Applies to every request, beside the route's own choice. */
+  always?: RateLimitChoice
+  /** Applies to routes that choose nothing. */
+  defaultPolicy?: RateLimitChoice
+  /** `false`: the top-level fields form no default policy. */
+  global?: boolean
+  /** `'memory'` (default), `'redis'` for the client of @fastify/redis, or a store. */
+  store?: 'memory' | 'redis' | Store
+}
+
+export interface LimiterOptions<Request = unknown> extends SharedSettings<Request>, LimiterSettings {
+  policies: Readonly<Record<string, LimiterPolicy<Request>>>
+  /** Default `'memory'`. */
+  store?: 'memory' | Store
+  /** Hears of outages and of listeners that throw. Default: nobody does. */
+  logger?: Logger
+}

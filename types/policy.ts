@@ -1,0 +1,155 @@
+import type { FastifyReply, FastifyRequest } from 'fastify'
+
+export type MaybePromise<Value> = Value | PromiseLike<Value>
+
+/** Milliseconds, or text with a unit: `'1 minute'`, `'90s'`. */
+export type Duration = number | string
+
+/** A fixed value, or a function that gives it for each request. */
+export type Dynamic<Value, Request = FastifyRequest> = Value | ((request: Request, key: string) => MaybePromise<Value>)
+
+export type Hook = 'onRequest' | 'preParsing' | 'preValidation' | 'preHandler'
+export type HeaderFormat = 'x-ratelimit' | 'draft-6' | 'draft-11' | 'draft-12'
+export type StoreErrorMode = 'fallback' | 'allow' | 'reject'
+export type CalendarPeriod = 'hour' | 'day' | 'week' | 'month'
+
+export type RefusalReason =
+  | 'limit'
+  | 'cost'
+  | 'blocked'
+  | 'queue-full'
+  | 'queue-timeout'
+  | 'queue-evicted'
+  | 'closed'
+  | 'store-unavailable'
+
+export interface QueueOptions {
+  /** The total cost that may wait for one key in one process. 0 means no queue. */
+  max: number
+  /** Default `'oldest-first'`. */
+  order?: 'oldest-first' | 'newest-first'
+  /** Default `timeWindow` + 30 s, or 30 s for a policy without a window. */
+  maxWait?: Duration
+}
+
+export interface BlockOptions {
+  duration: Duration
+  /** Refusals that start a lockout. Default 1. */
+  after?: number
+  /** Restart the lockout at each further try. */
+  extend?: boolean
+  /** Each repeated lockout lasts this many times the one before. Default 1. */
+  factor?: number
+  maxDuration?: Duration
+  /** The status while the key is locked out. Default: the policy's. */
+  statusCode?: number
+}
+
+export interface RefusalInfo {
+  statusCode: number
+  policy: string
+  key: string
+  reason: RefusalReason
+  max: number
+  /** Milliseconds until a retry succeeds, or 0 where no time can be given. */
+  ttl: number
+  /** `ttl` in words, such as `'1 minute'`. */
+  after: string
+  /** The key is locked out. */
+  ban: boolean
+}
+
+/** Settings that the top level gives to every policy, with or without Fastify. */
+export interface SharedSettings<Request = FastifyRequest> {
+  /** Addresses, CIDR ranges and keys that are not limited, or a function that says so. */
+  allowList?: readonly string[] | ((request: Request, key: string) => MaybePromise<boolean>) | null
+  /** IPv6 clients that share this many leading bits share a budget. Default 64. */
+  ipv6Subnet?: number
+  /** What to do while a shared store does not answer. Default `'fallback'`. */
+  onStoreError?: StoreErrorMode
+}
+
+/** Settings that the top level gives to every policy, and that only HTTP uses. */
+export interface HttpSettings {
+  /** Whose budget a request spends. Default, and after an empty result: the client's address. */
+  keyGenerator?: (request: FastifyRequest) => MaybePromise<string | number | bigint | null | undefined>
+  /** Default `'onRequest'`. */
+  hook?: Hook
+  /** Default 429. */
+  statusCode?: number
+  /** Default `'x-ratelimit'`. */
+  headers?: HeaderFormat | readonly HeaderFormat[] | false
+  /** Refuse with `application/problem+json`. */
+  problemDetails?: boolean
+  /** Runs once per refusal, and may send the reply itself. */
+  onRejected?: (request: FastifyRequest, reply: FastifyReply, info: RefusalInfo) => unknown
+  /** Gives the body, or the error, that a refusal passes to the error handler. */
+  errorResponseBuilder?: (request: FastifyRequest, info: RefusalInfo) => MaybePromise<object | string>
+}
+
+interface Fields<Request> {
+  /** The limit, in units of cost. */
+  max: Dynamic<number, Request>
+  timeWindow: Dynamic<Duration, Request>
+  /** Parts of the window that return their quota one by one. Default 10. */
+  segments: number
+  /** Tokens gained per `timeWindow`. Default `max`. */
+  refill: Dynamic<number, Request>
+  /** `'smooth'` (default) refills all the time, `'step'` at the end of each `timeWindow`. */
+  refillMode: 'smooth' | 'step'
+  /** The total cost that may wait its turn. Default `max`. */
+  capacity: number
+  /** How long a shared store keeps the slot of a process that has died. Default 30 s. */
+  leaseTime: Duration
+  period: CalendarPeriod
+  /** An IANA time zone. Default `'UTC'`. */
+  timeZone: string
+  queue: QueueOptions
+  /** The charge is given back after the response if this returns `false`. */
+  countWhen: (request: FastifyRequest, reply: FastifyReply) => MaybePromise<boolean>
+}
+
+type Field = keyof Fields<unknown>
+
+/** The fields of one algorithm. Those of the others are `never`, so that using one is a type error. */
+type Only<Request, Needed extends Field, Allowed extends Field, Inherited extends Field> =
+  & Pick<Fields<Request>, Exclude<Needed, Inherited>>
+  & Partial<Pick<Fields<Request>, Allowed | Extract<Needed, Inherited>>>
+  & { [Foreign in Exclude<Field, Needed | Allowed>]?: never }
+
+type Window = 'max' | 'timeWindow'
+type Counted = 'queue' | 'countWhen'
+
+type AlgorithmFields<Request, Inherited extends Field> =
+  | { algorithm?: 'fixed-window' } & Only<Request, Window, Counted, Inherited>
+  | { algorithm: 'sliding-window' } & Only<Request, Window, Counted | 'segments', Inherited>
+  | { algorithm: 'sliding-log' } & Only<Request, Window, Counted, Inherited>
+  | { algorithm: 'sliding-counter' } & Only<Request, Window, Counted, Inherited>
+  | { algorithm: 'token-bucket' } & Only<Request, Window, Counted | 'refill' | 'refillMode', Inherited>
+  | { algorithm: 'leaky-bucket' } & Only<Request, Window, 'capacity', Inherited>
+  | { algorithm: 'concurrency' } & Only<Request, 'max', 'queue' | 'leaseTime', Inherited>
+  | { algorithm: 'calendar-window' } & Only<Request, 'max' | 'period', Counted | 'timeZone', Inherited>
+
+interface CommonFields<Request> extends SharedSettings<Request> {
+  /** What one request spends. Default 1. */
+  cost?: Dynamic<number, Request>
+  /** Lock a key out after refusals. */
+  block?: BlockOptions
+  /** Count and report, but never refuse. */
+  dryRun?: boolean
+}
+
+/** A named policy of the plugin. */
+export type Policy = AlgorithmFields<FastifyRequest, never> & CommonFields<FastifyRequest> & HttpSettings
+
+/** A policy written where it is used. It inherits `max` and `timeWindow` from the top level. */
+export type InlinePolicy = AlgorithmFields<FastifyRequest, Window> & CommonFields<FastifyRequest> & HttpSettings
+
+/** A named policy of `createLimiter`. `Request` is whatever its callers pass as `request`. */
+export type LimiterPolicy<Request = unknown> = AlgorithmFields<Request, never> & CommonFields<Request> & { countWhen?: never }
+
+/** A policy by name, perhaps at a cost of its own. */
+export type PolicyReference<Request = FastifyRequest> = string | { policy: string, cost?: Dynamic<number, Request> }
+
+/** What `config.rateLimit`, `setRateLimit`, `defaultPolicy` and `always` take. */
+export type RateLimitChoice = false | PolicyReference | InlinePolicy | ReadonlyArray<PolicyReference | InlinePolicy>
