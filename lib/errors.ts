@@ -1,0 +1,34 @@
+import { inspect } from 'node:util'
+
+/** Each has an entry in docs/errors.md. */
+export type ErrorCode =
+  | 'INVALID_OPTION'
+  | 'REPLACED_OPTION'
+  | 'UNKNOWN_POLICY'
+  | 'INVALID_ARGUMENT'
+  | 'INVALID_RESULT'
+  | 'NEEDS_REQUEST'
+  | 'LATE_ROUTE'
+  | 'NESTED'
+  | 'NO_REDIS'
+  | 'UNSUPPORTED_FASTIFY'
+  | 'STORE_UNAVAILABLE'
+
+/** A fault in how the limiter is set up or called, or in its store. Never a refusal. */
+export class LimiterError extends Error {
+  override readonly name = 'LimiterError'
+  readonly code: `FST_LIMITER_${ErrorCode}`
+  readonly statusCode: number
+
+  constructor (code: ErrorCode, message: string, options?: ErrorOptions) {
+    super(`fastify-limiter: ${message}`, options)
+    this.code = `FST_LIMITER_${code}`
+    this.statusCode = code === 'STORE_UNAVAILABLE' ? 503 : 500
+  }
+}
+
+/** A value as a user would have typed it, cut short. */
+export function show (value: unknown): string {
+  const text = inspect(value, { depth: 0, breakLength: Infinity, maxArrayLength: 4, maxStringLength: 60 })
+  return text.length > 120 ? `${text.slice(0, 120)}...` : text
+}

@@ -1,0 +1,18 @@
+import { parse } from '@lukeed/ms'
+import type { Duration } from '../../types/policy.ts'
+
+export const MAX_DURATION_MS = 100 * 365.25 * 86_400_000
+const MAX_TEXT_LENGTH = 64
+
+/** `NaN` for text that is not a number with a unit. The parser alone would read `'60'` as milliseconds. */
+export function toMilliseconds (duration: Duration): number {
+  if (typeof duration === 'number') return duration
+  if (duration.length > MAX_TEXT_LENGTH || !/[a-z]/i.test(duration)) return NaN
+  return Math.round(parse(duration.trim().replace(/\s+/g, ' ')) ?? NaN)
+}
+
+export function isDuration (value: unknown): value is Duration {
+  if (typeof value !== 'number' && typeof value !== 'string') return false
+  const milliseconds = toMilliseconds(value)
+  return Number.isInteger(milliseconds) && milliseconds >= 1 && milliseconds <= MAX_DURATION_MS
+}

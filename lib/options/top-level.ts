@@ -1,0 +1,88 @@
+import { LimiterError, show } from '../errors.ts'
+import { Store } from '../stores/store.ts'
+import { parseNamedPolicies, parsePolicy, POLICY_FIELDS, type PolicyContext, type PolicyOptions } from './policy-options.ts'
+import { algorithmFields, httpSettings, sharedSettings } from './policy-schemas.ts'
+import { rejectReplacedOptions } from './replaced-options.ts'
+import { anything, boolean, either, hasMethod, nothing, object, oneOf, refined, wholeNumber, type Schema } from './schema.ts'
+import { redisClient } from './store-schemas.ts'
+import { isPlainObject, validate } from './validate.ts'
+
+type Options = Record<string, unknown>
+
+export const DEFAULT_POLICY = 'default'
+
+const store = refined('a store from new MemoryStore(), new RedisStore() or createStore()', value => value instanceof Store)
+const limiterSettings = { policies: anything, redis: either(redisClient, nothing), maxWaiting: wholeNumber(0), ...sharedSettings }
+const { max, timeWindow } = algorithmFields['fixed-window']
+
+const limiterSchema = object({
+  ...limiterSettings,
+  store: either(oneOf('memory'), store),
+  logger: refined('a logger with info, warn and error', value => ['info', 'warn', 'error'].every(level => hasMethod(value, level)))
+})
+
+const pluginSchema = object({
+  ...limiterSettings,
+  ...httpSettings,
+  ...Object.fromEntries(POLICY_FIELDS.map(field => [field, anything])),
+  max,
+  timeWindow,
+  store: either(oneOf('memory', 'redis'), store),
+  always: anything,
+  defaultPolicy: anything,
+  global: boolean,
+  // Fastify's own, which every plugin is handed.
+  prefix: anything,
+  logLevel: anything,
+  logSerializers: anything
+})
+
+const pick = (options: Options, names: string[]): Options => Object.fromEntries(names.map(name => [name, options[name]]))
+
+function check (schema: Schema, options: unknown): Options {
+  if (isPlainObject(options)) rejectReplacedOptions(options, 'options')
+  validate(schema, options, 'options')
+  const checked = options as Options
+  if (checked.redis && checked.store !== undefined && checked.store !== 'redis') {
+    throw new LimiterError('INVALID_OPTION', `options.store is ${show(checked.store)}, but options.redis names a store too. Remove one.`)
+  }
+  return checked
+}
+
+export function parseLimiterOptions (value: unknown): Map<string, PolicyOptions> {
+  const options = check(limiterSchema, value)
+  return parseNamedPolicies(options.policies, 'options.policies', { http: false, defaults: pick(options, Object.keys(sharedSettings)) })
+}
+
+export interface ParsedPluginOptions {
+  readonly named: Map<string, PolicyOptions>
+  /** The policy that the top-level fields form, if they do. */
+  readonly topLevel: PolicyOptions | undefined
+  readonly inline: PolicyContext
+}
+
+export function parsePluginOptions (value: unknown): ParsedPluginOptions {
+  const options = check(pluginSchema, value)
+  const defaults = pick(options, Object.keys({ ...sharedSettings, ...httpSettings }))
+  const inline = { http: true, defaults: { ...defaults, max: options.max ?? 1000, timeWindow: options.timeWindow ?? '1 minute' } }
+  const named = parseNamedPolicies(options.policies === undefined ? {} : options.policies, 'options.policies', { http: true, defaults })
+
+  const whyNoDefault = explainNoDefault(options)
+  if (whyNoDefault !== undefined) {
+    const unused = POLICY_FIELDS.find(field => options[field] !== undefined && !(field in inline.defaults))
+    if (unused === undefined) return { named, topLevel: undefined, inline }
+    throw new LimiterError('INVALID_OPTION',
+      `options.${unused} is ${show(options[unused])}, but the top level forms no policy, since ${whyNoDefault}. Move it into a policy.`)
+  }
+  if ([...named.keys()].some(name => name.toLowerCase() === DEFAULT_POLICY)) {
+    throw new LimiterError('INVALID_OPTION',
+      `options.policies has a '${DEFAULT_POLICY}', which is the name of the policy that options.max forms. Rename it, or set defaultPolicy.`)
+  }
+  return { named, topLevel: parsePolicy(pick(options, POLICY_FIELDS), 'options', inline), inline }
+}
+
+function explainNoDefault (options: Options): string | undefined {
+  if (options.global === false) return 'global is false'
+  if (options.defaultPolicy !== undefined) return 'defaultPolicy is set'
+  if (options.policies !== undefined && options.max === undefined) return 'it has policies but no max'
+}
