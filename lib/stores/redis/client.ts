@@ -1,0 +1,90 @@
+// The one place that knows how ioredis (and its fork iovalkey) and node-redis differ.
+import type { RedisClient } from '../../../types/store.ts'
+import { ignore } from '../../maybe-async.ts'
+
+type ScriptCommand = 'eval' | 'evalsha'
+
+export interface Connection {
+  readonly cluster: boolean
+  /** False while the client knows that it has no server, and would only queue the command. */
+  reachable (): boolean
+  call (command: ScriptCommand, script: string, keys: string[], argument: string): Promise<unknown[]>
+  /** Listens on a second connection until the returned function is called. `onListening` runs once it does. */
+  subscribe (channel: string, onMessage: (message: string) => void, onListening: () => void): () => void
+}
+
+type ScriptCommands<Result> = Record<ScriptCommand, (script: string, keyCount: number, keysAndArgument: string[]) => Result>
+
+interface Ioredis extends ScriptCommands<Promise<unknown[]>> {
+  isCluster: boolean
+  status: string
+  options: { enableAutoPipelining?: boolean }
+  pipeline (): ScriptCommands<{ exec (): Promise<[[Error | null, unknown[]]]> }>
+  duplicate (...overrides: object[]): Ioredis
+  subscribe (channel: string): Promise<unknown>
+  on (event: string, listener: (channel: string, message: string) => void): unknown
+  disconnect (): void
+}
+
+interface NodeRedis extends Record<'eval' | 'evalSha', (script: string, options: { keys: string[], arguments: string[] }) => Promise<unknown[]>> {
+  masters?: unknown
+  duplicate (): NodeRedis
+  connect (): Promise<unknown>
+  subscribe (channel: string, listener: (message: string) => void): Promise<unknown>
+  on (event: string, listener: () => void): unknown
+  destroy (): unknown
+}
+
+export function connectionOf (client: RedisClient): Connection {
+  return 'evalsha' in client ? fromIoredis(client as unknown as Ioredis) : fromNodeRedis(client as unknown as NodeRedis)
+}
+
+function fromIoredis (client: Ioredis): Connection {
+  return {
+    cluster: client.isCluster,
+
+    reachable: () => client.status !== 'reconnecting' && client.status !== 'end',
+
+    call (command, script, keys, argument) {
+      const keysAndArgument = [...keys, argument]
+      if (!client.isCluster || !client.options.enableAutoPipelining) return client[command](script, keys.length, keysAndArgument)
+      // Some versions pick an automatic pipeline's node by the script instead of its keys.
+      return client.pipeline()[command](script, keys.length, keysAndArgument).exec()
+        .then(([[error, reply]]) => error === null ? reply : Promise.reject(error))
+    },
+
+    subscribe (channel, onMessage, onListening) {
+      const overrides = { lazyConnect: false, enableOfflineQueue: true }
+      const subscriber = client.isCluster ? client.duplicate([], overrides) : client.duplicate(overrides)
+      subscriber.on('error', ignore)
+      subscriber.on('message', (_channel, message) => onMessage(message))
+      subscriber.on('ready', () => { subscriber.subscribe(channel).then(onListening, ignore) })
+      return () => subscriber.disconnect()
+    }
+  }
+}
+
+function fromNodeRedis (client: NodeRedis): Connection {
+  return {
+    cluster: 'masters' in client,
+
+    // Its `isReady` is also false while it first connects, which is worth waiting for.
+    reachable: () => true,
+
+    call: (command, script, keys, argument) => client[command === 'eval' ? 'eval' : 'evalSha'](script, { keys, arguments: [argument] }),
+
+    subscribe (channel, onMessage, onListening) {
+      const subscriber = client.duplicate()
+      let wanted = true
+      const destroy = (): void => { Promise.resolve().then(() => subscriber.destroy()).catch(ignore) }
+      subscriber.on('error', ignore)
+      subscriber.connect()
+        .then(() => wanted ? subscriber.subscribe(channel, onMessage).then(onListening) : destroy())
+        .catch(ignore)
+      return () => {
+        wanted = false
+        destroy()
+      }
+    }
+  }
+}
