@@ -1,0 +1,55 @@
+import { BlockList, isIP } from 'node:net'
+import type { MaybePromise, SharedSettings } from '../../types/policy.ts'
+import { normalizeIP } from '../addresses.ts'
+import { LimiterError, show } from '../errors.ts'
+
+export type AllowList = (request: unknown, key: string) => MaybePromise<unknown>
+
+const LOOKS_LIKE_IPV4 = /^\d+(\.[\d*]+){3}$/
+
+interface Entries {
+  readonly keys: Set<string>
+  readonly addresses: BlockList | undefined
+}
+
+// A top-level list is shared by every policy, and read once.
+const parsed = new WeakMap<readonly string[], Entries>()
+
+/** `keyIsAddress`: the policy counts by address, so a call from code that has no request names one by its key. */
+export function compileAllowList (allowList: SharedSettings<unknown>['allowList'], keyIsAddress: boolean, path: string): AllowList | undefined {
+  if (typeof allowList === 'function') return (request, key) => request !== undefined && allowList(request, key)
+  if (!allowList?.length) return undefined
+  if (!parsed.has(allowList)) parsed.set(allowList, parseEntries(allowList, path))
+  const { keys, addresses } = parsed.get(allowList)!
+
+  return (request, key) => {
+    if (keys.has(key)) return true
+    if (addresses === undefined) return false
+    const ip = request === undefined && keyIsAddress ? key : (request as { ip?: unknown } | undefined)?.ip
+    const address = typeof ip === 'string' ? normalizeIP(ip, 128) : ''
+    return isIP(address) !== 0 && addresses.check(address, familyOf(address))
+  }
+}
+
+const familyOf = (address: string): 'ipv4' | 'ipv6' => address.includes(':') ? 'ipv6' : 'ipv4'
+
+function parseEntries (list: readonly string[], path: string): Entries {
+  const keys = new Set<string>()
+  let addresses: BlockList | undefined
+
+  list.forEach((entry, index) => {
+    const [address, ...bits] = entry.split('/').map(part => part.trim())
+    if (isIP(address) === 0 && !LOOKS_LIKE_IPV4.test(address)) {
+      keys.add(entry)
+      return
+    }
+    const width = familyOf(address) === 'ipv4' ? 32 : 128
+    const prefix = bits.length === 0 ? width : /^\d+$/.test(bits.join('/')) ? Number(bits[0]) : Infinity
+    if (isIP(address) === 0 || prefix > width) {
+      throw new LimiterError('INVALID_OPTION', `${path}[${index}] is ${show(entry)}, which is no valid address or range. Write it as '10.0.0.1' or '10.0.0.0/8'.`)
+    }
+    addresses ??= new BlockList()
+    addresses.addSubnet(address, prefix, familyOf(address))
+  })
+  return { keys, addresses }
+}
