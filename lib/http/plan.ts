@@ -1,0 +1,40 @@
+import type { HeaderFormat, Hook } from '../../types/policy.ts'
+import type { Use } from '../options/choice.ts'
+import type { RoutePolicy } from './route-policy.ts'
+
+export type Uses = ReadonlyArray<Use<RoutePolicy>>
+
+/** The policies that one hook charges, all or nothing. */
+export interface Stage {
+  readonly uses: Uses
+  readonly mayWait: boolean
+  /** Some policy has more to do once the request is admitted: a slot to return, or a `countWhen`. */
+  readonly followsUp: boolean
+}
+
+/** What a route's requests go through, worked out once. */
+export interface Plan {
+  readonly uses: Uses
+  readonly stages: Readonly<Partial<Record<Hook, Stage>>>
+  readonly formats: readonly HeaderFormat[]
+}
+
+export const LATER_HOOKS = ['preParsing', 'preValidation', 'preHandler'] as const
+export type LaterHook = typeof LATER_HOOKS[number]
+
+export function planOf (uses: Uses): Plan {
+  const stageAt = (hook: Hook): Stage | undefined => {
+    const own = uses.filter(({ policy }) => policy.hook === hook)
+    if (own.length === 0) return undefined
+    return {
+      uses: own,
+      mayWait: own.some(({ policy }) => policy.queue !== undefined),
+      followsUp: own.some(({ policy }) => policy.baseRule.algorithm.leases === true || policy.options.countWhen !== undefined)
+    }
+  }
+  return {
+    uses,
+    stages: Object.fromEntries((['onRequest', ...LATER_HOOKS] as const).map(hook => [hook, stageAt(hook)])),
+    formats: [...new Set(uses.flatMap(({ policy }) => policy.formats))]
+  }
+}

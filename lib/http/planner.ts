@@ -1,0 +1,113 @@
+import type { FastifyInstance } from 'fastify'
+import type { PluginOptions } from '../../types/options.ts'
+import { LimiterError } from '../errors.ts'
+import type { Monitor } from '../limiter/monitor.ts'
+import { assertFewEnough, parseUses, withoutRepeats } from '../options/choice.ts'
+import { parsePolicy, type PolicyContext } from '../options/policy-options.ts'
+import { DEFAULT_POLICY, type ParsedPluginOptions } from '../options/top-level.ts'
+import { pathTo } from '../options/validate.ts'
+import { planOf, type Plan, type Uses } from './plan.ts'
+import { RoutePolicy } from './route-policy.ts'
+
+/** `false` turns all off. `undefined` leaves the choice to a wider scope. */
+type Choice = Uses | false | undefined
+
+export interface Route {
+  readonly scope: FastifyInstance
+  readonly method: string | readonly string[]
+  readonly url: string
+  readonly constraints?: object
+  readonly rateLimit: unknown
+}
+
+/** Works out which policies apply where. */
+export class Planner {
+  /** Inline policies too, which are named after their place. */
+  readonly policies = new Map<string, RoutePolicy>()
+  readonly #named = new Map<string, RoutePolicy>()
+  readonly #monitor: Monitor
+  readonly #inline: PolicyContext
+  readonly #always: Uses
+  readonly #default: Choice
+  readonly #scopes = new WeakMap<object, Choice>()
+  readonly #scopesAtPrefix = new Map<string, number>()
+
+  /** `prefix` is that of the plugin's scope. It keeps the unnamed budgets of sibling scopes apart in a shared store. */
+  constructor (options: PluginOptions, { named, topLevel, inline }: ParsedPluginOptions, prefix: string, monitor: Monitor) {
+    this.#monitor = monitor
+    this.#inline = inline
+    const place = (name: string): string => prefix === '' ? name : `${name} ${prefix}`
+    for (const [name, policy] of named) this.#named.set(name, this.#add(new RoutePolicy(name, policy, pathTo('options.policies', name), monitor)))
+    const fromTopLevel = topLevel && this.#add(new RoutePolicy(safeName(place(DEFAULT_POLICY)), topLevel, 'options', monitor))
+    if (fromTopLevel) this.#named.set(DEFAULT_POLICY, fromTopLevel)
+
+    this.#always = this.#parse(options.always, 'options.always', place('(always)')) || []
+    this.#default = fromTopLevel
+      ? [{ policy: fromTopLevel, cost: undefined }]
+      : this.#parse(options.defaultPolicy, 'options.defaultPolicy', place('(default)'))
+  }
+
+  setScope (scope: FastifyInstance, rateLimit: unknown): void {
+    const where = `setRateLimit in scope '${scope.prefix || '/'}'`
+    if (this.#scopes.has(scope)) throw new LimiterError('INVALID_OPTION', `${where} was called twice. Give one list, or use an inner scope.`)
+    if (rateLimit === undefined || rateLimit === null) throw new LimiterError('INVALID_OPTION', `${where} was given ${rateLimit}. Name a policy, or write false.`)
+    const ordinal = (this.#scopesAtPrefix.get(scope.prefix) ?? 0) + 1
+    this.#scopesAtPrefix.set(scope.prefix, ordinal)
+    this.#scopes.set(scope, this.#parse(rateLimit, where, `(scope${ordinal > 1 ? ` ${ordinal}` : ''}) ${scope.prefix || '/'}`))
+  }
+
+  plan (route: Route): Plan {
+    const where = `${[route.method].flat().join(',')} ${route.url}`
+    const own = this.#parse(route.rateLimit, `${where}: config.rateLimit`, budgetName(route))
+    return planOf(this.#withAlways(own ?? this.#choiceOf(route.scope) ?? this.#default, where))
+  }
+
+  /** For requests that match no route. `rateLimit` is that of the not-found handler's own config. */
+  planNotFound (rateLimit?: unknown, prefix = ''): Plan {
+    const own = this.#parse(rateLimit, 'the not-found handler: config.rateLimit', `(not found) ${prefix || '/'}`)
+    const uses = this.#withAlways(own ?? this.#default, 'the not-found handler')
+    // A policy that it chose itself stays, so that a later hook is an error and not a silent gap.
+    return planOf(uses.filter(({ policy }) => policy.hook === 'onRequest' || (own && own.some(use => use.policy === policy))))
+  }
+
+  #withAlways (choice: Choice, where: string): Uses {
+    const uses = choice === false ? [] : withoutRepeats([...this.#always, ...choice ?? []])
+    assertFewEnough(uses.length, `${where}, with always,`, 'INVALID_OPTION')
+    return uses
+  }
+
+  #choiceOf (scope: object | null): Choice {
+    // Fastify makes each scope with its parent as the prototype.
+    return scope === null ? undefined : this.#scopes.get(scope) ?? this.#choiceOf(Object.getPrototypeOf(scope))
+  }
+
+  #parse (rateLimit: unknown, path: string, place: string): Choice {
+    if (rateLimit === undefined || rateLimit === null || rateLimit === false) return rateLimit ?? undefined
+    return parseUses(rateLimit, path, {
+      named: this.#named,
+      inline: (options, inlinePath, ordinal) => {
+        const name = safeName(ordinal === 1 ? place : `${place} #${ordinal}`)
+        return this.#add(new RoutePolicy(name, parsePolicy(options, inlinePath, this.#inline), inlinePath, this.#monitor))
+      }
+    }, 'INVALID_OPTION')
+  }
+
+  #add (policy: RoutePolicy): RoutePolicy {
+    if (!this.policies.has(policy.name)) this.policies.set(policy.name, policy)
+    return policy
+  }
+}
+
+/** The same in every process, and for a HEAD route the same as for its GET. */
+function budgetName ({ scope, method, url, constraints }: Route): string {
+  const methods = [method].flat()
+  const verb = methods.includes('GET') || methods.includes('HEAD') ? 'GET' : methods.toSorted().join(',')
+  // A scope's '/' answers with and without the slash, under two HEAD routes.
+  const path = scope.prefix !== '' && url === `${scope.prefix}/` ? scope.prefix : url
+  return [verb, path, ...Object.entries(constraints ?? {}).map(([name, value]) => `${name}=${value}`)].join(' ')
+}
+
+/** Escapes what would not be plain text in a structured header or a Redis key. */
+function safeName (name: string): string {
+  return name.replace(/[^ -~]|["\\{}%]/gu, character => Buffer.from(character).toString('hex').replace(/../g, '%$&'))
+}

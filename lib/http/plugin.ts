@@ -1,0 +1,78 @@
+import type { FastifyInstance, FastifyReply, FastifyRequest } from 'fastify'
+import type { PluginOptions } from '../../types/options.ts'
+import type { Hook } from '../../types/policy.ts'
+import type { RedisClient } from '../../types/store.ts'
+import { LimiterError } from '../errors.ts'
+import { Engine } from '../limiter/engine.ts'
+import { limiterOver } from '../limiter/limiter.ts'
+import { isRedisClient } from '../options/store-schemas.ts'
+import { parsePluginOptions } from '../options/top-level.ts'
+import { Gate, type Done } from './gate.ts'
+import { Identifier } from './identify.ts'
+import { Planner } from './planner.ts'
+import { printRateLimits } from './print.ts'
+import { BIDS, requestView } from './request-view.ts'
+import { Routes } from './routes.ts'
+
+/** The scopes that have the plugin, for each app. */
+const scopesOf = new WeakMap<object, FastifyInstance[]>()
+
+export async function plugin (app: FastifyInstance, options: PluginOptions): Promise<void> {
+  claimScope(app)
+  const parsed = parsePluginOptions(options)
+  const redis = options.redis ?? (options.store === 'redis' ? clientOfFastifyRedis(app) : undefined)
+  const engine = new Engine({ store: options.store, redis, maxWaiting: options.maxWaiting, logger: app.log })
+  const planner = new Planner(options, parsed, app.prefix, engine.monitor)
+  const notFound = planner.planNotFound()
+  const gate = new Gate(engine, new Identifier(app.log))
+
+  const hookFor = (hook: Hook) => function rateLimit (request: FastifyRequest, reply: FastifyReply, done: Done): void {
+    gate.pass(routes.planFor(request), hook, request, reply, done)
+  }
+  const preParsing = hookFor('preParsing')
+  const routes: Routes = new Routes(planner, {
+    preParsing: (request: FastifyRequest, reply: FastifyReply, _payload: unknown, done: Done) => preParsing(request, reply, done),
+    preValidation: hookFor('preValidation'),
+    preHandler: hookFor('preHandler')
+  })
+  const hasEarlierRoutes = app.printRoutes().includes('/')
+  let ready = false
+
+  app.decorate('limiter', limiterOver<FastifyRequest>(engine, planner.policies))
+  app.decorate('printRateLimits', () => printRateLimits(routes.seen, notFound, hasEarlierRoutes))
+  app.decorate('setRateLimit', function (choice) {
+    if (ready) throw new LimiterError('INVALID_OPTION', 'setRateLimit was called after the app was ready. Call it where the routes are declared.')
+    planner.setScope(this, choice)
+    routes.replan(this)
+    return this
+  })
+  app.decorateRequest(BIDS, null)
+  app.decorateRequest('rateLimit', {
+    getter () { return requestView(this, engine, planner.policies, () => routes.planFor(this)) }
+  })
+
+  // On the instance, so that it also covers earlier routes and 404s, and runs ahead of a route's own hooks.
+  app.addHook('onRequest', hookFor('onRequest'))
+  app.addHook('onRoute', function (route) { routes.add(this, route) })
+  app.addHook('onReady', async () => { ready = true })
+  // `onClose` would be too late: it waits for the very requests that wait here.
+  app.addHook('preClose', async () => engine.room.close())
+  app.addHook('onClose', () => engine.close())
+}
+
+function claimScope (app: FastifyInstance): void {
+  const scopes = scopesOf.get(app.server) ?? []
+  const contains = (outer: object, inner: object): boolean => outer === inner || Object.prototype.isPrototypeOf.call(outer, inner)
+  if (scopes.some(scope => contains(scope, app) || contains(app, scope))) {
+    throw new LimiterError('NESTED', "it is registered twice, one inside the other's scope. Register it once: use always for a limit on every request, and setRateLimit for a scope's own.")
+  }
+  scopesOf.set(app.server, [...scopes, app])
+}
+
+function clientOfFastifyRedis (app: FastifyInstance): RedisClient {
+  const { redis } = app as { redis?: object }
+  if (isRedisClient(redis)) return redis as RedisClient
+  throw new LimiterError('NO_REDIS', redis === undefined
+    ? "options.store is 'redis', but there is no fastify.redis. Register @fastify/redis first, or pass redis: client."
+    : `options.store is 'redis', but fastify.redis holds only namespaces. Pass one, as in redis: app.redis.${Object.keys(redis)[0]}.`)
+}

@@ -1,0 +1,40 @@
+import type { Use } from '../options/choice.ts'
+import type { Plan } from './plan.ts'
+import type { RoutePolicy } from './route-policy.ts'
+import type { SeenRoute } from './routes.ts'
+
+const HEADINGS = ['ROUTE', 'POLICY', 'ALGORITHM', 'LIMIT', 'HOOK', 'NOTES']
+
+/** `incomplete`: some routes were declared before the plugin loaded, and Fastify cannot list those. */
+export function printRateLimits (routes: readonly SeenRoute[], notFound: Plan, incomplete: boolean): string {
+  const rows = [
+    HEADINGS,
+    ...routes.flatMap(({ method, url, plan }) => rowsOf(`${[method].flat().join(',')} ${url}`, plan)),
+    ...rowsOf('(not found)', notFound)
+  ]
+  const widths = HEADINGS.map((_, column) => rows.reduce((width, row) => Math.max(width, row[column]?.length ?? 0), 0))
+  const lines = rows.map(row => row.map((cell, column) => cell.padEnd(widths[column])).join('  ').trimEnd())
+  if (incomplete) lines.push('', "Routes declared before the plugin loaded are limited but not listed. Write 'await app.register(limiter)' ahead of them.")
+  return `${lines.join('\n')}\n`
+}
+
+function rowsOf (route: string, { uses }: Plan): string[][] {
+  if (uses.length === 0) return [[route, '(unlimited)']]
+  return uses.map(use => [route, use.policy.name, use.policy.options.algorithm, limitOf(use.policy), use.policy.hook, notesOf(use)])
+}
+
+const fixed = (value: unknown): string => typeof value === 'function' ? '(function)' : String(value)
+
+function limitOf ({ options: { max, timeWindow, period, refill } }: RoutePolicy): string {
+  if (timeWindow === undefined) return `${fixed(max)} ${period === undefined ? 'at once' : `per ${period}`}`
+  const window = typeof timeWindow === 'number' ? `${timeWindow} ms` : fixed(timeWindow)
+  return `${fixed(max)}${refill === undefined ? '' : `, +${fixed(refill)}`} per ${window}`
+}
+
+function notesOf ({ policy: { options }, cost = options.cost }: Use<RoutePolicy>): string {
+  return [
+    cost !== undefined && `cost ${fixed(cost)}`,
+    options.queue && `queue ${options.queue.max}`,
+    ...(['keyGenerator', 'allowList', 'countWhen', 'block', 'dryRun'] as const).filter(field => options[field])
+  ].filter(Boolean).join(', ')
+}

@@ -1,0 +1,45 @@
+import type { EventEmitter } from 'node:events'
+import type { Http2ServerRequest } from 'node:http2'
+import type { FastifyReply } from 'fastify'
+import { ignore } from '../maybe-async.ts'
+
+/** The callbacks of responses that are queued behind another on a socket, which hear nothing of its closing. */
+const queuedOn = new WeakMap<EventEmitter, Set<() => void>>()
+
+/**
+ * Calls back once, perhaps at once, when the response is complete or the client has gone. Gives a function
+ * that cancels this. Fastify's `onResponse` and `onRequestAbort` each miss some of these endings.
+ */
+export function whenResponseEnds ({ raw: response, request: { raw: request } }: FastifyReply, callback: () => void): () => void {
+  const stream = request.httpVersionMajor === 2 ? (request as unknown as Http2ServerRequest).stream : undefined
+  if (stream === undefined ? response.destroyed || response.writableFinished || request.socket.destroyed : stream.destroyed) {
+    callback()
+    return ignore
+  }
+
+  const emitter: EventEmitter = stream ?? response
+  const queued = stream === undefined && response.socket === null ? queuedOnSocket(request.socket) : undefined
+  const cancel = (): void => {
+    emitter.off('close', end)
+    emitter.off('finish', end)
+    queued?.delete(end)
+  }
+  const end = (): void => {
+    cancel()
+    callback()
+  }
+  emitter.on('close', end)
+  // A moment ahead of 'close', so that a slot is back before `inject` resolves.
+  if (stream === undefined) emitter.on('finish', end)
+  queued?.add(end)
+  return cancel
+}
+
+function queuedOnSocket (socket: EventEmitter): Set<() => void> {
+  let callbacks = queuedOn.get(socket)
+  if (callbacks === undefined) {
+    queuedOn.set(socket, callbacks = new Set())
+    socket.once('close', () => queuedOn.get(socket)!.forEach(callback => callback()))
+  }
+  return callbacks
+}

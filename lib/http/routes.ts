@@ -1,0 +1,78 @@
+import type { FastifyInstance, FastifyRequest, RouteOptions } from 'fastify'
+import { LimiterError } from '../errors.ts'
+import { LATER_HOOKS, type LaterHook, type Plan } from './plan.ts'
+import type { Planner, Route } from './planner.ts'
+
+/** A route that was declared after the plugin had loaded. */
+export interface SeenRoute extends Route {
+  readonly options: RouteOptions
+  readonly hooked: Set<LaterHook>
+  plan: Plan
+}
+
+// Fastify copies a route's config, so the route is found again by a mark that the copy keeps.
+const SEEN = Symbol('fastify-limiter.route')
+
+type Config = FastifyRequest['routeOptions']['config'] & { [SEEN]?: SeenRoute }
+
+/** Gives each route its plan: at start-up where `onRoute` sees the route, and else at its first request. */
+export class Routes {
+  readonly seen: SeenRoute[] = []
+  readonly #planner: Planner
+  readonly #laterHooks: Record<LaterHook, unknown>
+  readonly #plans = new WeakMap<object, Plan>()
+
+  constructor (planner: Planner, laterHooks: Record<LaterHook, unknown>) {
+    this.#planner = planner
+    this.#laterHooks = laterHooks
+  }
+
+  add (scope: FastifyInstance, options: RouteOptions): void {
+    const { method, url, constraints, config } = options
+    const route = { scope, method, url, constraints, rateLimit: config?.rateLimit }
+    const seen: SeenRoute = { ...route, options, hooked: new Set(), plan: this.#planner.plan(route) }
+    options.config = { ...config, [SEEN]: seen } as RouteOptions['config']
+    this.seen.push(seen)
+    this.#addHooks(seen)
+  }
+
+  /** `setRateLimit` also covers the routes declared before it. Fastify reads their hooks only when it is ready. */
+  replan (scope: FastifyInstance): void {
+    for (const seen of this.seen) {
+      if (seen.scope !== scope && !Object.prototype.isPrototypeOf.call(scope, seen.scope)) continue
+      seen.plan = this.#planner.plan(seen)
+      this.#addHooks(seen)
+    }
+  }
+
+  planFor (request: FastifyRequest): Plan {
+    const { config } = request.routeOptions
+    let plan = this.#plans.get(config)
+    if (plan === undefined) this.#plans.set(config, plan = this.#firstPlan(request, config))
+    return plan
+  }
+
+  #firstPlan ({ is404, server: scope }: FastifyRequest, { method, url, rateLimit, [SEEN]: seen }: Config): Plan {
+    // Another plugin's `onRoute` may have changed the choice after we saw it.
+    if (seen !== undefined && seen.rateLimit === rateLimit) return seen.plan
+    const plan = is404
+      ? this.#planner.planNotFound(rateLimit, scope.prefix)
+      : this.#planner.plan({ scope, method, url, rateLimit, constraints: seen?.constraints })
+
+    const unhooked = plan.uses.find(({ policy: { hook } }) => hook !== 'onRequest' && !seen?.hooked.has(hook))?.policy
+    if (unhooked === undefined) return plan
+    const fix = is404
+      ? "a not-found handler takes only 'onRequest' policies"
+      : "the route got it before the plugin could add that hook. Write 'await app.register(limiter)' ahead of the route"
+    throw new LimiterError('LATE_ROUTE', `${is404 ? '' : `${method} ${url}: `}policy '${unhooked.name}' runs at '${unhooked.hook}', but ${fix}.`)
+  }
+
+  #addHooks ({ options, plan, hooked }: SeenRoute): void {
+    for (const hook of LATER_HOOKS) {
+      if (plan.stages[hook] === undefined || hooked.has(hook)) continue
+      hooked.add(hook)
+      // A new array, since routes may share theirs.
+      Object.assign(options, { [hook]: [options[hook] ?? [], this.#laterHooks[hook]].flat() })
+    }
+  }
+}
