@@ -1,0 +1,132 @@
+// Real servers on free loopback ports. REDIS_SERVER names another binary, such as valkey-server.
+import { spawn } from 'node:child_process'
+import { once } from 'node:events'
+import { mkdtempSync, rmSync, writeFileSync } from 'node:fs'
+import { createServer } from 'node:net'
+import { tmpdir } from 'node:os'
+import { join } from 'node:path'
+import { setTimeout as sleep } from 'node:timers/promises'
+import { Redis } from 'ioredis'
+
+export const HOST = '127.0.0.1'
+
+const running = new Set()
+process.on('exit', () => running.forEach(child => child.kill('SIGKILL')))
+
+export async function freePort () {
+  const server = createServer().listen(0, HOST)
+  await once(server, 'listening')
+  const { port } = server.address()
+  await new Promise(resolve => server.close(resolve))
+  return port
+}
+
+/** Polls in real time until `check` gives something truthy. */
+export async function until (check, timeoutMs = 30_000) {
+  const deadline = performance.now() + timeoutMs
+  for (;;) {
+    const result = await check()
+    if (result) return result
+    if (performance.now() > deadline) throw new Error(`never came true: ${check}`)
+    await sleep(10)
+  }
+}
+
+/** `config` holds extra lines of redis.conf, or is an async function that gives them. */
+export async function startRedis ({ config = [], args = [] } = {}) {
+  const directory = mkdtempSync(join(tmpdir(), 'fastify-limiter-'))
+  let child
+
+  async function launch () {
+    child = spawn(process.env.REDIS_SERVER ?? 'redis-server', [join(directory, 'redis.conf'), ...args], { cwd: directory, stdio: ['ignore', 'pipe', 'inherit'] })
+    const launched = child
+    running.add(launched)
+    launched.on('exit', () => running.delete(launched))
+    let log = ''
+    await new Promise((resolve, reject) => {
+      launched.on('error', reject)
+      launched.on('exit', () => reject(new Error(`redis-server did not start:\n${log}`)))
+      launched.stdout.on('data', chunk => {
+        log += chunk
+        if (/Ready to accept connections|\+monitor/.test(log)) resolve()
+      })
+    })
+  }
+
+  const server = {
+    host: HOST,
+    /** Runs one command on a connection of its own. */
+    async command (...words) {
+      const client = new Redis({ host: HOST, port: server.port, retryStrategy: null }).on('error', () => {})
+      return client.call(...words).finally(() => client.disconnect())
+    },
+    freeze: () => child.kill('SIGSTOP'),
+    thaw: () => child.kill('SIGCONT'),
+    async kill () {
+      if (!running.has(child)) return
+      child.kill('SIGKILL')
+      await once(child, 'exit')
+    },
+    /** On the same port, with no data. */
+    async restart () {
+      await server.kill()
+      await launch()
+    },
+    async stop () {
+      await server.kill()
+      rmSync(directory, { recursive: true, force: true })
+    }
+  }
+
+  // Another test may take a free port before the server does.
+  for (let triesLeft = 3; ; triesLeft--) {
+    server.port = await freePort()
+    server.url = `redis://${HOST}:${server.port}`
+    const extra = typeof config === 'function' ? await config() : config
+    const persistence = args.includes('--sentinel') ? [] : ['save ""', 'appendonly no']
+    writeFileSync(join(directory, 'redis.conf'), [`bind ${HOST}`, `port ${server.port}`, ...persistence, ...extra, ''].join('\n'))
+    try {
+      await launch()
+      return server
+    } catch (error) {
+      if (triesLeft === 0 || error.code === 'ENOENT') throw error
+    }
+  }
+}
+
+/** Three masters. */
+export async function startCluster () {
+  const config = async () => ['cluster-enabled yes', `cluster-port ${await freePort()}`, `cluster-announce-ip ${HOST}`]
+  const masters = [await startRedis({ config }), await startRedis({ config }), await startRedis({ config })]
+  const [, busPort] = await masters[0].command('CONFIG', 'GET', 'cluster-port').then(reply => Array.isArray(reply) ? reply : Object.entries(reply)[0])
+  for (const [index, master] of masters.entries()) {
+    await master.command('CLUSTER', 'ADDSLOTSRANGE', Math.floor(index * 16384 / 3), Math.floor((index + 1) * 16384 / 3) - 1)
+    if (index > 0) await master.command('CLUSTER', 'MEET', HOST, masters[0].port, busPort)
+  }
+  for (const master of masters) await until(async () => (await master.command('CLUSTER', 'INFO')).includes('cluster_state:ok'))
+  return {
+    masters,
+    nodes: masters.map(({ host, port }) => ({ host, port })),
+    stop: () => Promise.all(masters.map(master => master.stop()))
+  }
+}
+
+/** A master, its replica, and one Sentinel that fails over after half a second. */
+export async function startSentinel () {
+  const name = 'limiter'
+  const master = await startRedis({ config: ['repl-diskless-sync-delay 0'] })
+  const replica = await startRedis({ config: [`replicaof ${HOST} ${master.port}`] })
+  await until(async () => (await replica.command('INFO', 'replication')).includes('master_link_status:up'))
+  const sentinel = await startRedis({
+    args: ['--sentinel'],
+    config: [`sentinel monitor ${name} ${HOST} ${master.port} 1`, `sentinel down-after-milliseconds ${name} 500`, `sentinel failover-timeout ${name} 3000`]
+  })
+  await until(async () => JSON.stringify(await sentinel.command('SENTINEL', 'REPLICAS', name)).includes('"ok"'))
+  return {
+    name,
+    master,
+    replica,
+    sentinels: [{ host: HOST, port: sentinel.port }],
+    stop: () => Promise.all([sentinel, replica, master].map(server => server.stop()))
+  }
+}

@@ -1,0 +1,82 @@
+import { createStore, MemoryStore, RedisStore } from 'fastify-limiter'
+import { Redis } from 'ioredis'
+import { fakeTime, turns } from './fake-time.js'
+import { startRedis } from './redis-server.js'
+
+/** A busy test machine must not look like an outage. */
+export const PATIENT_TIMEOUT = '30 seconds'
+
+/**
+ * Makes the real script on a real server read this process's `Date.now()` in place of TIME, so that fake
+ * timers steer it. `settle` resolves once no call is under way.
+ */
+export function steerClock (client) {
+  const shas = new Map()
+  let underWay = 0
+  const tracked = promise => {
+    underWay++
+    return promise.finally(() => underWay--)
+  }
+  const clock = () => [Math.floor(Date.now() / 1000), Date.now() % 1000 * 1000]
+  let original
+
+  return {
+    client: Object.assign(Object.create(client), {
+      duplicate: (...args) => client.duplicate(...args),
+      evalsha (sha, keyCount, rest) {
+        original = sha
+        return tracked(client.evalsha(shas.get(sha) ?? '0'.repeat(40), keyCount, ...rest, ...clock()))
+      },
+      eval (script, keyCount, rest) {
+        const steered = script.replace("redis.call('TIME')", '{ ARGV[2], ARGV[3] }')
+        client.script('LOAD', steered).then(sha => shas.set(original, sha))
+        return tracked(client.eval(steered, keyCount, ...rest, ...clock()))
+      }
+    }),
+    async settle () {
+      for (let quiet = 0; quiet < 4; quiet = underWay > 0 ? 0 : quiet + 1) await turns(1)
+    }
+  }
+}
+
+/** The smallest correct backend. `values` is its data. */
+export function mapBackend (values = new Map()) {
+  return {
+    values,
+    async update (keys, change) {
+      for (const { key, value } of change(keys.map(key => values.get(key)))) {
+        if (value === null) values.delete(key)
+        else values.set(key, value)
+      }
+    }
+  }
+}
+
+/**
+ * Starts a Redis for the test file, and gives `test(name, body)`, which runs `body(t, { kind, time, store, newStore })`
+ * under fake time on each kind of store. `store` is empty, and `newStore()` gives another empty one.
+ */
+export async function onEveryStore (tap, kinds = ['memory', 'redis', 'backend']) {
+  const server = await startRedis()
+  const client = new Redis(server.url)
+  await client.ping()
+  const steered = steerClock(client)
+  let prefixes = 0
+  tap.teardown(async () => {
+    client.disconnect()
+    await server.stop()
+  })
+
+  const makers = {
+    memory: () => new MemoryStore(),
+    redis: () => new RedisStore({ client: steered.client, prefix: `test${prefixes++}:`, timeout: PATIENT_TIMEOUT }),
+    backend: () => createStore(mapBackend(), { timeout: PATIENT_TIMEOUT })
+  }
+  return function test (name, body) {
+    for (const kind of kinds) {
+      tap.test(`${name} (${kind})`, async t => {
+        await body(t, { kind, time: fakeTime(t, { settle: steered.settle }), store: makers[kind](), newStore: makers[kind] })
+      })
+    }
+  }
+}
