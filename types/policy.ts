@@ -151,5 +151,12 @@ export type LimiterPolicy<Request = unknown> = AlgorithmFields<Request, never> &
 /** A policy by name, perhaps at a cost of its own. */
 export type PolicyReference<Request = FastifyRequest> = string | { policy: string, cost?: Dynamic<number, Request> }
 
+// Fastify infers a route's config, which turns off the check for unknown fields. Since every field of an inline
+// policy is optional, `true`, a faulty list and a mix of both forms would else all pass for one.
+type ChoiceItem =
+  | string
+  | Exclude<PolicyReference, string> & { [Own in Field | 'algorithm']?: never }
+  | InlinePolicy & object & { policy?: never, length?: never }
+
 /** What `config.rateLimit`, `setRateLimit`, `defaultPolicy` and `always` take. */
-export type RateLimitChoice = false | PolicyReference | InlinePolicy | ReadonlyArray<PolicyReference | InlinePolicy>
+export type RateLimitChoice = false | ChoiceItem | readonly ChoiceItem[]
