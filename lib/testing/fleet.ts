@@ -1,0 +1,52 @@
+import assert from 'node:assert/strict'
+import { randomUUID } from 'node:crypto'
+import type { Limiter } from '../../types/limiter.ts'
+import type { LimiterPolicy, MaybePromise } from '../../types/policy.ts'
+import { show } from '../errors.ts'
+import { createLimiter } from '../limiter/limiter.ts'
+import { SharedStore, Store } from '../stores/store.ts'
+
+export type MakeStore = () => MaybePromise<Store>
+export type Checks = Record<string, (fleet: Fleet) => Promise<void>>
+
+type Pair<Member> = [Member, Member]
+
+/** Stands for two processes on one store, for the length of one check. */
+export class Fleet {
+  /** No other check uses a key that starts with this. */
+  readonly key = randomUUID()
+  readonly #limiters: Array<Limiter<unknown>> = []
+  #stores: Store[] = []
+  #outage: Error | undefined
+
+  /** Whether the store outlives a process that uses it. */
+  get external (): boolean {
+    return this.#stores[0] instanceof SharedStore
+  }
+
+  async connect (makeStore: MakeStore): Promise<void> {
+    this.#stores = [await makeStore(), await makeStore()]
+    for (const store of this.#stores) assert.ok(store instanceof Store, `makeStore gave ${show(store)}, but must give a store, such as createStore(backend)`)
+
+    const [one, other] = this.limiters({ sharing: { max: 1, timeWindow: '1 hour' } })
+    await one.tryAcquire('sharing', this.key)
+    // Stores with data of their own cannot contend, so both limiters get the first.
+    if ((await other.peek('sharing', this.key)).remaining > 0) this.#stores[1] = this.#stores[0]
+  }
+
+  /** New limiters, which remember no refusal and have no fallback, so that only the store can answer. */
+  limiters (policies: Record<string, LimiterPolicy>): Pair<Limiter<unknown>> {
+    const pair = this.#stores.map(store => createLimiter({ policies, store, onStoreError: 'reject' }))
+    for (const limiter of pair) limiter.on('storeDown', ({ error }) => { this.#outage ??= error })
+    this.#limiters.push(...pair)
+    return pair as Pair<Limiter<unknown>>
+  }
+
+  /** Fails after any store error. That explains whatever else went wrong, and an expected refusal may have hidden it. */
+  async close (): Promise<void> {
+    await Promise.all(this.#limiters.map(limiter => limiter.close()))
+    if (this.#outage !== undefined) assert.fail(`the store failed, or took longer than its timeout: ${this.#outage.message}`)
+    const errors = this.#limiters.some(limiter => Object.values(limiter.stats()).some(({ storeErrors }) => storeErrors > 0))
+    assert.ok(!errors, 'the store gave back a value other than the one that was written')
+  }
+}

@@ -1,0 +1,27 @@
+import { contentionChecks } from './contention.ts'
+import { countingChecks } from './counting.ts'
+import { Fleet, type MakeStore } from './fleet.ts'
+import { storageChecks } from './storage.ts'
+import { timingChecks } from './timing.ts'
+
+/**
+ * The checks that every store must pass, for any test runner: `run` rejects if the store fails one.
+ *
+ * `makeStore` is called twice for each check. Let it give stores on the same data, as two processes would have,
+ * and with a `timeout` of many seconds, since any store error fails the check. The checks run in real time and
+ * use keys of their own, so the data need not be empty and they may run side by side.
+ */
+export function storeConformance (makeStore: MakeStore): Array<{ name: string, run: () => Promise<void> }> {
+  return Object.entries({ ...countingChecks, ...storageChecks, ...contentionChecks, ...timingChecks }).map(([name, check]) => ({
+    name,
+    async run () {
+      const fleet = new Fleet()
+      try {
+        await fleet.connect(makeStore)
+        await check(fleet)
+      } finally {
+        await fleet.close()
+      }
+    }
+  }))
+}

@@ -1,0 +1,158 @@
+import { setImmediate as nextTurn } from 'node:timers/promises'
+import { createStore, MemoryStore, RedisStore } from 'fastify-limiter'
+import * as testing from 'fastify-limiter/testing'
+import { Redis } from 'ioredis'
+import tap from 'tap'
+import { startRedis } from '../helpers/redis-server.js'
+import { mapBackend, PATIENT_TIMEOUT } from '../helpers/stores.js'
+
+const { storeConformance } = testing
+const storeOn = backend => createStore(backend, { timeout: PATIENT_TIMEOUT })
+
+/** Runs the checks side by side, and gives the error of each that failed, by its name. */
+async function failuresOf (makeStore, pattern = /./) {
+  const failures = {}
+  const checks = storeConformance(makeStore).filter(({ name }) => pattern.test(name))
+  if (checks.length === 0) throw new Error(`no check matches ${pattern}`)
+  await Promise.all(checks.map(({ name, run }) => run().catch(error => { failures[name] = error })))
+  return failures
+}
+
+/** A Map backend with a fault in how it reads a value, writes one, or tells the time. */
+function faulty ({ read = value => value, write = change => change, name = key => key, now = Date.now }) {
+  const backend = mapBackend()
+  return {
+    update: (keys, change) => backend.update(keys.map(name), values =>
+      change(values.map(read), now()).flatMap(each => write({ ...each, key: name(each.key) }) ?? []))
+  }
+}
+
+function notAtomic (values = new Map()) {
+  return {
+    async update (keys, change) {
+      const stale = keys.map(key => values.get(key))
+      await nextTurn()
+      await mapBackend(values).update(keys, () => change(stale))
+    }
+  }
+}
+
+/** Like SELECT FOR UPDATE, which finds nothing to lock where there is no row yet. */
+function locksOnlyWhatExists (values = new Map()) {
+  return { update: (keys, change) => (keys.some(key => values.has(key)) ? mapBackend : notAtomic)(values).update(keys, change) }
+}
+
+function writesOnlyTheFirstKey (backend = mapBackend()) {
+  return { update: (keys, change) => backend.update(keys, values => change(values).slice(0, 1)) }
+}
+
+function keepsTheFirstExpiry (rows = new Map()) {
+  return {
+    update (keys, change) {
+      for (const key of keys) if (rows.get(key)?.expiresAt <= Date.now()) rows.delete(key)
+      for (const { key, value, expiresAt } of change(keys.map(key => rows.get(key)?.value))) rows.set(key, { expiresAt, ...rows.get(key), value })
+    }
+  }
+}
+
+/** Calls `change` again whenever another update came between its read and its write. */
+function optimistic (values = new Map()) {
+  return {
+    async update (keys, change) {
+      for (;;) {
+        const read = keys.map(key => values.get(key))
+        const writes = change(read)
+        await nextTurn()
+        if (keys.every((key, index) => values.get(key) === read[index])) return mapBackend(values).update(keys, () => writes)
+      }
+    }
+  }
+}
+
+tap.test('the module exports the suite alone, with checks for every algorithm', async t => {
+  t.strictSame(Object.keys(testing), ['storeConformance'])
+  const names = storeConformance(() => new MemoryStore()).map(({ name }) => name)
+  for (const algorithm of ['fixed-window', 'sliding-window', 'sliding-log', 'sliding-counter', 'token-bucket', 'leaky-bucket', 'concurrency', 'calendar-window']) {
+    t.ok(names.some(name => name.startsWith(algorithm) && name.includes('contention')), algorithm)
+  }
+})
+
+tap.test('memory passes', async t => {
+  t.strictSame(await failuresOf(() => new MemoryStore()), {})
+})
+
+tap.test('Redis passes, on two connections', async t => {
+  const server = await startRedis()
+  const clients = [new Redis(server.url), new Redis(server.url)]
+  t.teardown(() => {
+    clients.forEach(client => client.disconnect())
+    return server.stop()
+  })
+  await Promise.all(clients.map(client => client.ping()))
+  // One check at a time, so that each gets both clients.
+  let made = 0
+  for (const { name, run } of storeConformance(() => new RedisStore({ client: clients[made++ % 2], timeout: PATIENT_TIMEOUT }))) {
+    await t.resolves(run(), name)
+  }
+})
+
+tap.test('a Map backend passes, also on data that an earlier run left', async t => {
+  const backend = mapBackend()
+  t.strictSame(await failuresOf(async () => storeOn(backend)), {})
+  const reused = storeOn(backend)
+  t.strictSame(await failuresOf(() => reused), {})
+})
+
+tap.test('a backend that retries after conflicts passes', async t => {
+  const backend = optimistic()
+  t.strictSame(await failuresOf(() => storeOn(backend)), {})
+})
+
+const BROKEN = [
+  ['is not atomic', notAtomic(), /exactly its limit/, /exactly 20 fit/],
+  ['locks only the keys that exist', locksOnlyWhatExists(), /does not exist yet/, /exactly 1 fit/],
+  ['drops writes', faulty({ write: () => undefined }), /admits costs/, /allowed: true/],
+  ['writes only the first key', writesOnlyTheFirstKey(), /all or nothing/, /should have|allowed/],
+  ['ignores deletes', faulty({ write: each => each.value === null ? undefined : each }), /^reset|slot returns|takes refunds/, /should have/],
+  ['ignores the case of keys', faulty({ name: key => key.toLowerCase() }), /odd keys/, /should have/],
+  ['cuts keys short', faulty({ name: key => key.slice(0, 191) }), /long names/, /should have/],
+  ['cuts values short', faulty({ read: value => value?.slice(0, 4000) }), /kilobytes/, /other than the one that was written/],
+  ['tells the time in seconds', faulty({ now: () => Date.now() / 1000 }), /fixed-window gives|lockout ends/, /count milliseconds/],
+  ['throws', { update () { throw new Error('no such table') } }, /./, /the store failed.*no such table/],
+  ['never calls change', { update () {} }, /./, /without calling change/]
+]
+
+for (const [fault, backend, pattern, message] of BROKEN) {
+  tap.test(`a backend fails that ${fault}`, async t => {
+    const failures = await failuresOf(() => storeOn(backend), pattern)
+    for (const { name } of storeConformance(() => storeOn(backend)).filter(({ name }) => pattern.test(name))) {
+      t.match(failures[name], { code: 'ERR_ASSERTION', message }, name)
+    }
+  })
+}
+
+tap.test('a backend fails that keeps the first expiry of a key', async t => {
+  const backend = keepsTheFirstExpiry()
+  t.match(Object.values(await failuresOf(() => storeOn(backend), /moves the expiry/)), [{ code: 'ERR_ASSERTION' }])
+})
+
+tap.test('a lack of atomicity shows even if the stores share no data', async t => {
+  t.match(Object.values(await failuresOf(() => storeOn(notAtomic()), /fixed-window admits exactly/)), [{ message: /exactly 20 fit/ }])
+})
+
+tap.test('a store error fails a check even where a refusal was expected', async t => {
+  const backend = mapBackend()
+  let updates = 0
+  // Two updates find out whether the stores share data, and the fourth is the check's refusal.
+  const flaky = { update: (keys, change) => ++updates === 4 ? Promise.reject(new Error('deadlock')) : backend.update(keys, change) }
+  t.match(Object.values(await failuresOf(() => storeOn(flaky), /tells the next its turn/)), [{ message: /deadlock/ }])
+})
+
+tap.test('a backend that hangs fails within its timeout', async t => {
+  const hanging = { update: () => new Promise(() => {}) }
+  t.match(Object.values(await failuresOf(() => createStore(hanging, { timeout: 20 }), /all or nothing/)), [{ message: /longer than its timeout/ }])
+})
+
+tap.test('a backend in place of a store is named as the mistake', async t => {
+  await t.rejects(storeConformance(mapBackend)[0].run(), /must give a store, such as createStore\(backend\)/)
+})
