@@ -7,6 +7,7 @@ import { parsePolicy, type PolicyContext } from '../options/policy-options.ts'
 import { DEFAULT_POLICY, type ParsedPluginOptions } from '../options/top-level.ts'
 import { pathTo } from '../options/validate.ts'
 import { planOf, type Plan, type Uses } from './plan.ts'
+import type { Registration } from './registration.ts'
 import { RoutePolicy } from './route-policy.ts'
 
 /** `false` turns all off. `undefined` leaves the choice to a wider scope. */
@@ -30,13 +31,13 @@ export class Planner {
   readonly #always: Uses
   readonly #default: Choice
   readonly #scopes = new WeakMap<object, Choice>()
-  readonly #scopesAtPrefix = new Map<string, number>()
+  readonly #scopesAtPrefix: Map<string, number>
 
-  /** `prefix` is that of the plugin's scope. It keeps the unnamed budgets of sibling scopes apart in a shared store. */
-  constructor (options: PluginOptions, { named, topLevel, inline }: ParsedPluginOptions, prefix: string, monitor: Monitor) {
+  constructor (options: PluginOptions, { named, topLevel, inline }: ParsedPluginOptions, { label, scopesAtPrefix }: Registration, monitor: Monitor) {
     this.#monitor = monitor
     this.#inline = inline
-    const place = (name: string): string => prefix === '' ? name : `${name} ${prefix}`
+    this.#scopesAtPrefix = scopesAtPrefix
+    const place = (name: string): string => label === '' ? name : `${name} ${label}`
     for (const [name, policy] of named) this.#named.set(name, this.#add(new RoutePolicy(name, policy, pathTo('options.policies', name), monitor)))
     const fromTopLevel = topLevel && this.#add(new RoutePolicy(safeName(place(DEFAULT_POLICY)), topLevel, 'options', monitor))
     if (fromTopLevel) this.#named.set(DEFAULT_POLICY, fromTopLevel)

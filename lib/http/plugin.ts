@@ -11,18 +11,16 @@ import { Gate, type Done } from './gate.ts'
 import { Identifier } from './identify.ts'
 import { Planner } from './planner.ts'
 import { printRateLimits } from './print.ts'
+import { claimScope } from './registration.ts'
 import { BIDS, requestView } from './request-view.ts'
 import { Routes } from './routes.ts'
 
-/** The scopes that have the plugin, for each app. */
-const scopesOf = new WeakMap<object, FastifyInstance[]>()
-
 export async function plugin (app: FastifyInstance, options: PluginOptions): Promise<void> {
-  claimScope(app)
+  const registration = claimScope(app)
   const parsed = parsePluginOptions(options)
   const redis = options.redis ?? (options.store === 'redis' ? clientOfFastifyRedis(app) : undefined)
   const engine = new Engine({ store: options.store, redis, maxWaiting: options.maxWaiting, logger: app.log })
-  const planner = new Planner(options, parsed, app.prefix, engine.monitor)
+  const planner = new Planner(options, parsed, registration, engine.monitor)
   const notFound = planner.planNotFound()
   const gate = new Gate(engine, new Identifier(app.log))
 
@@ -58,15 +56,6 @@ export async function plugin (app: FastifyInstance, options: PluginOptions): Pro
   // `onClose` would be too late: it waits for the very requests that wait here.
   app.addHook('preClose', async () => engine.room.close())
   app.addHook('onClose', () => engine.close())
-}
-
-function claimScope (app: FastifyInstance): void {
-  const scopes = scopesOf.get(app.server) ?? []
-  const contains = (outer: object, inner: object): boolean => outer === inner || Object.prototype.isPrototypeOf.call(outer, inner)
-  if (scopes.some(scope => contains(scope, app) || contains(app, scope))) {
-    throw new LimiterError('NESTED', "it is registered twice, one inside the other's scope. Register it once: use always for a limit on every request, and setRateLimit for a scope's own.")
-  }
-  scopesOf.set(app.server, [...scopes, app])
 }
 
 function clientOfFastifyRedis (app: FastifyInstance): RedisClient {

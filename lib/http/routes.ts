@@ -2,6 +2,7 @@ import type { FastifyInstance, FastifyRequest, RouteOptions } from 'fastify'
 import { LimiterError } from '../errors.ts'
 import { LATER_HOOKS, type LaterHook, type Plan } from './plan.ts'
 import type { Planner, Route } from './planner.ts'
+import { contains } from './registration.ts'
 
 /** A route that was declared after the plugin had loaded. */
 export interface SeenRoute extends Route {
@@ -39,7 +40,7 @@ export class Routes {
   /** `setRateLimit` also covers the routes declared before it. Fastify reads their hooks only when it is ready. */
   replan (scope: FastifyInstance): void {
     for (const seen of this.seen) {
-      if (seen.scope !== scope && !Object.prototype.isPrototypeOf.call(scope, seen.scope)) continue
+      if (!contains(scope, seen.scope)) continue
       seen.plan = this.#planner.plan(seen)
       this.#addHooks(seen)
     }
