@@ -43,6 +43,7 @@ export class Breaker {
   }
 
   #recover (): void {
+    if (this.#stopped) return
     const downMs = Math.max(0, Date.now() - this.#downSince!)
     this.#downSince = undefined
     this.#listener.up(downMs)

@@ -101,7 +101,8 @@ export class FailoverStore extends Store {
     try {
       return await this.#demand('peek', claim)
     } catch (error) {
-      const standing = this.#refusals.standing(claim)
+      // A peek costs 0, which no refusal covers.
+      const standing = this.#refusals.standing({ ...claim, cost: 1 })
       if (standing !== undefined) return [standing]
       if (claim.policy.onStoreError === 'fallback') return this.#fallback.run('peek', [claim])
       throw error
@@ -109,8 +110,7 @@ export class FailoverStore extends Store {
   }
 
   async #adjust (action: Action, claim: Claim): Promise<Verdict[]> {
-    const givesBack = action !== 'charge' && action !== 'block'
-    if (givesBack || !this.#breaker.down) this.#refusals.forget([claim])
+    this.#refusals.revise(action, claim)
     const adjustment = this.#demand(action, claim)
     this.#adjustments.add(adjustment)
     // These two must hold in the next outage as well, or in this one.
@@ -118,7 +118,7 @@ export class FailoverStore extends Store {
     try {
       const verdicts = await adjustment
       // Again, for a refusal that was on its way.
-      this.#refusals.forget([claim])
+      this.#refusals.revise(action, claim)
       return verdicts
     } catch (error) {
       if (action === 'release' && holdsLease(claim) && this.#breaker.down) this.#owed.push(claim)
@@ -178,5 +178,6 @@ function probeFor (claim: Claim): Claim {
 
 /** A client's error carries its command, and the keys in that may be secrets. */
 function withoutKeys (cause: unknown): Error {
-  return new Error((cause instanceof Error ? cause.message : String(cause)).replace(/\{[^}]*\}?/g, '{...}'))
+  const message = cause instanceof Error ? cause.message || cause.constructor.name : String(cause)
+  return new Error(message.replace(/\{[^}]*\}?/g, '{...}'))
 }

@@ -1,6 +1,6 @@
 import { LruMap } from 'toad-cache'
 import type { Rule } from '../../algorithms/algorithm.ts'
-import { isRefusal, keyName, type Claim, type Verdict } from '../store.ts'
+import { isRefusal, keyName, type Action, type Claim, type Verdict } from '../store.ts'
 
 /** Bounds how long a reset or refund in another process goes unseen. */
 const TRUST_MS = 1000
@@ -14,6 +14,8 @@ interface Memory {
   readonly verdict: Verdict
   readonly askedAt: number
   readonly heardAt: number
+  /** Until then it spares the store a question. Later it serves only in an outage. */
+  trustedUntil: number
   /** The client came back while its last refusal was still trusted, beside keys that we had not heard of. */
   readonly insistent: boolean
 }
@@ -23,22 +25,28 @@ export class KnownRefusals {
   readonly #memories = new LruMap<Memory>(MAX_REMEMBERED)
 
   remember (claims: readonly Claim[], verdicts: readonly Verdict[], askedAt: number): void {
-    if (!verdicts.some((verdict, index) => refuses(claims[index], verdict))) return this.forget(claims)
+    if (!verdicts.some((verdict, index) => refuses(claims[index], verdict))) return this.#forget(claims)
     const heardAt = Date.now()
+    const trustedUntil = askedAt + TRUST_MS
     claims.forEach((claim, index) => {
       const { rule, cost, demand, patient } = claim
       const insistent = this.#trusted(claim, heardAt) !== undefined
-      this.#memories.set(keyName(claim), { rule, cost, demand, patient, verdict: verdicts[index], askedAt, heardAt, insistent })
+      this.#memories.set(keyName(claim), { rule, cost, demand, patient, verdict: verdicts[index], askedAt, heardAt, trustedUntil, insistent })
     })
   }
 
-  forget (claims: readonly Claim[]): void {
-    if (this.#memories.size > 0) for (const claim of claims) this.#memories.delete(keyName(claim))
+  /** Takes in a change that this process makes to a key. Only a reset ends a lockout. */
+  revise (action: Action, claim: Claim): void {
+    const memory = this.#memories.size > 0 ? this.#memories.get(keyName(claim)) : undefined
+    if (memory === undefined) return
+    if (action === 'reset' || (action === 'refund' && !isLockout(memory.verdict))) this.#forget([claim])
+    else memory.trustedUntil = 0
   }
 
   /** The verdicts for a request that the store would refuse again, and has no need to see. */
   recall (claims: readonly Claim[]): Verdict[] | undefined {
-    if (this.#memories.size === 0) return undefined
+    // A waiter has its place, so a refusal of newcomers says nothing of it.
+    if (this.#memories.size === 0 || claims[0].waited) return undefined
     const now = Date.now()
     const memories = claims.map(claim => this.#trusted(claim, now))
     const refusing = memories.filter((memory, index) => memory !== undefined && refuses(claims[index], memory.verdict)) as Memory[]
@@ -52,12 +60,21 @@ export class KnownRefusals {
   standing (claim: Claim): Verdict | undefined {
     const now = Date.now()
     const memory = this.#valid(claim, now)
-    return memory !== undefined && claim.cost >= memory.cost && refuses(claim, memory.verdict) ? aged(memory, now) : undefined
+    if (memory === undefined || !refuses(claim, memory.verdict) || !covers(memory, claim.cost)) return undefined
+    const verdict = aged(memory, now)
+    // A line that the store keeps takes no newcomers without it.
+    const mayWait = claim.patient && (claim.waited || claim.rule.algorithm.line === undefined)
+    if (mayWait && verdict.status === 'refused') verdict.status = 'waits'
+    return verdict
+  }
+
+  #forget (claims: readonly Claim[]): void {
+    if (this.#memories.size > 0) for (const claim of claims) this.#memories.delete(keyName(claim))
   }
 
   #trusted (claim: Claim, now: number): Memory | undefined {
     const memory = this.#valid(claim, now)
-    if (memory === undefined || now >= memory.askedAt + TRUST_MS) return undefined
+    if (memory === undefined || now >= memory.trustedUntil) return undefined
     return claim.cost === memory.cost && claim.demand === memory.demand && claim.patient === memory.patient ? memory : undefined
   }
 
@@ -78,8 +95,15 @@ function refuses (claim: Claim, { status, retryAfterMs }: Verdict): boolean {
   return isRefusal(status) && !claim.policy.dryRun && (retryAfterMs !== Infinity || status === 'never')
 }
 
+const isLockout = ({ status }: Verdict): boolean => status === 'locked' || status === 'locking'
+
+/** Whether the store would have refused this cost as well. */
+function covers ({ cost: refusedCost, verdict }: Memory, cost: number): boolean {
+  return cost >= refusedCost || isLockout(verdict) || (verdict.status === 'refused' && cost > verdict.remaining)
+}
+
 function countsTowardsLockout ({ rule: { lockout }, verdict }: Memory): boolean {
-  return lockout !== undefined && (lockout.extend || (verdict.status !== 'locked' && verdict.status !== 'locking'))
+  return lockout !== undefined && (lockout.extend || !isLockout(verdict))
 }
 
 function sameLimits (one: Rule, other: Rule): boolean {

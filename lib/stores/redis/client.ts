@@ -6,7 +6,7 @@ type ScriptCommand = 'eval' | 'evalsha'
 
 export interface Connection {
   readonly cluster: boolean
-  /** False while the client knows that it has no server, and would only queue the command. */
+  /** False while the client would only queue the command, which would also keep it from quitting. */
   reachable (): boolean
   call (command: ScriptCommand, script: string, keys: string[], argument: string): Promise<unknown[]>
   /** Listens on a second connection until the returned function is called. `onListening` runs once it does. */
@@ -28,6 +28,7 @@ interface Ioredis extends ScriptCommands<Promise<unknown[]>> {
 
 interface NodeRedis extends Record<'eval' | 'evalSha', (script: string, options: { keys: string[], arguments: string[] }) => Promise<unknown[]>> {
   masters?: unknown
+  isReady?: boolean
   duplicate (): NodeRedis
   connect (): Promise<unknown>
   subscribe (channel: string, listener: (message: string) => void): Promise<unknown>
@@ -39,11 +40,21 @@ export function connectionOf (client: RedisClient): Connection {
   return 'evalsha' in client ? fromIoredis(client as unknown as Ioredis) : fromNodeRedis(client as unknown as NodeRedis)
 }
 
+/** A client's first connection is worth waiting for, and no later one. */
+function reachableWhen (isReady: () => boolean, isConnecting: () => boolean): () => boolean {
+  let first = !isReady()
+  return () => {
+    const ready = isReady()
+    first &&= !ready && isConnecting()
+    return ready || first
+  }
+}
+
 function fromIoredis (client: Ioredis): Connection {
   return {
     cluster: client.isCluster,
 
-    reachable: () => client.status !== 'reconnecting' && client.status !== 'end',
+    reachable: reachableWhen(() => client.status === 'ready', () => ['wait', 'connecting', 'connect'].includes(client.status)),
 
     call (command, script, keys, argument) {
       const keysAndArgument = [...keys, argument]
@@ -68,8 +79,8 @@ function fromNodeRedis (client: NodeRedis): Connection {
   return {
     cluster: 'masters' in client,
 
-    // Its `isReady` is also false while it first connects, which is worth waiting for.
-    reachable: () => true,
+    // A Sentinel client needs commands to make it look for a new master. A pool has no `isReady`.
+    reachable: 'getMasterNode' in client ? () => true : reachableWhen(() => client.isReady !== false, () => true),
 
     call: (command, script, keys, argument) => client[command === 'eval' ? 'eval' : 'evalSha'](script, { keys, arguments: [argument] }),
 

@@ -1,0 +1,123 @@
+// Limiters and apps on a real Redis, and what that Redis says of them.
+import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises'
+import Fastify from 'fastify'
+import plugin, { createLimiter, RedisStore } from 'fastify-limiter'
+import { Redis } from 'ioredis'
+import { startRedis, until } from './redis-server.js'
+import { PATIENT_TIMEOUT } from './stores.js'
+
+/** Long enough that a busy machine is not taken for an outage, and short enough to wait for. */
+export const OUTAGE_TIMEOUT_MS = 1000
+
+export const ignore = () => {}
+export const times = (count, call) => Promise.all(Array.from({ length: count }, (_, index) => call(index)))
+export const countAllowed = results => results.filter(({ allowed }) => allowed).length
+
+/** Whether a promise settles without the event loop turning, and so without the network. */
+export const settlesAtOnce = promise => Promise.race([promise.then(() => true, () => true), nextTurn(false)])
+
+/** A server that lasts for one test. */
+export async function serverFor (t, options) {
+  const server = await startRedis(options)
+  t.teardown(server.stop)
+  return server
+}
+
+/** An ioredis client that lasts for one test. */
+export function clientFor (t, { host, port }, options) {
+  // Or a client that never saw its server again would hold the process for two seconds.
+  const client = new Redis({ host, port, disconnectTimeout: 0, ...options }).on('error', ignore)
+  t.teardown(() => client.disconnect())
+  return client
+}
+
+let prefixes = 0
+export const newPrefix = () => `test${prefixes++}:`
+
+/** A limiter on keys of its own, unless `prefix` is given. `changes` lists its store's outages and recoveries. */
+export function limiterFor (t, client, policies, { prefix = newPrefix(), timeout = PATIENT_TIMEOUT, logger } = {}) {
+  const limiter = createLimiter({ policies, logger, store: new RedisStore({ client, prefix, timeout }) })
+  t.teardown(limiter.close)
+  return Object.assign(limiter, watchStore(limiter), { prefix })
+}
+
+export function watchStore (limiter) {
+  const changes = []
+  limiter.on('storeDown', () => changes.push('down')).on('storeUp', () => changes.push('up'))
+  return { changes, reaches: state => until(() => changes.at(-1) === state) }
+}
+
+/** An app with a route for each policy, which counts by `?key=`. `lines` is the limiter's log. */
+export async function appFor (t, client, policies) {
+  const lines = []
+  const stream = { write: line => line.includes('fastify-limiter:') && lines.push(JSON.parse(line)) }
+  const app = Fastify({ logger: { stream } })
+  t.teardown(() => app.close())
+  await app.register(plugin, { policies, keyGenerator: request => request.query.key, store: new RedisStore({ client, timeout: OUTAGE_TIMEOUT_MS }) })
+  for (const name of Object.keys(policies)) app.get(`/${name}`, { config: { rateLimit: name } }, async () => 'ok')
+  await app.ready()
+
+  const get = (policy, key) => app.inject({ url: `/${policy}`, query: { key } })
+  async function statuses (count, policy, key) {
+    const codes = []
+    while (codes.length < count) codes.push((await get(policy, key)).statusCode)
+    return codes
+  }
+  return { limiter: app.limiter, lines, get, statuses, ...watchStore(app.limiter) }
+}
+
+/** Keeps four calls under way. `stop` gives their results, each with the milliseconds that it took. */
+export function traffic (t, call) {
+  const results = []
+  let running = true
+  const loops = times(4, async () => {
+    for (;;) {
+      const startedAt = performance.now()
+      results.push({ result: await call(), tookMs: performance.now() - startedAt })
+      if (!running) return
+      await sleep(10)
+    }
+  })
+  async function stop () {
+    running = false
+    await loops
+    return results
+  }
+  t.teardown(stop)
+  return {
+    stop,
+    /** Resolves after some more calls have ended. */
+    flows (target = results.length + 12) { return until(() => results.length >= target) }
+  }
+}
+
+/** How many script calls the server has run, by its own statistics. */
+export async function scriptCalls (server) {
+  const statistics = await server.command('INFO', 'commandstats')
+  return [...statistics.matchAll(/^cmdstat_eval(?:sha)?:calls=(\d+)/gm)].reduce((sum, [, calls]) => sum + Number(calls), 0)
+}
+
+export async function scriptCallsDuring (server, work) {
+  const before = await scriptCalls(server)
+  await work()
+  return await scriptCalls(server) - before
+}
+
+/** How many connections listen for quota that comes back under a prefix. */
+export async function subscribers (server, prefix) {
+  const [, count] = await server.command('PUBSUB', 'NUMSUB', `${prefix}v1:freed`)
+  return count
+}
+
+/** Each algorithm with a limit that no test waits out. The leaky bucket starts one request, and holds back the rest. */
+export const everyAlgorithm = max => ({
+  'fixed-window': { max, timeWindow: '1 day' },
+  'sliding-window': { algorithm: 'sliding-window', max, timeWindow: '1 day' },
+  'sliding-log': { algorithm: 'sliding-log', max, timeWindow: '1 day' },
+  'sliding-counter': { algorithm: 'sliding-counter', max, timeWindow: '300 days' },
+  'token-bucket': { algorithm: 'token-bucket', max, refill: 1, timeWindow: '1 day' },
+  'leaky-bucket': { algorithm: 'leaky-bucket', max, timeWindow: '300 days' },
+  // In a zone where it is now far from midnight.
+  'calendar-window': { algorithm: 'calendar-window', max, period: 'day', timeZone: Math.abs(new Date().getUTCHours() - 12) < 6 ? 'UTC' : 'Etc/GMT-12' },
+  concurrency: { algorithm: 'concurrency', max, leaseTime: '1 hour' }
+})

@@ -1,0 +1,163 @@
+import { setTimeout as sleep } from 'node:timers/promises'
+import { createLimiter } from 'fastify-limiter'
+import { Redis } from 'ioredis'
+import { createClient, createSentinel } from 'redis'
+import tap from 'tap'
+import { appFor, clientFor, ignore, OUTAGE_TIMEOUT_MS, serverFor, settlesAtOnce, traffic } from '../../helpers/redis-apps.js'
+import { startSentinel, until } from '../../helpers/redis-server.js'
+
+// The tests mostly wait, each on servers of its own.
+tap.jobs = 4
+
+const policies = {
+  wide: { max: 1_000_000, timeWindow: '1 hour' },
+  narrow: { max: 2, timeWindow: '1 hour' }
+}
+
+function nodeRedis (t, client) {
+  client.on('error', ignore).connect().catch(ignore)
+  t.teardown(() => client.destroy())
+  return client
+}
+
+const clients = {
+  ioredis: clientFor,
+  'node-redis': (t, { url }) => nodeRedis(t, createClient({ url }))
+}
+
+/** Takes an app under traffic through one outage. */
+async function survives (t, client, { fail, mend, serving }) {
+  const app = await appFor(t, client, policies)
+  const load = traffic(t, () => app.get('wide', 'busy'))
+  await load.flows()
+
+  await fail()
+  await app.reaches('down')
+  t.ok(await settlesAtOnce(app.limiter.tryAcquire('wide', 'other')), 'once it is known, nobody waits')
+  t.same(await app.statuses(3, 'narrow', 'during'), [200, 200, 429], 'local memory keeps the limit')
+  await load.flows()
+
+  await mend()
+  await app.reaches('up')
+  await load.flows()
+  t.same(await app.statuses(3, 'narrow', 'after'), [200, 200, 429])
+  t.same(await serving.command('KEYS', '*:narrow:*'), ['fastify-limiter:v1:{after}:narrow:fixed-window'], 'Redis counts again')
+
+  const results = await load.stop()
+  t.same([...new Set(results.map(({ result }) => result.statusCode))], [200])
+  t.ok(Math.max(...results.map(({ tookMs }) => tookMs)) < OUTAGE_TIMEOUT_MS + 4000, 'no request hung')
+  t.same(app.changes, ['down', 'up'])
+  t.same(app.lines.map(({ level }) => level), [50, 30], 'one line for each change')
+  t.not(app.lines[0].err.message, '', 'the line says why')
+  t.notMatch(JSON.stringify(app.lines), 'busy', 'and holds no key')
+}
+
+for (const [name, connect] of Object.entries(clients)) {
+  async function connected (t) {
+    const server = await serverFor(t)
+    const client = connect(t, server)
+    await client.ping()
+    return { server, client }
+  }
+
+  tap.test(`Redis is killed and restarted (${name})`, async t => {
+    const { server, client } = await connected(t)
+    await survives(t, client, { fail: server.kill, mend: server.restart, serving: server })
+  })
+
+  tap.test(`Redis is frozen and thawed (${name})`, async t => {
+    const { server, client } = await connected(t)
+    await survives(t, client, { fail: server.freeze, mend: server.thaw, serving: server })
+  })
+
+  tap.test(`SCRIPT FLUSH loses no count, and is no outage (${name})`, async t => {
+    const { server, client } = await connected(t)
+    const app = await appFor(t, client, policies)
+    const load = traffic(t, () => app.get('wide', 'busy'))
+    for (let round = 0; round < 3; round++) {
+      await load.flows()
+      await server.command('SCRIPT', 'FLUSH')
+    }
+    await load.flows()
+    const { length } = await load.stop()
+    t.has(await app.limiter.peek('wide', 'busy'), { remaining: policies.wide.max - length })
+    t.same(app.changes, [])
+  })
+
+  tap.test(`an app boots without Redis, and counts there once it comes (${name})`, async t => {
+    const server = await serverFor(t)
+    await server.kill()
+    const app = await appFor(t, connect(t, server), policies)
+    const load = traffic(t, () => app.get('wide', 'busy'))
+    t.same(await app.statuses(3, 'narrow', 'a'), [200, 200, 429])
+    await server.restart()
+    await app.reaches('up')
+    await load.stop()
+    t.has(await app.limiter.tryAcquire('narrow', 'a'), { allowed: true, remaining: 1, degraded: false })
+    t.same(app.changes, ['down', 'up'])
+  })
+}
+
+const sentinelClients = {
+  ioredis (t, { name, sentinels }) {
+    const client = new Redis({ name, sentinels }).on('error', ignore)
+    t.teardown(() => client.disconnect())
+    return client
+  },
+  'node-redis': (t, { name, sentinels }) => nodeRedis(t, createSentinel({ name, sentinelRootNodes: sentinels }))
+}
+
+for (const [name, connect] of Object.entries(sentinelClients)) {
+  tap.test(`Sentinel fails over, and the replica has the counts (${name})`, async t => {
+    const set = await startSentinel()
+    t.teardown(set.stop)
+    const client = connect(t, set)
+    await until(() => client.status === 'ready' || client.isReady)
+    const app = await appFor(t, client, policies)
+    const load = traffic(t, () => app.get('wide', 'busy'))
+    await app.get('narrow', 'a')
+    await until(() => set.replica.command('EXISTS', 'fastify-limiter:v1:{a}:narrow:fixed-window'))
+
+    await set.master.kill()
+    await until(async () => !(await app.limiter.tryAcquire('wide', 'other')).degraded)
+    t.same(await app.statuses(2, 'narrow', 'a'), [200, 429])
+    const results = await load.stop()
+    t.same([...new Set(results.map(({ result }) => result.statusCode))], [200])
+    t.match(app.changes.join(), /^(down,up)?$/, 'one outage, unless the client found the replica within the timeout')
+  })
+}
+
+const refusalsToWrite = {
+  'is out of memory': server => ({
+    fail: () => server.command('CONFIG', 'SET', 'maxmemory', 1),
+    mend: () => server.command('CONFIG', 'SET', 'maxmemory', 0)
+  }),
+  'lacks the replicas that it must have': server => ({
+    fail: () => server.command('CONFIG', 'SET', 'min-replicas-to-write', 1),
+    mend: () => server.command('CONFIG', 'SET', 'min-replicas-to-write', 0)
+  })
+}
+
+for (const [name, faultOf] of Object.entries(refusalsToWrite)) {
+  tap.test(`a Redis that answers but ${name} is one outage`, async t => {
+    const server = await serverFor(t)
+    const client = clientFor(t, server)
+    await client.ping()
+    const { fail, mend } = faultOf(server)
+    // Leaves time for several probes, none of which may pass.
+    await survives(t, client, { fail, mend: () => sleep(700).then(mend), serving: server })
+  })
+}
+
+tap.test('the timeout is 250 ms unless set', async t => {
+  const server = await serverFor(t)
+  const client = clientFor(t, server)
+  await client.ping()
+  const limiter = createLimiter({ policies, redis: client })
+  t.teardown(limiter.close)
+  const errors = []
+  limiter.on('storeDown', ({ error }) => errors.push(error.message))
+  server.freeze()
+  t.has(await limiter.tryAcquire('narrow', 'a'), { allowed: true, degraded: true })
+  t.same(errors, ['no answer within 250 ms'])
+})

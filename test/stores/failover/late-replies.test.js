@@ -1,0 +1,143 @@
+import { once } from 'node:events'
+import { connect, createServer } from 'node:net'
+import { setTimeout as sleep } from 'node:timers/promises'
+import tap from 'tap'
+import { clientFor, ignore, limiterFor, OUTAGE_TIMEOUT_MS, serverFor, times } from '../../helpers/redis-apps.js'
+import { HOST, until } from '../../helpers/redis-server.js'
+
+tap.jobs = 4
+
+const policies = {
+  api: { max: 100, timeWindow: '1 hour' },
+  slots: { algorithm: 'concurrency', max: 5, leaseTime: '1 hour' }
+}
+
+/** A relay to the server that can hold its replies back, and then deliver or lose them. */
+async function relayTo (t, server) {
+  const links = []
+  const relay = createServer(near => {
+    const far = connect(server.port, server.host)
+    links.push({ near, far })
+    near.on('error', ignore).on('close', () => far.destroy()).pipe(far)
+    far.on('error', ignore).on('close', () => near.destroy()).on('data', reply => near.write(reply))
+  }).listen(0, HOST)
+  await once(relay, 'listening')
+  const cut = () => links.forEach(({ near }) => near.destroy())
+  t.teardown(() => {
+    cut()
+    relay.close()
+  })
+  return {
+    host: HOST,
+    port: relay.address().port,
+    cut,
+    hold: () => links.forEach(({ far }) => far.pause()),
+    deliver: () => links.forEach(({ far }) => far.resume())
+  }
+}
+
+async function setUp (t) {
+  const server = await serverFor(t)
+  const relay = await relayTo(t, server)
+  const client = clientFor(t, relay)
+  await client.ping()
+  const limiter = limiterFor(t, client, policies, { timeout: OUTAGE_TIMEOUT_MS })
+  const observer = limiterFor(t, clientFor(t, server), policies, { prefix: limiter.prefix })
+  await limiter.peek('api', 'a')
+  const left = async policy => (await observer.peek(policy, 'a')).remaining
+  return { server, relay, client, limiter, left }
+}
+
+tap.test('what timed out on a frozen Redis is never charged', async t => {
+  const { server, limiter, left } = await setUp(t)
+  server.freeze()
+  await times(3, () => limiter.tryAcquire(['api', 'slots'], 'a'))
+  await times(50, () => limiter.tryAcquire('api', 'a'))
+  await sleep(50)
+  server.thaw()
+  await limiter.reaches('up')
+  t.same([await left('api'), await left('slots')], [100, 5])
+})
+
+tap.test('what the client sends again after a restart is never charged', async t => {
+  const { server, limiter, left } = await setUp(t)
+  server.freeze()
+  await times(3, () => limiter.tryAcquire(['api', 'slots'], 'a'))
+  await server.restart()
+  await limiter.reaches('up')
+  t.same([await left('api'), await left('slots')], [100, 5])
+})
+
+tap.test('what a late reply granted is given back', async t => {
+  const { relay, limiter, left } = await setUp(t)
+  relay.hold()
+  t.has(await limiter.tryAcquire(['api', 'slots'], 'a'), { allowed: true, degraded: true })
+  t.same([await left('api'), await left('slots')], [99, 4])
+  relay.deliver()
+  t.ok(await until(async () => await left('api') === 100 && await left('slots') === 5))
+})
+
+tap.test('a lost reply leaks no lease, and costs one charge', async t => {
+  const { relay, limiter, left } = await setUp(t)
+  relay.hold()
+  await limiter.tryAcquire(['api', 'slots'], 'a')
+  await sleep(50)
+  relay.cut()
+  await until(async () => await left('slots') === 5)
+  t.equal(await left('api'), 99)
+})
+
+tap.test('a lease that is sent twice is held once', async t => {
+  const { relay, limiter, left } = await setUp(t)
+  relay.hold()
+  const asked = limiter.tryAcquire('slots', 'a')
+  await until(async () => await left('slots') === 4)
+  relay.cut()
+  const held = await asked
+  t.ok(await left('slots') >= 4)
+  await held.release()
+  t.ok(await until(async () => await left('slots') === 5))
+})
+
+tap.test('a slot that was released in an outage is free after it', async t => {
+  const { server, limiter, left } = await setUp(t)
+  const [first, second] = await times(3, () => limiter.tryAcquire('slots', 'a'))
+  server.freeze()
+  await first.release()
+  await second.release()
+  server.thaw()
+  t.ok(await until(async () => await left('slots') === 4), 'and the third is still held')
+})
+
+tap.test('a slot that a restart lost is taken again for its holder', async t => {
+  const { server, limiter, left } = await setUp(t)
+  const held = await limiter.tryAcquire('slots', 'a')
+  await server.kill()
+  await limiter.tryAcquire('api', 'a')
+  await server.restart()
+  await until(async () => await left('slots') === 4)
+  await held.release()
+  t.equal(await left('slots'), 5)
+})
+
+tap.test('nothing is left with a client that is connecting again, so it can quit', async t => {
+  const { server, relay, client, limiter } = await setUp(t)
+  server.freeze()
+  relay.cut()
+  await until(() => client.status === 'connect')
+  await limiter.tryAcquire('api', 'a')
+  await limiter.close()
+  t.equal(client.offlineQueue.length, 0)
+})
+
+tap.test('a probe that is answered after close tells nobody', async t => {
+  const { relay, client, limiter } = await setUp(t)
+  relay.hold()
+  await limiter.tryAcquire('api', 'a')
+  await until(() => client.commandQueue.length > 1)
+  await limiter.close()
+  relay.deliver()
+  await client.ping()
+  await sleep(10)
+  t.same(limiter.changes, ['down'])
+})
