@@ -11,6 +11,8 @@ import { FORMAT, keyName, SharedStore, UnreadableKeyError, type Action, type Cla
 /** A backend cannot announce a release, so the first waiter for a slot asks this often. */
 const LEASE_POLL_MS = 100
 
+const UNREADABLE = 'a key holds a value that is not a rate limit'
+
 /** Makes a store, with every algorithm, from one atomic read-modify-write. */
 export function createStore (backend: StoreBackend, options: SharedStoreOptions = {}): Store {
   validate(backendSchema, backend, 'createStore backend')
@@ -72,10 +74,12 @@ class BackendStore extends SharedStore {
 
   async #update (keys: string[], operations: Waiting[]): Promise<void> {
     let results: Array<Verdict[] | Error> | undefined
-    await this.#backend.update(keys, (values, time = Date.now()) => {
-      const now = Math.floor(Number(time))
-      if (!Number.isFinite(now) || values.length !== keys.length) {
-        throw new TypeError('change(values, now) takes a value for each key, and a time in milliseconds')
+    await this.#backend.update([...keys], (values, time = Date.now()) => {
+      // After a conflict, only the last call counts.
+      results = undefined
+      const now = Math.floor(Number(time ?? NaN))
+      if (!Number.isFinite(now) || values?.length !== keys.length || !values.every(isValue)) {
+        throw new TypeError('change(values, now) takes a value for each key, as text or null, and a time in milliseconds')
       }
       const stored = values.map(value => parse(value, now))
       const entries = stored.slice()
@@ -87,12 +91,19 @@ class BackendStore extends SharedStore {
   }
 }
 
+const isValue = (value: unknown): boolean => value === null || value === undefined || typeof value === 'string' || Buffer.isBuffer(value)
+
+function isEntry ({ since, used, expiresAt, lockout }: Entry): boolean {
+  const ofLockout = lockout === undefined ? [] : [lockout.strikes, lockout.lengthMs, lockout.until, lockout.forgetAt]
+  return [since, used, expiresAt, ...ofLockout].every(Number.isFinite)
+}
+
 /** `undefined` stands for a value that is not an entry. */
 function parse (value: string | null | undefined, now: number): Entry | undefined {
   if (value === null || value === undefined) return NO_ENTRY
   try {
     const entry: Entry = JSON.parse(value)
-    if (typeof entry.expiresAt !== 'number') return undefined
+    if (!isEntry(entry)) return undefined
     return entry.expiresAt > now ? entry : NO_ENTRY
   } catch {
     return undefined
@@ -104,10 +115,15 @@ function apply ({ action, claims, giveUpAt }: Waiting, keys: string[], entries: 
   if (performance.now() > giveUpAt) return new Error('the backend did not answer in time')
   const indexes = claims.map(claim => keys.indexOf(backendKey(claim)))
   const own = indexes.map(index => action === 'reset' ? NO_ENTRY : entries[index])
-  if (!own.every(entry => entry !== undefined)) return new UnreadableKeyError('a key holds a value that is not a rate limit')
-  const verdicts = decide(action, claims, own, now)
-  indexes.forEach((index, position) => { entries[index] = own[position].expiresAt > now ? own[position] : NO_ENTRY })
-  return verdicts
+  if (!own.every(entry => entry !== undefined)) return new UnreadableKeyError(UNREADABLE)
+  try {
+    const verdicts = decide(action, claims, own, now)
+    indexes.forEach((index, position) => { entries[index] = own[position].expiresAt > now ? own[position] : NO_ENTRY })
+    return verdicts
+  } catch (cause) {
+    // Only its algorithm can tell that an entry's detail is spoilt, and that must not look like an outage.
+    return new UnreadableKeyError(UNREADABLE, { cause })
+  }
 }
 
 function toWrite (key: string, entry: Entry, now: number): StoreWrite {
