@@ -27,8 +27,10 @@ export class LimiterError extends Error {
   }
 }
 
-/** A value as a user would have typed it, cut short. */
+/** A value as a user would have typed it, cut short, and without the password of a Redis address or its settings. */
 export function show (value: unknown): string {
   const text = inspect(value, { depth: 0, breakLength: Infinity, maxArrayLength: 4, maxStringLength: 60 })
+    .replace(/(:\/\/[^\s/:]*:)[^\s']*?(@(?![^\s']*@)|'\.{3})/g, '$1***$2')
+    .replace(/(password: )(['"`]).*?\2(?=[,. ])/gi, '$1***')
   return text.length > 120 ? `${text.slice(0, 120)}...` : text
 }

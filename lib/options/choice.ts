@@ -1,8 +1,9 @@
 import type { Dynamic } from '../../types/policy.ts'
 import { LimiterError, show, type ErrorCode } from '../errors.ts'
+import { didYouMean } from './hints.ts'
 import { cost } from './policy-schemas.ts'
 import { anything, object } from './schema.ts'
-import { didYouMean, isPlainObject, validate } from './validate.ts'
+import { isPlainObject, validate } from './validate.ts'
 
 const MAX_POLICIES = 16
 
@@ -37,7 +38,7 @@ export function parseUses<Policy> (choice: unknown, path: string, { named, inlin
       return { policy: findPolicy(item.policy, `${itemPath}.policy`, named), cost: item.cost as Use<Policy>['cost'] }
     }
     if (isPlainObject(item) && inline) return { policy: inline(item, itemPath, ++inlineCount), cost: undefined }
-    const forms = `a policy's name, { policy, cost }${inline ? ', an inline policy' : ''}`
+    const forms = inline ? "a policy's name, { policy, cost } or an inline policy" : "a policy's name or { policy, cost }"
     throw new LimiterError(code, `${itemPath} is ${show(item)}, but must be ${forms}${isList ? '' : `, or a list of these${inline ? ', or false' : ''}`}.`)
   }))
 }

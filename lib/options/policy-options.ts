@@ -35,6 +35,8 @@ export interface PolicyContext {
 
 const ALGORITHM_FIELDS = new Set(Object.values(algorithmFields).flatMap(fields => Object.keys(fields)))
 
+const TOP_LEVEL_ONLY = new Set(['store', 'redis', 'maxWaiting', 'global'])
+
 /** The fields that make a policy, as opposed to the settings that all policies share. */
 export const POLICY_FIELDS = ['algorithm', ...ALGORITHM_FIELDS, ...Object.keys(commonFields)]
 
@@ -55,10 +57,13 @@ export function parsePolicy (value: unknown, path: string, { http, defaults }: P
 
   const fields = { algorithm: anything, ...algorithmFields[name], ...commonFields, ...sharedSettings, ...(http && httpSettings) }
   const options: Record<string, unknown> = { ...value, algorithm: name }
-  for (const field of Object.keys(fields)) if (options[field] === undefined) options[field] = defaults[field]
+  // Read one by one, since a spread drops what the object inherits.
+  for (const field of Object.keys(fields)) if (options[field] === undefined) options[field] = value[field] === undefined ? defaults[field] : value[field]
   validate(object(fields, REQUIRED_FIELDS.filter(field => field in fields)), options, path)
 
-  const { block } = options as Partial<PolicyOptions>
+  const { allowList, block } = options as Partial<PolicyOptions>
+  // Keys are compared as text, also those that a keyGenerator gives as numbers.
+  if (Array.isArray(allowList) && allowList.some(entry => typeof entry === 'number')) options.allowList = allowList.map(String)
   if (block?.maxDuration !== undefined && toMilliseconds(block.maxDuration) < toMilliseconds(block.duration)) {
     throw new LimiterError('INVALID_OPTION', `${path}.block.maxDuration is ${show(block.maxDuration)}, but must not be shorter than its duration.`)
   }
@@ -69,6 +74,7 @@ function rejectForeignFields (policy: Record<string, unknown>, name: AlgorithmNa
   for (const [field, value] of Object.entries(policy)) {
     if (value === undefined) continue
     const found = `${pathTo(path, field)} is ${show(value)}, but`
+    if (TOP_LEVEL_ONLY.has(field)) throw new LimiterError('INVALID_OPTION', `${found} that is not set per policy. Move it to the top level of the options.`)
     if (!http && (field === 'countWhen' || Object.hasOwn(httpSettings, field))) {
       throw new LimiterError('INVALID_OPTION', `${found} createLimiter sees no requests. Remove it, or register the plugin and use app.limiter.`)
     }

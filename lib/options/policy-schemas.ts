@@ -22,10 +22,10 @@ const timeZone = refined("an IANA time zone, such as 'Europe/Paris'", value => {
 /** Defaults at the top level, and fields of every policy. */
 export const sharedSettings = {
   allowList: either({
-    description: `a list of up to ${MAX_ALLOW_LIST_LENGTH} addresses, ranges and keys as text`,
+    description: `a list of up to ${MAX_ALLOW_LIST_LENGTH} addresses, ranges and keys`,
     type: 'array',
     maxItems: MAX_ALLOW_LIST_LENGTH,
-    items: { type: 'string' }
+    items: { description: 'an address, a range or a key', type: ['string', 'number'] }
   }, callback, nothing),
   ipv6Subnet: wholeNumber(0, 128),
   onStoreError: oneOf('fallback', 'allow', 'reject')

@@ -5,6 +5,7 @@ export interface Schema {
   /** Completes "it must be ...". */
   readonly description: string
   readonly properties?: Readonly<Record<string, Schema>>
+  readonly items?: Schema
   readonly required?: readonly string[]
   /** The words that a typo may have meant. */
   readonly words?: readonly string[]
@@ -17,6 +18,8 @@ export const refined = (description: string, check: (value: unknown) => boolean)
 export const either = (...schemas: Schema[]): Schema => ({
   description: schemas.map(({ description }) => description).join(', or '),
   anyOf: schemas,
+  // So that an error can point at the one wrong item of a list.
+  ...schemas.filter(({ items }) => items).map(({ items }) => ({ items }))[0],
   words: schemas.flatMap(({ words }) => words ?? [])
 })
 
@@ -24,7 +27,7 @@ export const oneOf = (...words: string[]): Schema =>
   ({ description: `one of ${words.map(word => `'${word}'`).join(', ')}`, enum: words, words })
 
 export const object = (properties: Record<string, Schema>, required: string[] = []): Schema =>
-  ({ description: 'an object', type: 'object', properties, required })
+  ({ description: required.length > 0 ? `an object with ${required.join(' and ')}` : 'an object', type: 'object', properties, required })
 
 export const wholeNumber = (minimum: number, maximum = Number.MAX_SAFE_INTEGER): Schema => ({
   description: maximum === Number.MAX_SAFE_INTEGER ? `a whole number, ${minimum} or more` : `a whole number from ${minimum} to ${maximum}`,

@@ -4,7 +4,7 @@ import { parseNamedPolicies, parsePolicy, POLICY_FIELDS, type PolicyContext, typ
 import { algorithmFields, httpSettings, sharedSettings } from './policy-schemas.ts'
 import { rejectReplacedOptions } from './replaced-options.ts'
 import { anything, boolean, either, hasMethod, nothing, object, oneOf, refined, wholeNumber, type Schema } from './schema.ts'
-import { redisClient } from './store-schemas.ts'
+import { isRedisClient, redisClient } from './store-schemas.ts'
 import { isPlainObject, validate } from './validate.ts'
 
 type Options = Record<string, unknown>
@@ -40,7 +40,10 @@ const pluginSchema = object({
 const pick = (options: Options, names: string[]): Options => Object.fromEntries(names.map(name => [name, options[name]]))
 
 function check (schema: Schema, options: unknown): Options {
-  if (isPlainObject(options)) rejectReplacedOptions(options, 'options')
+  if (isPlainObject(options)) {
+    rejectReplacedOptions(options, 'options')
+    if (isRedisClient(options.store)) throw new LimiterError('INVALID_OPTION', 'options.store is a Redis client, but must be a store. Write redis: client.')
+  }
   validate(schema, options, 'options')
   const checked = options as Options
   if (checked.redis && checked.store !== undefined && checked.store !== 'redis') {

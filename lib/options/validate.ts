@@ -1,17 +1,21 @@
-import { distance } from 'fastest-levenshtein'
 import { Check } from 'typebox/schema'
 import { LimiterError, show, type ErrorCode } from '../errors.ts'
+import { didYouMean, hint } from './hints.ts'
 import type { Schema } from './schema.ts'
 
-const MAX_TYPO_LENGTH = 64
-
+/** A `Set`, a `Date` and their like have no fields, and would pass for a policy that leaves everything to the defaults. */
 export function isPlainObject (value: unknown): value is Record<string, unknown> {
-  return typeof value === 'object' && value !== null && !Array.isArray(value) && !(value instanceof Map) && !(value instanceof Promise)
+  const tag = Object.prototype.toString.call(value)
+  return tag === '[object Object]' || tag === '[object Module]'
 }
 
 /** Throws for the first fault, with its path, the value and the fix. An `undefined` field counts as absent. */
 export function validate (schema: Schema, value: unknown, path: string, code: ErrorCode = 'INVALID_OPTION'): void {
-  const { properties, required = [] } = schema
+  const { properties, items, required = [] } = schema
+  if (items !== undefined && Array.isArray(value)) {
+    const index = value.findIndex(item => !Check(items, item))
+    if (index >= 0) throw mismatch(items, value[index], `${path}[${index}]`, code)
+  }
   if (properties === undefined ? !Check(schema, value) : !isPlainObject(value)) throw mismatch(schema, value, path, code)
   if (properties === undefined) return
 
@@ -27,27 +31,9 @@ export function validate (schema: Schema, value: unknown, path: string, code: Er
   }
 }
 
-export function mismatch ({ description, words = [] }: Schema, value: unknown, path: string, code: ErrorCode): LimiterError {
+export function mismatch (schema: Schema, value: unknown, path: string, code: ErrorCode): LimiterError {
   const found = value === undefined && code !== 'INVALID_RESULT' ? 'missing' : show(value)
-  return new LimiterError(code, `${path} is ${found}, but must be ${description}.${hint(value, description, words)}`)
-}
-
-function hint (value: unknown, description: string, words: readonly string[]): string {
-  if (Array.isArray(value)) return didYouMean(value.find(item => !words.includes(item)), words)
-  if (typeof value !== 'string' || !/^\s*\d{1,15}\s*$/.test(value)) return didYouMean(value, words)
-  if (description.includes('with a unit')) return ` Add the unit, as in '${Number(value)} seconds'.`
-  return description.includes('number') ? ` Did you mean ${Number(value)}, without quotes?` : ''
-}
-
-/** A sentence with the nearest name, or nothing where none is near. */
-export function didYouMean (typed: unknown, names: Iterable<string>): string {
-  if (typeof typed !== 'string' || typed.length > MAX_TYPO_LENGTH) return ''
-  const bare = (word: string): string => word.toLowerCase().replace(/[\s_-]/g, '')
-  const [nearest] = [...names]
-    .map(name => ({ name, edits: distance(bare(name), bare(typed)) }))
-    .filter(({ name, edits }) => edits <= Math.max(2, name.length / 3) || (typed.length > 2 && bare(name).includes(bare(typed))))
-    .sort((one, other) => one.edits - other.edits)
-  return nearest === undefined ? '' : ` Did you mean '${nearest.name}'?`
+  return new LimiterError(code, `${path} is ${found}, but must be ${schema.description}.${hint(value, schema)}`)
 }
 
 export function pathTo (path: string, name: string): string {
