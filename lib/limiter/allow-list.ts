@@ -2,8 +2,9 @@ import { BlockList, isIP } from 'node:net'
 import type { MaybePromise, SharedSettings } from '../../types/policy.ts'
 import { normalizeIP } from '../addresses.ts'
 import { LimiterError, show } from '../errors.ts'
+import { keyForFunctions, type Client } from './bid.ts'
 
-export type AllowList = (request: unknown, key: string) => MaybePromise<unknown>
+export type AllowList = (client: Client) => MaybePromise<unknown>
 
 const LOOKS_LIKE_IPV4 = /^\d+(\.[\d*]+){3}$/
 
@@ -17,12 +18,12 @@ const parsed = new WeakMap<readonly string[], Entries>()
 
 /** `keyIsAddress`: the policy counts by address, so a call from code that has no request names one by its key. */
 export function compileAllowList (allowList: SharedSettings<unknown>['allowList'], keyIsAddress: boolean, path: string): AllowList | undefined {
-  if (typeof allowList === 'function') return (request, key) => request !== undefined && allowList(request, key)
+  if (typeof allowList === 'function') return client => client.request !== undefined && allowList(client.request, keyForFunctions(client))
   if (!allowList?.length) return undefined
   if (!parsed.has(allowList)) parsed.set(allowList, parseEntries(allowList, path))
   const { keys, addresses } = parsed.get(allowList)!
 
-  return (request, key) => {
+  return ({ request, key }) => {
     if (keys.has(key)) return true
     if (addresses === undefined) return false
     const ip = request === undefined && keyIsAddress ? key : (request as { ip?: unknown } | undefined)?.ip

@@ -10,8 +10,13 @@ export interface Client {
   readonly key: string
   /** As stores know it. */
   readonly storeKey: string
+  /** The key as it was given, where that was a number. */
+  readonly generated?: unknown
   readonly request: unknown
 }
+
+/** A policy's functions get a numeric key as a number, as they do from @fastify/rate-limit. */
+export const keyForFunctions = (client: Client): string => (client.generated ?? client.key) as string
 
 type Writable<Fields> = { -readonly [Field in keyof Fields]: Fields[Field] }
 

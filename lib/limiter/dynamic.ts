@@ -6,15 +6,16 @@ import { isDuration } from '../options/duration.ts'
 import { MAX_LOG_LENGTH } from '../options/policy-schemas.ts'
 import { duration, wholeNumber } from '../options/schema.ts'
 import { mismatch } from '../options/validate.ts'
-import type { Client } from './bid.ts'
+import { keyForFunctions, type Client } from './bid.ts'
 import type { Policy } from './policy.ts'
 
 type Field = 'max' | 'timeWindow' | 'refill' | 'cost'
 
-export function resolve<Value extends Duration> (policy: Policy, field: Field, value: Dynamic<Value, unknown>, { request, key }: Client): MaybePromise<Value> {
+export function resolve<Value extends Duration> (policy: Policy, field: Field, value: Dynamic<Value, unknown>, client: Client): MaybePromise<Value> {
   if (typeof value !== 'function') return value
+  const { request } = client
   try {
-    const result = value(request, key)
+    const result = value(request, keyForFunctions(client))
     return isPromise(result)
       ? Promise.resolve(result).then(resolved => checked(policy, field, resolved), error => { throw explained(error, policy, field, request) })
       : checked(policy, field, result)

@@ -126,7 +126,7 @@ function clientOf (policy: Policy, given: unknown, request?: unknown): Client {
   if (!text) throw new LimiterError('INVALID_ARGUMENT', `the key is ${describeKey(given)}, but must be text or a number.`)
   // So that `reset(policy, request.ip)` finds the budget that the request spent.
   const key = policy.options.keyGenerator === undefined && text.includes(':') && isIPv6(text) ? normalizeIP(text, policy.ipv6Subnet) : text
-  return { key, storeKey: storeKey(key), request }
+  return { key, storeKey: storeKey(key), generated: typeof given === 'string' ? undefined : given, request }
 }
 
 function admittedResult (bids: Bid[], first: Policy): PolicyResult {

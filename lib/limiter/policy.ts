@@ -49,7 +49,7 @@ export class Policy implements Budget {
   /** `undefined` for a client that is exempt. */
   bid (client: Client, cost = this.options.cost ?? 1): MaybePromise<Bid<this> | undefined> {
     if (this.#allowList === undefined && !this.#dynamic && typeof cost === 'number') return createBid(this, this.baseRule, cost, client)
-    return andThen(this.#allowList?.(client.request, client.key), exempt => exempt
+    return andThen(this.#allowList?.(client), exempt => exempt
       ? undefined
       : andThen(this.ruleFor(client), rule => rule && andThen(resolve(this, 'cost', cost, client), cost => createBid(this, rule, cost, client))))
   }
