@@ -1,0 +1,96 @@
+// The bound. Each admission was counted by one counter: Redis as it ran between two restarts, or the fallback memory
+// of one process. A restart forgets the counts and a fallback knows only its own, so the promise is that each counter
+// by itself keeps every limit. Over any span a client therefore gets at most
+//
+//   limit(span) × (1 + restarts of Redis in the span + processes that fell back in the span)
+//
+// In an outage `onStoreError: 'allow'` has no bound, and `'reject'` admits nothing.
+import { POLICIES } from './policies.js'
+
+/** Spans up to this many windows are checked, which leaves a fixed window a tenth of slack. */
+const HORIZON_WINDOWS = 10
+/** Smaller steps are the compiler's and the allocator's. */
+const HEAP_NOISE_BYTES = 1024 * 1024
+
+const windowOf = ({ timeWindow = 3_600_000 }) => timeWindow
+const perWindowTouched = (spanMs, policy) => policy.max * (Math.ceil(spanMs / windowOf(policy)) + 1)
+
+/** The most cost that one counter may admit for one key in a span. */
+const LIMIT_IN = {
+  'fixed-window': perWindowTouched,
+  'calendar-window': perWindowTouched,
+  'sliding-counter': perWindowTouched,
+  'sliding-log': (spanMs, { max, timeWindow }) => max * (Math.floor(spanMs / timeWindow) + 1),
+  // What is spent at the end of a segment is back a segment early.
+  'sliding-window': (spanMs, { max, timeWindow, segments }) => max * (Math.floor(spanMs / (timeWindow - timeWindow / segments)) + 1),
+  'token-bucket': (spanMs, { max, refill, timeWindow }) => max + Math.floor(refill * spanMs / timeWindow),
+  // A turn is rounded down to its millisecond, and has one more of slack.
+  'leaky-bucket': (spanMs, { max, timeWindow }) => 1 + Math.floor(max * (spanMs + 2) / timeWindow)
+}
+
+/** Gives a line for each counter and key that went over its limit. `restarts` holds times at which no Redis ran. */
+export function findExcesses (admissions, restarts) {
+  const groups = new Map()
+  for (const admission of admissions) {
+    const counter = counterOf(admission, restarts)
+    if (counter === undefined) continue
+    const name = `policy ${admission.policy}, key ${admission.key}, ${counter}`
+    if (!groups.has(name)) groups.set(name, [])
+    groups.get(name).push(admission)
+  }
+  return [...groups].flatMap(([name, group]) => {
+    const excess = excessOf(group)
+    return excess === undefined ? [] : `${name}: ${excess}`
+  })
+}
+
+/** `undefined` for the few that waited through a restart, which either Redis may have counted. */
+function counterOf ({ degraded, pid, askedAt, startedAt }, restarts) {
+  if (degraded) return `process ${pid} without Redis`
+  if (restarts.some(time => askedAt <= time && time <= startedAt)) return undefined
+  return `Redis after ${restarts.filter(time => time < askedAt).length} restarts`
+}
+
+function excessOf (group) {
+  const [{ policy: name, degraded }] = group
+  const policy = POLICIES[name]
+  if (degraded && policy.onStoreError === 'allow') return undefined
+  if (degraded && policy.onStoreError === 'reject') return `${group.length} admitted, but none may be`
+  return policy.algorithm === 'concurrency' ? excessAtOnce(group, policy) : excessInSpan(group, policy)
+}
+
+/** A decision fell between a request's arrival and its handler's start, so a span counts those that it holds whole. */
+function excessInSpan (group, policy) {
+  group.sort((one, other) => one.startedAt - other.startedAt)
+  for (const [index, { askedAt: from }] of group.entries()) {
+    let first = index
+    while (first > 0 && group[first - 1].startedAt >= from) first--
+    let total = 0
+    for (let next = first; next < group.length && group[next].startedAt - from <= HORIZON_WINDOWS * windowOf(policy); next++) {
+      const { askedAt, startedAt, cost } = group[next]
+      if (askedAt >= from) total += cost
+      const limit = LIMIT_IN[policy.algorithm](startedAt - from, policy)
+      if (total > limit) return `${total} admitted in the ${startedAt - from} ms from ${new Date(from).toISOString()}, but at most ${limit} may be`
+    }
+  }
+}
+
+/** A lease in Redis that could not be renewed is good for its `leaseTime` alone. */
+function excessAtOnce (group, { max, leaseTime }) {
+  const steps = group.flatMap(({ cost, degraded, renewable, askedAt, startedAt, endedAt }) => {
+    const heldUntil = degraded || renewable ? endedAt : Math.min(endedAt, askedAt + leaseTime)
+    return heldUntil > startedAt ? [[startedAt, cost], [heldUntil, -cost]] : []
+  })
+  let held = 0
+  for (const [time, step] of steps.sort((one, other) => one[0] - other[0] || one[1] - other[1])) {
+    held += step
+    if (held > max) return `${held} in handlers at ${new Date(time).toISOString()}, but at most ${max} may be`
+  }
+}
+
+/** The least heap in each third of a run. The first third is the warm-up. */
+export function heapFloors (samples) {
+  return [0, 1, 2].map(third => Math.min(...samples.slice(Math.floor(third * samples.length / 3), Math.ceil((third + 1) * samples.length / 3))))
+}
+
+export const keepsGrowing = ([early, middle, late]) => middle > early && late > middle + HEAP_NOISE_BYTES

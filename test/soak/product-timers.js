@@ -1,0 +1,18 @@
+import { createHook } from 'node:async_hooks'
+
+const PRODUCT = new URL('.', import.meta.resolve('fastify-limiter')).href
+
+/** Gives a function that lists where the limiter made each timer that is still set. Node's own list omits the unreferenced. */
+export function watchProductTimers () {
+  const live = new Map()
+  createHook({
+    init (id, type) {
+      if (type !== 'Timeout') return
+      const frames = new Error().stack.split('\n').slice(2)
+      const maker = frames[frames.findIndex(frame => /at (setTimeout|setInterval) /.test(frame)) + 1]
+      if (maker?.includes(PRODUCT)) live.set(id, maker.trim())
+    },
+    destroy: id => live.delete(id)
+  }).enable()
+  return () => [...live.values()]
+}
