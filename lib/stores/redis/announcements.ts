@@ -18,7 +18,7 @@ export class Announcements {
     this.#channel = channel
   }
 
-  /** `poll` is for waits whose end the store could not tell. */
+  /** `poll` is for waits whose end the store could not tell. Until the subscription works, all are polled. */
   watch (name: string, poll: boolean, wake: () => void): () => void {
     this.#watchers.add(name, wake)
     if (poll) this.#polled.add(name, wake)
@@ -36,10 +36,14 @@ export class Announcements {
   }
 
   #listen (): () => void {
-    // What was announced before the subscription began is lost, so all look again once it has.
-    const unsubscribe = this.#connection.subscribe(this.#channel, name => this.#watchers.wake(name), () => this.#watchers.wakeAll())
+    let polled = this.#watchers
+    const unsubscribe = this.#connection.subscribe(this.#channel, name => this.#watchers.wake(name), () => {
+      polled = this.#polled
+      // What was announced before the subscription began is lost.
+      this.#watchers.wakeAll()
+    })
     const timer = setInterval(() => {
-      this.#polled.wakeAll()
+      polled.wakeAll()
       this.stopIfIdle()
     }, POLL_MS).unref()
     return () => {

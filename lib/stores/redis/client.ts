@@ -1,6 +1,6 @@
 // The one place that knows how ioredis (and its fork iovalkey) and node-redis differ.
 import type { RedisClient } from '../../../types/store.ts'
-import { ignore } from '../../maybe-async.ts'
+import { attempt, ignore } from '../../maybe-async.ts'
 
 type ScriptCommand = 'eval' | 'evalsha'
 
@@ -9,7 +9,7 @@ export interface Connection {
   /** False while the client would only queue the command, which would also keep it from quitting. */
   reachable (): boolean
   call (command: ScriptCommand, script: string, keys: string[], argument: string): Promise<unknown[]>
-  /** Listens on a second connection until the returned function is called. `onListening` runs once it does. */
+  /** Listens on a second connection until the returned function is called. `onListening` runs each time it begins to. */
   subscribe (channel: string, onMessage: (message: string) => void, onListening: () => void): () => void
 }
 
@@ -29,11 +29,14 @@ interface Ioredis extends ScriptCommands<Promise<unknown[]>> {
 interface NodeRedis extends Record<'eval' | 'evalSha', (script: string, options: { keys: string[], arguments: string[] }) => Promise<unknown[]>> {
   masters?: unknown
   isReady?: boolean
-  duplicate (): NodeRedis
+  /** A pool has none. */
+  duplicate? (): NodeRedis
   connect (): Promise<unknown>
   subscribe (channel: string, listener: (message: string) => void): Promise<unknown>
   on (event: string, listener: () => void): unknown
-  destroy (): unknown
+  destroy? (): unknown
+  /** Version 4's name for `destroy`. */
+  disconnect (): unknown
 }
 
 export function connectionOf (client: RedisClient): Connection {
@@ -85,13 +88,18 @@ function fromNodeRedis (client: NodeRedis): Connection {
     call: (command, script, keys, argument) => client[command === 'eval' ? 'eval' : 'evalSha'](script, { keys, arguments: [argument] }),
 
     subscribe (channel, onMessage, onListening) {
-      const subscriber = client.duplicate()
+      const subscriber = client.duplicate?.()
+      if (subscriber === undefined) return ignore
       let wanted = true
-      const destroy = (): void => { Promise.resolve().then(() => subscriber.destroy()).catch(ignore) }
+      const destroy = (): void => attempt(() => (subscriber.destroy ?? subscriber.disconnect).call(subscriber), ignore)
+      const listen = async (): Promise<void> => {
+        await subscriber.subscribe(channel, onMessage)
+        // It subscribes again by itself after it has reconnected.
+        subscriber.on('ready', onListening)
+        onListening()
+      }
       subscriber.on('error', ignore)
-      subscriber.connect()
-        .then(() => wanted ? subscriber.subscribe(channel, onMessage).then(onListening) : destroy())
-        .catch(ignore)
+      subscriber.connect().then(() => wanted ? listen() : destroy()).catch(ignore)
       return () => {
         wanted = false
         destroy()

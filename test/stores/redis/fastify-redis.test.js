@@ -1,0 +1,93 @@
+import fastifyRedis from '@fastify/redis'
+import Fastify from 'fastify'
+import plugin, { RedisStore } from 'fastify-limiter'
+import tap from 'tap'
+import { clientFor, serverFor } from '../../helpers/redis-apps.js'
+import { until } from '../../helpers/redis-server.js'
+import { PATIENT_TIMEOUT } from '../../helpers/stores.js'
+
+const server = await serverFor(tap)
+const address = { host: server.host, port: server.port }
+const limit = { max: 1, timeWindow: '1 hour' }
+tap.beforeEach(() => server.command('FLUSHALL'))
+
+function newApp (t) {
+  const app = Fastify()
+  t.teardown(() => app.close())
+  return app
+}
+
+async function countsInRedis (t, app) {
+  app.get('/', async () => 'ok')
+  // The default timeout is short, so on a busy machine the first requests may be counted in memory.
+  await until(async () => await app.inject('/') && server.command('KEYS', '*{127.0.0.1}*').then(keys => keys.length > 0))
+  t.equal((await app.inject('/')).statusCode, 429)
+}
+
+tap.test("store: 'redis' takes the client of @fastify/redis, without await", async t => {
+  const app = newApp(t)
+  app.register(fastifyRedis, address)
+  app.register(plugin, { ...limit, store: 'redis' })
+  await countsInRedis(t, app)
+})
+
+tap.test('redis: client takes a namespace', async t => {
+  const app = newApp(t)
+  await app.register(fastifyRedis, { ...address, namespace: 'limits' })
+  await app.register(plugin, { ...limit, redis: app.redis.limits })
+  await countsInRedis(t, app)
+})
+
+tap.test("the app leaves the user's own client open", async t => {
+  const client = clientFor(t, server)
+  const app = newApp(t)
+  await app.register(plugin, { ...limit, redis: client })
+  await countsInRedis(t, app)
+  await app.close()
+  t.equal(await client.ping(), 'PONG')
+})
+
+tap.test("store: 'redis' without a client stops start-up", async t => {
+  const code = 'FST_LIMITER_NO_REDIS'
+  await t.rejects(newApp(t).register(plugin, { store: 'redis' }).ready(), { code, message: /Register @fastify\/redis first/ })
+
+  const app = newApp(t).register(fastifyRedis, { ...address, namespace: 'limits' })
+  await t.rejects(app.register(plugin, { store: 'redis' }).ready(), { code, message: /redis: app\.redis\.limits/ })
+})
+
+tap.test('a slot that is held as the app closes is given back before @fastify/redis quits', async t => {
+  const app = newApp(t)
+  await app.register(fastifyRedis, address)
+  await app.register(plugin, { algorithm: 'concurrency', max: 1, store: new RedisStore({ client: app.redis, timeout: PATIENT_TIMEOUT }) })
+  let closing
+  app.get('/', async (_request, reply) => {
+    closing = app.close()
+    reply.header('connection', 'close')
+    return server.command('DBSIZE')
+  })
+  const response = await fetch(await app.listen({ host: server.host, port: 0 }))
+  t.equal(await response.json(), 1)
+  await closing
+  t.equal(await server.command('DBSIZE'), 0)
+})
+
+tap.test('an app closes while Redis is dead', async t => {
+  const own = await serverFor(t)
+  const app = newApp(t)
+  await app.register(fastifyRedis, { host: own.host, port: own.port, disconnectTimeout: 0 })
+  app.redis.on('error', () => {})
+  await app.register(plugin, { ...limit, store: 'redis' })
+  app.get('/', async () => 'ok')
+  await own.kill()
+  await until(() => app.redis.status === 'reconnecting')
+  t.equal((await app.inject('/')).statusCode, 200)
+  await t.resolves(app.close())
+})
+
+tap.test('wrong options of a RedisStore are named', async t => {
+  const client = clientFor(t, server, { lazyConnect: true })
+  t.throws(() => new RedisStore({}), /client/)
+  t.throws(() => new RedisStore({ client: Promise.resolve(client) }), /a client of ioredis, iovalkey or node-redis/)
+  t.throws(() => new RedisStore({ client, prefix: '{app}' }), /without braces/)
+  t.throws(() => new RedisStore({ client, timeout: 0 }), /timeout/)
+})

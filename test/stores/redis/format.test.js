@@ -1,0 +1,69 @@
+// Every release must read what earlier ones stored, so the fixture is never written again.
+import { readFileSync } from 'node:fs'
+import tap from 'tap'
+import { fakeTime, START } from '../../helpers/fake-time.js'
+import { clientFor, limiterFor, serverFor } from '../../helpers/redis-apps.js'
+import { steerClock } from '../../helpers/stores.js'
+
+const { policies, keys } = JSON.parse(readFileSync(new URL('../../fixtures/redis-format-1.json', import.meta.url)))
+const server = await serverFor(tap)
+const plain = clientFor(tap, server)
+const { client, settle } = steerClock(plain)
+
+// Each key spent 1 at 0 s and 3 at 20 s, of 10. The pairs are `remaining` and `resetMs`, at 30 s and at 110 s.
+const FIGURES = {
+  fixed: [[6, 70_000], [10, 0]],
+  segments: [[6, 90_000], [7, 10_000]],
+  log: [[6, 90_000], [7, 10_000]],
+  counter: [[6, 170_000], [6, 90_000]],
+  smooth: [[6, 130_000], [8, 50_000]],
+  step: [[6, 130_000], [8, 50_000]],
+  leaky: [[10, 20_000], [10, 0]],
+  calendar: [[6, 3_570_000], [6, 3_490_000]],
+  slots: [[6, 0], [7, 0]]
+}
+
+async function open (t) {
+  for (const [key, { hex, expiresAt }] of Object.entries(keys)) await plain.set(key, Buffer.from(hex, 'hex'), 'PXAT', expiresAt)
+  const time = fakeTime(t, { now: START + 30_000, settle })
+  const limiter = limiterFor(t, client, policies, { prefix: 'fastify-limiter:' })
+  async function figures (policy, key) {
+    const { remaining, resetMs } = await limiter.peek(policy, key)
+    return [remaining, resetMs]
+  }
+  return { time, limiter, figures }
+}
+
+for (const [policy, [early, late]] of Object.entries(FIGURES)) {
+  tap.test(`format 1 opens: ${policy}`, async t => {
+    const { time, limiter, figures } = await open(t)
+    t.same(await figures(policy, 'plain'), early)
+    t.has(await limiter.tryAcquire(policy, 'locked', { cost: 0 }), { reason: 'blocked', retryAfterMs: 50_000 }, 'a minute from 20 s')
+
+    await time.advance(80_000)
+    t.same(await figures(policy, 'plain'), late)
+    t.same(await figures(policy, 'locked'), late, 'the charges lie beside the lockout')
+    await limiter.tryAcquire(policy, 'locked', { cost: 10 })
+    await limiter.tryAcquire(policy, 'locked', { cost: 10 })
+    t.has(await limiter.tryAcquire(policy, 'locked', { cost: 0 }), { reason: 'blocked', retryAfterMs: 120_000 }, 'the next lockout is twice as long')
+    t.has(limiter.stats()[policy], { storeErrors: 0 })
+  })
+}
+
+tap.test('format 1 opens: a ticket of cost 2 in a leaky bucket', async t => {
+  const { figures } = await open(t)
+  t.same(await figures('leaky', 'waited-for'), [8, 40_000])
+})
+
+tap.test('format 1 opens: a log of 40 entries, a quarter second apart', async t => {
+  const { time, figures } = await open(t)
+  t.same(await figures('long', 'plain'), [60, 79_750])
+  await time.advance(77_000)
+  t.same(await figures('long', 'plain'), [89, 2750])
+})
+
+tap.test('format 1 opens: two strikes of three', async t => {
+  const { limiter } = await open(t)
+  await limiter.tryAcquire('strikes', 'plain')
+  t.has(await limiter.tryAcquire('strikes', 'plain'), { reason: 'blocked' })
+})
