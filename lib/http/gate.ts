@@ -12,6 +12,7 @@ import { BIDS, type LimitedRequest } from './request-view.ts'
 import { whenResponseEnds } from './response-end.ts'
 import type { RouteBid } from './route-policy.ts'
 import { holdSlot } from './slot-holder.ts'
+import { closeUnlessUpgraded, isUpgrade, whenWaiterLeaves } from './upgrades.ts'
 
 export type Done = (error?: Error) => void
 
@@ -29,12 +30,13 @@ export class Gate {
   pass (plan: Plan, hook: Hook, request: LimitedRequest, reply: FastifyReply, done: Done): void {
     const stage = plan.stages[hook]
     if (stage === undefined) return done()
+    if (isUpgrade(request)) closeUnlessUpgraded(reply)
 
     let passed: MaybePromise<boolean>
     try {
       passed = andThen(this.#bidsFor(stage, request), offered => {
         const bids = offered.includes(undefined) ? offered.filter(bid => bid !== undefined) : offered as RouteBid[]
-        const outcome = this.#engine.admit(bids, stage.mayWait ? leave => whenResponseEnds(reply, leave) : undefined)
+        const outcome = this.#engine.admit(bids, stage.mayWait ? leave => whenWaiterLeaves(reply, leave) : undefined)
         return andThen(outcome, outcome => this.#act(outcome, bids, plan, stage, reply, done))
       })
     } catch (error) {

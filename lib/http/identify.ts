@@ -31,7 +31,7 @@ export class Identifier {
 
   #named (generated: unknown, policy: RoutePolicy, request: FastifyRequest): Client {
     const key = keyText(generated ?? '')
-    if (key) return { key, storeKey: storeKey(key), request }
+    if (key) return { key, generated, storeKey: storeKey(key), request }
     if (key === undefined) {
       throw new LimiterError('INVALID_RESULT', `the result of keyGenerator in policy '${policy.name}' is ${describeKey(generated)}, but must be text, a number or nothing.`)
     }

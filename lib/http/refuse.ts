@@ -15,7 +15,8 @@ export function refuse (request: FastifyRequest, reply: FastifyReply, refusal: R
   const { reason, retryAfterMs } = refusal
   const { onRejected, errorResponseBuilder } = refusal.bid.policy.options
   const statusCode = statusOf(refusal)
-  reply.code(statusCode)
+  // Not `reply.code`, which would also be the status of a redirect, and of an error that a callback throws.
+  reply.raw.statusCode = statusCode
   if (retryAfterMs !== undefined) reply.header('retry-after', toSeconds(retryAfterMs))
   // Or the connection would idle, and hold up the shutdown.
   if (reason === 'closed' && request.raw.httpVersionMajor === 1) reply.header('connection', 'close')
@@ -64,9 +65,21 @@ async function answerAsTold (request: FastifyRequest, reply: FastifyReply, refus
   if (!body || (typeof body !== 'object' && typeof body !== 'string')) {
     throw new LimiterError('INVALID_RESULT', `the result of errorResponseBuilder in policy '${policy.name}' is ${show(body)}, but must be an object, an error or text.`)
   }
-  // Hidden from the body, for error handlers that take the status from the error.
-  if (typeof body === 'object' && !('statusCode' in body)) Reflect.defineProperty(body, 'statusCode', { value: statusCode, configurable: true, writable: true })
+  if (!carriesStatus(body, statusCode)) reply.code(statusCode)
   fail(body)
+}
+
+const isErrorStatus = (status: unknown): boolean => typeof status === 'number' && status >= 400 && status <= 599
+
+/** A builder may give one object for all refusals, whose statuses differ. */
+const lentStatus = new WeakSet<object>()
+
+/** Lends a body without a status one that is not serialized, for error handlers that take it from the error. */
+function carriesStatus (body: string | { statusCode?: unknown }, statusCode: number): boolean {
+  if (typeof body === 'string') return false
+  if (body.statusCode !== undefined && !lentStatus.has(body)) return isErrorStatus(body.statusCode)
+  lentStatus.add(body)
+  return Reflect.defineProperty(body, 'statusCode', { value: statusCode, enumerable: false, configurable: true, writable: true })
 }
 
 /** `reply.sent` cannot tell, since it stays false while an `onSend` hook runs. */

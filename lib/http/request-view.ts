@@ -25,11 +25,12 @@ const cost = wholeNumber(0)
 export function requestView (request: LimitedRequest, engine: Engine, policies: ReadonlyMap<string, RoutePolicy>, plan: () => Plan): RequestRateLimit {
   /** `undefined` for a client that is exempt. */
   const bidOf = (name: string, call: string): RouteBid | undefined => {
+    const bid = request[BIDS]?.find(({ policy }) => policy.name === name)
+    if (bid !== undefined) return bid
     findPolicy(name, `the policy given to ${call}`, policies)
     if (!plan().uses.some(({ policy }) => policy.name === name)) {
       throw new LimiterError('INVALID_ARGUMENT', `${call} was given policy '${name}', which does not apply to this route. Use app.limiter for it.`)
     }
-    return request[BIDS]?.find(({ policy }) => policy.name === name)
   }
 
   const view = Object.create(null, {

@@ -12,7 +12,8 @@ const queuedOn = new WeakMap<EventEmitter, Set<() => void>>()
  */
 export function whenResponseEnds ({ raw: response, request: { raw: request } }: FastifyReply, callback: () => void): () => void {
   const stream = request.httpVersionMajor === 2 ? (request as unknown as Http2ServerRequest).stream : undefined
-  if (stream === undefined ? response.destroyed || response.writableFinished || request.socket.destroyed : stream.destroyed) {
+  // The request of `injectWS` has no socket.
+  if (stream === undefined ? response.destroyed || response.writableFinished || request.socket?.destroyed : stream.destroyed) {
     callback()
     return ignore
   }

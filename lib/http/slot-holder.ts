@@ -44,6 +44,8 @@ class SlotHolder {
   #timedOut = false
   /** The handler's promise waits on the reply, which never resolves once the client has gone. */
   #parked = false
+  /** It began to wait on the reply before anything was sent, so a callback is to send it. */
+  #delegated = false
   #forfeited = false
   #cancelGrace: () => void = ignore
 
@@ -79,7 +81,7 @@ class SlotHolder {
         next = 'running'
         // One promise for us and Fastify, since some query builders run again for each `then`.
         const promise = Promise.resolve(result)
-        promise.then(() => this.#enter('idle'), () => this.#enter('idle'))
+        promise.then(() => this.#enter(this.#delegated && this.#timedOut ? 'replying' : 'idle'), () => this.#enter('idle'))
         return promise
       }
       return result
@@ -93,20 +95,25 @@ class SlotHolder {
     const { send, then } = reply
     Object.assign(reply, {
       send: (payload: unknown) => {
+        // A timeout that comes after the handler's own reply leaves no other to wait for.
+        this.#timedOut ||= !this.#sendCalled && (payload as { code?: unknown } | undefined)?.code === 'FST_ERR_HANDLER_TIMEOUT'
         this.#sendCalled = true
-        this.#timedOut ||= (payload as { code?: unknown } | undefined)?.code === 'FST_ERR_HANDLER_TIMEOUT'
         try {
           return send.call(reply, payload)
         } finally {
           this.#check()
         }
       },
-      then: (fulfilled: () => void, rejected: (error: Error) => void) => {
+      then: (fulfilled: () => void, rejected?: (error: Error) => void) => {
         this.#parked = true
+        this.#delegated ||= !this.#sendCalled && !reply.sent
         then.call(reply, () => {
           this.#parked = false
           fulfilled()
-        }, rejected)
+        }, error => {
+          this.#parked = false
+          rejected?.(error)
+        })
         this.#check()
       }
     })

@@ -1,0 +1,136 @@
+import fc from 'fast-check'
+import tap from 'tap'
+import { asUser, byUser, capturedLog, limit, limitedApp, ok, perMinute, statuses, times } from '../helpers/http-app.js'
+import { onEveryStore } from '../helpers/stores.js'
+
+const test = await onEveryStore(tap, ['memory', 'redis'])
+const from = (remoteAddress, headers) => ({ url: '/', remoteAddress, headers })
+const forwarded = address => from('127.0.0.1', { 'x-forwarded-for': address })
+
+async function oneEach (t, options, fastifyOptions) {
+  const app = await limitedApp(t, { max: 1, ...options }, fastifyOptions)
+  app.all('/', ok)
+  return app
+}
+
+test('IPv4-mapped addresses are neither merged nor split', async (t, { store }) => {
+  const app = await oneEach(t, { store })
+  t.same(await statuses(app, ['::ffff:192.0.2.1', '::ffff:192.0.2.2', '::ffff:c000:201', '192.0.2.2'].map(ip => from(ip))), [200, 200, 429, 429])
+})
+
+test('a port that a proxy adds makes no new client', async (t, { store }) => {
+  const app = await oneEach(t, { store }, { trustProxy: true })
+  t.same(await statuses(app, ['192.0.2.1:1000', '192.0.2.1:1001', '[2001:db8::1]:1000', '2001:db8::1'].map(forwarded)), [200, 429, 200, 429])
+})
+
+test('IPv6 clients are grouped by ipv6Subnet', async (t, { newStore }) => {
+  const addresses = ['2001:db8:0:1::1', '2001:db8:0:1::2', '2001:db8:0:2::1', '2001:db8:0:100::1'].map(ip => from(ip))
+  for (const [ipv6Subnet, expected] of [[undefined, [200, 429, 200, 200]], [56, [200, 429, 429, 200]], [128, [200, 200, 200, 200]]]) {
+    t.same(await statuses(await oneEach(t, { store: newStore(), ipv6Subnet }), addresses), expected, `/${ipv6Subnet}`)
+  }
+})
+
+test('app.limiter finds the budget of an address in any spelling', async (t, { store }) => {
+  const app = await oneEach(t, { store }, { trustProxy: true })
+  for (const ip of ['192.0.2.1', '::ffff:192.0.2.2', '2001:DB8::1']) {
+    await app.inject(forwarded(ip))
+    await app.limiter.reset('default', ip)
+    t.same(await statuses(app, [forwarded(ip)]), [200], ip)
+  }
+})
+
+test('an empty key counts by address, where no other key can reach', async (t, { store }) => {
+  const app = await oneEach(t, { store, hook: 'preHandler', keyGenerator: async request => request.body.key })
+  const send = (key, ip = '192.0.2.1') => ({ ...from(ip), method: 'POST', body: { key } })
+  t.same(await statuses(app, [send('192.0.2.1'), send('~ip:192.0.2.1'), send(0)]), [200, 200, 200])
+  t.same(await statuses(app, [send(undefined), send(null), send(''), send('', '192.0.2.2')]), [200, 429, 429, 200])
+})
+
+tap.test("a policy's functions get a numeric key as it was generated", async t => {
+  const app = await oneEach(t, { keyGenerator: request => Number(request.headers.user), allowList: (request, key) => key === 42 })
+  t.same(await statuses(app, ['42', '42', '7', '7'].map(user => asUser(user))), [200, 200, 200, 429])
+})
+
+test('different keys never share a budget, and equal keys always do', async (t, { store }) => {
+  const app = await oneEach(t, { store, hook: 'preHandler', keyGenerator: request => request.body.key })
+  const odd = fc.string({ unit: fc.constantFrom(...'{}~:.01 aA\0\n', '\ud800', '\udc00', '\ufffd', '__proto__', '~ip:', '1.2.3.4'), minLength: 1, maxLength: 4 })
+  const long = odd.map(end => 'x'.repeat(5000) + end)
+  const keys = [...new Set(fc.sample(fc.oneof(odd, long, fc.ipV4Extended(), fc.string({ unit: 'binary', minLength: 1 })), { seed: 3, numRuns: 300 }))]
+  const requests = keys.map(key => ({ url: '/', method: 'POST', body: { key } }))
+  t.same(await statuses(app, requests), times(keys.length, 200))
+  t.same(await statuses(app, requests), times(keys.length, 429))
+})
+
+test('whatever a proxy forwards is counted', async (t, { store }) => {
+  const app = await oneEach(t, { store, allowList: ['203.0.113.0/24'] }, { trustProxy: true })
+  const piece = fc.oneof(fc.constantFrom(...':.,[]%{} ~1f', '::', '::ffff:', ':80', 'unknown', 'é', 'x'.repeat(300)), fc.ipV4Extended(), fc.ipV6())
+  const unlimited = []
+  for (const header of fc.sample(fc.string({ unit: piece, maxLength: 4 }), { seed: 5, numRuns: 250 })) {
+    const [first, second] = await statuses(app, times(2, forwarded(header)))
+    if (first === 500 || second !== 429) unlimited.push(header)
+  }
+  t.same(unlimited, [])
+})
+
+tap.test('requests without an address share one budget', async t => {
+  const app = await oneEach(t, { hook: 'preHandler' })
+  app.addHook('onRequest', async request => { Object.defineProperty(request, 'ip', { value: undefined }) })
+  t.same(await statuses(app, [from('192.0.2.1'), from('192.0.2.2')]), [200, 429])
+})
+
+tap.test("an allowList's addresses match only the address, and its other entries only the key", async t => {
+  const app = await oneEach(t, { keyGenerator: byUser, allowList: ['192.0.2.1', '10.0.0.0/8', '2001:db8::1', 'root'] })
+  for (const [ip, user, exempt] of [
+    ['192.0.2.1', 'ann', true],
+    ['::ffff:192.0.2.1', 'ann', true],
+    ['10.9.8.7', '', true],
+    ['2001:DB8:0::1', 'ann', true],
+    ['192.0.2.2', 'root', true],
+    ['2001:db8::2', '', false],
+    ['192.0.2.2', '192.0.2.1', false],
+    ['192.0.2.2', '10.0.0.0/8', false],
+    ['11.0.0.1', 'Root', false]
+  ]) {
+    await app.inject(from(ip, { user }))
+    const { statusCode, headers } = await app.inject(from(ip, { user }))
+    t.same([statusCode, 'x-ratelimit-limit' in headers], exempt ? [200, false] : [429, true], `${user} from ${ip}`)
+  }
+})
+
+tap.test('an allowList function exempts from its own policy alone', async t => {
+  const policies = { user: perMinute(1, { allowList: async (request, key) => key === 'root' }), flood: perMinute(3) }
+  const app = await limitedApp(t, { policies, keyGenerator: byUser })
+  app.get('/', limit(['user', 'flood']), ok)
+  t.same(await statuses(app, [...times(4, asUser('root')), ...times(2, asUser('ann'))]), [200, 200, 200, 429, 200, 429])
+})
+
+tap.test('X-Forwarded-For without trustProxy is ignored, with one warning', async t => {
+  for (const [options, trustProxy, expected, warnings] of [
+    [{}, false, [200, 429, 429], 1],
+    [{}, true, [200, 200, 200], 0],
+    [{ keyGenerator: () => 'all' }, false, [200, 429, 429], 0]
+  ]) {
+    const { lines, logger } = capturedLog()
+    const app = await oneEach(t, options, { logger, trustProxy })
+    t.same(await statuses(app, ['/', forwarded('192.0.2.1'), forwarded('192.0.2.2')]), expected)
+    t.same(lines.map(({ msg }) => /trustProxy/.test(msg)), times(warnings, true))
+  }
+})
+
+test('no log line and no answer holds a key', async (t, { store }) => {
+  const secret = 'sk-0123456789'
+  const { lines, logger } = capturedLog('trace')
+  const app = await limitedApp(t, { store, keyGenerator: byUser, max: 1 }, { logger })
+  app.limiter.on('rejected', () => { throw new Error('broken') })
+  app.get('/blocked', limit({ block: { duration: '1h' } }), ok)
+  app.get('/problem', limit({ problemDetails: true, headers: 'draft-12' }), ok)
+  app.get('/count', limit({ countWhen: request => request.headers.user }), ok)
+  app.get('/key', limit({ keyGenerator: request => [request.headers.user] }), ok)
+  let answers = ''
+  for (const url of ['/blocked', '/problem', '/count', '/key'].flatMap(url => times(3, url))) {
+    const { headers, body } = await app.inject(asUser(secret, url))
+    answers += JSON.stringify([headers, body])
+  }
+  t.match(JSON.stringify(lines), 'Rate limit exceeded')
+  t.notMatch(JSON.stringify(lines) + answers + JSON.stringify(app.limiter.stats()), secret)
+})
