@@ -46,11 +46,11 @@ export class Load {
   #choose () {
     const { random, apps } = this.#options
     const route = random.between(0, ROUTES.length - 1)
-    const outlastsLease = ROUTES[route].includes('slots') && random.chance(0.03)
+    const outlastsLease = ROUTES[route].includes('slots') && random.chance(0.1)
     const query = new URLSearchParams({
       client: random.chance(0.05) ? `stranger ${this.#strangers++}` : CLIENTS[random.chance(0.8) ? 0 : 1],
       cost: random.chance(0.15) && !ROUTES[route].includes('paced') ? 2 : 1,
-      workMs: outlastsLease ? LEASE_MS * 1.25 : random.between(0, 250),
+      workMs: outlastsLease ? LEASE_MS * 1.5 : random.between(0, 250),
       status: random.pick([200, 200, 401, 401, 418])
     })
     // Some leave while the store decides, others in a queue or in the handler.

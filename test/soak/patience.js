@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 
-/** What takes longer has hung. The slowest honest request waits in two queues and then works, for 5 s in all. */
+/** What takes longer has hung. The slowest honest request waits in two queues and then works, for about 6 s in all. */
 export const PATIENCE_MS = 20_000
 
 export async function within (promise, what) {
