@@ -1,11 +1,13 @@
 import { Agent, request as httpRequest } from 'node:http'
 import { HOST } from '../helpers/redis-server.js'
-import { PATIENCE_MS } from './patience.js'
+import { onImpatience } from './patience.js'
 import { CLIENTS, LEASE_MS, ROUTES } from './policies.js'
 
 const TICK_MS = 10
 /** After a stall the load catches up by this much at most. */
 const LONGEST_TICK_MS = 200
+/** Beyond this the machine is overloaded, and more requests would only look like a hang. */
+const MOST_OPEN = 500
 
 /** Sends requests at a steady rate, whether or not earlier ones were answered. */
 export class Load {
@@ -59,15 +61,16 @@ export class Load {
   }
 
   #send ({ app, route, query, hangUpMs, method }) {
-    if (app.doomed) return
+    if (app.doomed || this.#open.size >= MOST_OPEN) return
     const request = httpRequest({ host: HOST, port: app.port, path: `/${route}?${query}`, method, agent: this.#agent, headers: { 'content-type': 'text/plain' } })
     let timer
     const ended = new Promise(resolve => {
       const lost = error => resolve(app.doomed ? 'app killed' : error.code)
-      timer = setTimeout(() => {
-        resolve(hangUpMs === undefined ? 'no answer' : 'hung up')
+      const leave = ending => {
+        resolve(ending)
         request.destroy()
-      }, hangUpMs ?? PATIENCE_MS)
+      }
+      timer = hangUpMs === undefined ? onImpatience(() => leave('no answer')) : setTimeout(leave, hangUpMs, 'hung up')
       request.on('error', lost).on('response', response => response.on('error', lost).on('end', () => resolve(String(response.statusCode))).resume())
     }).then(ending => {
       clearTimeout(timer)
