@@ -1,6 +1,7 @@
 import '@fastify/redis'
 import Fastify from 'fastify'
 import limiter, { createLimiter, createStore, MemoryStore, RedisStore, type Store } from 'fastify-limiter'
+import { storeConformance } from 'fastify-limiter/testing'
 import { Cluster, Redis } from 'ioredis'
 import * as valkey from 'iovalkey'
 import { createClient, createCluster, createSentinel } from 'redis'
@@ -42,4 +43,9 @@ test('a backend needs no annotations', () => {
     }
   })
   expect(store).type.toBeAssignableTo<Store>()
+})
+
+test('the conformance checks take a maker of stores', () => {
+  expect(storeConformance(async () => new MemoryStore())[0].run()).type.toBe<Promise<void>>()
+  expect(storeConformance).type.not.toBeCallableWith(new MemoryStore())
 })
