@@ -31,7 +31,10 @@ export class Identifier {
 
   #named (generated: unknown, policy: RoutePolicy, request: FastifyRequest): Client {
     const key = keyText(generated ?? '')
-    if (key) return { key, generated, storeKey: storeKey(key), request }
+    if (key) {
+      if (!this.#proxyChecked) this.#checkProxy(request, key)
+      return { key, generated, storeKey: storeKey(key), request }
+    }
     if (key === undefined) {
       throw new LimiterError('INVALID_RESULT', `the result of keyGenerator in policy '${policy.name}' is ${describeKey(generated)}, but must be text, a number or nothing.`)
     }
@@ -40,14 +43,17 @@ export class Identifier {
   }
 
   #address (policy: RoutePolicy, request: FastifyRequest): string {
-    if (!this.#proxyChecked && request.raw.headers['x-forwarded-for'] !== undefined) this.#checkProxy(request)
+    if (!this.#proxyChecked) this.#checkProxy(request)
     return normalizeIP(request.ip || NO_ADDRESS, policy.ipv6Subnet)
   }
 
-  #checkProxy (request: FastifyRequest): void {
-    this.#proxyChecked = true
+  /** A generated key matters only if it is made from the address. */
+  #checkProxy (request: FastifyRequest, generatedKey?: string): void {
+    if (request.raw.headers['x-forwarded-for'] === undefined) return
     // Fastify has `ips` only with trustProxy.
-    if (request.ips !== undefined) return
+    const trusted = request.ips !== undefined
+    this.#proxyChecked = trusted || generatedKey === undefined || generatedKey.includes(request.ip)
+    if (trusted || !this.#proxyChecked) return
     this.#log.warn("fastify-limiter: X-Forwarded-For arrived while trustProxy is off, so all clients behind the proxy share its budget. Set Fastify's trustProxy to the proxy's addresses.")
   }
 }

@@ -3,7 +3,7 @@ import type { PluginOptions } from '../../types/options.ts'
 import { LimiterError } from '../errors.ts'
 import type { Monitor } from '../limiter/monitor.ts'
 import { assertFewEnough, parseUses, withoutRepeats } from '../options/choice.ts'
-import { parsePolicy, type PolicyContext } from '../options/policy-options.ts'
+import { parsePolicy, type PolicyContext, type PolicyOptions } from '../options/policy-options.ts'
 import { DEFAULT_POLICY, type ParsedPluginOptions } from '../options/top-level.ts'
 import { pathTo } from '../options/validate.ts'
 import { planOf, type Plan, type Uses } from './plan.ts'
@@ -87,10 +87,23 @@ export class Planner {
     return parseUses(rateLimit, path, {
       named: this.#named,
       inline: (options, inlinePath, ordinal) => {
-        const name = safeName(ordinal === 1 ? place : `${place} #${ordinal}`)
-        return this.#add(new RoutePolicy(name, parsePolicy(options, inlinePath, this.#inline), inlinePath, this.#monitor))
+        const policy = parsePolicy(options, inlinePath, this.#inline)
+        const name = this.#nameFor(policy, safeName(ordinal === 1 ? place : `${place} #${ordinal}`))
+        return this.#add(new RoutePolicy(name, policy, inlinePath, this.#monitor))
       }
     }, 'INVALID_OPTION')
+  }
+
+  /**
+   * Routes can have one place: a GET and a hand-written HEAD, or early routes, whose constraints are unknown.
+   * They share a budget only if their policies agree, or the shorter window would reset the longer.
+   */
+  #nameFor (policy: PolicyOptions, place: string): string {
+    for (let ordinal = 1; ; ordinal++) {
+      const name = ordinal === 1 ? place : `${place} (${ordinal})`
+      const holder = this.policies.get(name)
+      if (holder === undefined || asWritten(holder.options) === asWritten(policy)) return name
+    }
   }
 
   #add (policy: RoutePolicy): RoutePolicy {
@@ -107,6 +120,8 @@ function budgetName ({ scope, method, url, constraints }: Route): string {
   const path = scope.prefix !== '' && url === `${scope.prefix}/` ? scope.prefix : url
   return [verb, path, ...Object.entries(constraints ?? {}).map(([name, value]) => `${name}=${value}`)].join(' ')
 }
+
+const asWritten = (policy: PolicyOptions): string => JSON.stringify(policy, (_, value) => typeof value === 'function' ? String(value) : value)
 
 /** Escapes what would not be plain text in a structured header or a Redis key. */
 function safeName (name: string): string {

@@ -45,6 +45,16 @@ test('HEAD spends the budget of its GET', async (t, { store }) => {
   t.same(await statuses(app, [...spellings, ...spellings]), [...times(4, 200), ...times(4, 429)])
 })
 
+test("a hand-written HEAD shares its GET's inline budget only if their policies agree", async (t, { store, time }) => {
+  const app = await limitedApp(t, { store })
+  app.head('/same', limit({ max: 1 }), ok).get('/same', limit({ max: 1 }), ok)
+  app.head('/other', limit({ max: 9, timeWindow: '1s' }), ok).get('/other', limit({ max: 1, timeWindow: '1h' }), ok)
+  const head = url => ({ method: 'HEAD', url })
+  t.same(await statuses(app, [head('/same'), '/same', head('/other'), '/other']), [200, 429, 200, 200])
+  await time.advance(1000)
+  t.same(await statuses(app, [head('/other'), '/other']), [200, 429])
+})
+
 test('a policy named twice is charged once, at the last cost given', async (t, { store }) => {
   const app = await limitedApp(t, { store, policies: { api: perMinute(100) }, always: { policy: 'api', cost: 2 } })
   app.get('/twice', limit(['api', 'api']), ok).get('/dear', limit([{ policy: 'api', cost: 10 }, 'api']), ok)

@@ -108,6 +108,7 @@ tap.test('X-Forwarded-For without trustProxy is ignored, with one warning', asyn
   for (const [options, trustProxy, expected, warnings] of [
     [{}, false, [200, 429, 429], 1],
     [{}, true, [200, 200, 200], 0],
+    [{ keyGenerator: request => `guest:${request.ip}` }, false, [200, 429, 429], 1],
     [{ keyGenerator: () => 'all' }, false, [200, 429, 429], 0]
   ]) {
     const { lines, logger } = capturedLog()

@@ -1,7 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import tap from 'tap'
 import { Client, interceptors } from 'undici'
-import { turns } from '../helpers/fake-time.js'
 import { asUser, byUser, limit, limitedApp, ok, perMinute, responses, statuses, times } from '../helpers/http-app.js'
 import { HOST } from '../helpers/redis-server.js'
 import { onEveryStore } from '../helpers/stores.js'
@@ -86,12 +85,15 @@ test('a waiter that outstays maxWait is told the rest of the wait', async (t, { 
   t.match(await waiting, [{ statusCode: 429, body: 'queue-timeout', headers: { 'retry-after': '50' } }])
 })
 
-test('a bucket that is refilling is not forgotten', async (t, { store, time }) => {
-  const app = await limitedApp(t, { store, algorithm: 'token-bucket', max: 10, refill: 1, timeWindow: '1 second' })
-  app.get('/', ok)
-  await statuses(app, times(10, '/'))
-  await time.advance(2000)
-  t.same(await statuses(app, times(10, '/')), [200, 200, ...times(8, 429)])
+test('a bucket that is refilling does not expire, in real time', async (t, { store, time }) => {
+  time.restore()
+  const app = await limitedApp(t, { store, algorithm: 'token-bucket', max: 10, refill: 1, timeWindow: 200 })
+  app.get('/', ok).get('/drain', limit({ policy: 'default', cost: 10 }), ok)
+  const start = Date.now()
+  await app.inject('/drain')
+  await sleep(410)
+  const passed = (await statuses(app, times(10, '/'))).filter(status => status === 200).length
+  t.ok(passed >= 2 && passed <= (Date.now() - start) / 200, `${passed} passed`)
 })
 
 test('a window too long for a timer works in real time, without a warning', async (t, { store, time }) => {
@@ -106,7 +108,6 @@ test('a window too long for a timer works in real time, without a warning', asyn
   const waiting = statuses(app, ['/queued'])
   await sleep(20)
   t.same(await statuses(app, ['/']), [429])
-  await turns()
   await app.close()
   t.same([await waiting, warnings], [[503], []])
 })

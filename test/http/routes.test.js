@@ -28,6 +28,13 @@ test('register without await limits concurrency too', async (t, { store }) => {
   t.same([...await slow, ...await statuses(app, ['/'])], [200, 200])
 })
 
+test('early routes that differ in a constraint and in their policies keep their own budgets', async (t, { store }) => {
+  const app = bareApp(t).register(limiter, { store })
+  for (const max of [1, 2]) app.get('/', { constraints: { version: `${max}.0.0` }, ...limit({ max }) }, ok)
+  const versions = [1, 2, 2, 1, 2].map(major => ({ url: '/', headers: { 'accept-version': `${major}.x` } }))
+  t.same(await statuses(app, versions), [200, 200, 200, 429, 429])
+})
+
 test('routes and scopes declared before the plugin are covered', async (t, { store }) => {
   const app = bareApp(t)
   app.get('/root', limit('api'), ok).get('/off', limit(false), ok)

@@ -94,6 +94,20 @@ test('a handler that goes on after its response keeps its slot', async (t, { ser
   }
 })
 
+test('a handler that catches the failure of its reply keeps its slot', async (t, { serve }) => {
+  const { app, send, nextJob } = await serveHandlers(serve, {}, {
+    catches: work => async (request, reply) => {
+      setImmediate(() => reply.raw.on('error', () => reply.raw.destroy()).emit('error', new Error('broken')))
+      await Promise.resolve(reply.send(new PassThrough())).catch(work)
+    }
+  })
+  t.equal(await send('/catches').status, 'cut')
+  const job = await nextJob()
+  await assertHeld(t, send)
+  job.resolve()
+  await assertAllReleased(t, app)
+}, ['HTTP/1.1'])
+
 test('a stream holds the slot until it ends, fails or loses its client', async (t, { serve }) => {
   let stream
   const open = () => {
