@@ -5,7 +5,7 @@ export type MaybePromise<Value> = Value | PromiseLike<Value>
 /** Milliseconds, or text with a unit: `'1 minute'`, `'90s'`. */
 export type Duration = number | string
 
-/** A fixed value, or a function that gives it for each request. */
+/** A fixed value, or a function that gives it for each request. A key that was given as a number stays one. */
 export type Dynamic<Value, Request = FastifyRequest> = Value | ((request: Request, key: string) => MaybePromise<Value>)
 
 export type Hook = 'onRequest' | 'preParsing' | 'preValidation' | 'preHandler'

@@ -20,6 +20,8 @@ const ADDRESSES = ['192.0.2.1', '::ffff:192.0.2.1', '192.0.2.2', '2001:db8:0:1::
 const user = request => request.headers['x-user']
 const limit = { max: 2, timeWindow: '1 minute' }
 
+const redirectRefusals = app => app.setErrorHandler((error, _request, reply) => error.statusCode === 429 ? reply.redirect('/wait') : error)
+
 /** `route` is the config.rateLimit of /b and /c. */
 const APPS = {
   'no options': { options: {}, refuses: false },
@@ -35,6 +37,9 @@ const APPS = {
   'an async keyGenerator': { options: { ...limit, keyGenerator: async request => `${user(request)}:${request.method}` } },
   'a keyGenerator that throws': { options: { ...limit, keyGenerator: request => user(request) === 'bob' ? Promise.reject(new Error('no')) : 'all' } },
   'numeric keys in an allowList': { options: { ...limit, keyGenerator: request => user(request).charCodeAt(0), allowList: [97] } },
+  'numeric keys given to functions': {
+    options: { ...limit, keyGenerator: request => user(request).charCodeAt(0), allowList: (_request, key) => key === 97, max: (_request, key) => key === 98 ? 3 : 1 }
+  },
   'an allowList of addresses': { options: { ...limit, allowList: ['192.0.2.1'] }, route: { allowList: ['192.0.2.2'] } },
   'an allowList of keys': { options: { ...limit, keyGenerator: user, allowList: ['ann'] }, route: { allowList: null } },
   'an allowList function': { options: { ...limit, allowList: async (request, key) => user(request) === 'ann' || key === '2001:db8:0:2::' } },
@@ -51,7 +56,8 @@ const APPS = {
   'an error handler that rewrites': {
     options: limit,
     setUp: app => app.setErrorHandler((error, _request, reply) => reply.code(error.statusCode).send({ problem: error.message, code: error.code }))
-  }
+  },
+  'an error handler that redirects': { options: limit, setUp: redirectRefusals }
 }
 
 async function build (t, plugin, { options, route, setUp }, storeOptions) {
