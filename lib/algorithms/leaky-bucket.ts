@@ -27,7 +27,7 @@ function ticketIndex ({ detail: line }: Bucket, { id, waited }: Charge): number 
 
 function wait (bucket: Bucket, charge: Charge): number {
   if (charge.cost === 0) return 0
-  // One that has waited and holds no ticket lost it to a stall or an outage, and goes next.
+  // One that has waited and holds no ticket comes from another policy's line, or lost it to a stall. It goes next.
   let ahead = charge.waited ? 0 : bucket.detail?.waiting ?? 0
   for (let index = ticketIndex(bucket, charge) - 1; index >= 0; index--) ahead += bucket.detail!.tickets[index].cost
   return Math.max(ahead > 0 ? 1 : 0, turnIn(ahead, bucket, charge.rule))
@@ -89,7 +89,7 @@ export const leakyBucket: Algorithm<Line> = {
     waitForPlace (bucket, charge) {
       const { rule, cost } = charge
       const excess = (bucket.detail?.waiting ?? 0) + cost - rule.capacity
-      if (excess <= 0 || ticketIndex(bucket, charge) >= 0) return 0
+      if (excess <= 0 || charge.waited) return 0
       if (cost > rule.capacity) return Math.max(1, wait(bucket, charge))
       let ahead = 0
       for (const ticket of bucket.detail!.tickets) {
@@ -100,7 +100,8 @@ export const leakyBucket: Algorithm<Line> = {
     },
 
     join (bucket, charge) {
-      if (ticketIndex(bucket, charge) >= 0) return bucket
+      // A late ticket would be behind those of waiters who, in their process, are behind this one.
+      if (charge.waited) return bucket
       const { waiting, tickets } = bucket.detail ?? { waiting: 0, tickets: [] }
       tickets.push({ id: charge.id, cost: charge.cost })
       return { ...bucket, detail: { waiting: waiting + charge.cost, tickets } }
@@ -169,7 +170,7 @@ return {
   line = {
     waitForPlace = function (usage, charge)
       local excess, ahead = usage.a + charge.cost - charge.rule.capacity, 0
-      if excess <= 0 or ticketAt(usage, charge) then return 0 end
+      if excess <= 0 or charge.waited or ticketAt(usage, charge) then return 0 end
       if charge.cost > charge.rule.capacity then return max(1, wait(usage, charge)) end
       for _, cost in string.gmatch(usage.tail, TICKET) do
         if ahead + cost >= excess then break end
@@ -178,7 +179,7 @@ return {
       return max(1, turnIn(ahead, usage, charge.rule))
     end,
     join = function (usage, charge)
-      if ticketAt(usage, charge) then return end
+      if charge.waited or ticketAt(usage, charge) then return end
       usage.a, usage.tail = usage.a + charge.cost, usage.tail .. string.format(',%s:%d', charge.id, charge.cost)
     end
   }

@@ -1,4 +1,4 @@
-import { LATEST, windowsAhead, type Algorithm, type Rule, type Usage } from './algorithm.ts'
+import { LATEST, type Algorithm, type Rule, type Usage } from './algorithm.ts'
 
 function remaining ({ since, used, detail: previous = 0 }: Usage<number>, { max, windowMs }: Rule, now: number): number {
   return max - used - Math.ceil(previous * Math.min(windowMs, since + windowMs - now) / windowMs)
@@ -7,6 +7,9 @@ function remaining ({ since, used, detail: previous = 0 }: Usage<number>, { max,
 /** How far into a window the last one's `count` has faded to `room` or less. */
 const fadeTime = (count: number, room: number, windowMs: number): number =>
   count <= room ? 0 : windowMs - Math.floor(room * windowMs / count)
+
+/** What a queue gets in each window. The last window never fades quite to nothing, and so keeps one unit back. */
+const steadyRate = (max: number): number => Math.max(0.5, max - 1)
 
 /** This window's count (`used`) plus the last one's (`detail`), weighted by how much of it still overlaps. */
 export const slidingCounter: Algorithm<number> = {
@@ -24,8 +27,8 @@ export const slidingCounter: Algorithm<number> = {
   wait (usage, { rule }, amount, now) {
     if (amount <= remaining(usage, rule, now)) return 0
     const { since, used, detail: previous = 0 } = usage
-    const windows = windowsAhead(amount, rule.max)
-    const room = rule.max - (amount - windows * rule.max)
+    const windows = Math.ceil(Math.max(0, amount - rule.max) / steadyRate(rule.max))
+    const room = Math.max(0, rule.max - amount)
     const fitsAt = used <= room
       ? since + fadeTime(previous, room - used, rule.windowMs)
       : since + rule.windowMs + fadeTime(used, room, rule.windowMs)
@@ -69,8 +72,8 @@ return {
   wait = function (usage, charge, amount)
     local rule = charge.rule
     if amount <= remaining(usage, rule) then return 0 end
-    local windows = windowsAhead(amount, rule.max)
-    local room = rule.max - (amount - windows * rule.max)
+    local windows = ceil(max(0, amount - rule.max) / max(0.5, rule.max - 1))
+    local room = max(0, rule.max - amount)
     local fitsAt = usage.used <= room
       and usage.since + fadeTime(usage.a, room - usage.used, rule.windowMs)
       or usage.since + rule.windowMs + fadeTime(usage.used, room, rule.windowMs)

@@ -4,8 +4,9 @@ import { scaled, scaledLua } from './drain.ts'
 /** Milliseconds until no more than `level` tokens are missing. */
 function timeToReach (level: number, { since, used }: Usage<number>, rule: Rule, now: number): number {
   if (used <= level) return 0
+  // Below 0, the level stands for a queue, which gets no more than a full bucket from each step.
   const fromSince = rule.stepped
-    ? Math.ceil((used - level) / rule.refill) * rule.windowMs
+    ? Math.ceil((used - level) / (level < 0 ? Math.min(rule.refill, rule.max) : rule.refill)) * rule.windowMs
     : Math.ceil((scaled(used, rule.windowMs) - level * rule.windowMs) / rule.refill)
   return Math.max(1, since + fromSince - now)
 }
@@ -43,7 +44,7 @@ ${scaledLua}
 local function timeToReach (level, usage, rule)
   if usage.used <= level then return 0 end
   local fromSince = rule.stepped
-    and ceil((usage.used - level) / rule.refill) * rule.windowMs
+    and ceil((usage.used - level) / (level < 0 and min(rule.refill, rule.max) or rule.refill)) * rule.windowMs
     or ceil((scaled(usage.used, rule.windowMs) - level * rule.windowMs) / rule.refill)
   return max(1, usage.since + fromSince - now)
 end

@@ -15,7 +15,7 @@ export class Waiter implements Occupant {
   readonly outcome: Promise<Outcome>
   readonly #engine: Engine
   readonly #bids: readonly Bid[]
-  /** The places that it holds in lines which the store keeps. */
+  /** The places that it holds in lines which the store keeps. Only a request's first try takes any. */
   readonly #tickets = new Map<Bid, Claim>()
   #resolve: (outcome: Outcome) => void = ignore
   #stopWatching: () => void = ignore
@@ -31,7 +31,9 @@ export class Waiter implements Occupant {
     this.#bids = bids
     // A promise resumes the request in its own async context, not in that of whoever freed the quota.
     this.outcome = new Promise(resolve => { this.#resolve = resolve })
-    this.#noteTickets()
+    for (const bid of bids) {
+      if (bid.rule.algorithm.line && bid.verdict.status === 'waits') this.#tickets.set(bid, followUp(bid, bid.verdict))
+    }
     this.#stopWatching = whenGone(() => this.#end(() => ABANDONED))
     if (!this.#over) this.#sit()
   }
@@ -64,7 +66,6 @@ export class Waiter implements Occupant {
     return andThen(this.#engine.ask(this.#bids), () => {
       this.#asking = false
       if (this.#over) return this.#engine.undo(this.#bids)
-      this.#noteTickets()
       next()
     })
   }
@@ -95,7 +96,6 @@ export class Waiter implements Occupant {
   #stay (): void {
     const { bid, place } = this.#seat!
     if (place.line.head === place) place.line.sleep(bid.verdict.retryAfterMs)
-    this.#returnTickets(bid)
   }
 
   /** Leaves its line, and gives up its tickets but for that of `keep`. */
@@ -121,7 +121,6 @@ export class Waiter implements Occupant {
   /** The store has the last word, so that a refusal has fresh figures and counts towards a lockout. */
   #askForRefusal (): void {
     const { bid, reason } = this.#dismissal!
-    this.#returnTickets()
     for (const each of this.#bids) each.waited = false
     this.#engine.brief(this.#bids, reason === 'queue-full')
     Object.assign(bid, { behind: true, patient: false })
@@ -149,12 +148,6 @@ export class Waiter implements Occupant {
     this.#stopWatching()
     this.#stand()
     this.#resolve(outcome())
-  }
-
-  #noteTickets (): void {
-    for (const bid of this.#bids) {
-      if (bid.rule.algorithm.line && bid.verdict.status === 'waits') this.#tickets.set(bid, followUp(bid, bid.verdict))
-    }
   }
 
   #returnTickets (keep?: Bid): void {

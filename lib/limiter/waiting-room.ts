@@ -26,7 +26,7 @@ export class WaitingRoom {
   hasPlace (bid: Bid): boolean {
     const queue = bid.policy.queue!
     const line = this.lineOf(bid)
-    const spare = this.#waiting < this.#maxWaiting
+    const spare = this.#hasSpareSeat(bid)
     return queue.newestFirst
       ? bid.cost <= queue.capacity(bid.rule) && (spare || line !== undefined)
       : (line?.cost ?? 0) + bid.cost <= queue.capacity(bid.rule) && spare
@@ -40,7 +40,7 @@ export class WaitingRoom {
     // The head of one line goes ahead of all others, or two lines could pass it to and fro for ever.
     bid.behind = line !== undefined && !queue.newestFirst && !bid.waited && cost > 0
     // A line that the store keeps is the store's to call full, since it knows when there will be room.
-    bid.patient = mayWait && (rule.algorithm.line ? this.#waiting < this.#maxWaiting && cost <= rule.capacity : this.hasPlace(bid))
+    bid.patient = mayWait && (rule.algorithm.line ? this.#hasSpareSeat(bid) && cost <= rule.capacity : this.hasPlace(bid))
     bid.demand = cost
     if (bid.patient || line === undefined) return
 
@@ -93,5 +93,10 @@ export class WaitingRoom {
     for (const { line } of [...this.#lines.values()]) {
       while (line.oldest !== undefined) line.oldest.occupant.close()
     }
+  }
+
+  /** A waiter that moves to another line brings its seat along. */
+  #hasSpareSeat ({ waited }: Bid): boolean {
+    return waited || this.#waiting < this.#maxWaiting
   }
 }

@@ -53,3 +53,10 @@ export function callers (limiter, time) {
     }
   }
 }
+
+/** What waiters have left behind, of which there should be nothing once all have had their answer. */
+export function leftovers (limiter, { kind, time }) {
+  const gauges = Object.entries(limiter.stats()).filter(([, { waiting, inFlight }]) => waiting !== 0 || inFlight !== 0)
+  // A Redis client has timers of its own.
+  return [...gauges, ...kind !== 'redis' && time.pending() > 0 ? ['a timer'] : []]
+}
