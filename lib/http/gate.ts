@@ -3,7 +3,8 @@ import type { Hook, MaybePromise } from '../../types/policy.ts'
 import { LimiterError, show } from '../errors.ts'
 import type { Engine } from '../limiter/engine.ts'
 import { ABANDONED, type Outcome } from '../limiter/outcome.ts'
-import { andThen, attempt, isPromise, mapInOrder } from '../maybe-async.ts'
+import { andThen, attempt, ignore, isPromise, mapInOrder } from '../maybe-async.ts'
+import { hasTimedOut, whenTimedOut } from './handler-timeout.ts'
 import { setHeaders } from './headers.ts'
 import type { Identifier } from './identify.ts'
 import type { Plan, Stage } from './plan.ts'
@@ -12,7 +13,7 @@ import { BIDS, type LimitedRequest } from './request-view.ts'
 import { whenResponseEnds } from './response-end.ts'
 import type { RouteBid } from './route-policy.ts'
 import { holdSlot } from './slot-holder.ts'
-import { closeUnlessUpgraded, isUpgrade, whenWaiterLeaves } from './upgrades.ts'
+import { closeUnlessUpgraded, closeWhenClientLeaves, isUpgrade } from './upgrades.ts'
 
 export type Done = (error?: Error) => void
 
@@ -58,7 +59,7 @@ export class Gate {
     if (outcome === undefined && stage.followsUp) this.#followUp(bids, reply)
     setHeaders(reply, plan.formats, soFar, outcome?.bid)
     // A timeout may have answered while the store decided.
-    if (outcome !== undefined && !reply.sent) refuse(request, reply, outcome, error => fail(done, error))
+    if (outcome !== undefined && !reply.sent && !hasTimedOut(request)) refuse(request, reply, outcome, error => fail(done, error))
     return outcome === undefined
   }
 
@@ -78,6 +79,12 @@ export class Gate {
       throw error
     }
   }
+}
+
+function whenWaiterLeaves (reply: FastifyReply, leave: () => void): () => void {
+  const { request } = reply
+  const cancels = [whenResponseEnds(reply, leave), whenTimedOut(request, leave), isUpgrade(request) ? closeWhenClientLeaves(request) : ignore]
+  return () => cancels.forEach(cancel => cancel())
 }
 
 /** Fastify would take a falsy error for success, and let the request through. */

@@ -2,6 +2,7 @@ import { setImmediate } from 'node:timers'
 import type { FastifyReply, FastifyRequest } from 'fastify'
 import { after } from '../timer.ts'
 import { ignore, isPromise } from '../maybe-async.ts'
+import { isHandlerTimeout } from './handler-timeout.ts'
 import { wrapHandler, type Handler } from './handler-wrapper.ts'
 import { whenResponseEnds } from './response-end.ts'
 
@@ -96,7 +97,7 @@ class SlotHolder {
     Object.assign(reply, {
       send: (payload: unknown) => {
         // A timeout that comes after the handler's own reply leaves no other to wait for.
-        this.#timedOut ||= !this.#sendCalled && (payload as { code?: unknown } | undefined)?.code === 'FST_ERR_HANDLER_TIMEOUT'
+        this.#timedOut ||= !this.#sendCalled && isHandlerTimeout(payload)
         this.#sendCalled = true
         try {
           return send.call(reply, payload)

@@ -81,6 +81,29 @@ test('a waiter that handlerTimeout has answered frees its place', async (t, { se
   t.same(handled, [])
 })
 
+test("a waiter is out as soon as it times out, also while the timeout's answer is slow", async (t, { serve }) => {
+  const sent = deferred()
+  let handled = 0
+  const timedOut = deferred()
+  const onSend = () => { timedOut.resolve(); return sent.promise }
+  const { app, send } = await serve(perMinute(1, { queue: { max: 1 } }), app => app.get('/', { handlerTimeout: 30, onSend }, async () => ++handled))
+  await app.limiter.acquire('default', HOST)
+  const exchange = send('/')
+  await timedOut.promise
+  t.equal(statsOf(app).waiting, 0)
+  await app.limiter.reset('default', HOST)
+  sent.resolve()
+  t.same([await exchange.status, handled, (await app.limiter.peek('default', HOST)).remaining], [503, 0, 1])
+})
+
+tap.test("a refusal that comes too late leaves the timeout's answer alone", async t => {
+  const timedOut = deferred()
+  const { send } = await serveOn(t, 'HTTP/1.1', { max: 0, keyGenerator: () => timedOut.promise }, app => {
+    app.get('/', { handlerTimeout: 1, onSend: () => { timedOut.resolve('key'); return aMoment() } }, ok)
+  })
+  t.equal(await send('/').status, 503)
+})
+
 test('a client that leaves behind a large unread body is gone by maxWait at the latest', async (t, { serve }) => {
   const { app, send, handled, finish } = await serveHolder(serve, { queue: { max: 1, maxWait: 150 } })
   const exchange = send('/large', post('x'.repeat(900_000)))
