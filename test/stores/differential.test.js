@@ -8,6 +8,7 @@ import tap from 'tap'
 import { LATEST } from '#lib/algorithms/algorithm.js'
 import { baseRuleOf, withLimits } from '#lib/limiter/rule.js'
 import { START } from '../helpers/fake-time.js'
+import { between, holds, listOf, rarely } from '../helpers/property.js'
 import { startRedis } from '../helpers/redis-server.js'
 import { mapBackend, PATIENT_TIMEOUT, steerClock } from '../helpers/stores.js'
 
@@ -24,21 +25,20 @@ tap.teardown(async () => {
 
 const ownFields = {
   'fixed-window': {},
-  'sliding-window': { segments: fc.integer({ min: 1, max: 40 }) },
+  'sliding-window': { segments: between(1, 40) },
   'sliding-log': {},
   'sliding-counter': {},
   'token-bucket': { refillMode: fc.constantFrom('smooth', 'step') },
   'leaky-bucket': { capacity: fc.option(fc.nat(6), { nil: undefined }) },
-  concurrency: { leaseTime: fc.integer({ min: 1, max: 3000 }) },
+  concurrency: { leaseTime: between(1, 3000) },
   'calendar-window': { period: fc.constantFrom('hour', 'day'), timeZone: fc.constantFrom('UTC', 'Asia/Kathmandu') }
 }
 
-const rarely = (rare, usual) => fc.oneof({ weight: 1, arbitrary: rare }, { weight: 6, arbitrary: fc.constant(usual) })
-const block = fc.record({ duration: fc.integer({ min: 1, max: 2000 }), after: fc.integer({ min: 1, max: 3 }), extend: fc.boolean(), factor: fc.constantFrom(1, 1.5, 2) })
+const block = fc.record({ duration: between(1, 2000), after: between(1, 3), extend: fc.boolean(), factor: fc.constantFrom(1, 1.5, 2) })
 const limits = fc.record({
-  max: fc.oneof(fc.nat(8), fc.integer({ min: 40, max: 200 }), fc.constant(2 ** 50 + 1)),
-  windowMs: fc.oneof(fc.integer({ min: 1, max: 2000 }), fc.constant(31_557_600_000)),
-  refill: fc.integer({ min: 1, max: 7 })
+  max: fc.oneof(fc.nat(8), between(40, 200), fc.constant(2 ** 50 + 1)),
+  windowMs: fc.oneof(between(1, 2000), fc.constant(31_557_600_000)),
+  refill: between(1, 7)
 })
 const step = fc.record({
   action: rarely(fc.constantFrom('peek', 'charge', 'refund', 'refund', 'release', 'release', 'reset', 'block'), 'acquire'),
@@ -52,19 +52,33 @@ const step = fc.record({
   withNeighbour: rarely(fc.boolean(), false)
 })
 
+// Mostly admissions, close together, with refunds from deep in the journal and pauses that expire much of it.
+const journalLimits = fc.record({ max: between(400, 900), windowMs: between(1000, 2000), refill: fc.constant(1) })
+const journalStep = fc.record({
+  action: rarely(fc.constantFrom('peek', 'charge', 'refund', 'refund'), 'acquire'),
+  pause: fc.oneof({ weight: 400, arbitrary: fc.nat(5) }, { weight: 1, arbitrary: fc.nat(1200) }),
+  cost: rarely(rarely(fc.nat(150), 2), 1),
+  limits: rarely(rarely(fc.constant(1), 0), 0),
+  ahead: rarely(fc.nat(2000), 0),
+  earlier: fc.option(fc.nat(400), { nil: undefined })
+}).map(step => ({ ...step, patient: false, behind: step.ahead > 0 }))
+
 const budget = (name, dryRun) => ({ name, dryRun, onStoreError: 'reject', keyEvicted () {} })
 const neighbourRule = baseRuleOf({ algorithm: 'fixed-window', max: 2, timeWindow: 500 })
 let prefixes = 0
 
-async function compare (options, twoLimits, dryRun, steps) {
+/** Gives the most entries that a journal held. */
+async function compare ({ options, twoLimits, dryRun = false, steps }) {
   const base = baseRuleOf({ max: 1, timeWindow: 1, ...options })
   const { algorithm } = base
   const rules = twoLimits.map(({ max, windowMs, refill }) => withLimits(base, options, max, base.calendar ? base.windowMs : windowMs, refill))
   const [policy, neighbour] = [budget('policy', false), budget('neighbour', dryRun)]
   const redis = new RedisStore({ client: steered.client, prefix: `${prefixes++}:`, timeout: PATIENT_TIMEOUT })
+  const backend = mapBackend()
   // Leases do not expire in the memory store.
-  const twins = [createStore(mapBackend(), { timeout: PATIENT_TIMEOUT }), ...algorithm.leases ? [] : [new MemoryStore()]]
+  const twins = [createStore(backend, { timeout: PATIENT_TIMEOUT }), ...algorithm.leases ? [] : [new MemoryStore()]]
   const history = []
+  let longest = 0
 
   for (const [index, { action, pause, cost, limits, patient, behind, ahead, earlier, withNeighbour }] of steps.entries()) {
     mock.timers.tick(base.calendar ? pause * 20_000 : pause)
@@ -89,13 +103,38 @@ async function compare (options, twoLimits, dryRun, steps) {
     const verdicts = await redis.run(action, claims)
     for (const twin of twins) assert.deepEqual(await twin.run(action, claims), verdicts, `step ${index}`)
     if (action === 'acquire') history.push({ ...claim, at: verdicts[0].at })
+    if (index % 100 === 0) longest = Math.max(longest, ...[...backend.values.values()].map(entriesIn))
   }
+  return longest
 }
 
+function entriesIn (value) {
+  const { head = 0, pairs = [] } = JSON.parse(value).detail ?? {}
+  return pairs.length / 2 - head
+}
+
+const pairOf = arbitrary => fc.tuple(arbitrary, arbitrary)
+
 for (const [algorithm, fields] of Object.entries(ownFields)) {
-  tap.test(algorithm, async t => {
-    const options = fc.record({ algorithm: fc.constant(algorithm), block: rarely(block, undefined), ...fields })
-    const property = fc.asyncProperty(options, fc.tuple(limits, limits), fc.boolean(), fc.array(step, { maxLength: 200, size: 'max' }), compare)
-    await t.resolves(fc.assert(property, { seed: Number(process.env.SEED ?? 1), numRuns: Number(process.env.RUNS ?? 60), includeErrorInReport: true }))
+  tap.test(algorithm, t => holds(t, algorithm === 'calendar-window' ? 15 : 35, {
+    options: fc.record({ algorithm: fc.constant(algorithm), block: rarely(block, undefined), ...fields }),
+    twoLimits: pairOf(limits),
+    dryRun: fc.boolean(),
+    steps: listOf(step, 200)
+  }, async scenario => { await compare(scenario) }))
+}
+
+for (const algorithm of ['sliding-log', 'sliding-window']) {
+  tap.test(`${algorithm} with hundreds of entries`, async t => {
+    // Sampled, since shrinking a failure of this length would take minutes.
+    const scenarios = fc.sample(fc.record({
+      twoLimits: pairOf(journalLimits),
+      steps: fc.array(journalStep, { minLength: 1200, maxLength: 1200 })
+    }), { seed: Number(process.env.SEED ?? 1), numRuns: 2, unbiased: true })
+    for (const [index, scenario] of scenarios.entries()) {
+      const block = index === 0 ? undefined : { duration: 5, after: 3 }
+      const longest = await compare({ ...scenario, options: { algorithm, segments: 1000, block } })
+      t.ok(longest >= 150, `the journal reached ${longest} entries`)
+    }
   })
 }
