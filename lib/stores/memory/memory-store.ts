@@ -131,9 +131,11 @@ export class MemoryStore extends Store {
     const watched = this.#watchers.size > 0 && this.#watchers.has(keyName(claim)) ? PINNED : 0
     if (entry.expiresAt === Infinity) return watched + PINNED
     if (entry.lockout !== undefined && entry.lockout.until > now) return watched + LOCKED_OUT
-    const left = action === 'acquire' ? remaining : Math.max(0, rule.algorithm.remaining(entry, rule, now))
-    if (left === 0) return watched + (status === 'fits' ? 1 : REFUSED)
-    return watched + 1 - left / rule.max
+    if (status === 'refused') return watched + REFUSED
+    // What remains of a leaky bucket is room to wait. Until it has drained, it admits nobody.
+    if (rule.algorithm.line) return watched + 1
+    const left = action === 'acquire' ? remaining : rule.algorithm.remaining(entry, rule, now)
+    return watched + (left > 0 ? 1 - left / rule.max : 1)
   }
 
   #makeRoom (newKeys: number, now: number): Array<[Budget, PackedKey]> {
