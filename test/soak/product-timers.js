@@ -5,14 +5,17 @@ const PRODUCT = new URL('.', import.meta.resolve('fastify-limiter')).href
 /** Gives a function that lists where the limiter made each timer that is still set. Node's own list omits the unreferenced. */
 export function watchProductTimers () {
   const live = new Map()
+  let seenAny = false
   createHook({
     init (id, type) {
       if (type !== 'Timeout') return
       const frames = new Error().stack.split('\n').slice(2)
       const maker = frames[frames.findIndex(frame => /at (setTimeout|setInterval) /.test(frame)) + 1]
-      if (maker?.includes(PRODUCT)) live.set(id, maker.trim())
+      if (!maker?.includes(PRODUCT)) return
+      live.set(id, maker.trim())
+      seenAny = true
     },
     destroy: id => live.delete(id)
   }).enable()
-  return () => [...live.values()]
+  return () => seenAny ? [...live.values()] : ['anywhere would go unseen, as none has been seen yet']
 }
