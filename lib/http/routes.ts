@@ -30,6 +30,7 @@ export class Routes {
 
   add (scope: FastifyInstance, options: RouteOptions): void {
     const { method, url, constraints, config } = options
+    assertNoStrayChoice(`${method} ${url}`, config, options)
     const route = { scope, method, url, constraints, rateLimit: config?.rateLimit }
     const seen: SeenRoute = { ...route, options, hooked: new Set(), plan: this.#planner.plan(route) }
     options.config = { ...config, [SEEN]: seen } as RouteOptions['config']
@@ -53,9 +54,11 @@ export class Routes {
     return plan
   }
 
-  #firstPlan ({ is404, server: scope }: FastifyRequest, { method, url, rateLimit, [SEEN]: seen }: Config): Plan {
+  #firstPlan ({ is404, server: scope }: FastifyRequest, config: Config): Plan {
+    const { method, url, rateLimit, [SEEN]: seen } = config
     // Another plugin's `onRoute` may have changed the choice after we saw it.
     if (seen !== undefined && seen.rateLimit === rateLimit) return seen.plan
+    assertNoStrayChoice(is404 ? 'the not-found handler' : `${method} ${url}`, config)
     const plan = is404
       ? this.#planner.planNotFound(rateLimit, scope.prefix)
       : this.#planner.plan({ scope, method, url, rateLimit, constraints: seen?.constraints })
@@ -75,5 +78,14 @@ export class Routes {
       // A new array, since routes may share theirs.
       Object.assign(options, { [hook]: [options[hook] ?? [], this.#laterHooks[hook]].flat() })
     }
+  }
+}
+
+/** A choice that is misspelt, or lies outside `config`, would limit nothing and never be noticed. */
+function assertNoStrayChoice (where: string, config: { rateLimit?: unknown } | undefined, options: object = {}): void {
+  if (config?.rateLimit !== undefined) return
+  for (const [path, fields] of [['config.', config ?? {}], ['the route option ', options]] as const) {
+    const stray = Object.entries(fields).find(([name, value]) => /^rate[-_]?limit$/i.test(name) && value !== undefined)
+    if (stray !== undefined) throw new LimiterError('INVALID_OPTION', `${where}: ${path}${stray[0]} would be ignored. Write config: { rateLimit }.`)
   }
 }

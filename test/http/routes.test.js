@@ -78,6 +78,16 @@ tap.test('a wrong choice on a route stops start-up, with its path, its value and
   }
 })
 
+tap.test('a choice that is misplaced or misspelt is an error', async t => {
+  const app = await limitedApp(t, { global: false })
+  t.throws(() => app.get('/x', { rateLimit: { max: 1 } }, ok), /GET \/x: the route option rateLimit would be ignored. Write config/)
+  t.throws(() => app.get('/x', { config: { ratelimit: { max: 1 } } }, ok), /GET \/x: config.ratelimit would be ignored/)
+  t.doesNotThrow(() => app.get('/x', limit(undefined), ok))
+
+  const early = bareApp(t).register(limiter).get('/x', { config: { rate_limit: false } }, ok)
+  t.match((await early.inject('/x')).json(), { statusCode: 500, message: 'config.rate_limit would be ignored' })
+})
+
 tap.test("a choice that another plugin's onRoute makes is followed", async t => {
   const app = await limitedApp(t, { global: false })
   app.addHook('onRoute', route => {
