@@ -4,4 +4,16 @@
  */
 export const scaled = (level: number, windowMs: number): number => Math.floor(level * windowMs + 0.5)
 
-export const scaledLua = 'local function scaled (level, windowMs) return floor(level * windowMs + 0.5) end'
+/** The level after it has lost `amount` of those units. Only its fraction is scaled, which keeps a huge level exact. */
+export function drained (level: number, amount: number, windowMs: number): number {
+  const whole = Math.floor(level)
+  return whole + (scaled(level - whole, windowMs) - amount) / windowMs
+}
+
+export const drainLua = `
+local function scaled (level, windowMs) return floor(level * windowMs + 0.5) end
+
+local function drained (level, amount, windowMs)
+  local whole = floor(level)
+  return whole + (scaled(level - whole, windowMs) - amount) / windowMs
+end`

@@ -1,5 +1,5 @@
 import type { Algorithm, Charge, Rule, Usage } from './algorithm.ts'
-import { scaled, scaledLua } from './drain.ts'
+import { drainLua, scaled } from './drain.ts'
 
 /** A waiter this late for its turn is taken for dead, and the line moves on. */
 const NO_SHOW_MS = 1000
@@ -110,7 +110,7 @@ export const leakyBucket: Algorithm<Line> = {
 
   // `usage.a` is the waiting cost, and `usage.tail` the tickets, each as ",id:cost".
   lua: `
-${scaledLua}
+${drainLua}
 
 local TICKET = ',([^:]*):(%d+)'
 

@@ -1,5 +1,5 @@
 import type { Algorithm, Rule, Usage } from './algorithm.ts'
-import { scaled, scaledLua } from './drain.ts'
+import { drained, drainLua, scaled } from './drain.ts'
 
 /** Milliseconds until no more than `level` tokens are missing. */
 function timeToReach (level: number, { since, used }: Usage<number>, rule: Rule, now: number): number {
@@ -7,7 +7,7 @@ function timeToReach (level: number, { since, used }: Usage<number>, rule: Rule,
   // Below 0, the level stands for a queue, which gets no more than a full bucket from each step.
   const fromSince = rule.stepped
     ? Math.ceil((used - level) / (level < 0 ? Math.min(rule.refill, rule.max) : rule.refill)) * rule.windowMs
-    : Math.ceil((scaled(used, rule.windowMs) - level * rule.windowMs) / rule.refill)
+    : Math.ceil(scaled(used - level, rule.windowMs) / rule.refill)
   return Math.max(1, since + fromSince - now)
 }
 
@@ -20,7 +20,7 @@ export const tokenBucket: Algorithm<number> = {
     const counted = stepped ? Math.floor(elapsed / windowMs) * windowMs : elapsed
     const used = stepped
       ? usage.used - counted / windowMs * refill
-      : (scaled(usage.used, windowMs) - counted * refill) / windowMs
+      : drained(usage.used, counted * refill, windowMs)
     return used > 0 ? { since: usage.since + counted, used, detail: usage.detail } : { since: now, used: 0, detail: now }
   },
 
@@ -39,13 +39,13 @@ export const tokenBucket: Algorithm<number> = {
 
   // `usage.a` is when the bucket was last full.
   lua: `
-${scaledLua}
+${drainLua}
 
 local function timeToReach (level, usage, rule)
   if usage.used <= level then return 0 end
   local fromSince = rule.stepped
     and ceil((usage.used - level) / (level < 0 and min(rule.refill, rule.max) or rule.refill)) * rule.windowMs
-    or ceil((scaled(usage.used, rule.windowMs) - level * rule.windowMs) / rule.refill)
+    or ceil(scaled(usage.used - level, rule.windowMs) / rule.refill)
   return max(1, usage.since + fromSince - now)
 end
 
@@ -56,7 +56,7 @@ return {
     local counted = rule.stepped and floor(elapsed / windowMs) * windowMs or elapsed
     local used = rule.stepped
       and usage.used - counted / windowMs * rule.refill
-      or (scaled(usage.used, windowMs) - counted * rule.refill) / windowMs
+      or drained(usage.used, counted * rule.refill, windowMs)
     if used > 0 then
       usage.since, usage.used = usage.since + counted, used
     else

@@ -69,17 +69,9 @@ for (const algorithm of TIMED) {
 }
 
 for (const algorithm of ['fixed-window', 'sliding-window', 'sliding-counter', 'token-bucket']) {
-  test(`${algorithm} counts billions a month to the unit`, async (t, { store }) => {
-    const max = 7_000_000_019
-    const limiter = limiterFor(t, store, { tested: { algorithm, max, timeWindow: 30 * DAY } })
-    let left = max
-    for (let cost = 3; cost < left; cost = Math.ceil(cost * 1.7)) {
-      left -= cost
-      const { remaining } = await limiter.tryAcquire('tested', 'key', { cost })
-      if (remaining !== left) t.equal(remaining, left)
-    }
-    t.equal(brief(await limiter.tryAcquire('tested', 'key', { cost: left })), 'ok 0')
-  })
+  test(`${algorithm} counts billions a day to the unit`, (t, context) => playTimeline(t, context, { algorithm, max: 373_898_072_082, timeWindow: DAY }, [
+    [0, 'ok 256784729997', 117_113_342_085], [0, 'ok 1', 256_784_729_996], [0, 'ok 0']
+  ]))
 }
 
 test('a new max applies to a live key at once', (t, context) => {
