@@ -1,5 +1,5 @@
 import type { PolicyResult } from '../../types/limiter.ts'
-import type { RefusalReason } from '../../types/policy.ts'
+import type { MaybePromise, RefusalReason } from '../../types/policy.ts'
 import { LATEST, type Rule } from '../algorithms/algorithm.ts'
 import { UNHEARD, type Claim, type Verdict } from '../stores/store.ts'
 import type { Policy } from './policy.ts'
@@ -29,6 +29,8 @@ export interface Bid<Owner extends Policy = Policy> extends Writable<Claim> {
   reason: RefusalReason | undefined
   /** The store holds this cost for the request, so there is something to give back. */
   charged: boolean
+  /** The parts of the cost that `settle` added later, each with its own time on the store's clock. */
+  surcharges?: Array<{ cost: number, readonly at: MaybePromise<number> }>
 }
 
 export function createBid<Owner extends Policy> (policy: Owner, rule: Rule, cost: number, client: Client): Bid<Owner> {

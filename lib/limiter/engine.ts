@@ -2,7 +2,7 @@ import { randomBytes } from 'node:crypto'
 import type { Logger } from '../../types/options.ts'
 import type { MaybePromise, RefusalReason } from '../../types/policy.ts'
 import type { RedisClient } from '../../types/store.ts'
-import { ignore, isPromise } from '../maybe-async.ts'
+import { andThen, ignore, isPromise } from '../maybe-async.ts'
 import { FailoverStore } from '../stores/failover/failover-store.ts'
 import { MemoryStore } from '../stores/memory/memory-store.ts'
 import { RedisStore } from '../stores/redis/redis-store.ts'
@@ -84,12 +84,11 @@ export class Engine {
   giveBack (bid: Bid): MaybePromise<void> {
     if (!bid.charged) return
     bid.charged = false
-    const { leases } = bid.rule.algorithm
-    if (leases) {
-      bid.policy.stats.inFlight -= bid.cost
-      this.#renewals.stop(bid)
-    }
-    if (bid.cost > 0) return this.adjustQuietly(leases ? 'release' : 'refund', followUp(bid, bid.verdict))
+    if (bid.cost === 0) return
+    if (!bid.rule.algorithm.leases) return this.#refund(bid, bid.cost)
+    bid.policy.stats.inFlight -= bid.cost
+    this.#renewals.stop(bid)
+    return this.adjustQuietly('release', followUp(bid, bid.verdict))
   }
 
   /** Corrects the charge of an admitted bid. */
@@ -97,7 +96,12 @@ export class Engine {
     const difference = actualCost - bid.cost
     if (!bid.charged || difference === 0) return
     bid.cost = actualCost
-    return this.adjustQuietly(difference > 0 ? 'charge' : 'refund', followUp(bid, bid.verdict, Math.abs(difference)))
+    if (difference < 0) return this.#refund(bid, -difference)
+    const verdicts = this.#store.run('charge', [followUp(bid, bid.verdict, difference)])
+    const timeOf = ([verdict = bid.verdict]: Verdict[]): number => verdict.at
+    const at = isPromise(verdicts) ? verdicts.then(timeOf, () => bid.verdict.at) : timeOf(verdicts)
+    bid.surcharges = [{ cost: difference, at }, ...bid.surcharges ?? []]
+    return andThen(at, ignore)
   }
 
   /** Takes back what the store granted to a request that was no longer there to hear of it. */
@@ -140,6 +144,19 @@ export class Engine {
       if (this.#store instanceof FailoverStore && bid.verdict.source === 'store') this.#renewals.start(bid)
     }
     this.monitor.allowed(bid, waitedMs)
+  }
+
+  /** The latest part first, and each from the window that it was charged to. */
+  #refund (bid: Bid, amount: number): MaybePromise<void> {
+    const parts = [...bid.surcharges ?? [], { cost: amount, at: bid.verdict.at }]
+    const refunds = parts.map(part => {
+      const cost = Math.min(amount, part.cost)
+      part.cost -= cost
+      amount -= cost
+      if (cost === 0) return undefined
+      return andThen(part.at, spentAt => this.adjustQuietly('refund', { ...followUp(bid, bid.verdict, cost), spentAt }))
+    })
+    if (refunds.some(isPromise)) return Promise.all(refunds).then(ignore)
   }
 
   #withFailover (shared: SharedStore): FailoverStore {

@@ -2,6 +2,7 @@ import assert from 'node:assert/strict'
 import fc from 'fast-check'
 import { createLimiter } from 'fastify-limiter'
 import tap from 'tap'
+import { turns } from '../helpers/fake-time.js'
 import { spentUnder } from '../helpers/models.js'
 import { between, holds, listOf } from '../helpers/property.js'
 import { onEveryStore } from '../helpers/stores.js'
@@ -106,6 +107,15 @@ function assertWithinLimit (policy, charges, cost) {
   else if (policy.algorithm !== 'concurrency') assert.ok(spentUnder[policy.algorithm](policy, charges, Date.now()) + cost <= policy.max, 'keeps the limit')
 }
 
+/** Each round frees all slots and returns all quota, so it must answer somebody until all have had an answer. */
+async function drain (calls, log, time) {
+  for (let answered = -1; log.length > answered; await time.advance(500)) {
+    answered = log.length
+    await Promise.all(Object.values(calls).map(({ result }) => result?.release()))
+  }
+  assert.equal(log.length, Object.keys(calls).length)
+}
+
 test('requests that wait for several policies keep every limit, and none is left waiting', (t, context) => holds(t, context.kind === 'memory' ? 100 : 25, {
   policies: fc.record({ p0: waitingPolicy, p1: waitingPolicy, p2: waitingPolicy }), maxWaiting: between(1, 20), steps
 }, async ({ policies, maxWaiting, steps }) => {
@@ -132,13 +142,32 @@ test('requests that wait for several policies keep every limit, and none is left
       else if (earlier) await endCall(earlier)
       assert.ok(Object.values(limiter.stats()).reduce((sum, { waiting }) => sum + waiting, 0) <= maxWaiting)
     }
-    // Each round frees all slots and returns all quota, so it must answer somebody.
-    for (let answered = -1; log.length > answered; await time.advance(500)) {
-      answered = log.length
-      for (const { result } of Object.values(calls)) await result?.release()
-    }
-    assert.equal(log.length, Object.keys(calls).length)
+    await drain(calls, log, time)
     assert.deepEqual([...faults, ...leftovers(limiter, context)], [])
+  } finally {
+    await limiter.close()
+  }
+}))
+
+test('calls, aborts and releases that cross on their way to the store leave nothing behind', (t, context) => holds(t, 40, {
+  policies: fc.record({ p0: queued(slotsPolicy), p1: waitingPolicy, p2: waitingPolicy }), gaps: fc.infiniteStream(fc.nat(2)), steps
+}, async ({ policies, gaps, steps }) => {
+  const { time, newStore } = context
+  const limiter = createLimiter({ policies, store: newStore() })
+  const hasty = { ...time, settle: () => turns(gaps.next().value) }
+  const { log, calls, start } = callers(limiter, hasty)
+  try {
+    for (const [index, { cost, policies: names, pause, end }] of steps.entries()) {
+      const earlier = Object.values(calls).at(-1 - end)
+      if (cost !== undefined) await start(`r${index}`, names, { cost })
+      else if (pause !== undefined) await time.advance(pause)
+      else if (earlier) endCall(earlier)
+      assert.ok(limiter.stats().p0.inFlight <= policies.p0.max)
+    }
+    await drain(calls, log, time)
+    assert.deepEqual(leftovers(limiter, context), [])
+    for (const name of Object.keys(policies)) assert.equal((await limiter.peek(name, 'key')).resetMs, 0)
+    assert.equal((await limiter.peek('p0', 'key')).remaining, policies.p0.max)
   } finally {
     await limiter.close()
   }
