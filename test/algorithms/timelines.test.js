@@ -1,6 +1,6 @@
 import tap from 'tap'
 import { onEveryStore } from '../helpers/stores.js'
-import { brief, limiterFor, playTimeline } from '../helpers/timeline.js'
+import { limiterFor, playTimeline } from '../helpers/timeline.js'
 
 const DAY = 86_400_000
 const TIMED = ['fixed-window', 'sliding-window', 'sliding-log', 'sliding-counter', 'token-bucket', 'leaky-bucket']
