@@ -2,6 +2,7 @@ import assert from 'node:assert/strict'
 import fc from 'fast-check'
 import { createLimiter } from 'fastify-limiter'
 import tap from 'tap'
+import { baseRuleOf } from '#lib/limiter/rule.js'
 import { between, holds, listOf } from '../helpers/property.js'
 import { onEveryStore } from '../helpers/stores.js'
 import { brief, callers, leftovers, limiterFor } from '../helpers/timeline.js'
@@ -44,6 +45,17 @@ test('those behind an aborted waiter move up', async (t, { store, time }) => {
   await calls.d.abort()
   await time.advance(1000)
   t.strictSame(log, ['a at 0', 'b aborted at 0', 'd aborted at 0', 'c at 250', 'e at 500'])
+})
+
+test('the line moves on a second after the turn of a waiter whose process has died', async (t, { store, time }) => {
+  const { log, start } = callers(limiterFor(t, store, FOUR_A_SECOND), time)
+  await start('a', 'paced')
+  const rule = baseRuleOf(FOUR_A_SECOND.paced)
+  const ticket = { policy: { name: 'paced', dryRun: false }, key: 'key', rule, id: 'dead', cost: 1, demand: 1, patient: true, behind: false, waited: false, spentAt: 0 }
+  t.has(await store.run('acquire', [ticket]), [{ status: 'waits' }])
+  for (const name of 'bc') await start(name, 'paced')
+  await time.advance(3000)
+  t.strictSame(log, ['a at 0', 'b at 1500', 'c at 1749'])
 })
 
 test('waiters for two buckets, in different lines, do not keep waking each other', async (t, { store, time }) => {

@@ -35,7 +35,7 @@ export function callers (limiter, time) {
   return {
     log,
     calls,
-    async start (name, policies, { key = 'key', cost } = {}) {
+    async start (name, policies, { key = 'key', ...options } = {}) {
       const controller = new AbortController()
       const call = calls[name] = {
         abort () {
@@ -44,7 +44,7 @@ export function callers (limiter, time) {
         },
         release: () => call.result.release().then(() => time.settle())
       }
-      limiter.acquire(policies, key, { cost, signal: controller.signal }).then(result => {
+      limiter.acquire(policies, key, { ...options, signal: controller.signal }).then(result => {
         call.result = result
         return result.allowed ? name : `${name} ${result.reason}`
       }, error => error === controller.signal.reason ? `${name} aborted` : `${name} ${error}`)

@@ -84,6 +84,19 @@ test('a waiter that is aborted just as its turn comes passes the slot on', async
   t.strictSame(leftovers(limiter, context), [])
 })
 
+test('close takes back what the store grants to a waiter that it has refused', async (t, context) => {
+  const limiter = limiterFor(t, context.store, { slots })
+  const holder = await limiter.acquire('slots', 'key')
+  const waiter = limiter.acquire('slots', 'key')
+  await context.time.settle()
+  await holder.release()
+  await limiter.close()
+  await (await waiter).release()
+  await context.time.settle()
+  t.equal((await limiter.peek('slots', 'key')).remaining, 1)
+  t.strictSame(leftovers(limiter, context), [])
+})
+
 test('one signal serves many calls through one listener, and its abort leaves finished ones alone', async (t, context) => {
   const limiter = limiterFor(t, context.store, { slots })
   const controller = new AbortController()

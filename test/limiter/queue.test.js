@@ -130,6 +130,11 @@ scenario('a request that one policy refuses does not wait for another', { api: o
   await startEach('ab', ['api', 'strict'])
 }, ['a at 0', 'b limit at 0'])
 
+scenario('a waiter keeps the limit that it came with, and a newcomer has its own', { api: { max: ({ max }) => max, timeWindow: 1000, queue: { max: 5 } } }, async ({ time, start }) => {
+  for (const [name, max] of [['a', 1], ['b', 1], ['c', 2], ['d', 2]]) await start(name, 'api', { request: { max } })
+  await time.advance(2000)
+}, ['a at 0', 'b at 1000', 'c at 1000', 'd at 2000'])
+
 const twoQueues = { slots: { algorithm: 'concurrency', max: 1, queue: { max: 5 } }, api: onePerSecond({ max: 5 }) }
 
 scenario('waiters keep their order from one queue to another', twoQueues, async ({ time, calls, startEach }) => {
