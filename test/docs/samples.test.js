@@ -1,0 +1,75 @@
+// Every code sample in the README and the manual is type-checked, and then run.
+import { subscribe } from 'node:diagnostics_channel'
+import { mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
+import { basename, join } from 'node:path'
+import { pathToFileURL } from 'node:url'
+import Fastify from 'fastify'
+import limiter from 'fastify-limiter'
+import tap from 'tap'
+import ts from 'typescript'
+import { pages, ROOT } from '../helpers/pages.js'
+import { startRedis } from '../helpers/redis-server.js'
+import { mapBackend } from '../helpers/stores.js'
+
+/** What the samples take for granted. */
+const SURROUNDINGS = `
+import type { FastifyInstance } from 'fastify'
+import type { default as plugin, StoreBackend } from 'fastify-limiter'
+declare module 'fastify' {
+  interface FastifyRequest { user: { id: string, plan: 'free' | 'pro' } }
+}
+declare global {
+  const app: FastifyInstance
+  const limiter: typeof plugin
+  const backend: StoreBackend
+  function handler (): Promise<string>
+  function work (): Promise<void>
+  function passwordMatches (body: unknown): Promise<boolean>
+  function complete (body: unknown): Promise<{ text: string, tokens: number }>
+  function test (name: string, run: () => Promise<void>): void
+}`
+Object.assign(globalThis, { limiter, backend: mapBackend(), handler: async () => 'ok', work: async () => {}, test () {} })
+
+// Inside the package, so that its name resolves.
+mkdirSync(join(ROOT, '.tap'), { recursive: true })
+const folder = mkdtempSync(join(ROOT, '.tap', 'samples-'))
+const server = await startRedis()
+process.env.REDIS_URL = server.url
+tap.teardown(async () => {
+  rmSync(folder, { recursive: true })
+  await server.stop()
+})
+
+const samples = pages.flatMap(page => [...readFileSync(page, 'utf8').matchAll(/^```(ts|js)\n([^]*?)^```/gm)].map(([, language, code], index) => {
+  const name = `${basename(page, '.md')}-${index + 1}`
+  const source = join(folder, name + (language === 'ts' ? '.ts' : '.cjs'))
+  writeFileSync(source, code.replace('port: 3000', "port: 0, host: '127.0.0.1'"))
+  return { name, source }
+}))
+
+const apps = []
+subscribe('fastify.initialization', ({ fastify }) => apps.push(fastify))
+
+tap.test('the samples have no type errors', async t => {
+  writeFileSync(join(folder, 'surroundings.d.ts'), SURROUNDINGS)
+  const sources = [join(folder, 'surroundings.d.ts'), ...samples.map(({ source }) => source).filter(source => source.endsWith('.ts'))]
+  const { options } = ts.convertCompilerOptionsFromJson({ strict: true, module: 'nodenext', moduleDetection: 'force', skipLibCheck: true, types: ['node'] }, ROOT)
+  const program = ts.createProgram(sources, options)
+  const host = { getCurrentDirectory: () => folder, getCanonicalFileName: name => name, getNewLine: () => '\n' }
+  t.ok(sources.length > 10)
+  t.equal(ts.formatDiagnostics(ts.getPreEmitDiagnostics(program), host), '')
+  program.emit()
+})
+
+for (const { name, source } of samples) {
+  tap.test(`${name} runs, and its app starts`, async t => {
+    globalThis.app = Fastify()
+    await t.resolves(import(pathToFileURL(source.replace(/\.ts$/, '.js'))))
+    for (const app of apps.splice(0)) {
+      await t.resolves(app.ready())
+      // A sample may have called `listen` without waiting for it.
+      if (source.endsWith('.cjs') && app !== globalThis.app && !app.server.listening) await new Promise(resolve => app.server.once('listening', resolve))
+      await app.close()
+    }
+  })
+}
