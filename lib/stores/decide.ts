@@ -1,4 +1,4 @@
-// What each action means, for every store that computes in this process. redis/script.ts is its twin.
+// What each action means, for every store that computes in this process. redis/decide.ts is its twin.
 import { UNUSED, type Usage } from '../algorithms/algorithm.ts'
 import { lockOut, strike, type Lockout } from '../algorithms/lockout.ts'
 import { admitted, refused, type Action, type Claim, type Status, type Verdict } from './store.ts'
@@ -43,7 +43,7 @@ export function decide (action: Action, claims: readonly Claim[], entries: Entry
     } else if (verdict.status === 'waits') {
       changed = willWait
       if (changed) usage = rule.algorithm.line?.join(usage, claim) ?? usage
-    } else if (rule.lockout !== undefined && (commits || !claim.policy.dryRun)) {
+    } else if (rule.lockout !== undefined && verdict.status !== 'never' && (commits || !claim.policy.dryRun)) {
       lockout = strike(lockout, rule, rule.algorithm.leases ? 0 : rule.algorithm.lifetime(usage, rule, now), now)
       changed = lockout !== entry.lockout
       if (verdict.status === 'refused' && lockout.until > now) verdict.status = 'locking'

@@ -78,7 +78,7 @@ local function decide (action, charges)
       changed = willWait
       if changed then usage.mark = WATCHED end
       if changed and algorithm.line then algorithm.line.join(usage, charge) end
-    elseif rule.lockout and (commits or not charge.dryRun) then
+    elseif rule.lockout and status ~= NEVER and (commits or not charge.dryRun) then
       usage.lockout = usage.lockout or newLockout()
       changed = strike(usage.lockout, rule, algorithm.leases and 0 or algorithm.lifetime(usage, rule))
       if status == REFUSED and usage.lockout.lockedUntil > now then status = LOCKING end
