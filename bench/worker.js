@@ -20,6 +20,7 @@ class Response extends EventEmitter {
   socket = {}
   getHeader () {}
   hasHeader () { return false }
+  removeHeader () {}
   writeHead () {}
   end () {
     this.writableEnded = true

@@ -8,6 +8,8 @@ import { script, scriptSha } from './script.ts'
 
 /** Keeps one script call, during which Redis serves nobody else, to about a millisecond. */
 const MAX_CLAIMS_PER_CALL = 128
+/** This many of a turn's operations leave ahead of the rest, so that Redis works while this process reads on. */
+const VANGUARD = 32
 
 export interface BatcherOptions {
   readonly connection: Connection
@@ -21,12 +23,13 @@ interface Batch {
   claims: number
 }
 
-/** Sends the operations of one event-loop turn in one script call, in the order that they were made. */
+/** Sends the operations of one event-loop turn in few script calls, in the order that they were made. */
 export class Batcher {
   readonly #options: BatcherOptions
   #batches: Batch[] = []
   /** The batch that still has room, for each Cluster hash tag. */
   readonly #open = new Map<string, Batch>()
+  #addedInTurn = 0
   /** Redis's clock minus `performance.now()`. Each reply corrects it. */
   #clockOffset = performance.timeOrigin
 
@@ -39,15 +42,22 @@ export class Batcher {
     const tag = this.#options.connection.cluster ? claims[0].key : ''
     let batch = this.#open.get(tag)
     if (batch === undefined || batch.claims + claims.length > MAX_CLAIMS_PER_CALL) {
-      if (this.#batches.length === 0) setImmediate(this.#flush)
       this.#batches.push(batch = { operations: [], claims: 0 })
       this.#open.set(tag, batch)
     }
     batch.claims += claims.length
-    return new Promise((resolve, reject) => batch.operations.push({ action, claims, resolve, reject }))
+    const verdicts = new Promise<Verdict[]>((resolve, reject) => batch.operations.push({ action, claims, resolve, reject }))
+    if (++this.#addedInTurn === 1) setImmediate(this.#endTurn)
+    else if (this.#addedInTurn === VANGUARD) this.#flush()
+    return verdicts
   }
 
-  readonly #flush = (): void => {
+  readonly #endTurn = (): void => {
+    this.#addedInTurn = 0
+    this.#flush()
+  }
+
+  #flush (): void {
     const batches = this.#batches
     this.#batches = []
     this.#open.clear()
