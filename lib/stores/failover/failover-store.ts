@@ -1,3 +1,4 @@
+import { LATEST } from '../../algorithms/algorithm.ts'
 import { fixedWindow } from '../../algorithms/fixed-window.ts'
 import { LimiterError } from '../../errors.ts'
 import { ignore } from '../../maybe-async.ts'
@@ -122,7 +123,9 @@ export class FailoverStore extends Store {
       return verdicts
     } catch (error) {
       if (action === 'release' && holdsLease(claim) && this.#breaker.down) this.#owed.push(claim)
-      if ((action === 'charge' || action === 'refund') && !holdsLease(claim)) this.#fallback.run(action, [claim])
+      // The refund of one charge that the store took must not undo another that the fallback took.
+      const appliesLocally = action === 'charge' || (action === 'refund' && claim.spentAt === LATEST)
+      if (appliesLocally && !holdsLease(claim)) this.#fallback.run(action, [claim])
       throw error
     } finally {
       this.#adjustments.delete(adjustment)

@@ -70,6 +70,21 @@ tap.test('calls that only the store can confirm reject, and hold locally', async
   await t.rejects(limiter.peek('allow', 'a'), unavailable, 'there is no count to show')
 })
 
+tap.test('a refund of what the store charged gives nothing back in the fallback', async t => {
+  const { client, kill } = await redis(t)
+  let decide
+  const slowVerdict = new Promise(resolve => { decide = resolve })
+  const counts = [slowVerdict]
+  const app = await appFor(t, client, { login: { ...hourly, algorithm: 'token-bucket', countWhen: () => counts.pop() ?? true } })
+  await app.get('login', 'a')
+  await kill()
+  t.same(await app.statuses(2, 'login', 'a'), [200, 200])
+  const { storeErrors } = app.limiter.stats().login
+  decide(false)
+  await until(() => app.limiter.stats().login.storeErrors > storeErrors)
+  t.same(await app.statuses(1, 'login', 'a'), [429])
+})
+
 tap.test('a refused client stays refused, in every mode', async t => {
   const { client, kill } = await redis(t)
   const limiter = limiterFor(t, client, inEachMode(hourly))
