@@ -22,6 +22,8 @@ timeline('after: strikes are forgotten when the quota is back', { duration: 5000
   [0, 'ok 0'], [999, 'limit 1'], [1000, 'ok 0'], [1000, 'limit 1000'], [1000, 'limit 5000']
 ])
 
+timeline('a cost that never fits is no strike', { duration: 5000 }, [[0, 'cost -', 2], [0, 'ok 0']])
+
 timeline('extend: each try restarts the lockout, but does not lengthen it', { duration: 5000, extend: true, factor: 2 }, [
   [0, 'ok 0'], [0, 'limit 5000'], [500, 'blocked 5000'], [5499, 'blocked 5000'], [10_499, 'ok 0']
 ])

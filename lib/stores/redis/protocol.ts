@@ -67,9 +67,8 @@ function describe (shape: Operation, now: number): unknown[] {
     spentAt: shape.action === 'refund' ? spentAt : undefined
   }))
   const whole = JSON.stringify([ACTIONS.indexOf(shape.action), charges, hasIds(shape)])
-  const [{ rule, cost, behind }] = shape.claims
-  const counts = shape.action === 'acquire' && charges.length === 1 && rule.algorithm === fixedWindow && cost > 0 && !behind
-  return counts ? [whole, cost, rule.max, rule.windowMs] : [whole]
+  const counts = shape.action === 'acquire' && shape.claims.every(({ rule, cost, behind }) => rule.algorithm === fixedWindow && cost > 0 && !behind)
+  return counts ? [whole, shape.claims.map(({ rule: { max, windowMs }, cost }) => ({ cost, max, windowMs }))] : [whole]
 }
 
 function boundariesNear (now: number, calendar: Calendar): number[] {

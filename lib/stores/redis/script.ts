@@ -12,15 +12,22 @@ if now < notBefore or now > deadline then return { now } end
 
 local reply, replied, keysRead, stepsRead = { now }, 1, 0, 0
 
--- A shortcut for the commonest operation, at half the cost: one more charge in a fixed window that is open and has room.
-local function count (cost, limit, windowMs)
-  local key = keys[keysRead + 1]
-  local stored = redis.pcall('GET', key)
-  if not stored or #stored ~= ${LAYOUT.usageBytes} then return false end
-  local mark, expiresAt, since, used = fromBytes('<Bddd', stored)
-  if mark ~= ${LAYOUT.plain} or expiresAt <= now or expiresAt ~= since + windowMs or used + cost > limit then return false end
-  call('SETRANGE', key, '${LAYOUT.usedAt}', toBytes('<d', used + cost))
-  reply[replied + 1], reply[replied + 2], replied, keysRead = limit - used - cost, expiresAt - now, replied + 2, keysRead + 1
+-- A shortcut for the commonest operation, at half the cost: one more charge in fixed windows that are open and have room.
+local function count (windows)
+  for i = 1, #windows do
+    local window = windows[i]
+    local stored = redis.pcall('GET', keys[keysRead + i])
+    if not stored or #stored ~= ${LAYOUT.usageBytes} then return false end
+    local mark, expiresAt, since, used = fromBytes('<Bddd', stored)
+    if mark ~= ${LAYOUT.plain} or expiresAt <= now or expiresAt ~= since + window.windowMs or used + window.cost > window.max then return false end
+    window.used, window.resetMs = used + window.cost, expiresAt - now
+  end
+  for i = 1, #windows do
+    local window = windows[i]
+    call('SETRANGE', keys[keysRead + i], '${LAYOUT.usedAt}', toBytes('<d', window.used))
+    reply[replied + 1], reply[replied + 2], replied = window.max - window.used, window.resetMs, replied + 2
+  end
+  keysRead = keysRead + #windows
   return true
 end
 
@@ -31,10 +38,10 @@ end
 local perform
 while stepsRead < #steps do
   local shape, repeats = shapes[steps[stepsRead + 1]], steps[stepsRead + 2]
-  local cost, limit, windowMs = shape[2], shape[3], shape[4]
+  local windows = shape[2]
   stepsRead = stepsRead + 2
   for _ = 1, repeats do
-    if not (cost and count(cost, limit, windowMs)) then
+    if not (windows and count(windows)) then
       perform = perform or buildPerform()
       perform(shape)
     end

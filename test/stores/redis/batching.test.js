@@ -27,6 +27,14 @@ tap.test('a lone decision leaves in its own turn', async t => {
   await asked
 })
 
+tap.test('the first decisions of a busy turn leave before its end', async t => {
+  const limiter = limiterFor(t, client, { api: hourly(40) })
+  const written = client.stream.bytesWritten
+  const asked = times(40, () => limiter.tryAcquire('api', 'a'))
+  t.ok(client.stream.bytesWritten > written)
+  t.same((await asked).map(({ remaining }) => remaining), Array.from({ length: 40 }, (_, index) => 39 - index))
+})
+
 tap.test('a large turn is split into calls of bounded size', async t => {
   const limiter = limiterFor(t, client, { narrow: hourly(3000), wide: hourly(9000) })
   let results
