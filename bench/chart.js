@@ -1,7 +1,6 @@
 import { FLEXIBLE, OURS, PEER } from './contenders.js'
 import { CASES } from './http.js'
-import { medianOf } from './report.js'
-import { number } from './statistics.js'
+import { median, number } from './statistics.js'
 import { COLOURS, picture, text } from './svg.js'
 
 const [LEFT, BAR_WIDTH, ROW] = [270, 400, 22]
@@ -12,7 +11,7 @@ export function chart (results) {
     title: CASES[name].title,
     bars: Object.entries(results[name])
       .filter(([entrant]) => [PEER, FLEXIBLE, OURS].some(contender => entrant.startsWith(contender)))
-      .map(([entrant, samples]) => ({ entrant, value: medianOf(samples) }))
+      .map(([entrant, samples]) => ({ entrant, value: median(samples.map(({ perSecond }) => perSecond)) }))
   }))
   const scale = BAR_WIDTH / Math.max(...groups.flatMap(({ bars }) => bars.map(({ value }) => value)))
   const shapes = []

@@ -10,12 +10,10 @@ async function withWorkers (count, work) {
   const children = Array.from({ length: count }, () => fork(new URL('worker.js', import.meta.url), { execArgv: ['--expose-gc'] }))
   try {
     await Promise.all(children.map(child => once(child, 'message')))
-    return await work(children.map(child => async (task, options) => {
-      child.send({ task, options })
-      const [result] = await Promise.race([once(child, 'message'), once(child, 'exit').then(() => Promise.reject(new Error(`${task} failed`)))])
-      child.removeAllListeners('exit')
-      return result
-    }))
+    return await work(children.map(child => (task, options) => new Promise((resolve, reject) => {
+      child.removeAllListeners('exit').once('exit', () => reject(new Error(`${task} failed`)))
+      child.once('message', resolve).send({ task, options })
+    })))
   } finally {
     for (const child of children) child.kill()
   }

@@ -3,10 +3,9 @@ import { execFileSync } from 'node:child_process'
 import { cpus } from 'node:os'
 import { FLEXIBLE, FLOOR, OURS, PEER } from './contenders.js'
 import { CASES, OTHER_ALGORITHMS } from './http.js'
-import { median, number, table, withSpread } from './statistics.js'
+import { medianRatio, number, table, withSpread } from './statistics.js'
 
 const column = (samples, field) => samples.map(sample => sample[field])
-export const medianOf = (samples, field = 'perSecond') => median(column(samples, field))
 const label = name => [...OTHER_ALGORITHMS, 'three policies'].includes(name) ? `${OURS}, ${name}` : name
 const times = ratio => `${number(ratio, ratio < 20 ? 2 : 0)}×`
 
@@ -23,9 +22,9 @@ function httpTable (name, results) {
 
 /** Needs every part of the benchmark. */
 export function ratios ({ memory, refused, redis, flood, latency, inProcess, sizes }) {
-  const against = (results, other, field, own = OURS) => medianOf(results[own], field) / medianOf(results[other], field)
+  const against = (results, other, field = 'perSecond', own = OURS) => medianRatio(column(results[own], field), column(results[other], field))
   const peers = [PEER, FLEXIBLE]
-  const against4 = other => median(inProcess.ipv4[other]) / median(inProcess.ipv4[OURS])
+  const against4 = other => medianRatio(inProcess.ipv4[other], inProcess.ipv4[OURS])
   const slowest = results => OTHER_ALGORITHMS.map(name => [name, against(results, OURS, undefined, name)]).sort((one, other) => one[1] - other[1])[0]
   const rows = [
     ['Redis: requests a second, against the best peer', Math.min(...peers.flatMap(peer => [peer, `${peer}, auto-pipelined`]).map(peer => against(redis, peer))), 1.5],

@@ -3,6 +3,9 @@ export function median (values) {
   return (sorted[Math.floor((sorted.length - 1) / 2)] + sorted[Math.floor(sorted.length / 2)]) / 2
 }
 
+/** Compares within each round, where both had the same machine, and gives the median. */
+export const medianRatio = (values, others) => median(values.map((value, round) => value / others[round]))
+
 /** Takes turns, in reverse order every other round, so that a slow spell of the machine hits all alike. */
 export async function interleave (entrants, rounds, measure) {
   const samples = new Map(entrants.map(entrant => [entrant, []]))
