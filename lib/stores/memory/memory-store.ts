@@ -49,8 +49,7 @@ export class MemoryStore extends Store {
   run (action: Action, claims: readonly Claim[]): Verdict[] {
     const now = this.#clock.now()
     const slots = claims.map(claim => this.#slotOf(claim))
-    const stored = slots.map(slot => this.#liveEntry(slot, now))
-    const entries = stored.slice()
+    const entries = slots.map(slot => this.#liveEntry(slot, now))
     const verdicts = decide(action, claims.map(claim => this.#localized(claim)), entries, now)
     if (action === 'peek') return verdicts
 
@@ -63,9 +62,7 @@ export class MemoryStore extends Store {
       } else if (entry.expiresAt <= now) {
         this.#remove(slot)
       } else {
-        const weight = this.#weight(action, claims[index], verdicts[index], entry, now)
-        if (entry === stored[index]) this.#slots.weigh(slot, weight)
-        else this.#slots.write(slot, entry, weight)
+        this.#slots.write(slot, entry, this.#weight(action, claims[index], verdicts[index], entry, now))
       }
     }
 
