@@ -1,11 +1,13 @@
-// Every release must read what earlier ones stored, so the fixture is never written again.
+// Every release must read what earlier ones stored, so the fixtures are never written again.
 import { readFileSync } from 'node:fs'
+import { createLimiter, createStore, RedisStore } from 'fastify-limiter'
 import tap from 'tap'
-import { fakeTime, START } from '../../helpers/fake-time.js'
-import { clientFor, limiterFor, serverFor } from '../../helpers/redis-apps.js'
-import { steerClock } from '../../helpers/stores.js'
+import { fakeTime, START } from '../helpers/fake-time.js'
+import { clientFor, serverFor } from '../helpers/redis-apps.js'
+import { mapBackend, PATIENT_TIMEOUT, steerClock } from '../helpers/stores.js'
 
-const { policies, keys } = JSON.parse(readFileSync(new URL('../../fixtures/redis-format-1.json', import.meta.url)))
+const fixture = name => JSON.parse(readFileSync(new URL(`../fixtures/${name}.json`, import.meta.url)))
+const { policies, keys } = fixture('redis-format-1')
 const server = await serverFor(tap)
 const plain = clientFor(tap, server)
 const { client, settle } = steerClock(plain)
@@ -23,10 +25,25 @@ const FIGURES = {
   slots: [[6, 0], [7, 0]]
 }
 
-async function open (t) {
-  for (const [key, { hex, expiresAt }] of Object.entries(keys)) await plain.set(key, Buffer.from(hex, 'hex'), 'PXAT', expiresAt)
+const filledStores = {
+  async redis () {
+    for (const [key, { hex, expiresAt }] of Object.entries(keys)) await plain.set(key, Buffer.from(hex, 'hex'), 'PXAT', expiresAt)
+    return new RedisStore({ client, timeout: PATIENT_TIMEOUT })
+  },
+  backend () {
+    const values = Object.entries(fixture('backend-format-1')).map(([key, value]) => [key, JSON.stringify(value)])
+    return createStore(mapBackend(new Map(values)), { timeout: PATIENT_TIMEOUT })
+  }
+}
+
+function test (name, body) {
+  for (const [kind, filled] of Object.entries(filledStores)) tap.test(`${name} (${kind})`, async t => body(t, open(t, await filled())))
+}
+
+function open (t, store) {
   const time = fakeTime(t, { now: START + 30_000, settle })
-  const limiter = limiterFor(t, client, policies, { prefix: 'fastify-limiter:' })
+  const limiter = createLimiter({ policies, store })
+  t.teardown(limiter.close)
   async function figures (policy, key) {
     const { remaining, resetMs } = await limiter.peek(policy, key)
     return [remaining, resetMs]
@@ -35,8 +52,7 @@ async function open (t) {
 }
 
 for (const [policy, [early, late]] of Object.entries(FIGURES)) {
-  tap.test(`format 1 opens: ${policy}`, async t => {
-    const { time, limiter, figures } = await open(t)
+  test(`format 1 opens: ${policy}`, async (t, { time, limiter, figures }) => {
     t.same(await figures(policy, 'plain'), early)
     t.has(await limiter.tryAcquire(policy, 'locked', { cost: 0 }), { reason: 'blocked', retryAfterMs: 50_000 }, 'a minute from 20 s')
 
@@ -50,20 +66,17 @@ for (const [policy, [early, late]] of Object.entries(FIGURES)) {
   })
 }
 
-tap.test('format 1 opens: a ticket of cost 2 in a leaky bucket', async t => {
-  const { figures } = await open(t)
+test('format 1 opens: a ticket of cost 2 in a leaky bucket', async (t, { figures }) => {
   t.same(await figures('leaky', 'waited-for'), [8, 40_000])
 })
 
-tap.test('format 1 opens: a log of 40 entries, a quarter second apart', async t => {
-  const { time, figures } = await open(t)
+test('format 1 opens: a log of 40 entries, a quarter second apart', async (t, { time, figures }) => {
   t.same(await figures('long', 'plain'), [60, 79_750])
   await time.advance(77_000)
   t.same(await figures('long', 'plain'), [89, 2750])
 })
 
-tap.test('format 1 opens: two strikes of three', async t => {
-  const { limiter } = await open(t)
+test('format 1 opens: two strikes of three', async (t, { limiter }) => {
   await limiter.tryAcquire('strikes', 'plain')
   t.has(await limiter.tryAcquire('strikes', 'plain'), { reason: 'blocked' })
 })
