@@ -12,10 +12,10 @@ export const PATIENT_TIMEOUT = '30 seconds'
  */
 export function steerClock (client) {
   const shas = new Map()
-  let underWay = 0
+  let [started, ended] = [0, 0]
   const tracked = promise => {
-    underWay++
-    return promise.finally(() => underWay--)
+    started++
+    return promise.finally(() => ended++)
   }
   const clock = () => [Math.floor(Date.now() / 1000), Date.now() % 1000 * 1000]
   let original
@@ -34,7 +34,12 @@ export function steerClock (client) {
       }
     }),
     async settle () {
-      for (let quiet = 0; quiet < 4; quiet = underWay > 0 ? 0 : quiet + 1) await turns(1)
+      // A call can start and end between two looks, and then lead to another.
+      for (let quiet = 0; quiet < 4;) {
+        const endedBefore = ended
+        await turns(1)
+        quiet = started === endedBefore ? quiet + 1 : 0
+      }
     }
   }
 }
