@@ -30,6 +30,9 @@ export interface Charge {
 /** As `spentAt`: give back the most recent charges, whenever they were made. */
 export const LATEST = Number.MAX_SAFE_INTEGER
 
+/** A thousand years. A huge overdraft can take longer to clear than Redis or a `Date` can express. */
+export const HORIZON_MS = 1000 * 365.25 * 86_400_000
+
 /** What a key has spent. Most algorithms need two numbers, which the memory store keeps unboxed. */
 export interface Usage<Detail = unknown> {
   readonly since: number

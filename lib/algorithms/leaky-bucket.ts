@@ -167,6 +167,7 @@ return {
     if usage.used > 0 then usage.used = max(0, usage.used - unspent) end
   end,
   release = release,
+  -- A client may send a call again after a lost reply, so a ticket that is already there is no newcomer.
   line = {
     waitForPlace = function (usage, charge)
       local excess, ahead = usage.a + charge.cost - charge.rule.capacity, 0

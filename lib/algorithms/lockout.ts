@@ -38,23 +38,23 @@ export function lockOut (lockout: Lockout = CLEAN, durationMs: number, now: numb
   return { ...lockout, until: now + durationMs, forgetAt: Math.max(lockout.forgetAt, now + durationMs) }
 }
 
-/** In Lua the four fields lie on the usage, and are 0 for a key without a record. */
+/** In Lua `until` is a keyword, so that field is `lockedUntil`. */
 export const lockoutLua = `
-local function strike (usage, rule, lifetimeMs)
-  local lockout, locked = rule.lockout, now < usage.lockedUntil
+local function strike (record, rule, lifetimeMs)
+  local lockout, locked = rule.lockout, now < record.lockedUntil
   if locked and not lockout.extend then return false end
-  if not locked and usage.strikes + 1 < lockout.after then
-    usage.strikes = usage.strikes + 1
-    usage.forgetAt = max(usage.forgetAt, now + (lifetimeMs > 0 and lifetimeMs or lockout.durationMs))
+  if not locked and record.strikes + 1 < lockout.after then
+    record.strikes = record.strikes + 1
+    record.forgetAt = max(record.forgetAt, now + (lifetimeMs > 0 and lifetimeMs or lockout.durationMs))
     return true
   end
-  local lengthMs = min(lockout.maxDurationMs, max(lockout.durationMs, floor(usage.lengthMs * (locked and 1 or lockout.factor))))
+  local lengthMs = min(lockout.maxDurationMs, max(lockout.durationMs, floor(record.lengthMs * (locked and 1 or lockout.factor))))
   local probationMs = lockout.factor > 1 and max(rule.windowMs, min(lockout.maxDurationMs, floor(lengthMs * lockout.factor))) or 0
-  usage.strikes, usage.lengthMs, usage.lockedUntil = 0, lengthMs, max(usage.lockedUntil, now + lengthMs)
-  usage.forgetAt = usage.lockedUntil + probationMs
+  record.strikes, record.lengthMs, record.lockedUntil = 0, lengthMs, max(record.lockedUntil, now + lengthMs)
+  record.forgetAt = record.lockedUntil + probationMs
   return true
 end
 
-local function lockOut (usage, durationMs)
-  usage.lockedUntil, usage.forgetAt = now + durationMs, max(usage.forgetAt, now + durationMs)
+local function lockOut (record, durationMs)
+  record.lockedUntil, record.forgetAt = now + durationMs, max(record.forgetAt, now + durationMs)
 end`

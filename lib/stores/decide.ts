@@ -1,5 +1,5 @@
 // What each action means, for every store that computes in this process. redis/decide.ts is its twin.
-import { UNUSED, type Usage } from '../algorithms/algorithm.ts'
+import { HORIZON_MS, UNUSED, type Usage } from '../algorithms/algorithm.ts'
 import { lockOut, strike, type Lockout } from '../algorithms/lockout.ts'
 import { admitted, refused, type Action, type Claim, type Status, type Verdict } from './store.ts'
 
@@ -44,12 +44,12 @@ export function decide (action: Action, claims: readonly Claim[], entries: Entry
       changed = willWait
       if (changed) usage = rule.algorithm.line?.join(usage, claim) ?? usage
     } else if (rule.lockout !== undefined && verdict.status !== 'never' && (commits || !claim.policy.dryRun)) {
-      lockout = strike(lockout, rule, rule.algorithm.leases ? 0 : rule.algorithm.lifetime(usage, rule, now), now)
+      lockout = strike(lockout, rule, rule.algorithm.leases ? 0 : bounded(rule.algorithm.lifetime(usage, rule, now)), now)
       changed = lockout !== entry.lockout
       if (verdict.status === 'refused' && lockout.until > now) verdict.status = 'locking'
     }
 
-    const lifetimeMs = rule.algorithm.lifetime(usage, rule, now)
+    const lifetimeMs = bounded(rule.algorithm.lifetime(usage, rule, now))
     report(verdict, claim, usage, lockout, lifetimeMs, now)
     const next = toEntry(usage, lockout, lifetimeMs, now)
     // A refusal under a new window must move the expiry too, or its Retry-After would be wrong.
@@ -80,7 +80,7 @@ function judge (claim: Claim, usage: Usage, lockout: Lockout | undefined, now: n
       retryAfterMs = Math.max(1, algorithm.wait(usage, claim, claim.demand, now))
     }
   }
-  return { status, remaining: 0, resetMs: 0, retryAfterMs, at: now, source: 'store' }
+  return { status, remaining: 0, resetMs: 0, retryAfterMs: bounded(retryAfterMs), at: now, source: 'store' }
 }
 
 /** Fills in where the key stands after the action. */
@@ -104,8 +104,10 @@ function adjust (action: Exclude<Action, 'acquire' | 'peek'>, claim: Claim, entr
   const { algorithm } = claim.rule
   const before = algorithm.advance(entry, claim, now)
   const after = action === 'charge' ? algorithm.spend(before, claim, now) : algorithm[action]?.(before, claim, now) ?? before
-  return toEntry(after, lockout, algorithm.lifetime(after, claim.rule, now), now)
+  return toEntry(after, lockout, bounded(algorithm.lifetime(after, claim.rule, now)), now)
 }
+
+const bounded = (milliseconds: number): number => milliseconds === Infinity ? Infinity : Math.min(milliseconds, HORIZON_MS)
 
 function remembered (lockout: Lockout | undefined, now: number): Lockout | undefined {
   return lockout !== undefined && lockout.forgetAt > now ? lockout : undefined

@@ -53,3 +53,16 @@ for (const algorithm of ['fixed-window', 'sliding-window', 'sliding-log']) {
     }), 6)
   })
 }
+
+test('an overdraft of more years than a date can hold is no store error', async (t, { store }) => {
+  for (const algorithm of ['fixed-window', 'sliding-window', 'sliding-log', 'sliding-counter', 'token-bucket']) {
+    const app = Fastify()
+    t.teardown(() => app.close())
+    await app.register(limiter, { store, algorithm, max: 1000, timeWindow: '1 day', block: { duration: 1, after: 5 } })
+    app.get('/', request => request.rateLimit.settle('default', 1e15).then(() => 'done'))
+    await app.inject('/')
+    const { allowed, degraded, resetMs, retryAfterMs } = await app.limiter.tryAcquire('default', '127.0.0.1')
+    t.same({ allowed, degraded }, { allowed: false, degraded: false }, algorithm)
+    t.ok([resetMs, retryAfterMs].every(wait => wait > 0 && new Date(Date.now() + wait).getFullYear() < 4000), algorithm)
+  }
+})

@@ -1,5 +1,5 @@
 // What each action means: the Lua twin of ../decide.ts.
-import { LATEST } from '../../algorithms/algorithm.ts'
+import { HORIZON_MS, LATEST } from '../../algorithms/algorithm.ts'
 import { lockoutLua } from '../../algorithms/lockout.ts'
 import { algorithms } from '../../algorithms/registry.ts'
 import { ACTIONS, STATUSES } from '../store.ts'
@@ -19,7 +19,7 @@ const algorithmsLua = Object.values(algorithms)
 /** A chunk that returns `perform(shape)`, which runs the next operation and adds its verdicts to the reply. */
 export const decideLua = `
 local min, max, floor, ceil = math.min, math.max, math.floor, math.ceil
-local LATEST = ${LATEST}
+local LATEST, HORIZON_MS = ${LATEST}, ${HORIZON_MS}
 ${constants(ACTIONS)}
 ${constants(STATUSES)}
 ${storageLua}
@@ -80,11 +80,11 @@ local function decide (action, charges)
       if changed and algorithm.line then algorithm.line.join(usage, charge) end
     elseif rule.lockout and status ~= NEVER and (commits or not charge.dryRun) then
       usage.lockout = usage.lockout or newLockout()
-      changed = strike(usage.lockout, rule, algorithm.leases and 0 or algorithm.lifetime(usage, rule))
+      changed = strike(usage.lockout, rule, algorithm.leases and 0 or min(algorithm.lifetime(usage, rule), HORIZON_MS))
       if status == REFUSED and usage.lockout.lockedUntil > now then status = LOCKING end
     end
 
-    local lifetimeMs, remaining = algorithm.lifetime(usage, rule), algorithm.remaining(usage, rule)
+    local lifetimeMs, remaining = min(algorithm.lifetime(usage, rule), HORIZON_MS), algorithm.remaining(usage, rule)
     local resetMs = algorithm.leases and 0 or lifetimeMs
     if remaining < 0 then remaining = 0 end
     if status == FITS then
@@ -96,7 +96,7 @@ local function decide (action, charges)
         if status ~= NEVER then retryAfterMs = algorithm.leases and lockedMs or max(lockedMs, retryAfterMs) end
       end
       reply[replied + 1], reply[replied + 2], reply[replied + 3] = -status, remaining, resetMs
-      reply[replied + 4], replied = retryAfterMs == math.huge and -1 or retryAfterMs, replied + 4
+      reply[replied + 4], replied = retryAfterMs == math.huge and -1 or min(retryAfterMs, HORIZON_MS), replied + 4
     end
 
     local expiresAt = expiry(usage, lifetimeMs)
@@ -122,7 +122,7 @@ local function adjust (action, charges)
     if change then change(usage, charge) end
     frees = action ~= CHARGE and usage.mark == WATCHED
     if frees then usage.mark = PLAIN end
-    save(usage, expiry(usage, algorithm.lifetime(usage, charge.rule)))
+    save(usage, expiry(usage, min(algorithm.lifetime(usage, charge.rule), HORIZON_MS)))
   end
   if frees then redis.pcall('PUBLISH', channel, string.match(key, '{[^{]*$')) end
   reply[replied + 1], replied = 0, replied + 1
