@@ -59,7 +59,7 @@ export interface LimiterEvents<Request = FastifyRequest> {
   queued: ChargeEvent<Request>
   /** A lockout began. */
   blocked: KeyEvent & { retryAfterMs: number | undefined, dryRun: boolean }
-  /** A full memory store forgot a live key, or a full queue pushed out its oldest waiter. */
+  /** A full memory store forgot a live key, or a full queue pushed out its oldest waiter. The store knows a long or unusual key by its hash. */
   evicted: KeyEvent & { from: 'store' | 'queue' }
   storeDown: { error: Error }
   storeUp: { downMs: number }

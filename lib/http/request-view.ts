@@ -7,7 +7,6 @@ import { assertAdjustable } from '../limiter/limiter.ts'
 import { findPolicy } from '../options/choice.ts'
 import { wholeNumber } from '../options/schema.ts'
 import { validate } from '../options/validate.ts'
-import { followUp } from '../stores/store.ts'
 import type { Plan } from './plan.ts'
 import type { RouteBid, RoutePolicy } from './route-policy.ts'
 
@@ -45,10 +44,7 @@ export function requestView (request: LimitedRequest, engine: Engine, policies: 
     reset: {
       value (name: string): Promise<void> {
         const bid = bidOf(name, 'reset')
-        if (bid === undefined) return Promise.resolve()
-        // The charge is gone with the rest, so a later refund of it would be taken from others.
-        if (!bid.rule.algorithm.leases) bid.charged = false
-        return Promise.resolve(engine.adjustQuietly('reset', { ...followUp(bid, bid.verdict), source: 'store' }))
+        return Promise.resolve(bid && engine.reset(bid))
       }
     }
   })

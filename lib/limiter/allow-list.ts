@@ -16,17 +16,16 @@ interface Entries {
 // A top-level list is shared by every policy, and read once.
 const parsed = new WeakMap<readonly string[], Entries>()
 
-/** `keyIsAddress`: the policy counts by address, so a call from code that has no request names one by its key. */
-export function compileAllowList (allowList: SharedSettings<unknown>['allowList'], keyIsAddress: boolean, path: string): AllowList | undefined {
+export function compileAllowList (allowList: SharedSettings<unknown>['allowList'], path: string): AllowList | undefined {
   if (typeof allowList === 'function') return client => client.request !== undefined && allowList(client.request, keyForFunctions(client))
   if (!allowList?.length) return undefined
   if (!parsed.has(allowList)) parsed.set(allowList, parseEntries(allowList, path))
   const { keys, addresses } = parsed.get(allowList)!
 
-  return ({ request, key }) => {
+  return ({ request, key, address: given }) => {
     if (keys.has(key)) return true
     if (addresses === undefined) return false
-    const ip = request === undefined && keyIsAddress ? key : (request as { ip?: unknown } | undefined)?.ip
+    const ip = request === undefined ? given : (request as { ip?: unknown } | null)?.ip
     const address = typeof ip === 'string' ? normalizeIP(ip, 128) : ''
     return isIP(address) !== 0 && addresses.check(address, familyOf(address))
   }

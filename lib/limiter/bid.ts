@@ -12,6 +12,8 @@ export interface Client {
   readonly storeKey: string
   /** The key as it was given, where that was a number. */
   readonly generated?: unknown
+  /** In a call from code to a policy that counts by address: the key before it was cut to its subnet. */
+  readonly address?: string
   readonly request: unknown
 }
 
@@ -29,8 +31,8 @@ export interface Bid<Owner extends Policy = Policy> extends Writable<Claim> {
   reason: RefusalReason | undefined
   /** The store holds this cost for the request, so there is something to give back. */
   charged: boolean
-  /** The parts of the cost that `settle` added later, each with its own time on the store's clock. */
-  surcharges?: Array<{ cost: number, readonly at: MaybePromise<number> }>
+  /** The parts of the cost that `settle` added later, each with its time on the store's clock, if the store took it. */
+  surcharges?: Array<{ cost: number, readonly at: MaybePromise<number | undefined> }>
 }
 
 export function createBid<Owner extends Policy> (policy: Owner, rule: Rule, cost: number, client: Client): Bid<Owner> {

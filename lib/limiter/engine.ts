@@ -44,13 +44,13 @@ export class Engine {
   /** Without `whenGone` it never waits. It is synchronous as long as the store is and nobody waits. */
   admit<Own extends Bid> (bids: readonly Own[], whenGone?: WhenGone): MaybePromise<Outcome<Own>> {
     if (bids.length === 0) return undefined
-    this.brief(bids, whenGone !== undefined)
+    this.prepare(bids, whenGone !== undefined)
     const verdicts = this.#store.run('acquire', bids)
     return (isPromise(verdicts) ? verdicts.then(heard => this.#proceed(bids, heard, whenGone)) : this.#proceed(bids, verdicts, whenGone)) as MaybePromise<Outcome<Own>>
   }
 
-  /** Prepares bids for one call to the store. */
-  brief (bids: readonly Bid[], mayWait: boolean): void {
+  /** Readies bids for one call to the store. */
+  prepare (bids: readonly Bid[], mayWait: boolean): void {
     for (const bid of bids) {
       const { leases, line } = bid.rule.algorithm
       // A ticket lasts for the whole wait. A lease is named anew for each try, in case an earlier one is being undone.
@@ -99,9 +99,16 @@ export class Engine {
     if (difference < 0) return this.#refund(bid, -difference)
     const verdicts = this.#store.run('charge', [followUp(bid, bid.verdict, difference)])
     const timeOf = ([verdict = bid.verdict]: Verdict[]): number => verdict.at
-    const at = isPromise(verdicts) ? verdicts.then(timeOf, () => bid.verdict.at) : timeOf(verdicts)
+    const at = isPromise(verdicts) ? verdicts.then(timeOf, () => undefined) : timeOf(verdicts)
     bid.surcharges = [{ cost: difference, at }, ...bid.surcharges ?? []]
     return andThen(at, ignore)
+  }
+
+  /** Forgets the charges and the lockout of a bid's key. */
+  reset (bid: Bid): MaybePromise<void> {
+    // Its own charge is gone with the rest, so a later refund of it would be taken from others.
+    if (!bid.rule.algorithm.leases) bid.charged = false
+    return this.adjustQuietly('reset', { ...followUp(bid, bid.verdict), source: 'store' })
   }
 
   /** Takes back what the store granted to a request that was no longer there to hear of it. */
@@ -154,7 +161,9 @@ export class Engine {
       part.cost -= cost
       amount -= cost
       if (cost === 0) return undefined
-      return andThen(part.at, spentAt => this.adjustQuietly('refund', { ...followUp(bid, bid.verdict, cost), spentAt }))
+      return andThen(part.at, spentAt => spentAt === undefined
+        ? undefined
+        : this.adjustQuietly('refund', { ...followUp(bid, bid.verdict, cost), spentAt }))
     })
     if (refunds.some(isPromise)) return Promise.all(refunds).then(ignore)
   }

@@ -125,8 +125,9 @@ function clientOf (policy: Policy, given: unknown, request?: unknown): Client {
   const text = keyText(given)
   if (!text) throw new LimiterError('INVALID_ARGUMENT', `the key is ${describeKey(given)}, but must be text or a number.`)
   // So that `reset(policy, request.ip)` finds the budget that the request spent.
-  const key = policy.options.keyGenerator === undefined && text.includes(':') && isIPv6(text) ? normalizeIP(text, policy.ipv6Subnet) : text
-  return { key, storeKey: storeKey(key), generated: typeof given === 'string' ? undefined : given, request }
+  const address = policy.options.keyGenerator === undefined ? text : undefined
+  const key = address?.includes(':') && isIPv6(address) ? normalizeIP(address, policy.ipv6Subnet) : text
+  return { key, storeKey: storeKey(key), generated: typeof given === 'string' ? undefined : given, address, request }
 }
 
 function admittedResult (bids: Bid[], first: Policy): PolicyResult {

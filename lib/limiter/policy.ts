@@ -41,7 +41,7 @@ export class Policy implements Budget {
     this.queue = compileQueue(options)
     this.baseRule = this.#lastRule = baseRuleOf(options)
     this.#dynamic = DYNAMIC_LIMITS.some(field => typeof options[field] === 'function')
-    this.#allowList = compileAllowList(options.allowList, options.keyGenerator === undefined, `${path}.allowList`)
+    this.#allowList = compileAllowList(options.allowList, `${path}.allowList`)
     this.#monitor = monitor
     this.stats = monitor.statsOf(name)
   }

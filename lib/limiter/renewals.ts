@@ -1,6 +1,6 @@
 import { ignore } from '../maybe-async.ts'
-import type { Bid } from './bid.ts'
 import { after } from '../timer.ts'
+import type { Bid } from './bid.ts'
 
 /** Two renewals may fail before a lease expires. */
 const RENEWALS_PER_LEASE = 3

@@ -1,11 +1,11 @@
 import type { MaybePromise, RefusalReason } from '../../types/policy.ts'
 import { andThen, ignore } from '../maybe-async.ts'
-import { followUp, type Claim } from '../stores/store.ts'
+import { admitted, followUp, type Claim } from '../stores/store.ts'
+import { after } from '../timer.ts'
 import type { Bid } from './bid.ts'
 import type { Engine } from './engine.ts'
 import type { Occupant, Place } from './line.ts'
 import { ABANDONED, mustWait, refusalOnClose, type Outcome } from './outcome.ts'
-import { after } from '../timer.ts'
 
 /** Arranges for `leave` to be called, perhaps at once, if the caller goes away. Gives a function that ends that. */
 export type WhenGone = (leave: () => void) => () => void
@@ -15,7 +15,7 @@ export class Waiter implements Occupant {
   readonly outcome: Promise<Outcome>
   readonly #engine: Engine
   readonly #bids: readonly Bid[]
-  /** The places that it holds in lines which the store keeps. Only a request's first try takes any. */
+  /** The places that it holds in lines which the store keeps. A retry takes none. */
   readonly #tickets = new Map<Bid, Claim>()
   #resolve: (outcome: Outcome) => void = ignore
   #stopWatching: () => void = ignore
@@ -31,9 +31,7 @@ export class Waiter implements Occupant {
     this.#bids = bids
     // A promise resumes the request in its own async context, not in that of whoever freed the quota.
     this.outcome = new Promise(resolve => { this.#resolve = resolve })
-    for (const bid of bids) {
-      if (bid.rule.algorithm.line && bid.verdict.status === 'waits') this.#tickets.set(bid, followUp(bid, bid.verdict))
-    }
+    this.#keepTickets()
     this.#stopWatching = whenGone(() => this.#end(() => ABANDONED))
     if (!this.#over) this.#sit()
   }
@@ -41,7 +39,7 @@ export class Waiter implements Occupant {
   retry (): MaybePromise<void> {
     if (this.#asking) return
     for (const bid of this.#bids) bid.waited = true
-    this.#engine.brief(this.#bids, true)
+    this.#engine.prepare(this.#bids, true)
     Object.assign(this.#seat!.bid, { patient: true, demand: this.#seat!.bid.cost })
     return this.#ask(() => {
       if (!mustWait(this.#bids)) this.#conclude()
@@ -122,14 +120,20 @@ export class Waiter implements Occupant {
   #askForRefusal (): void {
     const { bid, reason } = this.#dismissal!
     for (const each of this.#bids) each.waited = false
-    this.#engine.brief(this.#bids, reason === 'queue-full')
+    this.#engine.prepare(this.#bids, reason === 'queue-full')
     Object.assign(bid, { behind: true, patient: false })
-    this.#ask(() => this.#conclude())
+    this.#ask(() => {
+      if (!mustWait(this.#bids)) return this.#conclude()
+      // An outage began, in which the refusing policy allows all. The others still have their say.
+      this.#dismissal = undefined
+      this.#keepTickets()
+      this.#sit()
+    })
   }
 
   #conclude (): void {
     // An admitted request has spent its tickets.
-    if (this.#bids.every(({ verdict, policy }) => verdict.status === 'fits' || policy.dryRun)) this.#tickets.clear()
+    if (admitted(this.#bids, this.#bids.map(({ verdict }) => verdict))) this.#tickets.clear()
     const dismissal = this.#dismissal
     this.#end(() => this.#engine.conclude(this.#bids, this.#waitedMs, bid => bid === dismissal?.bid ? dismissal.reason : 'queue-full'))
   }
@@ -148,6 +152,12 @@ export class Waiter implements Occupant {
     this.#stopWatching()
     this.#stand()
     this.#resolve(outcome())
+  }
+
+  #keepTickets (): void {
+    for (const bid of this.#bids) {
+      if (bid.rule.algorithm.line && bid.verdict.status === 'waits') this.#tickets.set(bid, followUp(bid, bid.verdict))
+    }
   }
 
   #returnTickets (keep?: Bid): void {

@@ -1,6 +1,9 @@
+import { createLimiter, createStore } from 'fastify-limiter'
 import tap from 'tap'
-import { appFor, clientFor, countAllowed, everyAlgorithm, limiterFor, serverFor, times } from '../../helpers/redis-apps.js'
+import { limitedApp } from '../../helpers/http-app.js'
+import { appFor, clientFor, countAllowed, everyAlgorithm, limiterFor, serverFor, times, watchStore } from '../../helpers/redis-apps.js'
 import { until } from '../../helpers/redis-server.js'
+import { mapBackend, PATIENT_TIMEOUT } from '../../helpers/stores.js'
 
 const hourly = { max: 2, timeWindow: '1 hour' }
 const MODES = ['fallback', 'allow', 'reject']
@@ -16,6 +19,14 @@ async function redis (t) {
     await until(() => client.status !== 'ready')
   }
   return { client, kill }
+}
+
+/** For an outage that must begin between two calls. */
+function switchedStore () {
+  const backend = mapBackend()
+  const outage = { on: false }
+  const update = (keys, change) => outage.on ? Promise.reject(new Error('gone')) : backend.update(keys, change)
+  return { outage, store: createStore({ update }, { timeout: PATIENT_TIMEOUT }) }
 }
 
 tap.test('each mode answers in its way, and invents no quota', async t => {
@@ -147,4 +158,38 @@ tap.test('a waiter keeps its place when the refusal of another stands', async t 
   t.has(limiter.stats().api, { waiting: 1 })
   await limiter.close()
   t.has(await waiter, { reason: 'closed' })
+})
+
+tap.test("an outage during a full queue's refusal lets nobody past the other policies", async t => {
+  const { store, outage } = switchedStore()
+  const policies = { rate: { ...hourly, max: 1, queue: { max: 1 }, onStoreError: 'allow' }, slots: { algorithm: 'concurrency', max: 1, queue: { max: 100 } } }
+  const limiter = createLimiter({ store, policies }).on('queued', () => { outage.on = true })
+  t.teardown(limiter.close)
+  await limiter.acquire('rate', 'a')
+
+  let peak = 0
+  const results = await times(20, async () => {
+    const result = await limiter.acquire(['rate', 'slots'], 'a')
+    peak = Math.max(peak, limiter.stats().slots.inFlight)
+    await result.release()
+    return result
+  })
+  t.equal(peak, 1)
+  t.equal(countAllowed(results), 20)
+})
+
+tap.test('a surcharge that the store never took is not refunded from other charges', async t => {
+  const { store, outage } = switchedStore()
+  const app = await limitedApp(t, { ...hourly, max: 100, store })
+  const { reaches } = watchStore(app.limiter)
+  await app.limiter.acquire('default', '127.0.0.1', { cost: 90 })
+  app.get('/', async ({ rateLimit }) => {
+    outage.on = true
+    await rateLimit.settle('default', 81)
+    outage.on = false
+    await reaches('up')
+    await rateLimit.settle('default', 1)
+    return app.limiter.peek('default', '127.0.0.1')
+  })
+  t.has((await app.inject('/')).json(), { remaining: 9 })
 })
