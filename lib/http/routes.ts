@@ -35,7 +35,8 @@ export class Routes {
     const seen: SeenRoute = { ...route, options, hooked: new Set(), plan: this.#planner.plan(route) }
     options.config = { ...config, [SEEN]: seen } as RouteOptions['config']
     this.seen.push(seen)
-    this.#addHooks(seen)
+    // Not yet, since another plugin's `onRoute` may still add hooks that ours must follow, or replace them all.
+    if (LATER_HOOKS.some(hook => seen.plan.stages[hook])) scope.after(() => this.#addHooks(seen))
   }
 
   /** `setRateLimit` also covers the routes declared before it. Fastify reads their hooks only when it is ready. */

@@ -165,3 +165,17 @@ tap.test('printRateLimits says when there are routes that it cannot list', async
   await app.ready()
   t.match(app.printRateLimits(), 'limited but not listed')
 })
+
+tap.test("a later policy follows, and survives, the hooks that another plugin's onRoute sets", async t => {
+  const app = await limitedApp(t, { max: 1, hook: 'preHandler', keyGenerator: request => request.user })
+  app.addHook('onRoute', route => { route.preHandler = async request => { request.user = request.query.user } })
+  app.get('/', ok)
+  t.same(await statuses(app, ['/?user=a', '/?user=b', '/?user=a', { method: 'HEAD', url: '/?user=b' }]), [200, 200, 429, 429])
+})
+
+tap.test('a later policy hides no error of a plugin', async t => {
+  const app = await limitedApp(t, { hook: 'preHandler' })
+  app.register(async () => { throw new Error('broken') })
+  app.get('/', ok)
+  await t.rejects(app.ready(), /broken/)
+})
