@@ -7,6 +7,7 @@ import { andThen, attempt, ignore, isPromise, mapInOrder } from '../maybe-async.
 import { hasTimedOut, whenTimedOut } from './handler-timeout.ts'
 import { setHeaders } from './headers.ts'
 import type { Identifier } from './identify.ts'
+import { hasLostAddress } from './lost-address.ts'
 import type { Plan, Stage } from './plan.ts'
 import { refuse } from './refuse.ts'
 import { BIDS, type LimitedRequest } from './request-view.ts'
@@ -31,6 +32,8 @@ export class Gate {
   pass (plan: Plan, hook: Hook, request: LimitedRequest, reply: FastifyReply, done: Done): void {
     const stage = plan.stages[hook]
     if (stage === undefined) return done()
+    // Nobody waits for an answer, and nobody could be charged.
+    if (hasLostAddress(reply) && stage.uses.some(({ policy }) => !policy.dryRun)) return
     if (isUpgrade(request)) closeUnlessUpgraded(reply)
 
     let passed: MaybePromise<boolean>

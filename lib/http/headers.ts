@@ -12,7 +12,7 @@ export const toSeconds = (milliseconds: number): number => Math.ceil(millisecond
 export function setHeaders (reply: FastifyReply, formats: readonly HeaderFormat[], bids: readonly RouteBid[], refusing?: RouteBid): void {
   for (const format of formats) {
     if (format === 'draft-11' || format === 'draft-12') continue
-    const bid = refusing !== undefined && shows(refusing, format) ? refusing : tightest(bids, format)
+    const bid = spokesman(bids, refusing, format)
     if (bid !== undefined) setSingle(reply, format === 'draft-6' ? DRAFT_6 : X_RATELIMIT, bid)
   }
   if (formats.length !== 1 || formats[0] !== 'x-ratelimit') setLists(reply, bids, refusing)
@@ -21,7 +21,9 @@ export function setHeaders (reply: FastifyReply, formats: readonly HeaderFormat[
 /** A verdict that nobody counted has no figures, and none are made up. */
 const shows = ({ policy, verdict }: RouteBid, format: HeaderFormat): boolean => verdict.source !== 'nobody' && policy.formats.includes(format)
 
-function tightest (bids: readonly RouteBid[], format: HeaderFormat): RouteBid | undefined {
+/** For a format that describes one policy: the one that refused, or else the tightest. */
+function spokesman (bids: readonly RouteBid[], refusing: RouteBid | undefined, format: HeaderFormat): RouteBid | undefined {
+  if (refusing !== undefined && shows(refusing, format)) return refusing
   let found: RouteBid | undefined
   for (const bid of bids) if (shows(bid, format) && isTighter(bid, found)) found = bid
   return found
@@ -53,7 +55,7 @@ function setLists (reply: FastifyReply, bids: readonly RouteBid[], refusing: Rou
     reply.header('ratelimit-policy', listed.map(policyItem).join(', '))
     return
   }
-  const bid = refusing !== undefined && shows(refusing, 'draft-6') ? refusing : tightest(bids, 'draft-6')
+  const bid = spokesman(bids, refusing, 'draft-6')
   if (bid !== undefined) reply.header('ratelimit-policy', Math.min(bid.rule.max, LARGEST_INTEGER) + parameter('w', windowOf(bid)))
 }
 

@@ -9,6 +9,7 @@ import { isRedisClient } from '../options/store-schemas.ts'
 import { parsePluginOptions } from '../options/top-level.ts'
 import { Gate, type Done } from './gate.ts'
 import { Identifier } from './identify.ts'
+import { keepAddresses } from './lost-address.ts'
 import { Planner } from './planner.ts'
 import { printRateLimits } from './print.ts'
 import { claimScope } from './registration.ts'
@@ -19,6 +20,7 @@ export async function plugin (app: FastifyInstance, options: PluginOptions): Pro
   const registration = claimScope(app)
   const parsed = parsePluginOptions(options)
   const redis = options.redis ?? (options.store === 'redis' ? clientOfFastifyRedis(app) : undefined)
+  warnOfEarlyRedis(app, options)
   const engine = new Engine({ store: options.store, redis, maxWaiting: options.maxWaiting, logger: app.log })
   const planner = new Planner(options, parsed, registration, engine.monitor)
   const notFound = planner.planNotFound()
@@ -49,6 +51,7 @@ export async function plugin (app: FastifyInstance, options: PluginOptions): Pro
     getter () { return requestView(this, engine, planner.policies, () => routes.planFor(this)) }
   })
 
+  keepAddresses(app.server)
   // On the instance, so that it also covers earlier routes and 404s, and runs ahead of a route's own hooks.
   app.addHook('onRequest', hookFor('onRequest'))
   app.addHook('onRoute', function (route) { routes.add(this, route) })
@@ -56,6 +59,13 @@ export async function plugin (app: FastifyInstance, options: PluginOptions): Pro
   // `onClose` would be too late: it waits for the very requests that wait here.
   app.addHook('preClose', async () => engine.room.close())
   app.addHook('onClose', () => engine.close())
+}
+
+/** `redis: app.redis` is undefined where it was read before @fastify/redis had loaded. */
+function warnOfEarlyRedis (app: FastifyInstance, options: PluginOptions): void {
+  if ('redis' in options && options.redis === undefined && options.store === undefined && 'redis' in app) {
+    app.log.warn("fastify-limiter: options.redis is undefined, so each process counts in its own memory. Write store: 'redis' to use @fastify/redis, or redis: null if you mean it.")
+  }
 }
 
 function clientOfFastifyRedis (app: FastifyInstance): RedisClient {

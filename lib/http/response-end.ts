@@ -1,23 +1,33 @@
 import type { EventEmitter } from 'node:events'
-import type { Http2ServerRequest } from 'node:http2'
+import type { IncomingMessage } from 'node:http'
+import type { Http2ServerRequest, ServerHttp2Stream } from 'node:http2'
 import type { FastifyReply } from 'fastify'
 import { ignore } from '../maybe-async.ts'
 
 /** The callbacks of responses that are queued behind another on a socket, which hear nothing of its closing. */
 const queuedOn = new WeakMap<EventEmitter, Set<() => void>>()
 
+const streamOf = (request: IncomingMessage): ServerHttp2Stream | undefined =>
+  request.httpVersionMajor === 2 ? (request as unknown as Http2ServerRequest).stream : undefined
+
+/** Whether the response is complete or the client has gone. */
+export function hasEnded ({ raw: response, request: { raw: request } }: FastifyReply): boolean {
+  // The request of `injectWS` has no socket.
+  return streamOf(request)?.destroyed ?? (response.destroyed || response.writableFinished || request.socket?.destroyed === true)
+}
+
 /**
  * Calls back once, perhaps at once, when the response is complete or the client has gone. Gives a function
  * that cancels this. Fastify's `onResponse` and `onRequestAbort` each miss some of these endings.
  */
-export function whenResponseEnds ({ raw: response, request: { raw: request } }: FastifyReply, callback: () => void): () => void {
-  const stream = request.httpVersionMajor === 2 ? (request as unknown as Http2ServerRequest).stream : undefined
-  // The request of `injectWS` has no socket.
-  if (stream === undefined ? response.destroyed || response.writableFinished || request.socket?.destroyed : stream.destroyed) {
+export function whenResponseEnds (reply: FastifyReply, callback: () => void): () => void {
+  if (hasEnded(reply)) {
     callback()
     return ignore
   }
 
+  const { raw: response, request: { raw: request } } = reply
+  const stream = streamOf(request)
   const emitter: EventEmitter = stream ?? response
   const queued = stream === undefined && response.socket === null ? queuedOnSocket(request.socket) : undefined
   const cancel = (): void => {

@@ -8,6 +8,10 @@ const timeout = refined(
   value => isDuration(value) && toMilliseconds(value) <= 3_600_000
 )
 
+/** Marks a store, since options may not import the stores' classes. */
+export const IS_STORE = Symbol('fastify-limiter.store')
+export const store = refined('a store from new MemoryStore(), new RedisStore() or createStore()', value => IS_STORE in Object(value))
+
 export const isRedisClient = (value: unknown): boolean => hasMethod(value, 'evalsha') || hasMethod(value, 'evalSha')
 export const redisClient = refined('a client of ioredis, iovalkey or node-redis', isRedisClient)
 

@@ -1,17 +1,15 @@
 import { LimiterError, show } from '../errors.ts'
-import { Store } from '../stores/store.ts'
 import { parseNamedPolicies, parsePolicy, POLICY_FIELDS, type PolicyContext, type PolicyOptions } from './policy-options.ts'
 import { algorithmFields, httpSettings, sharedSettings } from './policy-schemas.ts'
 import { rejectReplacedOptions } from './replaced-options.ts'
 import { anything, boolean, either, hasMethod, nothing, object, oneOf, refined, wholeNumber, type Schema } from './schema.ts'
-import { isRedisClient, redisClient } from './store-schemas.ts'
+import { isRedisClient, redisClient, store } from './store-schemas.ts'
 import { isPlainObject, validate } from './validate.ts'
 
 type Options = Record<string, unknown>
 
 export const DEFAULT_POLICY = 'default'
 
-const store = refined('a store from new MemoryStore(), new RedisStore() or createStore()', value => value instanceof Store)
 const limiterSettings = { policies: anything, redis: either(redisClient, nothing), maxWaiting: wholeNumber(0), ...sharedSettings }
 const { max, timeWindow } = algorithmFields['fixed-window']
 
@@ -66,6 +64,7 @@ export interface ParsedPluginOptions {
 
 export function parsePluginOptions (value: unknown): ParsedPluginOptions {
   const options = check(pluginSchema, value)
+  rejectKeyPrefix(options)
   const defaults = pick(options, Object.keys({ ...sharedSettings, ...httpSettings }))
   const inline = { http: true, defaults: { ...defaults, max: options.max ?? 1000, timeWindow: options.timeWindow ?? '1 minute' } }
   const named = parseNamedPolicies(options.policies === undefined ? {} : options.policies, 'options.policies', { http: true, defaults })
@@ -82,6 +81,12 @@ export function parsePluginOptions (value: unknown): ParsedPluginOptions {
       `options.policies has a '${DEFAULT_POLICY}', which is the name of the policy that options.max forms. Rename it, or set defaultPolicy.`)
   }
   return { named, topLevel: parsePolicy(pick(options, POLICY_FIELDS), 'options', inline), inline }
+}
+
+/** `prefix` is Fastify's own, for URLs. Apps that took it for the store's would share their budgets. */
+function rejectKeyPrefix ({ prefix, redis, store }: Options): void {
+  if (!(redis || store === 'redis') || typeof prefix !== 'string' || /^(\/|$)/.test(prefix)) return
+  throw new LimiterError('INVALID_OPTION', `options.prefix is ${show(prefix)}, but does not name Redis keys. Write store: new RedisStore({ client, prefix }).`)
 }
 
 function explainNoDefault (options: Options): string | undefined {

@@ -1,5 +1,6 @@
 import type { StoreErrorMode } from '../../types/policy.ts'
 import type { Charge } from '../algorithms/algorithm.ts'
+import { IS_STORE } from '../options/store-schemas.ts'
 
 /**
  * `acquire` checks all of its claims, then commits all or none. `peek` only checks. The others take one
@@ -91,6 +92,8 @@ export function undoing (claims: readonly Claim[], verdicts: readonly Verdict[])
 export abstract class Store {
   // Makes the type nominal, since its methods are not public.
   declare protected readonly brand: never
+  /** @internal */
+  readonly [IS_STORE] = true
 
   /** @internal Gives a verdict for each claim, in one atomic step. */
   abstract run (action: Action, claims: readonly Claim[]): Verdict[] | Promise<Verdict[]>

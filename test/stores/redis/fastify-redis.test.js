@@ -2,6 +2,7 @@ import fastifyRedis from '@fastify/redis'
 import Fastify from 'fastify'
 import plugin, { RedisStore } from 'fastify-limiter'
 import tap from 'tap'
+import { bareApp, capturedLog } from '../../helpers/http-app.js'
 import { clientFor, serverFor } from '../../helpers/redis-apps.js'
 import { until } from '../../helpers/redis-server.js'
 import { PATIENT_TIMEOUT } from '../../helpers/stores.js'
@@ -90,4 +91,18 @@ tap.test('wrong options of a RedisStore are named', async t => {
   t.throws(() => new RedisStore({ client: Promise.resolve(client) }), /a client of ioredis, iovalkey or node-redis/)
   t.throws(() => new RedisStore({ client, prefix: '{app}' }), /without braces/)
   t.throws(() => new RedisStore({ client, timeout: 0 }), /timeout/)
+})
+
+tap.test('app.redis, read before @fastify/redis has loaded, gives a warning', async t => {
+  for (const [redis, warnings] of [[undefined, 1], [null, 0]]) {
+    const { lines, logger } = capturedLog()
+    await bareApp(t, { logger }).register(fastifyRedis, address).register(plugin, { redis })
+    t.equal(lines.filter(({ msg }) => msg.includes("store: 'redis'")).length, warnings)
+  }
+})
+
+tap.test("a prefix among the plugin's options is not taken for the store's", async t => {
+  const redis = clientFor(t, server, { lazyConnect: true })
+  await t.rejects(newApp(t).register(plugin, { redis, prefix: 'shop:' }).ready(), { code: 'FST_LIMITER_INVALID_OPTION', message: /new RedisStore/ })
+  await t.resolves(newApp(t).register(plugin, { redis, prefix: '/shop' }).ready(), 'a loader may pass a URL prefix')
 })
