@@ -1,4 +1,4 @@
-// npm run bench -- [part ...] [--rounds 7] [--seconds 2] [--only pattern] [--write]
+// npm run bench -- [part ...] [--rounds 15] [--seconds 1] [--only pattern] [--write]
 import { spawnSync } from 'node:child_process'
 import { readFileSync, writeFileSync } from 'node:fs'
 import { parseArgs } from 'node:util'
@@ -22,7 +22,7 @@ function stop (message) {
 
 const { values, positionals } = parseArgs({
   allowPositionals: true,
-  options: { rounds: { type: 'string', default: '7' }, seconds: { type: 'string', default: '2' }, only: { type: 'string' }, write: { type: 'boolean' } }
+  options: { rounds: { type: 'string', default: '15' }, seconds: { type: 'string', default: '1' }, only: { type: 'string' }, write: { type: 'boolean' } }
 })
 const settings = { rounds: Number(values.rounds), seconds: Number(values.seconds), only: new RegExp(values.only ?? '') }
 const whole = positionals.length === 0 && values.only === undefined
