@@ -28,7 +28,7 @@ export function steerClock (client) {
         return tracked(client.evalsha(shas.get(sha) ?? '0'.repeat(40), keyCount, ...rest, ...clock()))
       },
       eval (script, keyCount, rest) {
-        const steered = script.replace("redis.call('TIME')", '{ ARGV[2], ARGV[3] }')
+        const steered = script.replace("redis.call('TIME')", '{ ARGV[#ARGV - 1], ARGV[#ARGV] }')
         client.script('LOAD', steered).then(sha => shas.set(original, sha))
         return tracked(client.eval(steered, keyCount, ...rest, ...clock()))
       }

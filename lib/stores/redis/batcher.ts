@@ -74,9 +74,9 @@ export class Batcher {
     do {
       if (!connection.reachable()) throw new Error('the Redis client has no connection')
       const now = Math.floor(performance.now() + this.#clockOffset)
-      const { keys, argument } = encode(operations, { prefix, channel, now, deadline: Math.ceil(giveUpAt + this.#clockOffset) })
+      const { keys, args } = encode(operations, { prefix, channel, now, deadline: Math.ceil(giveUpAt + this.#clockOffset) })
       try {
-        const reply = await connection.call(command, command === 'eval' ? script : scriptSha, keys, argument)
+        const reply = await connection.call(command, command === 'eval' ? script : scriptSha, keys, args)
         this.#clockOffset = Number(reply[0]) - performance.now()
         // A reply of the clock alone says that the batch was late, or that we had the clock wrong.
         if (reply.length > 1) return settle(operations, reply)

@@ -8,12 +8,12 @@ export interface Connection {
   readonly cluster: boolean
   /** False while the client would only queue the command, which would also keep it from quitting. */
   reachable (): boolean
-  call (command: ScriptCommand, script: string, keys: string[], argument: string): Promise<unknown[]>
+  call (command: ScriptCommand, script: string, keys: string[], args: string[]): Promise<unknown[]>
   /** Listens on a second connection until the returned function is called. `onListening` runs each time it begins to. */
   subscribe (channel: string, onMessage: (message: string) => void, onListening: () => void): () => void
 }
 
-type ScriptCommands<Result> = Record<ScriptCommand, (script: string, keyCount: number, keysAndArgument: string[]) => Result>
+type ScriptCommands<Result> = Record<ScriptCommand, (script: string, keyCount: number, keysAndArgs: string[]) => Result>
 
 interface Ioredis extends ScriptCommands<Promise<unknown[]>> {
   isCluster: boolean
@@ -59,11 +59,11 @@ function fromIoredis (client: Ioredis): Connection {
 
     reachable: reachableWhen(() => client.status === 'ready', () => ['wait', 'connecting', 'connect'].includes(client.status)),
 
-    call (command, script, keys, argument) {
-      const keysAndArgument = [...keys, argument]
-      if (!client.isCluster || !client.options.enableAutoPipelining) return client[command](script, keys.length, keysAndArgument)
+    call (command, script, keys, args) {
+      const keysAndArgs = keys.concat(args)
+      if (!client.isCluster || !client.options.enableAutoPipelining) return client[command](script, keys.length, keysAndArgs)
       // Some versions pick an automatic pipeline's node by the script instead of its keys.
-      return client.pipeline()[command](script, keys.length, keysAndArgument).exec()
+      return client.pipeline()[command](script, keys.length, keysAndArgs).exec()
         .then(([[error, reply]]) => error === null ? reply : Promise.reject(error))
     },
 
@@ -85,7 +85,7 @@ function fromNodeRedis (client: NodeRedis): Connection {
     // A Sentinel client needs commands to make it look for a new master. A pool has no `isReady`.
     reachable: 'getMasterNode' in client ? () => true : reachableWhen(() => client.isReady !== false, () => true),
 
-    call: (command, script, keys, argument) => client[command === 'eval' ? 'eval' : 'evalSha'](script, { keys, arguments: [argument] }),
+    call: (command, script, keys, args) => client[command === 'eval' ? 'eval' : 'evalSha'](script, { keys, arguments: args }),
 
     subscribe (channel, onMessage, onListening) {
       const subscriber = client.duplicate?.()

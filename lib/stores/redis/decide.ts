@@ -16,7 +16,7 @@ const algorithmsLua = Object.values(algorithms)
   .map(({ name, lua }) => `if name == '${name}' then\n${lua}\nend`)
   .join('\n')
 
-/** A chunk that returns `perform(shape)`, which runs the next operation and adds its verdicts to the reply. */
+/** A chunk that returns `perform(number)`, which runs the next operation, of that shape, and adds its verdicts to the reply. */
 export const decideLua = `
 local min, max, floor, ceil = math.min, math.max, math.floor, math.ceil
 local LATEST, HORIZON_MS = ${LATEST}, ${HORIZON_MS}
@@ -32,7 +32,7 @@ ${algorithmsLua}
 end
 
 -- The usages are used again by the next operation.
-local built, usages, writing = {}, {}, false
+local built, shapes, usages, writing = {}, {}, {}, false
 
 local function save (usage, expiresAt)
   writing = true
@@ -104,7 +104,7 @@ local function decide (action, charges)
   end
 end
 
-local function adjust (action, charges)
+local function adjust (action, charges, channel)
   local usage, charge, key, frees = usages[1], charges[1], keys[keysRead + 1], action == RESET
   local algorithm = charge.algorithm
   if action == RESET then
@@ -128,27 +128,28 @@ local function adjust (action, charges)
   reply[replied + 1], replied = 0, replied + 1
 end
 
-local function open (shape)
-  shape.action, shape.charges, shape.hasIds = unpack(cjson.decode(shape[1]))
-  for i, charge in ipairs(shape.charges) do
+local function open (number)
+  local shape = cjson.decode(ARGV[1 + number])
+  for i, charge in ipairs(shape[2]) do
     local rule = charge.rule
     built[rule.algorithm] = built[rule.algorithm] or buildAlgorithm(rule.algorithm)
     charge.algorithm, charge.never = built[rule.algorithm], rule.max == 0 or charge.cost > max(rule.max, rule.capacity)
     usages[i] = usages[i] or newUsage()
   end
-  return shape.charges
+  shapes[number] = shape
+  return shape
 end
 
-return function (shape)
-  local charges, before = shape.charges or open(shape), replied
-  if shape.hasIds then
+return function (number)
+  local shape, before = shapes[number] or open(number), replied
+  local action, charges, hasIds, channel = shape[1], shape[2], shape[3], shape[4]
+  if hasIds then
     for i = 1, #charges do charges[i].id, stepsRead = steps[stepsRead + 1], stepsRead + 1 end
   end
   -- A key that cannot be read fails its own operation. A write that fails is the server's fault, and fails all.
-  local done, failure = pcall(shape.action <= PEEK and decide or adjust, shape.action, charges)
+  local done, failure = pcall(action <= PEEK and decide or adjust, action, charges, channel)
   if not done then
     if writing then error(failure, 0) end
-    for index = replied, before + 1, -1 do reply[index] = nil end
     reply[before + 1], replied = ${UNREADABLE}, before + 1
   end
   keysRead = keysRead + #charges

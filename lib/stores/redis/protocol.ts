@@ -1,4 +1,5 @@
 // How operations are written for the script, and its reply read.
+import type { Rule } from '../../algorithms/algorithm.ts'
 import type { Calendar } from '../../algorithms/calendar.ts'
 import { fixedWindow } from '../../algorithms/fixed-window.ts'
 import type { Operation } from '../operation.ts'
@@ -18,19 +19,23 @@ export interface Envelope {
 }
 
 /**
- * All but the keys travel as one JSON argument, which costs both sides far less than many arguments. Operations
- * that differ only in their keys and ids have one shape, which is sent once. A step is a shape's number, how many operations
- * in a row have it, and their ids.
+ * Operations that differ only in their keys and ids have one shape. The first argument is a flat JSON list, which costs
+ * both sides far less than many arguments: the times between which the batch may run, then a step for each run of one
+ * shape. A step is the shape's number, the length of the run, what the script's shortcut needs, and the ids. Each shape
+ * follows as an argument of its own, which the script decodes only if it must.
  */
-export function encode (operations: readonly Operation[], { prefix, channel, now, deadline }: Envelope): { keys: string[], argument: string } {
+export function encode (operations: readonly Operation[], { prefix, channel, now, deadline }: Envelope): { keys: string[], args: string[] } {
   const keys: string[] = []
-  const steps: Array<number | string> = []
+  const steps: Array<number | string> = [now - CLOCK_TOLERANCE_MS, deadline]
   const shapes: Operation[] = []
 
   for (let start = 0, end = 0; start < operations.length; start = end) {
     const first = operations[start]
+    end = start + 1
     while (end < operations.length && sameShape(first, operations[end])) end++
-    steps.push(shapes.findIndex(shape => sameShape(shape, first)) + 1 || shapes.push(first), end - start)
+    const windows = takesShortcut(first) ? first.claims : []
+    steps.push(shapes.findIndex(shape => sameShape(shape, first)) + 1 || shapes.push(first), end - start, windows.length)
+    for (const { cost, rule } of windows) steps.push(cost, rule.max, rule.windowMs)
     const withIds = hasIds(first)
     for (let index = start; index < end; index++) {
       for (const claim of operations[index].claims) {
@@ -39,8 +44,11 @@ export function encode (operations: readonly Operation[], { prefix, channel, now
       }
     }
   }
-  return { keys, argument: JSON.stringify([now - CLOCK_TOLERANCE_MS, deadline, channel, shapes.map(shape => describe(shape, now)), steps]) }
+  return { keys, args: [JSON.stringify(steps), ...shapes.map(shape => describe(shape, channel, now))] }
 }
+
+const takesShortcut = ({ action, claims }: Operation): boolean =>
+  action === 'acquire' && claims.every(({ rule, cost, behind }) => rule.algorithm === fixedWindow && cost > 0 && !behind)
 
 const hasIds = ({ claims }: Operation): boolean => claims.some(({ rule }) => rule.algorithm.release !== undefined)
 
@@ -53,22 +61,28 @@ function sameShape (one: Operation, other: Operation): boolean {
   })
 }
 
-/** The whole shape, as text that the script decodes only if it must, and what its shortcut needs where that applies. */
-function describe (shape: Operation, now: number): unknown[] {
-  const charges = shape.claims.map(({ rule: { algorithm, calendar, ...limits }, policy, cost, demand, patient, behind, waited, spentAt }) => ({
-    rule: { algorithm: algorithm.name, boundaries: calendar && boundariesNear(now, calendar), ...limits },
-    cost,
-    demand,
-    // JSON leaves out what is undefined.
-    dryRun: policy.dryRun || undefined,
-    patient: patient || undefined,
-    behind: behind || undefined,
-    waited: waited || undefined,
-    spentAt: shape.action === 'refund' ? spentAt : undefined
-  }))
-  const whole = JSON.stringify([ACTIONS.indexOf(shape.action), charges, hasIds(shape)])
-  const counts = shape.action === 'acquire' && shape.claims.every(({ rule, cost, behind }) => rule.algorithm === fixedWindow && cost > 0 && !behind)
-  return counts ? [whole, shape.claims.map(({ rule: { max, windowMs }, cost }) => ({ cost, max, windowMs }))] : [whole]
+/** A shape as JSON. Flags that are off are left out. */
+function describe (shape: Operation, channel: string, now: number): string {
+  const { action, claims } = shape
+  const charges = claims.map(({ rule, policy, cost, demand, patient, behind, waited, spentAt }) =>
+    `{"rule":${describeRule(rule, now)},"cost":${cost},"demand":${demand}${action === 'refund' ? `,"spentAt":${spentAt}` : ''}` +
+    `${flag('dryRun', policy.dryRun)}${flag('patient', patient)}${flag('behind', behind)}${flag('waited', waited)}}`)
+  return `[${ACTIONS.indexOf(action)},[${charges.join()}],${hasIds(shape)}${action === 'acquire' ? '' : `,${JSON.stringify(channel)}`}]`
+}
+
+const flag = (name: string, on: boolean): string => on ? `,"${name}":true` : ''
+
+/** Writing a rule anew for each call would be the dearest part of a lone request. */
+const describedRules = new WeakMap<Rule, string>()
+
+function describeRule (rule: Rule, now: number): string {
+  let text = describedRules.get(rule)
+  if (text === undefined) {
+    const { algorithm, calendar, ...limits } = rule
+    text = JSON.stringify({ algorithm: algorithm.name, boundaries: calendar && boundariesNear(now, calendar), ...limits })
+    if (calendar === undefined) describedRules.set(rule, text)
+  }
+  return text
 }
 
 function boundariesNear (now: number, calendar: Calendar): number[] {

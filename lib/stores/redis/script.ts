@@ -7,42 +7,40 @@ export const script = `
 local call, toBytes, fromBytes, keys = redis.call, struct.pack, struct.unpack, KEYS
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
-local notBefore, deadline, channel, shapes, steps = unpack(cjson.decode(ARGV[1]))
-if now < notBefore or now > deadline then return { now } end
+local steps = cjson.decode(ARGV[1])
+if now < steps[1] or now > steps[2] then return { now } end
 
-local reply, replied, keysRead, stepsRead = { now }, 1, 0, 0
+-- With room for one verdict, since growing a table is slow. What lies past the last verdict is not read.
+local reply, replied, keysRead, stepsRead = { now, 0, 0 }, 1, 0, 2
 
 -- A shortcut for the commonest operation, at half the cost: one more charge in fixed windows that are open and have room.
-local function count (windows)
-  for i = 1, #windows do
-    local window = windows[i]
+-- The cost, limit and length of each window stand in the steps, from 'first' on.
+local function count (first, windows)
+  for i = 1, windows do
+    local at = first + 3 * (i - 1)
     local stored = redis.pcall('GET', keys[keysRead + i])
     if not stored or #stored ~= ${LAYOUT.usageBytes} then return false end
     local mark, expiresAt, since, used = fromBytes('<Bddd', stored)
-    if mark ~= ${LAYOUT.plain} or expiresAt <= now or expiresAt ~= since + window.windowMs or used + window.cost > window.max then return false end
-    window.used, window.resetMs = used + window.cost, expiresAt - now
+    local remaining = steps[at + 1] - used - steps[at]
+    if mark ~= ${LAYOUT.plain} or expiresAt <= now or expiresAt ~= since + steps[at + 2] or remaining < 0 then return false end
+    reply[replied + 2 * i - 1], reply[replied + 2 * i] = remaining, expiresAt - now
   end
-  for i = 1, #windows do
-    local window = windows[i]
-    call('SETRANGE', keys[keysRead + i], '${LAYOUT.usedAt}', toBytes('<d', window.used))
-    reply[replied + 1], reply[replied + 2], replied = window.max - window.used, window.resetMs, replied + 2
+  for limitAt = first + 1, first + 3 * windows, 3 do
+    keysRead = keysRead + 1
+    call('SETRANGE', keys[keysRead], '${LAYOUT.usedAt}', toBytes('<d', steps[limitAt] - reply[replied + 1]))
+    replied = replied + 2
   end
-  keysRead = keysRead + #windows
   return true
 end
 
-local function buildPerform ()
-${decideLua}
-end
-
+-- Built only if the shortcut will not do.
 local perform
 while stepsRead < #steps do
-  local shape, repeats = shapes[steps[stepsRead + 1]], steps[stepsRead + 2]
-  local windows = shape[2]
-  stepsRead = stepsRead + 2
+  local shape, repeats, windows, first = steps[stepsRead + 1], steps[stepsRead + 2], steps[stepsRead + 3], stepsRead + 4
+  stepsRead = stepsRead + 3 + 3 * windows
   for _ = 1, repeats do
-    if not (windows and count(windows)) then
-      perform = perform or buildPerform()
+    if windows == 0 or not count(first, windows) then
+      perform = perform or (function () ${decideLua} end)()
       perform(shape)
     end
   end
