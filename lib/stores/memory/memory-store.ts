@@ -5,6 +5,7 @@ import { decide, NO_ENTRY, type Entry } from '../decide.ts'
 import { keyName, Store, type Action, type Budget, type Claim, type Verdict } from '../store.ts'
 import { Watchers } from '../watchers.ts'
 import { Clock } from './clock.ts'
+import { KeyIndex } from './key-index.ts'
 import { detach, pack, unpack, type PackedKey } from './packed-key.ts'
 import { Slots } from './slots.ts'
 
@@ -22,7 +23,7 @@ interface Table {
   readonly index: number
   readonly policy: Budget
   readonly algorithm: string
-  readonly slots: Map<PackedKey, number>
+  readonly slots: KeyIndex
 }
 
 /** Counts in this process, for at most `maxKeys` keys, without a timer. */
@@ -100,7 +101,7 @@ export class MemoryStore extends Store {
       // Limiters that share a store share its budgets by name, as they would on Redis.
       const algorithm = rule.algorithm.name
       table = this.#tables.find(other => other.policy.name === policy.name && other.algorithm === algorithm)
-      if (table === undefined) this.#tables.push(table = { index: this.#tables.length, policy, algorithm, slots: new Map() })
+      if (table === undefined) this.#tables.push(table = { index: this.#tables.length, policy, algorithm, slots: new KeyIndex() })
       this.#tablesByPolicy.set(policy, table)
     }
     return table
