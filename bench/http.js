@@ -25,6 +25,8 @@ export const CASES = {
   latency: { title: 'Redis, one connection', redis: true, connections: 1, entrants: plain(PEER, FLEXIBLE, OURS) }
 }
 
+/** Two processes of the same code can differ by a tenth for as long as they live, so each serves only a few rounds. */
+const ROUNDS_PER_PROCESS = 5
 const WARM_UP_SECONDS = 2
 const besideThis = name => fileURLToPath(new URL(name, import.meta.url))
 
@@ -40,7 +42,17 @@ async function redisCounters (redis) {
 }
 
 /** Gives each entrant's samples by its name. */
-export async function runCase (benchCase, { rounds, seconds, only }) {
+export async function runCase (benchCase, settings) {
+  const results = {}
+  for (let done = 0; done < settings.rounds; done += ROUNDS_PER_PROCESS) {
+    const rounds = Math.min(ROUNDS_PER_PROCESS, settings.rounds - done)
+    const progress = round => `round ${done + round + 1} of ${settings.rounds}`
+    for (const [name, samples] of await runOnFreshProcesses(benchCase, { ...settings, rounds, progress })) (results[name] ??= []).push(...samples)
+  }
+  return results
+}
+
+async function runOnFreshProcesses (benchCase, { rounds, seconds, only, progress }) {
   const { title, max } = benchCase
   const entrants = Object.entries(benchCase.entrants).filter(([name]) => only.test(name)).map(([name, options]) => ({ name, options }))
   try {
@@ -50,7 +62,8 @@ export async function runCase (benchCase, { rounds, seconds, only }) {
       entrant.child = fork(besideThis('server.js'), [JSON.stringify({ ...entrant.options, max, redisUrl: entrant.redis?.url })])
       entrant.url = (await once(entrant.child, 'message'))[0]
       console.error(`${title}: warming up ${entrant.name}`)
-      await load(entrant.url, benchCase, WARM_UP_SECONDS)
+      // At full load in any case, so that the code is compiled and every key exists.
+      await load(entrant.url, { clients: benchCase.clients }, WARM_UP_SECONDS)
     }
 
     const samples = await interleave(entrants, rounds, async ({ name, url, redis }, round) => {
@@ -60,7 +73,7 @@ export async function runCase (benchCase, { rounds, seconds, only }) {
       if (failed > 0 || refused !== (max === 1 ? requests : 0)) throw new Error(`${title}, ${name}: ${refused} of ${requests} refused, ${failed} failed`)
 
       const perSecond = requests / microseconds * 1e6
-      console.error(`${title}, round ${round + 1} of ${rounds}: ${name} ${Math.round(perSecond)}/s`)
+      console.error(`${title}, ${progress(round)}: ${name} ${Math.round(perSecond)}/s`)
       return {
         perSecond,
         medianLatency,
@@ -68,7 +81,7 @@ export async function runCase (benchCase, { rounds, seconds, only }) {
         commands: redis && (after.commands - before.commands) / requests * 1000
       }
     })
-    return Object.fromEntries(entrants.map(({ name }, index) => [name, samples[index]]))
+    return entrants.map(({ name }, index) => [name, samples[index]])
   } finally {
     for (const { child, redis } of entrants) {
       child?.kill()
