@@ -1,6 +1,5 @@
 import { AsyncLocalStorage } from 'node:async_hooks'
 import { getEventListeners } from 'node:events'
-import { createLimiter } from 'fastify-limiter'
 import tap from 'tap'
 import { onEveryStore } from '../helpers/stores.js'
 import { brief, leftovers, limiterFor } from '../helpers/timeline.js'
@@ -231,7 +230,7 @@ tap.test('a bad call rejects with its cause, and spends nothing', async t => {
 })
 
 tap.test('from code, allowList sees the whole of an IPv6 address', async t => {
-  const limiter = createLimiter({ allowList: ['2001:db8::1', '2001:db8:1::'], policies: { api: { max: 1, timeWindow: 1000 } } })
+  const limiter = inMemory(t, { api: { max: 1, timeWindow: 1000 } }, { allowList: ['2001:db8::1', '2001:db8:1::'] })
   t.has(await limiter.tryAcquire('api', '2001:db8::1'), { max: Infinity })
   t.has(await limiter.tryAcquire('api', '2001:db8:1::2'), { max: 1 })
 })

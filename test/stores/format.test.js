@@ -1,10 +1,11 @@
 // Every release must read what earlier ones stored, so the fixtures are never written again.
 import { readFileSync } from 'node:fs'
-import { createLimiter, createStore, RedisStore } from 'fastify-limiter'
+import { createStore, RedisStore } from 'fastify-limiter'
 import tap from 'tap'
 import { fakeTime, START } from '../helpers/fake-time.js'
 import { clientFor, serverFor } from '../helpers/redis-apps.js'
 import { mapBackend, PATIENT_TIMEOUT, steerClock } from '../helpers/stores.js'
+import { limiterFor } from '../helpers/timeline.js'
 
 const fixture = name => JSON.parse(readFileSync(new URL(`../fixtures/${name}.json`, import.meta.url)))
 const { policies, keys } = fixture('redis-format-1')
@@ -42,8 +43,7 @@ function test (name, body) {
 
 function open (t, store) {
   const time = fakeTime(t, { now: START + 30_000, settle })
-  const limiter = createLimiter({ policies, store })
-  t.teardown(limiter.close)
+  const limiter = limiterFor(t, store, policies)
   async function figures (policy, key) {
     const { remaining, resetMs } = await limiter.peek(policy, key)
     return [remaining, resetMs]

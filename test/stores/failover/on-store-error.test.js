@@ -1,9 +1,10 @@
-import { createLimiter, createStore } from 'fastify-limiter'
+import { createStore } from 'fastify-limiter'
 import tap from 'tap'
 import { limitedApp } from '../../helpers/http-app.js'
 import { appFor, clientFor, countAllowed, everyAlgorithm, limiterFor, serverFor, times, watchStore } from '../../helpers/redis-apps.js'
 import { until } from '../../helpers/redis-server.js'
 import { mapBackend, PATIENT_TIMEOUT } from '../../helpers/stores.js'
+import { limiterFor as limiterOnStore } from '../../helpers/timeline.js'
 
 const hourly = { max: 2, timeWindow: '1 hour' }
 const MODES = ['fallback', 'allow', 'reject']
@@ -163,8 +164,7 @@ tap.test('a waiter keeps its place when the refusal of another stands', async t 
 tap.test("an outage during a full queue's refusal lets nobody past the other policies", async t => {
   const { store, outage } = switchedStore()
   const policies = { rate: { ...hourly, max: 1, queue: { max: 1 }, onStoreError: 'allow' }, slots: { algorithm: 'concurrency', max: 1, queue: { max: 100 } } }
-  const limiter = createLimiter({ store, policies }).on('queued', () => { outage.on = true })
-  t.teardown(limiter.close)
+  const limiter = limiterOnStore(t, store, policies).on('queued', () => { outage.on = true })
   await limiter.acquire('rate', 'a')
 
   let peak = 0
