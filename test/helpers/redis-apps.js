@@ -1,10 +1,11 @@
 // Limiters and apps on a real Redis, and what that Redis says of them.
 import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises'
 import Fastify from 'fastify'
-import plugin, { createLimiter, RedisStore } from 'fastify-limiter'
+import plugin, { RedisStore } from 'fastify-limiter'
 import { Redis } from 'ioredis'
 import { startRedis, until } from './redis-server.js'
 import { PATIENT_TIMEOUT } from './stores.js'
+import { limiterFor as limiterOnStore } from './timeline.js'
 
 /** Long enough that a busy machine is not taken for an outage, and short enough to wait for. */
 export const OUTAGE_TIMEOUT_MS = 1000
@@ -36,8 +37,7 @@ export const newPrefix = () => `test${prefixes++}:`
 
 /** A limiter on keys of its own, unless `prefix` is given. `changes` lists its store's outages and recoveries. */
 export function limiterFor (t, client, policies, { prefix = newPrefix(), timeout = PATIENT_TIMEOUT, logger } = {}) {
-  const limiter = createLimiter({ policies, logger, store: new RedisStore({ client, prefix, timeout }) })
-  t.teardown(limiter.close)
+  const limiter = limiterOnStore(t, new RedisStore({ client, prefix, timeout }), policies, { logger })
   return Object.assign(limiter, watchStore(limiter), { prefix })
 }
 
