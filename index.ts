@@ -12,11 +12,8 @@ import type { PluginOptions } from './types/options.ts'
 
 const limiter: FastifyPluginAsync<PluginOptions> = fp(plugin, { name: 'fastify-limiter', fastify: '5.x' })
 
-// `require()` gives the plugin itself, with the other exports on it.
-const commonJsExports = Object.assign(limiter, { createLimiter, createStore, MemoryStore, normalizeIP, RateLimitError, RedisStore })
-
 export default limiter
-export { commonJsExports as 'module.exports', createLimiter, createStore, MemoryStore, normalizeIP, RateLimitError, RedisStore }
+export { createLimiter, createStore, MemoryStore, normalizeIP, RateLimitError, RedisStore }
 
 export type { Store } from './lib/stores/store.ts'
 export type { AcquireResult, Limiter, LimiterEvents, PeekResult, PolicyResult, PolicyStats } from './types/limiter.ts'

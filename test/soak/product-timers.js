@@ -1,6 +1,7 @@
 import { createHook } from 'node:async_hooks'
+import { fileURLToPath } from 'node:url'
 
-const PRODUCT = new URL('.', import.meta.resolve('fastify-limiter')).href
+const PRODUCT = fileURLToPath(new URL('.', import.meta.resolve('fastify-limiter')))
 
 /** Gives a function that lists where the limiter made each timer that is still set. Node's own list omits the unreferenced. */
 export function watchProductTimers () {

@@ -1,0 +1,73 @@
+// The JavaScript of dist/. Rollup, since it leaves `const`, classes and their names as they were written.
+import { copyFileSync, readFileSync, writeFileSync } from 'node:fs'
+import { fileURLToPath } from 'node:url'
+import { rollup } from 'rollup'
+
+const isTypeBox = specifier => /^typebox($|\/)/.test(specifier)
+
+/** TypeBox is an ES module only, so CommonJS cannot leave it to `require`. Every other package stays outside. */
+const bundleOnlyTypeBox = {
+  name: 'bundle-only-typebox',
+  resolveId (specifier, importer) {
+    if (importer === undefined || specifier.startsWith('.')) return null
+    return isTypeBox(specifier) ? fileURLToPath(import.meta.resolve(specifier)) : false
+  }
+}
+
+/**
+ * Fake timers patch the timer modules. An ES import keeps the real function, and the stores rely on that, but
+ * CommonJS output would look it up at each call. So the functions are read once, at load.
+ */
+const keepRealTimers = {
+  name: 'keep-real-timers',
+  resolveId: (specifier, importer) => specifier.startsWith('node:timers') && !importer.startsWith('\0') ? `\0${specifier}` : null,
+  async load (id) {
+    if (!id.startsWith('\0node:timers')) return null
+    const specifier = id.slice(1)
+    const names = Object.keys(await import(specifier)).filter(name => /^(set|clear)/.test(name))
+    return `import timers from '${specifier}'\nexport const { ${names.join(', ')} } = timers`
+  }
+}
+
+const mapToTypeScript = {
+  name: 'map-to-typescript',
+  load: path => path.endsWith('.js') ? { code: readFileSync(path, 'utf8'), map: readFileSync(`${path}.map`, 'utf8') } : null
+}
+
+export async function bundle (entries) {
+  const build = await rollup({
+    input: Object.fromEntries(entries.map(({ name, module }) => [name, `build/${module}.js`])),
+    plugins: [keepRealTimers, bundleOnlyTypeBox, mapToTypeScript],
+    preserveEntrySignatures: 'strict',
+    // TypeBox does not declare that its files are free of side effects.
+    treeshake: { moduleSideEffects: path => !path.endsWith('.mjs') },
+    onwarn (warning) {
+      if (warning.code !== 'CIRCULAR_DEPENDENCY') throw new Error(warning.message)
+    }
+  })
+  const { output } = await build.write({
+    dir: 'dist',
+    format: 'cjs',
+    exports: 'named',
+    esModule: false,
+    generatedCode: { preset: 'es2015', symbols: false },
+    sourcemap: true,
+    // All that the main entry uses is one file, which the other entries share.
+    manualChunks: { core: ['build/index.js'] },
+    chunkFileNames: '[name].js',
+    hoistTransitiveImports: false,
+    minifyInternalExports: false,
+    // `require` gives the plugin itself, with the other exports on it.
+    outro: chunk => chunk.isEntry && chunk.exports.includes('default') ? 'module.exports = Object.assign(exports.default, exports);' : ''
+  })
+  for (const chunk of output.filter(({ isEntry }) => isEntry)) writeFileSync(`dist/${chunk.name}.mjs`, esModuleOf(chunk))
+  copyFileSync(new URL('../license', import.meta.resolve('typebox')), 'dist/typebox.LICENSE')
+}
+
+function esModuleOf ({ fileName, exports }) {
+  return [
+    `import entry from './${fileName}'`,
+    `export const { ${exports.filter(name => name !== 'default').join(', ')} } = entry`,
+    exports.includes('default') ? 'export default entry\n' : ''
+  ].join('\n')
+}
