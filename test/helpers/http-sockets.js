@@ -10,6 +10,9 @@ import { onEveryStore } from './stores.js'
 /** Long enough for a wrong release or start to show. A busy machine can only hide a fault, not invent one. */
 export const aMoment = () => sleep(25)
 
+/** Options for a test of `handlerTimeout`, which early versions of Fastify 5 lack. */
+export const NEEDS_HANDLER_TIMEOUT = { skip: !('FST_ERR_HANDLER_TIMEOUT' in Fastify.errorCodes) && 'this Fastify has no handlerTimeout' }
+
 export function deferred () {
   const result = {}
   result.promise = new Promise(resolve => { result.resolve = resolve })
@@ -86,7 +89,8 @@ export async function serve (t, protocol, options, declare) {
 /** Like `onEveryStore`, in real time and for each protocol. The body gets `{ serve(options, declare), protocol, store }`. */
 export async function onEverySocket (tap) {
   const test = await onEveryStore(tap, ['memory', 'redis'])
-  return (name, body, protocols = Object.keys(CLIENTS)) => {
+  return (name, body, { protocols = Object.keys(CLIENTS), skip } = {}) => {
+    if (skip) return tap.test(name, { skip })
     for (const protocol of protocols) {
       test(`${name}, ${protocol}`, (t, { store, time }) => {
         time.restore()

@@ -1,7 +1,7 @@
 import { PassThrough } from 'node:stream'
 import tap from 'tap'
 import { limit, ok } from '../helpers/http-app.js'
-import { aMoment, assertAllReleased, deferred, onEverySocket, statsOf } from '../helpers/http-sockets.js'
+import { aMoment, assertAllReleased, deferred, NEEDS_HANDLER_TIMEOUT, onEverySocket, statsOf } from '../helpers/http-sockets.js'
 import { until } from '../helpers/redis-server.js'
 
 const test = await onEverySocket(tap)
@@ -71,14 +71,14 @@ test('a handler keeps its slot after handlerTimeout has answered', async (t, { s
     jobs.shift().resolve()
     await assertAllReleased(t, app)
   }
-})
+}, NEEDS_HANDLER_TIMEOUT)
 
 test("a timeout after a callback's own reply does not hold the slot", async (t, { serve }) => {
   const onSend = async (request, reply) => { if (reply.statusCode === 200) await deferred().promise }
   const { app, send } = await serve(ONE_SLOT, app => app.get('/', { handlerTimeout: 30, onSend }, (request, reply) => { reply.send('done') }))
   t.equal(await send('/').status, 503)
   await assertAllReleased(t, app)
-})
+}, NEEDS_HANDLER_TIMEOUT)
 
 test('a handler that goes on after its response keeps its slot', async (t, { serve }) => {
   const { app, send, nextJob } = await serveHandlers(serve, {}, {
@@ -106,7 +106,7 @@ test('a handler that catches the failure of its reply keeps its slot', async (t,
   await assertHeld(t, send)
   job.resolve()
   await assertAllReleased(t, app)
-}, ['HTTP/1.1'])
+}, { protocols: ['HTTP/1.1'] })
 
 test('a stream holds the slot until it ends, fails or loses its client', async (t, { serve }) => {
   let stream
@@ -168,7 +168,9 @@ test('a request whose client left during a hook frees its slot, and never reache
 test('a dry run does not keep such a request from its handler', async (t, { serve }) => {
   const hook = deferred()
   const handled = deferred()
-  const { app, send, leave } = await serve({ ...ONE_SLOT, dryRun: true }, app => app.get('/', { preHandler: () => hook.promise }, async () => handled.resolve()))
+  const { app, send, leave } = await serve({ ...ONE_SLOT, dryRun: true }, app => {
+    app.get('/', { preHandler: () => hook.promise }, async () => handled.resolve())
+  })
   await leave(send('/'))
   hook.resolve()
   await handled.promise

@@ -4,7 +4,7 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import { createStore } from 'fastify-limiter'
 import tap from 'tap'
 import { limit, ok, perMinute, times } from '../helpers/http-app.js'
-import { aMoment, assertAllReleased, deferred, onEverySocket, serve as serveOn, statsOf } from '../helpers/http-sockets.js'
+import { aMoment, assertAllReleased, deferred, NEEDS_HANDLER_TIMEOUT, onEverySocket, serve as serveOn, statsOf } from '../helpers/http-sockets.js'
 import { HOST, until } from '../helpers/redis-server.js'
 import { mapBackend, PATIENT_TIMEOUT } from '../helpers/stores.js'
 
@@ -79,7 +79,7 @@ test('a waiter that handlerTimeout has answered frees its place', async (t, { se
   finish()
   await assertAllReleased(t, app)
   t.same(handled, [])
-})
+}, NEEDS_HANDLER_TIMEOUT)
 
 test("a waiter is out as soon as it times out, also while the timeout's answer is slow", async (t, { serve }) => {
   const sent = deferred()
@@ -94,9 +94,9 @@ test("a waiter is out as soon as it times out, also while the timeout's answer i
   await app.limiter.reset('default', HOST)
   sent.resolve()
   t.same([await exchange.status, handled, (await app.limiter.peek('default', HOST)).remaining], [503, 0, 1])
-})
+}, NEEDS_HANDLER_TIMEOUT)
 
-tap.test("a refusal that comes too late leaves the timeout's answer alone", async t => {
+tap.test("a refusal that comes too late leaves the timeout's answer alone", NEEDS_HANDLER_TIMEOUT, async t => {
   const timedOut = deferred()
   const { send } = await serveOn(t, 'HTTP/1.1', { max: 0, keyGenerator: () => timedOut.promise }, app => {
     app.get('/', { handlerTimeout: 1, onSend: () => { timedOut.resolve('key'); return aMoment() } }, ok)
@@ -173,7 +173,7 @@ test('pipelined requests wait their turn', async (t, { serve }) => {
   await until(() => statuses().length === 15)
   t.same([statuses(), handled], [times(15, 200), ids])
   await assertAllReleased(t, app)
-}, ['HTTP/1.1'])
+}, { protocols: ['HTTP/1.1'] })
 
 test('a closed pipeline frees the slots and the places of all its requests', async (t, { serve }) => {
   const { app, port, handled, finish } = await serveHolder(serve, { max: 4 })
@@ -184,7 +184,7 @@ test('a closed pipeline frees the slots and the places of all its requests', asy
   finish()
   await assertAllReleased(t, app)
   t.same(handled, ['a', 'b'])
-}, ['HTTP/1.1'])
+}, { protocols: ['HTTP/1.1'] })
 
 for (const protocol of ['HTTP/1.1', 'HTTP/2']) {
   tap.test(`a client that leaves during a slow store call leaves nothing behind, ${protocol}`, async t => {

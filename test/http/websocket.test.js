@@ -33,7 +33,7 @@ test('a WebSocket holds its slot until either side closes it', async (t, { serve
     await assertAllReleased(t, app)
   }
   t.has(statsOf(app), { allowed: 2, rejected: 2 })
-}, ['HTTP/1.1'])
+}, { protocols: ['HTTP/1.1'] })
 
 test('a handshake waits for a slot, and gives up its place when its client leaves', async (t, { serve }) => {
   const { app, port } = await serve({ ...ONE_SLOT, queue: { max: 1 } }, declareEcho)
@@ -51,7 +51,7 @@ test('a handshake waits for a slot, and gives up its place when its client leave
   second.socket.close()
   await assertAllReleased(t, app)
   t.equal(statsOf(app).allowed, 2)
-}, ['HTTP/1.1'])
+}, { protocols: ['HTTP/1.1'] })
 
 tap.test('injectWS, whose request has no socket, is limited too', async t => {
   const app = await limitedApp(t, ONE_SLOT)
