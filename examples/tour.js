@@ -28,6 +28,8 @@ for (const name of Object.keys(policies)) {
   })
 }
 
+app.get('/', async request => ({ routes: Object.keys(policies).map(name => `${request.protocol}://${request.host}/${name}`) }))
+
 const url = await app.listen({ host: '127.0.0.1', port: Number(PORT) })
 process.once('SIGINT', () => app.close())
 

@@ -18,6 +18,7 @@ async function tour (t, env) {
 
 tap.test('the tour serves every algorithm, and prints a line to try for each', async t => {
   const { url, output, interrupt } = await tour(t)
+  t.strictSame((await (await fetch(url)).json()).routes.sort(), names.map(name => `${url}/${name}`).sort(), '/ lists the routes')
   t.equal(await interrupt(), 0)
   t.match(output(), 'counting in memory')
   for (const name of names) t.match(output(), `'${url}/${name}?[1-5]'`)
