@@ -1,3 +1,22 @@
 import neostandard, { resolveIgnoresFromGitignore } from 'neostandard'
+import { importDirection } from './scripts/lint/import-direction.js'
+import { noImportCircle } from './scripts/lint/no-import-circle.js'
 
-export default neostandard({ ts: true, ignores: resolveIgnoresFromGitignore() })
+/** From the top down. `lib` stands for the files directly in it. */
+const LAYERS = ['lib/compat', 'lib/testing', 'index.ts', 'lib/http', 'lib/limiter', 'lib/stores', 'lib/options', 'lib/algorithms', 'lib', 'types']
+
+export default [
+  ...neostandard({ ts: true, ignores: resolveIgnoresFromGitignore() }),
+  {
+    rules: { '@stylistic/max-len': ['error', 160] }
+  },
+  {
+    files: ['index.ts', 'lib/**/*.ts', 'types/**/*.ts'],
+    plugins: { local: { rules: { 'import-direction': importDirection, 'no-import-circle': noImportCircle } } },
+    rules: {
+      '@stylistic/max-len': ['error', 120],
+      'local/import-direction': ['error', LAYERS],
+      'local/no-import-circle': 'error'
+    }
+  }
+]

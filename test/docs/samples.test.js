@@ -53,7 +53,8 @@ subscribe('fastify.initialization', ({ fastify }) => apps.push(fastify))
 tap.test('the samples have no type errors', async t => {
   writeFileSync(join(folder, 'surroundings.d.ts'), SURROUNDINGS)
   const sources = [join(folder, 'surroundings.d.ts'), ...samples.map(({ source }) => source).filter(source => source.endsWith('.ts'))]
-  const { options } = ts.convertCompilerOptionsFromJson({ strict: true, module: 'nodenext', moduleDetection: 'force', skipLibCheck: true, types: ['node'] }, ROOT)
+  const settings = { strict: true, module: 'nodenext', moduleDetection: 'force', skipLibCheck: true, types: ['node'] }
+  const { options } = ts.convertCompilerOptionsFromJson(settings, ROOT)
   const program = ts.createProgram(sources, options)
   const host = { getCurrentDirectory: () => folder, getCanonicalFileName: name => name, getNewLine: () => '\n' }
   t.ok(sources.length > 10)

@@ -38,7 +38,8 @@ export async function startRedis ({ config = [], args = [] } = {}) {
   let child
 
   async function launch () {
-    child = spawn(process.env.REDIS_SERVER ?? 'redis-server', [join(directory, 'redis.conf'), ...args], { cwd: directory, stdio: ['ignore', 'pipe', 'inherit'] })
+    const program = process.env.REDIS_SERVER ?? 'redis-server'
+    child = spawn(program, [join(directory, 'redis.conf'), ...args], { cwd: directory, stdio: ['ignore', 'pipe', 'inherit'] })
     const launched = child
     running.add(launched)
     launched.on('exit', () => running.delete(launched))

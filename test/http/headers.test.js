@@ -7,7 +7,8 @@ import { onEveryStore } from '../helpers/stores.js'
 
 const test = await onEveryStore(tap, ['memory', 'redis'])
 const items = header => parseList(header).map(([value, parameters]) => [value, Object.fromEntries(parameters)])
-const figures = ({ headers }, prefix = 'x-ratelimit') => ['limit', 'remaining', 'reset'].map(name => headers[`${prefix}-${name}`] && parseItem(headers[`${prefix}-${name}`])[0])
+const figures = ({ headers }, prefix = 'x-ratelimit') =>
+  ['limit', 'remaining', 'reset'].map(name => headers[`${prefix}-${name}`] && parseItem(headers[`${prefix}-${name}`])[0])
 const SEARCH = { search: { max: 20, timeWindow: '10s', cost: 3 } }
 
 test('each format describes one request in its own words', async (t, { newStore }) => {
@@ -55,8 +56,12 @@ test('the lists have an item for each policy that is enforced and shows itself',
   app.get('/', ok)
   const { headers } = await app.inject('/')
   const largest = 10 ** 15 - 1
-  t.strictSame(items(headers.ratelimit), [['burst', { r: 3, t: 1 }], ['slots', { r: 1 }], ['daily', { r: 49, t: 86_400 }], ['monthly', { r: largest, t: 31 * 86_400 }]])
-  t.strictSame(items(headers['ratelimit-policy']), [['burst', { q: 4 }], ['slots', { q: 2, qu: 'concurrent-requests' }], ['daily', { q: 50, w: 86_400 }], ['monthly', { q: largest }]])
+  t.strictSame(items(headers.ratelimit), [
+    ['burst', { r: 3, t: 1 }], ['slots', { r: 1 }], ['daily', { r: 49, t: 86_400 }], ['monthly', { r: largest, t: 31 * 86_400 }]
+  ])
+  t.strictSame(items(headers['ratelimit-policy']), [
+    ['burst', { q: 4 }], ['slots', { q: 2, qu: 'concurrent-requests' }], ['daily', { q: 50, w: 86_400 }], ['monthly', { q: largest }]
+  ])
 })
 
 test('a refusal shows the other policies unspent, and its own wait', async (t, { store, time }) => {

@@ -53,7 +53,8 @@ tap.test("a policy's functions get a numeric key as it was generated", async t =
 
 test('different keys never share a budget, and equal keys always do', async (t, { store }) => {
   const app = await oneEach(t, { store, hook: 'preHandler', keyGenerator: request => request.body.key })
-  const odd = fc.string({ unit: fc.constantFrom(...'{}~:.01 aA\0\n', '\ud800', '\udc00', '\ufffd', '__proto__', '~ip:', '1.2.3.4'), minLength: 1, maxLength: 4 })
+  const unit = fc.constantFrom(...'{}~:.01 aA\0\n', '\ud800', '\udc00', '\ufffd', '__proto__', '~ip:', '1.2.3.4')
+  const odd = fc.string({ unit, minLength: 1, maxLength: 4 })
   const long = odd.map(end => 'x'.repeat(5000) + end)
   const keys = [...new Set(fc.sample(fc.oneof(odd, long, fc.ipV4Extended(), fc.string({ unit: 'binary', minLength: 1 })), { seed: 3, numRuns: 300 }))]
   const requests = keys.map(key => ({ url: '/', method: 'POST', body: { key } }))

@@ -71,7 +71,8 @@ test('a lockout outlasts the window', async (t, { store, time }) => {
 
 test('a lockout starts after its strikes, and then has its own status', async (t, { store, time }) => {
   const bans = []
-  const app = await limitedApp(t, { store, max: 1, timeWindow: '5s', block: { duration: '20s', after: 2, statusCode: 403 }, onRejected: (request, reply, { ban }) => bans.push(ban) })
+  const block = { duration: '20s', after: 2, statusCode: 403 }
+  const app = await limitedApp(t, { store, max: 1, timeWindow: '5s', block, onRejected: (request, reply, { ban }) => bans.push(ban) })
   t.same(await timeline(app, time, [0, 1, 2, 3, 22]), ['200,,0,5', '429,4,0,4', '429,20,0,20', '403,19,0,19', '200,,0,5'])
   t.same(bans, [false, false, true])
 })
@@ -95,7 +96,8 @@ test('a dry run listed first does not hide a real policy', async (t, { store }) 
 })
 
 test('a dry run reports, but never refuses, delays or sets headers', async (t, { newStore }) => {
-  for (const policy of [...ONE_A_MINUTE, perMinute(1, { queue: { max: 5 } }), perMinute(1, { algorithm: 'leaky-bucket' }), perMinute(1, { block: { duration: '1h' } })]) {
+  const waitingOrBlocking = [perMinute(1, { queue: { max: 5 } }), perMinute(1, { algorithm: 'leaky-bucket' }), perMinute(1, { block: { duration: '1h' } })]
+  for (const policy of [...ONE_A_MINUTE, ...waitingOrBlocking]) {
     const app = await limitedApp(t, { store: newStore(), ...policy, dryRun: true, onRejected: () => t.fail('onRejected ran') })
     app.get('/', async request => request.rateLimit.default.allowed)
     const answers = await responses(app, times(3, '/'))

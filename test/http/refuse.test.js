@@ -108,7 +108,10 @@ tap.test('onRejected may send the reply itself', async t => {
 })
 
 tap.test('an onRejected that sends nothing is followed by the usual answer', async t => {
-  for (const onRejected of [(request, reply) => reply.header('x-seen', 'yes'), async (request, reply) => { await turns(); return reply.header('x-seen', 'yes') }]) {
+  for (const onRejected of [
+    (request, reply) => reply.header('x-seen', 'yes'),
+    async (request, reply) => { await turns(); return reply.header('x-seen', 'yes') }
+  ]) {
     t.match(await refusal(t, { onRejected }, slowOnSend), { statusCode: 429, body: 'Rate limit exceeded', headers: { 'x-seen': 'yes' } })
   }
 })
@@ -123,7 +126,8 @@ tap.test('a callback that fails is a 500, and the request stays refused', async 
 })
 
 test('problemDetails names every violated policy, past the error handler and the schema', async (t, { store }) => {
-  const app = await limitedApp(t, { store, problemDetails: true, policies: { a: perMinute(1), roomy: perMinute(9), b: perMinute(1), trial: perMinute(1, { dryRun: true }) } })
+  const policies = { a: perMinute(1), roomy: perMinute(9), b: perMinute(1), trial: perMinute(1, { dryRun: true }) }
+  const app = await limitedApp(t, { store, problemDetails: true, policies })
   app.setErrorHandler(() => 'reshaped')
   app.get('/', { ...limit(['a', 'roomy', 'b', 'trial']), schema: { response: { 429: { type: 'object', properties: {} } } } }, ok)
   const [, refused] = await responses(app, ['/', '/'])

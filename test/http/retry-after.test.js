@@ -74,7 +74,8 @@ test('a leaky bucket starts requests evenly, and tells the overflow when there i
   await app.ready()
   const answers = Promise.all(times(6, '/').map(url => app.inject(url)))
   await time.advance(1000)
-  t.same((await answers).map(({ body, headers }) => headers['retry-after'] ? `retry in ${headers['retry-after']}` : body), ['0', '250', '500', '750', '1000', 'retry in 1'])
+  const outcomes = (await answers).map(({ body, headers }) => headers['retry-after'] ? `retry in ${headers['retry-after']}` : body)
+  t.same(outcomes, ['0', '250', '500', '750', '1000', 'retry in 1'])
 })
 
 test('a waiter that outstays maxWait is told the rest of the wait', async (t, { store, time }) => {

@@ -120,7 +120,10 @@ test('a slot is kept for as long as it is held', async (t, { store, time }) => {
 test('keys that look alike have budgets of their own', async (t, { store }) => {
   const limiter = limiterFor(t, store, { api: { max: 1, timeWindow: 1000 } })
   const long = 'x'.repeat(5000)
-  const keys = ['a', 'A', 'a ', '{a}', 'a}', '~a', 'é', 'e\u0301', '\ud800', '\ud801', '\0', '__proto__', `${long}1`, `${long}2`, '1.2.3.4', '01.2.3.4', '1.2.3.4.', '1.2.3', '16909060', '0.0.0.0', '0']
+  const keys = [
+    'a', 'A', 'a ', '{a}', 'a}', '~a', 'é', 'e\u0301', '\ud800', '\ud801', '\0', '__proto__', `${long}1`, `${long}2`,
+    '1.2.3.4', '01.2.3.4', '1.2.3.4.', '1.2.3', '16909060', '0.0.0.0', '0'
+  ]
   for (const allowed of [true, false]) {
     const results = await Promise.all(keys.map(key => limiter.acquire('api', key)))
     t.strictSame(keys.filter((_, index) => results[index].allowed !== allowed), [])

@@ -170,7 +170,9 @@ tap.test("a policy's functions get the request and the key", async t => {
     return value
   }
   const limiter = inMemory(t, {
-    plan: { algorithm: 'token-bucket', allowList: giving(false), max: giving(Promise.resolve(9)), timeWindow: giving('1 hour'), refill: giving(1), cost: giving(4) }
+    plan: {
+      algorithm: 'token-bucket', allowList: giving(false), max: giving(Promise.resolve(9)), timeWindow: giving('1 hour'), refill: giving(1), cost: giving(4)
+    }
   })
   const request = {}
   t.has(await limiter.acquire('plan', 42, { request }), { max: 9, remaining: 5, resetMs: 4 * 3_600_000 })
@@ -223,7 +225,9 @@ tap.test('a bad call rejects with its cause, and spends nothing', async t => {
     ['INVALID_RESULT', /timeWindow in policy 'noUnit'/, 'peek', 'noUnit', 'key'],
     ['NEEDS_REQUEST', /max in policy 'byPlan'/, 'acquire', ['api', 'byPlan'], 'key']
   ]
-  for (const [code, message, method, ...args] of calls) await t.rejects(limiter[method](...args), { code: `FST_LIMITER_${code}`, message }, `${method}: ${message}`)
+  for (const [code, message, method, ...args] of calls) {
+    await t.rejects(limiter[method](...args), { code: `FST_LIMITER_${code}`, message }, `${method}: ${message}`)
+  }
   t.throws(() => limiter.on('refused', () => {}), { code: 'FST_LIMITER_INVALID_ARGUMENT', message: /'rejected'/ })
   t.throws(() => limiter.on('allowed'), { code: 'FST_LIMITER_INVALID_ARGUMENT', message: /the listener/ })
   t.has(await limiter.peek('api', 'key'), { remaining: 2 })

@@ -38,7 +38,12 @@ const APPS = {
   'a keyGenerator that throws': { options: { ...limit, keyGenerator: request => user(request) === 'bob' ? Promise.reject(new Error('no')) : 'all' } },
   'numeric keys in an allowList': { options: { ...limit, keyGenerator: request => user(request).charCodeAt(0), allowList: [97] } },
   'numeric keys given to functions': {
-    options: { ...limit, keyGenerator: request => user(request).charCodeAt(0), allowList: (_request, key) => key === 97, max: (_request, key) => key === 98 ? 3 : 1 }
+    options: {
+      ...limit,
+      keyGenerator: request => user(request).charCodeAt(0),
+      allowList: (_request, key) => key === 97,
+      max: (_request, key) => key === 98 ? 3 : 1
+    }
   },
   'an allowList of addresses': { options: { ...limit, allowList: ['192.0.2.1'] }, route: { allowList: ['192.0.2.2'] } },
   'an allowList of keys': { options: { ...limit, keyGenerator: user, allowList: ['ann'] }, route: { allowList: null } },

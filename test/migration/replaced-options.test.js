@@ -34,7 +34,9 @@ tap.test('each replaced option stops start-up, and shows its replacement', async
   t.strictSame(Object.keys(REPLACEMENTS).sort(), Object.keys(REPLACED).sort())
   for (const [name, [value, replacement]] of Object.entries(REPLACED)) {
     const policy = { ...limit, [name]: value }
-    for (const [path, ...args] of [['options', policy], ['options.policies.api', { policies: { api: policy } }], ['POST /items: config.rateLimit', {}, policy]]) {
+    for (const [path, ...args] of [
+      ['options', policy], ['options.policies.api', { policies: { api: policy } }], ['POST /items: config.rateLimit', {}, policy]
+    ]) {
       const { code, message } = await startError(...args)
       t.ok(code === 'FST_LIMITER_REPLACED_OPTION' && message.includes(`${path}.${name} is`) && message.includes(replacement), message)
     }

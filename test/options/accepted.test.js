@@ -35,7 +35,9 @@ tap.test('durations, as people type them', async t => {
 })
 
 tap.test('what is no duration', async t => {
-  for (const spelling of [0, -1, 0.5, NaN, Infinity, '', '60', '0s', '-1s', '0.1ms', '1 month', '1mo', '1h30m', '1 hd', '1,5h', '00:01:00', 'PT1M', '1e3ms', null, 60n, ['1s']]) {
+  for (const spelling of [
+    0, -1, 0.5, NaN, Infinity, '', '60', '0s', '-1s', '0.1ms', '1 month', '1mo', '1h30m', '1 hd', '1,5h', '00:01:00', 'PT1M', '1e3ms', null, 60n, ['1s']
+  ]) {
     await t.rejects(windowOf(spelling), { code: 'FST_LIMITER_INVALID_OPTION' }, String(spelling))
   }
 })

@@ -39,7 +39,11 @@ tap.test('a wrong option stops start-up with its path, its value and the fix', a
     [{ policies: { api: { max: 1 } } }, 'options.policies.api.timeWindow is missing', "'1 minute'"],
     [{ policies: { 'v1.api': { ...api, cost: -1 } } }, "options.policies['v1.api'].cost is -1", '0 or more'],
     [{ policies: { api: { ...api, store: 'redis' } } }, "options.policies.api.store is 'redis'", 'Move it to the top level'],
-    [{ policies: { api: { ...api, algorithm: 'leaky-bucket', queue: { max: 1 } } } }, 'options.policies.api.queue is { max: 1 }', "'leaky-bucket' takes no queue"],
+    [
+      { policies: { api: { ...api, algorithm: 'leaky-bucket', queue: { max: 1 } } } },
+      'options.policies.api.queue is { max: 1 }',
+      "'leaky-bucket' takes no queue"
+    ],
     [{ policies: { api: { algorithm: 'concurrency', max: 1, countWhen: Boolean } } }, 'options.policies.api.countWhen is', "'concurrency' takes no countWhen"],
     [{ policies: { 'my api': api } }, "a name in options.policies is 'my api'", 'letters, digits'],
     [{ policies: { api, API: api } }, "options.policies has both 'api' and 'API'", 'Rename one.'],
@@ -107,7 +111,9 @@ tap.test('createLimiter and the stores check their options too', async t => {
 })
 
 tap.test('an error shows no password, and no value at length', async t => {
-  for (const redis of ['redis://:hunter2@cache:6379', 'redis://app:x@hunter2@cache', `rediss://app:${'hunter2'.repeat(20)}@cache`, { host: 'cache', password: 'hunter2' }]) {
+  for (const redis of [
+    'redis://:hunter2@cache:6379', 'redis://app:x@hunter2@cache', `rediss://app:${'hunter2'.repeat(20)}@cache`, { host: 'cache', password: 'hunter2' }
+  ]) {
     const { message } = await startError({ redis })
     t.match(message, 'must be a client')
     t.notMatch(message, 'hunter2')

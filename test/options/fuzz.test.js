@@ -4,7 +4,9 @@ import tap from 'tap'
 import { start } from './start.js'
 
 const junk = fc.oneof(
-  fc.anything({ maxDepth: 1, withBigInt: true, withBoxedValues: true, withDate: true, withMap: true, withSet: true, withNullPrototype: true, withSparseArray: true, withTypedArray: true }),
+  fc.anything({
+    maxDepth: 1, withBigInt: true, withBoxedValues: true, withDate: true, withMap: true, withSet: true, withNullPrototype: true, withSparseArray: true, withTypedArray: true
+  }),
   fc.constantFrom(Symbol('junk'), /junk/, new Error('junk'), Promise.resolve(), '__proto__', 'constructor', '5', -0, 2 ** 53, 1n, '1 month')
 )
 const mostly = valid => fc.oneof({ arbitrary: valid, weight: 70 }, { arbitrary: junk, weight: 1 })
@@ -43,7 +45,10 @@ const policy = fc.oneof(...[
 
 const item = fc.oneof(oneOf('a', 'b'), fields({ policy: oneOf('a', 'b') }, { cost }), policy)
 const choice = fc.oneof(item, fc.array(item, { minLength: 1, maxLength: 3 }), fc.constantFrom(false, undefined))
-const options = fc.record({ policies: fields({ a: policy, b: policy }), always: item, defaultPolicy: choice, maxWaiting: count, ...settings }, { requiredKeys: ['policies'] })
+const options = fc.record(
+  { policies: fields({ a: policy, b: policy }), always: item, defaultPolicy: choice, maxWaiting: count, ...settings },
+  { requiredKeys: ['policies'] }
+)
 
 /** Gives how each run ended. */
 async function fuzz (t, optionsArbitrary, choiceArbitrary, numRuns) {
@@ -75,7 +80,9 @@ tap.test('options that are mostly right', async t => {
 })
 
 tap.test('any value under any name', async t => {
-  const names = fc.constantFrom('max', 'timeWindow', 'algorithm', 'policies', 'always', 'defaultPolicy', 'store', 'redis', 'global', 'policy', 'queue', 'block', 'allowList')
+  const names = fc.constantFrom(
+    'max', 'timeWindow', 'algorithm', 'policies', 'always', 'defaultPolicy', 'store', 'redis', 'global', 'policy', 'queue', 'block', 'allowList'
+  )
   const anyFields = fc.dictionary(fc.oneof(names, fc.string()), junk, { maxKeys: 1 })
   const { started, stopped } = await fuzz(t, fc.oneof(anyFields, fc.constant({})), fc.oneof(anyFields, junk), 600)
   t.ok(started > 10 && stopped > 100, 'both endings are well tried')

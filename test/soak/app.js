@@ -52,7 +52,8 @@ app.decorateRequest('askedAt', 0).addHook('onRequest', (request, _reply, done) =
   done()
 })
 await app.register(limiter, {
-  policies: Object.fromEntries(Object.entries(POLICIES).map(([name, policy]) => [name, { ...policy, cost: request => Math.min(policy.max, Number(request.query.cost)) }])),
+  policies: Object.fromEntries(Object.entries(POLICIES).map(([name, policy]) =>
+    [name, { ...policy, cost: request => Math.min(policy.max, Number(request.query.cost)) }])),
   keyGenerator: request => request.query.client,
   store: new RedisStore({ client: redis, timeout: STORE_TIMEOUT_MS })
 })

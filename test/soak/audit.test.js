@@ -3,7 +3,8 @@ import tap from 'tap'
 import { findExcesses, heapFloors, keepsGrowing } from './audit.js'
 import { LEASE_MS } from './policies.js'
 
-const at = (policy, time, fields) => ({ policy, key: 'k', cost: 1, degraded: false, pid: 1, askedAt: time, startedAt: time, endedAt: time + 100, renewable: true, ...fields })
+const at = (policy, time, fields) =>
+  ({ policy, key: 'k', cost: 1, degraded: false, pid: 1, askedAt: time, startedAt: time, endedAt: time + 100, renewable: true, ...fields })
 const burst = (count, ...args) => Array.from({ length: count }, () => at(...args))
 
 tap.test('one more than a limit is an excess', async t => {

@@ -62,7 +62,8 @@ export class Load {
 
   #send ({ app, route, query, hangUpMs, method }) {
     if (app.doomed || this.#open.size >= MOST_OPEN) return
-    const request = httpRequest({ host: HOST, port: app.port, path: `/${route}?${query}`, method, agent: this.#agent, headers: { 'content-type': 'text/plain' } })
+    const headers = { 'content-type': 'text/plain' }
+    const request = httpRequest({ host: HOST, port: app.port, path: `/${route}?${query}`, method, agent: this.#agent, headers })
     let timer
     const ended = new Promise(resolve => {
       const lost = error => resolve(app.doomed ? 'app killed' : error.code)
