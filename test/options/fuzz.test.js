@@ -5,7 +5,15 @@ import { start } from './start.js'
 
 const junk = fc.oneof(
   fc.anything({
-    maxDepth: 1, withBigInt: true, withBoxedValues: true, withDate: true, withMap: true, withSet: true, withNullPrototype: true, withSparseArray: true, withTypedArray: true
+    maxDepth: 1,
+    withBigInt: true,
+    withBoxedValues: true,
+    withDate: true,
+    withMap: true,
+    withSet: true,
+    withNullPrototype: true,
+    withSparseArray: true,
+    withTypedArray: true
   }),
   fc.constantFrom(Symbol('junk'), /junk/, new Error('junk'), Promise.resolve(), '__proto__', 'constructor', '5', -0, 2 ** 53, 1n, '1 month')
 )
