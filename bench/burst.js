@@ -56,4 +56,5 @@ for (const [index, algorithm] of Object.keys(policies).entries()) {
     shapes.push(allowed ? mark(at, y, COLOURS.ours) : mark(at, y + 18, COLOURS.refused))
   }
 }
-writeFileSync(new URL('../docs/algorithms.svg', import.meta.url), picture(LEFT + WIDTH + 10, bottom + 28, 'What each algorithm admits of the same requests', shapes))
+const svg = picture(LEFT + WIDTH + 10, bottom + 28, 'What each algorithm admits of the same requests', shapes)
+writeFileSync(new URL('../docs/algorithms.svg', import.meta.url), svg)

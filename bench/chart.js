@@ -1,17 +1,19 @@
-import { FLEXIBLE, OURS, PEER } from './contenders.js'
-import { CASES } from './http.js'
-import { median, number } from './statistics.js'
+import { redisPeers } from './entrants.js'
+import { number } from './format.js'
+import { OURS } from './names.js'
+import { column, median } from './statistics.js'
 import { COLOURS, picture, text } from './svg.js'
 
 const [LEFT, BAR_WIDTH, ROW] = [270, 400, 22]
+const TITLES = { memory: 'Memory', redis: 'Redis', cluster: 'Redis Cluster' }
 
 /** Requests a second as bars, all on one scale. */
 export function chart (results) {
-  const groups = ['redis', 'flood', 'memory', 'refused'].map(name => ({
-    title: CASES[name].title,
-    bars: Object.entries(results[name])
-      .filter(([entrant]) => [PEER, FLEXIBLE, OURS].some(contender => entrant.startsWith(contender)))
-      .map(([entrant, samples]) => ({ entrant, value: median(samples.map(({ perSecond }) => perSecond)) }))
+  const groups = Object.entries(TITLES).map(([part, title]) => ({
+    title,
+    bars: Object.entries(results[part])
+      .filter(([entrant]) => entrant === OURS || entrant in redisPeers)
+      .map(([entrant, samples]) => ({ entrant, value: median(column(samples, 'perSecond')) }))
   }))
   const scale = BAR_WIDTH / Math.max(...groups.flatMap(({ bars }) => bars.map(({ value }) => value)))
   const shapes = []

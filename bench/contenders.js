@@ -1,15 +1,11 @@
 // Each contender does the same work: finds a key, counts it, sets three headers, and refuses with a JSON 429.
+import { once } from 'node:events'
 import fastifyRateLimit from '@fastify/rate-limit'
 import Fastify from 'fastify'
 import limiter, { RedisStore } from 'fastify-limiter'
-import { Redis } from 'ioredis'
+import { Cluster, Redis } from 'ioredis'
 import { RateLimiterMemory, RateLimiterRedis } from 'rate-limiter-flexible'
-
-export const OURS = 'fastify-limiter'
-export const PEER = '@fastify/rate-limit'
-export const FLEXIBLE = 'rate-limiter-flexible'
-export const FLOOR = 'headers only'
-export const BARE = 'bare Fastify'
+import { COMPAT, FLEXIBLE, FLOOR, OURS, PEER, REFUSAL_FLOOR } from './names.js'
 
 const WINDOW_MS = 600_000
 const CACHE_SIZE = 1_000_000
@@ -22,6 +18,14 @@ function setHeaders (reply, max, remaining, reset) {
   reply.header('x-ratelimit-reset', reset)
 }
 
+const refusalBody = seconds => ({ statusCode: 429, error: 'Too Many Requests', message: `Rate limit exceeded, retry in ${seconds} seconds` })
+
+/** Three plans. Neighbouring clients differ, so every batch holds all three. */
+const maxByPlan = max => (request, key) => max * (1 + key.charCodeAt(key.length - 1) % 3)
+
+// `skipOnError` is that plugin's default. It is spelt out so that the compat entry does not fall back.
+const peerOptions = ({ max, redis, keyGenerator }) => ({ max, timeWindow: WINDOW_MS, cache: CACHE_SIZE, redis, keyGenerator, skipOnError: false })
+
 const ownFields = {
   concurrency: { timeWindow: undefined },
   'calendar-window': { timeWindow: undefined, period: 'month' },
@@ -32,8 +36,6 @@ const ownFields = {
 }
 
 const installers = {
-  [BARE] () {},
-
   [FLOOR] (app, { max }) {
     app.addHook('onRequest', (request, reply, done) => {
       setHeaders(reply, max, max - 1, WINDOW_MS / 1000)
@@ -41,7 +43,19 @@ const installers = {
     })
   },
 
-  [PEER]: (app, { max, redis, keyGenerator }) => app.register(fastifyRateLimit, { max, timeWindow: WINDOW_MS, cache: CACHE_SIZE, redis, keyGenerator }),
+  [REFUSAL_FLOOR] (app, { max }) {
+    const seconds = WINDOW_MS / 1000
+    const body = JSON.stringify(refusalBody(seconds))
+    app.addHook('onRequest', (request, reply, done) => {
+      setHeaders(reply, max, 0, seconds)
+      reply.code(429).header('retry-after', seconds).header('content-type', 'application/json; charset=utf-8').send(body)
+    })
+  },
+
+  [PEER]: (app, options) => app.register(fastifyRateLimit, peerOptions(options)),
+
+  // Imported here, so that no other contender's process loads it.
+  [COMPAT]: (app, options) => app.register(import('fastify-limiter/compat'), peerOptions(options)),
 
   [FLEXIBLE] (app, { max, redis, keyGenerator = request => request.ip }) {
     const options = { points: max, duration: WINDOW_MS / 1000 }
@@ -54,28 +68,34 @@ const installers = {
         if (refusal instanceof Error) throw refusal
         const seconds = Math.ceil(refusal.msBeforeNext / 1000)
         setHeaders(reply, max, 0, seconds)
-        return reply.code(429).header('retry-after', seconds).send({ statusCode: 429, error: 'Too Many Requests', message: `Rate limit exceeded, retry in ${seconds} seconds` })
+        return reply.code(429).header('retry-after', seconds).send(refusalBody(seconds))
       }
     })
   },
 
-  [OURS] (app, { max, redis, keyGenerator, algorithm = 'fixed-window', policyCount = 1 }) {
-    const names = ['a', 'b', 'c'].slice(0, policyCount)
+  [OURS] (app, { max, redis, keyGenerator, algorithm = 'fixed-window', byPlan = false, overrides = false }) {
     return app.register(limiter, {
-      policies: Object.fromEntries(names.map(name => [name, { algorithm, max, timeWindow: WINDOW_MS, ...ownFields[algorithm] }])),
-      defaultPolicy: names,
+      policies: { api: { algorithm, max: byPlan ? maxByPlan(max) : max, timeWindow: WINDOW_MS, ...ownFields[algorithm] } },
+      defaultPolicy: 'api',
       keyGenerator,
+      ...overrides && { overrides },
       // A stall must show as a failed round, never as the speed of the fallback.
       ...redis && { store: new RedisStore({ client: redis, timeout: '5 seconds' }), onStoreError: 'reject' }
     })
   }
 }
 
+async function connect ({ redisUrl, clusterNodes, autoPipelining: enableAutoPipelining = false }) {
+  if (!redisUrl && !clusterNodes) return undefined
+  const client = clusterNodes ? new Cluster(clusterNodes, { enableAutoPipelining }) : new Redis(redisUrl, { enableAutoPipelining })
+  await once(client, 'ready')
+  return client
+}
+
 /** `byAddress` uses each contender's own default key in place of the x-client header. */
-export async function buildApp ({ contender, redisUrl, autoPipelining = false, byAddress = false, max = 100_000, ...rest }) {
+export async function buildApp ({ contender, byAddress = false, max = 100_000, ...options }) {
   const app = Fastify()
-  const redis = redisUrl && new Redis(redisUrl, { enableAutoPipelining: autoPipelining })
-  await installers[contender](app, { ...rest, max, redis, keyGenerator: byAddress ? undefined : keyOfHeader })
+  await installers[contender](app, { ...options, max, redis: await connect(options), keyGenerator: byAddress ? undefined : keyOfHeader })
   app.get('/', (request, reply) => { reply.send({ hello: 'world' }) })
   await app.ready()
   return app

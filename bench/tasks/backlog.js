@@ -1,0 +1,42 @@
+// Four seconds' worth of jobs arrive at once on one key. The first second's worth may pass as a burst, so it is not measured.
+import { setTimeout as sleep } from 'node:timers/promises'
+import { createLimiter } from 'fastify-limiter'
+import { mean } from '../statistics.js'
+import { storeWithoutFallback } from '../stores.js'
+
+const SECONDS_OF_JOBS = 4
+const MEASURED_SECONDS = 2
+const DEADLINE_MS = 5500
+
+function blockInBursts ({ blockedMs, everyMs }) {
+  setInterval(() => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, blockedMs), everyMs)
+}
+
+/** At the full rate, two jobs that are a second's worth apart start a second apart, whether in bursts or evenly. */
+function shareOfFinished (starts, rate) {
+  const gaps = starts.slice(rate, 2 * rate).map((start, index) => starts[index + (1 + MEASURED_SECONDS) * rate] - start)
+  return MEASURED_SECONDS * 1000 / mean(gaps)
+}
+
+/** A backlog this slow starts its jobs all the time, so counting them is exact enough. */
+function shareOfUnfinished (starts, rate) {
+  const from = starts[0] + 1000
+  return starts.filter(start => start >= from).length / ((performance.now() - from) / 1000 * rate)
+}
+
+export async function drain ({ algorithm, rate, busy, ...where }) {
+  const jobs = SECONDS_OF_JOBS * rate
+  const room = algorithm === 'leaky-bucket' ? { capacity: jobs } : { queue: { max: jobs } }
+  const policies = { jobs: { algorithm, max: rate, timeWindow: '1 second', ...room } }
+  const limiter = createLimiter({ policies, maxWaiting: jobs, ...await storeWithoutFallback(where) })
+  await limiter.peek('jobs', 'key')
+  if (busy) blockInBursts(busy)
+
+  const starts = []
+  let refused = 0
+  const waits = Array.from({ length: jobs }, () => limiter.acquire('jobs', 'key').then(({ allowed }) => allowed ? starts.push(performance.now()) : refused++))
+  await Promise.race([Promise.all(waits), sleep(DEADLINE_MS)])
+  if (refused > 0) throw new Error(`${refused} of ${jobs} jobs were refused`)
+  const measure = starts.length === jobs ? shareOfFinished : shareOfUnfinished
+  return { percent: starts.length === 0 ? 0 : 100 * measure(starts, rate), started: starts.length }
+}
