@@ -3,8 +3,8 @@ import fp from 'fastify-plugin'
 import { normalizeIP } from './lib/addresses.ts'
 import { plugin } from './lib/http/plugin.ts'
 import { RateLimitError } from './lib/http/rate-limit-error.ts'
-import { createLimiter } from './lib/limiter/limiter.ts'
-import { createStore } from './lib/stores/backend-store.ts'
+import { createLimiter } from './lib/limiter/create-limiter.ts'
+import { createStore } from './lib/stores/backend/backend-store.ts'
 import { MemoryStore } from './lib/stores/memory/memory-store.ts'
 import { RedisStore } from './lib/stores/redis/redis-store.ts'
 import './types/fastify.ts'
@@ -15,8 +15,18 @@ const limiter: FastifyPluginAsync<PluginOptions> = fp(plugin, { name: 'fastify-l
 export default limiter
 export { createLimiter, createStore, MemoryStore, normalizeIP, RateLimitError, RedisStore }
 
-export type { Store } from './lib/stores/store.ts'
-export type { AcquireResult, Limiter, LimiterEvents, PeekResult, PolicyResult, PolicyStats } from './types/limiter.ts'
-export type { LimiterOptions, PluginOptions } from './types/options.ts'
-export type { Duration, InlinePolicy, LimiterPolicy, Policy, RateLimitChoice, RefusalInfo } from './types/policy.ts'
-export type { StoreBackend } from './types/store.ts'
+export type {
+  AcquireOptions, AcquireResult, ChargeEvent, Health, KeyEvent, Limiter, LimiterEvent, LimiterEvents, LimiterListener,
+  LimiterOf, ListedKey, ListOptions, Override, OverrideMode, OverrideOptions, OverrideTarget, OverrideValues,
+  PeekResult, PolicyResult, PolicyStats, PolicyUse, PolicyUses, Quota, RequestOption, RequestRateLimit, RequestResult,
+  TryAcquireOptions
+} from './types/limiter.ts'
+export type { LimiterOptions, LimiterSettings, Logger, PluginOptions } from './types/options.ts'
+export type {
+  Anchor, BlockOptions, CalendarPeriod, Duration, Dynamic, HeaderFormat, Hook, HttpSettings, InlinePolicy, Key,
+  LimiterPolicy, MaybePromise, Policy, PolicyName, PolicyNames, PolicyReference, QueueOptions, RateLimitChoice,
+  RateLimitItem, RefusalInfo, RefusalReason, SharedSettings, StoreErrorMode
+} from './types/policy.ts'
+export type {
+  MemoryStoreOptions, RedisClient, RedisStoreOptions, SharedStoreOptions, Store, StoreBackend, StoreChange, StoreWrite
+} from './types/store.ts'

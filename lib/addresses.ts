@@ -3,14 +3,17 @@ import { LimiterError, show } from './errors.ts'
 
 const WITH_PORT = /^(?:\[([^\]]+)\](?::\d+)?|([\d.]+):\d+)$/
 const MAPPED = '::ffff:'
+const DOT = 46
+const NINE = 57
 
 /**
- * One spelling for each client: no port or zone, IPv4-mapped addresses as IPv4, and IPv6 as the first
- * address of its subnet. Text that is no address is only put in lower case.
+ * One spelling for each client: no port or zone, an IPv4 client inside an IPv6 address as IPv4, and IPv6 as
+ * the first address of its subnet. Text that is no address is only put in lower case.
  */
 export function normalizeIP (ip: string, ipv6Subnet = 64): string {
   if (typeof ip !== 'string' || !Number.isInteger(ipv6Subnet) || ipv6Subnet < 0 || ipv6Subnet > 128) {
-    throw new LimiterError('INVALID_ARGUMENT', `normalizeIP takes an address and a subnet from 0 to 128, not (${typeof ip}, ${show(ipv6Subnet)})`)
+    throw new LimiterError('INVALID_ARGUMENT',
+      `normalizeIP takes an address and a subnet from 0 to 128, not (${typeof ip}, ${show(ipv6Subnet)})`)
   }
   if (!ip.includes(':')) return ip.toLowerCase()
   if (ip.startsWith(MAPPED) && isIPv4(ip.slice(MAPPED.length))) return ip.slice(MAPPED.length)
@@ -20,11 +23,30 @@ export function normalizeIP (ip: string, ipv6Subnet = 64): string {
   if (!isIPv6(address)) return address.toLowerCase()
 
   const groups = groupsOf(address)
-  if (groups.findIndex(group => group !== 0) === 5 && groups[5] === 0xffff) {
-    return `${groups[6] >> 8}.${groups[6] & 255}.${groups[7] >> 8}.${groups[7] & 255}`
-  }
-  for (let index = ipv6Subnet >> 4; index < 8; index++) groups[index] &= 0xffff0000 >>> Math.max(0, ipv6Subnet - 16 * index)
+  const ipv4 = embeddedIPv4(groups)
+  if (ipv4 !== undefined) return `${ipv4 >>> 24}.${ipv4 >> 16 & 255}.${ipv4 >> 8 & 255}.${ipv4 & 255}`
+  // A network's own NAT64 (RFC 8215) may put the IPv4 address anywhere in the rest, so none of that is cut.
+  const subnet = groups[0] === 0x64 && groups[1] === 0xff9b && groups[2] === 1 ? 128 : ipv6Subnet
+  for (let index = subnet >> 4; index < 8; index++) groups[index] &= 0xffff0000 >>> Math.max(0, subnet - 16 * index)
   return shortest(groups)
+}
+
+/** Most addresses are digits and dots, which need neither normalising nor escaping. */
+export function isDottedDecimal (text: string): boolean {
+  for (let index = 0; index < text.length; index++) {
+    const code = text.charCodeAt(index)
+    if (code < DOT || code > NINE) return false
+  }
+  return text.length > 0 && text.length <= 15
+}
+
+/** The subnet of such an address is that of a translator or a relay, which all of its IPv4 clients share. */
+function embeddedIPv4 ([a, b, c, d, e, f, high, low]: number[]): number | undefined {
+  const isTeredo = a === 0x2001 && b === 0
+  if (isTeredo) return ~(high << 16 | low)
+  const isNat64 = a === 0x64 && b === 0xff9b && (c | d | e | f) === 0
+  const isMapped = (a | b | c | d) === 0 && ((e === 0 && f === 0xffff) || (e === 0xffff && f === 0))
+  return isNat64 || isMapped ? high << 16 | low : undefined
 }
 
 // An address library takes several times a whole decision for this, on every request (docs/performance.md).
@@ -60,7 +82,8 @@ function shortest (groups: number[]): string {
   let text = ''
   for (let index = 0; index < 8; index++) {
     if (index === gapEnd) text += '::'
-    else if (index <= gapEnd - gapLength || index > gapEnd) text += (index === 0 || index === gapEnd + 1 ? '' : ':') + groups[index].toString(16)
+    if (index > gapEnd - gapLength && index <= gapEnd) continue
+    text += (index === 0 || index === gapEnd + 1 ? '' : ':') + groups[index].toString(16)
   }
   return text
 }

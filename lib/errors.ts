@@ -13,6 +13,10 @@ export type ErrorCode =
   | 'NO_REDIS'
   | 'UNSUPPORTED_FASTIFY'
   | 'STORE_UNAVAILABLE'
+  | 'STORE_MISCONFIGURED'
+  | 'OVERRIDES_OFF'
+  | 'TOO_MANY_OVERRIDES'
+  | 'NO_KEY_LISTING'
 
 /** A fault in how the limiter is set up or called, or in its store. Never a refusal. */
 export class LimiterError extends Error {
@@ -27,7 +31,7 @@ export class LimiterError extends Error {
   }
 }
 
-/** A value as a user would have typed it, cut short, and without the password of a Redis address or its settings. */
+/** A value as a user would have typed it, cut short, and without the password of a Redis address or client. */
 export function show (value: unknown): string {
   const text = inspect(value, { depth: 0, breakLength: Infinity, maxArrayLength: 4, maxStringLength: 60 })
     .replace(/(:\/\/[^\s/:]*:)[^\s']*?(@(?![^\s']*@)|'\.{3})/g, '$1***$2')

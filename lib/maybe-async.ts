@@ -5,22 +5,42 @@ export function isPromise<Value> (value: MaybePromise<Value>): value is PromiseL
   return typeof (value as PromiseLike<Value> | undefined)?.then === 'function'
 }
 
-export function andThen<Value, Result> (value: MaybePromise<Value>, next: (value: Value) => MaybePromise<Result>): MaybePromise<Result> {
+export function andThen<Value, Result> (
+  value: MaybePromise<Value>,
+  next: (value: Value) => MaybePromise<Result>
+): MaybePromise<Result> {
   return isPromise(value) ? Promise.resolve(value).then(next) : next(value)
 }
 
-/** One item at a time, so that a throw leaves no earlier promise unwatched. */
-export function mapInOrder<Item, Result> (
+export function all<Value> (values: Array<MaybePromise<Value>>): MaybePromise<Value[]> {
+  return values.some(isPromise) ? Promise.all(values) as Promise<Value[]> : values as Value[]
+}
+
+/** One item at a time, so that a throw leaves no earlier promise unwatched. It leaves out what is `undefined`. */
+export function mapInOrder<Item, Result, Context = undefined> (
   items: readonly Item[],
-  map: (item: Item) => MaybePromise<Result>,
-  results: Result[] = []
+  map: (item: Item, context: Context) => MaybePromise<Result | undefined>,
+  context?: Context
 ): MaybePromise<Result[]> {
-  while (results.length < items.length) {
-    const result = map(items[results.length])
-    if (isPromise(result)) return andThen(result, value => mapInOrder(items, map, [...results, value]))
-    results.push(result)
+  const results = new Array<Result>(items.length)
+  let count = 0
+  for (let index = 0; index < items.length; index++) {
+    const result = map(items[index], context!)
+    if (isPromise(result)) return mapRest(results.slice(0, count), result, items.slice(index + 1), map, context!)
+    if (result !== undefined) results[count++] = result
   }
-  return results
+  return count === items.length ? results : results.slice(0, count)
+}
+
+async function mapRest<Item, Result, Context> (
+  before: Result[],
+  next: PromiseLike<Result | undefined>,
+  rest: readonly Item[],
+  map: (item: Item, context: Context) => MaybePromise<Result | undefined>,
+  context: Context
+): Promise<Result[]> {
+  const result = await next
+  return [...before, ...result === undefined ? [] : [result], ...await mapInOrder(rest, map, context)]
 }
 
 /** Calls a user's function for its effect, and passes what it throws or rejects with to `onError`. */

@@ -1,5 +1,5 @@
 import type { FastifyRequest } from 'fastify'
-import type { Duration, PolicyReference, RefusalReason } from './policy.ts'
+import type { Duration, Dynamic, Key, PolicyName, RefusalReason } from './policy.ts'
 
 /** Where one key stands with one policy. */
 export interface Quota {
@@ -23,11 +23,71 @@ export interface PolicyResult extends Quota {
 export interface AcquireResult extends PolicyResult {
   /** Gives back concurrency slots. Safe to call on any result, and more than once. */
   release: () => Promise<void>
+  /** Corrects this call's charge, up or down. An overdraft delays later calls. */
+  settle: (policy: string, actualCost: number) => Promise<void>
 }
 
 export interface PeekResult extends Quota {
   /** The total cost that waits for this key in this process. */
   queued: number
+  /** What counts against `max` now. Above it in an overdraft. */
+  used: number
+  /** Milliseconds until the key's lockout ends. 0 if it has none. */
+  blockedMs: number
+  /** The store did not answer, so the figures are this process's estimate. */
+  degraded: boolean
+}
+
+export interface ListOptions {
+  /** The most keys to give. Default 100. */
+  limit?: number
+  /** `true` gives only the keys that are locked out. */
+  blocked?: boolean
+}
+
+export interface ListedKey {
+  /** As the store knows it: a long or unusual key is hashed. `reset` takes it either way. */
+  key: string
+  used: number
+  resetMs: number
+  blockedMs: number
+}
+
+export type OverrideMode = 'enforce' | 'dry-run' | 'off'
+
+export interface OverrideValues {
+  max?: number
+  timeWindow?: Duration
+  refill?: number
+  /** Multiplies `max` and `refill`, rounding up. */
+  scale?: number
+  mode?: OverrideMode
+}
+
+export interface OverrideTarget {
+  /** Default: every key of the policy. */
+  key?: Key
+}
+
+export interface OverrideOptions extends OverrideTarget {
+  /** Default: until it is cleared. */
+  duration?: Duration
+}
+
+export interface Override {
+  policy: string
+  /** `undefined` for an override of the whole policy. */
+  key: string | undefined
+  values: OverrideValues
+  /** In milliseconds since 1970. `undefined` for one that lasts until it is cleared. */
+  expiresAt: number | undefined
+}
+
+export interface Health {
+  store: 'up' | 'down' | 'misconfigured'
+  /** How long the answer took, or the wait for it. */
+  latencyMs: number
+  error: Error | undefined
 }
 
 export interface RequestOption<Request = FastifyRequest> {
@@ -41,6 +101,8 @@ export interface TryAcquireOptions<Request = FastifyRequest> extends RequestOpti
 
 export interface AcquireOptions<Request = FastifyRequest> extends TryAcquireOptions<Request> {
   signal?: AbortSignal
+  /** In place of the policy's `queue.priority`. Higher goes first. */
+  priority?: number
 }
 
 export interface KeyEvent {
@@ -59,7 +121,7 @@ export interface LimiterEvents<Request = FastifyRequest> {
   queued: ChargeEvent<Request>
   /** A lockout began. */
   blocked: KeyEvent & { retryAfterMs: number | undefined, dryRun: boolean }
-  /** A full memory store forgot a live key, or a full queue pushed out its oldest waiter. The store knows a long or unusual key by its hash. */
+  /** A full memory store forgot a live key, which it may know by its hash, or a full queue pushed out a waiter. */
   evicted: KeyEvent & { from: 'store' | 'queue' }
   storeDown: { error: Error }
   storeUp: { downMs: number }
@@ -81,31 +143,73 @@ export interface PolicyStats {
   storeErrors: number
 }
 
-export type Key = string | number | bigint
-type Policies<Request> = PolicyReference<Request> | ReadonlyArray<PolicyReference<Request>>
+/** A policy in a call from code: by name, or with a cost or a key of its own. */
+export type PolicyUse<Request = FastifyRequest, Name extends string = PolicyName> =
+  | Name
+  | { policy: Name, cost?: Dynamic<number, Request>, key?: Key }
 
-export interface Limiter<Request = FastifyRequest> {
+export type PolicyUses<Request = FastifyRequest, Name extends string = PolicyName> =
+  | PolicyUse<Request, Name>
+  | ReadonlyArray<PolicyUse<Request, Name>>
+
+export type LimiterEvent = keyof LimiterEvents
+
+export type LimiterListener<Event extends LimiterEvent, Request = FastifyRequest> =
+  (details: LimiterEvents<Request>[Event]) => unknown
+
+export interface Limiter<Request = FastifyRequest, Name extends string = PolicyName> {
   /** Spends all of the policies or none. Waits if one queues or paces. */
-  acquire: (policies: Policies<Request>, key: Key, options?: AcquireOptions<Request>) => Promise<AcquireResult>
+  acquire: (policies: PolicyUses<Request, Name>, key: Key, options?: AcquireOptions<Request>) => Promise<AcquireResult>
   /** Like `acquire`, but never waits. */
-  tryAcquire: (policies: Policies<Request>, key: Key, options?: TryAcquireOptions<Request>) => Promise<AcquireResult>
-  peek: (policy: string, key: Key, options?: RequestOption<Request>) => Promise<PeekResult>
+  tryAcquire: (
+    policies: PolicyUses<Request, Name>,
+    key: Key,
+    options?: TryAcquireOptions<Request>
+  ) => Promise<AcquireResult>
+  peek: (policy: Name, key: Key, options?: RequestOption<Request>) => Promise<PeekResult>
+  /** Spends `cost` whether or not it fits. */
+  charge: (policy: Name, key: Key, cost: number, options?: RequestOption<Request>) => Promise<void>
   /** Gives back `cost` (default 1) of the latest charges. */
-  refund: (policy: string, key: Key, cost?: number, options?: RequestOption<Request>) => Promise<void>
-  /** Forgets the key's charges and its lockout. */
-  reset: (policy: string, key: Key) => Promise<void>
-  block: (policy: string, key: Key, duration: Duration) => Promise<void>
-  on: <Event extends keyof LimiterEvents>(event: Event, listener: (details: LimiterEvents<Request>[Event]) => unknown) => Limiter<Request>
-  off: <Event extends keyof LimiterEvents>(event: Event, listener: (details: LimiterEvents<Request>[Event]) => unknown) => Limiter<Request>
+  refund: (policy: Name, key: Key, cost?: number, options?: RequestOption<Request>) => Promise<void>
+  /** Forgets the key's charges, its lockout and its pause. */
+  reset: (policy: Name, key: Key) => Promise<void>
+  /** Forgets every key of one policy, or of all. Leases in flight and overrides stay. */
+  resetAll: (policy?: Name) => Promise<void>
+  block: (policy: Name, key: Key, duration: Duration) => Promise<void>
+  /** Nothing starts on the key, in any process, until the pause ends. Waiters keep their places. */
+  pause: (policy: Name, key: Key, duration: Duration) => Promise<void>
+  /** The keys that have used the most, the heaviest first. */
+  list: (policy: Name, options?: ListOptions) => Promise<ListedKey[]>
+
+  /** Changes a limit in all processes, in place of any earlier override of that policy and key. */
+  override: (policy: Name, values: OverrideValues, options?: OverrideOptions) => Promise<void>
+  clearOverride: (policy: Name, options?: OverrideTarget) => Promise<void>
+  /** The overrides of one policy, or of all. */
+  overrides: (policy?: Name) => Promise<Override[]>
+
+  on: <Event extends LimiterEvent>(event: Event, listener: LimiterListener<Event, Request>) => Limiter<Request, Name>
+  off: <Event extends LimiterEvent>(event: Event, listener: LimiterListener<Event, Request>) => Limiter<Request, Name>
   stats: () => Record<string, PolicyStats>
+  /** Asks the store now. Never rejects. */
+  health: () => Promise<Health>
   /** Refuses the waiters and stops the timers. Never closes a Redis client. */
   close: () => Promise<void>
 }
 
+/** What `createLimiter` gives. It offers its own policy names for completion, and takes any text. */
+export type LimiterOf<Request, Name extends string> =
+  Limiter<Request, [Name] extends [never] ? string : string extends Name ? string : Name | string & {}>
+
+/** The result of one policy for one request. */
+export interface RequestResult extends PolicyResult {
+  key: string
+  cost: number
+}
+
 /** `request.rateLimit`: the result of each policy that has run, under its name. */
-export type RequestRateLimit = Readonly<Record<string, (PolicyResult & { key: string, cost: number }) | undefined>> & {
+export type RequestRateLimit = Readonly<Record<string, RequestResult | undefined>> & {
   /** Corrects this request's charge, up or down. An overdraft delays later requests. */
-  settle: (policy: string, actualCost: number) => Promise<void>
+  settle: (policy: PolicyName, actualCost: number) => Promise<void>
   /** Forgets the charges and the lockout of this request's key. */
-  reset: (policy: string) => Promise<void>
+  reset: (policy: PolicyName) => Promise<void>
 }

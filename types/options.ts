@@ -1,6 +1,5 @@
-import type { Store } from '../lib/stores/store.ts'
 import type { InlinePolicy, LimiterPolicy, Policy, RateLimitChoice, SharedSettings } from './policy.ts'
-import type { RedisClient } from './store.ts'
+import type { RedisClient, Store } from './store.ts'
 
 export interface Logger {
   info: (details: object, message: string) => void
@@ -8,11 +7,14 @@ export interface Logger {
   error: (details: object, message: string) => void
 }
 
-interface LimiterSettings {
+/** The options that the plugin and `createLimiter` share, beside those for every policy. */
+export interface LimiterSettings {
   /** Short for a `RedisStore` on this client. */
   redis?: RedisClient | null
   /** The most requests that wait at once, over all policies and keys. Default 10,000. */
   maxWaiting?: number
+  /** Lets `override` change limits while the app runs. Default `false`. */
+  overrides?: boolean
 }
 
 /** Policy fields at the top level form the default policy. */
@@ -28,8 +30,9 @@ export type PluginOptions = InlinePolicy & LimiterSettings & {
   store?: 'memory' | 'redis' | Store
 }
 
-export interface LimiterOptions<Request = unknown> extends SharedSettings<Request>, LimiterSettings {
-  policies: Readonly<Record<string, LimiterPolicy<Request>>>
+export interface LimiterOptions<Request = unknown, Name extends string = string>
+  extends SharedSettings<Request>, LimiterSettings {
+  policies: Readonly<Record<Name, LimiterPolicy<Request>>>
   /** Default `'memory'`. */
   store?: 'memory' | Store
   /** Hears of outages and of listeners that throw. Default: nobody does. */

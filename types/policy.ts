@@ -2,16 +2,36 @@ import type { FastifyReply, FastifyRequest } from 'fastify'
 
 export type MaybePromise<Value> = Value | PromiseLike<Value>
 
+/**
+ * Declare your policies here, and a misspelt name is a type error:
+ *
+ *     declare module 'fastify-limiter' { interface PolicyNames { api: true, login: true } }
+ */
+export interface PolicyNames {}
+
+/** The names in `PolicyNames` and those that the plugin makes, such as `'POST /signup'`. Any text if it has none. */
+export type PolicyName = keyof PolicyNames extends never
+  ? string
+  : Extract<keyof PolicyNames, string> | 'default' | `${string} /${string}` | `(${string}`
+
+/** Whose budget is spent. */
+export type Key = string | number | bigint
+
+/** A `Date`, milliseconds since 1970, or ISO text. Text without an offset is a time in the policy's `timeZone`. */
+export type Anchor = Date | number | string
+
 /** Milliseconds, or text with a unit: `'1 minute'`, `'90s'`. */
 export type Duration = number | string
 
 /** A fixed value, or a function that gives it for each request. A key that was given as a number stays one. */
-export type Dynamic<Value, Request = FastifyRequest> = Value | ((request: Request, key: string) => MaybePromise<Value>)
+export type Dynamic<Value, Request = FastifyRequest> =
+  | Value
+  | ((request: Request, key: string) => MaybePromise<Value>)
 
 export type Hook = 'onRequest' | 'preParsing' | 'preValidation' | 'preHandler'
 export type HeaderFormat = 'x-ratelimit' | 'draft-6' | 'draft-11' | 'draft-12'
 export type StoreErrorMode = 'fallback' | 'allow' | 'reject'
-export type CalendarPeriod = 'hour' | 'day' | 'week' | 'month'
+export type CalendarPeriod = 'hour' | 'day' | 'week' | 'month' | 'year'
 
 export type RefusalReason =
   | 'limit'
@@ -23,13 +43,15 @@ export type RefusalReason =
   | 'closed'
   | 'store-unavailable'
 
-export interface QueueOptions {
+export interface QueueOptions<Request = FastifyRequest> {
   /** The total cost that may wait for one key in one process. 0 means no queue. */
   max: number
   /** Default `'oldest-first'`. */
   order?: 'oldest-first' | 'newest-first'
-  /** Default `timeWindow` + 30 s, or 30 s for a policy without a window. */
+  /** Default `timeWindow` + 30 s, or 30 s for a policy without a window, and the length of any pause. */
   maxWait?: Duration
+  /** Higher goes first, and pushes a lower one out of a full queue. Default 0. */
+  priority?: (request: Request, key: string) => MaybePromise<number>
 }
 
 export interface BlockOptions {
@@ -104,7 +126,9 @@ interface Fields<Request> {
   period: CalendarPeriod
   /** An IANA time zone. Default `'UTC'`. */
   timeZone: string
-  queue: QueueOptions
+  /** Periods start on this day and at this time, as those of a subscription do. */
+  anchor: Dynamic<Anchor, Request>
+  queue: QueueOptions<Request>
   /** The charge is given back after the response if this returns `false`. */
   countWhen: (request: FastifyRequest, reply: FastifyReply) => MaybePromise<boolean>
 }
@@ -128,7 +152,7 @@ type AlgorithmFields<Request, Inherited extends Field> =
   | { algorithm: 'token-bucket' } & Only<Request, Window, Counted | 'refill' | 'refillMode', Inherited>
   | { algorithm: 'leaky-bucket' } & Only<Request, Window, 'capacity', Inherited>
   | { algorithm: 'concurrency' } & Only<Request, 'max', 'queue' | 'leaseTime', Inherited>
-  | { algorithm: 'calendar-window' } & Only<Request, 'max' | 'period', Counted | 'timeZone', Inherited>
+  | { algorithm: 'calendar-window' } & Only<Request, 'max' | 'period', Counted | 'timeZone' | 'anchor', Inherited>
 
 interface CommonFields<Request> extends SharedSettings<Request> {
   /** What one request spends. Default 1. */
@@ -146,17 +170,20 @@ export type Policy = AlgorithmFields<FastifyRequest, never> & CommonFields<Fasti
 export type InlinePolicy = AlgorithmFields<FastifyRequest, Window> & CommonFields<FastifyRequest> & HttpSettings
 
 /** A named policy of `createLimiter`. `Request` is whatever its callers pass as `request`. */
-export type LimiterPolicy<Request = unknown> = AlgorithmFields<Request, never> & CommonFields<Request> & { countWhen?: never }
+export type LimiterPolicy<Request = unknown> =
+  AlgorithmFields<Request, never> & CommonFields<Request> & { countWhen?: never }
 
 /** A policy by name, perhaps at a cost of its own. */
-export type PolicyReference<Request = FastifyRequest> = string | { policy: string, cost?: Dynamic<number, Request> }
+export type PolicyReference<Request = FastifyRequest, Name extends string = PolicyName> =
+  | Name
+  | { policy: Name, cost?: Dynamic<number, Request> }
 
 // Fastify infers a route's config, which turns off the check for unknown fields. Since every field of an inline
 // policy is optional, `true`, a faulty list and a mix of both forms would else all pass for one.
-type ChoiceItem =
-  | string
+export type RateLimitItem =
+  | PolicyName
   | Exclude<PolicyReference, string> & { [Own in Field | 'algorithm']?: never }
   | InlinePolicy & object & { policy?: never, length?: never }
 
 /** What `config.rateLimit`, `setRateLimit`, `defaultPolicy` and `always` take. */
-export type RateLimitChoice = false | ChoiceItem | readonly ChoiceItem[]
+export type RateLimitChoice = false | RateLimitItem | readonly RateLimitItem[]

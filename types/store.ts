@@ -1,5 +1,11 @@
 import type { Duration, MaybePromise } from './policy.ts'
 
+/** Counts for a limiter. Make one with `new MemoryStore()`, `new RedisStore()` or `createStore()`. */
+export abstract class Store {
+  // Makes the type nominal, since a store's operations are not public.
+  declare protected readonly brand: never
+}
+
 export interface MemoryStoreOptions {
   /** The most keys kept, over all policies. Default 250,000. */
   maxKeys?: number
@@ -9,8 +15,10 @@ export interface MemoryStoreOptions {
 export type RedisClient = { evalsha: (...args: never[]) => unknown } | { evalSha: (...args: never[]) => unknown }
 
 export interface SharedStoreOptions {
-  /** How long a request waits for the store before `onStoreError` decides. Default 250 ms. */
+  /** How long the store may be silent before `onStoreError` decides. Default 250 ms. */
   timeout?: Duration
+  /** The part of each limit that this process admits while the store is down: 1 / 4 for four processes. Default 1. */
+  fallbackShare?: number
 }
 
 export interface RedisStoreOptions extends SharedStoreOptions {
@@ -39,4 +47,6 @@ export interface StoreBackend {
    * sorted, so locking them in order cannot deadlock.
    */
   update: (keys: string[], change: StoreChange) => MaybePromise<unknown>
+  /** The names of all keys that start with `prefix`, in any order. Only `list` and `resetAll` need it. */
+  keys?: (prefix: string) => MaybePromise<Iterable<string> | AsyncIterable<string>>
 }

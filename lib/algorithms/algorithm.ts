@@ -1,30 +1,75 @@
-import type { Calendar } from './calendar.ts'
-import type { LockoutRule } from './lockout.ts'
+import type { Duration } from '../../types/policy.ts'
+import type { Schema } from '../schema.ts'
 
-/** The limits that apply to one request. They are never stored, so a new value applies at once. */
-export interface Rule {
-  readonly algorithm: Algorithm
+/** A policy's fields for one request: its functions have been called, and its overrides applied. */
+export interface Values {
+  readonly max: number
+  readonly timeWindow?: Duration
+  readonly refill?: number
+}
+
+/** What every algorithm makes of its fields. */
+export interface Limits {
   readonly max: number
   /** 0 for concurrency. */
   readonly windowMs: number
-  readonly leaseMs: number
-  readonly segments: number
-  readonly refill: number
-  readonly stepped: boolean
-  readonly capacity: number
-  readonly calendar: Calendar | undefined
-  readonly lockout: LockoutRule | undefined
+  /** The largest cost that can ever be admitted. Default `max`. */
+  readonly largestCost?: number
 }
 
-export interface Charge {
-  readonly rule: Rule
-  readonly cost: number
-  /** Names the lease, or the place in line, that this charge holds. Empty where it holds neither. */
-  readonly id: string
-  /** The request has already waited its turn in this process. */
+/** Where a request stands in its process's queue, which a store cannot see. */
+export interface Place {
+  /** If the cost does not fit, the request waits in place of being refused. */
+  readonly mayWait: boolean
+  /** Others wait in this process and go first, so even a cost that fits is not admitted. */
+  readonly behind: boolean
+  /** The request has waited, and this is a retry. */
   readonly waited: boolean
-  /** For a refund: when the charge was made, on the store's clock, or `LATEST`. */
-  readonly spentAt: number
+  /** It holds a ticket in the store's own queue. */
+  readonly hasTicket: boolean
+  /** What must fit before it is admitted, if that is not its cost. Else 0. */
+  readonly demand: number
+  /** A turn that comes within this time may be booked now, which hides the trip to the store. */
+  readonly leadMs: number
+}
+
+/**
+ * What one limiter holds of a key: leases or tickets. The store keeps one entry for the holder, however many
+ * requests share it. A store reads these figures when it sends or runs a call, and mends its entry from them.
+ */
+export interface Holder {
+  readonly id: string
+  /** The cost that the store has granted, and that has not been given up. */
+  readonly held: number
+  /** The cost of the calls under way, which the store may or may not have run yet. */
+  readonly pending: number
+  /** How long the store keeps leases that are not renewed. */
+  readonly leaseMs: number
+}
+
+export interface Charge<Own = unknown> {
+  readonly rule: Limits & Own
+  readonly cost: number
+  readonly place: Place
+  readonly holder: Holder
+}
+
+/** What a key has spent. Most algorithms need two numbers, which the memory store keeps unboxed. */
+export interface Usage<Detail = unknown> {
+  since: number
+  used: number
+  /** Plain JSON data. Only `spend` and `refund` may alter it; the others replace it, since they may be discarded. */
+  detail: Detail | undefined
+}
+
+/** The figures that a shared store last gave for a key. */
+export interface Heard {
+  readonly used: number
+  /** The part of `used` that is the holder's own leases. */
+  readonly own: number
+  readonly lifetimeMs: number
+  /** After a plain refusal: when the charge fits. */
+  readonly waitMs: number | undefined
 }
 
 /** As `spentAt`: give back the most recent charges, whenever they were made. */
@@ -33,50 +78,69 @@ export const LATEST = Number.MAX_SAFE_INTEGER
 /** A thousand years. A huge overdraft can take longer to clear than Redis or a `Date` can express. */
 export const HORIZON_MS = 1000 * 365.25 * 86_400_000
 
-/** What a key has spent. Most algorithms need two numbers, which the memory store keeps unboxed. */
-export interface Usage<Detail = unknown> {
-  readonly since: number
-  readonly used: number
-  /** Plain JSON data. */
-  readonly detail: Detail | undefined
-}
-
-export const UNUSED: Usage<never> = { since: 0, used: 0, detail: undefined }
-
 /**
- * A rule as functions of (usage, charge, now): no clock, no timer, no store. Every function but `advance`
- * takes a usage that was advanced to `now`. Those that give a changed usage may reuse the old one's
- * `detail`, since copying a long log for each request would cost too much.
+ * A rule as transitions of a usage. Time is an argument: there is no clock, timer or store here. Every function
+ * but `advance` and `infer` takes a usage that was advanced to `now`.
  */
-export interface Algorithm<Detail = unknown> {
+export interface Algorithm<Detail = unknown, Own = unknown> {
   readonly name: string
-  /** The same rule for Redis: a Lua chunk that returns a table of these functions. */
+  /** The options of a policy that belong to this algorithm. */
+  readonly fields: Readonly<Record<string, Schema>>
+  /** The fields that set how fast quota returns. */
+  readonly paceFields: readonly string[]
+  /** The same transitions for Redis: a Lua chunk that returns a table of them. */
   readonly lua: string
-  /** Charges are slots that return on `release`, not with time. */
-  readonly leases?: true
+  /** What a request holds in the store until it gives it up. */
+  readonly holds?: 'leases' | 'tickets'
+  /** In Redis its value can be long, and is read in parts. */
+  readonly journal?: true
+
+  limits (values: Values): Limits & Own
+  /** The algorithm's own limits as its Lua twin reads them, where they are not plain JSON. */
+  limitsForLua? (rule: Limits & Own, now: number): object
+
   /** Applies the time that has passed. */
-  advance (usage: Usage<Detail>, charge: Charge, now: number): Usage<Detail>
+  advance (usage: Usage<Detail>, charge: Charge<Own>, now: number, pausedUntil: number): void
   /** Below 0 in an overdraft. */
-  remaining (usage: Usage<Detail>, rule: Rule, now: number): number
+  remaining (usage: Usage<Detail>, rule: Limits & Own, now: number): number
+  /** Default: `max` less what remains. */
+  used? (usage: Usage<Detail>): number
+  /** The cost of the holder's own leases. */
+  own? (usage: Usage<Detail>, holder: Holder): number
   /**
    * Milliseconds until `amount` can have been admitted: 0 if it fits now, `Infinity` if only a release can
    * tell. An amount above `max` stands for several requests in a row.
    */
-  wait (usage: Usage<Detail>, charge: Charge, amount: number, now: number): number
+  wait (usage: Usage<Detail>, charge: Charge<Own>, amount: number, now: number): number
+  /** Where a turn can be spent ahead of its time: milliseconds until the charge may start, if it is spent now. */
+  startIn? (usage: Usage<Detail>, charge: Charge<Own>, now: number): number
   /** Milliseconds until the key is as good as unused. */
-  lifetime (usage: Usage<Detail>, rule: Rule, now: number): number
-  /** Charges the cost, whether or not it fits. */
-  spend (usage: Usage<Detail>, charge: Charge, now: number): Usage<Detail>
-  /** Gives back what time has not yet given back. */
-  refund? (usage: Usage<Detail>, charge: Charge, now: number): Usage<Detail>
-  /** Gives up what `charge.id` holds, if anything. */
-  release? (usage: Usage<Detail>, charge: Charge, now: number): Usage<Detail>
-  /** For an algorithm that keeps its waiters in the store, so that they are one line across processes. */
-  readonly line?: {
-    /** Milliseconds until the line has room for the charge. */
-    waitForPlace (usage: Usage<Detail>, charge: Charge): number
-    join (usage: Usage<Detail>, charge: Charge): Usage<Detail>
+  lifetime (usage: Usage<Detail>, charge: Charge<Own>, now: number): number
+  /** Charges `amount`, whether or not it fits. */
+  spend (usage: Usage<Detail>, charge: Charge<Own>, amount: number, now: number): void
+  /** Gives back what time has not yet given back of a charge that was made at `spentAt`. */
+  refund? (usage: Usage<Detail>, rule: Limits & Own, amount: number, spentAt: number, now: number): void
+  /** Gives up `amount` of the holder's leases or tickets. */
+  release? (usage: Usage<Detail>, charge: Charge<Own>, amount: number, now: number): void
+  /** For an algorithm that keeps its waiters in the store, so that all processes have one queue. */
+  readonly queue?: {
+    /** Milliseconds until the queue has room for the charge. */
+    waitForRoom (usage: Usage<Detail>, charge: Charge<Own>, now: number): number
+    join (usage: Usage<Detail>, charge: Charge<Own>): void
+    /** Makes the holder's tickets agree with what it says that it holds. */
+    mend (usage: Usage<Detail>, charge: Charge<Own>): void
   }
+
+  /** Works out the limits in `paceFields` from when a stored usage expires, for a caller that cannot know them. */
+  infer? (usage: Usage<Detail>, rule: Limits & Own, expiresAt: number): Partial<Limits & Own>
+  /** Makes a usage agree with what a shared store said. What that leaves open is taken to return late. */
+  resume (usage: Usage<Detail>, charge: Charge<Own>, heard: Heard, now: number): void
+}
+
+export function clear (usage: Usage): void {
+  usage.since = 0
+  usage.used = 0
+  usage.detail = undefined
 }
 
 /** Whole windows that pass before the last `max` or less of `amount` gets its turn. */

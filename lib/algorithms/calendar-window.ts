@@ -1,22 +1,61 @@
-import type { Algorithm } from './algorithm.ts'
+import type { Anchor, CalendarPeriod } from '../../types/policy.ts'
+import { dynamic, oneOf, refined } from '../schema.ts'
+import type { Algorithm, Values } from './algorithm.ts'
+import { anchoredCalendar, isAnchor } from './calendar/anchored.ts'
+import { PERIOD_MS, plainCalendar, type Calendar } from './calendar/calendar.ts'
+import { isTimeZone } from './calendar/wall-clock.ts'
+import { countedFields } from './fields.ts'
 import { countingWindow, countingWindowLua } from './fixed-window.ts'
 
-/** A fixed window that ends with the hour, day, week or month. */
-export const calendarWindow: Algorithm<never> = {
+interface CalendarValues extends Values {
+  readonly period: CalendarPeriod
+  readonly timeZone?: string
+  readonly anchor?: Anchor
+}
+
+/** A fixed window that ends with the hour, day, week, month or year. */
+export const calendarWindow: Algorithm<never, { readonly calendar: Calendar }> = {
   name: 'calendar-window',
 
-  ...countingWindow((since, rule, now) => {
-    const period = rule.calendar!.periodAt(now)
+  fields: {
+    ...countedFields,
+    period: oneOf(...Object.keys(PERIOD_MS)),
+    timeZone: refined("an IANA time zone, such as 'Europe/Paris'", isTimeZone),
+    anchor: dynamic(refined("a Date, milliseconds since 1970, or ISO text such as '2026-01-31T09:30:00Z'", isAnchor))
+  },
+  paceFields: ['anchor'],
+
+  limits: ({ max, period, timeZone = 'UTC', anchor }: CalendarValues) => ({
+    max,
+    windowMs: PERIOD_MS[period],
+    calendar: anchor === undefined ? plainCalendar(period, timeZone) : anchoredCalendar(period, timeZone, anchor)
+  }),
+
+  // Lua knows no time zones, so it gets the boundaries near the present, and Redis's clock picks.
+  limitsForLua ({ calendar }, now) {
+    const [start, end] = calendar.periodAt(now)
+    return { boundaries: [calendar.periodAt(start - 1)[0], start, end, calendar.periodAt(end)[1]] }
+  },
+
+  ...countingWindow<{ readonly calendar: Calendar }>((since, { calendar }, now) => {
+    const period = calendar.periodAt(now)
     return since < period[0] ? period[0] : period[1]
   }),
 
-  // Lua knows no time zones, so the rule brings the boundaries near the present and Redis's clock picks.
+  infer: (_usage, _rule, expiresAt) => ({ calendar: { periodAt: () => [0, expiresAt] } }),
+
+  resume (usage, _charge, { used }, now) {
+    usage.since = now
+    usage.used = used
+  },
+
   lua: `
-local function windowEnd (since, rule)
-  local boundaries = rule.boundaries
+local function windowEnd (since, charge)
+  local boundaries = charge.boundaries
   for i = 2, #boundaries do
     if now < boundaries[i] then return since < boundaries[i - 1] and boundaries[i - 1] or boundaries[i] end
   end
 end
+local function infer (usage, charge) charge.boundaries = { 0, usage.expiresAt } end
 ${countingWindowLua}`
 }

@@ -1,90 +1,134 @@
-import { UNUSED, type Algorithm, type Usage } from './algorithm.ts'
+import type { Duration } from '../../types/policy.ts'
+import { toMilliseconds } from '../duration.ts'
+import { duration } from '../schema.ts'
+import type { Algorithm, Holder, Usage, Values } from './algorithm.ts'
+import { max, queue } from './fields.ts'
 
-type Leases = Record<string, readonly [cost: number, expiresAt: number]>
+/** By the holder's id. */
+type Leases = Readonly<Record<string, readonly [cost: number, expiresAt: number]>>
 
-const heldBy = (id: string, { detail: leases }: Usage<Leases>): number => leases?.[id]?.[0] ?? 0
+export interface LeaseLimits {
+  readonly leaseMs: number
+}
 
-/**
- * `used` is the cost in flight, held as leases by id, so that a command which arrives twice counts once.
- * No lease expires before `since`, which spares most requests a look at each of them.
- */
-export const concurrency: Algorithm<Leases> = {
+const DEFAULT_LEASE_MS = 30_000
+/** Stands for the other processes, in what is known of a shared store. */
+const OTHERS = '(others)'
+
+const heldBy = ({ id }: Holder, { detail: leases }: Usage<Leases>): number => leases?.[id]?.[0] ?? 0
+
+/** No call can take the holder's entry past this. So a call that arrives twice counts once. */
+const mostFor = ({ held, pending }: Holder): number => held + pending
+
+function replaceAll (usage: Usage<Leases>, leases: Array<[string, Leases[string]]>): void {
+  usage.since = leases.reduce((soonest, [, [, expiresAt]]) => Math.min(soonest, expiresAt), Infinity)
+  usage.used = leases.reduce((sum, [, [cost]]) => sum + cost, 0)
+  usage.detail = leases.length > 0 ? Object.fromEntries(leases) : undefined
+}
+
+/** Sets the holder's entry, and renews it. */
+function hold (usage: Usage<Leases>, holder: Holder, cost: number, now: number): void {
+  const lease = [cost, now + holder.leaseMs] as const
+  if (usage.used > heldBy(holder, usage)) {
+    const others = Object.entries(usage.detail!).filter(([id]) => id !== holder.id)
+    return replaceAll(usage, cost > 0 ? [...others, [holder.id, lease]] : others)
+  }
+  usage.since = lease[1]
+  usage.used = cost
+  usage.detail = cost > 0 ? { [holder.id]: lease } : undefined
+}
+
+/** `used` is the cost in flight. No lease expires before `since`, which spares most requests a look at each. */
+export const concurrency: Algorithm<Leases, LeaseLimits> = {
   name: 'concurrency',
-  leases: true,
+  holds: 'leases',
+  fields: { max, queue, leaseTime: duration },
+  paceFields: [],
 
-  advance (usage, _charge, now) {
-    if (usage.detail === undefined || now < usage.since) return usage
-    const live = Object.entries(usage.detail).filter(([, [, expiresAt]]) => expiresAt > now)
-    if (live.length === 0) return UNUSED
-    return {
-      since: live.reduce((soonest, [, [, expiresAt]]) => Math.min(soonest, expiresAt), Infinity),
-      used: live.reduce((sum, [, [cost]]) => sum + cost, 0),
-      detail: Object.fromEntries(live)
+  limits: ({ max, leaseTime = DEFAULT_LEASE_MS }: Values & { leaseTime?: Duration }) =>
+    ({ max, windowMs: 0, leaseMs: toMilliseconds(leaseTime) }),
+
+  // Each call of a holder renews its entry, restores one that the store has lost, and drops what it has given up.
+  advance (usage, { holder }, now) {
+    if (usage.detail !== undefined && now >= usage.since) {
+      replaceAll(usage, Object.entries(usage.detail).filter(([, [, expiresAt]]) => expiresAt > now))
     }
+    const stored = heldBy(holder, usage)
+    const own = Math.max(holder.held, Math.min(stored, mostFor(holder)))
+    if (own !== stored || (own > 0 && holder.leaseMs < Infinity)) hold(usage, holder, own, now)
   },
 
   remaining: ({ used }, { max }) => max - used,
 
-  wait: (usage, { rule, id }, amount) => usage.used - heldBy(id, usage) + amount <= rule.max ? 0 : Infinity,
+  own: (usage, holder) => heldBy(holder, usage),
 
-  lifetime: ({ used }, { leaseMs }) => used > 0 ? leaseMs : 0,
-
-  // Spending again under the same id renews the lease, or restores one that the store has lost.
-  spend (usage, { rule, cost, id }, now) {
-    const expiresAt = now + rule.leaseMs
-    const used = usage.used - heldBy(id, usage) + cost
-    const leases: Leases = usage.detail ?? Object.create(null)
-    leases[id] = [cost, expiresAt]
-    return { since: usage.used > 0 ? Math.min(usage.since, expiresAt) : expiresAt, used, detail: leases }
+  wait (usage, { rule, cost, holder }, amount) {
+    const alreadyCounted = holder.pending > 0 ? Math.max(0, heldBy(holder, usage) + cost - mostFor(holder)) : 0
+    return usage.used - alreadyCounted + amount <= rule.max ? 0 : Infinity
   },
 
-  release (usage, { id }) {
-    const used = usage.used - heldBy(id, usage)
-    delete usage.detail?.[id]
-    return { since: usage.since, used, detail: usage.detail }
+  lifetime: ({ used }, { holder }) => used > 0 ? holder.leaseMs : 0,
+
+  spend (usage, { holder }, amount, now) {
+    hold(usage, holder, Math.min(heldBy(holder, usage) + amount, mostFor(holder)), now)
   },
 
-  // `usage.tail` holds the leases, each as ",id:cost:expiresAt".
+  release (usage, { holder }, amount, now) {
+    hold(usage, holder, Math.max(heldBy(holder, usage) - amount, holder.held), now)
+  },
+
+  resume (usage, { holder }, { used, own }, now) {
+    const others = used - own
+    replaceAll(usage, others > 0 ? [[OTHERS, [others, now + holder.leaseMs]]] : [])
+    hold(usage, holder, own, now)
+  },
+
+  // `usage.tail` holds the entries, each as ",id:cost:expiresAt". While a holder's entry is being worked on it is
+  // kept apart, in `usage.holder` and `usage.own`, so that a batch rewrites the text once.
   lua: `
 local LEASE = '(,[^:]*:(%d+):(%d+))'
 
-local function find (usage, charge)
-  local position = string.find(usage.tail, ',' .. charge.id .. ':', 1, true)
-  if not position then return 0 end
-  local _, last, _, cost = string.find(usage.tail, LEASE, position)
-  return tonumber(cost), position, last
+local function putBack (usage)
+  local holder = usage.holder
+  usage.holder = false
+  if usage.own == 0 then return end
+  local expiresAt = now + holder.leaseMs
+  usage.since = usage.tail ~= '' and min(usage.since, expiresAt) or expiresAt
+  usage.tail = format(',%s:%d:%d', holder.id, usage.own, expiresAt) .. usage.tail
 end
 
-local function release (usage, charge)
-  local cost, first, last = find(usage, charge)
-  if not first then return end
-  usage.used, usage.tail = usage.used - cost, string.sub(usage.tail, 1, first - 1) .. string.sub(usage.tail, last + 1)
-end
-
-return {
-  leases = true,
-  advance = function (usage)
-    if usage.tail == '' or now < usage.since then return end
+local function takeOut (usage, charge)
+  if usage.holder then putBack(usage) end
+  if usage.tail ~= '' and now >= usage.since then
     local live, used, soonest = {}, 0, math.huge
     for lease, cost, expiresAt in string.gmatch(usage.tail, LEASE) do
       expiresAt = tonumber(expiresAt)
       if expiresAt > now then live[#live + 1], used, soonest = lease, used + cost, min(soonest, expiresAt) end
     end
     usage.since, usage.used, usage.tail = used > 0 and soonest or 0, used, table.concat(live)
+  end
+  usage.holder, usage.own, usage.finish = charge, 0, putBack
+  local first = usage.tail ~= '' and find(usage.tail, ',' .. charge.id .. ':', 1, true)
+  if not first then return end
+  local _, last, _, cost = find(usage.tail, LEASE, first)
+  usage.own, usage.tail = tonumber(cost), sub(usage.tail, 1, first - 1) .. sub(usage.tail, last + 1)
+end
+
+local function hold (usage, cost) usage.used, usage.own = usage.used - usage.own + cost, cost end
+
+return {
+  leases = true,
+  advance = function (usage, charge)
+    if not usage.holder or usage.holder.id ~= charge.id then takeOut(usage, charge) end
+    hold(usage, max(charge.held, min(usage.own, charge.held + charge.pending)))
   end,
-  remaining = function (usage, rule) return rule.max - usage.used end,
+  remaining = function (usage, charge) return charge.max - usage.used end,
   wait = function (usage, charge, amount)
-    local over = usage.used + amount - charge.rule.max
-    return (over <= 0 or over <= find(usage, charge)) and 0 or math.huge
+    local alreadyCounted = charge.pending > 0 and max(0, usage.own + charge.cost - charge.held - charge.pending) or 0
+    return usage.used - alreadyCounted + amount <= charge.max and 0 or math.huge
   end,
-  lifetime = function (usage, rule) return usage.used > 0 and rule.leaseMs or 0 end,
-  spend = function (usage, charge)
-    local expiresAt = now + charge.rule.leaseMs
-    usage.since = usage.used > 0 and min(usage.since, expiresAt) or expiresAt
-    release(usage, charge)
-    usage.used = usage.used + charge.cost
-    usage.tail = usage.tail .. string.format(',%s:%d:%d', charge.id, charge.cost, expiresAt)
-  end,
-  release = release
+  lifetime = function (usage, charge) return usage.used > 0 and charge.leaseMs or 0 end,
+  spend = function (usage, charge, amount) hold(usage, min(usage.own + amount, charge.held + charge.pending)) end,
+  release = function (usage, charge, amount) hold(usage, max(usage.own - amount, charge.held)) end
 }`
 }

@@ -1,13 +1,15 @@
-import { windowsAhead, type Algorithm, type Rule } from './algorithm.ts'
+import { windowsAhead, type Algorithm, type Limits } from './algorithm.ts'
+import { windowFields, windowLimits } from './fields.ts'
 
-/** When the window that opened at `since` ends. */
-type WindowEnd = (since: number, rule: Rule, now: number) => number
+type Counting<Own> = Pick<Algorithm<never, Own>, 'advance' | 'remaining' | 'wait' | 'lifetime' | 'spend' | 'refund'>
 
 /** A counter that starts again when its window ends. `since` is the window's first charge. */
-export function countingWindow (end: WindowEnd): Omit<Algorithm<never>, 'name' | 'lua'> {
+export function countingWindow<Own> (end: (since: number, rule: Limits & Own, now: number) => number): Counting<Own> {
   return {
     advance (usage, { rule }, now) {
-      return usage.used > 0 && now < end(usage.since, rule, now) ? usage : { since: now, used: 0, detail: undefined }
+      if (usage.used > 0 && now < end(usage.since, rule, now)) return
+      usage.since = now
+      usage.used = 0
     },
 
     remaining: ({ used }, { max }) => max - used,
@@ -18,41 +20,56 @@ export function countingWindow (end: WindowEnd): Omit<Algorithm<never>, 'name' |
       return end(since, rule, now) - now + windowsAhead(amount - Math.max(0, left), rule.max) * rule.windowMs
     },
 
-    lifetime: ({ since, used }, rule, now) => used > 0 ? end(since, rule, now) - now : 0,
+    lifetime: ({ since, used }, { rule }, now) => used > 0 ? end(since, rule, now) - now : 0,
 
-    spend: ({ since, used }, { cost }) => ({ since, used: used + cost, detail: undefined }),
+    spend (usage, _charge, amount) {
+      usage.used += amount
+    },
 
-    refund (usage, { cost, spentAt }) {
-      return spentAt < usage.since ? usage : { ...usage, used: Math.max(0, usage.used - cost) }
+    refund (usage, _rule, amount, spentAt) {
+      if (spentAt >= usage.since) usage.used = Math.max(0, usage.used - amount)
     }
   }
 }
 
-/** `countingWindow` in Lua, for a chunk that has defined `windowEnd(since, rule)`. */
+/** `countingWindow` in Lua, for a chunk that has defined `windowEnd(since, charge)` and `infer`. */
 export const countingWindowLua = `
 return {
   advance = function (usage, charge)
-    if usage.used <= 0 or now >= windowEnd(usage.since, charge.rule) then usage.since, usage.used = now, 0 end
+    if usage.used <= 0 or now >= windowEnd(usage.since, charge) then usage.since, usage.used = now, 0 end
   end,
-  remaining = function (usage, rule) return rule.max - usage.used end,
+  remaining = function (usage, charge) return charge.max - usage.used end,
   wait = function (usage, charge, amount)
-    local rule = charge.rule
-    local left = rule.max - usage.used
+    local left = charge.max - usage.used
     if amount <= left then return 0 end
-    return windowEnd(usage.since, rule) - now + windowsAhead(amount - max(0, left), rule.max) * rule.windowMs
+    return windowEnd(usage.since, charge) - now + windowsAhead(amount - max(0, left), charge.max) * charge.windowMs
   end,
-  lifetime = function (usage, rule) return usage.used > 0 and windowEnd(usage.since, rule) - now or 0 end,
-  spend = function (usage, charge) usage.used = usage.used + charge.cost end,
-  refund = function (usage, charge)
-    if charge.spentAt >= usage.since then usage.used = max(0, usage.used - charge.cost) end
-  end
+  lifetime = function (usage, charge) return usage.used > 0 and windowEnd(usage.since, charge) - now or 0 end,
+  spend = function (usage, _, amount) usage.used = usage.used + amount end,
+  refund = function (usage, _, amount, spentAt)
+    if spentAt >= usage.since then usage.used = max(0, usage.used - amount) end
+  end,
+  infer = infer
 }`
 
 /** The window opens at the key's first request. */
 export const fixedWindow: Algorithm<never> = {
   name: 'fixed-window',
+  fields: windowFields,
+  paceFields: ['timeWindow'],
+  limits: windowLimits,
+
   ...countingWindow((since, rule) => since + rule.windowMs),
+
+  infer: ({ since }, _rule, expiresAt) => ({ windowMs: expiresAt - since }),
+
+  resume (usage, { rule }, { used, lifetimeMs }, now) {
+    usage.since = now + lifetimeMs - rule.windowMs
+    usage.used = used
+  },
+
   lua: `
-local function windowEnd (since, rule) return since + rule.windowMs end
+local function windowEnd (since, charge) return since + charge.windowMs end
+local function infer (usage, charge) charge.windowMs = usage.expiresAt - usage.since end
 ${countingWindowLua}`
 }

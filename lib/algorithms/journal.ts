@@ -10,8 +10,10 @@ export interface Journal {
 export const sizeOf = ({ pairs }: Journal): number => pairs.length / 2
 export const timeAt = ({ pairs }: Journal, index: number): number => pairs[2 * index]
 export const totalAt = ({ pairs }: Journal, index: number): number => pairs[2 * index + 1]
+export const lastTime = ({ pairs }: Journal): number => pairs[pairs.length - 2]
+export const lastTotal = ({ pairs }: Journal): number => pairs[pairs.length - 1]
 
-/** The first live index that passes a test which all later ones pass too. Near the head, it takes a step or two. */
+/** The first live index that passes a test which all later ones pass too. Near the head it takes a step or two. */
 export function search (journal: Journal, passes: (index: number) => boolean): number {
   let low = journal.head
   let high = sizeOf(journal)
@@ -29,23 +31,40 @@ export function compact (journal: Journal): Journal {
 }
 
 /**
- * In Redis the pairs follow the key's header, and are read and written one by one. `usage.a` is the head,
- * `usage.b` the size, and `usage.edits` holds the pairs that `save` has yet to write.
+ * In Redis the pairs follow the key's header, and are read and written one by one. `usage.a` is the head and
+ * `usage.b` the size. The last pair is at hand in `lastTime` and `lastTotal`. The pairs from `firstEdit` on have
+ * yet to be written: the last, and before it those in the text `edits`.
  */
 export const journalLua = `
 local function pairAt (usage, index)
-  local edit = usage.edits and usage.edits[index]
-  if edit then return edit[1], edit[2] end
+  if index == usage.b - 1 and usage.lastTime then return usage.lastTime, usage.lastTotal end
+  local firstEdit = usage.firstEdit
+  if firstEdit and index >= firstEdit then return fromBytes('<dd', usage.edits, PAIR * (index - firstEdit) + 1) end
   local from = HEADER + PAIR * index
-  if from + PAIR <= #usage.stored then return struct.unpack('<dd', usage.stored, from + 1) end
-  return struct.unpack('<dd', redis.call('GETRANGE', usage.key, from, from + PAIR - 1))
+  if from + PAIR <= #usage.stored then return fromBytes('<dd', usage.stored, from + 1) end
+  return fromBytes('<dd', ask('GETRANGE', usage.key, text(from), text(from + PAIR - 1)))
 end
 
-local function setPair (usage, index, time, total)
-  usage.edits = usage.edits or {}
-  usage.edits[index] = { time, total }
-  usage.firstEdit = min(usage.firstEdit or index, index)
-  usage.b = index + 1
+local function append (usage, time, total)
+  if not usage.firstEdit then
+    usage.firstEdit, usage.edits = usage.b, ''
+  elseif usage.firstEdit < usage.b then
+    usage.edits = usage.edits .. toBytes('<dd', usage.lastTime, usage.lastTotal)
+  end
+  usage.b, usage.lastTime, usage.lastTotal = usage.b + 1, time, total
+end
+
+local function addToLast (usage, amount)
+  if not usage.firstEdit or usage.firstEdit == usage.b then usage.firstEdit, usage.edits = usage.b - 1, '' end
+  usage.lastTotal = usage.lastTotal + amount
+end
+
+local function truncate (usage, size)
+  local lastTime, lastTotal = 0, 0
+  if size > 0 then lastTime, lastTotal = pairAt(usage, size - 1) end
+  local firstEdit = min(usage.firstEdit or size, size)
+  usage.edits = firstEdit < size and sub(usage.edits, 1, PAIR * (size - 1 - firstEdit)) or ''
+  usage.b, usage.firstEdit, usage.lastTime, usage.lastTotal = size, firstEdit, lastTime, lastTotal
 end
 
 local function search (usage, passes)

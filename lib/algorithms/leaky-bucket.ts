@@ -1,188 +1,188 @@
-import type { Algorithm, Charge, Rule, Usage } from './algorithm.ts'
+import { wholeNumber } from '../schema.ts'
+import type { Algorithm, Charge, Limits, Usage, Values } from './algorithm.ts'
 import { drainLua, scaled } from './drain.ts'
+import { max, timeWindow, windowLimits } from './fields.ts'
+import { costAhead, costOf, ticketsLua, withoutTickets, withTicket, type Tickets } from './tickets.ts'
 
-/** A waiter this late for its turn is taken for dead, and the line moves on. */
+/** A waiter this late for its turn is taken for dead, and the queue moves on. */
 const NO_SHOW_MS = 1000
-/** A waiter this late still counts as on time, so that late timers do not slow the pace. */
-const TIMER_SLACK_MS = 1
+/** Waiters that are no later than this catch up, so that late timers do not slow the pace. */
+const CATCH_UP_MS = 100
+/** After a longer stall the pace begins anew, and makes up only this much. */
+const ROUNDING_MS = 1
 
-export interface Line {
-  /** The tickets' total cost. */
-  readonly waiting: number
-  readonly tickets: Array<{ readonly id: string, readonly cost: number }>
+export interface Capacity {
+  /** The total cost that may wait. */
+  readonly capacity: number
 }
 
-type Bucket = Usage<Line>
+type Bucket = Usage<Tickets>
 
-const rate = (rule: Rule): number => Math.max(1, rule.max)
+const rate = (rule: Limits): number => rule.max || 1
+const waitingIn = ({ detail: queue }: Bucket): number => queue?.waiting ?? 0
 
-/** The millisecond in which the turn comes of a request that has `ahead` of cost before it. */
-function turnIn (ahead: number, { used }: Bucket, rule: Rule): number {
-  return Math.floor((Math.max(0, scaled(used, rule.windowMs)) + ahead * rule.windowMs) / rate(rule))
+/** What has yet to drain before a request that has `ahead` of cost before it, in milliseconds. */
+function drainTime (ahead: number, { since, used }: Bucket, rule: Limits, now: number): number {
+  return since - now + (Math.max(0, scaled(used, rule.windowMs)) + ahead * rule.windowMs) / rate(rule)
 }
 
-function ticketIndex ({ detail: line }: Bucket, { id, waited }: Charge): number {
-  return line !== undefined && waited ? line.tickets.findIndex(ticket => ticket.id === id) : -1
-}
+const turnIn = (ahead: number, bucket: Bucket, rule: Limits, now: number): number =>
+  Math.floor(drainTime(ahead, bucket, rule, now))
 
-function wait (bucket: Bucket, charge: Charge): number {
-  if (charge.cost === 0) return 0
-  // One that has waited and holds no ticket comes from another policy's line, or lost it to a stall. It goes next.
-  let ahead = charge.waited ? 0 : bucket.detail?.waiting ?? 0
-  for (let index = ticketIndex(bucket, charge) - 1; index >= 0; index--) ahead += bucket.detail!.tickets[index].cost
-  return Math.max(ahead > 0 ? 1 : 0, turnIn(ahead, bucket, charge.rule))
-}
-
-function withoutTicket (line: Line | undefined, id: string): Line | undefined {
-  const index = line?.tickets.findIndex(ticket => ticket.id === id) ?? -1
-  if (line === undefined || index < 0) return line
-  const { cost } = index === 0 ? line.tickets.shift()! : line.tickets.splice(index, 1)[0]
-  return line.tickets.length > 0 ? { waiting: line.waiting - cost, tickets: line.tickets } : undefined
+function wait (bucket: Bucket, { rule, cost, place, holder }: Charge, _amount: number, now: number): number {
+  if (cost === 0) return 0
+  // One that has waited and holds no ticket comes from another policy's queue, or lost it to a stall. It goes next.
+  const ahead = place.hasTicket ? costAhead(bucket.detail, holder.id) : place.waited ? 0 : waitingIn(bucket)
+  return Math.max(ahead > 0 ? 1 : 0, turnIn(ahead, bucket, rule, now))
 }
 
 /**
  * Starts one unit of cost each `windowMs / max`. `used` is what had yet to drain at `since`; below 0, the
- * first waiter is late. Waiters hold tickets, which spend nothing but keep their order across processes.
+ * first waiter is late. During a pause, `since` is its end.
  */
-export const leakyBucket: Algorithm<Line> = {
+export const leakyBucket: Algorithm<Tickets, Capacity> = {
   name: 'leaky-bucket',
+  holds: 'tickets',
+  fields: { max, timeWindow, capacity: wholeNumber(0) },
+  paceFields: ['max', 'timeWindow'],
 
-  advance ({ since, used, detail: line }, { rule, id }, now) {
-    let backlog = scaled(used, rule.windowMs) - Math.max(0, now - since) * rate(rule)
-    if (line !== undefined) {
-      let { waiting, tickets } = line
-      let missed = 0
-      for (; missed < tickets.length && tickets[missed].id !== id && backlog < -NO_SHOW_MS * rate(rule); missed++) {
-        backlog += tickets[missed].cost * rule.windowMs
-        waiting -= tickets[missed].cost
-      }
-      if (missed > 0) line = missed < tickets.length ? { waiting, tickets: tickets.slice(missed) } : undefined
+  limits (values: Values & Partial<Capacity>) {
+    const { max, capacity = max } = values
+    return { ...windowLimits(values), capacity, largestCost: Math.max(max, capacity) }
+  },
+
+  advance (bucket, { rule, holder }, now, pausedUntil) {
+    const since = Math.max(now, pausedUntil)
+    let backlog = scaled(bucket.used, rule.windowMs) - Math.max(0, since - bucket.since) * rate(rule)
+    if (since > now) backlog = Math.max(0, backlog)
+    while (bucket.detail !== undefined && backlog < -NO_SHOW_MS * rate(rule)) {
+      const [{ id, cost }] = bucket.detail.tickets
+      if (id === holder.id) break
+      const missed = Math.min(cost, Math.ceil((-NO_SHOW_MS * rate(rule) - backlog) / rule.windowMs))
+      bucket.detail = withoutTickets(bucket.detail, id, missed, 'first')
+      backlog += missed * rule.windowMs
     }
-    return { since: now, used: (line === undefined ? Math.max(0, backlog) : backlog) / rule.windowMs, detail: line }
+    bucket.since = since
+    bucket.used = (bucket.detail === undefined ? Math.max(0, backlog) : backlog) / rule.windowMs
   },
 
-  remaining (bucket, rule) {
-    const idle = bucket.detail === undefined && turnIn(0, bucket, rule) === 0
-    return Math.min(rule.max, rule.capacity - (bucket.detail?.waiting ?? 0) + (idle ? 1 : 0))
+  remaining (bucket, rule, now) {
+    const idle = bucket.detail === undefined && turnIn(0, bucket, rule, now) === 0
+    return Math.min(rule.max, rule.capacity - waitingIn(bucket) + (idle ? 1 : 0))
   },
+
+  used: bucket => Math.max(0, Math.ceil(bucket.used)) + waitingIn(bucket),
 
   wait,
 
-  lifetime ({ used, detail: line }, rule) {
-    return Math.ceil((Math.max(0, scaled(used, rule.windowMs)) + (line?.waiting ?? 0) * rule.windowMs) / rate(rule))
-  },
+  startIn: (bucket, { rule }, now) => turnIn(0, bucket, rule, now),
 
-  spend ({ since, used, detail: line }, { rule, cost, id }) {
-    const onTime = Math.max(used, -TIMER_SLACK_MS * rate(rule) / rule.windowMs)
-    return { since, used: onTime + cost, detail: withoutTicket(line, id) }
+  lifetime: (bucket, { rule }, now) => Math.ceil(drainTime(waitingIn(bucket), bucket, rule, now)),
+
+  spend (bucket, { rule, place, holder }, amount) {
+    const perMs = rate(rule) / rule.windowMs
+    bucket.used = (bucket.used < -CATCH_UP_MS * perMs ? -ROUNDING_MS * perMs : bucket.used) + amount
+    if (place.hasTicket) bucket.detail = withoutTickets(bucket.detail, holder.id, amount, 'first')
   },
 
   // Only the part of its own turn that has not passed, since the rest of `used` is a later request's.
-  refund (bucket, { rule, cost, spentAt }, now) {
-    const unspent = Math.max(0, cost - Math.max(0, now - spentAt) * rate(rule) / rule.windowMs)
-    return bucket.used > 0 ? { ...bucket, used: Math.max(0, bucket.used - unspent) } : bucket
+  refund (bucket, rule, amount, spentAt, now) {
+    const unspent = Math.max(0, amount - Math.max(0, now - spentAt) * rate(rule) / rule.windowMs)
+    if (bucket.used > 0) bucket.used = Math.max(0, bucket.used - unspent)
   },
 
-  release: (bucket, { id }) => ({ ...bucket, detail: withoutTicket(bucket.detail, id) }),
+  // From the last, so that the holder's other waiters move up.
+  release (bucket, { holder }, amount) {
+    bucket.detail = withoutTickets(bucket.detail, holder.id, amount, 'last')
+  },
 
-  line: {
-    waitForPlace (bucket, charge) {
-      const { rule, cost } = charge
-      const excess = (bucket.detail?.waiting ?? 0) + cost - rule.capacity
-      if (excess <= 0 || charge.waited) return 0
-      if (cost > rule.capacity) return Math.max(1, wait(bucket, charge))
-      let ahead = 0
-      for (const ticket of bucket.detail!.tickets) {
-        if (ahead + ticket.cost >= excess) break
-        ahead += ticket.cost
-      }
-      return Math.max(1, turnIn(ahead, bucket, rule))
+  queue: {
+    waitForRoom (bucket, charge, now) {
+      const { rule, cost, place } = charge
+      const excess = waitingIn(bucket) + cost - rule.capacity
+      if (excess <= 0 || place.waited) return 0
+      return Math.max(1, cost > rule.capacity ? wait(bucket, charge, cost, now) : turnIn(excess - 1, bucket, rule, now))
     },
 
-    join (bucket, charge) {
-      // A late ticket would be behind those of waiters who, in their process, are behind this one.
-      if (charge.waited) return bucket
-      const { waiting, tickets } = bucket.detail ?? { waiting: 0, tickets: [] }
-      tickets.push({ id: charge.id, cost: charge.cost })
-      return { ...bucket, detail: { waiting: waiting + charge.cost, tickets } }
+    join (bucket, { holder, cost }) {
+      bucket.detail = withTicket(bucket.detail, holder.id, cost)
+    },
+
+    mend (bucket, { holder: { id, held, pending } }) {
+      const own = costOf(bucket.detail?.tickets.filter(ticket => ticket.id === id) ?? [])
+      if (own < held && pending === 0) bucket.detail = withTicket(bucket.detail, id, held - own)
+      else bucket.detail = withoutTickets(bucket.detail, id, own - held - pending, 'last')
     }
   },
 
-  // `usage.a` is the waiting cost, and `usage.tail` the tickets, each as ",id:cost".
+  infer: (bucket, _rule, expiresAt) =>
+    ({ windowMs: Math.max(1, expiresAt - bucket.since), max: Math.max(0, bucket.used) + waitingIn(bucket) }),
+
+  // The rest of what the store counts is the other processes' waiters, who have their own share.
+  resume (bucket, { rule, cost, holder }, { lifetimeMs }, now) {
+    bucket.since = now
+    bucket.used = Math.min(lifetimeMs * rate(rule) / rule.windowMs, Math.max(1, cost))
+    bucket.detail = holder.held > 0 ? withTicket(undefined, holder.id, holder.held) : undefined
+  },
+
   lua: `
 ${drainLua}
+${ticketsLua}
 
-local TICKET = ',([^:]*):(%d+)'
+local function rate (charge) return charge.max > 0 and charge.max or 1 end
 
-local function rate (rule) return max(1, rule.max) end
-
-local function turnIn (ahead, usage, rule)
-  return floor((max(0, scaled(usage.used, rule.windowMs)) + ahead * rule.windowMs) / rate(rule))
+local function drainTime (ahead, usage, charge)
+  local backlog = usage.used > 0 and scaled(usage.used, charge.windowMs) or 0
+  return usage.since - now + (backlog + ahead * charge.windowMs) / rate(charge)
 end
-
-local function ticketAt (usage, charge) return string.find(usage.tail, ',' .. charge.id .. ':', 1, true) end
 
 local function wait (usage, charge)
   if charge.cost == 0 then return 0 end
-  local ahead, position = charge.waited and 0 or usage.a, charge.waited and ticketAt(usage, charge)
-  if position then
-    for _, cost in string.gmatch(string.sub(usage.tail, 1, position - 1), TICKET) do ahead = ahead + cost end
-  end
-  return max(ahead > 0 and 1 or 0, turnIn(ahead, usage, charge.rule))
-end
-
-local function release (usage, charge)
-  local position = usage.tail ~= '' and ticketAt(usage, charge)
-  if not position then return end
-  local _, last, _, cost = string.find(usage.tail, TICKET, position)
-  usage.a, usage.tail = usage.a - cost, string.sub(usage.tail, 1, position - 1) .. string.sub(usage.tail, last + 1)
+  local ahead = charge.hasTicket and costAhead(usage, charge.id) or charge.waited and 0 or usage.a
+  return max(ahead > 0 and 1 or 0, floor(drainTime(ahead, usage, charge)))
 end
 
 return {
-  advance = function (usage, charge)
-    local rule, passed = charge.rule, 0
-    local backlog = scaled(usage.used, rule.windowMs) - max(0, now - usage.since) * rate(rule)
-    while passed < #usage.tail and backlog < -${NO_SHOW_MS} * rate(rule) do
-      local _, last, id, cost = string.find(usage.tail, TICKET, passed + 1)
-      if id == charge.id then break end
-      backlog, usage.a, passed = backlog + cost * rule.windowMs, usage.a - cost, last
+  advance = function (usage, charge, pausedUntil)
+    local since, perWindow, windowMs = pausedUntil > now and pausedUntil or now, rate(charge), charge.windowMs
+    local backlog = scaled(usage.used, windowMs) - (since > usage.since and since - usage.since or 0) * perWindow
+    if since > now then backlog = max(0, backlog) end
+    while usage.tail ~= '' and backlog < -${NO_SHOW_MS} * perWindow and entryOf(usage, charge.id) ~= 1 do
+      backlog = backlog - alter(usage, 1, -ceil((-${NO_SHOW_MS} * perWindow - backlog) / windowMs)) * windowMs
     end
-    if passed > 0 then usage.tail = string.sub(usage.tail, passed + 1) end
-    usage.since, usage.used = now, (usage.tail == '' and max(0, backlog) or backlog) / rule.windowMs
+    usage.since, usage.used = since, (usage.tail == '' and backlog < 0) and 0 or backlog / windowMs
   end,
-  remaining = function (usage, rule)
-    local idle = usage.tail == '' and turnIn(0, usage, rule) == 0
-    return min(rule.max, rule.capacity - usage.a + (idle and 1 or 0))
+  remaining = function (usage, charge)
+    local idle = usage.tail == '' and drainTime(0, usage, charge) < 1
+    return min(charge.max, charge.capacity - usage.a + (idle and 1 or 0))
   end,
+  used = function (usage) return max(0, ceil(usage.used)) + usage.a end,
   wait = wait,
-  lifetime = function (usage, rule)
-    return ceil((max(0, scaled(usage.used, rule.windowMs)) + usage.a * rule.windowMs) / rate(rule))
+  startIn = function (usage, charge) return floor(drainTime(0, usage, charge)) end,
+  lifetime = function (usage, charge) return ceil(drainTime(usage.a, usage, charge)) end,
+  spend = function (usage, charge, amount)
+    local perMs = rate(charge) / charge.windowMs
+    usage.used = (usage.used < -${CATCH_UP_MS} * perMs and -${ROUNDING_MS} * perMs or usage.used) + amount
+    if charge.hasTicket then takeTickets(usage, charge.id, amount) end
   end,
-  spend = function (usage, charge)
-    usage.used = max(usage.used, -${TIMER_SLACK_MS} * rate(charge.rule) / charge.rule.windowMs) + charge.cost
-    release(usage, charge)
-  end,
-  refund = function (usage, charge)
-    local unspent = max(0, charge.cost - max(0, now - charge.spentAt) * rate(charge.rule) / charge.rule.windowMs)
+  refund = function (usage, charge, amount, spentAt)
+    local unspent = max(0, amount - max(0, now - spentAt) * rate(charge) / charge.windowMs)
     if usage.used > 0 then usage.used = max(0, usage.used - unspent) end
   end,
-  release = release,
-  -- A client may send a call again after a lost reply, so a ticket that is already there is no newcomer.
-  line = {
-    waitForPlace = function (usage, charge)
-      local excess, ahead = usage.a + charge.cost - charge.rule.capacity, 0
-      if excess <= 0 or charge.waited or ticketAt(usage, charge) then return 0 end
-      if charge.cost > charge.rule.capacity then return max(1, wait(usage, charge)) end
-      for _, cost in string.gmatch(usage.tail, TICKET) do
-        if ahead + cost >= excess then break end
-        ahead = ahead + cost
-      end
-      return max(1, turnIn(ahead, usage, charge.rule))
-    end,
-    join = function (usage, charge)
-      if charge.waited or ticketAt(usage, charge) then return end
-      usage.a, usage.tail = usage.a + charge.cost, usage.tail .. string.format(',%s:%d', charge.id, charge.cost)
-    end
-  }
+  release = function (usage, charge, amount) takeTickets(usage, charge.id, amount, true) end,
+  waitForRoom = function (usage, charge)
+    local excess = usage.a + charge.cost - charge.capacity
+    if excess <= 0 or charge.waited then return 0 end
+    return max(1, charge.cost > charge.capacity and wait(usage, charge) or floor(drainTime(excess - 1, usage, charge)))
+  end,
+  join = function (usage, charge) addTicket(usage, charge.id, charge.cost) end,
+  mend = function (usage, charge)
+    local own = costOf(usage.tail, charge.id)
+    if own < charge.held and charge.pending == 0 then return addTicket(usage, charge.id, charge.held - own) end
+    takeTickets(usage, charge.id, own - charge.held - charge.pending, true)
+  end,
+  infer = function (usage, charge)
+    charge.windowMs, charge.max = max(1, usage.expiresAt - usage.since), max(0, usage.used) + usage.a
+  end
 }`
 }

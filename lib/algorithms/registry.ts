@@ -8,15 +8,15 @@ import { slidingLog } from './sliding-log.ts'
 import { slidingWindow } from './sliding-window.ts'
 import { tokenBucket } from './token-bucket.ts'
 
-export const algorithms = {
-  'fixed-window': fixedWindow,
-  'sliding-window': slidingWindow,
-  'sliding-log': slidingLog,
-  'sliding-counter': slidingCounter,
-  'token-bucket': tokenBucket,
-  'leaky-bucket': leakyBucket,
+const ALL: Algorithm[] = [
+  fixedWindow,
+  slidingWindow,
+  slidingLog,
+  slidingCounter,
+  tokenBucket,
+  leakyBucket,
   concurrency,
-  'calendar-window': calendarWindow
-} satisfies Record<string, Algorithm>
+  calendarWindow
+]
 
-export type AlgorithmName = keyof typeof algorithms
+export const algorithms: Readonly<Record<string, Algorithm>> = Object.fromEntries(ALL.map(each => [each.name, each]))

@@ -1,8 +1,13 @@
-import { LATEST, type Algorithm, type Rule, type Usage } from './algorithm.ts'
+import { LATEST, type Algorithm, type Limits, type Usage } from './algorithm.ts'
+import { windowFields, windowLimits } from './fields.ts'
 
-function remaining ({ since, used, detail: previous = 0 }: Usage<number>, { max, windowMs }: Rule, now: number): number {
-  return max - used - Math.ceil(previous * Math.min(windowMs, since + windowMs - now) / windowMs)
+/** What still counts of the last window. */
+function carried ({ since, detail: previous = 0 }: Usage<number>, windowMs: number, now: number): number {
+  return Math.ceil(previous * Math.min(windowMs, since + windowMs - now) / windowMs)
 }
+
+const remaining = (usage: Usage<number>, { max, windowMs }: Limits, now: number): number =>
+  max - usage.used - carried(usage, windowMs, now)
 
 /** How far into a window the last one's `count` has faded to `room` or less. */
 const fadeTime = (count: number, room: number, windowMs: number): number =>
@@ -14,12 +19,17 @@ const steadyRate = (max: number): number => Math.max(0.5, max - 1)
 /** This window's count (`used`) plus the last one's (`detail`), weighted by how much of it still overlaps. */
 export const slidingCounter: Algorithm<number> = {
   name: 'sliding-counter',
+  fields: windowFields,
+  paceFields: ['timeWindow'],
+  limits: windowLimits,
 
   advance (usage, { rule: { windowMs } }, now) {
     const { since, used, detail: previous = 0 } = usage
-    if (now < since + windowMs && used + previous > 0) return usage
-    if (now < since + 2 * windowMs && used > 0) return { since: since + windowMs, used: 0, detail: used }
-    return { since: now, used: 0, detail: undefined }
+    if (now < since + windowMs && used + previous > 0) return
+    const follows = now < since + 2 * windowMs && used > 0
+    usage.since = follows ? since + windowMs : now
+    usage.used = 0
+    usage.detail = follows ? used : undefined
   },
 
   remaining,
@@ -35,23 +45,40 @@ export const slidingCounter: Algorithm<number> = {
     return Math.max(0, fitsAt - now) + windows * rule.windowMs
   },
 
-  lifetime ({ since, used, detail: previous = 0 }, { windowMs }, now) {
+  lifetime ({ since, used, detail: previous = 0 }, { rule: { windowMs } }, now) {
     if (used > 0) return since + 2 * windowMs - now
     return previous > 0 ? since + windowMs - now : 0
   },
 
-  spend: ({ since, used, detail }, { cost }) => ({ since, used: used + cost, detail }),
+  spend (usage, _charge, amount) {
+    usage.used += amount
+  },
 
-  refund ({ since, used, detail: previous = 0 }, { rule, cost, spentAt }) {
-    const fromThis = spentAt >= since ? Math.min(cost, used) : 0
-    const reachesLast = spentAt === LATEST || (spentAt < since && spentAt >= since - rule.windowMs)
-    return { since, used: used - fromThis, detail: reachesLast ? Math.max(0, previous - (cost - fromThis)) : previous }
+  refund (usage, { windowMs }, amount, spentAt) {
+    const { since, used, detail: previous = 0 } = usage
+    const fromThis = spentAt >= since ? Math.min(amount, used) : 0
+    const reachesLast = spentAt === LATEST || (spentAt < since && spentAt >= since - windowMs)
+    usage.used = used - fromThis
+    usage.detail = reachesLast ? Math.max(0, previous - (amount - fromThis)) : previous
+  },
+
+  infer: ({ since, used }, _rule, expiresAt) => ({ windowMs: (expiresAt - since) / (used > 0 ? 2 : 1) }),
+
+  // The store gives one sum. What was heard of the last window stays in it, and the rest is this window's.
+  resume (usage, { rule: { windowMs } }, { used, lifetimeMs }, now) {
+    const hasCurrent = lifetimeMs > windowMs
+    usage.since = now + lifetimeMs - (hasCurrent ? 2 : 1) * windowMs
+    if (!hasCurrent) usage.detail = Math.floor(used * windowMs / lifetimeMs)
+    else if (carried(usage, windowMs, now) >= used) usage.detail = undefined
+    usage.used = hasCurrent ? used - carried(usage, windowMs, now) : 0
   },
 
   // `usage.a` is the last window's count.
   lua: `
-local function remaining (usage, rule)
-  return rule.max - usage.used - ceil(usage.a * min(rule.windowMs, usage.since + rule.windowMs - now) / rule.windowMs)
+local function remaining (usage, charge)
+  if usage.a == 0 then return charge.max - usage.used end
+  local windowMs = charge.windowMs
+  return charge.max - usage.used - ceil(usage.a * min(windowMs, usage.since + windowMs - now) / windowMs)
 end
 
 local function fadeTime (count, room, windowMs)
@@ -60,7 +87,7 @@ end
 
 return {
   advance = function (usage, charge)
-    local since, used, windowMs = usage.since, usage.used, charge.rule.windowMs
+    local since, used, windowMs = usage.since, usage.used, charge.windowMs
     if now < since + windowMs and used + usage.a > 0 then return end
     if now < since + 2 * windowMs and used > 0 then
       usage.since, usage.used, usage.a = since + windowMs, 0, used
@@ -70,27 +97,27 @@ return {
   end,
   remaining = remaining,
   wait = function (usage, charge, amount)
-    local rule = charge.rule
-    if amount <= remaining(usage, rule) then return 0 end
-    local windows = ceil(max(0, amount - rule.max) / max(0.5, rule.max - 1))
-    local room = max(0, rule.max - amount)
+    if amount <= remaining(usage, charge) then return 0 end
+    local windows = ceil(max(0, amount - charge.max) / max(0.5, charge.max - 1))
+    local room = max(0, charge.max - amount)
     local fitsAt = usage.used <= room
-      and usage.since + fadeTime(usage.a, room - usage.used, rule.windowMs)
-      or usage.since + rule.windowMs + fadeTime(usage.used, room, rule.windowMs)
-    return max(0, fitsAt - now) + windows * rule.windowMs
+      and usage.since + fadeTime(usage.a, room - usage.used, charge.windowMs)
+      or usage.since + charge.windowMs + fadeTime(usage.used, room, charge.windowMs)
+    return max(0, fitsAt - now) + windows * charge.windowMs
   end,
-  lifetime = function (usage, rule)
-    if usage.used > 0 then return usage.since + 2 * rule.windowMs - now end
-    return usage.a > 0 and usage.since + rule.windowMs - now or 0
+  lifetime = function (usage, charge)
+    if usage.used > 0 then return usage.since + 2 * charge.windowMs - now end
+    return usage.a > 0 and usage.since + charge.windowMs - now or 0
   end,
-  spend = function (usage, charge) usage.used = usage.used + charge.cost end,
-  refund = function (usage, charge)
-    local since, spentAt = usage.since, charge.spentAt
-    local fromThis = spentAt >= since and min(charge.cost, usage.used) or 0
+  spend = function (usage, _, amount) usage.used = usage.used + amount end,
+  refund = function (usage, charge, amount, spentAt)
+    local since = usage.since
+    local fromThis = spentAt >= since and min(amount, usage.used) or 0
     usage.used = usage.used - fromThis
-    if spentAt == LATEST or (spentAt < since and spentAt >= since - charge.rule.windowMs) then
-      usage.a = max(0, usage.a - (charge.cost - fromThis))
+    if spentAt == LATEST or (spentAt < since and spentAt >= since - charge.windowMs) then
+      usage.a = max(0, usage.a - (amount - fromThis))
     end
-  end
+  end,
+  infer = function (usage, charge) charge.windowMs = (usage.expiresAt - usage.since) / (usage.used > 0 and 2 or 1) end
 }`
 }

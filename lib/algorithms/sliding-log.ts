@@ -1,132 +1,187 @@
-import { LATEST, UNUSED, windowsAhead, type Algorithm, type Rule } from './algorithm.ts'
-import { compact, journalLua, search, sizeOf, timeAt, totalAt, type Journal } from './journal.ts'
+import { dynamic, wholeNumber } from '../schema.ts'
+import { clear, LATEST, windowsAhead, type Algorithm, type Charge, type Heard, type Limits, type Usage } from './algorithm.ts'
+import { windowFields, windowLimits } from './fields.ts'
+import { compact, journalLua, lastTime, lastTotal, search, sizeOf, timeAt, totalAt, type Journal } from './journal.ts'
+
+const MAX_LENGTH = 100_000
+/** What is known of a shared store's log is kept in this many parts of a window. */
+const RESUMED_PARTS = 16
 
 /** The time under which a charge made `now` is written down. `since` is the key's first charge. */
-type Stamp = (since: number, rule: Rule, now: number) => number
-
-const lastTotal = (journal: Journal): number => totalAt(journal, sizeOf(journal) - 1)
+type Stamp<Own> = (since: number, rule: Limits & Own, now: number) => number
+type Logging<Own> = Omit<Algorithm<Journal, Own>, 'name' | 'fields' | 'limits' | 'lua'>
 
 /** Each charge comes back one window after its stamp. */
-export function stampedLog (stamp: Stamp): Omit<Algorithm<Journal>, 'name' | 'lua'> {
+export function stampedLog<Own> (stamp: Stamp<Own>): Logging<Own> {
   return {
+    journal: true,
+    paceFields: ['timeWindow'],
+
     advance (usage, { rule }, now) {
       const journal = usage.detail
-      if (journal === undefined) return UNUSED
-      const head = search(journal, index => timeAt(journal, index) + rule.windowMs > now)
-      if (head === sizeOf(journal)) return UNUSED
-      if (head === journal.head) return usage
-      return { since: usage.since, used: lastTotal(journal) - totalAt(journal, head - 1), detail: { head, pairs: journal.pairs } }
+      if (journal === undefined || journal.head === sizeOf(journal)) return clear(usage)
+      if (timeAt(journal, journal.head) + rule.windowMs <= now) dropUntil(usage, journal, now - rule.windowMs)
     },
 
     remaining: ({ used }, { max }) => max - used,
 
     wait ({ used, detail: journal }, { rule }, amount, now) {
+      if (used + amount <= rule.max) return 0
       const windows = windowsAhead(amount, rule.max)
       const mayStay = rule.max - (amount - windows * rule.max)
       if (journal === undefined || used <= mayStay) return windows * rule.windowMs
-      const mustGo = lastTotal(journal) - mayStay
-      const index = search(journal, index => totalAt(journal, index) >= mustGo)
-      return timeAt(journal, index) + (windows + 1) * rule.windowMs - now
+      return timeOfTotal(journal, lastTotal(journal) - mayStay) + (windows + 1) * rule.windowMs - now
     },
 
-    lifetime ({ used, detail: journal }, rule, now) {
-      return journal === undefined || used === 0 ? 0 : timeAt(journal, sizeOf(journal) - 1) + rule.windowMs - now
+    lifetime ({ used, detail: journal }, { rule }, now) {
+      return journal === undefined || used === 0 ? 0 : lastTime(journal) + rule.windowMs - now
     },
 
-    spend ({ since, used, detail }, { rule, cost }, now) {
-      if (detail === undefined) return { since: now, used: cost, detail: { head: 0, pairs: [now, cost] } }
-      const journal = compact(detail)
-      const time = stamp(since, rule, now)
-      if (time <= timeAt(journal, sizeOf(journal) - 1)) journal.pairs[journal.pairs.length - 1] += cost
-      else journal.pairs.push(time, lastTotal(journal) + cost)
-      return { since, used: used + cost, detail: journal }
-    },
-
-    refund (usage, { cost, spentAt }) {
-      const journal = usage.detail
-      if (journal === undefined) return usage
-      const total = lastTotal(journal)
-      const totalBefore = (index: number): number => index > journal.head ? totalAt(journal, index - 1) : total - usage.used
-      const first = spentAt === LATEST
-        ? search(journal, index => totalAt(journal, index) > total - cost)
-        : search(journal, index => timeAt(journal, index) > spentAt) - 1
-      if (first < journal.head || first === sizeOf(journal)) return usage
-
-      let previous = totalBefore(first)
-      const given = Math.min(cost, (spentAt === LATEST ? total : totalAt(journal, first)) - previous)
-      const later = journal.pairs.splice(2 * first)
-      for (let at = 0; at < later.length; at += 2) {
-        const lowered = spentAt === LATEST ? total - given : later[at + 1] - given
-        if (lowered > previous) journal.pairs.push(later[at], lowered)
-        previous = lowered
+    spend (usage, { rule }, amount, now) {
+      usage.used += amount
+      if (usage.detail === undefined) {
+        usage.since = now
+        usage.detail = { head: 0, pairs: [now, amount] }
+        return
       }
-      return { ...usage, used: usage.used - given }
-    }
+      const journal = usage.detail = compact(usage.detail)
+      const time = stamp(usage.since, rule, now)
+      if (time <= lastTime(journal)) journal.pairs[journal.pairs.length - 1] += amount
+      else journal.pairs.push(time, lastTotal(journal) + amount)
+    },
+
+    refund,
+    resume,
+    infer: ({ detail }, _rule, expiresAt) => (detail ? { windowMs: expiresAt - lastTime(detail) } : {}) as Partial<Limits & Own>
   }
 }
 
-/** `stampedLog` in Lua, for a chunk that has defined `stamp(since, rule)`. */
+function dropUntil (usage: Usage<Journal>, journal: Journal, expired: number): void {
+  const head = search(journal, index => timeAt(journal, index) > expired)
+  if (head === sizeOf(journal)) return clear(usage)
+  usage.used = lastTotal(journal) - totalAt(journal, head - 1)
+  usage.detail = { head, pairs: journal.pairs }
+}
+
+const timeOfTotal = (journal: Journal, total: number): number =>
+  timeAt(journal, search(journal, index => totalAt(journal, index) >= total))
+
+function refund (usage: Usage<Journal>, _rule: Limits, amount: number, spentAt: number): void {
+  const journal = usage.detail
+  if (journal === undefined) return
+  const total = lastTotal(journal)
+  const first = spentAt === LATEST
+    ? search(journal, index => totalAt(journal, index) > total - amount)
+    : search(journal, index => timeAt(journal, index) > spentAt) - 1
+  if (first < journal.head || first === sizeOf(journal)) return
+
+  let previous = first > journal.head ? totalAt(journal, first - 1) : total - usage.used
+  const given = Math.min(amount, (spentAt === LATEST ? total : totalAt(journal, first)) - previous)
+  const later = journal.pairs.splice(2 * first)
+  for (let at = 0; at < later.length; at += 2) {
+    const lowered = spentAt === LATEST ? total - given : later[at + 1] - given
+    if (lowered > previous) journal.pairs.push(later[at], lowered)
+    previous = lowered
+  }
+  usage.used -= given
+}
+
+/** What was heard before keeps its time. What is new is stamped with the store's latest charge. */
+function resume (usage: Usage<Journal>, { rule, cost }: Charge, { used, lifetimeMs, waitMs }: Heard, now: number): void {
+  const latest = now + lifetimeMs - rule.windowMs
+  const partOf = (time: number): number => Math.floor(time * RESUMED_PARTS / rule.windowMs)
+  const pairs: number[] = []
+  const add = (time: number, total: number): void => {
+    const follows = pairs.length === 0 || (time > pairs.at(-2)! && total > pairs.at(-1)!)
+    if (follows && total > 0 && total < used && time < latest) pairs.push(time, total)
+  }
+
+  if (waitMs !== undefined) add(now + waitMs - rule.windowMs, used + cost - rule.max)
+  const known = usage.detail
+  if (known !== undefined) {
+    const gone = lastTotal(known) - Math.min(used, usage.used)
+    for (let index = known.head; index < sizeOf(known); index++) {
+      if (partOf(timeAt(known, index)) < partOf(latest)) add(timeAt(known, index), totalAt(known, index) - gone)
+    }
+  }
+  pairs.push(latest, used)
+  usage.since = latest
+  usage.used = used
+  usage.detail = { head: 0, pairs }
+}
+
+/** `stampedLog` in Lua, for a chunk that has defined `stamp(since, charge)`. */
 export const stampedLogLua = `
 ${journalLua}
-
-local function lastPair (usage) return pairAt(usage, usage.b - 1) end
 
 return {
   journal = true,
   advance = function (usage, charge)
-    local expired = now - charge.rule.windowMs
-    local head = search(usage, function (time) return time > expired end)
-    if head == usage.b then
-      clear(usage)
-    elseif head > usage.a then
-      usage.used, usage.a = select(2, lastPair(usage)) - select(2, pairAt(usage, head - 1)), head
-    end
+    if usage.a == usage.b then return clear(usage) end
+    if not usage.lastTime then usage.lastTime, usage.lastTotal = pairAt(usage, usage.b - 1) end
+    local expired = now - charge.windowMs
+    if usage.lastTime <= expired then return clear(usage) end
+    if usage.a == usage.b - 1 or pairAt(usage, usage.a) > expired then return end
+    usage.a = search(usage, function (time) return time > expired end)
+    usage.used = usage.lastTotal - select(2, pairAt(usage, usage.a - 1))
   end,
-  remaining = function (usage, rule) return rule.max - usage.used end,
+  remaining = function (usage, charge) return charge.max - usage.used end,
   wait = function (usage, charge, amount)
-    local rule = charge.rule
-    local windows = windowsAhead(amount, rule.max)
-    local mayStay = rule.max - (amount - windows * rule.max)
-    if usage.used <= mayStay then return windows * rule.windowMs end
-    local mustGo = select(2, lastPair(usage)) - mayStay
+    if usage.used + amount <= charge.max then return 0 end
+    local windows = windowsAhead(amount, charge.max)
+    local mayStay = charge.max - (amount - windows * charge.max)
+    if usage.used <= mayStay then return windows * charge.windowMs end
+    local mustGo = usage.lastTotal - mayStay
     local index = search(usage, function (_, total) return total >= mustGo end)
-    return pairAt(usage, index) + (windows + 1) * rule.windowMs - now
+    return pairAt(usage, index) + (windows + 1) * charge.windowMs - now
   end,
-  lifetime = function (usage, rule) return usage.used > 0 and lastPair(usage) + rule.windowMs - now or 0 end,
-  spend = function (usage, charge)
+  lifetime = function (usage, charge) return usage.used > 0 and usage.lastTime + charge.windowMs - now or 0 end,
+  spend = function (usage, charge, amount)
+    usage.used = usage.used + amount
     if usage.b == 0 then
       usage.since = now
-      setPair(usage, 0, now, charge.cost)
-    else
-      local time, lastTime, total = stamp(usage.since, charge.rule), lastPair(usage)
-      setPair(usage, time <= lastTime and usage.b - 1 or usage.b, max(time, lastTime), total + charge.cost)
+      return append(usage, now, amount)
     end
-    usage.used = usage.used + charge.cost
+    local time = stamp(usage.since, charge)
+    if time <= usage.lastTime then addToLast(usage, amount) else append(usage, time, usage.lastTotal + amount) end
   end,
-  refund = function (usage, charge)
+  refund = function (usage, _, amount, spentAt)
     if usage.b == 0 then return end
-    local size, total, latest = usage.b, select(2, lastPair(usage)), charge.spentAt == LATEST
+    local size, total, latest = usage.b, usage.lastTotal, spentAt == LATEST
     local first = latest
-      and search(usage, function (_, sum) return sum > total - charge.cost end)
-      or search(usage, function (time) return time > charge.spentAt end) - 1
+      and search(usage, function (_, sum) return sum > total - amount end)
+      or search(usage, function (time) return time > spentAt end) - 1
     if first < usage.a or first == size then return end
 
     local previous = first > usage.a and select(2, pairAt(usage, first - 1)) or total - usage.used
-    local given = min(charge.cost, (latest and total or select(2, pairAt(usage, first))) - previous)
-    usage.b = first
+    local given = min(amount, (latest and total or select(2, pairAt(usage, first))) - previous)
+    local kept, lastTime, lastTotal = {}, false, 0
     for index = first, latest and first or size - 1 do
       local time, sum = pairAt(usage, index)
       local lowered = (latest and total or sum) - given
-      if lowered > previous then setPair(usage, usage.b, time, lowered) end
+      if lowered > previous then
+        if lastTime then kept[#kept + 1] = toBytes('<dd', lastTime, lastTotal) end
+        lastTime, lastTotal = time, lowered
+      end
       previous = lowered
     end
+    truncate(usage, first)
+    if lastTime then
+      append(usage, lastTime, lastTotal)
+      usage.b, usage.edits = usage.b + #kept, usage.edits .. table.concat(kept)
+    end
     usage.used = usage.used - given
+  end,
+  infer = function (usage, charge)
+    if usage.b > 0 then charge.windowMs = usage.expiresAt - pairAt(usage, usage.b - 1) end
   end
 }`
 
 /** Exact: never more than `max` in any span of one window's length. */
 export const slidingLog: Algorithm<Journal> = {
   name: 'sliding-log',
+  fields: { ...windowFields, max: dynamic(wholeNumber(0, MAX_LENGTH)) },
+  limits: windowLimits,
   ...stampedLog((_since, _rule, now) => now),
   lua: `
 local function stamp () return now end

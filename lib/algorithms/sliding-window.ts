@@ -1,20 +1,30 @@
-import type { Algorithm } from './algorithm.ts'
+import { wholeNumber } from '../schema.ts'
+import type { Algorithm, Values } from './algorithm.ts'
+import { windowFields, windowLimits } from './fields.ts'
 import type { Journal } from './journal.ts'
 import { stampedLog, stampedLogLua } from './sliding-log.ts'
 
-/** .NET's sliding window: a log in which each charge counts from the start of its segment. */
-export const slidingWindow: Algorithm<Journal> = {
-  name: 'sliding-window',
+const MAX_SEGMENTS = 1000
 
-  ...stampedLog((since, { windowMs, segments }, now) => {
+interface Segmented {
+  readonly segments: number
+}
+
+/** .NET's sliding window: a log in which each charge counts from the start of its segment. */
+export const slidingWindow: Algorithm<Journal, Segmented> = {
+  name: 'sliding-window',
+  fields: { ...windowFields, segments: wholeNumber(1, MAX_SEGMENTS) },
+  limits: (values: Values & Partial<Segmented>) => ({ ...windowLimits(values), segments: values.segments ?? 10 }),
+
+  ...stampedLog<Segmented>((since, { windowMs, segments }, now) => {
     const segment = Math.floor((now - since) * segments / windowMs)
     return since + Math.ceil(segment * windowMs / segments)
   }),
 
   lua: `
-local function stamp (since, rule)
-  local segment = floor((now - since) * rule.segments / rule.windowMs)
-  return since + ceil(segment * rule.windowMs / rule.segments)
+local function stamp (since, charge)
+  local segment = floor((now - since) * charge.segments / charge.windowMs)
+  return since + ceil(segment * charge.windowMs / charge.segments)
 end
 ${stampedLogLua}`
 }

@@ -1,8 +1,15 @@
-import type { Algorithm, Rule, Usage } from './algorithm.ts'
+import { dynamic, oneOf, wholeNumber } from '../schema.ts'
+import type { Algorithm, Limits, Usage, Values } from './algorithm.ts'
 import { drained, drainLua, scaled } from './drain.ts'
+import { windowFields, windowLimits } from './fields.ts'
+
+interface Refill {
+  readonly refill: number
+  readonly stepped: boolean
+}
 
 /** Milliseconds until no more than `level` tokens are missing. */
-function timeToReach (level: number, { since, used }: Usage<number>, rule: Rule, now: number): number {
+function timeToReach (level: number, { since, used }: Usage<number>, rule: Limits & Refill, now: number): number {
   if (used <= level) return 0
   // Below 0, the level stands for a queue, which gets no more than a full bucket from each step.
   const fromSince = rule.stepped
@@ -12,63 +19,90 @@ function timeToReach (level: number, { since, used }: Usage<number>, rule: Rule,
 }
 
 /** `used` tokens were missing at `since`. `detail` is when the bucket was last full. */
-export const tokenBucket: Algorithm<number> = {
+export const tokenBucket: Algorithm<number, Refill> = {
   name: 'token-bucket',
+  fields: { ...windowFields, refill: dynamic(wholeNumber(1)), refillMode: oneOf('smooth', 'step') },
+  paceFields: ['max', 'timeWindow', 'refill'],
+
+  limits: (values: Values & { refillMode?: string }) => ({
+    ...windowLimits(values),
+    refill: Math.max(1, values.refill ?? values.max),
+    stepped: values.refillMode === 'step'
+  }),
 
   advance (usage, { rule: { windowMs, refill, stepped } }, now) {
     const elapsed = Math.max(0, now - usage.since)
     const counted = stepped ? Math.floor(elapsed / windowMs) * windowMs : elapsed
-    const used = stepped
-      ? usage.used - counted / windowMs * refill
-      : drained(usage.used, counted * refill, windowMs)
-    return used > 0 ? { since: usage.since + counted, used, detail: usage.detail } : { since: now, used: 0, detail: now }
+    const used = stepped ? usage.used - counted / windowMs * refill : drained(usage.used, counted * refill, windowMs)
+    if (used > 0) {
+      usage.since += counted
+      usage.used = used
+    } else {
+      usage.since = usage.detail = now
+      usage.used = 0
+    }
   },
 
   remaining: ({ used }, { max }) => max - Math.ceil(used),
 
   wait: (usage, { rule }, amount, now) => timeToReach(rule.max - amount, usage, rule, now),
 
-  lifetime: (usage, rule, now) => timeToReach(0, usage, rule, now),
+  startIn: (usage, { rule, cost }, now) => timeToReach(rule.max - cost, usage, rule, now),
 
-  spend: ({ since, used, detail }, { cost }) => ({ since, used: used + cost, detail }),
+  lifetime: (usage, { rule }, now) => timeToReach(0, usage, rule, now),
+
+  spend (usage, _charge, amount) {
+    usage.used += amount
+  },
 
   // A bucket that has been full since the charge has already given it back.
-  refund (usage, { cost, spentAt }) {
-    return spentAt < (usage.detail ?? 0) ? usage : { ...usage, used: Math.max(0, usage.used - cost) }
+  refund (usage, _rule, amount, spentAt) {
+    if (spentAt >= (usage.detail ?? 0)) usage.used = Math.max(0, usage.used - amount)
+  },
+
+  infer: ({ since, used }, _rule, expiresAt) => ({ windowMs: expiresAt - since, refill: used, stepped: false }),
+
+  resume (usage, { rule: { windowMs, stepped } }, { used, lifetimeMs }, now) {
+    usage.since = stepped ? now - (windowMs - lifetimeMs % windowMs) % windowMs : now
+    usage.used = used
   },
 
   // `usage.a` is when the bucket was last full.
   lua: `
 ${drainLua}
 
-local function timeToReach (level, usage, rule)
+local function timeToReach (level, usage, charge)
   if usage.used <= level then return 0 end
-  local fromSince = rule.stepped
-    and ceil((usage.used - level) / (level < 0 and min(rule.refill, rule.max) or rule.refill)) * rule.windowMs
-    or ceil(scaled(usage.used - level, rule.windowMs) / rule.refill)
-  return max(1, usage.since + fromSince - now)
+  local fromSince = charge.stepped
+    and ceil((usage.used - level) / (level < 0 and min(charge.refill, charge.max) or charge.refill)) * charge.windowMs
+    or ceil(scaled(usage.used - level, charge.windowMs) / charge.refill)
+  local waitMs = usage.since + fromSince - now
+  return waitMs > 1 and waitMs or 1
 end
 
 return {
   advance = function (usage, charge)
-    local rule = charge.rule
-    local windowMs, elapsed = rule.windowMs, max(0, now - usage.since)
-    local counted = rule.stepped and floor(elapsed / windowMs) * windowMs or elapsed
-    local used = rule.stepped
-      and usage.used - counted / windowMs * rule.refill
-      or drained(usage.used, counted * rule.refill, windowMs)
+    local windowMs, elapsed = charge.windowMs, now > usage.since and now - usage.since or 0
+    local counted = charge.stepped and floor(elapsed / windowMs) * windowMs or elapsed
+    local used = charge.stepped
+      and usage.used - counted / windowMs * charge.refill
+      or drained(usage.used, counted * charge.refill, windowMs)
     if used > 0 then
       usage.since, usage.used = usage.since + counted, used
     else
       usage.since, usage.used, usage.a = now, 0, now
     end
   end,
-  remaining = function (usage, rule) return rule.max - ceil(usage.used) end,
-  wait = function (usage, charge, amount) return timeToReach(charge.rule.max - amount, usage, charge.rule) end,
-  lifetime = function (usage, rule) return timeToReach(0, usage, rule) end,
-  spend = function (usage, charge) usage.used = usage.used + charge.cost end,
-  refund = function (usage, charge)
-    if charge.spentAt >= usage.a then usage.used = max(0, usage.used - charge.cost) end
+  remaining = function (usage, charge) return charge.max - ceil(usage.used) end,
+  wait = function (usage, charge, amount) return timeToReach(charge.max - amount, usage, charge) end,
+  startIn = function (usage, charge) return timeToReach(charge.max - charge.cost, usage, charge) end,
+  lifetime = function (usage, charge) return timeToReach(0, usage, charge) end,
+  spend = function (usage, _, amount) usage.used = usage.used + amount end,
+  refund = function (usage, _, amount, spentAt)
+    if spentAt >= usage.a then usage.used = max(0, usage.used - amount) end
+  end,
+  infer = function (usage, charge)
+    charge.windowMs, charge.refill, charge.stepped = usage.expiresAt - usage.since, usage.used, false
   end
 }`
 }

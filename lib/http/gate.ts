@@ -1,106 +1,114 @@
 import type { FastifyReply, FastifyRequest } from 'fastify'
-import type { Hook, MaybePromise } from '../../types/policy.ts'
+import type { MaybePromise } from '../../types/policy.ts'
 import { LimiterError, show } from '../errors.ts'
-import type { Engine } from '../limiter/engine.ts'
-import { ABANDONED, type Outcome } from '../limiter/outcome.ts'
-import { andThen, attempt, ignore, isPromise, mapInOrder } from '../maybe-async.ts'
-import { hasTimedOut, whenTimedOut } from './handler-timeout.ts'
+import type { Admission } from '../limiter/admission.ts'
+import type { Admitter } from '../limiter/admitter.ts'
+import type { Client } from '../limiter/client.ts'
+import type { PolicyClaim } from '../limiter/policy.ts'
+import type { WhenGone } from '../limiter/queue/waiter.ts'
+import { ignore, isPromise, mapInOrder } from '../maybe-async.ts'
+import type { Use } from '../options/choice.ts'
+import { followUp } from './follow-up.ts'
 import { setHeaders } from './headers.ts'
 import type { Identifier } from './identify.ts'
-import { hasLostAddress } from './lost-address.ts'
+import { hasTimedOut, whenTimedOut } from './internals/handler-timeout.ts'
+import { hasLostAddress } from './internals/lost-address.ts'
+import { whenResponseEnds } from './internals/response-end.ts'
+import { closeUnlessUpgraded, closeWhenClientLeaves, isUpgrade } from './internals/upgrades.ts'
 import type { Plan, Stage } from './plan.ts'
+import { PROGRESS, verdictsOf, type LimitedRequest } from './progress.ts'
 import { refuse } from './refuse.ts'
-import { BIDS, type LimitedRequest } from './request-view.ts'
-import { whenResponseEnds } from './response-end.ts'
-import type { RouteBid } from './route-policy.ts'
-import { holdSlot } from './slot-holder.ts'
-import { closeUnlessUpgraded, closeWhenClientLeaves, isUpgrade } from './upgrades.ts'
+import type { RoutePolicy } from './route-policy.ts'
 
 export type Done = (error?: Error) => void
 
-/** Takes a request through one stage of its plan: bids, verdicts, headers, and then on or away. */
+type Claims = Array<PolicyClaim<RoutePolicy>>
+/** `undefined` if the client left while it waited. */
+type Answer = Admission<RoutePolicy> | undefined
+
+/**
+ * Takes a request through one stage of its plan: claims, the admission, headers, and then on or away. What waits
+ * for a promise has a method of its own, so that the synchronous way makes no closure.
+ */
 export class Gate {
-  readonly #engine: Engine
+  readonly #admitter: Admitter
   readonly #identifier: Identifier
 
-  constructor (engine: Engine, identifier: Identifier) {
-    this.#engine = engine
+  constructor (admitter: Admitter, identifier: Identifier) {
+    this.#admitter = admitter
     this.#identifier = identifier
   }
 
   /** With the memory store and sync options, `done` is called before this returns. */
-  pass (plan: Plan, hook: Hook, request: LimitedRequest, reply: FastifyReply, done: Done): void {
-    const stage = plan.stages[hook]
+  pass (plan: Plan, stage: Stage | undefined, request: FastifyRequest, reply: FastifyReply, done: Done): void {
     if (stage === undefined) return done()
     // Nobody waits for an answer, and nobody could be charged.
-    if (hasLostAddress(reply) && stage.uses.some(({ policy }) => !policy.dryRun)) return
+    if (hasLostAddress(reply) && stage.uses.some(isEnforced)) return
     if (isUpgrade(request)) closeUnlessUpgraded(reply)
 
-    let passed: MaybePromise<boolean>
+    let answer: MaybePromise<Answer>
     try {
-      passed = andThen(this.#bidsFor(stage, request), offered => {
-        const bids = offered.includes(undefined) ? offered.filter(bid => bid !== undefined) : offered as RouteBid[]
-        const outcome = this.#engine.admit(bids, stage.mayWait ? leave => whenWaiterLeaves(reply, leave) : undefined)
-        return andThen(outcome, outcome => this.#act(outcome, bids, plan, stage, reply, done))
-      })
+      const claims = mapInOrder(stage.uses, this.#claim, request)
+      answer = isPromise(claims) ? this.#admitLater(claims, stage, reply) : this.#admit(claims, stage, reply)
     } catch (error) {
       return fail(done, error)
     }
-    if (isPromise(passed)) passed.then(passed => passed && done(), error => fail(done, error))
-    else if (passed) done()
+    if (isPromise(answer)) actLater(answer, plan, stage, reply, done)
+    else act(answer, plan, stage, reply, done)
   }
 
-  #bidsFor (stage: Stage, request: FastifyRequest): MaybePromise<Array<RouteBid | undefined>> {
-    return mapInOrder(stage.uses, ({ policy, cost }) => andThen(this.#identifier.identify(policy, request), client => policy.bid(client, cost)))
+  readonly #claim = (use: Use<RoutePolicy>, request: FastifyRequest): MaybePromise<Claims[number] | undefined> => {
+    const client = this.#identifier.identify(use.policy, request)
+    return isPromise(client) ? claimLater(use, client) : use.policy.claim(client, use.cost)
   }
 
-  /** Gives whether the request goes on. */
-  #act (outcome: Outcome<RouteBid>, bids: RouteBid[], plan: Plan, stage: Stage, reply: FastifyReply, done: Done): boolean {
-    if (outcome === ABANDONED) return false
-    const request: LimitedRequest = reply.request
-    const soFar = request[BIDS] = request[BIDS]?.concat(bids) ?? bids
-    if (outcome === undefined && stage.followsUp) this.#followUp(bids, reply)
-    setHeaders(reply, plan.formats, soFar, outcome?.bid)
-    // A timeout may have answered while the store decided.
-    if (outcome !== undefined && !reply.sent && !hasTimedOut(request)) refuse(request, reply, outcome, error => fail(done, error))
-    return outcome === undefined
+  #admit (claims: Claims, stage: Stage, reply: FastifyReply): MaybePromise<Answer> {
+    return this.#admitter.admit(claims, stage.mayWait ? whenClientLeaves(reply) : undefined)
   }
 
-  #followUp (bids: RouteBid[], reply: FastifyReply): void {
-    const giveBack = (bid: RouteBid): void => { this.#engine.giveBack(bid) }
-    try {
-      for (const bid of bids) {
-        if (!bid.charged) continue
-        if (bid.rule.algorithm.leases) {
-          holdSlot(reply.request, reply, { release: () => giveBack(bid), leaseMs: bid.rule.leaseMs, enforced: !bid.policy.dryRun })
-        } else if (bid.policy.options.countWhen !== undefined) {
-          whenResponseEnds(reply, () => refundUnlessCounted(bid, reply, giveBack))
-        }
-      }
-    } catch (error) {
-      bids.forEach(giveBack)
-      throw error
-    }
+  #admitLater (claims: PromiseLike<Claims>, stage: Stage, reply: FastifyReply): PromiseLike<Answer> {
+    return claims.then(claims => this.#admit(claims, stage, reply))
   }
 }
 
-function whenWaiterLeaves (reply: FastifyReply, leave: () => void): () => void {
+const isEnforced = ({ policy }: Use<RoutePolicy>): boolean => policy.isEnforced
+
+const claimLater = ({ policy, cost }: Use<RoutePolicy>, client: PromiseLike<Client>): PromiseLike<Claims[number] | undefined> =>
+  client.then(client => policy.claim(client, cost))
+
+function actLater (answer: PromiseLike<Answer>, plan: Plan, stage: Stage, reply: FastifyReply, done: Done): void {
+  answer.then(admission => act(admission, plan, stage, reply, done), error => fail(done, error))
+}
+
+function act (admission: Answer, plan: Plan, stage: Stage, reply: FastifyReply, done: Done): void {
+  if (admission === undefined) return
+  const request: LimitedRequest = reply.request
+  const { refusal } = admission
+  const progress = request[PROGRESS] = { admission, earlier: request[PROGRESS] ?? undefined, plan, reply }
+  try {
+    if (refusal === undefined && stage.followsUp) followUp(admission, reply)
+    setHeaders(reply, plan.formats, verdictsOf(progress), refusal)
+    // A timeout may have answered while the store decided.
+    if (refusal !== undefined && !reply.sent && !hasTimedOut(request)) refuse(reply, admission, failing(done))
+  } catch (error) {
+    return fail(done, error)
+  }
+  if (refusal === undefined) done()
+}
+
+const whenClientLeaves = (reply: FastifyReply): WhenGone => leave => {
   const { request } = reply
-  const cancels = [whenResponseEnds(reply, leave), whenTimedOut(request, leave), isUpgrade(request) ? closeWhenClientLeaves(request) : ignore]
+  const cancels = [
+    whenResponseEnds(reply, leave),
+    whenTimedOut(request, leave),
+    isUpgrade(request) ? closeWhenClientLeaves(request) : ignore
+  ]
   return () => cancels.forEach(cancel => cancel())
 }
+
+const failing = (done: Done) => (error: unknown): void => fail(done, error)
 
 /** Fastify would take a falsy error for success, and let the request through. */
 function fail (done: Done, error: unknown): void {
   done((error || new LimiterError('INVALID_RESULT', `a function of a policy threw ${show(error)}.`)) as Error)
-}
-
-function refundUnlessCounted (bid: RouteBid, reply: FastifyReply, refund: (bid: RouteBid) => void): void {
-  // A client that hangs up stays charged, or it could guess passwords for free.
-  if (!reply.raw.writableEnded) return
-  const { name, options } = bid.policy
-  attempt(() => andThen(options.countWhen!(reply.request, reply), counted => {
-    if (typeof counted !== 'boolean') throw new LimiterError('INVALID_RESULT', `its result is ${typeof counted}, but must be true or false.`)
-    if (!counted) refund(bid)
-  }), err => reply.log.error({ err }, `fastify-limiter: countWhen in policy '${name}' failed, so the request stays charged`))
 }

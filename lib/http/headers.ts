@@ -1,80 +1,94 @@
 import type { FastifyReply } from 'fastify'
 import type { HeaderFormat } from '../../types/policy.ts'
-import { isTighter, retryAfterOf } from '../limiter/bid.ts'
-import type { RouteBid } from './route-policy.ts'
+import { isLease } from '../limiter/grant.ts'
+import { isTighter } from '../limiter/result.ts'
+import { isRefusal } from '../stores/verdict.ts'
+import type { RouteVerdict } from './route-policy.ts'
 
 /** RFC 9651 allows integers of 15 digits. */
 const LARGEST_INTEGER = 999_999_999_999_999
 
+const X_RATELIMIT = { limit: 'x-ratelimit-limit', remaining: 'x-ratelimit-remaining', reset: 'x-ratelimit-reset' }
+const DRAFT_6 = { limit: 'ratelimit-limit', remaining: 'ratelimit-remaining', reset: 'ratelimit-reset' }
+
+type Verdicts = readonly RouteVerdict[]
+
 export const toSeconds = (milliseconds: number): number => Math.ceil(milliseconds / 1000)
 
-/** Describes all bids of the request so far. `refusing` is the one that answers for a refusal. */
-export function setHeaders (reply: FastifyReply, formats: readonly HeaderFormat[], bids: readonly RouteBid[], refusing?: RouteBid): void {
-  for (const format of formats) {
-    if (format === 'draft-11' || format === 'draft-12') continue
-    const bid = spokesman(bids, refusing, format)
-    if (bid !== undefined) setSingle(reply, format === 'draft-6' ? DRAFT_6 : X_RATELIMIT, bid)
+/** Describes all verdicts on the request so far. `refusal` is the one that answers for a refused request. */
+export function setHeaders (
+  reply: FastifyReply, formats: readonly HeaderFormat[], verdicts: Verdicts, refusal?: RouteVerdict
+): void {
+  let hasDraft = false
+  for (let index = 0; index < formats.length; index++) {
+    const format = formats[index]
+    hasDraft ||= format !== 'x-ratelimit'
+    if (format !== 'x-ratelimit' && format !== 'draft-6') continue
+    const verdict = mostTelling(verdicts, refusal, format)
+    if (verdict !== undefined) setSingle(reply, format === 'draft-6' ? DRAFT_6 : X_RATELIMIT, verdict)
   }
-  if (formats.length !== 1 || formats[0] !== 'x-ratelimit') setLists(reply, bids, refusing)
+  if (hasDraft) setLists(reply, verdicts, refusal)
 }
 
 /** A verdict that nobody counted has no figures, and none are made up. */
-const shows = ({ policy, verdict }: RouteBid, format: HeaderFormat): boolean => verdict.source !== 'nobody' && policy.formats.includes(format)
+const shows = ({ claim, source }: RouteVerdict, format: HeaderFormat): boolean =>
+  source !== 'nobody' && !claim.dryRun && claim.policy.formats.includes(format)
 
 /** For a format that describes one policy: the one that refused, or else the tightest. */
-function spokesman (bids: readonly RouteBid[], refusing: RouteBid | undefined, format: HeaderFormat): RouteBid | undefined {
-  if (refusing !== undefined && shows(refusing, format)) return refusing
-  let found: RouteBid | undefined
-  for (const bid of bids) if (shows(bid, format) && isTighter(bid, found)) found = bid
+function mostTelling (verdicts: Verdicts, refusal: RouteVerdict | undefined, format: HeaderFormat): RouteVerdict | undefined {
+  if (refusal !== undefined && shows(refusal, format)) return refusal
+  let found: RouteVerdict | undefined
+  for (let index = 0; index < verdicts.length; index++) {
+    if (shows(verdicts[index], format) && isTighter(verdicts[index], found)) found = verdicts[index]
+  }
   return found
 }
 
 /** For a policy that refuses it is the `Retry-After`, so that the two never disagree. A slot has no time. */
-function resetOf (bid: RouteBid): number | undefined {
-  const retryAfterMs = bid.reason === undefined ? undefined : retryAfterOf(bid)
-  if (retryAfterMs !== undefined) return toSeconds(retryAfterMs)
-  return bid.rule.algorithm.leases ? undefined : toSeconds(bid.verdict.resetMs)
+function resetOf (verdict: RouteVerdict): number | undefined {
+  if (isRefusal(verdict.status) && verdict.waitMs !== Infinity) return toSeconds(verdict.waitMs)
+  return isLease(verdict) ? undefined : toSeconds(verdict.resetMs)
 }
 
-const X_RATELIMIT = { limit: 'x-ratelimit-limit', remaining: 'x-ratelimit-remaining', reset: 'x-ratelimit-reset' }
-const DRAFT_6 = { limit: 'ratelimit-limit', remaining: 'ratelimit-remaining', reset: 'ratelimit-reset' }
-
-function setSingle (reply: FastifyReply, names: typeof DRAFT_6, bid: RouteBid): void {
-  const reset = resetOf(bid)
-  reply.header(names.limit, bid.rule.max)
-  reply.header(names.remaining, bid.verdict.remaining)
-  if (reset === undefined) reply.removeHeader(names.reset)
-  else reply.header(names.reset, reset)
+function setSingle (reply: FastifyReply, names: typeof DRAFT_6, verdict: RouteVerdict): void {
+  const reset = resetOf(verdict)
+  reply.header(names.limit, verdict.claim.rule.max)
+  reply.header(names.remaining, verdict.remaining)
+  if (reset !== undefined) reply.header(names.reset, reset)
+  else if (reply.hasHeader(names.reset)) reply.removeHeader(names.reset)
 }
 
 /** Sets `RateLimit`, and `RateLimit-Policy`, which draft 6 shares with the later drafts in another syntax. */
-function setLists (reply: FastifyReply, bids: readonly RouteBid[], refusing: RouteBid | undefined): void {
-  const listed = bids.filter(bid => shows(bid, 'draft-11') || shows(bid, 'draft-12'))
+function setLists (reply: FastifyReply, verdicts: Verdicts, refusal: RouteVerdict | undefined): void {
+  const listed = verdicts.filter(verdict => shows(verdict, 'draft-11') || shows(verdict, 'draft-12'))
   if (listed.length > 0) {
     reply.header('ratelimit', listed.map(stateItem).join(', '))
     reply.header('ratelimit-policy', listed.map(policyItem).join(', '))
     return
   }
-  const bid = spokesman(bids, refusing, 'draft-6')
-  if (bid !== undefined) reply.header('ratelimit-policy', Math.min(bid.rule.max, LARGEST_INTEGER) + parameter('w', windowOf(bid)))
+  const verdict = mostTelling(verdicts, refusal, 'draft-6')
+  if (verdict === undefined) return
+  reply.header('ratelimit-policy', Math.min(verdict.claim.rule.max, LARGEST_INTEGER) + parameter('w', windowOf(verdict)))
 }
 
-const parameter = (name: string, value: number | undefined): string => value === undefined ? '' : `;${name}=${Math.min(value, LARGEST_INTEGER)}`
+const parameter = (name: string, value: number | undefined): string =>
+  value === undefined ? '' : `;${name}=${Math.min(value, LARGEST_INTEGER)}`
 
-function stateItem (bid: RouteBid): string {
-  const { policy, verdict: { remaining }, cost } = bid
-  const reset = resetOf(bid)
-  const draft11 = shows(bid, 'draft-11') ? parameter('r', remaining) + parameter('t', reset) : ''
-  const draft12 = shows(bid, 'draft-12') ? parameter('a', remaining) + parameter('w', reset) + parameter('c', cost) : ''
-  return `"${policy.name}"${draft11}${draft12}`
+function stateItem (verdict: RouteVerdict): string {
+  const { claim: { policy, cost }, remaining } = verdict
+  const reset = resetOf(verdict)
+  const draft11 = parameter('r', remaining) + parameter('t', reset)
+  const draft12 = parameter('a', remaining) + parameter('w', reset) + parameter('c', cost)
+  return `"${policy.name}"${shows(verdict, 'draft-11') ? draft11 : ''}${shows(verdict, 'draft-12') ? draft12 : ''}`
 }
 
-function policyItem (bid: RouteBid): string {
-  const unit = bid.rule.algorithm.leases ? ';qu="concurrent-requests"' : ''
-  return `"${bid.policy.name}"${parameter('q', bid.rule.max)}${unit}${parameter('w', windowOf(bid))}`
+function policyItem (verdict: RouteVerdict): string {
+  const { policy, rule } = verdict.claim
+  const unit = isLease(verdict) ? ';qu="concurrent-requests"' : ''
+  return `"${policy.name}"${parameter('q', rule.max)}${unit}${parameter('w', windowOf(verdict))}`
 }
 
-/** Whole seconds or nothing, since a rounded window would state another rate. Months differ in length. */
-function windowOf ({ rule: { windowMs }, policy }: RouteBid): number | undefined {
-  return windowMs > 0 && windowMs % 1000 === 0 && policy.options.period !== 'month' ? windowMs / 1000 : undefined
+/** Whole seconds or nothing, since a rounded window would state another rate. Months and years differ in length. */
+function windowOf ({ claim: { rule: { windowMs }, policy: { options: { period } } } }: RouteVerdict): number | undefined {
+  return windowMs > 0 && windowMs % 1000 === 0 && period !== 'month' && period !== 'year' ? windowMs / 1000 : undefined
 }

@@ -1,9 +1,8 @@
 import type { FastifyBaseLogger, FastifyRequest } from 'fastify'
 import type { MaybePromise } from '../../types/policy.ts'
-import { normalizeIP } from '../addresses.ts'
+import { isDottedDecimal, normalizeIP } from '../addresses.ts'
 import { LimiterError } from '../errors.ts'
-import type { Client } from '../limiter/bid.ts'
-import { anonymousKey, describeKey, keyText, storeKey } from '../limiter/keys.ts'
+import { anonymousKey, createClient, describeKey, keyText, storeKey, type Client } from '../limiter/client.ts'
 import { isPromise } from '../maybe-async.ts'
 import type { RoutePolicy } from './route-policy.ts'
 
@@ -21,30 +20,35 @@ export class Identifier {
 
   identify (policy: RoutePolicy, request: FastifyRequest): MaybePromise<Client> {
     const { keyGenerator } = policy.options
-    if (keyGenerator === undefined) {
-      const key = this.#address(policy, request)
-      return { key, storeKey: storeKey(key), request }
-    }
+    if (keyGenerator === undefined) return this.#byAddress(policy, request)
     const generated = keyGenerator(request)
-    return isPromise(generated) ? Promise.resolve(generated).then(key => this.#named(key, policy, request)) : this.#named(generated, policy, request)
+    return isPromise(generated) ? this.#byKeyLater(generated, policy, request) : this.#byKey(generated, policy, request)
   }
 
-  #named (generated: unknown, policy: RoutePolicy, request: FastifyRequest): Client {
+  #byAddress (policy: RoutePolicy, request: FastifyRequest): Client {
+    if (!this.#proxyChecked) this.#checkProxy(request)
+    const ip = request.ip || NO_ADDRESS
+    if (isDottedDecimal(ip)) return createClient(ip, ip, request)
+    const key = normalizeIP(ip, policy.ipv6Subnet)
+    return createClient(key, storeKey(key), request)
+  }
+
+  #byKey (generated: unknown, policy: RoutePolicy, request: FastifyRequest): Client {
     const key = keyText(generated ?? '')
     if (key) {
       if (!this.#proxyChecked) this.#checkProxy(request, key)
-      return { key, generated, storeKey: storeKey(key), request }
+      return createClient(key, storeKey(key), request, generated)
     }
     if (key === undefined) {
-      throw new LimiterError('INVALID_RESULT', `the result of keyGenerator in policy '${policy.name}' is ${describeKey(generated)}, but must be text, a number or nothing.`)
+      throw new LimiterError('INVALID_RESULT', `the result of keyGenerator in policy '${policy.name}' is ` +
+        `${describeKey(generated)}, but must be text, a number or nothing.`)
     }
-    const address = this.#address(policy, request)
-    return { key: address, storeKey: anonymousKey(address), request }
+    const { key: address } = this.#byAddress(policy, request)
+    return createClient(address, anonymousKey(address), request)
   }
 
-  #address (policy: RoutePolicy, request: FastifyRequest): string {
-    if (!this.#proxyChecked) this.#checkProxy(request)
-    return normalizeIP(request.ip || NO_ADDRESS, policy.ipv6Subnet)
+  async #byKeyLater (generated: PromiseLike<unknown>, policy: RoutePolicy, request: FastifyRequest): Promise<Client> {
+    return this.#byKey(await generated, policy, request)
   }
 
   /** A generated key matters only if it is made from the address. */
@@ -54,6 +58,7 @@ export class Identifier {
     const trusted = request.ips !== undefined
     this.#proxyChecked = trusted || generatedKey === undefined || generatedKey.includes(request.ip)
     if (trusted || !this.#proxyChecked) return
-    this.#log.warn("fastify-limiter: X-Forwarded-For arrived while trustProxy is off, so all clients behind the proxy share its budget. Set Fastify's trustProxy to the proxy's addresses.")
+    this.#log.warn('fastify-limiter: X-Forwarded-For arrived while trustProxy is off, so all clients behind the ' +
+      "proxy share its budget. Set Fastify's trustProxy to the proxy's addresses.")
   }
 }

@@ -8,7 +8,7 @@ export type Uses = ReadonlyArray<Use<RoutePolicy>>
 export interface Stage {
   readonly uses: Uses
   readonly mayWait: boolean
-  /** Some policy has more to do once the request is admitted: a slot to return, or a `countWhen`. */
+  /** Some policy has more to do once the request is admitted: a lease to return, or a `countWhen`. */
   readonly followsUp: boolean
 }
 
@@ -29,7 +29,7 @@ export function planOf (uses: Uses): Plan {
     return {
       uses: own,
       mayWait: own.some(({ policy }) => policy.queue !== undefined),
-      followsUp: own.some(({ policy }) => policy.baseRule.algorithm.leases === true || policy.options.countWhen !== undefined)
+      followsUp: own.some(({ policy }) => policy.algorithm.holds === 'leases' || policy.options.countWhen !== undefined)
     }
   }
   return {

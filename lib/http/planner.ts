@@ -1,11 +1,12 @@
 import type { FastifyInstance } from 'fastify'
 import type { PluginOptions } from '../../types/options.ts'
 import { LimiterError } from '../errors.ts'
-import type { Monitor } from '../limiter/monitor.ts'
+import type { PolicyHost } from '../limiter/policy.ts'
 import { assertFewEnough, parseUses, withoutRepeats } from '../options/choice.ts'
 import { parsePolicy, type PolicyContext, type PolicyOptions } from '../options/policy-options.ts'
 import { DEFAULT_POLICY, type ParsedPluginOptions } from '../options/top-level.ts'
 import { pathTo } from '../options/validate.ts'
+import { parentOf } from './internals/scopes.ts'
 import { planOf, type Plan, type Uses } from './plan.ts'
 import type { Registration } from './registration.ts'
 import { RoutePolicy } from './route-policy.ts'
@@ -26,20 +27,22 @@ export class Planner {
   /** Inline policies too, which are named after their place. */
   readonly policies = new Map<string, RoutePolicy>()
   readonly #named = new Map<string, RoutePolicy>()
-  readonly #monitor: Monitor
+  readonly #host: PolicyHost
   readonly #inline: PolicyContext
   readonly #always: Uses
   readonly #default: Choice
   readonly #scopes = new WeakMap<object, Choice>()
   readonly #scopesAtPrefix: Map<string, number>
 
-  constructor (options: PluginOptions, { named, topLevel, inline }: ParsedPluginOptions, { label, scopesAtPrefix }: Registration, monitor: Monitor) {
-    this.#monitor = monitor
+  constructor (options: PluginOptions, parsed: ParsedPluginOptions, registration: Registration, host: PolicyHost) {
+    const { named, topLevel, inline } = parsed
+    const { label, scopesAtPrefix } = registration
+    this.#host = host
     this.#inline = inline
     this.#scopesAtPrefix = scopesAtPrefix
     const place = (name: string): string => label === '' ? name : `${name} ${label}`
-    for (const [name, policy] of named) this.#named.set(name, this.#add(new RoutePolicy(name, policy, pathTo('options.policies', name), monitor)))
-    const fromTopLevel = topLevel && this.#add(new RoutePolicy(safeName(place(DEFAULT_POLICY)), topLevel, 'options', monitor))
+    for (const [name, policy] of named) this.#named.set(name, this.#add(name, policy, pathTo('options.policies', name)))
+    const fromTopLevel = topLevel && this.#add(safeName(place(DEFAULT_POLICY)), topLevel, 'options')
     if (fromTopLevel) this.#named.set(DEFAULT_POLICY, fromTopLevel)
 
     this.#always = this.#parse(options.always, 'options.always', place('(always)')) || []
@@ -50,11 +53,16 @@ export class Planner {
 
   setScope (scope: FastifyInstance, rateLimit: unknown): void {
     const where = `setRateLimit in scope '${scope.prefix || '/'}'`
-    if (this.#scopes.has(scope)) throw new LimiterError('INVALID_OPTION', `${where} was called twice. Give one list, or use an inner scope.`)
-    if (rateLimit === undefined || rateLimit === null) throw new LimiterError('INVALID_OPTION', `${where} was given ${rateLimit}. Name a policy, or write false.`)
+    if (this.#scopes.has(scope)) {
+      throw new LimiterError('INVALID_OPTION', `${where} was called twice. Give one list, or use an inner scope.`)
+    }
+    if (rateLimit === undefined || rateLimit === null) {
+      throw new LimiterError('INVALID_OPTION', `${where} was given ${rateLimit}. Name a policy, or write false.`)
+    }
     const ordinal = (this.#scopesAtPrefix.get(scope.prefix) ?? 0) + 1
     this.#scopesAtPrefix.set(scope.prefix, ordinal)
-    this.#scopes.set(scope, this.#parse(rateLimit, where, `(scope${ordinal > 1 ? ` ${ordinal}` : ''}) ${scope.prefix || '/'}`))
+    const place = `(scope${ordinal > 1 ? ` ${ordinal}` : ''}) ${scope.prefix || '/'}`
+    this.#scopes.set(scope, this.#parse(rateLimit, where, place))
   }
 
   plan (route: Route): Plan {
@@ -68,7 +76,8 @@ export class Planner {
     const own = this.#parse(rateLimit, 'the not-found handler: config.rateLimit', `(not found) ${prefix || '/'}`)
     const uses = this.#withAlways(own ?? this.#default, 'the not-found handler')
     // A policy that it chose itself stays, so that a later hook is an error and not a silent gap.
-    return planOf(uses.filter(({ policy }) => policy.hook === 'onRequest' || (own && own.some(use => use.policy === policy))))
+    const chosen = (own || []).map(({ policy }) => policy)
+    return planOf(uses.filter(({ policy }) => policy.hook === 'onRequest' || chosen.includes(policy)))
   }
 
   #withAlways (choice: Choice, where: string): Uses {
@@ -78,8 +87,7 @@ export class Planner {
   }
 
   #choiceOf (scope: object | null): Choice {
-    // Fastify makes each scope with its parent as the prototype.
-    return scope === null ? undefined : this.#scopes.get(scope) ?? this.#choiceOf(Object.getPrototypeOf(scope))
+    return scope === null ? undefined : this.#scopes.get(scope) ?? this.#choiceOf(parentOf(scope))
   }
 
   #parse (rateLimit: unknown, path: string, place: string): Choice {
@@ -89,9 +97,9 @@ export class Planner {
       inline: (options, inlinePath, ordinal) => {
         const policy = parsePolicy(options, inlinePath, this.#inline)
         const name = this.#nameFor(policy, safeName(ordinal === 1 ? place : `${place} #${ordinal}`))
-        return this.#add(new RoutePolicy(name, policy, inlinePath, this.#monitor))
+        return this.#add(name, policy, inlinePath)
       }
-    }, 'INVALID_OPTION')
+    })
   }
 
   /**
@@ -106,8 +114,9 @@ export class Planner {
     }
   }
 
-  #add (policy: RoutePolicy): RoutePolicy {
-    if (!this.policies.has(policy.name)) this.policies.set(policy.name, policy)
+  #add (name: string, options: PolicyOptions, path: string): RoutePolicy {
+    const policy = new RoutePolicy(name, options, path, this.#host)
+    if (!this.policies.has(name)) this.policies.set(name, policy)
     return policy
   }
 }
@@ -121,9 +130,10 @@ function budgetName ({ scope, method, url, constraints }: Route): string {
   return [verb, path, ...Object.entries(constraints ?? {}).map(([name, value]) => `${name}=${value}`)].join(' ')
 }
 
-const asWritten = (policy: PolicyOptions): string => JSON.stringify(policy, (_, value) => typeof value === 'function' ? String(value) : value)
+const asWritten = (policy: PolicyOptions): string =>
+  JSON.stringify(policy, (_, value) => typeof value === 'function' ? String(value) : value)
 
 /** Escapes what would not be plain text in a structured header or a Redis key. */
 function safeName (name: string): string {
-  return name.replace(/[^ -~]|["\\{}%]/gu, character => Buffer.from(character).toString('hex').replace(/../g, '%$&'))
+  return name.replace(/[^ -~]|["\\{}%]/gu, unsafe => Buffer.from(unsafe).toString('hex').replace(/../g, '%$&'))
 }

@@ -12,15 +12,21 @@ export function printRateLimits (routes: readonly SeenRoute[], notFound: Plan, i
     ...routes.flatMap(({ method, url, plan }) => rowsOf(`${[method].flat().join(',')} ${url}`, plan)),
     ...rowsOf('(not found)', notFound)
   ]
-  const widths = HEADINGS.map((_, column) => rows.reduce((width, row) => Math.max(width, row[column]?.length ?? 0), 0))
+  const widths = HEADINGS.map((_, column) => rows.reduce((most, row) => Math.max(most, row[column]?.length ?? 0), 0))
   const lines = rows.map(row => row.map((cell, column) => cell.padEnd(widths[column])).join('  ').trimEnd())
-  if (incomplete) lines.push('', "Routes declared before the plugin loaded are limited but not listed. Write 'await app.register(limiter)' ahead of them.")
+  if (incomplete) {
+    lines.push('', 'Routes declared before the plugin loaded are limited but not listed. ' +
+      "Write 'await app.register(limiter)' ahead of them.")
+  }
   return `${lines.join('\n')}\n`
 }
 
 function rowsOf (route: string, { uses }: Plan): string[][] {
   if (uses.length === 0) return [[route, '(unlimited)']]
-  return uses.map(use => [route, use.policy.name, use.policy.options.algorithm, limitOf(use.policy), use.policy.hook, notesOf(use)])
+  return uses.map(use => {
+    const { policy } = use
+    return [route, policy.name, policy.algorithm.name, limitOf(policy), policy.hook, notesOf(use)]
+  })
 }
 
 const fixed = (value: unknown): string => typeof value === 'function' ? '(function)' : String(value)

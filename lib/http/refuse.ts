@@ -1,31 +1,49 @@
 import { STATUS_CODES } from 'node:http'
 import { format } from '@lukeed/ms'
-import type { FastifyReply, FastifyRequest } from 'fastify'
-import type { RefusalInfo } from '../../types/policy.ts'
+import type { FastifyReply } from 'fastify'
+import type { RefusalInfo, RefusalReason } from '../../types/policy.ts'
 import { LimiterError, show } from '../errors.ts'
-import type { Refusal } from '../limiter/outcome.ts'
+import type { Admission } from '../limiter/admission.ts'
+import { reasonOf, retryAfterOf } from '../limiter/result.ts'
+import { isRefusal } from '../stores/verdict.ts'
 import { toSeconds } from './headers.ts'
+import { sendsReply } from './internals/sends-reply.ts'
 import { RateLimitError } from './rate-limit-error.ts'
-import type { RouteBid } from './route-policy.ts'
+import type { RoutePolicy } from './route-policy.ts'
 
 const PROBLEM_TYPES = 'https://iana.org/assignments/http-problem-types#'
 
-/** Answers a refused request. `fail` hands a value to Fastify's error handler. */
-export function refuse (request: FastifyRequest, reply: FastifyReply, refusal: Refusal<RouteBid>, fail: (error: unknown) => void): void {
-  const { reason, retryAfterMs } = refusal
-  const { onRejected, errorResponseBuilder } = refusal.bid.policy.options
-  const statusCode = statusOf(refusal)
-  // Not `reply.code`, which would also be the status of a redirect, and of an error that a callback throws.
-  reply.raw.statusCode = statusCode
-  if (retryAfterMs !== undefined) reply.header('retry-after', toSeconds(retryAfterMs))
-  // Or the connection would idle, and hold up the shutdown.
-  if (reason === 'closed' && request.raw.httpVersionMajor === 1) reply.header('connection', 'close')
+/** Hands a value to Fastify's error handler. */
+type Fail = (error: unknown) => void
 
-  if (onRejected === undefined && errorResponseBuilder === undefined) answer(reply, refusal, statusCode, fail)
-  else answerAsTold(request, reply, refusal, statusCode, fail).catch(fail)
+interface Refusal {
+  readonly admission: Admission<RoutePolicy>
+  readonly statusCode: number
+  readonly policy: string
+  readonly reason: RefusalReason
+  readonly retryAfterMs: number | undefined
 }
 
-function statusOf ({ reason, bid: { policy: { options } } }: Refusal<RouteBid>): number {
+/** Answers a refused request. */
+export function refuse (reply: FastifyReply, admission: Admission<RoutePolicy>, fail: Fail): void {
+  const verdict = admission.refusal!
+  const { policy } = verdict.claim
+  const reason = reasonOf(verdict)!
+  const retryAfterMs = retryAfterOf(verdict)
+  const refusal = { admission, statusCode: statusOf(reason, policy), policy: policy.name, reason, retryAfterMs }
+
+  // Not `reply.code`, which would also be the status of a redirect, and of an error that a callback throws.
+  reply.raw.statusCode = refusal.statusCode
+  if (retryAfterMs !== undefined) reply.header('retry-after', toSeconds(retryAfterMs))
+  // Or the connection would idle, and hold up the shutdown.
+  if (reason === 'closed' && reply.request.raw.httpVersionMajor === 1) reply.header('connection', 'close')
+
+  const { onRejected, errorResponseBuilder } = policy.options
+  if (onRejected === undefined && errorResponseBuilder === undefined) answer(reply, refusal, fail)
+  else answerAsTold(reply, refusal, fail).catch(fail)
+}
+
+function statusOf (reason: RefusalReason, { options }: RoutePolicy): number {
   if (reason === 'closed' || reason === 'store-unavailable') return 503
   return (reason === 'blocked' ? options.block?.statusCode : undefined) ?? options.statusCode ?? 429
 }
@@ -38,36 +56,43 @@ function messageOf ({ reason, retryAfterMs }: Refusal): string {
   return retryAfterMs === undefined ? 'Rate limit exceeded' : `Rate limit exceeded, retry in ${inWords(retryAfterMs)}`
 }
 
-function answer (reply: FastifyReply, refusal: Refusal<RouteBid>, statusCode: number, fail: (error: unknown) => void): void {
-  const { bid: { policy }, reason, retryAfterMs, violated } = refusal
-  if (!policy.options.problemDetails) return fail(new RateLimitError(messageOf(refusal), { statusCode, policy: policy.name, reason, retryAfterMs }))
+function answer (reply: FastifyReply, refusal: Refusal, fail: Fail): void {
+  if (refusal.admission.refusal!.claim.policy.options.problemDetails) sendProblem(reply, refusal)
+  else fail(new RateLimitError(messageOf(refusal), refusal))
+}
 
-  const type = statusCode === 503 ? 'temporary-reduced-capacity' : reason === 'blocked' ? 'abnormal-usage-detected' : 'quota-exceeded'
+function sendProblem (reply: FastifyReply, refusal: Refusal): void {
+  const { admission, statusCode, reason } = refusal
+  const violated = admission.verdicts.filter(({ status, claim }) => isRefusal(status) && !claim.dryRun)
+  const overLimit = reason === 'blocked' ? 'abnormal-usage-detected' : 'quota-exceeded'
   // Sent as text, so that neither an error handler nor a response schema reshapes it.
   reply.type('application/problem+json').send(JSON.stringify({
-    type: PROBLEM_TYPES + type,
+    type: PROBLEM_TYPES + (statusCode === 503 ? 'temporary-reduced-capacity' : overLimit),
     title: STATUS_CODES[statusCode],
     status: statusCode,
     detail: messageOf(refusal),
-    'violated-policies': violated.map(({ policy }) => policy.name)
+    'violated-policies': violated.map(({ claim }) => claim.policy.name)
   }))
 }
 
-async function answerAsTold (request: FastifyRequest, reply: FastifyReply, refusal: Refusal<RouteBid>, statusCode: number, fail: (error: unknown) => void): Promise<void> {
-  const { bid: { policy, rule, client }, reason, retryAfterMs: ttl = 0 } = refusal
-  const { onRejected, errorResponseBuilder } = policy.options
-  const info: RefusalInfo = { statusCode, policy: policy.name, key: client.key, reason, max: rule.max, ttl, after: inWords(ttl), ban: reason === 'blocked' }
+async function answerAsTold (reply: FastifyReply, refusal: Refusal, fail: Fail): Promise<void> {
+  const { admission, statusCode, policy, reason, retryAfterMs: ttl = 0 } = refusal
+  const { policy: { options: { onRejected, errorResponseBuilder } }, rule: { max }, client: { key } } = admission.refusal!.claim
+  const info: RefusalInfo = { statusCode, policy, key, reason, max, ttl, after: inWords(ttl), ban: reason === 'blocked' }
 
-  if (onRejected !== undefined && await sendsReply(reply, () => onRejected(request, reply, info))) return
-  if (errorResponseBuilder === undefined) return answer(reply, refusal, statusCode, fail)
+  if (onRejected !== undefined && await sendsReply(reply, () => onRejected(reply.request, reply, info))) return
+  if (errorResponseBuilder === undefined) return answer(reply, refusal, fail)
 
-  const body: unknown = await errorResponseBuilder(request, info)
+  const body: unknown = await errorResponseBuilder(reply.request, info)
   if (!body || (typeof body !== 'object' && typeof body !== 'string')) {
-    throw new LimiterError('INVALID_RESULT', `the result of errorResponseBuilder in policy '${policy.name}' is ${show(body)}, but must be an object, an error or text.`)
+    throw new LimiterError('INVALID_RESULT', `the result of errorResponseBuilder in policy '${policy}' is ` +
+      `${show(body)}, but must be an object, an error or text.`)
   }
   if (!carriesStatus(body, statusCode)) reply.code(statusCode)
-  fail(body)
+  fail(withSendableStatus(body, statusCode))
 }
+
+type Body = string | { statusCode?: unknown }
 
 const isErrorStatus = (status: unknown): boolean => typeof status === 'number' && status >= 400 && status <= 599
 
@@ -75,29 +100,16 @@ const isErrorStatus = (status: unknown): boolean => typeof status === 'number' &
 const lentStatus = new WeakSet<object>()
 
 /** Lends a body without a status one that is not serialized, for error handlers that take it from the error. */
-function carriesStatus (body: string | { statusCode?: unknown }, statusCode: number): boolean {
+function carriesStatus (body: Body, statusCode: number): boolean {
   if (typeof body === 'string') return false
   if (body.statusCode !== undefined && !lentStatus.has(body)) return isErrorStatus(body.statusCode)
   lentStatus.add(body)
-  return Reflect.defineProperty(body, 'statusCode', { value: statusCode, enumerable: false, configurable: true, writable: true })
+  const hidden = { value: statusCode, enumerable: false, configurable: true, writable: true }
+  return Reflect.defineProperty(body, 'statusCode', hidden)
 }
 
-/** `reply.sent` cannot tell, since it stays false while an `onSend` hook runs. */
-async function sendsReply (reply: FastifyReply, call: () => unknown): Promise<boolean> {
-  const { send, then } = reply
-  let sending = false
-  Object.assign(reply, {
-    send (payload: unknown) {
-      sending = true
-      return send.call(reply, payload)
-    },
-    // A callback that returns the reply, as `reply.header()` does, would else wait for a response that waits for it.
-    then: undefined
-  })
-  try {
-    await call()
-    return sending || reply.sent
-  } finally {
-    Object.assign(reply, { send, then })
-  }
+/** Older versions of Fastify would send an app's own code, such as 4290, as the HTTP status, and fail. */
+function withSendableStatus (body: Body, statusCode: number): Body {
+  if (typeof body === 'string' || !(Number(body.statusCode) > 599)) return body
+  return Object.create(body, { statusCode: { value: statusCode }, toJSON: { value: () => body } })
 }

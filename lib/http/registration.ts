@@ -1,5 +1,6 @@
 import type { FastifyInstance } from 'fastify'
 import { LimiterError } from '../errors.ts'
+import { contains } from './internals/scopes.ts'
 
 /** What keeps the unnamed budgets of sibling registrations apart in a store that they share. */
 export interface Registration {
@@ -11,14 +12,12 @@ export interface Registration {
 
 const apps = new WeakMap<object, { scopes: FastifyInstance[], scopesAtPrefix: Map<string, number> }>()
 
-/** Fastify makes each scope with its parent as the prototype. */
-export const contains = (outer: object, inner: object): boolean => outer === inner || Object.prototype.isPrototypeOf.call(outer, inner)
-
-export function claimScope (scope: FastifyInstance): Registration {
+export function registerScope (scope: FastifyInstance): Registration {
   if (!apps.has(scope.server)) apps.set(scope.server, { scopes: [], scopesAtPrefix: new Map() })
   const { scopes, scopesAtPrefix } = apps.get(scope.server)!
   if (scopes.some(other => contains(other, scope) || contains(scope, other))) {
-    throw new LimiterError('NESTED', "it is registered twice, one inside the other's scope. Register it once: use always for a limit on every request, and setRateLimit for a scope's own.")
+    throw new LimiterError('NESTED', "it is registered twice, one inside the other's scope. Register it once: " +
+      "use always for a limit on every request, and setRateLimit for a scope's own.")
   }
   scopes.push(scope)
   const ordinal = scopes.filter(({ prefix }) => prefix === scope.prefix).length

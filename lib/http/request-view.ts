@@ -1,53 +1,68 @@
-import type { FastifyRequest } from 'fastify'
 import type { RequestRateLimit } from '../../types/limiter.ts'
+import type { MaybePromise } from '../../types/policy.ts'
 import { LimiterError } from '../errors.ts'
-import { resultOf } from '../limiter/bid.ts'
-import type { Engine } from '../limiter/engine.ts'
-import { assertAdjustable } from '../limiter/limiter.ts'
+import type { Admission } from '../limiter/admission.ts'
+import { assertAdjustable } from '../limiter/api/arguments.ts'
+import { resultOf } from '../limiter/result.ts'
+import { andThen } from '../maybe-async.ts'
 import { findPolicy } from '../options/choice.ts'
-import { wholeNumber } from '../options/schema.ts'
-import { validate } from '../options/validate.ts'
+import { parseCost } from '../options/validate.ts'
+import { setHeaders } from './headers.ts'
 import type { Plan } from './plan.ts'
-import type { RouteBid, RoutePolicy } from './route-policy.ts'
+import { admissionsOf, PROGRESS, verdictsOf, type LimitedRequest } from './progress.ts'
+import type { RoutePolicy } from './route-policy.ts'
 
-/** The bids of the stages that have run. */
-export const BIDS = Symbol('fastify-limiter.bids')
-
-export type LimitedRequest = FastifyRequest & { [BIDS]?: readonly RouteBid[] | null }
-
-const cost = wholeNumber(0)
+type Correction = (admission: Admission<RoutePolicy>, index: number) => MaybePromise<void>
 
 /**
  * `request.rateLimit`, made only for those who ask. Its methods throw at once for a wrong argument and never
  * reject, so that they need no `await`, and an outage does not fail a request whose work is done.
  */
-export function requestView (request: LimitedRequest, engine: Engine, policies: ReadonlyMap<string, RoutePolicy>, plan: () => Plan): RequestRateLimit {
-  /** `undefined` for a client that is exempt. */
-  const bidOf = (name: string, call: string): RouteBid | undefined => {
-    const bid = request[BIDS]?.find(({ policy }) => policy.name === name)
-    if (bid !== undefined) return bid
+export function requestView (
+  request: LimitedRequest, policies: ReadonlyMap<string, RoutePolicy>, plan: () => Plan
+): RequestRateLimit {
+  /** The stage in which a policy ran. `undefined` for a client that is exempt. */
+  function admissionFor (name: string, call: string): Admission<RoutePolicy> | undefined {
+    const admission = admissionsOf(request[PROGRESS]).find(admission => admission.indexOf(name) !== undefined)
+    if (admission !== undefined) return admission
     findPolicy(name, `the policy given to ${call}`, policies)
-    if (!plan().uses.some(({ policy }) => policy.name === name)) {
-      throw new LimiterError('INVALID_ARGUMENT', `${call} was given policy '${name}', which does not apply to this route. Use app.limiter for it.`)
+    if (plan().uses.some(({ policy }) => policy.name === name)) return undefined
+    throw new LimiterError('INVALID_ARGUMENT',
+      `${call} was given policy '${name}', which does not apply to this route. Use app.limiter for it.`)
+  }
+
+  /** Makes the change, and then shows the new figures here, and in the headers unless those have left. */
+  function correct (admission: Admission<RoutePolicy> | undefined, name: string, change: Correction): Promise<void> {
+    return Promise.resolve(admission && andThen(change(admission, admission.indexOf(name)!), () => {
+      const progress = request[PROGRESS]!
+      const { reply } = progress
+      showResults()
+      if (!reply.raw.headersSent) setHeaders(reply, progress.plan.formats, verdictsOf(progress), progress.admission.refusal)
+    }))
+  }
+
+  function showResults (): void {
+    for (const admission of admissionsOf(request[PROGRESS])) {
+      admission.verdicts.forEach((verdict, index) => {
+        const { policy, client } = verdict.claim
+        view[policy.name] = { ...resultOf(verdict), key: client.key, cost: admission.costAt(index) }
+      })
     }
   }
 
   const view = Object.create(null, {
     settle: {
       value (name: string, actualCost: number): Promise<void> {
-        const bid = bidOf(name, 'settle')
+        const admission = admissionFor(name, 'settle')
         assertAdjustable(policies.get(name)!, 'settle')
-        validate(cost, actualCost, 'the cost given to settle', 'INVALID_ARGUMENT')
-        return Promise.resolve(bid && engine.settle(bid, actualCost))
+        const cost = parseCost(actualCost, 'the cost given to settle')
+        return correct(admission, name, (admission, index) => admission.settle(index, cost))
       }
     },
     reset: {
-      value (name: string): Promise<void> {
-        const bid = bidOf(name, 'reset')
-        return Promise.resolve(bid && engine.reset(bid))
-      }
+      value: (name: string) => correct(admissionFor(name, 'reset'), name, (admission, index) => admission.reset(index))
     }
   })
-  for (const bid of request[BIDS] ?? []) view[bid.policy.name] = { ...resultOf(bid), key: bid.client.key, cost: bid.cost }
+  showResults()
   return view
 }

@@ -1,8 +1,9 @@
 import type { FastifyInstance, FastifyRequest, RouteOptions } from 'fastify'
 import { LimiterError } from '../errors.ts'
+import { routeIdentity } from './internals/route-context.ts'
+import { contains } from './internals/scopes.ts'
 import { LATER_HOOKS, type LaterHook, type Plan } from './plan.ts'
 import type { Planner, Route } from './planner.ts'
-import { contains } from './registration.ts'
 
 /** A route that was declared after the plugin had loaded. */
 export interface SeenRoute extends Route {
@@ -49,9 +50,9 @@ export class Routes {
   }
 
   planFor (request: FastifyRequest): Plan {
-    const { config } = request.routeOptions
-    let plan = this.#plans.get(config)
-    if (plan === undefined) this.#plans.set(config, plan = this.#firstPlan(request, config))
+    const route = routeIdentity(request)
+    let plan = this.#plans.get(route)
+    if (plan === undefined) this.#plans.set(route, plan = this.#firstPlan(request, request.routeOptions.config))
     return plan
   }
 
@@ -64,12 +65,14 @@ export class Routes {
       ? this.#planner.planNotFound(rateLimit, scope.prefix)
       : this.#planner.plan({ scope, method, url, rateLimit, constraints: seen?.constraints })
 
-    const unhooked = plan.uses.find(({ policy: { hook } }) => hook !== 'onRequest' && !seen?.hooked.has(hook))?.policy
+    const unhooked = plan.uses.map(use => use.policy).find(({ hook }) => hook !== 'onRequest' && !seen?.hooked.has(hook))
     if (unhooked === undefined) return plan
     const fix = is404
       ? "a not-found handler takes only 'onRequest' policies"
-      : "the route got it before the plugin could add that hook. Write 'await app.register(limiter)' ahead of the route"
-    throw new LimiterError('LATE_ROUTE', `${is404 ? '' : `${method} ${url}: `}policy '${unhooked.name}' runs at '${unhooked.hook}', but ${fix}.`)
+      : 'the route got it before the plugin could add that hook. ' +
+        "Write 'await app.register(limiter)' ahead of the route"
+    throw new LimiterError('LATE_ROUTE',
+      `${is404 ? '' : `${method} ${url}: `}policy '${unhooked.name}' runs at '${unhooked.hook}', but ${fix}.`)
   }
 
   #addHooks ({ options, plan, hooked }: SeenRoute): void {
@@ -87,6 +90,8 @@ function assertNoStrayChoice (where: string, config: { rateLimit?: unknown } | u
   if (config?.rateLimit !== undefined) return
   for (const [path, fields] of [['config.', config ?? {}], ['the route option ', options]] as const) {
     const stray = Object.entries(fields).find(([name, value]) => /^rate[-_]?limit$/i.test(name) && value !== undefined)
-    if (stray !== undefined) throw new LimiterError('INVALID_OPTION', `${where}: ${path}${stray[0]} would be ignored. Write config: { rateLimit }.`)
+    if (stray === undefined) continue
+    throw new LimiterError('INVALID_OPTION',
+      `${where}: ${path}${stray[0]} would be ignored. Write config: { rateLimit }.`)
   }
 }

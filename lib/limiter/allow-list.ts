@@ -2,7 +2,7 @@ import { BlockList, isIP } from 'node:net'
 import type { MaybePromise, SharedSettings } from '../../types/policy.ts'
 import { normalizeIP } from '../addresses.ts'
 import { LimiterError, show } from '../errors.ts'
-import { keyForFunctions, type Client } from './bid.ts'
+import type { Client } from './client.ts'
 
 export type AllowList = (client: Client) => MaybePromise<unknown>
 
@@ -17,18 +17,23 @@ interface Entries {
 const parsed = new WeakMap<readonly string[], Entries>()
 
 export function compileAllowList (allowList: SharedSettings<unknown>['allowList'], path: string): AllowList | undefined {
-  if (typeof allowList === 'function') return client => client.request !== undefined && allowList(client.request, keyForFunctions(client))
+  if (typeof allowList === 'function') return ({ request, given }) => request !== undefined && allowList(request, given)
   if (!allowList?.length) return undefined
   if (!parsed.has(allowList)) parsed.set(allowList, parseEntries(allowList, path))
   const { keys, addresses } = parsed.get(allowList)!
 
-  return ({ request, key, address: given }) => {
+  return ({ request, key, address }) => {
     if (keys.has(key)) return true
     if (addresses === undefined) return false
-    const ip = request === undefined ? given : (request as { ip?: unknown } | null)?.ip
-    const address = typeof ip === 'string' ? normalizeIP(ip, 128) : ''
-    return isIP(address) !== 0 && addresses.check(address, familyOf(address))
+    return isAmong(addresses, address) || isAmong(addresses, (request as { ip?: unknown } | null | undefined)?.ip)
   }
+}
+
+function isAmong (addresses: BlockList, ip: unknown): boolean {
+  if (typeof ip !== 'string') return false
+  // An IPv6 address that holds an IPv4 client may be listed in either form.
+  const forms = [normalizeIP(ip, 128), ...ip.includes(':') ? [ip] : []]
+  return forms.some(address => isIP(address) !== 0 && addresses.check(address, familyOf(address)))
 }
 
 const familyOf = (address: string): 'ipv4' | 'ipv6' => address.includes(':') ? 'ipv6' : 'ipv4'
@@ -46,7 +51,8 @@ function parseEntries (list: readonly string[], path: string): Entries {
     const width = familyOf(address) === 'ipv4' ? 32 : 128
     const prefix = bits.length === 0 ? width : /^\d+$/.test(bits.join('/')) ? Number(bits[0]) : Infinity
     if (isIP(address) === 0 || prefix > width) {
-      throw new LimiterError('INVALID_OPTION', `${path}[${index}] is ${show(entry)}, which is no valid address or range. Write it as '10.0.0.1' or '10.0.0.0/8'.`)
+      throw new LimiterError('INVALID_OPTION',
+        `${path}[${index}] is ${show(entry)}, which is no valid address or range. Write it as '10.0.0.1' or '10.0.0.0/8'.`)
     }
     addresses ??= new BlockList()
     addresses.addSubnet(address, prefix, familyOf(address))

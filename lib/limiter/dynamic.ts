@@ -1,41 +1,41 @@
-// Limits that are functions. Their results are checked by hand, since a schema would be slow for each request.
-import type { Duration, Dynamic, MaybePromise } from '../../types/policy.ts'
+// Fields that are functions.
+import type { MaybePromise } from '../../types/policy.ts'
 import { LimiterError } from '../errors.ts'
 import { isPromise } from '../maybe-async.ts'
-import { isDuration } from '../options/duration.ts'
-import { MAX_LOG_LENGTH } from '../options/policy-schemas.ts'
-import { duration, wholeNumber } from '../options/schema.ts'
-import { mismatch } from '../options/validate.ts'
-import { keyForFunctions, type Client } from './bid.ts'
-import type { Policy } from './policy.ts'
+import { withoutNoise } from '../numbers.ts'
+import { validate } from '../options/validate.ts'
+import type { Schema } from '../schema.ts'
+import type { Client } from './client.ts'
 
-type Field = 'max' | 'timeWindow' | 'refill' | 'cost'
+export type Dynamic<Value> = (client: Client) => MaybePromise<Value>
 
-export function resolve<Value extends Duration> (policy: Policy, field: Field, value: Dynamic<Value, unknown>, client: Client): MaybePromise<Value> {
-  if (typeof value !== 'function') return value
-  const { request } = client
-  try {
-    const result = value(request, keyForFunctions(client))
-    return isPromise(result)
-      ? Promise.resolve(result).then(resolved => checked(policy, field, resolved), error => { throw explained(error, policy, field, request) })
-      : checked(policy, field, result)
-  } catch (error) {
-    throw explained(error, policy, field, request)
+/** Calls a user's function for a client, and holds its result to the field's schema. */
+export function checkedCall<Value> (call: unknown, field: string, policy: string, schema: Schema): Dynamic<Value> {
+  const { minimum = Infinity, maximum = -Infinity } = schema
+  let lastValid: unknown = Symbol('none')
+
+  // The schema itself is too slow for each request, so it judges only what is neither a count nor a repeat.
+  function checked (result: unknown): Value {
+    const isCount = Number.isInteger(result) && (result as number) >= minimum && (result as number) <= maximum
+    if (isCount || result === lastValid || (result === Infinity && field === 'max')) return result as Value
+    const value = withoutNoise(result)
+    validate(schema, value, `the result of ${field} in policy '${policy}'`, 'INVALID_RESULT')
+    return (lastValid = value instanceof Date ? value.getTime() : value) as Value
   }
-}
 
-function checked<Value> (policy: Policy, field: Field, result: Value): Value {
-  const minimum = field === 'refill' ? 1 : 0
-  const maximum = field === 'max' && policy.options.algorithm === 'sliding-log' ? MAX_LOG_LENGTH : Number.MAX_SAFE_INTEGER
-  const valid = field === 'timeWindow'
-    ? isDuration(result)
-    : typeof result === 'number' && (Number.isInteger(result) ? result >= minimum && result <= maximum : field === 'max' && result === Infinity)
-  if (valid) return result
-  const schema = field === 'timeWindow' ? duration : wholeNumber(minimum, maximum)
-  throw mismatch(schema, result, `the result of ${field} in policy '${policy.name}'`, 'INVALID_RESULT')
-}
+  function explained (error: unknown, request: unknown): unknown {
+    if (request !== undefined || !(error instanceof TypeError)) return error
+    const message = `${field} in policy '${policy}' failed without a request. Pass { request } to the call.`
+    return new LimiterError('NEEDS_REQUEST', message, { cause: error })
+  }
 
-function explained (error: unknown, policy: Policy, field: Field, request: unknown): unknown {
-  if (request !== undefined || !(error instanceof TypeError)) return error
-  return new LimiterError('NEEDS_REQUEST', `${field} in policy '${policy.name}' failed without a request. Pass { request } to the call.`, { cause: error })
+  return ({ request, given }) => {
+    try {
+      const result = (call as (request: unknown, key: string) => unknown)(request, given)
+      if (!isPromise(result)) return checked(result)
+      return Promise.resolve(result).then(checked, error => { throw explained(error, request) })
+    } catch (error) {
+      throw explained(error, request)
+    }
+  }
 }

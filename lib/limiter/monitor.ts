@@ -1,10 +1,10 @@
 import type { LimiterEvents, PolicyStats } from '../../types/limiter.ts'
 import type { Logger } from '../../types/options.ts'
 import { attempt } from '../maybe-async.ts'
-import { callback, oneOf } from '../options/schema.ts'
 import { validate } from '../options/validate.ts'
-import { retryAfterOf, type Bid } from './bid.ts'
-import type { Policy } from './policy.ts'
+import { callback, oneOf } from '../schema.ts'
+import type { Policy, PolicyClaim, PolicyVerdict } from './policy.ts'
+import { reasonOf, retryAfterOf } from './result.ts'
 
 type Events = LimiterEvents<unknown>
 type Listeners = { [Event in keyof Events]: ReadonlyArray<(details: Events[Event]) => unknown> }
@@ -13,8 +13,9 @@ type Listeners = { [Event in keyof Events]: ReadonlyArray<(details: Events[Event
 export class Monitor {
   readonly #logger: Logger | undefined
   readonly #stats = new Map<string, PolicyStats>()
-  readonly #listeners: Listeners = { allowed: [], rejected: [], queued: [], blocked: [], evicted: [], storeDown: [], storeUp: [] }
-  #warnedOfUnreadableKey = false
+  readonly #warnings = new Set<string>()
+  readonly #listeners: Listeners =
+    { allowed: [], rejected: [], queued: [], blocked: [], evicted: [], storeDown: [], storeUp: [] }
 
   constructor (logger: Logger | undefined) {
     this.#logger = logger
@@ -50,56 +51,53 @@ export class Monitor {
     Object.assign(this.#listeners, { [event]: listening ? [...others, listener] : others })
   }
 
-  allowed (bid: Bid, waitedMs: number): void {
-    bid.policy.stats.allowed++
-    if (this.#listeners.allowed.length > 0) this.#emit('allowed', { ...describe(bid), remaining: bid.verdict.remaining, waitedMs })
+  allowed ({ claim, remaining }: PolicyVerdict, waitedMs: number): void {
+    claim.policy.stats.allowed++
+    if (this.#listeners.allowed.length > 0) this.emit('allowed', { ...describe(claim), remaining, waitedMs })
   }
 
-  rejected (bid: Bid): void {
-    const { stats, dryRun } = bid.policy
+  rejected (verdict: PolicyVerdict): void {
+    const { claim, claim: { dryRun, policy: { stats } } } = verdict
+    const retryAfterMs = retryAfterOf(verdict)
     if (dryRun) stats.dryRunRejected++
     else stats.rejected++
-    if (this.#listeners.rejected.length > 0) this.#emit('rejected', { ...describe(bid), reason: bid.reason!, retryAfterMs: retryAfterOf(bid), dryRun })
-    if (bid.verdict.status === 'locking') this.blocked(bid.policy, bid.client.key, retryAfterOf(bid))
+    if (this.#listeners.rejected.length > 0) {
+      this.emit('rejected', { ...describe(claim), reason: reasonOf(verdict)!, retryAfterMs, dryRun })
+    }
+    if (verdict.status === 'locking') this.blocked(claim, retryAfterMs)
   }
 
-  queued (bid: Bid): void {
-    bid.policy.stats.queued++
-    this.#emit('queued', describe(bid))
+  queued (claim: PolicyClaim): void {
+    claim.policy.stats.queued++
+    this.emit('queued', describe(claim))
   }
 
-  blocked ({ name, stats, dryRun }: Policy, key: string, retryAfterMs: number | undefined): void {
-    stats.blocked++
-    this.#emit('blocked', { policy: name, key, retryAfterMs, dryRun })
+  blocked ({ policy, client, dryRun }: PolicyClaim, retryAfterMs: number | undefined): void {
+    policy.stats.blocked++
+    this.emit('blocked', { policy: policy.name, key: client.key, retryAfterMs, dryRun })
   }
 
   evicted ({ name, stats }: Policy, key: string, from: 'store' | 'queue'): void {
     stats[from === 'store' ? 'evictedKeys' : 'evictedWaiters']++
-    this.#emit('evicted', { policy: name, key, from })
+    this.emit('evicted', { policy: name, key, from })
   }
 
-  storeFailed (policies: string[], unreadable: boolean): void {
-    for (const policy of policies) this.statsOf(policy).storeErrors++
-    if (!unreadable || this.#warnedOfUnreadableKey) return
-    this.#warnedOfUnreadableKey = true
-    this.#logger?.warn({ policies }, 'fastify-limiter: a key in the store holds something else, so onStoreError decides for it until it is reset')
+  log (level: keyof Logger, details: object, message: string): void {
+    this.#logger?.[level](details, `fastify-limiter: ${message}`)
   }
 
-  storeDown (error: Error): void {
-    this.#logger?.error({ err: error }, 'fastify-limiter: the store is down, so onStoreError decides')
-    this.#emit('storeDown', { error })
+  /** Once for each message. */
+  warn (message: string): void {
+    if (!this.#warnings.has(message)) this.log('warn', {}, message)
+    this.#warnings.add(message)
   }
 
-  storeUp (downMs: number): void {
-    this.#logger?.info({ downMs }, 'fastify-limiter: the store is up again')
-    this.#emit('storeUp', { downMs })
-  }
-
-  #emit<Event extends keyof Events> (event: Event, details: Events[Event]): void {
+  emit<Event extends keyof Events> (event: Event, details: Events[Event]): void {
     for (const listener of this.#listeners[event]) {
-      attempt(() => listener(details), err => this.#logger?.error({ err }, `fastify-limiter: a listener of '${event}' failed`))
+      attempt(() => listener(details), err => this.log('error', { err }, `a listener of '${event}' failed`))
     }
   }
 }
 
-const describe = ({ policy, client, cost }: Bid): Events['queued'] => ({ policy: policy.name, key: client.key, cost, request: client.request })
+const describe = ({ policy, client, cost }: PolicyClaim): Events['queued'] =>
+  ({ policy: policy.name, key: client.key, cost, request: client.request })

@@ -1,54 +1,76 @@
 import type { Dynamic } from '../../types/policy.ts'
 import { LimiterError, show, type ErrorCode } from '../errors.ts'
+import { withoutNoise } from '../numbers.ts'
+import { anything, fieldsOf } from '../schema.ts'
 import { didYouMean } from './hints.ts'
 import { cost } from './policy-schemas.ts'
-import { anything, object } from './schema.ts'
 import { isPlainObject, validate } from './validate.ts'
 
-const MAX_POLICIES = 16
+export const MAX_POLICIES = 16
 
 /** A policy as a route or a call uses it. */
 export interface Use<Policy> {
   readonly policy: Policy
-  /** Overrides the policy's own. */
+  /** In place of the policy's own. */
   readonly cost: Dynamic<number, unknown> | undefined
+  /** In a call from code: in place of the call's own. */
+  readonly key?: unknown
 }
 
 export interface Catalog<Policy> {
   readonly named: ReadonlyMap<string, Policy>
-  /** Makes the `ordinal`-th inline policy of a choice. Absent where only names are taken. */
+  /** Makes the `ordinal`-th inline policy of a route's choice. Absent for a call from code, which takes only names. */
   readonly inline?: (options: Record<string, unknown>, path: string, ordinal: number) => Policy
 }
 
-const reference = object({ policy: anything, cost })
+const ON_ROUTE = {
+  code: 'INVALID_OPTION',
+  reference: fieldsOf({ policy: anything, cost }),
+  forms: "a policy's name, { policy, cost } or an inline policy",
+  orFalse: ', or write false'
+} as const
+
+const IN_CALL = {
+  code: 'INVALID_ARGUMENT',
+  reference: fieldsOf({ policy: anything, cost, key: anything }),
+  forms: "a policy's name or { policy, cost, key }",
+  orFalse: ''
+} as const
 
 /** Reads a name, a `{ policy, cost }`, an inline policy, or a list of these. */
-export function parseUses<Policy> (choice: unknown, path: string, { named, inline }: Catalog<Policy>, code: ErrorCode): Array<Use<Policy>> {
+export function parseUses<Policy> (choice: unknown, path: string, { named, inline }: Catalog<Policy>): Array<Use<Policy>> {
+  const { code, reference, forms, orFalse } = inline ? ON_ROUTE : IN_CALL
   const isList = Array.isArray(choice)
   const items: unknown[] = isList ? choice : [choice]
-  if (items.length === 0) throw new LimiterError(code, `${path} is [], which would limit nothing. Name a policy${inline ? ', or write false' : ''}.`)
+  if (items.length === 0) throw new LimiterError(code, `${path} is [], which would limit nothing. Name a policy${orFalse}.`)
   assertFewEnough(items.length, path, code)
 
   let inlineCount = 0
-  return withoutRepeats(Array.from(items, (item, index) => {
+  const uses = Array.from(items, (item, index): Use<Policy> => {
     const itemPath = isList ? `${path}[${index}]` : path
     if (typeof item === 'string') return { policy: findPolicy(item, itemPath, named), cost: undefined }
     if (isPlainObject(item) && 'policy' in item) {
-      validate(reference, item, itemPath, code)
-      return { policy: findPolicy(item.policy, `${itemPath}.policy`, named), cost: item.cost as Use<Policy>['cost'] }
+      const cost = withoutNoise(item.cost) as Use<Policy>['cost']
+      validate(reference, { ...item, cost }, itemPath, code)
+      return { policy: findPolicy(item.policy, `${itemPath}.policy`, named), cost, key: item.key }
     }
     if (isPlainObject(item) && inline) return { policy: inline(item, itemPath, ++inlineCount), cost: undefined }
-    const forms = inline ? "a policy's name, { policy, cost } or an inline policy" : "a policy's name or { policy, cost }"
-    throw new LimiterError(code, `${itemPath} is ${show(item)}, but must be ${forms}${isList ? '' : `, or a list of these${inline ? ', or false' : ''}`}.`)
-  }))
+    const orList = isList ? '' : `, or a list of these${orFalse}`
+    throw new LimiterError(code, `${itemPath} is ${show(item)}, but must be ${forms}${orList}.`)
+  })
+  if (uses.some(use => uses.some(other => other.policy === use.policy && other.key !== use.key))) {
+    throw new LimiterError(code, `${path} names one policy with two keys, but a call has one key for each policy.`)
+  }
+  return withoutRepeats(uses)
 }
 
 export function findPolicy<Policy> (name: unknown, path: string, named: ReadonlyMap<string, Policy>): Policy {
   const policy = named.get(name as string)
   if (policy !== undefined) return policy
   const names = [...named.keys()]
-  const fix = didYouMean(name, names) || (names.length > 0 ? ` The policies are: ${names.slice(0, 20).join(', ')}.` : ' Define it under policies.')
-  throw new LimiterError('UNKNOWN_POLICY', `${path} is ${show(name)}, but no policy has that name.${fix}`)
+  const known = names.length > 0 ? ` The policies are: ${names.slice(0, 20).join(', ')}.` : ' Define it under policies.'
+  throw new LimiterError('UNKNOWN_POLICY',
+    `${path} is ${show(name)}, but no policy has that name.${didYouMean(name, names) || known}`)
 }
 
 /** A policy named twice is charged once, at the last cost that was given for it. */
@@ -59,5 +81,6 @@ export function withoutRepeats<Policy> (uses: ReadonlyArray<Use<Policy>>): Array
 }
 
 export function assertFewEnough (count: number, path: string, code: ErrorCode): void {
-  if (count > MAX_POLICIES) throw new LimiterError(code, `${path} has ${count} policies, but one request takes at most ${MAX_POLICIES}.`)
+  if (count <= MAX_POLICIES) return
+  throw new LimiterError(code, `${path} has ${count} policies, but one request takes at most ${MAX_POLICIES}.`)
 }

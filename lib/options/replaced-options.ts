@@ -1,13 +1,14 @@
 import { LimiterError } from '../errors.ts'
 import { pathTo } from './validate.ts'
 
-/** The options of @fastify/rate-limit that have another form here. docs/from-fastify-rate-limit.md lists the same. */
+/** The options of @fastify/rate-limit that have another form here. Its migration page lists the same. */
 export const REPLACEMENTS: Readonly<Record<string, string>> = {
   ban: "block: { after: 3, duration: '1 minute', statusCode: 403 }",
   onBanReach: "app.limiter.on('blocked', listener)",
   continueExceeding: "block: { duration: '1 minute', extend: true }",
   exponentialBackoff: "block: { duration: '1 minute', factor: 2, maxDuration: '1 hour' }",
-  groupId: "a named policy: policies: { group: { max, timeWindow } }, and config: { rateLimit: 'group' } on each route",
+  groupId: 'a named policy: policies: { group: { max, timeWindow } }, ' +
+    "and config: { rateLimit: 'group' } on each route",
   skipOnError: "onStoreError: 'allow' (or 'reject'; the default is 'fallback')",
   nameSpace: 'store: new RedisStore({ client, prefix })',
   cache: 'store: new MemoryStore({ maxKeys })',
@@ -24,6 +25,8 @@ export function rejectReplacedOptions (options: Record<string, unknown>, path: s
     // We have a `store` too, but it is never a constructor.
     if (name === 'store' ? typeof options.store !== 'function' : options[name] === undefined) continue
     const what = name === 'store' ? 'a constructor, as in' : 'an option of'
-    throw new LimiterError('REPLACED_OPTION', `${pathTo(path, name)} is ${what} @fastify/rate-limit. Here, use ${replacement}.`)
+    const orCompat = name === 'store' ? '' : " To keep it as it is, import the plugin from 'fastify-limiter/compat'."
+    throw new LimiterError('REPLACED_OPTION',
+      `${pathTo(path, name)} is ${what} @fastify/rate-limit. Here, use ${replacement}.${orCompat}`)
   }
 }

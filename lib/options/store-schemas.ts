@@ -1,29 +1,29 @@
-import { isDuration, toMilliseconds } from './duration.ts'
-import { hasMethod, object, refined, wholeNumber } from './schema.ts'
+import * as Type from 'typebox/type'
+import { Store } from '../../types/store.ts'
+import { isDuration, toMilliseconds } from '../duration.ts'
+import { fieldsOf, hasMethod, refined, wholeNumber, type Schema } from '../schema.ts'
 
-export const DEFAULT_TIMEOUT = 250
+const sharedFields = {
+  timeout: refined(
+    "whole milliseconds or text with a unit (such as '250ms'), from 1 ms to 1 hour",
+    value => isDuration(value) && toMilliseconds(value) <= 3_600_000
+  ),
+  fallbackShare: Type.Number({
+    exclusiveMinimum: 0,
+    maximum: 1,
+    description: 'a number above 0 and up to 1, such as 1 / 4 for four processes'
+  }) as Schema
+}
 
-const timeout = refined(
-  "whole milliseconds or text with a unit (such as '250ms'), from 1 ms to 1 hour",
-  value => isDuration(value) && toMilliseconds(value) <= 3_600_000
-)
-
-/** Marks a store, since options may not import the stores' classes. */
-export const IS_STORE = Symbol('fastify-limiter.store')
-export const store = refined('a store from new MemoryStore(), new RedisStore() or createStore()', value => IS_STORE in Object(value))
+const prefix = Type.String({ pattern: '^[^{}]{0,200}$', description: 'text of up to 200 characters, without braces' })
 
 export const isRedisClient = (value: unknown): boolean => hasMethod(value, 'evalsha') || hasMethod(value, 'evalSha')
 export const redisClient = refined('a client of ioredis, iovalkey or node-redis', isRedisClient)
+export const store =
+  refined('a store from new MemoryStore(), new RedisStore() or createStore()', value => value instanceof Store)
 
 // A Map that is always being emptied and refilled has room for about half of its 2^24 entries.
-export const memoryStoreSchema = object({ maxKeys: wholeNumber(1, 8_000_000) })
-
-export const redisStoreSchema = object({
-  client: redisClient,
-  prefix: { description: 'text of up to 200 characters, without braces', type: 'string', pattern: '^[^{}]{0,200}$' },
-  timeout
-}, ['client'])
-
-export const sharedStoreSchema = object({ timeout })
-
+export const memoryStoreSchema = fieldsOf({ maxKeys: wholeNumber(1, 8_000_000) })
+export const redisStoreSchema = fieldsOf({ client: redisClient, prefix: prefix as Schema, ...sharedFields }, ['client'])
+export const sharedStoreSchema = fieldsOf(sharedFields)
 export const backendSchema = refined('an object with an update(keys, change) method', value => hasMethod(value, 'update'))

@@ -1,8 +1,12 @@
+import { max, timeWindow } from '../algorithms/fields.ts'
 import { LimiterError, show } from '../errors.ts'
+import { withoutNoise } from '../numbers.ts'
+import {
+  anything, boolean, either, fieldsOf, hasMethod, nothing, oneOf, refined, wholeNumber, type Schema
+} from '../schema.ts'
 import { parseNamedPolicies, parsePolicy, POLICY_FIELDS, type PolicyContext, type PolicyOptions } from './policy-options.ts'
-import { algorithmFields, httpSettings, sharedSettings } from './policy-schemas.ts'
+import { httpSettings, sharedSettings } from './policy-schemas.ts'
 import { rejectReplacedOptions } from './replaced-options.ts'
-import { anything, boolean, either, hasMethod, nothing, object, oneOf, refined, wholeNumber, type Schema } from './schema.ts'
 import { isRedisClient, redisClient, store } from './store-schemas.ts'
 import { isPlainObject, validate } from './validate.ts'
 
@@ -10,21 +14,27 @@ type Options = Record<string, unknown>
 
 export const DEFAULT_POLICY = 'default'
 
-const limiterSettings = { policies: anything, redis: either(redisClient, nothing), maxWaiting: wholeNumber(0), ...sharedSettings }
-const { max, timeWindow } = algorithmFields['fixed-window']
+const limiterSettings = {
+  policies: anything,
+  redis: either(redisClient, nothing),
+  maxWaiting: wholeNumber(0),
+  overrides: boolean,
+  ...sharedSettings
+}
 
-const limiterSchema = object({
+const limiterSchema = fieldsOf({
   ...limiterSettings,
   store: either(oneOf('memory'), store),
-  logger: refined('a logger with info, warn and error', value => ['info', 'warn', 'error'].every(level => hasMethod(value, level)))
+  logger: refined(
+    'a logger with info, warn and error',
+    value => ['info', 'warn', 'error'].every(level => hasMethod(value, level))
+  )
 })
 
-const pluginSchema = object({
+const pluginSchema = fieldsOf({
   ...limiterSettings,
   ...httpSettings,
   ...Object.fromEntries(POLICY_FIELDS.map(field => [field, anything])),
-  max,
-  timeWindow,
   store: either(oneOf('memory', 'redis'), store),
   always: anything,
   defaultPolicy: anything,
@@ -35,24 +45,28 @@ const pluginSchema = object({
   logSerializers: anything
 })
 
+const invalid = (message: string): LimiterError => new LimiterError('INVALID_OPTION', message)
 const pick = (options: Options, names: string[]): Options => Object.fromEntries(names.map(name => [name, options[name]]))
 
 function check (schema: Schema, options: unknown): Options {
   if (isPlainObject(options)) {
     rejectReplacedOptions(options, 'options')
-    if (isRedisClient(options.store)) throw new LimiterError('INVALID_OPTION', 'options.store is a Redis client, but must be a store. Write redis: client.')
+    if (isRedisClient(options.store)) {
+      throw invalid('options.store is a Redis client, but must be a store. Write redis: client.')
+    }
   }
   validate(schema, options, 'options')
   const checked = options as Options
   if (checked.redis && checked.store !== undefined && checked.store !== 'redis') {
-    throw new LimiterError('INVALID_OPTION', `options.store is ${show(checked.store)}, but options.redis names a store too. Remove one.`)
+    throw invalid(`options.store is ${show(checked.store)}, but options.redis names a store too. Remove one.`)
   }
   return checked
 }
 
 export function parseLimiterOptions (value: unknown): Map<string, PolicyOptions> {
   const options = check(limiterSchema, value)
-  return parseNamedPolicies(options.policies, 'options.policies', { http: false, defaults: pick(options, Object.keys(sharedSettings)) })
+  const defaults = pick(options, Object.keys(sharedSettings))
+  return parseNamedPolicies(options.policies, 'options.policies', { http: false, defaults })
 }
 
 export interface ParsedPluginOptions {
@@ -65,20 +79,27 @@ export interface ParsedPluginOptions {
 export function parsePluginOptions (value: unknown): ParsedPluginOptions {
   const options = check(pluginSchema, value)
   rejectKeyPrefix(options)
+  const inherited = { max: withoutNoise(options.max), timeWindow: options.timeWindow }
+  validate(fieldsOf({ max, timeWindow }), inherited, 'options')
+
   const defaults = pick(options, Object.keys({ ...sharedSettings, ...httpSettings }))
-  const inline = { http: true, defaults: { ...defaults, max: options.max ?? 1000, timeWindow: options.timeWindow ?? '1 minute' } }
-  const named = parseNamedPolicies(options.policies === undefined ? {} : options.policies, 'options.policies', { http: true, defaults })
+  const inline = {
+    http: true,
+    defaults: { ...defaults, max: inherited.max ?? 1000, timeWindow: inherited.timeWindow ?? '1 minute' }
+  }
+  const { policies = {} } = options
+  const named = parseNamedPolicies(policies, 'options.policies', { http: true, defaults })
 
   const whyNoDefault = explainNoDefault(options)
   if (whyNoDefault !== undefined) {
     const unused = POLICY_FIELDS.find(field => options[field] !== undefined && !(field in inline.defaults))
     if (unused === undefined) return { named, topLevel: undefined, inline }
-    throw new LimiterError('INVALID_OPTION',
-      `options.${unused} is ${show(options[unused])}, but the top level forms no policy, since ${whyNoDefault}. Move it into a policy.`)
+    throw invalid(`options.${unused} is ${show(options[unused])}, but the top level forms no policy, ` +
+      `since ${whyNoDefault}. Move it into a policy.`)
   }
   if ([...named.keys()].some(name => name.toLowerCase() === DEFAULT_POLICY)) {
-    throw new LimiterError('INVALID_OPTION',
-      `options.policies has a '${DEFAULT_POLICY}', which is the name of the policy that options.max forms. Rename it, or set defaultPolicy.`)
+    throw invalid(`options.policies has a '${DEFAULT_POLICY}', which is the name of the policy that options.max ` +
+      'forms. Rename it, or set defaultPolicy.')
   }
   return { named, topLevel: parsePolicy(pick(options, POLICY_FIELDS), 'options', inline), inline }
 }
@@ -86,7 +107,8 @@ export function parsePluginOptions (value: unknown): ParsedPluginOptions {
 /** `prefix` is Fastify's own, for URLs. Apps that took it for the store's would share their budgets. */
 function rejectKeyPrefix ({ prefix, redis, store }: Options): void {
   if (!(redis || store === 'redis') || typeof prefix !== 'string' || /^(\/|$)/.test(prefix)) return
-  throw new LimiterError('INVALID_OPTION', `options.prefix is ${show(prefix)}, but does not name Redis keys. Write store: new RedisStore({ client, prefix }).`)
+  throw invalid(
+    `options.prefix is ${show(prefix)}, but does not name Redis keys. Write store: new RedisStore({ client, prefix }).`)
 }
 
 function explainNoDefault (options: Options): string | undefined {

@@ -1,119 +1,175 @@
-// What each action means, for every store that computes in this process. redis/decide.ts is its twin.
-import { HORIZON_MS, UNUSED, type Usage } from '../algorithms/algorithm.ts'
-import { lockOut, strike, type Lockout } from '../algorithms/lockout.ts'
-import { admitted, refused, type Action, type Claim, type Status, type Verdict } from './store.ts'
+// What each operation means, for every store that computes in this process. redis/decide.ts is its twin.
+import { clear, HORIZON_MS, LATEST, type Usage } from '../algorithms/algorithm.ts'
+import { lockOut, pardon, pause, strike, type Lockout } from '../algorithms/lockout.ts'
+import type { Claim } from './claim.ts'
+import type { Change } from './store.ts'
+import {
+  spends, stopped, takesTicket, verdictOf, withSay, type Outcome, type Status, type Verdict
+} from './verdict.ts'
 
 /** All that is stored for one key of one policy. */
-export interface Entry extends Usage {
-  readonly lockout: Lockout | undefined
-  readonly expiresAt: number
+export interface Stored extends Usage {
+  lockout: Lockout | undefined
+  /** 0 for a key that holds nothing. */
+  expiresAt: number
 }
 
-export const NO_ENTRY: Entry = { ...UNUSED, lockout: undefined, expiresAt: 0 }
+/** A working copy of what is stored. The store loads it, and writes it back if it has `changed`. */
+export class Entry implements Stored {
+  since = 0
+  used = 0
+  detail: unknown = undefined
+  lockout: Lockout | undefined = undefined
+  expiresAt = 0
+  changed = false
+  /** Between judging all claims of a request and acting on them. */
+  status: Status = 'fits'
+  waitMs = 0
 
-/**
- * Runs an action on the live entry of each claim, and replaces in `entries` those that must be written.
- * One that has expired by `now` is to be deleted.
- */
-export function decide (action: Action, claims: readonly Claim[], entries: Entry[], now: number): Verdict[] {
-  if (action !== 'acquire' && action !== 'peek') {
-    entries[0] = adjust(action, claims[0], entries[0], now)
-    return [{ status: 'fits', remaining: 0, resetMs: 0, retryAfterMs: 0, at: now, source: 'store' }]
+  /** Makes it that of a key which holds nothing. */
+  empty (): this {
+    clear(this)
+    this.lockout = undefined
+    this.expiresAt = 0
+    return this
+  }
+}
+
+/** Judges each claim on its entry, and then charges all or none. */
+export function acquire (claims: readonly Claim[], entries: readonly Entry[], now: number): Verdict[] {
+  let outcome: Outcome = 'admitted'
+  let someWait = false
+  for (let index = 0; index < claims.length; index++) {
+    const status = judge(claims[index], entries[index], now)
+    outcome = withSay(outcome, claims[index], status)
+    someWait ||= status === 'waits'
   }
 
-  const usages = claims.map((claim, index) => claim.rule.algorithm.advance(entries[index], claim, now))
-  const verdicts = claims.map((claim, index) => judge(claim, usages[index], entries[index].lockout, now))
-  const commits = admitted(claims, verdicts)
-  const willWait = !commits && !refused(claims, verdicts)
-
+  const verdicts = new Array<Verdict>(claims.length)
   for (let index = 0; index < claims.length; index++) {
     const claim = claims[index]
-    const verdict = verdicts[index]
     const entry = entries[index]
-    const { rule } = claim
-    let usage = usages[index]
-    let lockout = remembered(entry.lockout, now)
-    let changed = false
-
-    if (action === 'peek') {
-      // Looking changes nothing.
-    } else if (verdict.status === 'fits') {
-      changed = commits && claim.cost > 0
-      if (changed) usage = rule.algorithm.spend(usage, claim, now)
-    } else if (verdict.status === 'waits') {
-      changed = willWait
-      if (changed) usage = rule.algorithm.line?.join(usage, claim) ?? usage
-    } else if (rule.lockout !== undefined && verdict.status !== 'never' && (commits || !claim.policy.dryRun)) {
-      lockout = strike(lockout, rule, rule.algorithm.leases ? 0 : bounded(rule.algorithm.lifetime(usage, rule, now)), now)
-      changed = lockout !== entry.lockout
-      if (verdict.status === 'refused' && lockout.until > now) verdict.status = 'locking'
+    if (spends(claim, entry.status, outcome)) {
+      claim.rule.algorithm.spend(entry, claim, claim.cost, now)
+      entry.changed = true
+    } else if (takesTicket(claim, entry.status, outcome)) {
+      claim.rule.algorithm.queue!.join(entry, claim)
+      entry.changed = true
+    } else if (claim.dryRun ? outcome === 'admitted' : !(someWait && claim.place.waited)) {
+      // Neither a dry run that the real policies overruled, nor a waiter whose turn has yet to come.
+      countRefusal(claim, entry, now)
     }
-
-    const lifetimeMs = bounded(rule.algorithm.lifetime(usage, rule, now))
-    report(verdict, claim, usage, lockout, lifetimeMs, now)
-    const next = toEntry(usage, lockout, lifetimeMs, now)
-    // A refusal under a new window must move the expiry too, or its Retry-After would be wrong.
-    const moved = action === 'acquire' && entry !== NO_ENTRY && next.expiresAt !== entry.expiresAt
-    if (changed || moved) entries[index] = next
+    verdicts[index] = conclude(claim, entry, now)
   }
   return verdicts
 }
 
-function judge (claim: Claim, usage: Usage, lockout: Lockout | undefined, now: number): Verdict {
-  const { rule, cost } = claim
-  const { algorithm } = rule
-  let status: Status = 'refused'
-  let retryAfterMs = 0
+export function peek (claims: readonly Claim[], entries: readonly Entry[], now: number): Verdict[] {
+  return claims.map((asked, index) => {
+    const entry = entries[index]
+    const { rule } = asked
+    const pace = rule.inferred && entry.expiresAt > 0 && rule.algorithm.infer?.(entry, rule, entry.expiresAt)
+    const claim = pace ? { ...asked, rule: { ...rule, ...pace } } : asked
+    judge(claim, entry, now)
+    const verdict = conclude(claim, entry, now)
+    entry.changed = false
+    return pace ? { ...verdict, claim: asked } : verdict
+  })
+}
 
-  if (rule.max === 0 || cost > Math.max(rule.max, rule.capacity)) {
-    status = 'never'
-    retryAfterMs = Infinity
-  } else if (lockout !== undefined && lockout.until > now) {
-    status = 'locked'
-    retryAfterMs = algorithm.wait(usage, claim, cost, now)
-  } else if (!claim.behind && algorithm.wait(usage, claim, cost, now) === 0) {
-    status = 'fits'
-  } else {
-    retryAfterMs = claim.patient ? algorithm.line?.waitForPlace(usage, claim) ?? 0 : 0
-    if (retryAfterMs === 0) {
-      if (claim.patient) status = 'waits'
-      retryAfterMs = Math.max(1, algorithm.wait(usage, claim, claim.demand, now))
+export function adjust (claim: Claim, change: Change, entry: Entry, now: number): Verdict {
+  const { rule, rule: { algorithm } } = claim
+  entry.changed = true
+  entry.status = 'fits'
+  entry.waitMs = 0
+  if (change.type === 'reset') entry.empty()
+  forgetOldLockout(entry, now)
+
+  // These come without a request, whose limits could be another, so they leave the usage as it is.
+  if (change.type === 'block' || change.type === 'pause' || change.type === 'unblock') {
+    const stop = change.type === 'block' ? lockOut : pause
+    entry.lockout = 'durationMs' in change ? stop(entry.lockout, now + change.durationMs) : undefined
+    entry.expiresAt = Math.max(entry.expiresAt, entry.lockout?.forgetAt ?? 0)
+    return verdictOf(claim, 'fits', now)
+  }
+
+  algorithm.advance(entry, claim, now, entry.lockout?.pausedUntil ?? 0)
+  if (change.type === 'charge') algorithm.spend(entry, claim, change.amount, now)
+  if (change.type === 'release') algorithm.release!(entry, claim, change.amount, now)
+  if (change.type === 'renew') algorithm.queue?.mend(entry, claim)
+  if (change.type === 'refund') {
+    const before = algorithm.remaining(entry, rule, now)
+    algorithm.refund!(entry, rule, change.amount, change.receipt?.at ?? LATEST, now)
+    // Had this charge never counted, the refusal that began the lockout would not have come.
+    const madeRoom = algorithm.remaining(entry, rule, now) >= Math.max(before + 1, claim.cost)
+    if (change.receipt && madeRoom && rule.lockout && entry.lockout?.earned && entry.lockout.until > now) {
+      entry.lockout = pardon(entry.lockout, rule.lockout)
+      forgetOldLockout(entry, now)
     }
   }
-  return { status, remaining: 0, resetMs: 0, retryAfterMs: bounded(retryAfterMs), at: now, source: 'store' }
+  return conclude(claim, entry, now)
 }
 
-/** Fills in where the key stands after the action. */
-function report (verdict: Verdict, { rule }: Claim, usage: Usage, lockout: Lockout | undefined, lifetimeMs: number, now: number): void {
-  const lockedMs = lockout === undefined ? 0 : Math.max(0, lockout.until - now)
-  verdict.remaining = lockedMs > 0 ? 0 : Math.max(0, rule.algorithm.remaining(usage, rule, now))
-  verdict.resetMs = Math.max(lockedMs, rule.algorithm.leases ? 0 : lifetimeMs)
-  if (lockedMs > 0 && verdict.status !== 'never') {
-    verdict.retryAfterMs = rule.algorithm.leases ? lockedMs : Math.max(lockedMs, verdict.retryAfterMs)
+function forgetOldLockout (entry: Entry, now: number): void {
+  if (entry.lockout !== undefined && entry.lockout.forgetAt <= now) entry.lockout = undefined
+}
+
+/** Advances the entry, and notes on it whether the claim fits, and else when. */
+function judge (claim: Claim, entry: Entry, now: number): Status {
+  const { rule, cost, place } = claim
+  const { algorithm } = rule
+  forgetOldLockout(entry, now)
+  const pausedUntil = entry.lockout?.pausedUntil ?? 0
+  algorithm.advance(entry, claim, now, pausedUntil)
+
+  if (rule.max === 0 || cost > rule.largestCost) return note(entry, 'never', Infinity)
+  if (entry.lockout !== undefined && entry.lockout.until > now) {
+    return note(entry, 'locked', algorithm.wait(entry, claim, cost, now))
   }
-}
-
-function adjust (action: Exclude<Action, 'acquire' | 'peek'>, claim: Claim, entry: Entry, now: number): Entry {
-  const lockout = remembered(entry.lockout, now)
-  if (action === 'reset') return NO_ENTRY
-  if (action === 'block') {
-    const blocked = lockOut(lockout, claim.cost, now)
-    return { ...entry, lockout: blocked, expiresAt: Math.max(entry.expiresAt, blocked.forgetAt) }
+  const waitMs = algorithm.wait(entry, claim, place.demand || cost, now)
+  if (!place.behind && pausedUntil <= now) {
+    if (waitMs === 0) return note(entry, 'fits', 0)
+    if (waitMs <= place.leadMs && algorithm.startIn) return note(entry, 'fits', algorithm.startIn(entry, claim, now))
   }
-
-  const { algorithm } = claim.rule
-  const before = algorithm.advance(entry, claim, now)
-  const after = action === 'charge' ? algorithm.spend(before, claim, now) : algorithm[action]?.(before, claim, now) ?? before
-  return toEntry(after, lockout, bounded(algorithm.lifetime(after, claim.rule, now)), now)
+  const forRoomMs = place.mayWait ? algorithm.queue?.waitForRoom(entry, claim, now) ?? 0 : 0
+  if (forRoomMs > 0) return note(entry, 'refused', forRoomMs)
+  return note(entry, place.mayWait ? 'waits' : 'refused', Math.max(1, waitMs))
 }
 
-const bounded = (milliseconds: number): number => milliseconds === Infinity ? Infinity : Math.min(milliseconds, HORIZON_MS)
-
-function remembered (lockout: Lockout | undefined, now: number): Lockout | undefined {
-  return lockout !== undefined && lockout.forgetAt > now ? lockout : undefined
+function note (entry: Entry, status: Status, waitMs: number): Status {
+  entry.waitMs = bounded(waitMs)
+  return (entry.status = status)
 }
 
-function toEntry (usage: Usage, lockout: Lockout | undefined, lifetimeMs: number, now: number): Entry {
-  const { since, used, detail } = lifetimeMs > 0 ? usage : UNUSED
-  return { since, used, detail, lockout, expiresAt: Math.max(now + lifetimeMs, lockout?.forgetAt ?? 0) }
+/** A refusal by a pause is no strike. */
+function countRefusal (claim: Claim, entry: Entry, now: number): void {
+  const { lockout, algorithm, windowMs } = claim.rule
+  const { status, lockout: before } = entry
+  if (lockout === undefined || (status !== 'locked' && (status !== 'refused' || (before?.pausedUntil ?? 0) > now))) return
+  const lifetimeMs = algorithm.holds === 'leases' ? 0 : bounded(algorithm.lifetime(entry, claim, now))
+  entry.lockout = strike(before, lockout, windowMs, lifetimeMs, now)
+  entry.changed = entry.lockout !== before
+  if (status === 'refused' && entry.lockout.until > now) entry.status = 'locking'
 }
+
+/** Gives the verdict on an advanced entry, and sets when that expires. */
+export function conclude (claim: Claim, entry: Entry, now: number): Verdict {
+  const { rule, rule: { algorithm } } = claim
+  const { lockout } = entry
+  const lifetimeMs = bounded(algorithm.lifetime(entry, claim, now))
+  const remaining = algorithm.remaining(entry, rule, now)
+  const used = algorithm.used === undefined ? rule.max - remaining : algorithm.used(entry)
+  const own = algorithm.own === undefined ? 0 : algorithm.own(entry, claim.holder)
+  const resetMs = algorithm.holds === 'leases' ? 0 : lifetimeMs
+  const verdict = verdictOf(claim, entry.status, now, remaining, used, own, resetMs, entry.waitMs)
+
+  if (lifetimeMs <= 0) clear(entry)
+  const expiresAt = Math.max(lifetimeMs > 0 ? now + lifetimeMs : 0, lockout === undefined ? 0 : lockout.forgetAt)
+  // A refusal under a new window must move the expiry too, or its Retry-After would be wrong.
+  entry.changed ||= expiresAt !== entry.expiresAt
+  entry.expiresAt = expiresAt
+  return lockout === undefined ? verdict : stopped(verdict, lockout.until - now, (lockout.pausedUntil ?? 0) - now)
+}
+
+const bounded = (milliseconds: number): number =>
+  milliseconds > HORIZON_MS && milliseconds < Infinity ? HORIZON_MS : milliseconds

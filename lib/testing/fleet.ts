@@ -2,9 +2,11 @@ import assert from 'node:assert/strict'
 import { randomUUID } from 'node:crypto'
 import type { Limiter } from '../../types/limiter.ts'
 import type { LimiterPolicy, MaybePromise } from '../../types/policy.ts'
+import { Store } from '../../types/store.ts'
 import { show } from '../errors.ts'
-import { createLimiter } from '../limiter/limiter.ts'
-import { SharedStore, Store } from '../stores/store.ts'
+import { createLimiter } from '../limiter/create-limiter.ts'
+import { SharedStore } from '../stores/shared-store.ts'
+import { UnreadableKeyError } from '../stores/store-errors.ts'
 
 export type MakeStore = () => MaybePromise<Store>
 export type Checks = Record<string, (fleet: Fleet) => Promise<void>>
@@ -17,7 +19,7 @@ export class Fleet {
   readonly key = randomUUID()
   readonly #limiters: Array<Limiter<unknown>> = []
   #stores: Store[] = []
-  #outage: Error | undefined
+  #failure: Error | undefined
 
   /** Whether the store outlives a process that uses it. */
   get external (): boolean {
@@ -26,7 +28,9 @@ export class Fleet {
 
   async connect (makeStore: MakeStore): Promise<void> {
     this.#stores = [await makeStore(), await makeStore()]
-    for (const store of this.#stores) assert.ok(store instanceof Store, `makeStore gave ${show(store)}, but must give a store, such as createStore(backend)`)
+    for (const store of this.#stores) {
+      assert.ok(store instanceof Store, `makeStore gave ${show(store)}, but must give a store, such as createStore(backend)`)
+    }
 
     const [one, other] = this.limiters({ sharing: { max: 1, timeWindow: '1 hour' } })
     await one.tryAcquire('sharing', this.key)
@@ -35,9 +39,10 @@ export class Fleet {
   }
 
   /** New limiters, which remember no refusal and have no fallback, so that only the store can answer. */
-  limiters (policies: Record<string, LimiterPolicy>): Pair<Limiter<unknown>> {
-    const pair = this.#stores.map(store => createLimiter({ policies, store, onStoreError: 'reject' }))
-    for (const limiter of pair) limiter.on('storeDown', ({ error }) => { this.#outage ??= error })
+  limiters (policies: Record<string, LimiterPolicy>, { overrides = false } = {}): Pair<Limiter<unknown>> {
+    const hear = ({ err }: { err?: Error }): void => { this.#failure ??= err }
+    const logger = { info: hear, warn: hear, error: hear }
+    const pair = this.#stores.map(store => createLimiter({ policies, store, overrides, logger, onStoreError: 'reject' }))
     this.#limiters.push(...pair)
     return pair as Pair<Limiter<unknown>>
   }
@@ -45,8 +50,9 @@ export class Fleet {
   /** Fails after any store error. That explains whatever else went wrong, and an expected refusal may have hidden it. */
   async close (): Promise<void> {
     await Promise.all(this.#limiters.map(limiter => limiter.close()))
-    if (this.#outage !== undefined) assert.fail(`the store failed, or took longer than its timeout: ${this.#outage.message}`)
-    const errors = this.#limiters.some(limiter => Object.values(limiter.stats()).some(({ storeErrors }) => storeErrors > 0))
-    assert.ok(!errors, 'the store gave back a value other than the one that was written')
+    if (this.#failure === undefined) return
+    assert.fail(this.#failure instanceof UnreadableKeyError
+      ? 'the store gave back a value other than the one that was written'
+      : `the store failed, or took longer than its timeout: ${this.#failure.message}`)
   }
 }

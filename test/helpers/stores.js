@@ -1,3 +1,4 @@
+import { createHash } from 'node:crypto'
 import { createStore, MemoryStore, RedisStore } from 'fastify-limiter'
 import { Redis } from 'ioredis'
 import { fakeTime, turns } from './fake-time.js'
@@ -5,6 +6,8 @@ import { startRedis } from './redis-server.js'
 
 /** A busy test machine must not look like an outage. */
 export const PATIENT_TIMEOUT = '30 seconds'
+
+const sha1 = text => createHash('sha1').update(text).digest('hex')
 
 /**
  * Makes the real script on a real server read this process's `Date.now()` in place of TIME, so that fake
@@ -18,18 +21,16 @@ export function steerClock (client) {
     return promise.finally(() => ended++)
   }
   const clock = () => [Math.floor(Date.now() / 1000), Date.now() % 1000 * 1000]
-  let original
 
   return {
     client: Object.assign(Object.create(client), {
       duplicate: (...args) => client.duplicate(...args),
       evalsha (sha, keyCount, rest) {
-        original = sha
         return tracked(client.evalsha(shas.get(sha) ?? '0'.repeat(40), keyCount, ...rest, ...clock()))
       },
       eval (script, keyCount, rest) {
         const steered = script.replace("redis.call('TIME')", '{ ARGV[#ARGV - 1], ARGV[#ARGV] }')
-        client.script('LOAD', steered).then(sha => shas.set(original, sha))
+        shas.set(sha1(script), sha1(steered))
         return tracked(client.eval(steered, keyCount, ...rest, ...clock()))
       }
     }),
@@ -48,6 +49,7 @@ export function steerClock (client) {
 export function mapBackend (values = new Map()) {
   return {
     values,
+    keys: prefix => [...values.keys()].filter(key => key.startsWith(prefix)),
     async update (keys, change) {
       for (const { key, value } of change(keys.map(key => values.get(key)))) {
         if (value === null) values.delete(key)

@@ -1,23 +1,31 @@
-import type { Calendar } from '../../algorithms/calendar.ts'
+import type { Calendar } from '../../algorithms/calendar/calendar.ts'
 
-/** `Date.now()` with its backward steps taken out, so that fake timers work and a step locks nobody out. */
+/**
+ * `Date.now()`, so that fake timers work, with its backward steps taken out, so that a step locks nobody out.
+ * A jump forward that undoes such a step is taken out too, or a clock that swings would mint quota.
+ */
 export class Clock {
   #last = 0
+  /** How far this clock is ahead of the wall clock. */
   #ahead = 0
+  #lastStep = 0
   #steppedAt = 0
+  /** `performance.now()` at the last reading while ahead, which tells a jump from time that has passed. */
+  #readAt = 0
+
+  get isAhead (): boolean {
+    return this.#ahead > 0
+  }
 
   now (): number {
-    const time = Date.now() + this.#ahead
-    if (time >= this.#last) return (this.#last = time)
-    this.#ahead += this.#last - time
-    return (this.#steppedAt = this.#last)
+    const wall = Date.now()
+    return (this.#last = this.#ahead === 0 && wall >= this.#last ? wall : this.#corrected(wall))
   }
 
   /** The calendar on this clock, so that its boundaries stay where the wall clock has them. */
   align (calendar: Calendar): Calendar {
     const ahead = this.#ahead
     const steppedAt = this.#steppedAt
-    if (ahead === 0) return calendar
     return {
       periodAt (time) {
         const [start, end] = calendar.periodAt(time - ahead)
@@ -25,5 +33,20 @@ export class Clock {
         return [start + ahead <= steppedAt ? start : start + ahead, end + ahead]
       }
     }
+  }
+
+  #corrected (wall: number): number {
+    const gained = wall + this.#ahead - this.#last
+    const jumped = gained - Math.floor(performance.now() - this.#readAt)
+    this.#readAt = performance.now()
+    if (gained < 0) {
+      this.#lastStep = -gained
+      this.#ahead -= gained
+      this.#steppedAt = this.#last
+    } else if (jumped >= this.#lastStep / 2) {
+      // A much smaller jump is a fake timer's tick.
+      this.#ahead -= Math.min(this.#ahead, jumped)
+    }
+    return wall + this.#ahead
   }
 }

@@ -1,19 +1,21 @@
+import { randomInt } from 'node:crypto'
 import type { PackedKey } from './packed-key.ts'
 
-const SHARDS = 64
-/** Keys that share a prefix differ towards their end. */
-const CHARACTERS_HASHED = 6
+const SHARD_BITS = 6
+/** So that nobody can choose keys that all fall into one shard. */
+const SEED = randomInt(2 ** 31)
+const GOLDEN_RATIO = 0x9e3779b1
 
-/** The slot of each key. A Map stops the process while it rehashes all of its keys, so they are spread over many. */
+/** The row of each key. A Map stops the process while it rehashes all of its keys, so they are spread over many. */
 export class KeyIndex {
-  readonly #shards = new Array<Map<PackedKey, number> | undefined>(SHARDS)
+  readonly #shards = new Array<Map<PackedKey, number> | undefined>(2 ** SHARD_BITS).fill(undefined)
 
   get (key: PackedKey): number | undefined {
     return this.#shards[shardOf(key)]?.get(key)
   }
 
-  set (key: PackedKey, slot: number): void {
-    (this.#shards[shardOf(key)] ??= new Map()).set(key, slot)
+  set (key: PackedKey, row: number): void {
+    (this.#shards[shardOf(key)] ??= new Map()).set(key, row)
   }
 
   delete (key: PackedKey): void {
@@ -21,9 +23,10 @@ export class KeyIndex {
   }
 }
 
-function shardOf (key: PackedKey): number {
-  if (typeof key === 'number') return (key ^ key >> 8) & (SHARDS - 1)
-  let hash = 0
-  for (let index = Math.max(0, key.length - CHARACTERS_HASHED); index < key.length; index++) hash = hash * 11 + key.charCodeAt(index)
-  return hash & (SHARDS - 1)
+/** Every character counts, since keys may all begin alike, or end alike. */
+export function shardOf (key: PackedKey): number {
+  let hash = SEED
+  if (typeof key === 'number') hash ^= key
+  else for (let index = 0; index < key.length; index++) hash = Math.imul(hash ^ key.charCodeAt(index), GOLDEN_RATIO)
+  return Math.imul(hash ^ hash >>> 16, GOLDEN_RATIO) >>> 32 - SHARD_BITS
 }

@@ -22,7 +22,7 @@ export function pack (key: string): PackedKey {
       const digit = code - ZERO
       // No leading zeros: '01' and '1' are different keys.
       if (digit < 0 || digit > 9 || octet === 0) return key
-      octet = Math.max(0, octet) * 10 + digit
+      octet = octet < 0 ? digit : octet * 10 + digit
       if (octet > 255) return key
     }
   }
@@ -31,9 +31,4 @@ export function pack (key: string): PackedKey {
 
 export function unpack (key: PackedKey): string {
   return typeof key === 'string' ? key : [24, 16, 8, 0].map(shift => (key ^ MASK) >>> shift & 255).join('.')
-}
-
-/** A key cut from a header would keep the whole header alive, so the store keeps a copy. */
-export function detach (key: PackedKey): PackedKey {
-  return typeof key === 'string' ? Buffer.from(key, 'latin1').toString('latin1') : key
 }

@@ -1,90 +1,126 @@
 // The network does not follow a user's fake timers, so the real one is imported.
 import { setImmediate } from 'node:timers'
-import type { Operation } from '../operation.ts'
-import type { Action, Claim, Verdict } from '../store.ts'
-import type { Connection } from './client.ts'
-import { encode, settle } from './protocol.ts'
-import { script, scriptSha } from './script.ts'
+import { inOneGroup } from '../across-groups.ts'
+import type { Reply, ScriptCall } from './client.ts'
+import { MAX_CLAIMS_PER_CALL } from './codes.ts'
+import { isCrossSlot, isNoScript, type Connection } from './connection.ts'
+import { batchScript } from './lua/batch.ts'
+import { answer, encode, type Operation } from './protocol.ts'
 
-/** Keeps one script call, during which Redis serves nobody else, to about a millisecond. */
-const MAX_CLAIMS_PER_CALL = 128
-/** This many of a turn's operations leave ahead of the rest, so that Redis works while this process reads on. */
-const VANGUARD = 32
+/** This many of a turn's requests leave ahead of the rest, so that Redis works while this process reads on. */
+const EARLY_BATCH = 32
 
 export interface BatcherOptions {
   readonly connection: Connection
-  readonly prefix: string
   readonly channel: string
   readonly timeoutMs: number
+  /** Takes back an operation whose keys turn out to need a script call each. */
+  readonly split: (operation: Operation) => void
 }
 
-interface Batch {
-  readonly operations: Operation[]
-  claims: number
-}
-
-/** Sends the operations of one event-loop turn in few script calls, in the order that they were made. */
+/** Sends the operations of one event-loop turn to one server in few script calls, in the order that they were made. */
 export class Batcher {
   readonly #options: BatcherOptions
-  #batches: Batch[] = []
-  /** The batch that still has room, for each Cluster hash tag. */
-  readonly #open = new Map<string, Batch>()
-  #addedInTurn = 0
-  /** Redis's clock minus `performance.now()`. Each reply corrects it. */
+  #operations: Operation[] = []
+  #claims = 0
+  #requestsInTurn = 0
+  #turnIsOpen = false
+  /** The server's clock minus `performance.now()`. Each reply corrects it. */
   #clockOffset = performance.timeOrigin
 
   constructor (options: BatcherOptions) {
     this.#options = options
   }
 
-  /** On Cluster the claims must share their key. */
-  add (action: Action, claims: readonly Claim[]): Promise<Verdict[]> {
-    const tag = this.#options.connection.cluster ? claims[0].key : ''
-    let batch = this.#open.get(tag)
-    if (batch === undefined || batch.claims + claims.length > MAX_CLAIMS_PER_CALL) {
-      this.#batches.push(batch = { operations: [], claims: 0 })
-      this.#open.set(tag, batch)
-    }
-    batch.claims += claims.length
-    const verdicts = new Promise<Verdict[]>((resolve, reject) => batch.operations.push({ action, claims, resolve, reject }))
-    if (++this.#addedInTurn === 1) setImmediate(this.#endTurn)
-    else if (this.#addedInTurn === VANGUARD) this.#flush()
-    return verdicts
+  add (operation: Operation): void {
+    if (this.#claims + operation.claims.length > MAX_CLAIMS_PER_CALL) this.#flush()
+    this.#operations.push(operation)
+    this.#claims += operation.claims.length
+    if (!this.#turnIsOpen) setImmediate(this.#endTurn)
+    this.#turnIsOpen = true
+    // Waiters are not counted, since those of one queue should be judged at one instant.
+    if (!operation.claims[0].place.waited && ++this.#requestsInTurn === EARLY_BATCH) this.#flush()
   }
 
   readonly #endTurn = (): void => {
-    this.#addedInTurn = 0
+    this.#turnIsOpen = false
+    this.#requestsInTurn = 0
     this.#flush()
   }
 
   #flush (): void {
-    const batches = this.#batches
-    this.#batches = []
-    this.#open.clear()
-    for (const { operations } of batches) {
-      this.#send(operations).catch(error => operations.forEach(({ reject }) => reject(error)))
+    const operations = this.#operations
+    this.#operations = []
+    this.#claims = 0
+    this.#send(operations, 'evalsha')
+  }
+
+  #send (all: Operation[], command: ScriptCall['command']): void {
+    const { connection, channel, timeoutMs } = this.#options
+    const operations = all.some(isAbandoned) ? withoutAbandoned(all) : all
+    if (operations.length === 0) return
+    if (!connection.isReady) {
+      connection.whenReady(() => !operations.every(isAbandoned))
+        .then(() => this.#send(operations, command), error => rejectAll(operations, error))
+      return
+    }
+
+    const batches = connection.hasHashSlots ? this.#byKey(operations) : [operations]
+    const sentAt = performance.now()
+    const now = Math.floor(sentAt + this.#clockOffset)
+    const envelope = { prefix: connection.prefix, channel, now, deadline: now + timeoutMs + 1 }
+    const script = command === 'eval' ? batchScript.source : batchScript.sha
+    try {
+      const encoded = batches.map(batch => encode(batch, envelope))
+      const calls = encoded.map(({ keys, args }) => ({ command, script, keys, args }))
+      const replies = calls.length > 1 ? connection.client.sendTogether(calls) : calls.map(connection.client.send)
+      replies.forEach((reply, index) => reply
+        .then(reply => this.#receive(batches[index], encoded[index].repeats, reply, sentAt))
+        .catch(error => this.#recover(batches[index], command, error)))
+    } catch (error) {
+      rejectAll(operations, error)
     }
   }
 
-  async #send (operations: Operation[]): Promise<void> {
-    const { connection, prefix, channel, timeoutMs } = this.#options
-    const giveUpAt = performance.now() + timeoutMs
-    let command: 'eval' | 'evalsha' = 'evalsha'
-
-    do {
-      if (!connection.reachable()) throw new Error('the Redis client has no connection')
-      const now = Math.floor(performance.now() + this.#clockOffset)
-      const { keys, args } = encode(operations, { prefix, channel, now, deadline: Math.ceil(giveUpAt + this.#clockOffset) })
-      try {
-        const reply = await connection.call(command, command === 'eval' ? script : scriptSha, keys, args)
-        this.#clockOffset = Number(reply[0]) - performance.now()
-        // A reply of the clock alone says that the batch was late, or that we had the clock wrong.
-        if (reply.length > 1) return settle(operations, reply)
-      } catch (error) {
-        if (command === 'eval' || !String(error).includes('NOSCRIPT')) throw error
-        command = 'eval'
-      }
-    } while (performance.now() < giveUpAt)
-    throw new Error(`Redis did not answer within ${timeoutMs} ms`)
+  #receive (operations: Operation[], repeats: number[], reply: Reply, sentAt: number): void {
+    // The server read its clock between the two instants. A reply that lay unread for long moves nothing.
+    const time = Number(reply[0])
+    this.#clockOffset = Math.min(Math.max(this.#clockOffset, time - performance.now()), time + 1 - sentAt)
+    // A reply of the clock alone says that the batch was late, or that we had the clock wrong. Nothing has run.
+    if (reply.length > 1) answer(operations, repeats, reply)
+    else this.#send(operations, 'evalsha')
   }
+
+  #recover (operations: Operation[], command: ScriptCall['command'], error: unknown): void {
+    const { connection } = this.#options
+    if (isNoScript(error) && command === 'evalsha') return this.#send(operations, 'eval')
+    const hasSeveralKeys = !inOneGroup(operations.flatMap(({ claims }) => claims), itself)
+    if (!isCrossSlot(error) || !hasSeveralKeys) return rejectAll(operations, connection.diagnosed(error))
+    connection.hasHashSlots = true
+    this.#send(operations, 'evalsha')
+  }
+
+  #byKey (operations: Operation[]): Operation[][] {
+    const batches = new Map<string, Operation[]>()
+    for (const operation of operations) {
+      const [{ key }] = operation.claims
+      if (!inOneGroup(operation.claims, itself)) this.#options.split(operation)
+      else if (batches.has(key)) batches.get(key)!.push(operation)
+      else batches.set(key, [operation])
+    }
+    return [...batches.values()]
+  }
+}
+
+export const itself = (key: string): string => key
+
+const isAbandoned = ({ call }: Operation): boolean => call?.abandoned === true
+
+function withoutAbandoned (operations: Operation[]): Operation[] {
+  rejectAll(operations.filter(isAbandoned), new Error('Redis did not answer in time'))
+  return operations.filter(operation => !isAbandoned(operation))
+}
+
+function rejectAll (operations: Operation[], error: unknown): void {
+  for (const { reject } of operations) reject(error)
 }

@@ -1,109 +1,190 @@
 // The one place that knows how ioredis (and its fork iovalkey) and node-redis differ.
+import { errorMonitor } from 'node:events'
 import type { RedisClient } from '../../../types/store.ts'
 import { attempt, ignore } from '../../maybe-async.ts'
+import { misconfigured, wordsOf } from '../store-errors.ts'
 
-type ScriptCommand = 'eval' | 'evalsha'
-
-export interface Connection {
-  readonly cluster: boolean
-  /** False while the client would only queue the command, which would also keep it from quitting. */
-  reachable (): boolean
-  call (command: ScriptCommand, script: string, keys: string[], args: string[]): Promise<unknown[]>
-  /** Listens on a second connection until the returned function is called. `onListening` runs each time it begins to. */
-  subscribe (channel: string, onMessage: (message: string) => void, onListening: () => void): () => void
+export interface ScriptCall {
+  readonly command: 'eval' | 'evalsha'
+  readonly script: string
+  readonly keys: string[]
+  readonly args: string[]
 }
 
-type ScriptCommands<Result> = Record<ScriptCommand, (script: string, keyCount: number, keysAndArgs: string[]) => Result>
+export type Reply = unknown[]
 
-interface Ioredis extends ScriptCommands<Promise<unknown[]>> {
+export interface Client {
+  readonly isCluster: boolean
+  /** What the client puts ahead of every key. */
+  readonly keyPrefix: string
+  /** Whether a command would be sent now. One that the client only queues would keep it from closing. */
+  isReady (): boolean
+  /** Whether it is trying to get ready. Starts a client that waits to be used. */
+  isConnecting (): boolean
+  /** Its last error since it was ready. */
+  lastError (): unknown
+  /** The address of the master that serves a hash slot, or '' if that is not known. */
+  masterOf (hashSlot: number): string
+  send (call: ScriptCall): Promise<Reply>
+  /** Sends calls for one master in one write. */
+  sendTogether (calls: ScriptCall[]): Array<Promise<Reply>>
+  /** Listens on a second connection until the returned function is called. */
+  subscribe (channel: string, subscriber: Subscriber): () => void
+}
+
+export interface Subscriber {
+  message (text: string): void
+  /** Called each time that it begins to listen. */
+  listening (): void
+  refused (error: unknown): void
+}
+
+interface Emitter {
+  on (event: string | symbol, listener: (...details: never[]) => void): unknown
+}
+
+type ScriptCommands<Result> = Record<ScriptCall['command'], (script: string, keyCount: number, rest: string[]) => Result>
+
+interface Ioredis extends Emitter, ScriptCommands<Promise<Reply>> {
   isCluster: boolean
   status: string
-  options: { enableAutoPipelining?: boolean }
-  pipeline (): ScriptCommands<{ exec (): Promise<[[Error | null, unknown[]]]> }>
+  slots: Array<string[] | undefined>
+  options: { enableAutoPipelining?: boolean, keyPrefix?: string }
+  connect (): Promise<unknown>
+  pipeline (): ScriptCommands<unknown> & { exec (): Promise<Array<[Error | null, Reply]>> }
   duplicate (...overrides: object[]): Ioredis
   subscribe (channel: string): Promise<unknown>
-  on (event: string, listener: (channel: string, message: string) => void): unknown
   disconnect (): void
 }
 
-interface NodeRedis extends Record<'eval' | 'evalSha', (script: string, options: { keys: string[], arguments: string[] }) => Promise<unknown[]>> {
-  masters?: unknown
+type NodeRedisScript = (script: string, options: { keys: string[], arguments: string[] }) => Promise<Reply>
+
+interface NodeRedis extends Emitter, Record<'eval' | 'evalSha', NodeRedisScript> {
+  slots?: Array<{ master: { address: string } } | undefined>
+  isOpen: boolean
   isReady?: boolean
   /** A pool has none. */
   duplicate? (): NodeRedis
   connect (): Promise<unknown>
   subscribe (channel: string, listener: (message: string) => void): Promise<unknown>
-  on (event: string, listener: () => void): unknown
   destroy? (): unknown
   /** Version 4's name for `destroy`. */
   disconnect (): unknown
 }
 
-export function connectionOf (client: RedisClient): Connection {
-  return 'evalsha' in client ? fromIoredis(client as unknown as Ioredis) : fromNodeRedis(client as unknown as NodeRedis)
-}
+const adapted = new WeakMap<RedisClient, Client>()
 
-/** A client's first connection is worth waiting for, and no later one. */
-function reachableWhen (isReady: () => boolean, isConnecting: () => boolean): () => boolean {
-  let first = !isReady()
-  return () => {
-    const ready = isReady()
-    first &&= !ready && isConnecting()
-    return ready || first
+export function adapt (client: RedisClient): Client {
+  if (!adapted.has(client)) {
+    const from = !('evalsha' in client) ? fromNodeRedis : 'status' in client ? fromIoredis : fromLegacyClient
+    adapted.set(client, from(client as never))
   }
+  return adapted.get(client)!
 }
 
-function fromIoredis (client: Ioredis): Connection {
+/** `errorMonitor` hears of errors without handling them, so the client behaves as it would without us. */
+function lastErrorOf (client: Emitter, isReady: () => boolean): () => unknown {
+  let last: unknown
+  client.on(errorMonitor, (error: unknown) => { last = isReady() ? undefined : error })
+  return () => isReady() ? (last = undefined) : last
+}
+
+function fromIoredis (client: Ioredis): Client {
+  const isReady = (): boolean => client.status === 'ready'
+
+  function pipelined (calls: ScriptCall[]): Array<Promise<Reply>> {
+    const pipeline = client.pipeline()
+    for (const { command, script, keys, args } of calls) pipeline[command](script, keys.length, keys.concat(args))
+    const results = pipeline.exec()
+    return calls.map((_, index) => results.then(all => all[index][0] === null ? all[index][1] : Promise.reject(all[index][0])))
+  }
+
+  // Some versions pick an automatic pipeline's node by the script instead of its keys.
+  const send = (call: ScriptCall): Promise<Reply> => client.isCluster && client.options.enableAutoPipelining
+    ? pipelined([call])[0]
+    : client[call.command](call.script, call.keys.length, call.keys.concat(call.args))
+
   return {
-    cluster: client.isCluster,
+    isCluster: client.isCluster,
+    keyPrefix: client.options.keyPrefix ?? '',
+    isReady,
+    lastError: lastErrorOf(client, isReady),
+    masterOf: hashSlot => client.slots?.[hashSlot]?.[0] ?? '',
+    send,
 
-    reachable: reachableWhen(() => client.status === 'ready', () => ['wait', 'connecting', 'connect'].includes(client.status)),
-
-    call (command, script, keys, args) {
-      const keysAndArgs = keys.concat(args)
-      if (!client.isCluster || !client.options.enableAutoPipelining) return client[command](script, keys.length, keysAndArgs)
-      // Some versions pick an automatic pipeline's node by the script instead of its keys.
-      return client.pipeline()[command](script, keys.length, keysAndArgs).exec()
-        .then(([[error, reply]]) => error === null ? reply : Promise.reject(error))
+    isConnecting () {
+      if (client.status === 'wait') client.connect().catch(ignore)
+      return client.status === 'connecting' || client.status === 'connect'
     },
 
-    subscribe (channel, onMessage, onListening) {
+    // A pipeline follows no redirection of a single command. Such a command has not run, so it goes again alone.
+    sendTogether: calls => pipelined(calls).map((reply, index) => reply.catch(error =>
+      client.isCluster && /^(MOVED|ASK|TRYAGAIN|All keys in the pipeline)/.test(wordsOf(error)) ? send(calls[index]) : reply)),
+
+    subscribe (channel, { message, listening, refused }) {
       const overrides = { lazyConnect: false, enableOfflineQueue: true }
       const subscriber = client.isCluster ? client.duplicate([], overrides) : client.duplicate(overrides)
       subscriber.on('error', ignore)
-      subscriber.on('message', (_channel, message) => onMessage(message))
-      subscriber.on('ready', () => { subscriber.subscribe(channel).then(onListening, ignore) })
+      subscriber.on('message', (_channel: string, text: string) => message(text))
+      subscriber.on('ready', () => { subscriber.subscribe(channel).then(listening, refused) })
       return () => subscriber.disconnect()
     }
   }
 }
 
-function fromNodeRedis (client: NodeRedis): Connection {
+function fromNodeRedis (client: NodeRedis): Client {
+  // A Sentinel client needs commands to make it look for a new master. A pool has no `isReady`.
+  const isReady = 'getMasterNode' in client ? () => true : () => client.isReady ?? true
+  const send = ({ command, script, keys, args }: ScriptCall): Promise<Reply> =>
+    client[command === 'eval' ? 'eval' : 'evalSha'](script, { keys, arguments: args })
+
   return {
-    cluster: 'masters' in client,
+    isCluster: 'masters' in client,
+    keyPrefix: '',
+    isReady,
+    isConnecting: () => client.isOpen,
+    lastError: lastErrorOf(client, isReady),
+    masterOf: hashSlot => client.slots?.[hashSlot]?.master.address ?? '',
+    send,
+    // It writes all commands of a turn at once by itself.
+    sendTogether: calls => calls.map(send),
 
-    // A Sentinel client needs commands to make it look for a new master. A pool has no `isReady`.
-    reachable: 'getMasterNode' in client ? () => true : reachableWhen(() => client.isReady !== false, () => true),
-
-    call: (command, script, keys, args) => client[command === 'eval' ? 'eval' : 'evalSha'](script, { keys, arguments: args }),
-
-    subscribe (channel, onMessage, onListening) {
+    subscribe (channel, { message, listening, refused }) {
       const subscriber = client.duplicate?.()
       if (subscriber === undefined) return ignore
       let wanted = true
       const destroy = (): void => attempt(() => (subscriber.destroy ?? subscriber.disconnect).call(subscriber), ignore)
       const listen = async (): Promise<void> => {
-        await subscriber.subscribe(channel, onMessage)
+        await subscriber.subscribe(channel, message)
         // It subscribes again by itself after it has reconnected.
-        subscriber.on('ready', onListening)
-        onListening()
+        subscriber.on('ready', listening)
+        listening()
       }
       subscriber.on('error', ignore)
-      subscriber.connect().then(() => wanted ? listen() : destroy()).catch(ignore)
+      subscriber.connect().then(() => wanted ? listen() : destroy()).catch(refused)
       return () => {
         wanted = false
         destroy()
       }
     }
+  }
+}
+
+/** It has the commands of ioredis, but takes callbacks. */
+function fromLegacyClient (): Client {
+  const send = (): Promise<Reply> => Promise.reject(misconfigured(
+    'the client takes callbacks, as node-redis does in legacy mode',
+    'Pass the client that gives promises: the one that legacy() was called on, or one without legacyMode.'
+  ))
+  return {
+    isCluster: false,
+    keyPrefix: '',
+    isReady: () => true,
+    isConnecting: () => false,
+    lastError: ignore,
+    masterOf: () => '',
+    send,
+    sendTogether: calls => calls.map(send),
+    subscribe: () => ignore
   }
 }

@@ -1,13 +1,23 @@
 // How operations are written for the script, and its reply read.
-import type { Rule } from '../../algorithms/algorithm.ts'
-import type { Calendar } from '../../algorithms/calendar.ts'
 import { fixedWindow } from '../../algorithms/fixed-window.ts'
-import type { Operation } from '../operation.ts'
-import { ACTIONS, keyName, STATUSES, UNHEARD, UnreadableKeyError, type Verdict } from '../store.ts'
-import { UNREADABLE } from './decide.ts'
+import type { Rule } from '../../algorithms/rule.ts'
+import { keyName, NO_QUEUE, type Claim } from '../claim.ts'
+import { UnreadableKeyError, withoutKeys } from '../store-errors.ts'
+import type { Call, Change } from '../store.ts'
+import { STATUSES, stopped, verdictOf, type Status, type Verdict } from '../verdict.ts'
+import { ALGORITHMS, OPERATIONS, PREAMBLE, SHARINGS, UNREADABLE } from './codes.ts'
 
 /** Redis's clock may be this far behind our estimate of it, which the calendar boundaries sent still cover. */
 const CLOCK_TOLERANCE_MS = 600_000
+const [ALONE, KEPT, LAST] = SHARINGS.keys()
+
+export interface Operation {
+  readonly action: 'acquire' | 'peek' | Change
+  readonly claims: readonly Claim[]
+  readonly call: Call | undefined
+  readonly resolve: (verdicts: Verdict[]) => void
+  readonly reject: (error: unknown) => void
+}
 
 export interface Envelope {
   readonly prefix: string
@@ -18,104 +28,167 @@ export interface Envelope {
   readonly deadline: number
 }
 
+export interface Encoded {
+  readonly keys: string[]
+  readonly args: string[]
+  /** How many operations each step stands for. */
+  readonly repeats: number[]
+}
+
+/** A key of the batch. */
+interface KeyUse {
+  readonly name: string
+  readonly isJournal: boolean
+  /** Its place in KEYS, from 1. */
+  index: number
+  /** Where the last step that changes it says how it shares it. -1 if the key is read anew for the next. */
+  sharingAt: number
+}
+
 /**
- * Operations that differ only in their keys and ids have one shape. The first argument is a flat JSON list, which costs
- * both sides far less than many arguments: the times between which the batch may run, then a step for each run of one
- * shape. A step is the shape's number, the length of the run, what the script's shortcut needs, and the ids. Each shape
- * follows as an argument of its own, which the script decodes only if it must.
+ * The first argument is JSON: the times between which the batch may run, how many of the keys can be read whole,
+ * and the shapes. A shape is an operation without its keys, and is sent once however often it occurs. The second
+ * argument is the steps. A step is a shape's place, how often it repeats, and for each claim its key's place and
+ * its sharing, from which the script reads and writes each key once.
  */
-export function encode (operations: readonly Operation[], { prefix, channel, now, deadline }: Envelope): { keys: string[], args: string[] } {
-  const keys: string[] = []
-  const steps: Array<number | string> = [now - CLOCK_TOLERANCE_MS, deadline]
-  const shapes: Operation[] = []
+export function encode (operations: readonly Operation[], envelope: Envelope): Encoded {
+  const shapes = new Map<string, number>()
+  const uses = new Map<string, KeyUse>()
+  const steps: Array<number | KeyUse> = []
+  const repeats: number[] = []
+  let previous: Operation | undefined
+  let previousShape = ''
+  let repeatsAt = 0
 
-  for (let start = 0, end = 0; start < operations.length; start = end) {
-    const first = operations[start]
-    end = start + 1
-    while (end < operations.length && sameShape(first, operations[end])) end++
-    const windows = takesShortcut(first) ? first.claims : []
-    steps.push(shapes.findIndex(shape => sameShape(shape, first)) + 1 || shapes.push(first), end - start, windows.length)
-    for (const { cost, rule } of windows) steps.push(cost, rule.max, rule.windowMs)
-    const withIds = hasIds(first)
-    for (let index = start; index < end; index++) {
-      for (const claim of operations[index].claims) {
-        keys.push(prefix + keyName(claim))
-        if (withIds) steps.push(claim.id)
-      }
+  for (const operation of operations) {
+    const shape = describe(operation, envelope)
+    if (shape === previousShape && haveSameKeys(operation, previous!)) {
+      steps[repeatsAt] = ++repeats[repeats.length - 1]
+      continue
     }
+    if (!shapes.has(shape)) shapes.set(shape, PREAMBLE + shapes.size + 1)
+    repeatsAt = steps.push(shapes.get(shape)!, 1) - 1
+    repeats.push(1)
+    for (const claim of operation.claims) addKey(steps, uses, claim, operation.action === 'peek')
+    previous = operation
+    previousShape = shape
   }
-  return { keys, args: [JSON.stringify(steps), ...shapes.map(shape => describe(shape, channel, now))] }
+
+  const keys: string[] = []
+  for (const use of uses.values()) if (!use.isJournal) use.index = keys.push(envelope.prefix + use.name)
+  const preamble = `${envelope.now - CLOCK_TOLERANCE_MS},${envelope.deadline},${keys.length}`
+  for (const use of uses.values()) if (use.isJournal) use.index = keys.push(envelope.prefix + use.name)
+  const codes = steps.map(step => typeof step === 'number' ? step : step.index)
+  return { keys, args: [`[${preamble},${[...shapes.keys()].join()}]`, String.fromCharCode(...codes)], repeats }
 }
 
-const takesShortcut = ({ action, claims }: Operation): boolean =>
-  action === 'acquire' && claims.every(({ rule, cost, behind }) => rule.algorithm === fixedWindow && cost > 0 && !behind)
+const haveSameKeys = (one: Operation, other: Operation): boolean =>
+  one.claims.every(({ key, policy }, index) => key === other.claims[index].key && policy === other.claims[index].policy)
 
-const hasIds = ({ claims }: Operation): boolean => claims.some(({ rule }) => rule.algorithm.release !== undefined)
-
-function sameShape (one: Operation, other: Operation): boolean {
-  return one.action === other.action && one.claims.length === other.claims.length && one.claims.every((claim, index) => {
-    const twin = other.claims[index]
-    return claim.rule === twin.rule && claim.cost === twin.cost && claim.demand === twin.demand && claim.policy === twin.policy &&
-      claim.patient === twin.patient && claim.behind === twin.behind && claim.waited === twin.waited &&
-      (one.action !== 'refund' || claim.spentAt === twin.spentAt)
-  })
+/** A look advances the usage without keeping that, so it shares it with no other step. */
+function addKey (steps: Array<number | KeyUse>, uses: Map<string, KeyUse>, claim: Claim, isLook: boolean): void {
+  const name = keyName(claim)
+  let use = uses.get(name)
+  if (use === undefined) uses.set(name, use = { name, isJournal: claim.rule.algorithm.journal === true, index: 0, sharingAt: -1 })
+  const follows = use.sharingAt >= 0 && !isLook
+  if (follows) steps[use.sharingAt] = KEPT
+  const sharingAt = steps.push(use, follows ? LAST : ALONE) - 1
+  use.sharingAt = isLook ? -1 : sharingAt
 }
 
-/** A shape as JSON. Flags that are off are left out. */
-function describe (shape: Operation, channel: string, now: number): string {
-  const { action, claims } = shape
-  const charges = claims.map(({ rule, policy, cost, demand, patient, behind, waited, spentAt }) =>
-    `{"rule":${describeRule(rule, now)},"cost":${cost},"demand":${demand}${action === 'refund' ? `,"spentAt":${spentAt}` : ''}` +
-    `${flag('dryRun', policy.dryRun)}${flag('patient', patient)}${flag('behind', behind)}${flag('waited', waited)}}`)
-  return `[${ACTIONS.indexOf(action)},[${charges.join()}],${hasIds(shape)}${action === 'acquire' ? '' : `,${JSON.stringify(channel)}`}]`
+/** Writing a shape anew for each request would be the dearest part of it. */
+const usualShapes = new WeakMap<Rule, { readonly cost: number, readonly shape: string }>()
+
+function describe (operation: Operation, envelope: Envelope): string {
+  const { action, claims } = operation
+  const [{ rule, cost, place, dryRun }] = claims
+  const { holds, limitsForLua } = rule.algorithm
+  const isUsual = action === 'acquire' && claims.length === 1 && place === NO_QUEUE && !dryRun && !holds && !limitsForLua
+  if (!isUsual) return shapeOf(operation, envelope)
+  if (usualShapes.get(rule)?.cost !== cost) usualShapes.set(rule, { cost, shape: shapeOf(operation, envelope) })
+  return usualShapes.get(rule)!.shape
 }
 
-const flag = (name: string, on: boolean): string => on ? `,"${name}":true` : ''
+/** A list of the operation's code, and for each claim its algorithm, cost, `max`, window, and all else or 0. */
+function shapeOf ({ action, claims }: Operation, { channel, now }: Envelope): string {
+  const [{ rule, cost, place }] = claims
+  const mayCount = action === 'acquire' && claims.length === 1 && rule.algorithm === fixedWindow && cost > 0 && !place.behind
+  let shape = `[${OPERATIONS.indexOf(mayCount ? 'count' : typeof action === 'string' ? action : action.type)}`
+  for (const claim of claims) {
+    const { algorithm, max, windowMs } = claim.rule
+    const rest = ruleFields(claim.rule, now) + claimFields(claim) + (typeof action === 'string' ? '' : changeFields(action, channel))
+    shape += `,${ALGORITHMS.indexOf(algorithm)},${claim.cost},${max},${windowMs},${rest === '' ? 0 : `{${rest.slice(1)}}`}`
+  }
+  return `${shape}]`
+}
 
-/** Writing a rule anew for each call would be the dearest part of a lone request. */
+/** A member of a JSON object, after its comma. What is off or 0 is left out. */
+const field = (name: string, value: number | boolean): string => value ? `,"${name}":${value}` : ''
+
 const describedRules = new WeakMap<Rule, string>()
 
-function describeRule (rule: Rule, now: number): string {
+function ruleFields (rule: Rule, now: number): string {
   let text = describedRules.get(rule)
   if (text === undefined) {
-    const { algorithm, calendar, ...limits } = rule
-    text = JSON.stringify({ algorithm: algorithm.name, boundaries: calendar && boundariesNear(now, calendar), ...limits })
-    if (calendar === undefined) describedRules.set(rule, text)
+    const { algorithm, values, max, windowMs, largestCost, inferred, lockout, ...own } = rule
+    const members = JSON.stringify({ ...algorithm.limitsForLua?.(rule, now) ?? own, lockout }).slice(1, -1)
+    text = (members && `,${members}`) + field('inferred', inferred)
+    if (algorithm.limitsForLua === undefined) describedRules.set(rule, text)
   }
   return text
 }
 
-function boundariesNear (now: number, calendar: Calendar): number[] {
-  const [start, end] = calendar.periodAt(now)
-  return [calendar.periodAt(start - 1)[0], start, end, calendar.periodAt(end)[1]]
+function claimFields ({ rule, cost, dryRun, place, holder }: Claim): string {
+  let text = field('never', rule.max === 0 || cost > rule.largestCost) + field('dryRun', dryRun)
+  if (rule.algorithm.holds) text += `,"id":"${holder.id}","held":${holder.held},"pending":${holder.pending}`
+  if (place === NO_QUEUE) return text
+  return text + field('mayWait', place.mayWait) + field('behind', place.behind) + field('waited', place.waited) +
+    field('hasTicket', place.hasTicket) + field('demand', place.demand) + field('leadMs', place.leadMs)
+}
+
+function changeFields (change: Change, channel: string): string {
+  const amount = 'amount' in change ? change.amount : 'durationMs' in change ? change.durationMs : 0
+  const spentAt = change.type === 'refund' ? change.receipt?.at ?? 0 : 0
+  return `,"amount":${amount},"channel":${JSON.stringify(channel)}${field('spentAt', spentAt)}`
 }
 
 /**
- * Settles each operation with its verdicts. The reply is Redis's clock, then for a claim that fits `remaining` and
- * `resetMs`, for any other its status below 0, these two and `retryAfterMs`, and for an adjustment a 0.
+ * Gives each operation its verdicts. The reply is Redis's clock, and then a verdict for each claim. Its short form
+ * is what remains and the lifetime, for which leases have the holder's own cost. Its long form is the status, below
+ * 0, these two, what is used, the wait, and what is left of a lockout and of a pause.
  */
-export function settle (operations: readonly Operation[], reply: readonly unknown[]): void {
+export function answer (operations: readonly Operation[], repeats: readonly number[], reply: readonly unknown[]): void {
   let position = 0
   // Some clients give integers as text.
   const next = (): number => Number(reply[position++])
   const at = next()
 
-  const nextVerdict = (): Verdict => {
-    const first = next()
-    if (first >= 0) return { status: 'fits', remaining: first, resetMs: next(), retryAfterMs: 0, at, source: 'store' }
-    const [remaining, resetMs, retryAfterMs] = [next(), next(), next()]
-    return { status: STATUSES[-first], remaining, resetMs, retryAfterMs: retryAfterMs < 0 ? Infinity : retryAfterMs, at, source: 'store' }
+  function nextVerdict (claim: Claim): Verdict {
+    const isShort = Number(reply[position]) >= 0
+    const status: Status = isShort ? 'fits' : STATUSES[-1 - next()]
+    const remaining = next()
+    const own = claim.rule.algorithm.holds === 'leases' ? next() : 0
+    const resetMs = claim.rule.algorithm.holds === 'leases' ? 0 : next()
+    if (isShort) return verdictOf(claim, status, at, remaining, usedOf(claim.rule, remaining, resetMs), own, resetMs)
+    const [used, waitMs] = [next(), next()]
+    return stopped(verdictOf(claim, status, at, remaining, used, own, resetMs, waitMs < 0 ? Infinity : waitMs), next(), next())
   }
 
-  for (const { action, claims, resolve, reject } of operations) {
-    if (Number(reply[position]) === UNREADABLE) {
-      position++
-      reject(new UnreadableKeyError('a key holds a value that is not a rate limit'))
-    } else if (action === 'acquire' || action === 'peek') {
-      resolve(claims.map(nextVerdict))
-    } else {
-      position++
-      resolve([{ ...UNHEARD, at }])
+  let answered = 0
+  for (const count of repeats) {
+    const error = Number(reply[position]) === UNREADABLE ? unreadable(reply[position + 1]) : undefined
+    if (error !== undefined) position += 2
+    for (const end = answered + count; answered < end; answered++) {
+      const { claims, resolve, reject } = operations[answered]
+      if (error === undefined) resolve(claims.map(nextVerdict))
+      else reject(error)
     }
   }
 }
+
+/** What remains of a leaky bucket is room to wait, so there the time to drain tells what is used. */
+const usedOf = ({ algorithm, max, windowMs }: Rule, remaining: number, resetMs: number): number =>
+  algorithm.used === undefined ? max - remaining : Math.ceil(resetMs * max / windowMs)
+
+const unreadable = (words: unknown): Error =>
+  new UnreadableKeyError(`a key holds a value that is not a rate limit: ${withoutKeys(String(words))}`)

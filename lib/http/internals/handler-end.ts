@@ -1,0 +1,177 @@
+// Says when a request's work is over, for which Fastify has no hook: a handler goes on after its client has left,
+// and may hand its work to a callback. So the handler is wrapped, and the reply's `send` and `then` are watched.
+import { setImmediate } from 'node:timers'
+import type { FastifyReply, FastifyRequest } from 'fastify'
+import { ignore, isPromise } from '../../maybe-async.ts'
+import { after } from '../../timer.ts'
+import { isHandlerTimeout } from './handler-timeout.ts'
+import { whenResponseEnds } from './response-end.ts'
+import { wrapHandler, type Handler } from './route-context.ts'
+
+/** Where a request keeps its `Work`. */
+export const WORK = Symbol('fastify-limiter.work')
+
+type WorkingRequest = FastifyRequest & { [WORK]?: Work | null }
+
+export interface Held {
+  readonly lease: { giveBack (): unknown }
+  /** How long to wait for a callback's reply once the client has gone. */
+  readonly graceMs: number
+  /** A dry run must not keep a handler from running. */
+  readonly dryRun: boolean
+}
+
+/** This is where a lease returns: once the handler has finished, and the response is over or the client gone. */
+export function releaseAfterWork (request: WorkingRequest, reply: FastifyReply, held: Held): void {
+  wrapHandler(request, runHandler)
+  const work = request[WORK] ??= new Work(reply)
+  work.hold(held)
+}
+
+function runHandler (handler: Handler, request: WorkingRequest, reply: FastifyReply): unknown {
+  const work = request[WORK]
+  return work ? work.run(handler, request) : handler(request, reply)
+}
+
+/**
+ * docs/architecture.md draws the transitions.
+ * - `idle`: it has not begun, or has finished.
+ * - `running`: it finishes by returning, or by settling its promise.
+ * - `awaiting`: its promise waits on the reply, which may never resolve once the client has gone.
+ * - `resumed`: the reply woke it before anything of its own was sent, so a callback is still at work.
+ * - `callback`: it has handed over to callbacks, and finishes by sending the reply.
+ * - `barred`: the client left during an earlier hook, and the slot is another request's by now.
+ */
+type HandlerState = 'idle' | 'running' | 'awaiting' | 'resumed' | 'callback' | 'barred'
+
+/**
+ * - `unsent`, `sent`: whether `send` has been called for the handler.
+ * - `timing out`: Fastify is answering for a `handlerTimeout`.
+ * - `timed out`: that response is over, and the handler's own `send` is still to come.
+ */
+type ReplyState = 'unsent' | 'sent' | 'timing out' | 'timed out'
+
+/** What Fastify gets in place of a handler's promise, where it must not reply ahead of the handler's callback. */
+const never = (): Promise<never> => new Promise(ignore)
+
+class Work {
+  readonly #reply: FastifyReply
+  #held: Held[] | undefined
+  #handler: HandlerState = 'idle'
+  #replyState: ReplyState = 'unsent'
+  #responseIsOver = false
+  #send: FastifyReply['send'] | undefined
+  #then: FastifyReply['then'] | undefined
+  #cancelGrace: (() => void) | undefined
+
+  constructor (reply: FastifyReply) {
+    this.#reply = reply
+    whenResponseEnds(reply, () => {
+      this.#responseIsOver = true
+      if (this.#replyState === 'timing out') this.#replyState = 'timed out'
+      this.#check()
+    })
+  }
+
+  hold (held: Held): void {
+    this.#held = this.#held === undefined ? [held] : [...this.#held, held]
+    this.#check()
+  }
+
+  run (handler: Handler, request: FastifyRequest): unknown {
+    const reply = this.#reply
+    if (this.#handler === 'barred') return undefined
+    // `reply.callNotFound()` enters a second handler.
+    if (this.#handler !== 'idle') return handler(request, reply)
+
+    this.#send ??= reply.send
+    this.#then ??= reply.then
+    reply.send = Work.#watchedSend
+    reply.then = Work.#watchedThen
+    this.#handler = 'running'
+    let next: HandlerState = 'idle'
+    try {
+      const result = handler(request, reply)
+      if (result === undefined || result === reply) next = 'callback'
+      else if (isPromise(result)) next = this.#handler
+      return next === 'idle' || next === 'callback' ? result : this.#follow(result)
+    } finally {
+      this.#enter(next)
+    }
+  }
+
+  /** One promise for us and Fastify, since some query builders run again for each `then`. */
+  #follow (result: unknown): Promise<unknown> {
+    return Promise.resolve(result).then(payload => {
+      const callbackIsAtWork = this.#handler === 'resumed' && payload === undefined && !this.#hasReplied()
+      this.#enter(callbackIsAtWork ? 'callback' : 'idle')
+      return callbackIsAtWork ? never() : payload
+    }, error => {
+      this.#enter('idle')
+      throw error
+    })
+  }
+
+  static #watchedSend (this: FastifyReply, payload?: unknown): FastifyReply {
+    const work = (this.request as WorkingRequest)[WORK]!
+    // A timeout that comes after the handler's own reply leaves no other to wait for.
+    if (work.#replyState === 'unsent' && isHandlerTimeout(payload)) work.#replyState = 'timing out'
+    else if (work.#replyState !== 'timing out') work.#replyState = 'sent'
+    try {
+      return work.#send!.call(this, payload)
+    } finally {
+      work.#check()
+    }
+  }
+
+  /** Before 5.12.9, Fastify also resolves this when the client hangs up, as all versions do after a timeout. */
+  static #watchedThen (this: FastifyReply, fulfilled: () => void, rejected?: (error: Error) => void): void {
+    const work = (this.request as WorkingRequest)[WORK]!
+    const leftToCallback = work.#replyState === 'unsent' && !this.sent
+    const wake = (state: HandlerState): void => { if (work.#handler === 'awaiting') work.#handler = state }
+    if (work.#handler === 'running') work.#handler = 'awaiting'
+    work.#then!.call(this, () => {
+      wake(leftToCallback ? 'resumed' : 'running')
+      fulfilled()
+    }, error => {
+      wake('running')
+      rejected?.(error)
+    })
+    work.#check()
+  }
+
+  #enter (state: HandlerState): void {
+    this.#handler = state
+    this.#check()
+  }
+
+  #check (): void {
+    if (!this.#responseIsOver || this.#held === undefined) return
+    if (this.#handler === 'awaiting') this.#giveUpOnWaking()
+    else if (this.#handler === 'callback' && !this.#hasReplied()) this.#cancelGrace ??= this.#startGrace(this.#held)
+    else if (this.#handler !== 'running' && this.#handler !== 'resumed') this.#release(this.#held)
+  }
+
+  /** If the reply is going to wake the handler, it does so within this turn. */
+  #giveUpOnWaking (): void {
+    setImmediate(() => { if (this.#handler === 'awaiting') this.#enter('callback') })
+  }
+
+  /** A callback that has seen its client leave may never reply. */
+  #startGrace (held: Held[]): () => void {
+    return after(Math.max(...held.map(({ graceMs }) => graceMs)), () => this.#enter('idle'), { unref: true })
+  }
+
+  #hasReplied (): boolean {
+    return this.#replyState === 'sent' || (this.#replyState === 'unsent' && (this.#reply.sent || this.#reply.raw.headersSent))
+  }
+
+  #release (held: Held[]): void {
+    this.#cancelGrace?.()
+    this.#held = undefined
+    for (const { lease, dryRun } of held) {
+      if (!dryRun) this.#handler = 'barred'
+      lease.giveBack()
+    }
+  }
+}

@@ -1,0 +1,73 @@
+// The calls that go through all keys of a policy, in small steps.
+import type { ListedKey, ListOptions } from '../../../types/limiter.ts'
+import { all } from '../../maybe-async.ts'
+import { validate } from '../../options/validate.ts'
+import { boolean, fieldsOf, wholeNumber } from '../../schema.ts'
+import type { Policy } from '../policy.ts'
+import { confirmed, policyNamed, storedClient, type Context } from './arguments.ts'
+
+const MAX_LISTED = 10_000
+const listOptions = fieldsOf({ limit: wholeNumber(1, MAX_LISTED), blocked: boolean })
+
+export async function list (context: Context, name: unknown, options: ListOptions = {}): Promise<ListedKey[]> {
+  validate(listOptions, options, 'options', 'INVALID_ARGUMENT')
+  const { limit = 100, blocked = false } = options
+  const policy = policyNamed(context, name)
+  const { store } = context.core
+  const heaviest = new Heaviest(limit)
+
+  await confirmed(`list for policy '${policy.name}'`, async () => {
+    for await (const keys of store.keys([policy])) {
+      // As dry runs, which tells the store's layers that these looks are no client's.
+      const looks = keys.map(({ key }) => store.peek([{ ...policy.claimWithoutRequest(storedClient(key)), dryRun: true }]))
+      for (const [{ claim: { key }, used, resetMs, stop, source }] of await all(looks)) {
+        if (source !== 'store') throw new Error('it failed on a key')
+        const blockedMs = stop?.blockedMs ?? 0
+        if (blockedMs > 0 || (!blocked && used > 0)) heaviest.offer({ key, used, resetMs, blockedMs })
+      }
+    }
+  })
+  return heaviest.keys
+}
+
+export async function resetAll (context: Context, name: unknown): Promise<void> {
+  const policies = name === undefined ? [...context.policies.values()] : [policyNamed(context, name)]
+  const { store } = context.core
+  await confirmed('resetAll', async () => {
+    for await (const keys of store.keys(policies)) {
+      await all(keys.map(({ policy, key }) => {
+        const claim = (policy as Policy).claimWithoutRequest(storedClient(key))
+        return store.adjust(claim, { type: claim.rule.algorithm.holds === 'leases' ? 'unblock' : 'reset' })
+      }))
+    }
+  })
+}
+
+/** The heaviest keys so far, in order. It never holds more than `limit`. */
+class Heaviest {
+  readonly keys: ListedKey[] = []
+  readonly #names = new Set<string>()
+  readonly #limit: number
+
+  constructor (limit: number) {
+    this.#limit = limit
+  }
+
+  offer (listed: ListedKey): void {
+    const { keys } = this
+    if ((keys.length === this.#limit && !goesBefore(listed, keys.at(-1)!)) || this.#names.has(listed.key)) return
+    let [low, high] = [0, keys.length]
+    while (low < high) {
+      const middle = (low + high) >> 1
+      if (goesBefore(listed, keys[middle])) high = middle
+      else low = middle + 1
+    }
+    keys.splice(low, 0, listed)
+    this.#names.add(listed.key)
+    if (keys.length > this.#limit) this.#names.delete(keys.pop()!.key)
+  }
+}
+
+/** Equals go by name, so that every store gives the same list. */
+const goesBefore = (one: ListedKey, other: ListedKey): boolean =>
+  one.used === other.used ? one.key < other.key : one.used > other.used

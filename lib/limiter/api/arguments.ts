@@ -1,0 +1,61 @@
+// What the calls of the API for code share.
+import { isIPv6 } from 'node:net'
+import type { MaybePromise } from '../../../types/policy.ts'
+import { normalizeIP } from '../../addresses.ts'
+import { toMilliseconds } from '../../duration.ts'
+import { LimiterError } from '../../errors.ts'
+import { findPolicy } from '../../options/choice.ts'
+import { monthWarning } from '../../options/hints.ts'
+import { validate } from '../../options/validate.ts'
+import { duration } from '../../schema.ts'
+import { NotSentError, wordsOf } from '../../stores/store-errors.ts'
+import { createClient, describeKey, keyText, storeKey, type Client } from '../client.ts'
+import type { Core } from '../core.ts'
+import type { Policy } from '../policy.ts'
+
+export interface Context {
+  readonly core: Core
+  readonly policies: ReadonlyMap<string, Policy>
+}
+
+export const policyNamed = ({ policies }: Context, name: unknown): Policy => findPolicy(name, 'the policy', policies)
+
+export function clientOf (policy: Policy, given: unknown, request?: unknown): Client {
+  const text = keyText(given)
+  if (!text) throw new LimiterError('INVALID_ARGUMENT', `the key is ${describeKey(given)}, but must be text or a number.`)
+  // So that `reset(policy, request.ip)` finds the budget that the request spent.
+  const address = policy.options.keyGenerator === undefined ? text : undefined
+  const key = address?.includes(':') && isIPv6(address) ? normalizeIP(address, policy.ipv6Subnet) : text
+  return createClient(key, storeKey(key), request, typeof given === 'string' ? key : given, address)
+}
+
+/** For a key as the store knows it. */
+export const storedClient = (key: string): Client => createClient(key, key, undefined)
+
+export function parseDuration ({ core }: Context, value: unknown, path: string): number {
+  validate(duration, value, path, 'INVALID_ARGUMENT')
+  const warning = monthWarning(value, path)
+  if (warning !== undefined) core.monitor.warn(warning)
+  return toMilliseconds(value as string)
+}
+
+/** Slots and turns are not amounts that could be corrected afterwards. */
+export function assertAdjustable ({ name, algorithm }: Policy, call: string): void {
+  if (algorithm.holds === undefined || (call === 'charge' && algorithm.holds === 'tickets')) return
+  throw new LimiterError('INVALID_ARGUMENT', `${call} makes no sense for policy '${name}', which is a '${algorithm.name}'.`)
+}
+
+export function unavailable (what: string, cause?: unknown): unknown {
+  if (cause instanceof LimiterError && cause.code !== 'FST_LIMITER_STORE_MISCONFIGURED') return cause
+  const why = cause === undefined ? 'it failed' : `${cause instanceof NotSentError ? 'it is down: ' : ''}${wordsOf(cause)}`
+  return new LimiterError('STORE_UNAVAILABLE', `the store did not confirm ${what}: ${why}`, { cause })
+}
+
+/** For a call that means nothing unless the store has taken it. */
+export async function confirmed<Result> (what: string, call: () => MaybePromise<Result>): Promise<Result> {
+  try {
+    return await call()
+  } catch (cause) {
+    throw unavailable(what, cause)
+  }
+}

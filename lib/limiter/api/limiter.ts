@@ -1,0 +1,44 @@
+// The API for code: `app.limiter`, and what `createLimiter` gives.
+import type { Limiter } from '../../../types/limiter.ts'
+import { acquire } from './acquire.ts'
+import { list, resetAll } from './all-keys.ts'
+import type { Context } from './arguments.ts'
+import { chargeOrRefund, peek, reset, stop } from './one-key.ts'
+import { clearOverride, listOverrides, override } from './override.ts'
+
+export function limiterOver<Request> (context: Context): Limiter<Request, string> {
+  const { core } = context
+  const limiter: Limiter<Request, string> = {
+    acquire: (policies, key, options) => acquire(context, policies, key, options, true),
+    tryAcquire: (policies, key, options) => acquire(context, policies, key, options, false),
+
+    peek: (policy, key, options) => peek(context, policy, key, options),
+    charge: (policy, key, cost, options) => chargeOrRefund(context, 'charge', policy, key, cost, options),
+    refund: (policy, key, cost = 1, options) => chargeOrRefund(context, 'refund', policy, key, cost, options),
+    reset: (policy, key) => reset(context, policy, key),
+    block: (policy, key, duration) => stop(context, 'block', policy, key, duration),
+    pause: (policy, key, duration) => stop(context, 'pause', policy, key, duration),
+
+    list: (policy, options) => list(context, policy, options),
+    resetAll: policy => resetAll(context, policy),
+
+    override: (policy, values, options) => override(context, policy, values, options),
+    clearOverride: (policy, options) => clearOverride(context, policy, options),
+    overrides: policy => listOverrides(context, policy),
+
+    on (event, listener) {
+      core.monitor.listen(event, listener, true)
+      return limiter
+    },
+
+    off (event, listener) {
+      core.monitor.listen(event, listener, false)
+      return limiter
+    },
+
+    stats: () => core.monitor.snapshot(),
+    health: () => core.health(),
+    close: () => core.close()
+  }
+  return limiter
+}

@@ -1,0 +1,88 @@
+import type { Cluster } from 'node:cluster'
+import { clearTimeout, setTimeout } from 'node:timers'
+import type { Health } from '../../types/limiter.ts'
+import type { LimiterSettings, Logger } from '../../types/options.ts'
+import type { Store as StoreHandle } from '../../types/store.ts'
+import { assemble } from '../stores/assemble.ts'
+import { MemoryStore } from '../stores/memory/memory-store.ts'
+import { RedisStore } from '../stores/redis/redis-store.ts'
+import type { SharedStore } from '../stores/shared-store.ts'
+import { isMisconfigured, SilenceError } from '../stores/store-errors.ts'
+import type { Store } from '../stores/store.ts'
+import { Admitter } from './admitter.ts'
+import { Monitor } from './monitor.ts'
+import { Overrides } from './overrides/overrides.ts'
+import type { PolicyHost } from './policy.ts'
+import { StoreReport } from './store-report.ts'
+
+/** A store that is merely away delays start-up by no more than this. */
+const START_UP_WAIT_MS = 2000
+
+export interface CoreOptions extends LimiterSettings {
+  readonly store?: string | StoreHandle
+  readonly logger?: Logger
+}
+
+/** `process.send` comes first, since loading the module takes time. */
+const isClusterWorker = (): boolean =>
+  process.send !== undefined && (process.getBuiltinModule('node:cluster') as unknown as Cluster).isWorker
+
+/** The parts of one limiter, put together. The plugin and the API for code both work on it. */
+export class Core implements PolicyHost {
+  readonly monitor: Monitor
+  readonly store: Store
+  readonly admitter: Admitter
+  readonly overrides: Overrides | undefined
+  readonly #report: StoreReport
+
+  constructor ({ store, redis, maxWaiting = 10_000, overrides = false, logger }: CoreOptions) {
+    const chosen = typeof store === 'object' ? store : redis ? new RedisStore({ client: redis }) : new MemoryStore()
+    const serveAll = (): void => this.admitter.serveAll()
+    this.monitor = new Monitor(logger)
+    this.#report = new StoreReport(this.monitor, serveAll)
+    this.store = assemble(chosen as MemoryStore | SharedStore, this.#report)
+    this.admitter = new Admitter(this.store, this.monitor, maxWaiting)
+    this.overrides = overrides ? new Overrides(this.store, { changed: serveAll, warn: this.#report.warn }) : undefined
+
+    if (chosen instanceof MemoryStore && isClusterWorker()) {
+      this.monitor.warn('this is a worker of node:cluster, and each worker counts in its own memory, so together ' +
+        "they admit the limit many times over. Use store: 'redis' or another shared store, or divide max.")
+    }
+  }
+
+  async health (): Promise<Health> {
+    const startedAt = performance.now()
+    let error: Error | undefined
+    try {
+      await this.store.probe()
+    } catch (cause) {
+      error = cause as Error
+    }
+    const store = error === undefined ? 'up' : isMisconfigured(error) ? 'misconfigured' : 'down'
+    return { store, latencyMs: performance.now() - startedAt, error }
+  }
+
+  /** Rejects if the store answers, but can never serve us. */
+  async start (): Promise<void> {
+    let timer: NodeJS.Timeout | undefined
+    const tooLong = new Promise<undefined>(resolve => { timer = setTimeout(() => resolve(undefined), START_UP_WAIT_MS) })
+    // A new connection may take longer than `timeout`, so a store that is silent is asked again.
+    const health = await Promise.race([this.#firstAnswer(performance.now() + START_UP_WAIT_MS), tooLong])
+    clearTimeout(timer)
+    if (health?.store !== 'misconfigured') return
+    await this.close()
+    throw health.error
+  }
+
+  async close (): Promise<void> {
+    this.admitter.close()
+    this.overrides?.close()
+    this.#report.close()
+    await this.store.close()
+  }
+
+  async #firstAnswer (giveUpAt: number): Promise<Health> {
+    const health = await this.health()
+    return health.error instanceof SilenceError && performance.now() < giveUpAt ? this.#firstAnswer(giveUpAt) : health
+  }
+}

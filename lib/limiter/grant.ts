@@ -1,0 +1,113 @@
+// What an admitted request holds of one policy.
+import type { MaybePromise } from '../../types/policy.ts'
+import { all, andThen, ignore } from '../maybe-async.ts'
+import type { Change, Store } from '../stores/store.ts'
+import type { Receipt, Verdict } from '../stores/verdict.ts'
+import type { PolicyVerdict } from './policy.ts'
+
+/** None of its calls rejects: what the store cannot take now reaches it later. */
+export interface Grant {
+  /** The latest figures. */
+  readonly verdict: PolicyVerdict
+  readonly cost: number
+  /** Corrects the charge, up or down. */
+  settle (actualCost: number): MaybePromise<void>
+  /** Gives back the charge or the lease, once. */
+  giveBack (): MaybePromise<void>
+  /** The key has been reset, and its charge has gone with the rest. */
+  forget (): void
+}
+
+/** A part of the cost, and proof of when it was charged. */
+interface Part {
+  amount: number
+  readonly receipt: MaybePromise<Receipt>
+}
+
+/** A charge that time gives back. */
+export class Charge implements Grant {
+  verdict: PolicyVerdict
+  cost: number
+  readonly #store: Store
+  /** The latest first. `undefined` once nothing is held. */
+  #parts: Part[] | undefined
+
+  constructor (store: Store, verdict: PolicyVerdict) {
+    this.verdict = verdict
+    this.cost = verdict.claim.cost
+    this.#store = store
+    this.#parts = verdict.source === 'nobody' ? undefined : [{ amount: this.cost, receipt: verdict }]
+  }
+
+  settle (actualCost: number): MaybePromise<void> {
+    const amount = actualCost - this.cost
+    this.cost = actualCost
+    if (this.#parts === undefined || amount === 0) return
+    if (amount < 0) return refund(this.#parts, -amount, this.#adjust)
+    const receipt = this.#adjust({ type: 'charge', amount })
+    this.#parts.unshift({ amount, receipt })
+    return andThen(receipt, ignore)
+  }
+
+  giveBack (): MaybePromise<void> {
+    const parts = this.#parts
+    this.forget()
+    return parts && refund(parts, this.cost, this.#adjust)
+  }
+
+  forget (): void {
+    this.#parts = undefined
+  }
+
+  readonly #adjust = (change: Change): MaybePromise<Verdict> => andThen(this.#store.adjust(this.verdict.claim, change), after => {
+    if (after.source !== 'nobody') this.verdict = withFigures(this.verdict, after)
+    return after
+  })
+}
+
+export const withFigures = (verdict: PolicyVerdict, { remaining, used, resetMs }: Verdict): PolicyVerdict =>
+  ({ ...verdict, remaining, used, resetMs })
+
+/** The latest part first, and each from the window that it was charged to. */
+function refund (parts: Part[], total: number, adjust: (change: Change) => MaybePromise<unknown>): MaybePromise<void> {
+  const refunds = parts.map(part => {
+    const amount = Math.min(total, part.amount)
+    part.amount -= amount
+    total -= amount
+    return amount > 0 && andThen(part.receipt, receipt => adjust({ type: 'refund', amount, receipt }))
+  })
+  return andThen(all<unknown>(refunds), ignore)
+}
+
+/** Slots of a concurrency policy, which only `giveBack` returns. The store's layers renew it until then. */
+export class Lease implements Grant {
+  readonly verdict: PolicyVerdict
+  readonly cost: number
+  readonly #store: Store
+  #isHeld = true
+
+  constructor (store: Store, verdict: PolicyVerdict) {
+    this.verdict = verdict
+    this.cost = verdict.claim.cost
+    this.#store = store
+    verdict.claim.policy.stats.inFlight += this.cost
+  }
+
+  /** Slots are not an amount that could be corrected. */
+  settle (): void {}
+
+  giveBack (): MaybePromise<void> {
+    if (!this.#isHeld || this.cost === 0) return
+    this.#isHeld = false
+    this.verdict.claim.policy.stats.inFlight -= this.cost
+    return andThen(this.#store.adjust(this.verdict.claim, { type: 'release', amount: this.cost }), ignore)
+  }
+
+  /** It is still in flight. The store knows not to free a later lease in its place. */
+  forget (): void {}
+}
+
+export const isLease = ({ claim }: Verdict): boolean => claim.rule.algorithm.holds === 'leases'
+
+export const grantOf = (store: Store, verdict: PolicyVerdict): Grant =>
+  isLease(verdict) ? new Lease(store, verdict) : new Charge(store, verdict)

@@ -1,0 +1,54 @@
+import type { OverrideValues } from '../../../types/limiter.ts'
+import type { Overridden } from '../rules.ts'
+
+/** An override as it is stored: the policy, the store's key or '' for all, the values, its end or 0, the user's key. */
+export type Stored = readonly [policy: string, storeKey: string, values: OverrideValues, expiresAt: number, key?: string]
+
+export const WHOLE_POLICY = ''
+
+/** An override, with what it came to when it was last merged with the policy's. */
+interface Entry {
+  readonly stored: Stored
+  mergedWith: Entry | undefined | null
+  merged: Overridden | undefined
+}
+
+/** The overrides of one policy, as this process knows them. */
+export class OverrideTable {
+  readonly #byKey = new Map<string, Entry>()
+  readonly #storeTime: () => number
+  #whole: Entry | undefined
+
+  constructor (storeTime: () => number) {
+    this.#storeTime = storeTime
+  }
+
+  set (stored: Stored): void {
+    const entry = { stored, mergedWith: null, merged: undefined }
+    if (stored[1] === WHOLE_POLICY) this.#whole = entry
+    else this.#byKey.set(stored[1], entry)
+  }
+
+  delete ([, storeKey]: Stored): void {
+    if (storeKey === WHOLE_POLICY) this.#whole = undefined
+    else this.#byKey.delete(storeKey)
+  }
+
+  /** Field by field, a key's override beats the policy's. */
+  for (storeKey: string): Overridden | undefined {
+    const whole = this.#live(this.#whole)
+    const own = this.#byKey.size > 0 ? this.#live(this.#byKey.get(storeKey)) : undefined
+    const entry = own ?? whole
+    if (entry === undefined || entry.mergedWith === whole) return entry?.merged
+    const ofKey = own?.stored[2]
+    const { max, timeWindow, refill, scale, mode } = { ...whole?.stored[2], ...ofKey }
+    entry.mergedWith = whole
+    return (entry.merged = {
+      max, timeWindow, refill, scale, mode, scalesMax: ofKey?.max === undefined, scalesRefill: ofKey?.refill === undefined
+    })
+  }
+
+  #live (entry: Entry | undefined): Entry | undefined {
+    return entry !== undefined && entry.stored[3] > 0 && entry.stored[3] <= this.#storeTime() ? undefined : entry
+  }
+}

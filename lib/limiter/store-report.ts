@@ -1,0 +1,76 @@
+import { ignore } from '../maybe-async.ts'
+import type { Claim } from '../stores/claim.ts'
+import { isMisconfigured, NotSentError, SilenceError, UnreadableKeyError } from '../stores/store-errors.ts'
+import type { StoreListener } from '../stores/store.ts'
+import { after } from '../timer.ts'
+import type { Monitor } from './monitor.ts'
+
+const REPEAT_MS = 60_000
+
+/** Tells users how the store is: one outage for all of its parts, and few lines however many calls fail. */
+export class StoreReport implements StoreListener {
+  readonly #monitor: Monitor
+  readonly #onChange: () => void
+  /** The cause, by part. */
+  readonly #outages = new Map<string, Error>()
+  #downSince = 0
+  #warnedAt = -Infinity
+  #cancelReminder: () => void = ignore
+
+  /** `onChange` is called when any part goes down or comes back. */
+  constructor (monitor: Monitor, onChange: () => void) {
+    this.#monitor = monitor
+    this.#onChange = onChange
+  }
+
+  readonly warn = (message: string): void => this.#monitor.log('warn', {}, message)
+
+  readonly failed = (claims: readonly Claim[], err: Error): void => {
+    for (const { policy } of claims) this.#monitor.statsOf(policy.name).storeErrors++
+    if (err instanceof NotSentError || err instanceof SilenceError || Date.now() - this.#warnedAt < REPEAT_MS) return
+    if (isMisconfigured(err) || this.#outages.size > 0) return
+    const warn = (message: string): void => {
+      this.#warnedAt = Date.now()
+      this.#monitor.log('warn', { err, policies: claims.map(({ policy }) => policy.name) }, `${message}: ${err.message}`)
+    }
+    if (err instanceof UnreadableKeyError) warn('onStoreError decides for a key until it is reset')
+    else warn('a call to the store failed, so onStoreError decided for it')
+  }
+
+  down (error: Error, part: string): void {
+    const isFirst = this.#outages.size === 0
+    this.#outages.set(part, error)
+    if (isFirst) this.#downSince = Date.now()
+    if (isMisconfigured(error)) this.#remind()
+    else if (isFirst) this.#monitor.log('error', { err: error, master: part || undefined }, 'the store is down, so onStoreError decides')
+    if (isFirst) this.#monitor.emit('storeDown', { error })
+    this.#onChange()
+  }
+
+  up (part: string): void {
+    this.#outages.delete(part)
+    if (this.#outages.size === 0) {
+      const downMs = Math.max(0, Date.now() - this.#downSince)
+      this.close()
+      this.#monitor.log('info', { downMs }, 'the store is up again')
+      this.#monitor.emit('storeUp', { downMs })
+    }
+    this.#onChange()
+  }
+
+  close (): void {
+    this.#cancelReminder()
+    this.#cancelReminder = ignore
+  }
+
+  /** A wrong set-up does not pass by itself, so it is logged until somebody mends it. */
+  #remind (): void {
+    const err = [...this.#outages.values()].find(isMisconfigured)
+    if (err === undefined || this.#cancelReminder !== ignore) return
+    this.#monitor.log('error', { err }, `the store is set up wrongly, so onStoreError decides. ${err.message}`)
+    this.#cancelReminder = after(REPEAT_MS, () => {
+      this.#cancelReminder = ignore
+      this.#remind()
+    }, { unref: true })
+  }
+}

@@ -1,0 +1,71 @@
+import type { Claim } from './claim.ts'
+import { takeBack, type Call, type Store } from './store.ts'
+import { outcomeOf, type Verdict } from './verdict.ts'
+
+/** Whether the claims' keys all lie in one group. */
+export function inOneGroup (claims: readonly Claim[], groupOf: (key: string) => unknown): boolean {
+  const [{ key: first }] = claims
+  return claims.every(({ key }) => key === first || groupOf(key) === groupOf(first))
+}
+
+function grouped (claims: readonly Claim[], groupOf: (key: string) => unknown): Claim[][] {
+  const groups = new Map<unknown, Claim[]>()
+  for (const claim of claims) groups.set(groupOf(claim.key), [...groups.get(groupOf(claim.key)) ?? [], claim])
+  return [...groups.values()]
+}
+
+const inOrderOf = (claims: readonly Claim[], verdicts: Verdict[]): Verdict[] =>
+  claims.map(({ policy, key }) => verdicts.find(({ claim }) => claim.policy === policy && claim.key === key)!)
+
+export async function peekAcross (
+  store: Store, claims: readonly Claim[], groupOf: (key: string) => unknown, call?: Call
+): Promise<Verdict[]> {
+  return inOrderOf(claims, (await Promise.all(grouped(claims, groupOf).map(group => store.peek(group, call)))).flat())
+}
+
+/**
+ * Acquires claims that no one step can reach: one group after another, giving all back if one does not admit.
+ * The narrowest limit goes first, so that a client's refused requests do not hold, even for a moment, a wide
+ * budget that others need.
+ */
+export async function acquireAcross (
+  store: Store, claims: readonly Claim[], groupOf: (key: string) => unknown, call?: Call
+): Promise<Verdict[]> {
+  const ordered = claims.toSorted((one, other) => Number(one.dryRun) - Number(other.dryRun) || one.rule.max - other.rule.max)
+  const groups = grouped(ordered, groupOf)
+  const taken: Verdict[] = []
+
+  while (groups.length > 0) {
+    let verdicts: Verdict[]
+    try {
+      verdicts = await store.acquire(groups.shift()!, call)
+    } catch (error) {
+      takeBack(store, taken)
+      throw error
+    }
+    if (outcomeOf(verdicts) !== 'admitted') return inOrderOf(claims, await withdraw(store, taken, verdicts, groups, call))
+    taken.push(...verdicts)
+  }
+  return inOrderOf(claims, taken)
+}
+
+/** Gives back what was `taken` before one group said no, and asks the `later` groups only for their figures. */
+async function withdraw (store: Store, taken: Verdict[], saidNo: Verdict[], later: Claim[][], call?: Call): Promise<Verdict[]> {
+  const givenBack = takeBack(store, taken)
+  try {
+    const seen = (await Promise.all(later.map(group => store.peek(group, call)))).flat()
+    // The request may have taken a ticket before a later key refused it.
+    if (outcomeOf(seen) === 'refused') await takeBack(store, saidNo)
+    await givenBack
+    return [...taken.map(unspent), ...saidNo, ...seen]
+  } catch (error) {
+    takeBack(store, saidNo)
+    throw error
+  }
+}
+
+function unspent (verdict: Verdict): Verdict {
+  const { status, claim: { rule, cost }, remaining, used } = verdict
+  if (status !== 'fits') return verdict
+  return { ...verdict, remaining: Math.min(rule.max, remaining + cost), used: Math.max(0, used - cost) }
+}

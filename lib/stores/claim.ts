@@ -1,0 +1,69 @@
+// What a request asks of a store.
+import type { StoreErrorMode } from '../../types/policy.ts'
+import type { Charge, Holder, Place } from '../algorithms/algorithm.ts'
+import type { Rule } from '../algorithms/rule.ts'
+
+/** A policy as stores see it. */
+export interface Budget {
+  /** The same in every process. It holds no braces, which Redis Cluster would read. */
+  readonly name: string
+  readonly algorithm: { readonly name: string }
+  readonly onStoreError: StoreErrorMode
+  /** Told when a full store forgets a key that still mattered. */
+  keyEvicted (key: string): void
+}
+
+/** One request's demand on one key of one policy. It never changes: a retry makes a new one. */
+export interface Claim extends Charge {
+  readonly policy: Budget
+  /** Short printable ASCII without braces. */
+  readonly key: string
+  readonly rule: Rule
+  /** It is counted and judged, but has no say in whether the request is admitted. */
+  readonly dryRun: boolean
+}
+
+/** The place of a request that meets no queue. */
+export const NO_QUEUE: Place = { mayWait: false, behind: false, waited: false, hasTicket: false, demand: 0, leadMs: 0 }
+
+export const NO_HOLDER: Holder = { id: '', held: 0, pending: 0, leaseMs: 0 }
+
+export function claimOn (policy: Budget, key: string, rule: Rule, cost = 0, holder = NO_HOLDER): Claim {
+  return { policy, key, rule, cost, dryRun: false, place: NO_QUEUE, holder }
+}
+
+/** A copy that can be kept for long, since it holds on to no request. */
+export const bare = ({ policy, key, rule, cost }: Claim, holder?: Holder): Claim =>
+  claimOn(policy, detach(key), rule, cost, holder)
+
+/** V8 copies a shorter part of a string, and makes a longer one point into the whole. */
+const SHORTEST_SLICE = 13
+
+/** A key cut from a header would keep the whole header alive, so what is kept is a copy. */
+export function detach (key: string): string {
+  return key.length < SHORTEST_SLICE ? key : Buffer.from(key, 'latin1').toString('latin1')
+}
+
+/** Version 1 of the key format, which docs/format.md describes. */
+export const FORMAT = 'v1:'
+
+/** What follows the client's key in a name. */
+export const nameEnding = ({ name, algorithm }: Budget): string => `}:${name}:${algorithm.name}`
+
+/** The braces are a Cluster hash tag. */
+export const keyName = ({ key, policy }: Claim): string => `{${key}${nameEnding(policy)}`
+
+export interface StoredKey {
+  readonly policy: Budget
+  readonly key: string
+}
+
+/** Reads those of the names that `keyName` made for one of the policies. */
+export function parseKeyNames (names: readonly string[], policies: readonly Budget[]): StoredKey[] {
+  const byEnding = new Map(policies.map(policy => [nameEnding(policy), policy]))
+  return names.flatMap(name => {
+    const end = name.indexOf('}')
+    const policy = byEnding.get(name.slice(end))
+    return policy === undefined ? [] : { policy, key: name.slice(1, end) }
+  })
+}

@@ -1,0 +1,48 @@
+import type { Holder } from '../../algorithms/algorithm.ts'
+import { bare, type Claim } from '../claim.ts'
+
+/** What one limiter holds of one key, in leases or in tickets, and how far the store is known to agree. */
+export class Holding implements Holder {
+  readonly id: string
+  readonly leaseMs: number
+  /** For the calls that no request makes. */
+  readonly claim: Claim
+  held = 0
+  pending = 0
+  /**
+   * - `unsent`: the store has been down since this began, so it has no record.
+   * - `agreed`: its record is right, but for the calls under way.
+   * - `crossed`: calls were under way together, and may have run in another order.
+   * - `doubted`: a call failed, so its record may be wrong until a renewal mends it.
+   */
+  record: 'unsent' | 'agreed' | 'crossed' | 'doubted' = 'unsent'
+  #calls = 0
+
+  constructor (id: string, leaseMs: number, claim: Claim) {
+    this.id = id
+    this.leaseMs = leaseMs
+    this.claim = bare(claim, this)
+  }
+
+  get isQuiet (): boolean {
+    return this.#calls === 0
+  }
+
+  callBegins (amount: number, storeIsDown: boolean): void {
+    if (this.record === 'unsent' && !storeIsDown) this.record = 'agreed'
+    if (this.record === 'agreed' && this.#calls > 0 && this.claim.rule.algorithm.holds === 'leases') this.record = 'crossed'
+    this.#calls++
+    this.pending += amount
+  }
+
+  callEnds (amount: number, confirmed: boolean): void {
+    this.#calls--
+    this.pending -= amount
+    if (confirmed && this.record === 'unsent') this.record = 'agreed'
+    if (!confirmed && this.record !== 'unsent') this.record = 'doubted'
+  }
+
+  add (amount: number): void {
+    this.held = Math.max(0, this.held + amount)
+  }
+}

@@ -1,0 +1,117 @@
+import { clear, type Heard } from '../../algorithms/algorithm.ts'
+import { createRule, type Rule } from '../../algorithms/rule.ts'
+import { ignore } from '../../maybe-async.ts'
+import { shareOf } from '../../numbers.ts'
+import type { Budget, Claim } from '../claim.ts'
+import { conclude, type Entry } from '../decide.ts'
+import { Counters, DEFAULT_MAX_KEYS } from '../memory/counters.ts'
+import type { Change } from '../store.ts'
+import { isRefusal, type Verdict } from '../verdict.ts'
+
+/**
+ * A copy in memory of what a shared store last said of each key, cut down to this process's share. In an outage
+ * it goes on counting from there. It is as bounded as any memory store, and keeps the heaviest keys.
+ */
+export class LastHeard {
+  readonly #counters = new Counters(DEFAULT_MAX_KEYS, ignore)
+  readonly #share: number
+  readonly #sharedRules = new WeakMap<Rule, Rule>()
+
+  constructor (share: number) {
+    this.#share = share
+  }
+
+  learn (verdict: Verdict): void {
+    if (verdict.status === 'never') return
+    const heard = heardOf(verdict, this.#shareFor(verdict.claim.policy))
+    this.#counters.rewrite(this.#onShare(verdict.claim, 0), (claim, entry, now) => resume(entry, claim, heard, verdict, now))
+  }
+
+  /** Takes in a change that the store has confirmed, and wakes this process's waiters. */
+  follow (verdict: Verdict, change: Change): void {
+    if (!('amount' in change) && change.type !== 'renew') {
+      this.adjust(verdict.claim, change)
+      return
+    }
+    this.learn(verdict)
+    if (change.type !== 'renew') this.#counters.wake(verdict.claim)
+  }
+
+  acquire (claims: readonly Claim[]): Verdict[] {
+    return this.#counters.acquire(claims.map(claim => this.#onShare(claim))).map((own, at) => this.#asFallback(own, claims[at]))
+  }
+
+  peek (claim: Claim): Verdict {
+    return this.#asFallback(this.#counters.peek([this.#onShare(claim)])[0], claim)
+  }
+
+  adjust (claim: Claim, change: Change): Verdict {
+    return this.#asFallback(this.#counters.adjust(this.#onShare(claim), change), claim)
+  }
+
+  /** What time has not given back, of what was heard and of what has been charged here since. */
+  unreturned (claim: Claim): number {
+    return this.#counters.peek([this.#onShare(claim)])[0].used
+  }
+
+  /** The store's last refusal of this key, if it would still stand. A slot may be free the next moment. */
+  standingRefusal (claim: Claim): Verdict | undefined {
+    if (!this.#counters.wasRefused(claim)) return undefined
+    const verdict = this.peek(claim)
+    return verdict.status !== 'fits' && verdict.waitMs !== Infinity ? verdict : undefined
+  }
+
+  watch (claim: Claim, wake: () => void): () => void {
+    return this.#counters.watch(claim, wake)
+  }
+
+  /** The other modes count nothing here, and need only the store's own figures. */
+  #shareFor ({ onStoreError }: Budget): number {
+    return onStoreError === 'fallback' ? this.#share : 1
+  }
+
+  /** A cost that the whole limit would admit, but not the share, is admitted on an unused key. */
+  #onShare (claim: Claim, cost = claim.cost): Claim {
+    const share = this.#shareFor(claim.policy)
+    if (share === 1) return claim
+    let rule = this.#sharedRules.get(claim.rule)
+    if (rule === undefined) this.#sharedRules.set(claim.rule, rule = ruleOnShare(claim.rule, share))
+    if (cost > rule.largestCost && cost <= claim.rule.largestCost) {
+      rule = { ...rule, max: rule.algorithm.queue === undefined ? cost : rule.max, largestCost: cost }
+    }
+    return { ...claim, rule }
+  }
+
+  #asFallback (verdict: Verdict, claim: Claim): Verdict {
+    const used = Math.round(verdict.used * (claim.rule.max / verdict.claim.rule.max || 1))
+    return { ...verdict, claim, used, source: 'fallback' }
+  }
+}
+
+function ruleOnShare ({ algorithm, values, lockout }: Rule, share: number): Rule {
+  const max = shareOf(values.max, share)
+  return createRule(algorithm, { ...values, max, refill: values.refill && shareOf(values.refill, share) }, lockout)
+}
+
+function resume (entry: Entry, claim: Claim, heard: Heard, { stop, status }: Verdict, now: number): Verdict {
+  const { algorithm } = claim.rule
+  algorithm.advance(entry, claim, now, 0)
+  if (heard.used > 0 || heard.own > 0) algorithm.resume(entry, claim, heard, now)
+  else clear(entry)
+
+  const forgetAt = now + Math.max(stop?.blockedMs ?? 0, stop?.pausedMs ?? 0)
+  entry.lockout = stop && { strikes: 0, lengthMs: 0, until: now + stop.blockedMs, pausedUntil: now + stop.pausedMs, forgetAt }
+  entry.status = isRefusal(status) ? 'refused' : 'fits'
+  return conclude(claim, entry, now)
+}
+
+function heardOf (verdict: Verdict, share: number): Heard {
+  const { claim: { rule, place }, status, used, own, resetMs, waitMs, stop } = verdict
+  const isPlainRefusal = status === 'refused' && stop === undefined && !place.behind && place.demand === 0
+  return {
+    used: share === 1 ? used : shareOf(rule.max, share) - shareOf(rule.max - used, share),
+    own,
+    lifetimeMs: stop?.lifetimeMs ?? resetMs,
+    waitMs: isPlainRefusal && share === 1 ? waitMs : undefined
+  }
+}

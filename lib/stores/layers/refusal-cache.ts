@@ -1,0 +1,105 @@
+import { LruMap } from 'toad-cache'
+import type { MaybePromise } from '../../../types/policy.ts'
+import { andThen, isPromise } from '../../maybe-async.ts'
+import { bare, keyName, type Claim } from '../claim.ts'
+import type { Change } from '../store.ts'
+import { isRefusal, uncounted, type Verdict } from '../verdict.ts'
+import { Layer } from './layer.ts'
+
+/** Bounds how long a reset or refund in another process goes unseen. */
+const TRUST_MS = 1000
+const MAX_REMEMBERED = 10_000
+
+interface Remembered {
+  readonly verdict: Verdict
+  readonly heardAt: number
+  readonly trustedUntil: number
+  /** The client came back while its last refusal was still trusted, beside keys that we had not heard of. */
+  readonly insistent: boolean
+}
+
+/** Answers the repeats of a refused request from the store's last verdicts, so that a flood costs the store little. */
+export class RefusalCache extends Layer {
+  readonly #byName = new LruMap<Remembered>(MAX_REMEMBERED)
+  /** After this no entry is trusted, and a request need not look. */
+  #trustedUntil = 0
+
+  override acquire (claims: readonly Claim[]): MaybePromise<Verdict[]> {
+    const askedAt = Date.now()
+    const known = askedAt < this.#trustedUntil ? this.#recall(claims, askedAt) : undefined
+    return known ?? andThen(this.inner.acquire(claims), verdicts => {
+      if (verdicts.some(isLastingRefusal)) this.#remember(verdicts, askedAt)
+      else if (askedAt < this.#trustedUntil) for (const claim of claims) this.#forget(claim)
+      return verdicts
+    })
+  }
+
+  override adjust (claim: Claim, change: Change): MaybePromise<Verdict> {
+    const forget = (): void => this.#forget(claim)
+    forget()
+    const verdict = this.inner.adjust(claim, change)
+    // Again, for a refusal that was on its way.
+    if (isPromise(verdict)) verdict.then(forget, forget)
+    return verdict
+  }
+
+  #forget (claim: Claim): void {
+    if (this.#byName.size > 0) this.#byName.delete(keyName(claim))
+  }
+
+  #remember (verdicts: readonly Verdict[], askedAt: number): void {
+    const heardAt = Date.now()
+    for (const verdict of verdicts) {
+      if (verdict.source !== 'store') continue
+      const { dryRun, place } = verdict.claim
+      const claim = { ...bare(verdict.claim), dryRun, place }
+      const trustedUntil = askedAt + Math.min(TRUST_MS, verdict.status === 'fits' ? Infinity : verdict.waitMs)
+      const insistent = this.#trusted(claim, heardAt) !== undefined
+      this.#byName.set(keyName(claim), { verdict: { ...verdict, claim }, heardAt, trustedUntil, insistent })
+      this.#trustedUntil = Math.max(this.#trustedUntil, trustedUntil)
+    }
+  }
+
+  /** The verdicts for a request that the store would refuse again, and has no need to see. */
+  #recall (claims: readonly Claim[], now: number): Verdict[] | undefined {
+    // A waiter has its place, so a refusal of newcomers says nothing of it.
+    if (claims.some(({ place }) => place.waited)) return undefined
+    const found = claims.map(claim => this.#trusted(claim, now))
+    const refusals = found.filter(each => each !== undefined && isLastingRefusal(each.verdict)) as Remembered[]
+    if (refusals.length === 0 || refusals.some(({ verdict }) => countsTowardsLockout(verdict))) return undefined
+    // Another policy may have a longer wait, so the store is asked once. A flood that keeps changing one key is not.
+    if (found.includes(undefined) && !refusals.some(({ insistent }) => insistent)) return undefined
+    return claims.map((claim, index) => found[index] === undefined ? uncounted(claim, 'fits') : aged(found[index], claim, now))
+  }
+
+  #trusted (claim: Claim, now: number): Remembered | undefined {
+    const known = this.#byName.get(keyName(claim))
+    if (known === undefined || now < known.heardAt || now >= known.trustedUntil) return undefined
+    return asksTheSame(claim, known.verdict.claim) ? known : undefined
+  }
+}
+
+/** Only a refusal with a known end can be remembered: a slot may be free the next moment. */
+function isLastingRefusal ({ claim, status, waitMs, source }: Verdict): boolean {
+  return isRefusal(status) && !claim.dryRun && source === 'store' && (waitMs !== Infinity || status === 'never')
+}
+
+function countsTowardsLockout ({ claim: { rule: { lockout } }, status }: Verdict): boolean {
+  return lockout !== undefined && (lockout.extend || (status !== 'locked' && status !== 'locking'))
+}
+
+function asksTheSame (one: Claim, other: Claim): boolean {
+  return one.rule === other.rule && one.cost === other.cost && one.dryRun === other.dryRun &&
+    one.place.demand === other.place.demand && one.place.mayWait === other.place.mayWait &&
+    one.place.behind === other.place.behind
+}
+
+function aged ({ verdict, heardAt }: Remembered, claim: Claim, now: number): Verdict {
+  return {
+    ...verdict,
+    claim,
+    status: verdict.status === 'locking' ? 'locked' : verdict.status,
+    resetMs: Math.max(0, verdict.resetMs - (now - heardAt)),
+    waitMs: Math.max(0, verdict.waitMs - (now - heardAt))
+  }
+}

@@ -1,0 +1,109 @@
+// The network does not follow a user's fake timers, so the real ones are imported.
+import { setImmediate, setTimeout } from 'node:timers'
+import type { Call } from '../store.ts'
+
+/** However busy this process or the store is, no call waits longer than this many timeouts. */
+export const CEILING = 10
+const LONGEST_TICK_MS = 25
+
+/** A call that waits for its answer. */
+export class Pending implements Call {
+  abandoned = false
+  readonly key: string | undefined
+  readonly expire: (storeIsSilent: boolean) => void
+  readonly startedAt: number
+  /** On the listening clock: when it began, or when a call made before it was last answered. */
+  quietSince: number
+  earlier: Pending | undefined
+  later: Pending | undefined
+
+  constructor (key: string | undefined, expire: Pending['expire'], startedAt: number, quietSince: number) {
+    this.key = key
+    this.expire = expire
+    this.startedAt = startedAt
+    this.quietSince = quietSince
+  }
+}
+
+/**
+ * Times how long a store leaves calls without an answer, on one timer for all of them. Its clock runs only while
+ * this process is listening: a turn of the event loop counts for two ticks at most, however long it takes.
+ */
+export class SilenceTimer {
+  readonly #timeoutMs: number
+  readonly #tickMs: number
+  readonly #onHalfway: (key: string | undefined) => void
+  #oldest: Pending | undefined
+  #newest: Pending | undefined
+  #ticking = false
+  #tickedAt = 0
+  #listenedMs = 0
+  #answeredAt = -Infinity
+
+  /** `onHalfway` is called at each tick while the store has been silent for half of the timeout. */
+  constructor (timeoutMs: number, onHalfway: (key: string | undefined) => void) {
+    this.#timeoutMs = timeoutMs
+    this.#tickMs = Math.max(1, Math.min(LONGEST_TICK_MS, timeoutMs / 10))
+    this.#onHalfway = onHalfway
+  }
+
+  start (key: string | undefined, expire: Pending['expire']): Pending {
+    const now = performance.now()
+    if (!this.#ticking) {
+      this.#ticking = true
+      this.#tickedAt = now
+      setTimeout(this.#afterReading, this.#tickMs)
+    }
+    const pending = new Pending(key, expire, now, this.#listened(now))
+    pending.earlier = this.#newest
+    if (this.#newest === undefined) this.#oldest = pending
+    else this.#newest.later = pending
+    return (this.#newest = pending)
+  }
+
+  /** The store is alive. The calls made after `pending`, if it is given, have their whole timeout again. */
+  answered (pending?: Pending): void {
+    this.#answeredAt = this.#listened(performance.now())
+    if (pending === undefined || pending.abandoned) return
+    pending.quietSince = this.#answeredAt
+    this.stop(pending)
+  }
+
+  stop ({ earlier, later, quietSince }: Pending): void {
+    if (earlier === undefined) this.#oldest = later
+    else earlier.later = later
+    if (later === undefined) {
+      this.#newest = earlier
+    } else {
+      later.earlier = earlier
+      later.quietSince = Math.max(later.quietSince, quietSince)
+    }
+  }
+
+  #listened (now: number): number {
+    return this.#listenedMs + Math.min(now - this.#tickedAt, 2 * this.#tickMs)
+  }
+
+  /** Timers run ahead of I/O, so replies that have arrived would else count as missing. */
+  readonly #afterReading = (): void => { setImmediate(this.#tick) }
+
+  readonly #tick = (): void => {
+    const now = performance.now()
+    const listened = this.#listenedMs = this.#listened(now)
+    this.#tickedAt = now
+
+    for (let pending = this.#oldest; pending !== undefined; pending = this.#oldest) {
+      const leftMs = pending.quietSince + this.#timeoutMs - listened
+      const storeIsSilent = this.#answeredAt <= pending.quietSince
+      if (leftMs > 0 && now - pending.startedAt < CEILING * this.#timeoutMs) {
+        if (storeIsSilent && leftMs <= this.#timeoutMs / 2) this.#onHalfway(pending.key)
+        setTimeout(this.#afterReading, Math.min(this.#tickMs, Math.ceil(leftMs)))
+        return
+      }
+      pending.abandoned = true
+      this.stop(pending)
+      pending.expire(storeIsSilent && leftMs <= 0)
+    }
+    this.#ticking = false
+  }
+}

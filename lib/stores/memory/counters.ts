@@ -1,0 +1,224 @@
+import { setImmediate as nextTurn } from 'node:timers/promises'
+import type { StoreChange } from '../../../types/store.ts'
+import type { Calendar } from '../../algorithms/calendar/calendar.ts'
+import { MAX_POLICIES } from '../../options/choice.ts'
+import { detach, keyName, nameEnding, type Budget, type Claim, type StoredKey } from '../claim.ts'
+import { acquire, adjust, Entry, peek } from '../decide.ts'
+import type { Change, Store } from '../store.ts'
+import type { Verdict } from '../verdict.ts'
+import { Watchers } from '../watchers.ts'
+import { Clock } from './clock.ts'
+import { Eviction, PINNED, REFUSED, weightOf } from './eviction.ts'
+import { KeyIndex } from './key-index.ts'
+import { pack, unpack, type PackedKey } from './packed-key.ts'
+import { Rows } from './rows.ts'
+
+export const DEFAULT_MAX_KEYS = 250_000
+/** Each new key removes up to this many old ones, so that no timer has to sweep. */
+const REMOVALS_PER_KEY = 2
+const ROWS_PER_STEP = 256
+const NO_ROW = -1
+
+/** The keys of one policy. */
+interface Table {
+  readonly number: number
+  readonly policy: Budget
+  readonly rows: KeyIndex
+}
+
+/** An entry that knows where it came from. */
+class Cursor extends Entry {
+  row = NO_ROW
+}
+
+/** The memory store's operations. */
+export class Counters implements Store {
+  readonly #clock = new Clock()
+  readonly #rows = new Rows()
+  readonly #eviction: Eviction
+  readonly #onEvicted: (policy: Budget, key: string) => void
+  readonly #tables: Table[] = []
+  readonly #tablesByPolicy = new WeakMap<Budget, Table>()
+  readonly #watchers = new Watchers()
+  readonly #texts = new Map<string, string>()
+  /** Used again by every call, so that none allocates entries. */
+  readonly #cursors = Array.from({ length: MAX_POLICIES }, () => new Cursor())
+
+  constructor (maxKeys: number, onEvicted: (policy: Budget, key: string) => void) {
+    this.#eviction = new Eviction(this.#rows, maxKeys)
+    this.#onEvicted = onEvicted
+  }
+
+  get size (): number {
+    return this.#rows.size
+  }
+
+  acquire (claims: readonly Claim[]): Verdict[] {
+    const now = this.#clock.now()
+    const verdicts = acquire(this.#load(claims, now), this.#cursors, now)
+    this.#save(verdicts)
+    return verdicts
+  }
+
+  peek (claims: readonly Claim[]): Verdict[] {
+    const now = this.#clock.now()
+    return peek(this.#load(claims, now), this.#cursors, now)
+  }
+
+  adjust (claim: Claim, change: Change): Verdict {
+    const verdict = this.rewrite(claim, (aligned, entry, now) => adjust(aligned, change, entry, now))
+    if (change.type !== 'renew') this.wake(claim)
+    return verdict
+  }
+
+  /** Lets `edit` change the claim's entry, and wakes nobody. */
+  rewrite (claim: Claim, edit: (claim: Claim, entry: Entry, now: number) => Verdict): Verdict {
+    const now = this.#clock.now()
+    const verdict = edit(this.#load([claim], now)[0], this.#cursors[0], now)
+    this.#save([verdict])
+    return verdict
+  }
+
+  /** Whether the last verdict on the claim's key was a refusal, or found it locked out or paused. */
+  wasRefused (claim: Claim): boolean {
+    const row = this.#rowOf(claim)
+    return row !== NO_ROW && this.#rows.weightOf(row) % PINNED >= REFUSED
+  }
+
+  wake (claim: Claim): void {
+    if (this.#watchers.size > 0) this.#watchers.wake(keyName(claim))
+  }
+
+  watch (claim: Claim, wake: () => void): () => void {
+    const name = keyName(claim)
+    const repin = (change: number): void => {
+      const row = this.#rowOf(claim)
+      if (row === NO_ROW) return
+      this.#rows.weigh(row, this.#rows.weightOf(row) + change)
+      this.#eviction.changed(row)
+    }
+    if (!this.#watchers.has(name)) repin(PINNED)
+    this.#watchers.add(name, wake)
+    return () => {
+      this.#watchers.delete(name, wake)
+      if (!this.#watchers.has(name)) repin(-PINNED)
+    }
+  }
+
+  async * keys (policies: readonly Budget[]): AsyncIterable<StoredKey[]> {
+    const rows = this.#rows
+    const wanted = new Map(policies.map(policy => [this.#tableOf(policy).number, policy]))
+    for (let start = 0; start < rows.end; start += ROWS_PER_STEP) {
+      if (start > 0) await nextTurn()
+      const found: StoredKey[] = []
+      for (let row = start; row < Math.min(rows.end, start + ROWS_PER_STEP); row++) {
+        const policy = wanted.get(rows.tableOf(row))
+        if (policy !== undefined && !rows.isFree(row)) found.push({ policy, key: unpack(rows.keyOf(row)) })
+      }
+      yield found
+    }
+  }
+
+  update (_key: string, names: string[], change: StoreChange): void {
+    for (const { key, value } of change(names.map(name => this.#texts.get(name)), Date.now())) {
+      if (value === null) this.#texts.delete(key)
+      else this.#texts.set(key, value)
+    }
+  }
+
+  probe (): void {}
+
+  close (): void {}
+
+  #tableOf (policy: Budget): Table {
+    return this.#tablesByPolicy.get(policy) ?? this.#firstTableOf(policy)
+  }
+
+  /** Limiters that share a store share its budgets by name, as they would on Redis. */
+  #firstTableOf (policy: Budget): Table {
+    let table = this.#tables.find(other => nameEnding(other.policy) === nameEnding(policy))
+    if (table === undefined) this.#tables.push(table = { number: this.#tables.length, policy, rows: new KeyIndex() })
+    this.#tablesByPolicy.set(policy, table)
+    return table
+  }
+
+  #rowOf ({ policy, key }: Claim): number {
+    return this.#tableOf(policy).rows.get(pack(key)) ?? NO_ROW
+  }
+
+  /** Fills a cursor for each claim. Gives the claims as they stand on this store's clock. */
+  #load (claims: readonly Claim[], now: number): readonly Claim[] {
+    for (let index = 0; index < claims.length; index++) {
+      const cursor = this.#cursors[index]
+      const row = cursor.row = this.#rowOf(claims[index])
+      cursor.changed = false
+      if (row !== NO_ROW && this.#rows.expiryOf(row) > now) this.#rows.read(row, cursor)
+      else cursor.empty()
+    }
+    return this.#clock.isAhead ? claims.map(this.#aligned) : claims
+  }
+
+  readonly #aligned = (claim: Claim): Claim => {
+    if (!('calendar' in claim.rule)) return claim
+    const rule = { ...claim.rule, calendar: this.#clock.align(claim.rule.calendar as Calendar) }
+    return { ...claim, rule }
+  }
+
+  #save (verdicts: readonly Verdict[]): void {
+    let newKeys = 0
+    for (let index = 0; index < verdicts.length; index++) {
+      const cursor = this.#cursors[index]
+      if (cursor.row === NO_ROW) {
+        if (cursor.expiresAt > 0) newKeys++
+      } else if (cursor.expiresAt > 0) {
+        this.#write(cursor.row, cursor, verdicts[index])
+        this.#eviction.changed(cursor.row)
+      } else {
+        this.#remove(cursor.row)
+      }
+    }
+    if (newKeys > 0) this.#addKeys(verdicts, newKeys)
+  }
+
+  #write (row: number, entry: Entry, verdict: Verdict): void {
+    const isWatched = this.#watchers.size > 0 && this.#watchers.has(keyName(verdict.claim))
+    this.#rows.write(row, entry)
+    this.#rows.weigh(row, weightOf(verdict, entry.expiresAt) + (isWatched ? PINNED : 0))
+  }
+
+  #addKeys (verdicts: readonly Verdict[], newKeys: number): void {
+    const evicted = this.#makeRoom(newKeys, verdicts[0].at)
+    for (let index = 0; index < verdicts.length; index++) {
+      const cursor = this.#cursors[index]
+      if (cursor.row !== NO_ROW || cursor.expiresAt === 0) continue
+      const table = this.#tableOf(verdicts[index].claim.policy)
+      const packed = pack(verdicts[index].claim.key)
+      const key = typeof packed === 'string' ? detach(packed) : packed
+      const row = this.#rows.add(table.number, key)
+      table.rows.set(key, row)
+      this.#write(row, cursor, verdicts[index])
+      this.#eviction.added(row)
+    }
+    // Last, since a listener may call the store.
+    for (const [policy, key] of evicted) this.#onEvicted(policy, unpack(key))
+  }
+
+  #makeRoom (newKeys: number, now: number): Array<[Budget, PackedKey]> {
+    const evicted: Array<[Budget, PackedKey]> = []
+    this.#eviction.prepare(newKeys)
+    for (let removals = 0; removals < newKeys * REMOVALS_PER_KEY; removals++) {
+      const expired = this.#eviction.expired(now)
+      const row = expired ?? this.#eviction.victim(newKeys)
+      if (row === undefined) break
+      if (expired === undefined) evicted.push([this.#tables[this.#rows.tableOf(row)].policy, this.#rows.keyOf(row)])
+      this.#remove(row)
+    }
+    return evicted
+  }
+
+  #remove (row: number): void {
+    this.#tables[this.#rows.tableOf(row)].rows.delete(this.#rows.keyOf(row))
+    this.#eviction.removed(row)
+    this.#rows.remove(row)
+  }
+}

@@ -1,0 +1,88 @@
+import type { Lockout } from '../../algorithms/lockout.ts'
+import type { Entry } from '../decide.ts'
+import { reaching } from './columns.ts'
+import type { PackedKey } from './packed-key.ts'
+
+// The numbers of a row lie side by side, so that a decision reads one cache line.
+const [SINCE, USED, EXPIRES_AT, WEIGHT, WIDTH] = [0, 1, 2, 3, 4]
+
+/** Entries by row number, in columns: an object for each would take three times the memory. */
+export class Rows {
+  readonly #keys: PackedKey[] = []
+  readonly #details: unknown[] = []
+  readonly #lockouts = new Map<number, Lockout>()
+  readonly #free: number[] = []
+  #tables = new Int32Array()
+  #numbers = new Float64Array()
+
+  /** The rows in use. */
+  get size (): number {
+    return this.#keys.length - this.#free.length
+  }
+
+  /** All row numbers are below this. */
+  get end (): number {
+    return this.#keys.length
+  }
+
+  isFree (row: number): boolean {
+    return this.expiryOf(row) === 0
+  }
+
+  keyOf (row: number): PackedKey {
+    return this.#keys[row]
+  }
+
+  tableOf (row: number): number {
+    return this.#tables[row]
+  }
+
+  expiryOf (row: number): number {
+    return this.#numbers[row * WIDTH + EXPIRES_AT]
+  }
+
+  weightOf (row: number): number {
+    return this.#numbers[row * WIDTH + WEIGHT]
+  }
+
+  weigh (row: number, weight: number): void {
+    this.#numbers[row * WIDTH + WEIGHT] = weight
+  }
+
+  read (row: number, entry: Entry): void {
+    const numbers = this.#numbers
+    entry.since = numbers[row * WIDTH + SINCE]
+    entry.used = numbers[row * WIDTH + USED]
+    entry.expiresAt = numbers[row * WIDTH + EXPIRES_AT]
+    entry.detail = row < this.#details.length ? this.#details[row] : undefined
+    entry.lockout = this.#lockouts.size > 0 ? this.#lockouts.get(row) : undefined
+  }
+
+  write (row: number, { since, used, expiresAt, detail, lockout }: Entry): void {
+    const numbers = this.#numbers
+    numbers[row * WIDTH + SINCE] = since
+    numbers[row * WIDTH + USED] = used
+    numbers[row * WIDTH + EXPIRES_AT] = expiresAt
+    if (row < this.#details.length ? this.#details[row] !== detail : detail !== undefined) this.#details[row] = detail
+    if (lockout !== undefined) this.#lockouts.set(row, lockout)
+    else if (this.#lockouts.size > 0) this.#lockouts.delete(row)
+  }
+
+  /** Gives a row for the caller to write. */
+  add (table: number, key: PackedKey): number {
+    const row = this.#free.pop() ?? this.#keys.length
+    this.#tables = reaching(this.#tables, row)
+    this.#numbers = reaching(this.#numbers, row * WIDTH + WIDTH - 1)
+    this.#keys[row] = key
+    this.#tables[row] = table
+    return row
+  }
+
+  remove (row: number): void {
+    this.#keys[row] = 0
+    this.#numbers[row * WIDTH + EXPIRES_AT] = 0
+    if (row < this.#details.length) this.#details[row] = undefined
+    if (this.#lockouts.size > 0) this.#lockouts.delete(row)
+    this.#free.push(row)
+  }
+}

@@ -1,0 +1,84 @@
+// The network does not follow a user's fake timers, so the real ones are imported.
+import { setTimeout as sleep } from 'node:timers/promises'
+import hashSlotOf from 'cluster-key-slot'
+import { NotSentError, withoutKeys, wordsOf } from '../store-errors.ts'
+import type { Call } from '../store.ts'
+import type { Client, Reply } from './client.ts'
+import { diagnosed } from './diagnose.ts'
+import type { Script } from './lua/script.ts'
+
+const READY_POLL_MS = 2
+/** Enough keys that even a master with a few hash slots gets one. */
+const KEYS_TRIED = 20_000
+
+export const isNoScript = (error: unknown): boolean => wordsOf(error).includes('NOSCRIPT')
+export const isCrossSlot = (error: unknown): boolean => wordsOf(error).includes('CROSSSLOT')
+
+/** A user's client, with what has been learnt of its server. */
+export class Connection {
+  readonly client: Client
+  /** Starts every key, after the client's own prefix. */
+  readonly prefix: string
+  /** Keys of different hash slots cannot share a script. A server behind a plain client may turn out to be so. */
+  hasHashSlots: boolean
+  #wasReady = false
+  #pause: Promise<void> | undefined
+
+  constructor (client: Client, prefix: string) {
+    this.client = client
+    this.prefix = prefix
+    this.hasHashSlots = client.isCluster
+  }
+
+  get isReady (): boolean {
+    const isReady = this.client.isReady()
+    this.#wasReady ||= isReady
+    return isReady
+  }
+
+  /** The client's key is the hash tag, unless the client's own prefix has one. */
+  readonly masterOf = (key: string): string => {
+    const { client } = this
+    return client.masterOf(hashSlotOf(client.keyPrefix.includes('{') ? `${client.keyPrefix}{${key}}` : key))
+  }
+
+  /** A key that no client has, for each master. */
+  keyForEachMaster (): string[] {
+    const masters = new Set<string>()
+    if (this.client.isCluster) for (let hashSlot = 0; hashSlot < 16_384; hashSlot++) masters.add(this.client.masterOf(hashSlot))
+    const keys = []
+    for (let number = 0; number < KEYS_TRIED && masters.size > 0; number++) {
+      if (masters.delete(this.masterOf(`~${number}`))) keys.push(`~${number}`)
+    }
+    return keys.length > 0 ? keys : ['~0']
+  }
+
+  /** A client's first try to connect is worth waiting for, and no later one. */
+  async whenReady (isWanted: () => boolean): Promise<void> {
+    while (!this.isReady) {
+      const error = this.client.lastError()
+      if (error !== undefined || this.#wasReady || !this.client.isConnecting() || !isWanted()) throw this.#notReady(error)
+      // One timer for all, so that they go on in the order that they came.
+      await (this.#pause ??= sleep(READY_POLL_MS).then(() => { this.#pause = undefined }))
+    }
+  }
+
+  async run ({ source, sha }: Script, keys: string[], args: string[], call?: Call): Promise<Reply> {
+    await this.whenReady(() => !call?.abandoned)
+    try {
+      return await this.client.send({ command: 'evalsha', script: sha, keys, args }).catch(error =>
+        isNoScript(error) ? this.client.send({ command: 'eval', script: source, keys, args }) : Promise.reject(error))
+    } catch (error) {
+      throw this.diagnosed(error)
+    }
+  }
+
+  diagnosed (error: unknown, command?: string): unknown {
+    return diagnosed(error, this.client.isCluster, command)
+  }
+
+  #notReady (error: unknown): unknown {
+    if (error !== undefined && this.diagnosed(error) !== error) return this.diagnosed(error)
+    return new NotSentError(`the Redis client has no connection${error === undefined ? '' : `: ${withoutKeys(wordsOf(error))}`}`)
+  }
+}

@@ -1,0 +1,27 @@
+// Tells the errors of Redis that pass from those that need a person.
+import { misconfigured, wordsOf } from '../store-errors.ts'
+
+const COMMANDS = 'EVAL, EVALSHA, TIME, GET, GETRANGE, SET, SETRANGE, PEXPIREAT and DEL'
+
+const FIXES: Array<[RegExp, string]> = [
+  [/NOAUTH|WRONGPASS|invalid password/, "Give the client Redis's user name and password."],
+  [
+    /NOPERM|can't (run|access)|has no permissions|ACL failure|No permissions/,
+    `Allow its user ${COMMANDS} on the keys under the store's prefix. The manual's Redis page has the ACL line.`
+  ],
+  [/unknown (\w+ )?command/i, `The limiter needs scripts, with ${COMMANDS}. Turn them on, or use another server.`],
+  [/ERR syntax error/, 'The limiter needs Redis 6.2 or later, or Valkey.']
+]
+
+/** The error itself, unless it shows a wrong set-up. `command` is the one that failed, if the words may not name it. */
+export function diagnosed (error: unknown, isCluster: boolean, command?: string): unknown {
+  const words = wordsOf(error)
+  // A Cluster client wraps the error of its last node.
+  const cause = (error as { lastNodeError?: unknown } | undefined)?.lastNodeError
+  if (cause !== undefined && diagnosed(cause, isCluster) !== cause) return diagnosed(cause, isCluster)
+  if (!isCluster && /^MOVED /.test(words)) {
+    return misconfigured(words, 'That server is one of a Cluster. Use a Cluster client, such as new Cluster() of ioredis.')
+  }
+  const fix = FIXES.find(([pattern]) => pattern.test(words))?.[1]
+  return fix === undefined ? error : misconfigured(command === undefined ? words : `${command}: ${words}`, fix)
+}

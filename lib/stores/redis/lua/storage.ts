@@ -1,0 +1,122 @@
+/** Format 1, which docs/format.md describes. Numbers are stored as doubles, since Lua's text keeps only 14 digits. */
+export const LAYOUT = {
+  /** The first byte. `watched` asks whoever gives quota back to announce it. */
+  plain: 160,
+  watched: 161,
+  usedAt: 17,
+  usageBytes: 41,
+  /** The usage and the lockout, ahead of a tail. */
+  headerBytes: 73,
+  pairBytes: 16
+}
+
+/** A journal of up to this many pairs is read and written whole. */
+const SHORT_JOURNAL = 64
+
+/** How the script keeps a usage in one Redis string. `a`, `b` and `tail` belong to the algorithm. */
+export const storageLua = `
+local PLAIN, WATCHED = ${LAYOUT.plain}, ${LAYOUT.watched}
+local USAGE_BYTES, HEADER, PAIR = ${LAYOUT.usageBytes}, ${LAYOUT.headerBytes}, ${LAYOUT.pairBytes}
+
+-- Redis would print a number as a float, which is slow.
+local function text (integer) return format('%d', integer) end
+
+-- While a command runs, an error is the server's, and not that of a spoilt value.
+local asking = false
+local function ask (...)
+  asking = true
+  local answer = call(...)
+  asking = false
+  return answer
+end
+
+local function clear (usage)
+  usage.since, usage.used, usage.a, usage.b, usage.tail = 0, 0, 0, 0, ''
+  usage.firstEdit, usage.lastTime, usage.holder = false, false, false
+end
+
+-- With every field, so that the table never has to grow.
+local function newUsage ()
+  return {
+    key = '', stored = '', storedExpiry = 0, expiresAt = 0, mark = PLAIN, lockout = false, changed = false,
+    status = 0, waitMs = 0, since = 0, used = 0, a = 0, b = 0, tail = '', holder = false, own = 0, finish = false,
+    firstEdit = false, edits = '', lastTime = false, lastTotal = 0
+  }
+end
+
+local function newLockout () return { strikes = 0, lengthMs = 0, lockedUntil = 0, forgetAt = 0, pausedUntil = 0 } end
+
+local function empty (usage)
+  usage.mark, usage.expiresAt, usage.lockout = PLAIN, 0, false
+  clear(usage)
+end
+
+-- A pause stands in place of the strikes, below 0, and half a millisecond on the length marks an earned lockout.
+local function readLockout (stored)
+  local strikes, lengthMs, lockedUntil, forgetAt = fromBytes('<dddd', stored, USAGE_BYTES + 1)
+  return forgetAt > now and {
+    strikes = max(0, strikes), pausedUntil = max(0, -strikes), lengthMs = floor(lengthMs), earned = lengthMs % 1 > 0,
+    lockedUntil = lockedUntil, forgetAt = forgetAt
+  }
+end
+
+local function lockoutBytes (record)
+  local strikes = record.pausedUntil > now and -record.pausedUntil or record.strikes
+  return toBytes('<dddd', strikes, record.lengthMs + (record.earned and 0.5 or 0), record.lockedUntil, record.forgetAt)
+end
+
+local function read (usage, index, journal)
+  local key = keys[index]
+  local stored = values[index]
+    or journal and ask('GETRANGE', key, '0', '${LAYOUT.headerBytes + SHORT_JOURNAL * LAYOUT.pairBytes - 1}')
+    or ask('GET', key) or ''
+  usage.key, usage.stored, usage.storedExpiry = key, stored, 0
+  if stored == '' then return empty(usage) end
+
+  local mark, expiresAt, since, used, a, b = fromBytes('<Bddddd', stored)
+  if mark ~= PLAIN and mark ~= WATCHED then error('it is not in format 1', 0) end
+  if expiresAt <= now then return empty(usage) end
+  usage.mark, usage.storedExpiry, usage.expiresAt = mark, expiresAt, expiresAt
+  usage.since, usage.used, usage.a, usage.b = since, used, a, b
+  usage.tail, usage.lockout, usage.firstEdit, usage.lastTime, usage.holder = '', false, false, false, false
+  if #stored == USAGE_BYTES then return end
+  usage.lockout = readLockout(stored)
+  if not journal then usage.tail = sub(stored, HEADER + 1) end
+end
+
+local NO_LOCKOUT = '${'\\0'.repeat(LAYOUT.headerBytes - LAYOUT.usageBytes)}'
+
+local function header (usage, hasTail)
+  local short = toBytes('<Bddddd', usage.mark, usage.expiresAt, usage.since, usage.used, usage.a, usage.b)
+  if usage.lockout then return short .. lockoutBytes(usage.lockout) end
+  return hasTail and short .. NO_LOCKOUT or short
+end
+
+-- Writes only the edited pairs of a long journal. Gives the live pairs instead where the whole is to be
+-- written: when it is short, or when half of it has expired.
+local function writeJournal (usage)
+  local key, stored, head, size = usage.key, usage.stored, usage.a, usage.b
+  local firstEdit = usage.firstEdit or size
+  local edited = firstEdit < size and usage.edits .. toBytes('<dd', usage.lastTime, usage.lastTotal) or ''
+
+  local from, to = HEADER + PAIR * head, HEADER + PAIR * firstEdit
+  if to <= #stored or from >= to or head * 2 > size then
+    usage.a, usage.b = 0, size - head
+    if from >= to then return sub(edited, from - to + 1) end
+    return (to <= #stored and sub(stored, from + 1, to) or call('GETRANGE', key, text(from), text(to - 1))) .. edited
+  end
+  call('SETRANGE', key, text(to), edited)
+  call('SETRANGE', key, '0', header(usage, true))
+  if usage.expiresAt ~= usage.storedExpiry then call('PEXPIREAT', key, text(usage.expiresAt)) end
+end
+
+local function write (usage)
+  if usage.expiresAt == 0 then return call('DEL', usage.key) end
+  if usage.holder then usage.finish(usage) end
+  local tail = usage.tail
+  if usage.b > 0 then tail = writeJournal(usage) end
+  if not tail then return end
+  local value = header(usage, tail ~= '') .. tail
+  if usage.expiresAt == usage.storedExpiry then return call('SET', usage.key, value, 'KEEPTTL') end
+  call('SET', usage.key, value, 'PXAT', text(usage.expiresAt))
+end`

@@ -1,0 +1,28 @@
+import { Store as StoreHandle, type SharedStoreOptions } from '../../types/store.ts'
+import { toMilliseconds } from '../duration.ts'
+import type { Store } from './store.ts'
+
+const DEFAULT_TIMEOUT = 250
+
+/** @internal A store outside this process, which can be slow or gone. All of its answers are promises. */
+export interface RemoteStore extends Store {
+  /** For a store whose parts can fail alone: which of them holds a key. */
+  readonly partOf: ((key: string) => string) | undefined
+}
+
+/** What `new RedisStore()` and `createStore()` have in common. */
+export abstract class SharedStore extends StoreHandle {
+  /** @internal */
+  readonly timeoutMs: number
+  /** @internal */
+  readonly fallbackShare: number
+
+  constructor ({ timeout = DEFAULT_TIMEOUT, fallbackShare = 1 }: SharedStoreOptions) {
+    super()
+    this.timeoutMs = toMilliseconds(timeout)
+    this.fallbackShare = fallbackShare
+  }
+
+  /** @internal The store's operations, for one limiter. */
+  abstract open (warn: (message: string) => void): RemoteStore
+}

@@ -1,0 +1,31 @@
+// The ways in which a call to a shared store fails. Any other error may or may not have taken effect.
+import { LimiterError } from '../errors.ts'
+
+/** The store works, but one key holds something that it cannot read. */
+export class UnreadableKeyError extends Error {}
+
+/** The call was never sent, so it has surely had no effect. */
+export class NotSentError extends Error {}
+
+/** The store answered nothing at all while the call waited. */
+export class SilenceError extends Error {}
+
+/** The store answers, but cannot serve us until a person changes something. */
+export function misconfigured (words: string, fix: string): LimiterError {
+  return new LimiterError('STORE_MISCONFIGURED', `the store cannot serve us: ${withoutKeys(words).replace(/[.\s]+$/, '')}. ${fix}`)
+}
+
+export const isMisconfigured = (error: unknown): boolean =>
+  error instanceof LimiterError && error.code === 'FST_LIMITER_STORE_MISCONFIGURED'
+
+/** Keys may be secrets. */
+export const withoutKeys = (words: string): string => words.replace(/\{[^}]*\}?/g, '{...}')
+
+export const wordsOf = (error: unknown): string =>
+  typeof error === 'object' && error !== null && 'message' in error ? String(error.message || error.constructor.name) : String(error)
+
+/** A client's error carries its command, and so its keys. Only its words are kept. */
+export function safeError (error: unknown): Error {
+  const isOurs = [UnreadableKeyError, NotSentError, SilenceError, LimiterError].some(kind => error instanceof kind)
+  return isOurs ? error as Error : new Error(withoutKeys(wordsOf(error)))
+}

@@ -1,0 +1,97 @@
+// What a store says of a claim.
+import type { Claim } from './claim.ts'
+
+/**
+ * `locking` is the refusal that starts a lockout, `locked` any during it, and `never` a cost above the limit.
+ * No store gives the last two: the store is `unavailable`, or the limiter has `closed`.
+ */
+export const STATUSES = ['fits', 'waits', 'refused', 'locking', 'locked', 'never', 'unavailable', 'closed'] as const
+export type Status = typeof STATUSES[number]
+
+/** `fallback` is local memory standing in for a shared store. With `nobody`, nothing was counted. */
+export type Source = 'store' | 'fallback' | 'nobody'
+
+/** A lockout or a pause that is in force, and what lies beneath it. */
+export interface Stop {
+  readonly blockedMs: number
+  readonly pausedMs: number
+  /** Until the key's charges are all back. */
+  readonly lifetimeMs: number
+}
+
+/** The store owns the clock, so durations are relative. */
+export interface Verdict<Asked extends Claim = Claim> {
+  readonly claim: Asked
+  readonly status: Status
+  readonly remaining: number
+  readonly used: number
+  /** The part of `used` that is the leases of the claim's holder. */
+  readonly own: number
+  readonly resetMs: number
+  /** Until the cost fits, or a turn that was booked ahead begins. `Infinity` where no time can be given. */
+  readonly waitMs: number
+  readonly stop: Stop | undefined
+  /** The store's clock. */
+  readonly at: number
+  readonly source: Source
+}
+
+/** Proof of a charge, which a refund of it shows. */
+export type Receipt = Pick<Verdict, 'at' | 'resetMs' | 'source'>
+
+/** The verdict for the figures of a usage alone. */
+export function verdictOf (
+  claim: Claim, status: Status, at: number, left = 0, used = 0, own = 0, resetMs = 0, waitMs = 0
+): Verdict {
+  const remaining = left > 0 ? left : 0
+  return { claim, status, remaining, used, own, resetMs, waitMs, stop: undefined, at, source: 'store' }
+}
+
+/** The same verdict under a lockout or a pause, of which nothing remains until that ends. */
+export function stopped (verdict: Verdict, blockedMs: number, pausedMs: number): Verdict {
+  const stoppedMs = Math.max(blockedMs, pausedMs)
+  if (stoppedMs <= 0) return verdict
+  const { status, resetMs, waitMs } = verdict
+  return {
+    ...verdict,
+    remaining: 0,
+    resetMs: Math.max(resetMs, stoppedMs),
+    // Where only a release can tell, the end of the stop is the one time that is known.
+    waitMs: waitMs === Infinity && status !== 'never' ? stoppedMs : Math.max(waitMs, stoppedMs),
+    stop: { blockedMs: Math.max(0, blockedMs), pausedMs: Math.max(0, pausedMs), lifetimeMs: resetMs }
+  }
+}
+
+/** A verdict that no store gave, and so has no figures. */
+export function uncounted (claim: Claim, status: 'fits' | 'unavailable'): Verdict {
+  return { ...verdictOf(claim, status, 0), waitMs: status === 'fits' ? 0 : Infinity, source: 'nobody' }
+}
+
+export const isRefusal = (status: Status): boolean => status !== 'fits' && status !== 'waits'
+
+/** What becomes of a request. */
+export type Outcome = 'admitted' | 'waits' | 'refused'
+
+/** The outcome with one more claim's say. A refusal beats a wait, and a dry run has no say. */
+export function withSay (outcome: Outcome, { dryRun }: Claim, status: Status): Outcome {
+  if (status === 'fits' || dryRun) return outcome
+  return status === 'waits' && outcome !== 'refused' ? 'waits' : 'refused'
+}
+
+export function outcomeOf (verdicts: readonly Verdict[]): Outcome {
+  let outcome: Outcome = 'admitted'
+  for (let index = 0; index < verdicts.length; index++) {
+    outcome = withSay(outcome, verdicts[index].claim, verdicts[index].status)
+  }
+  return outcome
+}
+
+/** Whether `acquire` spends a claim's cost. */
+export const spends = (claim: Claim, status: Status, outcome: Outcome): boolean =>
+  status === 'fits' && outcome === 'admitted' && claim.cost > 0
+
+/** Whether `acquire` gives a claim a ticket. A retry gets none, since it would be behind those who follow it. */
+export function takesTicket ({ rule, place, dryRun }: Claim, status: Status, outcome: Outcome): boolean {
+  if (status !== 'waits' || place.waited || rule.algorithm.holds !== 'tickets') return false
+  return outcome === (dryRun ? 'admitted' : 'waits')
+}
