@@ -45,7 +45,7 @@ function embeddedIPv4 ([a, b, c, d, e, f, high, low]: number[]): number | undefi
   const isTeredo = a === 0x2001 && b === 0
   if (isTeredo) return ~(high << 16 | low)
   const isNat64 = a === 0x64 && b === 0xff9b && (c | d | e | f) === 0
-  const isMapped = (a | b | c | d) === 0 && ((e === 0 && f === 0xffff) || (e === 0xffff && f === 0))
+  const isMapped = (a | b | c | d | e) === 0 && f === 0xffff
   return isNat64 || isMapped ? high << 16 | low : undefined
 }
 

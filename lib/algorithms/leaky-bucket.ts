@@ -116,7 +116,7 @@ export const leakyBucket: Algorithm<Tickets, Capacity> = {
   },
 
   infer: (bucket, _rule, expiresAt) =>
-    ({ windowMs: Math.max(1, expiresAt - bucket.since), max: Math.max(0, bucket.used) + waitingIn(bucket) }),
+    ({ windowMs: Math.max(1, expiresAt - bucket.since), max: Math.max(0, bucket.used) + waitingIn(bucket) || 1 }),
 
   // The rest of what the store counts is the other processes' waiters, who have their own share.
   resume (bucket, { rule, cost, holder }, { lifetimeMs }, now) {
@@ -182,7 +182,8 @@ return {
     takeTickets(usage, charge.id, own - charge.held - charge.pending, true)
   end,
   infer = function (usage, charge)
-    charge.windowMs, charge.max = max(1, usage.expiresAt - usage.since), max(0, usage.used) + usage.a
+    local level = max(0, usage.used) + usage.a
+    charge.windowMs, charge.max = max(1, usage.expiresAt - usage.since), level > 0 and level or 1
   end
 }`
 }

@@ -48,9 +48,10 @@ export class Rules {
     this.#lockout = options.block && lockoutRuleOf(options.block)
     this.#variables = Object.entries(algorithm.fields).flatMap(([name, field]) => {
       const schema = valueOfDynamic(field)
+      if (schema === undefined) return []
       const value = options[name]
-      const call = typeof value === 'function' ? checkedCall(value, name, policy, schema!) : undefined
-      return schema === undefined ? [] : { name, constant: call ? undefined : value, call }
+      const call = typeof value === 'function' ? checkedCall(value, name, policy, schema) : undefined
+      return { name, constant: call ? undefined : value, call }
     })
     const isConstant = this.#variables.every(({ call }) => call === undefined)
     this.constant = isConstant ? this.#ruleOf(this.#variables.map(({ constant }) => constant)) : undefined

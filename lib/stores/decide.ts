@@ -4,7 +4,7 @@ import { lockOut, pardon, pause, strike, type Lockout } from '../algorithms/lock
 import type { Claim } from './claim.ts'
 import type { Change } from './store.ts'
 import {
-  spends, stopped, takesTicket, verdictOf, withSay, type Outcome, type Status, type Verdict
+  spends, stopped, takesTicket, verdictOf, willWait, withSay, type Outcome, type Status, type Verdict
 } from './verdict.ts'
 
 /** All that is stored for one key of one policy. */
@@ -52,8 +52,8 @@ export function acquire (claims: readonly Claim[], entries: readonly Entry[], no
     if (spends(claim, entry.status, outcome)) {
       claim.rule.algorithm.spend(entry, claim, claim.cost, now)
       entry.changed = true
-    } else if (takesTicket(claim, entry.status, outcome)) {
-      claim.rule.algorithm.queue!.join(entry, claim)
+    } else if (willWait(claim, entry.status, outcome)) {
+      if (takesTicket(claim, entry.status, outcome)) claim.rule.algorithm.queue!.join(entry, claim)
       entry.changed = true
     } else if (claim.dryRun ? outcome === 'admitted' : !(someWait && claim.place.waited)) {
       // Neither a dry run that the real policies overruled, nor a waiter whose turn has yet to come.
@@ -85,12 +85,12 @@ export function adjust (claim: Claim, change: Change, entry: Entry, now: number)
   if (change.type === 'reset') entry.empty()
   forgetOldLockout(entry, now)
 
-  // These come without a request, whose limits could be another, so they leave the usage as it is.
+  // These come without a request, whose limits could be another, so they neither touch nor tell the usage.
   if (change.type === 'block' || change.type === 'pause' || change.type === 'unblock') {
     const stop = change.type === 'block' ? lockOut : pause
     entry.lockout = 'durationMs' in change ? stop(entry.lockout, now + change.durationMs) : undefined
     entry.expiresAt = Math.max(entry.expiresAt, entry.lockout?.forgetAt ?? 0)
-    return verdictOf(claim, 'fits', now)
+    return verdictOf(claim, 'fits', now, rule.max)
   }
 
   algorithm.advance(entry, claim, now, entry.lockout?.pausedUntil ?? 0)

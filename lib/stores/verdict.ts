@@ -90,8 +90,10 @@ export function outcomeOf (verdicts: readonly Verdict[]): Outcome {
 export const spends = (claim: Claim, status: Status, outcome: Outcome): boolean =>
   status === 'fits' && outcome === 'admitted' && claim.cost > 0
 
+/** Whether a claim goes on to wait. A dry run does so beside a request that is admitted. */
+export const willWait = ({ dryRun }: Claim, status: Status, outcome: Outcome): boolean =>
+  status === 'waits' && outcome === (dryRun ? 'admitted' : 'waits')
+
 /** Whether `acquire` gives a claim a ticket. A retry gets none, since it would be behind those who follow it. */
-export function takesTicket ({ rule, place, dryRun }: Claim, status: Status, outcome: Outcome): boolean {
-  if (status !== 'waits' || place.waited || rule.algorithm.holds !== 'tickets') return false
-  return outcome === (dryRun ? 'admitted' : 'waits')
-}
+export const takesTicket = (claim: Claim, status: Status, outcome: Outcome): boolean =>
+  claim.rule.algorithm.holds === 'tickets' && !claim.place.waited && willWait(claim, status, outcome)

@@ -1,4 +1,4 @@
-// Calls that race. One store merges those for the same keys, so the calls also differ in their other keys.
+// Calls that race, from two stores, and with other keys that differ.
 import type { AcquireResult } from '../../types/limiter.ts'
 import type { LimiterPolicy } from '../../types/policy.ts'
 import { expectAdmitted, expectRemaining } from './expect.ts'

@@ -5,6 +5,7 @@ import type { LimiterPolicy, MaybePromise } from '../../types/policy.ts'
 import { Store } from '../../types/store.ts'
 import { show } from '../errors.ts'
 import { createLimiter } from '../limiter/create-limiter.ts'
+import { BackendStore } from '../stores/backend/backend-store.ts'
 import { SharedStore } from '../stores/shared-store.ts'
 import { UnreadableKeyError } from '../stores/store-errors.ts'
 
@@ -34,8 +35,11 @@ export class Fleet {
 
     const [one, other] = this.limiters({ sharing: { max: 1, timeWindow: '1 hour' } })
     await one.tryAcquire('sharing', this.key)
-    // Stores with data of their own cannot contend, so both limiters get the first.
-    if ((await other.peek('sharing', this.key)).remaining > 0) this.#stores[1] = this.#stores[0]
+    const [first] = this.#stores
+    // Stores with data of their own cannot contend, so both limiters get the data of the first.
+    if ((await other.peek('sharing', this.key)).remaining > 0 || this.#stores[1] === first) {
+      this.#stores[1] = first instanceof BackendStore ? first.inAnotherProcess() : first
+    }
   }
 
   /** New limiters, which remember no refusal and have no fallback, so that only the store can answer. */

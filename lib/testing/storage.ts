@@ -26,8 +26,10 @@ export const storageChecks: Checks = {
   },
 
   async 'a value of many kilobytes is kept whole' (fleet) {
-    const [one, other] = fleet.limiters({ slots: lasting('concurrency', 300) })
-    const held = await Promise.all(Array.from({ length: 300 }, () => one.tryAcquire('slots', fleet.key)))
+    // Each limiter's leases are an entry of the value.
+    const limiters = Array.from({ length: 150 }, () => fleet.limiters({ slots: lasting('concurrency', 300) })).flat()
+    const [other] = limiters
+    const held = await Promise.all(limiters.map(limiter => limiter.tryAcquire('slots', fleet.key)))
     expectAdmitted(held, 300)
     await expectRemaining(other, 'slots', fleet.key, 0)
     await Promise.all(held.map(({ release }) => release()))

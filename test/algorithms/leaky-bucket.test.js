@@ -2,7 +2,6 @@ import assert from 'node:assert/strict'
 import fc from 'fast-check'
 import { createLimiter } from 'fastify-limiter'
 import tap from 'tap'
-import { baseRuleOf } from '#lib/limiter/rule.js'
 import { between, holds, listOf } from '../helpers/property.js'
 import { onEveryStore } from '../helpers/stores.js'
 import { brief, callers, leftovers, limiterFor } from '../helpers/timeline.js'
@@ -50,9 +49,12 @@ test('those behind an aborted waiter move up', async (t, { store, time }) => {
 test('the line moves on a second after the turn of a waiter whose process has died', async (t, { store, time }) => {
   const { log, start } = callers(limiterFor(t, store, FOUR_A_SECOND), time)
   await start('a', 'paced')
-  const rule = baseRuleOf(FOUR_A_SECOND.paced)
-  const ticket = { policy: { name: 'paced', dryRun: false }, key: 'key', rule, id: 'dead', cost: 1, demand: 1, patient: true, behind: false, waited: false, spentAt: 0 }
-  t.has(await store.run('acquire', [ticket]), [{ status: 'waits' }])
+  // A limiter whose own limit never arrives again leaves its ticket behind, as a dead process does.
+  const limits = [4]
+  const dying = limiterFor(t, store, { paced: { ...FOUR_A_SECOND.paced, max: () => limits.pop() ?? new Promise(() => {}) } })
+  dying.acquire('paced', 'key')
+  await time.settle()
+  t.has(dying.stats().paced, { waiting: 1 })
   for (const name of 'bc') await start(name, 'paced')
   await time.advance(3000)
   t.strictSame(log, ['a at 0', 'b at 1500', 'c at 1749'])
@@ -83,6 +85,16 @@ for (const stallMs of [900, 5000]) {
     t.equal(third - second, 250)
   })
 }
+
+test('timers that fire late do not slow the pace', async (t, { store, time }) => {
+  const starts = burst([limiterFor(t, store, { paced: { algorithm: 'leaky-bucket', max: 500, timeWindow: 1000 } })], 251, time)
+  await time.settle()
+  for (let step = 0; step < 25; step++) {
+    time.set(Date.now() + 20)
+    await time.advance(0)
+  }
+  t.equal((await starts).at(-1), 500)
+})
 
 /** The log of a bucket that books each request's turn as it arrives. Times are in parts of 1 ms / `max`. */
 function schedule ({ max, timeWindow, capacity }, arrivals) {

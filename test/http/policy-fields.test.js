@@ -96,11 +96,11 @@ test('a dry run listed first does not hide a real policy', async (t, { store }) 
 })
 
 test('a dry run reports, but never refuses, delays or sets headers', async (t, { newStore }) => {
-  const waitingOrBlocking = [perMinute(1, { queue: { max: 5 } }), perMinute(1, { algorithm: 'leaky-bucket' }), perMinute(1, { block: { duration: '1h' } })]
-  for (const policy of [...ONE_A_MINUTE, ...waitingOrBlocking]) {
+  const withOnePlace = [perMinute(1, { queue: { max: 1 } }), perMinute(1, { algorithm: 'leaky-bucket' })]
+  for (const policy of [...ONE_A_MINUTE, perMinute(1, { block: { duration: '1h' } }), ...withOnePlace]) {
     const app = await limitedApp(t, { store: newStore(), ...policy, dryRun: true, onRejected: () => t.fail('onRejected ran') })
     app.get('/', async request => request.rateLimit.default.allowed)
     const answers = await responses(app, times(3, '/'))
-    t.same(answers.map(answer => [answer.json(), limitHeaders(answer)]), [[true, {}], [false, {}], [false, {}]], JSON.stringify(policy))
+    t.same(answers.map(answer => [answer.json(), limitHeaders(answer)]), [[true, {}], [withOnePlace.includes(policy), {}], [false, {}]], JSON.stringify(policy))
   }
 })

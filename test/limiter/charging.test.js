@@ -34,14 +34,14 @@ test('a refund to a sliding counter reaches into the last window', (t, context) 
 for (const policy of ALL) {
   test(`${policy.algorithm} spends nothing on a peek or on another policy's refusal, and reset clears one key`, async (t, { store }) => {
     const limiter = limiterFor(t, store, { tested: policy, once: { max: 1, timeWindow: 1000 } })
-    const untouched = { max: 5, remaining: 5, resetMs: 0, queued: 0 }
+    const untouched = { max: 5, remaining: 5, resetMs: 0, queued: 0, used: 0, blockedMs: 0, degraded: false }
     await limiter.tryAcquire('once', 'key')
     t.strictSame(await limiter.peek('tested', 'key'), untouched)
     t.has(await limiter.acquire(['tested', 'once'], 'key'), { allowed: false, policy: 'once' })
     t.strictSame(await limiter.peek('tested', 'key'), untouched)
 
     const { remaining, resetMs } = await limiter.tryAcquire('tested', 'key', { cost: 5 })
-    t.strictSame(await limiter.peek('tested', 'key'), { ...untouched, remaining, resetMs })
+    t.strictSame(await limiter.peek('tested', 'key'), { ...untouched, remaining, resetMs, used: 5 })
     await limiter.tryAcquire('tested', 'other', { cost: 5 })
     t.has(await limiter.tryAcquire('tested', 'key'), { allowed: false })
     await limiter.reset('tested', 'key')
@@ -50,13 +50,13 @@ for (const policy of ALL) {
   })
 
   test(`a dry run of ${policy.algorithm} reports, but neither refuses nor delays`, async (t, { store }) => {
-    const queue = policy.algorithm === 'leaky-bucket' ? undefined : { max: 50 }
+    const queue = policy.algorithm === 'leaky-bucket' ? undefined : { max: 5 }
     const limiter = limiterFor(t, store, { trial: { ...policy, queue, cost: 5, dryRun: true } })
     const events = []
     limiter.on('rejected', event => events.push(event))
-    for (let calls = 0; calls < 3; calls++) t.has(await limiter.acquire('trial', 'key'), { allowed: true, retryAfterMs: 0 })
-    t.has(limiter.stats().trial, { allowed: 1, dryRunRejected: 2, rejected: 0, queued: 0 })
-    t.has(events, Array(2).fill({ policy: 'trial', reason: 'limit', dryRun: true }))
+    for (let calls = 0; calls < 4; calls++) t.has(await limiter.acquire('trial', 'key'), { allowed: true, retryAfterMs: 0 })
+    t.has(limiter.stats().trial, { allowed: 1, queued: 1, dryRunRejected: 2, rejected: 0 }, 'the second would have waited')
+    t.has(events, Array(2).fill({ policy: 'trial', reason: 'queue-full', dryRun: true }))
   })
 }
 

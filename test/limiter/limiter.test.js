@@ -12,13 +12,14 @@ const test = await onEveryStore(tap)
 test('a result says where the key stands', async (t, { store, time }) => {
   const limiter = limiterFor(t, store, { api })
   const common = { policy: 'api', max: 2, degraded: false }
-  const { release, ...admitted } = await limiter.acquire('api', 'key', { cost: 2 })
+  const { release, settle, ...admitted } = await limiter.acquire('api', 'key', { cost: 2 })
   t.strictSame(admitted, { ...common, allowed: true, remaining: 0, resetMs: 1000, retryAfterMs: 0, reason: undefined })
   await release()
   await time.advance(400)
-  const { release: releaseNothing, ...refused } = await limiter.acquire('api', 'key')
+  const { release: releaseNothing, settle: settleNothing, ...refused } = await limiter.acquire('api', 'key')
   t.strictSame(refused, { ...common, allowed: false, remaining: 0, resetMs: 600, retryAfterMs: 600, reason: 'limit' })
   await t.resolves(releaseNothing())
+  await t.resolves(settleNothing('api', 1))
 })
 
 test('events and stats tell what happened', async (t, { store, time }) => {

@@ -13,7 +13,7 @@ function scenario (name, { maxWaiting, ...policies }, body, expectedLog) {
     const limiter = limiterFor(t, store, policies, { maxWaiting })
     const { log, calls, start } = callers(limiter, time)
     const startEach = async (names, ...rest) => { for (const name of names) await start(name, ...rest) }
-    await body({ t, time, limiter, calls, start, startEach })
+    await body({ t, time, limiter, log, calls, start, startEach })
     await time.settle()
     t.strictSame(log, expectedLog)
     t.strictSame(leftovers(limiter, context), [])
@@ -58,14 +58,16 @@ scenario('a small request does not pass a large one, but starts as soon as that 
 
 scenario('a head that times out lets the next one start', {
   api: { max: 3, timeWindow: 1000, queue: { max: 5, maxWait: 300 } }
-}, async ({ t, time, calls, start }) => {
+}, async ({ t, time, log, calls, start }) => {
   await start('a', 'api', { cost: 2 })
   await start('large', 'api', { cost: 2 })
   await time.advance(100)
   await start('small', 'api')
   await time.advance(200)
   t.equal(brief(calls.large.result), 'queue-timeout 700')
-}, ['a at 0', 'small at 300', 'large queue-timeout at 300'])
+  // The two are answered at one instant, in either order.
+  log.push(...log.splice(1).sort())
+}, ['a at 0', 'large queue-timeout at 300', 'small at 300'])
 
 scenario('an aborted waiter frees its place and spends nothing', { api: onePerSecond({ max: 2 }) }, async ({ time, calls, start, startEach }) => {
   await startEach('abc', 'api')

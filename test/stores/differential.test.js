@@ -1,12 +1,15 @@
-// The TypeScript rules and their Lua twins, given the same random actions, must give the same verdicts.
+// The TypeScript rules and their Lua twins, given the same random operations, must give the same verdicts.
 import assert from 'node:assert/strict'
 import { mock } from 'node:test'
 import fc from 'fast-check'
-import { createStore, MemoryStore, RedisStore } from 'fastify-limiter'
 import { Redis } from 'ioredis'
 import tap from 'tap'
-import { LATEST } from '#lib/algorithms/algorithm.js'
-import { baseRuleOf, withLimits } from '#lib/limiter/rule.js'
+import { algorithms } from '#lib/algorithms/registry.js'
+import { createRule } from '#lib/algorithms/rule.js'
+import { createStore } from '#lib/stores/backend/backend-store.js'
+import { NO_HOLDER, NO_QUEUE } from '#lib/stores/claim.js'
+import { MemoryStore } from '#lib/stores/memory/memory-store.js'
+import { RedisStore } from '#lib/stores/redis/redis-store.js'
 import { START } from '../helpers/fake-time.js'
 import { between, holds, listOf, rarely } from '../helpers/property.js'
 import { startRedis } from '../helpers/redis-server.js'
@@ -29,82 +32,121 @@ const ownFields = {
   'sliding-log': {},
   'sliding-counter': {},
   'token-bucket': { refillMode: fc.constantFrom('smooth', 'step') },
-  'leaky-bucket': { capacity: fc.option(fc.nat(6), { nil: undefined }) },
+  'leaky-bucket': { capacity: fc.oneof(fc.constant(undefined), fc.nat(6), fc.constant(5000)) },
   concurrency: { leaseTime: between(1, 3000) },
   'calendar-window': { period: fc.constantFrom('hour', 'day'), timeZone: fc.constantFrom('UTC', 'Asia/Kathmandu') }
 }
 
-const block = fc.record({ duration: between(1, 2000), after: between(1, 3), extend: fc.boolean(), factor: fc.constantFrom(1, 1.5, 2) })
+const lockout = fc.record({
+  durationMs: between(1, 2000), after: between(1, 3), extend: fc.boolean(), factor: fc.constantFrom(1, 1.5, 2), maxDurationMs: fc.constant(9000)
+})
 const limits = fc.record({
   max: fc.oneof(fc.nat(8), between(40, 200), fc.constant(2 ** 50 + 1)),
-  windowMs: fc.oneof(between(1, 2000), fc.constant(31_557_600_000)),
+  timeWindow: fc.oneof(between(1, 2000), fc.constant(31_557_600_000)),
   refill: between(1, 7)
 })
+const place = fc.record({
+  mayWait: fc.boolean(),
+  behind: rarely(fc.boolean(), false),
+  waited: rarely(fc.boolean(), false),
+  hasTicket: rarely(fc.boolean(), false),
+  demand: rarely(fc.nat(20), 0),
+  leadMs: rarely(fc.nat(300), 0)
+})
+const changes = ['charge', 'refund', 'refund', 'release', 'release', 'renew', 'reset', 'block', 'pause', 'unblock']
 const step = fc.record({
-  action: rarely(fc.constantFrom('peek', 'charge', 'refund', 'refund', 'release', 'release', 'reset', 'block'), 'acquire'),
-  pause: fc.oneof({ weight: 8, arbitrary: fc.nat(25) }, { weight: 1, arbitrary: fc.nat(2500) }),
+  action: rarely(fc.constantFrom('peek', 'survey', ...changes), 'acquire'),
+  // Steps without a pause between them go to Redis in one call.
+  pause: fc.oneof({ weight: 6, arbitrary: fc.constant(0) }, { weight: 6, arbitrary: fc.nat(25) }, { weight: 1, arbitrary: fc.nat(2500) }),
+  times: rarely(fc.constantFrom(2, 3, 70), 1),
   cost: rarely(fc.nat(9), 1),
   limits: rarely(fc.constant(1), 0),
-  patient: fc.boolean(),
-  behind: rarely(fc.boolean(), false),
-  ahead: rarely(fc.nat(20), 0),
+  place: fc.oneof(fc.constant(NO_QUEUE), place),
+  holder: fc.record({ id: fc.constantFrom('one', 'other', 'third'), held: fc.nat(3), pending: fc.nat(3) }),
   earlier: fc.option(fc.nat(6), { nil: undefined }),
   withNeighbour: rarely(fc.boolean(), false)
 })
 
 // Mostly admissions, close together, with refunds from deep in the journal and pauses that expire much of it.
-const journalLimits = fc.record({ max: between(400, 900), windowMs: between(1000, 2000), refill: fc.constant(1) })
+const journalLimits = fc.record({ max: between(400, 900), timeWindow: between(1000, 2000) })
 const journalStep = fc.record({
   action: rarely(fc.constantFrom('peek', 'charge', 'refund', 'refund'), 'acquire'),
   pause: fc.oneof({ weight: 400, arbitrary: fc.nat(5) }, { weight: 1, arbitrary: fc.nat(1200) }),
   cost: rarely(rarely(fc.nat(150), 2), 1),
   limits: rarely(rarely(fc.constant(1), 0), 0),
-  ahead: rarely(fc.nat(2000), 0),
+  place: rarely(fc.nat(2000).map(demand => ({ ...NO_QUEUE, behind: true, demand })), NO_QUEUE),
   earlier: fc.option(fc.nat(400), { nil: undefined })
-}).map(step => ({ ...step, patient: false, behind: step.ahead > 0 }))
+})
 
-const budget = (name, dryRun) => ({ name, dryRun, onStoreError: 'reject', keyEvicted () {} })
-const neighbourRule = baseRuleOf({ algorithm: 'fixed-window', max: 2, timeWindow: 500 })
+const budget = (name, algorithm) => ({ name, algorithm, onStoreError: 'reject', keyEvicted () {} })
+const neighbour = budget('neighbour', algorithms['fixed-window'])
+const neighbourRule = createRule(neighbour.algorithm, { max: 2, timeWindow: 500 })
 let prefixes = 0
 
+/** Gives a function that runs the step on a store, or `undefined` for a step that its algorithm does not have. */
+function operationOf ({ action, cost, limits, place, holder, earlier, withNeighbour }, { policy, rules, dryRun, times }) {
+  const { algorithm } = policy
+  const rule = action === 'survey' ? { ...rules[limits], inferred: true } : rules[limits]
+  if ((action === 'refund' && !algorithm.refund) || (/release|renew/.test(action) && !algorithm.holds)) return undefined
+  const claim = {
+    policy,
+    key: 'key',
+    rule,
+    cost,
+    dryRun: false,
+    // Only a cost above 0 ever waits.
+    place: cost > 0 ? place : NO_QUEUE,
+    holder: algorithm.holds ? { ...holder, pending: holder.pending + cost, leaseMs: rule.leaseMs } : NO_HOLDER
+  }
+  if (action === 'peek' || action === 'survey') return store => store.peek([claim])
+  if (action === 'acquire') {
+    const claims = withNeighbour ? [claim, { ...claim, policy: neighbour, rule: neighbourRule, dryRun, place: NO_QUEUE }] : [claim]
+    return store => store.acquire(claims)
+  }
+  const at = earlier === undefined ? undefined : times.at(-1 - earlier)
+  const change = /block|pause/.test(action) && action !== 'unblock'
+    ? { type: action, durationMs: 300 }
+    : { type: action, ...!/renew|reset|unblock/.test(action) && { amount: cost + 1 }, receipt: at && { at } }
+  return async store => [await store.adjust(claim, change)]
+}
+
+/** After a short verdict of a leaky bucket, `used` is only worked out from the time to drain. */
+const comparable = ({ claim, used, ...verdict }) => claim.rule.algorithm.used && verdict.status === 'fits' ? verdict : { ...verdict, used }
+
 /** Gives the most entries that a journal held. */
-async function compare ({ options, twoLimits, dryRun = false, steps }) {
-  const base = baseRuleOf({ max: 1, timeWindow: 1, ...options })
-  const { algorithm } = base
-  const rules = twoLimits.map(({ max, windowMs, refill }) => withLimits(base, options, max, base.calendar ? base.windowMs : windowMs, refill))
-  const [policy, neighbour] = [budget('policy', false), budget('neighbour', dryRun)]
-  const redis = new RedisStore({ client: steered.client, prefix: `${prefixes++}:`, timeout: PATIENT_TIMEOUT })
+async function compare ({ options, lockout, twoLimits, dryRun = false, steps }) {
+  const algorithm = algorithms[options.algorithm]
+  const context = {
+    policy: budget('policy', algorithm),
+    rules: twoLimits.map(limits => createRule(algorithm, { ...options, ...limits }, lockout)),
+    dryRun,
+    times: []
+  }
   const backend = mapBackend()
-  // Leases do not expire in the memory store.
-  const twins = [createStore(backend, { timeout: PATIENT_TIMEOUT }), ...algorithm.leases ? [] : [new MemoryStore()]]
-  const history = []
+  const [redis, ...twins] = [
+    new RedisStore({ client: steered.client, prefix: `${prefixes++}:`, timeout: PATIENT_TIMEOUT }).open(),
+    createStore(backend, { timeout: PATIENT_TIMEOUT }).open(),
+    new MemoryStore().counters
+  ]
+  let batch = []
   let longest = 0
 
-  for (const [index, { action, pause, cost, limits, patient, behind, ahead, earlier, withNeighbour }] of steps.entries()) {
-    mock.timers.tick(base.calendar ? pause * 20_000 : pause)
-    const past = earlier === undefined ? undefined : history.at(-1 - earlier)
-    const again = algorithm.release !== undefined && past !== undefined && (action !== 'acquire' || index % 3 === 0)
-    const amount = again ? past.cost : action === 'acquire' ? cost : cost + 1
-    if (action === 'charge' && amount === 0) continue
-    const claim = {
-      policy,
-      key: 'key',
-      rule: rules[limits],
-      cost: action === 'block' ? 300 : amount,
-      demand: amount + (patient ? 0 : ahead),
-      patient,
-      behind: behind && amount > 0,
-      waited: again,
-      id: again ? past.id : `id${index}`,
-      spentAt: past?.at ?? LATEST,
-      source: 'store'
-    }
-    const claims = action === 'acquire' && withNeighbour ? [claim, { ...claim, policy: neighbour, rule: neighbourRule, patient: false, behind: false }] : [claim]
-    const verdicts = await redis.run(action, claims)
-    for (const twin of twins) assert.deepEqual(await twin.run(action, claims), verdicts, `step ${index}`)
-    if (action === 'acquire') history.push({ ...claim, at: verdicts[0].at })
+  async function runBatch (name) {
+    const verdictsOf = async store => (await Promise.all(batch.map(run => run(store)))).map(verdicts => verdicts.map(comparable))
+    const expected = await verdictsOf(redis)
+    for (const twin of twins) assert.deepEqual(await verdictsOf(twin), expected, name)
+    batch = []
+  }
+
+  for (const [index, step] of steps.entries()) {
+    if (step.pause > 0) await runBatch(`the batch before step ${index}`)
+    mock.timers.tick(options.period ? step.pause * 20_000 : step.pause)
+    const run = operationOf(step, context)
+    if (run !== undefined) batch.push(...Array(step.times ?? 1).fill(run))
+    if (step.action === 'acquire') context.times.push(Date.now())
     if (index % 100 === 0) longest = Math.max(longest, ...[...backend.values.values()].map(entriesIn))
   }
+  await runBatch('the last batch')
   return longest
 }
 
@@ -117,7 +159,8 @@ const pairOf = arbitrary => fc.tuple(arbitrary, arbitrary)
 
 for (const [algorithm, fields] of Object.entries(ownFields)) {
   tap.test(algorithm, t => holds(t, algorithm === 'calendar-window' ? 15 : 35, {
-    options: fc.record({ algorithm: fc.constant(algorithm), block: rarely(block, undefined), ...fields }),
+    options: fc.record({ algorithm: fc.constant(algorithm), ...fields }),
+    lockout: rarely(lockout, undefined),
     twoLimits: pairOf(limits),
     dryRun: fc.boolean(),
     steps: listOf(step, 200)
@@ -132,8 +175,8 @@ for (const algorithm of ['sliding-log', 'sliding-window']) {
       steps: fc.array(journalStep, { minLength: 1200, maxLength: 1200 })
     }), { seed: Number(process.env.SEED ?? 1), numRuns: 2, unbiased: true })
     for (const [index, scenario] of scenarios.entries()) {
-      const block = index === 0 ? undefined : { duration: 5, after: 3 }
-      const longest = await compare({ ...scenario, options: { algorithm, segments: 1000, block } })
+      const lockout = index === 0 ? undefined : { durationMs: 5, after: 3, extend: false, factor: 1, maxDurationMs: 5 }
+      const longest = await compare({ ...scenario, lockout, options: { algorithm, segments: 1000 } })
       t.ok(longest >= 150, `the journal reached ${longest} entries`)
     }
   })

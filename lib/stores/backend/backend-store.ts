@@ -11,15 +11,23 @@ export function createStore (backend: StoreBackend, options: SharedStoreOptions 
   return new BackendStore(backend, options)
 }
 
-class BackendStore extends SharedStore {
+/** @internal */
+export class BackendStore extends SharedStore {
+  readonly #backend: StoreBackend
   readonly #driver: BackendDriver
 
   constructor (backend: StoreBackend, options: SharedStoreOptions) {
     super(options)
+    this.#backend = backend
     this.#driver = new BackendDriver(backend, this.timeoutMs)
   }
 
   open (): RemoteStore {
     return this.#driver
+  }
+
+  /** The store that another process would have on the same backend. Its updates race with this one's. */
+  inAnotherProcess (): BackendStore {
+    return new BackendStore(this.#backend, { timeout: this.timeoutMs, fallbackShare: this.fallbackShare })
   }
 }

@@ -64,6 +64,11 @@ export class Deadline extends Layer {
     }
   }
 
+  override close (): MaybePromise<unknown> {
+    this.#timer.rest()
+    return this.inner.close()
+  }
+
   #within<Result> (
     key: string | undefined, run: (call: Call) => MaybePromise<Result>, undo?: (result: Result) => Promise<unknown>
   ): Promise<Result> {

@@ -88,8 +88,8 @@ export class Fallback extends Layer<Guarded> {
     this.#payer = 'closed'
     this.#cancelPayment()
     await this.#payAll()
-    await this.inner.close()
     await Promise.allSettled(this.#changesUnderWay)
+    await this.inner.close()
   }
 
   /** To be called when the store is back. */

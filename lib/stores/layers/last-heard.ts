@@ -57,8 +57,9 @@ export class LastHeard {
   /** The store's last refusal of this key, if it would still stand. A slot may be free the next moment. */
   standingRefusal (claim: Claim): Verdict | undefined {
     if (!this.#counters.wasRefused(claim)) return undefined
-    const verdict = this.peek(claim)
-    return verdict.status !== 'fits' && verdict.waitMs !== Infinity ? verdict : undefined
+    // A look costs 0, which no refusal covers.
+    const verdict = this.peek({ ...claim, cost: claim.cost || 1 })
+    return verdict.status !== 'fits' && verdict.waitMs !== Infinity ? { ...verdict, claim } : undefined
   }
 
   watch (claim: Claim, wake: () => void): () => void {
@@ -102,6 +103,7 @@ function resume (entry: Entry, claim: Claim, heard: Heard, { stop, status }: Ver
   const forgetAt = now + Math.max(stop?.blockedMs ?? 0, stop?.pausedMs ?? 0)
   entry.lockout = stop && { strikes: 0, lengthMs: 0, until: now + stop.blockedMs, pausedUntil: now + stop.pausedMs, forgetAt }
   entry.status = isRefusal(status) ? 'refused' : 'fits'
+  entry.changed = true
   return conclude(claim, entry, now)
 }
 

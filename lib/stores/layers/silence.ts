@@ -1,5 +1,5 @@
 // The network does not follow a user's fake timers, so the real ones are imported.
-import { setImmediate, setTimeout } from 'node:timers'
+import { clearTimeout, setImmediate, setTimeout } from 'node:timers'
 import type { Call } from '../store.ts'
 
 /** However busy this process or the store is, no call waits longer than this many timeouts. */
@@ -35,7 +35,7 @@ export class SilenceTimer {
   readonly #onHalfway: (key: string | undefined) => void
   #oldest: Pending | undefined
   #newest: Pending | undefined
-  #ticking = false
+  #timer: NodeJS.Timeout | undefined
   #tickedAt = 0
   #listenedMs = 0
   #answeredAt = -Infinity
@@ -49,10 +49,9 @@ export class SilenceTimer {
 
   start (key: string | undefined, expire: Pending['expire']): Pending {
     const now = performance.now()
-    if (!this.#ticking) {
-      this.#ticking = true
+    if (this.#timer === undefined) {
       this.#tickedAt = now
-      setTimeout(this.#afterReading, this.#tickMs)
+      this.#timer = setTimeout(this.#afterReading, this.#tickMs)
     }
     const pending = new Pending(key, expire, now, this.#listened(now))
     pending.earlier = this.#newest
@@ -80,6 +79,13 @@ export class SilenceTimer {
     }
   }
 
+  /** Ends the timer now, and not at its next tick, unless calls wait. */
+  rest (): void {
+    if (this.#oldest !== undefined) return
+    clearTimeout(this.#timer)
+    this.#timer = undefined
+  }
+
   #listened (now: number): number {
     return this.#listenedMs + Math.min(now - this.#tickedAt, 2 * this.#tickMs)
   }
@@ -97,13 +103,13 @@ export class SilenceTimer {
       const storeIsSilent = this.#answeredAt <= pending.quietSince
       if (leftMs > 0 && now - pending.startedAt < CEILING * this.#timeoutMs) {
         if (storeIsSilent && leftMs <= this.#timeoutMs / 2) this.#onHalfway(pending.key)
-        setTimeout(this.#afterReading, Math.min(this.#tickMs, Math.ceil(leftMs)))
+        this.#timer = setTimeout(this.#afterReading, Math.min(this.#tickMs, Math.ceil(leftMs)))
         return
       }
       pending.abandoned = true
       this.stop(pending)
       pending.expire(storeIsSilent && leftMs <= 0)
     }
-    this.#ticking = false
+    this.#timer = undefined
   }
 }

@@ -182,8 +182,8 @@ export class Counters implements Store {
 
   #write (row: number, entry: Entry, verdict: Verdict): void {
     const isWatched = this.#watchers.size > 0 && this.#watchers.has(keyName(verdict.claim))
-    this.#rows.write(row, entry)
-    this.#rows.weigh(row, weightOf(verdict, entry.expiresAt) + (isWatched ? PINNED : 0))
+    if (entry.changed) this.#rows.write(row, entry)
+    this.#rows.weigh(row, weightOf(verdict, entry) + (isWatched ? PINNED : 0))
   }
 
   #addKeys (verdicts: readonly Verdict[], newKeys: number): void {

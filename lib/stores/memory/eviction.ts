@@ -1,3 +1,4 @@
+import type { Entry } from '../decide.ts'
 import type { Verdict } from '../verdict.ts'
 import { Heap } from './heap.ts'
 import type { Rows } from './rows.ts'
@@ -15,9 +16,9 @@ const ORDERED_PER_KEY = 16
 /** While there is no order, the search for an expired row goes round, this many rows at a time. */
 const ROWS_SEARCHED = 3
 
-export function weightOf ({ status, used, stop, claim: { rule } }: Verdict, expiresAt: number): number {
+export function weightOf ({ status, used, at, claim: { rule } }: Verdict, { expiresAt, lockout }: Entry): number {
   if (expiresAt === Infinity) return PINNED
-  if (stop !== undefined) return STOPPED
+  if (lockout !== undefined && Math.max(lockout.until, lockout.pausedUntil ?? 0) > at) return STOPPED
   if (status === 'refused') return REFUSED
   // Until a leaky bucket has drained, it admits nobody.
   return used < rule.max && rule.algorithm.queue === undefined ? used / rule.max : 1

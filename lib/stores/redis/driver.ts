@@ -23,9 +23,11 @@ export class RedisDriver implements RemoteStore {
   readonly #channel: string
   readonly #timeoutMs: number
   readonly #announcements: Announcements
-  readonly #batchers = new Map<string, Batcher>()
+  readonly #batchers: Map<string, Batcher>
 
-  constructor (connection: Connection, timeoutMs: number, warn: (message: string) => void) {
+  /** `batchers` are by master, and shared by the limiters of one store, so that their calls keep their order. */
+  constructor (connection: Connection, batchers: Map<string, Batcher>, timeoutMs: number, warn: (message: string) => void) {
+    this.#batchers = batchers
     this.partOf = connection.client.isCluster ? connection.masterOf : undefined
     this.#connection = connection
     this.#channel = `${connection.prefix}freed`

@@ -41,7 +41,9 @@ interface KeyUse {
   readonly isJournal: boolean
   /** Its place in KEYS, from 1. */
   index: number
-  /** Where the last step that changes it says how it shares it. -1 if the key is read anew for the next. */
+  /** Of the last step on this key, unless that was a look. */
+  claim: Claim | undefined
+  /** Where that step says how it shares the key. */
   sharingAt: number
 }
 
@@ -85,15 +87,18 @@ export function encode (operations: readonly Operation[], envelope: Envelope): E
 const haveSameKeys = (one: Operation, other: Operation): boolean =>
   one.claims.every(({ key, policy }, index) => key === other.claims[index].key && policy === other.claims[index].policy)
 
-/** A look advances the usage without keeping that, so it shares it with no other step. */
+/** A usage that one step has advanced is right for the next only under the same limits, and never after a look. */
 function addKey (steps: Array<number | KeyUse>, uses: Map<string, KeyUse>, claim: Claim, isLook: boolean): void {
   const name = keyName(claim)
   let use = uses.get(name)
-  if (use === undefined) uses.set(name, use = { name, isJournal: claim.rule.algorithm.journal === true, index: 0, sharingAt: -1 })
-  const follows = use.sharingAt >= 0 && !isLook
+  if (use === undefined) {
+    use = { name, isJournal: claim.rule.algorithm.journal === true, index: 0, claim: undefined, sharingAt: 0 }
+    uses.set(name, use)
+  }
+  const follows = !isLook && use.claim?.rule === claim.rule && use.claim.holder === claim.holder
   if (follows) steps[use.sharingAt] = KEPT
-  const sharingAt = steps.push(use, follows ? LAST : ALONE) - 1
-  use.sharingAt = isLook ? -1 : sharingAt
+  use.sharingAt = steps.push(use, follows ? LAST : ALONE) - 1
+  use.claim = isLook ? undefined : claim
 }
 
 /** Writing a shape anew for each request would be the dearest part of it. */
@@ -111,8 +116,7 @@ function describe (operation: Operation, envelope: Envelope): string {
 
 /** A list of the operation's code, and for each claim its algorithm, cost, `max`, window, and all else or 0. */
 function shapeOf ({ action, claims }: Operation, { channel, now }: Envelope): string {
-  const [{ rule, cost, place }] = claims
-  const mayCount = action === 'acquire' && claims.length === 1 && rule.algorithm === fixedWindow && cost > 0 && !place.behind
+  const mayCount = action === 'acquire' && claims.length === 1 && isPlainCount(claims[0])
   let shape = `[${OPERATIONS.indexOf(mayCount ? 'count' : typeof action === 'string' ? action : action.type)}`
   for (const claim of claims) {
     const { algorithm, max, windowMs } = claim.rule
@@ -121,6 +125,9 @@ function shapeOf ({ action, claims }: Operation, { channel, now }: Envelope): st
   }
   return `${shape}]`
 }
+
+const isPlainCount = ({ rule, cost, place }: Claim): boolean =>
+  rule.algorithm === fixedWindow && cost > 0 && !place.behind && place.demand === 0
 
 /** A member of a JSON object, after its comma. What is off or 0 is left out. */
 const field = (name: string, value: number | boolean): string => value ? `,"${name}":${value}` : ''

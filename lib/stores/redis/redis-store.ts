@@ -3,6 +3,7 @@ import { redisStoreSchema } from '../../options/store-schemas.ts'
 import { validate } from '../../options/validate.ts'
 import { FORMAT } from '../claim.ts'
 import { SharedStore, type RemoteStore } from '../shared-store.ts'
+import type { Batcher } from './batcher.ts'
 import { adapt } from './client.ts'
 import { Connection } from './connection.ts'
 import { RedisDriver } from './driver.ts'
@@ -10,6 +11,7 @@ import { RedisDriver } from './driver.ts'
 /** Counts in Redis, for all processes that use the same server and prefix. It never closes or alters the client. */
 export class RedisStore extends SharedStore {
   readonly #connection: Connection
+  readonly #batchers = new Map<string, Batcher>()
 
   constructor (options: RedisStoreOptions) {
     validate(redisStoreSchema, options, 'RedisStore options')
@@ -19,6 +21,6 @@ export class RedisStore extends SharedStore {
 
   /** @internal */
   open (warn: (message: string) => void): RemoteStore {
-    return new RedisDriver(this.#connection, this.timeoutMs, warn)
+    return new RedisDriver(this.#connection, this.#batchers, this.timeoutMs, warn)
   }
 }

@@ -36,6 +36,7 @@ while at < #steps do
         used = used + cost
         reply[replied + 1], reply[replied + 2], replied = limit - used, expiresAt - now, replied + 2
       end
+      values[index] = nil
       if stored then
         call('SETRANGE', keys[index], '${LAYOUT.usedAt}', toBytes('<d', used))
       else

@@ -104,7 +104,7 @@ local function acquire (charges)
     elseif status == WAITS then
       if admitted or not (refused or charge.dryRun) then
         if algorithm.join and not charge.waited then algorithm.join(usage, charge) end
-        if algorithm.join or usage.mark ~= WATCHED then usage.mark, usage.changed = WATCHED, true end
+        usage.mark, usage.changed = WATCHED, true
       end
     elseif charge.lockout and (admitted or not (charge.dryRun or (someWait and charge.waited))) then
       status = countRefusal(usage, charge, algorithm, status)
@@ -158,7 +158,7 @@ local function adjust (charges, operation)
       lockouts[operation == BLOCK and 'lockOut' or 'pause'](usage.lockout, now + charge.amount)
       usage.expiresAt = max(usage.expiresAt, usage.lockout.forgetAt)
     end
-    reply[replied + 1], reply[replied + 2], replied = 0, 0, replied + 2
+    reply[replied + 1], reply[replied + 2], replied = charge.max, 0, replied + 2
   else
     if changeUsage(operation, usage, charge, charge.algorithm) and usage.mark == WATCHED then
       usage.mark, announces = PLAIN, true
