@@ -4,7 +4,8 @@ import { LimiterError, show } from './errors.ts'
 const WITH_PORT = /^(?:\[([^\]]+)\](?::\d+)?|([\d.]+):\d+)$/
 const MAPPED = '::ffff:'
 const DOT = 46
-const NINE = 57
+const ZERO = 48
+const LONGEST_IPV4 = '255.255.255.255'.length
 
 /**
  * One spelling for each client: no port or zone, an IPv4 client inside an IPv6 address as IPv4, and IPv6 as
@@ -24,20 +25,47 @@ export function normalizeIP (ip: string, ipv6Subnet = 64): string {
 
   const groups = groupsOf(address)
   const ipv4 = embeddedIPv4(groups)
-  if (ipv4 !== undefined) return `${ipv4 >>> 24}.${ipv4 >> 16 & 255}.${ipv4 >> 8 & 255}.${ipv4 & 255}`
+  if (ipv4 !== undefined) return numberToIPv4(ipv4)
   // A network's own NAT64 (RFC 8215) may put the IPv4 address anywhere in the rest, so none of that is cut.
   const subnet = groups[0] === 0x64 && groups[1] === 0xff9b && groups[2] === 1 ? 128 : ipv6Subnet
   for (let index = subnet >> 4; index < 8; index++) groups[index] &= 0xffff0000 >>> Math.max(0, subnet - 16 * index)
   return shortest(groups)
 }
 
-/** Most addresses are digits and dots, which need neither normalising nor escaping. */
-export function isDottedDecimal (text: string): boolean {
+let lastText = ''
+let lastNumber: number | undefined
+
+/**
+ * An IPv4 address in its one spelling as 32 bits, or `undefined` for any other text. The last answer is kept, since
+ * a request's key is read once to name the client, and again by the memory store.
+ */
+export function ipv4ToNumber (text: string): number | undefined {
+  if (text.length > LONGEST_IPV4) return undefined
+  if (text !== lastText) lastNumber = parseIPv4(lastText = text)
+  return lastNumber
+}
+
+export const numberToIPv4 = (bits: number): string =>
+  `${bits >>> 24}.${bits >> 16 & 255}.${bits >> 8 & 255}.${bits & 255}`
+
+function parseIPv4 (text: string): number | undefined {
+  let address = 0
+  let octet = -1
+  let dots = 0
   for (let index = 0; index < text.length; index++) {
-    const code = text.charCodeAt(index)
-    if (code < DOT || code > NINE) return false
+    const digit = text.charCodeAt(index) - ZERO
+    if (digit === DOT - ZERO && octet >= 0) {
+      address = address << 8 | octet
+      octet = -1
+      dots++
+    } else {
+      // No leading zeros: '01' and '1' are different keys.
+      if (digit < 0 || digit > 9 || octet === 0) return undefined
+      octet = octet < 0 ? digit : octet * 10 + digit
+      if (octet > 255) return undefined
+    }
   }
-  return text.length > 0 && text.length <= 15
+  return dots === 3 && octet >= 0 ? address << 8 | octet : undefined
 }
 
 /** The subnet of such an address is that of a translator or a relay, which all of its IPv4 clients share. */

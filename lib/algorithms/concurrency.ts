@@ -35,7 +35,14 @@ function hold (usage: Usage<Leases>, holder: Holder, cost: number, now: number):
   }
   usage.since = lease[1]
   usage.used = cost
-  usage.detail = cost > 0 ? { [holder.id]: lease } : undefined
+  usage.detail = cost > 0 ? alone(holder.id, lease) : undefined
+}
+
+/** A literal with a computed name takes several times as long. */
+function alone (id: string, lease: Leases[string]): Leases {
+  const leases: Record<string, Leases[string]> = {}
+  leases[id] = lease
+  return leases
 }
 
 /** `used` is the cost in flight. No lease expires before `since`, which spares most requests a look at each. */

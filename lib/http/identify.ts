@@ -1,6 +1,6 @@
 import type { FastifyBaseLogger, FastifyRequest } from 'fastify'
 import type { MaybePromise } from '../../types/policy.ts'
-import { isDottedDecimal, normalizeIP } from '../addresses.ts'
+import { ipv4ToNumber, normalizeIP } from '../addresses.ts'
 import { LimiterError } from '../errors.ts'
 import { anonymousKey, createClient, describeKey, keyText, storeKey, type Client } from '../limiter/client.ts'
 import { isPromise } from '../maybe-async.ts'
@@ -28,7 +28,8 @@ export class Identifier {
   #byAddress (policy: RoutePolicy, request: FastifyRequest): Client {
     if (!this.#proxyChecked) this.#checkProxy(request)
     const ip = request.ip || NO_ADDRESS
-    if (isDottedDecimal(ip)) return createClient(ip, ip, request)
+    // Most addresses need neither normalising nor escaping.
+    if (ipv4ToNumber(ip) !== undefined) return createClient(ip, ip, request)
     const key = normalizeIP(ip, policy.ipv6Subnet)
     return createClient(key, storeKey(key), request)
   }

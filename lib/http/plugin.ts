@@ -9,7 +9,6 @@ import { isRedisClient } from '../options/store-schemas.ts'
 import { parsePluginOptions } from '../options/top-level.ts'
 import { Gate, type Done } from './gate.ts'
 import { Identifier } from './identify.ts'
-import { WORK } from './internals/handler-end.ts'
 import { keepAddresses } from './internals/lost-address.ts'
 import { Planner } from './planner.ts'
 import { printRateLimits } from './print.ts'
@@ -72,7 +71,6 @@ function decorate (app: FastifyInstance, core: Core, planner: Planner, routes: R
     return this
   })
   app.decorateRequest(PROGRESS, null)
-  app.decorateRequest(WORK, null)
   app.decorateRequest('rateLimit', {
     getter () { return requestView(this, policies, () => routes.planFor(this)) }
   })

@@ -1,18 +1,22 @@
 import type { RefusalReason } from '../../types/policy.ts'
 
+/** Where the built-ins are frozen, refusals have a stack. */
+const errorSettings: { stackTraceLimit?: number } = Object.isFrozen(Error) ? {} : Error
+
 /** A refusal, as the error handler gets it. It has no `code`, which Fastify would add to the body, and no key. */
 export class RateLimitError extends Error {
-  readonly statusCode: number
-  readonly policy: string
-  readonly reason: RefusalReason
-  readonly retryAfterMs: number | undefined
+  declare readonly statusCode: number
+  declare readonly policy: string
+  declare readonly reason: RefusalReason
+  declare readonly retryAfterMs: number | undefined
 
   constructor (message: string, details: Pick<RateLimitError, 'statusCode' | 'policy' | 'reason' | 'retryAfterMs'>) {
-    // A stack would say nothing, and be the dearest part of a refusal.
-    const { stackTraceLimit } = Error
-    Reflect.set(Error, 'stackTraceLimit', 0)
+    // A stack would say nothing, and be the dearest part of a refusal. Without a limit, V8 does not look for one.
+    const { stackTraceLimit } = errorSettings
+    errorSettings.stackTraceLimit = undefined
     super(message)
-    Reflect.set(Error, 'stackTraceLimit', stackTraceLimit)
+    errorSettings.stackTraceLimit = stackTraceLimit
+    this.stack = `RateLimitError: ${message}`
     this.statusCode = details.statusCode
     this.policy = details.policy
     this.reason = details.reason
@@ -20,4 +24,5 @@ export class RateLimitError extends Error {
   }
 }
 
-Object.defineProperty(RateLimitError.prototype, 'name', { value: 'RateLimitError', configurable: true, writable: true })
+const name = { value: 'RateLimitError', configurable: true, writable: true }
+Object.defineProperty(RateLimitError.prototype, 'name', name)

@@ -9,9 +9,9 @@ import { whenResponseEnds } from './response-end.ts'
 import { wrapHandler, type Handler } from './route-context.ts'
 
 /** Where a request keeps its `Work`. */
-export const WORK = Symbol('fastify-limiter.work')
+const WORK = Symbol('fastify-limiter.work')
 
-type WorkingRequest = FastifyRequest & { [WORK]?: Work | null }
+type WorkingRequest = FastifyRequest & { [WORK]?: Work }
 
 export interface Held {
   readonly lease: { giveBack (): unknown }

@@ -9,7 +9,7 @@ import type { Verdict } from '../verdict.ts'
 import { Watchers } from '../watchers.ts'
 import { Clock } from './clock.ts'
 import { Eviction, PINNED, REFUSED, weightOf } from './eviction.ts'
-import { KeyIndex } from './key-index.ts'
+import { KeyIndex, NO_ROW } from './key-index.ts'
 import { pack, unpack, type PackedKey } from './packed-key.ts'
 import { Rows } from './rows.ts'
 
@@ -17,7 +17,6 @@ export const DEFAULT_MAX_KEYS = 250_000
 /** Each new key removes up to this many old ones, so that no timer has to sweep. */
 const REMOVALS_PER_KEY = 2
 const ROWS_PER_STEP = 256
-const NO_ROW = -1
 
 /** The keys of one policy. */
 interface Table {
@@ -137,13 +136,13 @@ export class Counters implements Store {
   /** Limiters that share a store share its budgets by name, as they would on Redis. */
   #firstTableOf (policy: Budget): Table {
     let table = this.#tables.find(other => nameEnding(other.policy) === nameEnding(policy))
-    if (table === undefined) this.#tables.push(table = { number: this.#tables.length, policy, rows: new KeyIndex() })
+    if (table === undefined) this.#tables.push(table = { number: this.#tables.length, policy, rows: new KeyIndex(this.#rows) })
     this.#tablesByPolicy.set(policy, table)
     return table
   }
 
   #rowOf ({ policy, key }: Claim): number {
-    return this.#tableOf(policy).rows.get(pack(key)) ?? NO_ROW
+    return this.#tableOf(policy).rows.get(pack(key))
   }
 
   /** Fills a cursor for each claim. Gives the claims as they stand on this store's clock. */
@@ -195,7 +194,7 @@ export class Counters implements Store {
       const packed = pack(verdicts[index].claim.key)
       const key = typeof packed === 'string' ? detach(packed) : packed
       const row = this.#rows.add(table.number, key)
-      table.rows.set(key, row)
+      table.rows.add(key, row)
       this.#write(row, cursor, verdicts[index])
       this.#eviction.added(row)
     }
@@ -217,7 +216,7 @@ export class Counters implements Store {
   }
 
   #remove (row: number): void {
-    this.#tables[this.#rows.tableOf(row)].rows.delete(this.#rows.keyOf(row))
+    this.#tables[this.#rows.tableOf(row)].rows.delete(this.#rows.keyOf(row), row)
     this.#eviction.removed(row)
     this.#rows.remove(row)
   }

@@ -1,32 +1,93 @@
 import { randomInt } from 'node:crypto'
 import type { PackedKey } from './packed-key.ts'
 
+export const NO_ROW = -1
+
 const SHARD_BITS = 6
-/** So that nobody can choose keys that all fall into one shard. */
+const SHARDS = 2 ** SHARD_BITS
+const FIRST_CAPACITY = 8
+/** So that nobody can choose keys that collide. */
 const SEED = randomInt(2 ** 31)
-const GOLDEN_RATIO = 0x9e3779b1
 
-/** The row of each key. A Map stops the process while it rehashes all of its keys, so they are spread over many. */
+function mixed (bits: number): number {
+  const product = Math.imul(bits, 0x9e3779b1)
+  return product ^ product >>> 15
+}
+
+/** No two numbers have one hash. Of text every character counts, since keys may all begin alike, or end alike. */
+function hashOf (key: PackedKey): number {
+  let hash = SEED
+  if (typeof key === 'number') hash = mixed(hash ^ key)
+  else for (let index = 0; index < key.length; index++) hash = mixed(hash ^ key.charCodeAt(index))
+  return mixed(hash + SEED | 0)
+}
+
+/** Numbers have shards of their own, in which the hash alone tells the key. */
+export const shardOf = (key: PackedKey, hash = hashOf(key)): number =>
+  (hash >>> 32 - SHARD_BITS) + (typeof key === 'number' ? SHARDS : 0)
+
+/**
+ * The row of each key: a hash table with linear probing, in many shards. A Map is slower to find a
+ * key among many, and stops the process while it rehashes all of them.
+ */
 export class KeyIndex {
-  readonly #shards = new Array<Map<PackedKey, number> | undefined>(2 ** SHARD_BITS).fill(undefined)
+  readonly #rows: { keyOf (row: number): PackedKey }
+  /** Pairs of a hash and its row plus 1, so that 0 marks a free pair. At most three quarters are in use. */
+  readonly #shards = new Array<Int32Array>(2 * SHARDS).fill(new Int32Array(2))
+  readonly #sizes = new Int32Array(2 * SHARDS)
 
-  get (key: PackedKey): number | undefined {
-    return this.#shards[shardOf(key)]?.get(key)
+  constructor (rows: { keyOf (row: number): PackedKey }) {
+    this.#rows = rows
   }
 
-  set (key: PackedKey, row: number): void {
-    (this.#shards[shardOf(key)] ??= new Map()).set(key, row)
+  get (key: PackedKey): number {
+    const hash = hashOf(key)
+    const pairs = this.#shards[shardOf(key, hash)]
+    for (let at = homeOf(hash, pairs); pairs[at + 1] !== 0; at = after(at, pairs)) {
+      const row = pairs[at + 1] - 1
+      if (pairs[at] === hash && (typeof key === 'number' || this.#rows.keyOf(row) === key)) return row
+    }
+    return NO_ROW
   }
 
-  delete (key: PackedKey): void {
-    this.#shards[shardOf(key)]?.delete(key)
+  /** For a key that it does not hold. */
+  add (key: PackedKey, row: number): void {
+    const hash = hashOf(key)
+    const shard = shardOf(key, hash)
+    if (++this.#sizes[shard] * 8 > this.#shards[shard].length * 3) this.#shards[shard] = grown(this.#shards[shard])
+    insert(this.#shards[shard], hash, row + 1)
+  }
+
+  delete (key: PackedKey, row: number): void {
+    const hash = hashOf(key)
+    const pairs = this.#shards[shardOf(key, hash)]
+    this.#sizes[shardOf(key, hash)]--
+    let gap = homeOf(hash, pairs)
+    while (pairs[gap + 1] !== row + 1) gap = after(gap, pairs)
+    // Each later pair whose search would pass the gap moves into it, so that no search ends too soon.
+    for (let at = after(gap, pairs); pairs[at + 1] !== 0; at = after(at, pairs)) {
+      if (distance(homeOf(pairs[at], pairs), at, pairs) < distance(gap, at, pairs)) continue
+      pairs[gap] = pairs[at]
+      pairs[gap + 1] = pairs[at + 1]
+      gap = at
+    }
+    pairs[gap + 1] = 0
   }
 }
 
-/** Every character counts, since keys may all begin alike, or end alike. */
-export function shardOf (key: PackedKey): number {
-  let hash = SEED
-  if (typeof key === 'number') hash ^= key
-  else for (let index = 0; index < key.length; index++) hash = Math.imul(hash ^ key.charCodeAt(index), GOLDEN_RATIO)
-  return Math.imul(hash ^ hash >>> 16, GOLDEN_RATIO) >>> 32 - SHARD_BITS
+const homeOf = (hash: number, pairs: Int32Array): number => hash << 1 & pairs.length - 1
+const after = (at: number, pairs: Int32Array): number => at + 2 & pairs.length - 1
+const distance = (from: number, to: number, pairs: Int32Array): number => to - from & pairs.length - 1
+
+function insert (pairs: Int32Array, hash: number, value: number): void {
+  let at = homeOf(hash, pairs)
+  while (pairs[at + 1] !== 0) at = after(at, pairs)
+  pairs[at] = hash
+  pairs[at + 1] = value
+}
+
+function grown (pairs: Int32Array): Int32Array {
+  const larger = new Int32Array(2 * Math.max(FIRST_CAPACITY, pairs.length))
+  for (let at = 0; at < pairs.length; at += 2) if (pairs[at + 1] !== 0) insert(larger, pairs[at], pairs[at + 1])
+  return larger
 }
