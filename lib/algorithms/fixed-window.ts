@@ -68,6 +68,11 @@ export const fixedWindow: Algorithm<never> = {
     usage.used = used
   },
 
+  admitLua: `
+if used <= 0 or now >= since + windowMs then since, used = now, 0 end
+used = used + cost
+remaining, lifetimeMs = limit - used, since + windowMs - now`,
+
   lua: `
 local function windowEnd (since, charge) return since + charge.windowMs end
 local function infer (usage, charge) charge.windowMs = usage.expiresAt - usage.since end

@@ -110,8 +110,12 @@ function operationOf ({ action, cost, limits, place, holder, earlier, withNeighb
   return async store => [await store.adjust(claim, change)]
 }
 
-/** After a short verdict of a leaky bucket, `used` is only worked out from the time to drain. */
-const comparable = ({ claim, used, ...verdict }) => claim.rule.algorithm.used && verdict.status === 'fits' ? verdict : { ...verdict, used }
+function comparable ({ claim: { rule }, used, ...verdict }) {
+  // A survey is after these figures alone.
+  if (rule.inferred) return { used, resetMs: verdict.resetMs, stop: verdict.stop }
+  // After a short verdict of a leaky bucket, `used` is only worked out from the time to drain.
+  return rule.algorithm.used && verdict.status === 'fits' ? verdict : { ...verdict, used }
+}
 
 /** Gives the most entries that a journal held. */
 async function compare ({ options, lockout, twoLimits, dryRun = false, steps }) {

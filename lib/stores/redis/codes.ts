@@ -2,9 +2,9 @@
 import { algorithms } from '../../algorithms/registry.ts'
 import { STATUSES } from '../verdict.ts'
 
-/** `count` is an `acquire` that the script's shortcut may serve. Those after `peek` are changes. */
+/** `admit` is an `acquire` that the script's shortcut may serve. Those after `peek` are changes. */
 export const OPERATIONS =
-  ['count', 'acquire', 'peek', 'charge', 'refund', 'release', 'renew', 'block', 'pause', 'unblock', 'reset'] as const
+  ['admit', 'acquire', 'peek', 'charge', 'refund', 'release', 'renew', 'block', 'pause', 'unblock', 'reset'] as const
 
 export const ALGORITHMS = Object.values(algorithms)
 

@@ -1,5 +1,4 @@
 // How operations are written for the script, and its reply read.
-import { fixedWindow } from '../../algorithms/fixed-window.ts'
 import type { Rule } from '../../algorithms/rule.ts'
 import { keyName, NO_QUEUE, type Claim } from '../claim.ts'
 import { UnreadableKeyError, withoutKeys } from '../store-errors.ts'
@@ -41,7 +40,7 @@ interface KeyUse {
   readonly isJournal: boolean
   /** Its place in KEYS, from 1. */
   index: number
-  /** Of the last step on this key, unless that was a look. */
+  /** Of the last step on this key, unless that stands alone. */
   claim: Claim | undefined
   /** Where that step says how it shares the key. */
   sharingAt: number
@@ -71,7 +70,7 @@ export function encode (operations: readonly Operation[], envelope: Envelope): E
     if (!shapes.has(shape)) shapes.set(shape, PREAMBLE + shapes.size + 1)
     repeatsAt = steps.push(shapes.get(shape)!, 1) - 1
     repeats.push(1)
-    for (const claim of operation.claims) addKey(steps, uses, claim, operation.action === 'peek')
+    for (const claim of operation.claims) addKey(steps, uses, claim, standsAlone(operation))
     previous = operation
     previousShape = shape
   }
@@ -87,18 +86,22 @@ export function encode (operations: readonly Operation[], envelope: Envelope): E
 const haveSameKeys = (one: Operation, other: Operation): boolean =>
   one.claims.every(({ key, policy }, index) => key === other.claims[index].key && policy === other.claims[index].policy)
 
-/** A usage that one step has advanced is right for the next only under the same limits, and never after a look. */
-function addKey (steps: Array<number | KeyUse>, uses: Map<string, KeyUse>, claim: Claim, isLook: boolean): void {
+/** A look advances a usage without keeping that, and a stop keeps it without advancing it. */
+const standsAlone = ({ action }: Operation): boolean =>
+  action === 'peek' || (action !== 'acquire' && (action.type === 'unblock' || 'durationMs' in action))
+
+/** A usage that one step has advanced is right for the next only under the same limits. */
+function addKey (steps: Array<number | KeyUse>, uses: Map<string, KeyUse>, claim: Claim, isAlone: boolean): void {
   const name = keyName(claim)
   let use = uses.get(name)
   if (use === undefined) {
     use = { name, isJournal: claim.rule.algorithm.journal === true, index: 0, claim: undefined, sharingAt: 0 }
     uses.set(name, use)
   }
-  const follows = !isLook && use.claim?.rule === claim.rule && use.claim.holder === claim.holder
+  const follows = !isAlone && use.claim?.rule === claim.rule && use.claim.holder === claim.holder
   if (follows) steps[use.sharingAt] = KEPT
   use.sharingAt = steps.push(use, follows ? LAST : ALONE) - 1
-  use.claim = isLook ? undefined : claim
+  use.claim = isAlone ? undefined : claim
 }
 
 /** Writing a shape anew for each request would be the dearest part of it. */
@@ -116,8 +119,8 @@ function describe (operation: Operation, envelope: Envelope): string {
 
 /** A list of the operation's code, and for each claim its algorithm, cost, `max`, window, and all else or 0. */
 function shapeOf ({ action, claims }: Operation, { channel, now }: Envelope): string {
-  const mayCount = action === 'acquire' && claims.length === 1 && isPlainCount(claims[0])
-  let shape = `[${OPERATIONS.indexOf(mayCount ? 'count' : typeof action === 'string' ? action : action.type)}`
+  const name = action === 'acquire' && claims.every(mayTakeShortcut) ? 'admit' : action
+  let shape = `[${OPERATIONS.indexOf(typeof name === 'string' ? name : name.type)}`
   for (const claim of claims) {
     const { algorithm, max, windowMs } = claim.rule
     const rest = ruleFields(claim.rule, now) + claimFields(claim) + (typeof action === 'string' ? '' : changeFields(action, channel))
@@ -126,8 +129,8 @@ function shapeOf ({ action, claims }: Operation, { channel, now }: Envelope): st
   return `${shape}]`
 }
 
-const isPlainCount = ({ rule, cost, place }: Claim): boolean =>
-  rule.algorithm === fixedWindow && cost > 0 && !place.behind && place.demand === 0
+const mayTakeShortcut = ({ rule, cost, place }: Claim): boolean =>
+  rule.algorithm.admitLua !== undefined && cost > 0 && cost <= rule.max && !place.behind && place.demand === 0
 
 /** A member of a JSON object, after its comma. What is off or 0 is left out. */
 const field = (name: string, value: number | boolean): string => value ? `,"${name}":${value}` : ''

@@ -10,8 +10,7 @@ const algorithmsLua = ALGORITHMS.map(({ lua }, code) => `if code == ${code} then
 
 /** A chunk that returns `perform(shape, repeats, at)`, which runs a step and adds its verdicts to the reply. */
 export const decideLua = `
-local min, max, floor, ceil = math.min, math.max, math.floor, math.ceil
-local find, sub, format = string.find, string.sub, string.format
+local min, max, find = math.min, math.max, string.find
 local LATEST, HORIZON_MS = ${LATEST}, ${HORIZON_MS}
 ${constantsLua(OPERATIONS)}
 ${constantsLua(STATUSES.slice(0, STATUSES.indexOf('unavailable')))}
@@ -169,7 +168,8 @@ local function adjust (charges, operation)
   if announces then redis.pcall('PUBLISH', charge.channel, string.match(usage.key, '{[^{]*$')) end
 end
 
-local built, spare, kept = {}, {}, {}
+local built, spare = {}, {}
+kept = {}
 
 local function chargesOf (shape)
   local charges = {}

@@ -3,15 +3,20 @@ export const LAYOUT = {
   /** The first byte. `watched` asks whoever gives quota back to announce it. */
   plain: 160,
   watched: 161,
-  usedAt: 17,
+  /** Where `since` lies, and when the lockout is forgotten. */
+  sinceAt: 9,
+  forgetAt: 65,
   usageBytes: 41,
   /** The usage and the lockout, ahead of a tail. */
   headerBytes: 73,
   pairBytes: 16
 }
 
-/** A journal of up to this many pairs is read and written whole. */
-const SHORT_JOURNAL = 64
+/** A journal that is shorter than this is read and written whole. */
+export const JOURNAL_READ = LAYOUT.headerBytes + 64 * LAYOUT.pairBytes
+
+/** The text of a Lua string that stands where a key with a tail has no lockout. */
+export const NO_LOCKOUT = '\\0'.repeat(LAYOUT.headerBytes - LAYOUT.usageBytes)
 
 /** How the script keeps a usage in one Redis string. `a`, `b` and `tail` belong to the algorithm. */
 export const storageLua = `
@@ -68,7 +73,7 @@ end
 local function read (usage, index, journal)
   local key = keys[index]
   local stored = values[index]
-    or journal and ask('GETRANGE', key, '0', '${LAYOUT.headerBytes + SHORT_JOURNAL * LAYOUT.pairBytes - 1}')
+    or journal and ask('GETRANGE', key, '0', '${JOURNAL_READ - 1}')
     or ask('GET', key) or ''
   usage.key, usage.stored, usage.storedExpiry = key, stored, 0
   if stored == '' then return empty(usage) end
@@ -84,12 +89,10 @@ local function read (usage, index, journal)
   if not journal then usage.tail = sub(stored, HEADER + 1) end
 end
 
-local NO_LOCKOUT = '${'\\0'.repeat(LAYOUT.headerBytes - LAYOUT.usageBytes)}'
-
 local function header (usage, hasTail)
   local short = toBytes('<Bddddd', usage.mark, usage.expiresAt, usage.since, usage.used, usage.a, usage.b)
   if usage.lockout then return short .. lockoutBytes(usage.lockout) end
-  return hasTail and short .. NO_LOCKOUT or short
+  return hasTail and short .. '${NO_LOCKOUT}' or short
 end
 
 -- Writes only the edited pairs of a long journal. Gives the live pairs instead where the whole is to be
