@@ -1,5 +1,7 @@
 import { dynamic, wholeNumber } from '../schema.ts'
-import { clear, LATEST, windowsAhead, type Algorithm, type Charge, type Heard, type Limits, type Usage } from './algorithm.ts'
+import {
+  clear, LATEST, windowsAhead, type Algorithm, type Charge, type Heard, type Limits, type Usage
+} from './algorithm.ts'
 import { windowFields, windowLimits } from './fields.ts'
 import { compact, journalLua, lastTime, lastTotal, search, sizeOf, timeAt, totalAt, type Journal } from './journal.ts'
 
@@ -52,7 +54,7 @@ export function stampedLog<Own> (stamp: Stamp<Own>): Logging<Own> {
 
     refund,
     resume,
-    infer: ({ detail }, _rule, expiresAt) => (detail ? { windowMs: expiresAt - lastTime(detail) } : {}) as Partial<Limits & Own>
+    infer: ({ detail }, rule, expiresAt) => detail ? { ...rule, windowMs: expiresAt - lastTime(detail) } : rule
   }
 }
 
@@ -87,7 +89,8 @@ function refund (usage: Usage<Journal>, _rule: Limits, amount: number, spentAt: 
 }
 
 /** What was heard before keeps its time. What is new is stamped with the store's latest charge. */
-function resume (usage: Usage<Journal>, { rule, cost }: Charge, { used, lifetimeMs, waitMs }: Heard, now: number): void {
+function resume (usage: Usage<Journal>, { rule, cost }: Charge, heard: Heard, now: number): void {
+  const { used, lifetimeMs, waitMs } = heard
   const latest = now + lifetimeMs - rule.windowMs
   const partOf = (time: number): number => Math.floor(time * RESUMED_PARTS / rule.windowMs)
   const pairs: number[] = []

@@ -22,7 +22,7 @@ import type { RoutePolicy } from './route-policy.ts'
 
 export type Done = (error?: Error) => void
 
-type Claims = Array<PolicyClaim<RoutePolicy>>
+type Claim = PolicyClaim<RoutePolicy>
 /** `undefined` if the client left while it waited. */
 type Answer = Admission<RoutePolicy> | undefined
 
@@ -57,24 +57,25 @@ export class Gate {
     else act(answer, plan, stage, reply, done)
   }
 
-  readonly #claim = (use: Use<RoutePolicy>, request: FastifyRequest): MaybePromise<Claims[number] | undefined> => {
+  readonly #claim = (use: Use<RoutePolicy>, request: FastifyRequest): MaybePromise<Claim | undefined> => {
     const client = this.#identifier.identify(use.policy, request)
     return isPromise(client) ? claimLater(use, client) : use.policy.claim(client, use.cost)
   }
 
-  #admit (claims: Claims, stage: Stage, reply: FastifyReply): MaybePromise<Answer> {
+  #admit (claims: Claim[], stage: Stage, reply: FastifyReply): MaybePromise<Answer> {
     return this.#admitter.admit(claims, stage.mayWait ? whenClientLeaves(reply) : undefined)
   }
 
-  #admitLater (claims: PromiseLike<Claims>, stage: Stage, reply: FastifyReply): PromiseLike<Answer> {
+  #admitLater (claims: PromiseLike<Claim[]>, stage: Stage, reply: FastifyReply): PromiseLike<Answer> {
     return claims.then(claims => this.#admit(claims, stage, reply))
   }
 }
 
 const isEnforced = ({ policy }: Use<RoutePolicy>): boolean => policy.isEnforced
 
-const claimLater = ({ policy, cost }: Use<RoutePolicy>, client: PromiseLike<Client>): PromiseLike<Claims[number] | undefined> =>
-  client.then(client => policy.claim(client, cost))
+async function claimLater (use: Use<RoutePolicy>, client: PromiseLike<Client>): Promise<Claim | undefined> {
+  return use.policy.claim(await client, use.cost)
+}
 
 function actLater (answer: PromiseLike<Answer>, plan: Plan, stage: Stage, reply: FastifyReply, done: Done): void {
   answer.then(admission => act(admission, plan, stage, reply, done), error => fail(done, error))

@@ -12,6 +12,7 @@ const X_RATELIMIT = { limit: 'x-ratelimit-limit', remaining: 'x-ratelimit-remain
 const DRAFT_6 = { limit: 'ratelimit-limit', remaining: 'ratelimit-remaining', reset: 'ratelimit-reset' }
 
 type Verdicts = readonly RouteVerdict[]
+type Refusal = RouteVerdict | undefined
 
 export const toSeconds = (milliseconds: number): number => Math.ceil(milliseconds / 1000)
 
@@ -32,10 +33,10 @@ export function setHeaders (
 
 /** A verdict that nobody counted has no figures, and none are made up. */
 const shows = ({ claim, source }: RouteVerdict, format: HeaderFormat): boolean =>
-  source !== 'nobody' && !claim.dryRun && claim.policy.formats.includes(format)
+  source !== 'nobody' && !claim.dryRun && claim.policy.hasFormat(format)
 
 /** For a format that describes one policy: the one that refused, or else the tightest. */
-function mostTelling (verdicts: Verdicts, refusal: RouteVerdict | undefined, format: HeaderFormat): RouteVerdict | undefined {
+function mostTelling (verdicts: Verdicts, refusal: Refusal, format: HeaderFormat): RouteVerdict | undefined {
   if (refusal !== undefined && shows(refusal, format)) return refusal
   let found: RouteVerdict | undefined
   for (let index = 0; index < verdicts.length; index++) {
@@ -59,7 +60,7 @@ function setSingle (reply: FastifyReply, names: typeof DRAFT_6, verdict: RouteVe
 }
 
 /** Sets `RateLimit`, and `RateLimit-Policy`, which draft 6 shares with the later drafts in another syntax. */
-function setLists (reply: FastifyReply, verdicts: Verdicts, refusal: RouteVerdict | undefined): void {
+function setLists (reply: FastifyReply, verdicts: Verdicts, refusal: Refusal): void {
   const listed = verdicts.filter(verdict => shows(verdict, 'draft-11') || shows(verdict, 'draft-12'))
   if (listed.length > 0) {
     reply.header('ratelimit', listed.map(stateItem).join(', '))
@@ -68,7 +69,8 @@ function setLists (reply: FastifyReply, verdicts: Verdicts, refusal: RouteVerdic
   }
   const verdict = mostTelling(verdicts, refusal, 'draft-6')
   if (verdict === undefined) return
-  reply.header('ratelimit-policy', Math.min(verdict.claim.rule.max, LARGEST_INTEGER) + parameter('w', windowOf(verdict)))
+  const max = Math.min(verdict.claim.rule.max, LARGEST_INTEGER)
+  reply.header('ratelimit-policy', max + parameter('w', windowOf(verdict)))
 }
 
 const parameter = (name: string, value: number | undefined): string =>
@@ -89,6 +91,7 @@ function policyItem (verdict: RouteVerdict): string {
 }
 
 /** Whole seconds or nothing, since a rounded window would state another rate. Months and years differ in length. */
-function windowOf ({ claim: { rule: { windowMs }, policy: { options: { period } } } }: RouteVerdict): number | undefined {
+function windowOf ({ claim: { rule: { windowMs }, policy } }: RouteVerdict): number | undefined {
+  const { period } = policy.options
   return windowMs > 0 && windowMs % 1000 === 0 && period !== 'month' && period !== 'year' ? windowMs / 1000 : undefined
 }

@@ -77,8 +77,10 @@ function sendProblem (reply: FastifyReply, refusal: Refusal): void {
 
 async function answerAsTold (reply: FastifyReply, refusal: Refusal, fail: Fail): Promise<void> {
   const { admission, statusCode, policy, reason, retryAfterMs: ttl = 0 } = refusal
-  const { policy: { options: { onRejected, errorResponseBuilder } }, rule: { max }, client: { key } } = admission.refusal!.claim
-  const info: RefusalInfo = { statusCode, policy, key, reason, max, ttl, after: inWords(ttl), ban: reason === 'blocked' }
+  const { claim } = admission.refusal!
+  const { onRejected, errorResponseBuilder } = claim.policy.options
+  const [key, max, ban] = [claim.client.key, claim.rule.max, reason === 'blocked']
+  const info: RefusalInfo = { statusCode, policy, key, reason, max, ttl, after: inWords(ttl), ban }
 
   if (onRejected !== undefined && await sendsReply(reply, () => onRejected(reply.request, reply, info))) return
   if (errorResponseBuilder === undefined) return answer(reply, refusal, fail)

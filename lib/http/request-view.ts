@@ -35,9 +35,9 @@ export function requestView (
   function correct (admission: Admission<RoutePolicy> | undefined, name: string, change: Correction): Promise<void> {
     return Promise.resolve(admission && andThen(change(admission, admission.indexOf(name)!), () => {
       const progress = request[PROGRESS]!
-      const { reply } = progress
+      const { reply, plan: { formats }, admission: { refusal } } = progress
       showResults()
-      if (!reply.raw.headersSent) setHeaders(reply, progress.plan.formats, verdictsOf(progress), progress.admission.refusal)
+      if (!reply.raw.headersSent) setHeaders(reply, formats, verdictsOf(progress), refusal)
     }))
   }
 

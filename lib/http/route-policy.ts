@@ -6,6 +6,10 @@ export class RoutePolicy extends Policy {
   readonly hook: Hook = this.options.hook ?? 'onRequest'
   readonly formats: readonly HeaderFormat[] =
     [this.options.headers ?? 'x-ratelimit'].flat().filter(format => format !== false)
+
+  hasFormat (format: HeaderFormat): boolean {
+    return this.formats[0] === format || this.formats.includes(format)
+  }
 }
 
 export type RouteVerdict = PolicyVerdict<RoutePolicy>

@@ -14,7 +14,10 @@ export class Admission<Own extends Policy = Policy> {
   #grants: Array<Grant | undefined> | undefined
 
   constructor (
-    store: Store, verdicts: ReadonlyArray<PolicyVerdict<Own>>, refusal?: PolicyVerdict<Own>, grants?: Array<Grant | undefined>
+    store: Store,
+    verdicts: ReadonlyArray<PolicyVerdict<Own>>,
+    refusal: PolicyVerdict<Own> | undefined,
+    grants: Array<Grant | undefined> | undefined
   ) {
     this.refusal = refusal
     this.#store = store

@@ -91,8 +91,8 @@ export class Admitter {
   /** A promise resumes the request in its own async context, not in that of whoever freed the quota. */
   #wait (verdicts: PolicyVerdict[], whenGone: WhenGone): Promise<Admission | undefined> {
     return new Promise((resolve, reject) => {
-      const conclude = (last: readonly PolicyVerdict[], waitedMs: number): void => resolve(this.#conclude(last, waitedMs))
-      new Waiter(this.#real, conclude, () => resolve(undefined), reject).start(verdicts, whenGone)
+      new Waiter(this.#real, (last, waited) => resolve(this.#conclude(last, waited)), () => resolve(undefined), reject)
+        .start(verdicts, whenGone)
     })
   }
 

@@ -13,7 +13,9 @@ export interface Client {
   readonly request: unknown
 }
 
-export function createClient (key: string, storeKey: string, request: unknown, given: unknown = key, address?: string): Client {
+export function createClient (
+  key: string, storeKey: string, request: unknown, given: unknown = key, address?: string
+): Client {
   return { key, storeKey, given: given as string, address, request }
 }
 

@@ -3,7 +3,7 @@ import type { Dynamic as DynamicOption, MaybePromise, RefusalReason, StoreErrorM
 import type { Algorithm, Place } from '../algorithms/algorithm.ts'
 import { algorithms } from '../algorithms/registry.ts'
 import type { Rule } from '../algorithms/rule.ts'
-import { andThen } from '../maybe-async.ts'
+import { andThen, isPromise } from '../maybe-async.ts'
 import { monthWarning } from '../options/hints.ts'
 import type { PolicyOptions } from '../options/policy-options.ts'
 import { priority as prioritySchema } from '../options/policy-schemas.ts'
@@ -42,6 +42,9 @@ export interface PolicyHost {
 
 type Cost = DynamicOption<number, unknown>
 
+/** The overrides of a key, if it has any. With constant limits they make one rule, which is kept with them. */
+type Overrule = Overridden & { rule?: Rule } | undefined
+
 /** A checked policy, ready to turn requests into claims. */
 export class Policy implements Budget {
   readonly name: string
@@ -56,6 +59,7 @@ export class Policy implements Budget {
   readonly #overrides: OverrideTable | undefined
   readonly #allowList: AllowList | undefined
   readonly #priority: Dynamic<number> | undefined
+  readonly #asksAboutClients: boolean
   readonly #cost: Cost
   readonly #dryRun: boolean
   /** Those of the policy itself, and of the routes and calls that use it. */
@@ -74,7 +78,9 @@ export class Policy implements Budget {
     this.#rules = new Rules(name, this.algorithm, options)
     this.#overrides = host.overrides?.replica.tableOf(name)
     this.#allowList = compileAllowList(options.allowList, `${path}.allowList`)
-    this.#priority = options.queue?.priority && checkedCall(options.queue.priority, 'queue.priority', name, prioritySchema)
+    const priority = options.queue?.priority
+    this.#priority = priority && checkedCall(priority, 'queue.priority', name, prioritySchema)
+    this.#asksAboutClients = this.#allowList !== undefined || this.#priority !== undefined
     this.#cost = options.cost ?? 1
     this.#dryRun = options.dryRun ?? false
     for (const warning of monthWarnings(options, path)) host.monitor.warn(warning)
@@ -88,47 +94,56 @@ export class Policy implements Budget {
 
   /** `undefined` for a client that is exempt. `cost` and `priority` stand in for the policy's own. */
   claim (client: Client, cost = this.#cost, priority?: number): MaybePromise<PolicyClaim<this> | undefined> {
-    const rule = this.#rules.constant
-    const isPlain = this.#allowList === undefined && this.#priority === undefined && this.#host.overrides?.loading === undefined
-    if (isPlain && rule !== undefined && typeof cost === 'number' && this.#overrides?.for(client.storeKey) === undefined) {
-      return this.#claimOf(client, rule, cost, priority ?? 0, undefined)
+    if (this.#asksAboutClients || typeof cost !== 'number' || this.#host.overrides?.loading !== undefined) {
+      return this.#claimByAsking(client, cost, priority)
     }
-    return this.#claimByFunctions(client, cost, priority)
+    return this.#claimAt(client, cost, priority ?? 0)
   }
 
   /** The same demand under today's limits, for a request that has waited. */
   renewed ({ client, cost, priority }: PolicyClaim): MaybePromise<PolicyClaim<this> | undefined> {
-    return this.#withRule(client, (rule, overridden) => this.#claimOf(client, rule, cost, priority, overridden))
+    return this.#claimAt(client, cost, priority)
   }
 
   /** For a call that needs no limits, and so calls none of the policy's functions. */
   claimWithoutRequest (client: Client): PolicyClaim<this> {
     const overridden = this.#overrides?.for(client.storeKey)
-    return this.#claimOf(client, this.#rules.withoutRequest(overridden), 0, 0, overridden)
+    return this.#claimOf(client, this.#rules.withoutRequest(overridden), overridden, 0, 0)
   }
 
   keyEvicted (key: string): void {
     this.#host.monitor.evicted(this, key, 'store')
   }
 
-  #claimByFunctions (client: Client, cost: Cost, priority?: number): MaybePromise<PolicyClaim<this> | undefined> {
+  /** The user's functions are called in this order, and none for a client that has turned out exempt. */
+  #claimByAsking (client: Client, cost: Cost, priority?: number): MaybePromise<PolicyClaim<this> | undefined> {
     const loading = this.#host.overrides?.loading
-    if (loading !== undefined) return loading.then(() => this.#claimByFunctions(client, cost, priority))
-    return andThen(this.#allowList?.(client), isExempt => isExempt
-      ? undefined
-      : this.#withRule(client, (rule, overridden) =>
-        andThen(typeof cost === 'number' ? cost : this.#costFunction(cost)(client), cost =>
-          andThen(priority ?? this.#priority?.(client) ?? 0, priority => this.#claimOf(client, rule, cost, priority, overridden)))))
+    if (loading !== undefined) return loading.then(() => this.claim(client, cost, priority))
+    const withDemand = (claim: PolicyClaim<this>): MaybePromise<PolicyClaim<this>> =>
+      andThen(typeof cost === 'number' ? cost : this.#costFunction(cost)(client), cost =>
+        andThen(priority ?? this.#priority?.(client) ?? 0, priority => ({ ...claim, cost, priority })))
+    return andThen(this.#allowList?.(client), isExempt =>
+      isExempt ? undefined : andThen(this.#claimAt(client, 0, 0), claim => claim && withDemand(claim)))
   }
 
-  /** Gives `undefined` in place of calling `next` where the client has no limit. */
-  #withRule<Result> (
-    client: Client, next: (rule: Rule, overridden: Overridden | undefined) => MaybePromise<Result>
-  ): MaybePromise<Result | undefined> {
+  #claimAt (client: Client, cost: number, priority: number): MaybePromise<PolicyClaim<this> | undefined> {
     const overridden = this.#overrides?.for(client.storeKey)
-    if (overridden?.mode === 'off') return undefined
-    const rule = (overridden === undefined ? this.#rules.constant : undefined) ?? this.#rules.for(client, overridden)
-    return andThen(rule, rule => rule && next(rule, overridden))
+    const rule = overridden?.mode === 'off' ? undefined : this.#ruleFor(client, overridden)
+    if (isPromise(rule)) return this.#claimLater(client, rule, overridden, cost, priority)
+    return rule && this.#claimOf(client, rule, overridden, cost, priority)
+  }
+
+  async #claimLater (
+    client: Client, rule: PromiseLike<Rule | undefined>, overridden: Overrule, cost: number, priority: number
+  ): Promise<PolicyClaim<this> | undefined> {
+    const resolved = await rule
+    return resolved && this.#claimOf(client, resolved, overridden, cost, priority)
+  }
+
+  #ruleFor (client: Client, overridden: Overrule): MaybePromise<Rule | undefined> {
+    const { constant } = this.#rules
+    if (constant === undefined) return this.#rules.for(client, overridden)
+    return overridden === undefined ? constant : overridden.rule ??= this.#rules.withoutRequest(overridden)
   }
 
   #costFunction (cost: Exclude<Cost, number>): Dynamic<number> {
@@ -136,9 +151,10 @@ export class Policy implements Budget {
     return this.#costFunctions.get(cost)!
   }
 
-  #claimOf (client: Client, rule: Rule, cost: number, priority: number, overridden?: Overridden): PolicyClaim<this> {
+  #claimOf (client: Client, rule: Rule, overridden: Overrule, cost: number, priority: number): PolicyClaim<this> {
     const dryRun = overridden?.mode === undefined ? this.#dryRun : overridden.mode === 'dry-run'
-    return { policy: this, key: client.storeKey, rule, cost, dryRun, place: NO_QUEUE, holder: NO_HOLDER, client, priority }
+    const key = client.storeKey
+    return { policy: this, key, rule, cost, dryRun, place: NO_QUEUE, holder: NO_HOLDER, client, priority }
   }
 }
 

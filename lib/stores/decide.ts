@@ -145,7 +145,8 @@ function note (entry: Entry, status: Status, waitMs: number): Status {
 function countRefusal (claim: Claim, entry: Entry, now: number): void {
   const { lockout, algorithm, windowMs } = claim.rule
   const { status, lockout: before } = entry
-  if (lockout === undefined || (status !== 'locked' && (status !== 'refused' || (before?.pausedUntil ?? 0) > now))) return
+  const counts = status === 'locked' || (status === 'refused' && (before?.pausedUntil ?? 0) <= now)
+  if (lockout === undefined || !counts) return
   const lifetimeMs = algorithm.holds === 'leases' ? 0 : bounded(algorithm.lifetime(entry, claim, now))
   entry.lockout = strike(before, lockout, windowMs, lifetimeMs, now)
   entry.changed = entry.lockout !== before

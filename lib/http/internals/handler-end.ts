@@ -163,7 +163,8 @@ class Work {
   }
 
   #hasReplied (): boolean {
-    return this.#replyState === 'sent' || (this.#replyState === 'unsent' && (this.#reply.sent || this.#reply.raw.headersSent))
+    // A handler may also write to the raw response.
+    return this.#replyState === 'unsent' ? this.#reply.sent || this.#reply.raw.headersSent : this.#replyState === 'sent'
   }
 
   #release (held: Held[]): void {

@@ -136,7 +136,8 @@ export class Counters implements Store {
   /** Limiters that share a store share its budgets by name, as they would on Redis. */
   #firstTableOf (policy: Budget): Table {
     let table = this.#tables.find(other => nameEnding(other.policy) === nameEnding(policy))
-    if (table === undefined) this.#tables.push(table = { number: this.#tables.length, policy, rows: new KeyIndex(this.#rows) })
+    table ??= { number: this.#tables.length, policy, rows: new KeyIndex(this.#rows) }
+    this.#tables[table.number] = table
     this.#tablesByPolicy.set(policy, table)
     return table
   }

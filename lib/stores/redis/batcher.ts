@@ -2,10 +2,12 @@
 import { setImmediate } from 'node:timers'
 import { inOneGroup } from '../across-groups.ts'
 import type { Reply, ScriptCall } from './client.ts'
-import { MAX_CLAIMS_PER_CALL } from './codes.ts'
 import { isCrossSlot, isNoScript, type Connection } from './connection.ts'
 import { batchScript } from './lua/batch.ts'
-import { answer, encode, type Operation } from './protocol.ts'
+import { MAX_CLAIMS_PER_CALL } from './protocol/codes.ts'
+import { encode } from './protocol/encode.ts'
+import type { Operation } from './protocol/operation.ts'
+import { answer } from './protocol/reply.ts'
 
 /** This many of a turn's requests leave ahead of the rest, so that Redis works while this process reads on. */
 const EARLY_BATCH = 32

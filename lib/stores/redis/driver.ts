@@ -8,7 +8,7 @@ import { Announcements } from './announcements.ts'
 import { Batcher, itself } from './batcher.ts'
 import { isCrossSlot, type Connection } from './connection.ts'
 import { probeScript, scanScript } from './lua/upkeep.ts'
-import type { Operation } from './protocol.ts'
+import type { Operation } from './protocol/operation.ts'
 import { updateTexts } from './texts.ts'
 
 /** Keeps one step of a scan, and the calls for its keys, to about a millisecond of Redis's time. */

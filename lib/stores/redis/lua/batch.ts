@@ -1,5 +1,5 @@
-// The script that runs the batches which ../protocol.ts writes.
-import { OPERATIONS } from '../codes.ts'
+// The script that runs the batches which ../protocol/encode.ts writes.
+import { OPERATIONS } from '../protocol/codes.ts'
 import { decideLua } from './decide.ts'
 import { nowLua, scriptOf } from './script.ts'
 import { shortcutLua } from './shortcut.ts'

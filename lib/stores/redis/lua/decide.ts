@@ -2,7 +2,7 @@
 import { HORIZON_MS, LATEST } from '../../../algorithms/algorithm.ts'
 import { lockoutLua } from '../../../algorithms/lockout.ts'
 import { STATUSES } from '../../verdict.ts'
-import { ALGORITHMS, constantsLua, OPERATIONS, SHARINGS, UNREADABLE } from '../codes.ts'
+import { ALGORITHMS, constantsLua, OPERATIONS, SHARINGS, UNREADABLE } from '../protocol/codes.ts'
 import { storageLua } from './storage.ts'
 
 // The script starts afresh for every call, and making a function takes time, so each part is built on first use.
@@ -50,13 +50,16 @@ local function countRefusal (usage, charge, algorithm, status)
   if status ~= LOCKED and (status ~= REFUSED or (record and record.pausedUntil > now)) then return status end
   lockouts, record = lockouts or lockoutRules(), record or newLockout()
   local lifetimeMs = algorithm.leases and 0 or min(algorithm.lifetime(usage, charge), HORIZON_MS)
-  if lockouts.strike(record, charge.lockout, charge.windowMs, lifetimeMs) then usage.lockout, usage.changed = record, true end
+  if lockouts.strike(record, charge.lockout, charge.windowMs, lifetimeMs) then
+    usage.lockout, usage.changed = record, true
+  end
   return status == REFUSED and record.lockedUntil > now and LOCKING or status
 end
 
 -- The short form of a verdict is for a charge that fits at once, and has two numbers in place of seven.
 local function conclude (usage, charge, algorithm, status, waitMs, short)
-  local lifetimeMs, remaining, lockout = algorithm.lifetime(usage, charge), algorithm.remaining(usage, charge), usage.lockout
+  local lifetimeMs, remaining = algorithm.lifetime(usage, charge), algorithm.remaining(usage, charge)
+  local lockout = usage.lockout
   if lifetimeMs > HORIZON_MS then lifetimeMs = HORIZON_MS end
   local second = algorithm.leases and usage.own or lifetimeMs
   if short and remaining >= 0 then
@@ -176,7 +179,7 @@ local function chargesOf (shape)
   for at = 2, #shape, 5 do
     local code, charge = shape[at], shape[at + 4] ~= 0 and shape[at + 4] or {}
     built[code] = built[code] or buildAlgorithm(code)
-    charge.algorithm, charge.cost, charge.max, charge.windowMs = built[code], shape[at + 1], shape[at + 2], shape[at + 3]
+    charge.algorithm, charge.cost, charge.max, charge.windowMs = built[code], unpack(shape, at + 1, at + 3)
     charges[#charges + 1] = charge
     spare[#charges] = spare[#charges] or newUsage()
   end

@@ -1,7 +1,7 @@
 // The commonest step is charges that fit, on keys without a lockout. The script starts afresh for every call, and in
 // Lua each function and table takes time, so this serves such a step on local variables, at a third of the cost.
 import { HORIZON_MS } from '../../../algorithms/algorithm.ts'
-import { ALGORITHMS } from '../codes.ts'
+import { ALGORITHMS } from '../protocol/codes.ts'
 import { JOURNAL_READ, LAYOUT, NO_LOCKOUT } from './storage.ts'
 
 const isJournal = ALGORITHMS.flatMap(({ journal }, code) => journal ? `code == ${code}` : []).join(' or ')

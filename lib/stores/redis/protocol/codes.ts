@@ -1,6 +1,6 @@
-// The numbers that the script and ./protocol.ts agree on.
-import { algorithms } from '../../algorithms/registry.ts'
-import { STATUSES } from '../verdict.ts'
+// The numbers that the script and its callers agree on.
+import { algorithms } from '../../../algorithms/registry.ts'
+import { STATUSES } from '../../verdict.ts'
 
 /** `admit` is an `acquire` that the script's shortcut may serve. Those after `peek` are changes. */
 export const OPERATIONS =

@@ -1,0 +1,48 @@
+import type { Rule } from '../../../algorithms/rule.ts'
+import type { Claim } from '../../claim.ts'
+import { UnreadableKeyError, withoutKeys } from '../../store-errors.ts'
+import { STATUSES, stopped, verdictOf, type Status, type Verdict } from '../../verdict.ts'
+import { UNREADABLE } from './codes.ts'
+import type { Operation } from './operation.ts'
+
+/**
+ * Gives each operation its verdicts. The reply is Redis's clock, and then a verdict for each claim. Its short form
+ * is what remains and the lifetime, for which leases have the holder's own cost. Its long form is the status, below
+ * 0, these two, what is used, the wait, and what is left of a lockout and of a pause.
+ */
+export function answer (operations: readonly Operation[], repeats: readonly number[], reply: readonly unknown[]): void {
+  let position = 0
+  // Some clients give integers as text.
+  const next = (): number => Number(reply[position++])
+  const at = next()
+
+  function nextVerdict (claim: Claim): Verdict {
+    const isShort = Number(reply[position]) >= 0
+    const status: Status = isShort ? 'fits' : STATUSES[-1 - next()]
+    const remaining = next()
+    const own = claim.rule.algorithm.holds === 'leases' ? next() : 0
+    const resetMs = claim.rule.algorithm.holds === 'leases' ? 0 : next()
+    if (isShort) return verdictOf(claim, status, at, remaining, usedOf(claim.rule, remaining, resetMs), own, resetMs)
+    const [used, waitMs] = [next(), next()]
+    const verdict = verdictOf(claim, status, at, remaining, used, own, resetMs, waitMs < 0 ? Infinity : waitMs)
+    return stopped(verdict, next(), next())
+  }
+
+  let answered = 0
+  for (const count of repeats) {
+    const error = Number(reply[position]) === UNREADABLE ? unreadable(reply[position + 1]) : undefined
+    if (error !== undefined) position += 2
+    for (const end = answered + count; answered < end; answered++) {
+      const { claims, resolve, reject } = operations[answered]
+      if (error === undefined) resolve(claims.map(nextVerdict))
+      else reject(error)
+    }
+  }
+}
+
+/** What remains of a leaky bucket is room to wait, so there the time to drain tells what is used. */
+const usedOf = ({ algorithm, max, windowMs }: Rule, remaining: number, resetMs: number): number =>
+  algorithm.used === undefined ? max - remaining : Math.ceil(resetMs * max / windowMs)
+
+const unreadable = (words: unknown): Error =>
+  new UnreadableKeyError(`a key holds a value that is not a rate limit: ${withoutKeys(String(words))}`)

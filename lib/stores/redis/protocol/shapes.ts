@@ -1,0 +1,66 @@
+// A shape is an operation without its keys, as JSON.
+import type { Rule } from '../../../algorithms/rule.ts'
+import { NO_QUEUE, type Claim } from '../../claim.ts'
+import type { Change } from '../../store.ts'
+import { ALGORITHMS, OPERATIONS } from './codes.ts'
+import type { Envelope, Operation } from './operation.ts'
+
+/** Writing a shape anew for each request would be the dearest part of it. */
+const usualShapes = new WeakMap<Rule, { readonly cost: number, readonly shape: string }>()
+
+export function describe (operation: Operation, envelope: Envelope): string {
+  const { action, claims } = operation
+  const [{ rule, cost, place, dryRun }] = claims
+  const { holds, limitsForLua } = rule.algorithm
+  const isPlainAcquire = action === 'acquire' && claims.length === 1 && place === NO_QUEUE && !dryRun
+  if (!isPlainAcquire || holds || limitsForLua) return shapeOf(operation, envelope)
+  if (usualShapes.get(rule)?.cost !== cost) usualShapes.set(rule, { cost, shape: shapeOf(operation, envelope) })
+  return usualShapes.get(rule)!.shape
+}
+
+/** A list of the operation's code, and for each claim its algorithm, cost, `max`, window, and all else or 0. */
+function shapeOf ({ action, claims }: Operation, { channel, now }: Envelope): string {
+  const name = action === 'acquire' && claims.every(mayTakeShortcut) ? 'admit' : action
+  const ofChange = typeof action === 'string' ? '' : changeFields(action, channel)
+  let shape = `[${OPERATIONS.indexOf(typeof name === 'string' ? name : name.type)}`
+  for (const claim of claims) {
+    const { algorithm, max, windowMs } = claim.rule
+    const fields = ruleFields(claim.rule, now) + claimFields(claim) + ofChange
+    const rest = fields === '' ? 0 : `{${fields.slice(1)}}`
+    shape += `,${ALGORITHMS.indexOf(algorithm)},${claim.cost},${max},${windowMs},${rest}`
+  }
+  return `${shape}]`
+}
+
+const mayTakeShortcut = ({ rule, cost, place }: Claim): boolean =>
+  rule.algorithm.admitLua !== undefined && cost > 0 && cost <= rule.max && !place.behind && place.demand === 0
+
+/** A member of a JSON object, after its comma. What is off or 0 is left out. */
+const field = (name: string, value: number | boolean): string => value ? `,"${name}":${value}` : ''
+
+const describedRules = new WeakMap<Rule, string>()
+
+function ruleFields (rule: Rule, now: number): string {
+  let text = describedRules.get(rule)
+  if (text === undefined) {
+    const { algorithm, values, max, windowMs, largestCost, inferred, lockout, ...own } = rule
+    const members = JSON.stringify({ ...algorithm.limitsForLua?.(rule, now) ?? own, lockout }).slice(1, -1)
+    text = (members && `,${members}`) + field('inferred', inferred)
+    if (algorithm.limitsForLua === undefined) describedRules.set(rule, text)
+  }
+  return text
+}
+
+function claimFields ({ rule, cost, dryRun, place, holder }: Claim): string {
+  let text = field('never', rule.max === 0 || cost > rule.largestCost) + field('dryRun', dryRun)
+  if (rule.algorithm.holds) text += `,"id":"${holder.id}","held":${holder.held},"pending":${holder.pending}`
+  if (place === NO_QUEUE) return text
+  return text + field('mayWait', place.mayWait) + field('behind', place.behind) + field('waited', place.waited) +
+    field('hasTicket', place.hasTicket) + field('demand', place.demand) + field('leadMs', place.leadMs)
+}
+
+function changeFields (change: Change, channel: string): string {
+  const amount = 'amount' in change ? change.amount : 'durationMs' in change ? change.durationMs : 0
+  const spentAt = change.type === 'refund' ? change.receipt?.at ?? 0 : 0
+  return `,"amount":${amount},"channel":${JSON.stringify(channel)}${field('spentAt', spentAt)}`
+}
