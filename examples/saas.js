@@ -61,7 +61,7 @@ export async function buildApp ({ redisUrl, store = redisUrl ? 'redis' : 'memory
   await app.register(cors, { exposedHeaders: ['retry-after', 'ratelimit', 'ratelimit-policy'] })
   await app.register(jwt, { secret })
   if (redisUrl) await app.register(fastifyRedis, { url: redisUrl })
-  await app.register(limiter, { policies, always: 'flood', headers: 'draft-11', store })
+  await app.register(limiter, { policies, always: 'flood', headers: 'draft-11', store, overrides: true })
 
   const credentials = bodyOf({ account: { type: 'string' }, password: { type: 'string' } })
   app.post('/login', { schema: credentials, config: { rateLimit: 'login' } }, async ({ body: { account, password } }, reply) => {
@@ -80,7 +80,13 @@ async function api (app) {
   app.addHook('onRequest', request => request.jwtVerify())
   app.setRateLimit(metered(1))
 
-  app.get('/usage', async request => ({ leftThisMonth: request.rateLimit.monthly.remaining }))
+  app.get('/items', async request => ({ leftThisMonth: request.rateLimit.monthly.remaining }))
+
+  // It spends no monthly quota, so a customer who has run out can still look.
+  app.get('/usage', { config: { rateLimit: 'burst' } }, async request => {
+    const { used, max, resetMs, degraded } = await app.limiter.peek('monthly', request.user.account, { request })
+    return { used, max, resetMs, isEstimate: degraded }
+  })
 
   const batch = bodyOf({ items: { type: 'array', minItems: 1 } })
   app.post('/batch', { schema: batch, config: { rateLimit: metered(request => request.body.items.length) } }, async request => {
@@ -102,6 +108,26 @@ async function admin (app) {
   app.delete('/limits/:account', async (request, reply) => {
     await Promise.all(['login', 'burst', 'monthly'].map(policy => app.limiter.reset(policy, request.params.account)))
     return reply.code(204).send()
+  })
+
+  app.get('/heaviest', () => app.limiter.list('monthly', { limit: 10 }))
+  app.get('/locked-out', () => app.limiter.list('login', { blocked: true }))
+
+  // With ?key= for one account, and ?duration= for a while. The body is such as { "max": 5000 } or { "scale": 0.5 }.
+  app.put('/overrides/:policy', async ({ params, body, query }, reply) => {
+    await app.limiter.override(params.policy, body, { ...query })
+    return reply.code(204).send()
+  })
+  app.delete('/overrides/:policy', async ({ params, query }, reply) => {
+    await app.limiter.clearOverride(params.policy, { ...query })
+    return reply.code(204).send()
+  })
+  app.get('/overrides', () => app.limiter.overrides())
+
+  // The limiter checks its arguments, and here a wrong one is the caller's fault.
+  app.setErrorHandler((error, _request, reply) => {
+    if (['FST_LIMITER_INVALID_ARGUMENT', 'FST_LIMITER_UNKNOWN_POLICY'].includes(error.code)) reply.code(400)
+    return reply.send(error)
   })
 }
 

@@ -32,7 +32,8 @@ export type PluginOptions = InlinePolicy & LimiterSettings & {
 
 export interface LimiterOptions<Request = unknown, Name extends string = string>
   extends SharedSettings<Request>, LimiterSettings {
-  policies: Readonly<Record<Name, LimiterPolicy<Request>>>
+  // The second part only collects the names. They are optional, since an app may add a policy under a condition.
+  policies: Readonly<Record<string, LimiterPolicy<Request>>> & { readonly [Own in Name]?: LimiterPolicy<Request> }
   /** Default `'memory'`. */
   store?: 'memory' | Store
   /** Hears of outages and of listeners that throw. Default: nobody does. */

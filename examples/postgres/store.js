@@ -24,6 +24,9 @@ const WRITE = `
   INSERT INTO rate_limits SELECT * FROM writes WHERE value IS NOT NULL
   ON CONFLICT (key) DO UPDATE SET value = excluded.value, expires_at = excluded.expires_at`
 
+// Each page starts after the last name of the one before. An OFFSET would skip rows while resetAll deletes others.
+const PAGE = 'SELECT key FROM rate_limits WHERE key > $2 AND starts_with(key, $1) ORDER BY key LIMIT 1000'
+
 // Small steps that skip the rows in use, so that a sweep neither holds up a request nor deadlocks with one.
 const SWEEP = `
   DELETE FROM rate_limits WHERE key IN
@@ -59,5 +62,14 @@ export async function postgresBackend (pool, { sweepEveryMs = 60_000, onSweepErr
     }
   }
 
-  return { update, close: () => clearInterval(sweeps) }
+  async function * keys (prefix) {
+    for (let last = ''; ;) {
+      const { rows } = await pool.query(PAGE, [prefix, last])
+      if (rows.length === 0) return
+      yield * rows.map(row => row.key)
+      last = rows.at(-1).key
+    }
+  }
+
+  return { update, keys, close: () => clearInterval(sweeps) }
 }

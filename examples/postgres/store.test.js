@@ -34,6 +34,24 @@ describe('the PostgreSQL store', () => {
     await Promise.all(apps.map(app => app.close()))
   })
 
+  it('gives the keys of a prefix, page after page, and takes the prefix as text', async () => {
+    const names = Array.from({ length: 2500 }, (_, index) => `pa_e% ${index}`).sort()
+    const writes = [...names, 'paged 1', 'other'].map(key => ({ key, value: '{}', expiresAt: Date.now() + 3_600_000 }))
+    await backends[0].update([names[0]], () => writes)
+    const found = []
+    for await (const name of backends[1].keys('pa_e%')) found.push(name)
+    assert.deepEqual(found, names)
+  })
+
+  for (const [name, keyOf] of [['one key', () => 'burst'], ['as many keys', index => `burst ${index}`]]) {
+    it(`decides a burst of 300 calls on ${name} itself, with the default timeout`, async t => {
+      const limiter = createLimiter({ policies: { api: { max: 1000, timeWindow: '1 hour' } }, store: createStore(backends[0]) })
+      t.after(limiter.close)
+      const results = await Promise.all(Array.from({ length: 300 }, (_, index) => limiter.tryAcquire('api', keyOf(index))))
+      assert.equal(results.filter(({ allowed, degraded }) => allowed && !degraded).length, 300)
+    })
+  }
+
   it('sweeps out the expired rows, and no others', async t => {
     const keysLeft = async () => (await pools[0].query("SELECT key FROM rate_limits WHERE key LIKE 'sweep %'")).rows
     const writes = Array.from({ length: 2500 }, (_, index) => ({ key: `sweep ${index}`, value: '{}', expiresAt: Date.now() + (index === 0 ? 3_600_000 : 0) }))
@@ -71,6 +89,6 @@ describe('the PostgreSQL store', () => {
 
     await server.start()
     await until(async () => !(await limiter.tryAcquire('busy', 1)).degraded)
-    assert.equal((await limiter.peek('api', 'restart')).remaining, 3)
+    assert.equal((await limiter.peek('api', 'restart')).remaining, 2, "with the fallback's charge")
   })
 })

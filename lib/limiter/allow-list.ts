@@ -6,6 +6,8 @@ import type { Client } from './client.ts'
 
 export type AllowList = (client: Client) => MaybePromise<unknown>
 
+type AllowListOption = SharedSettings<unknown>['allowList']
+
 const LOOKS_LIKE_IPV4 = /^\d+(\.[\d*]+){3}$/
 
 interface Entries {
@@ -16,7 +18,7 @@ interface Entries {
 // A top-level list is shared by every policy, and read once.
 const parsed = new WeakMap<readonly string[], Entries>()
 
-export function compileAllowList (allowList: SharedSettings<unknown>['allowList'], path: string): AllowList | undefined {
+export function compileAllowList (allowList: AllowListOption, path: string): AllowList | undefined {
   if (typeof allowList === 'function') return ({ request, given }) => request !== undefined && allowList(request, given)
   if (!allowList?.length) return undefined
   if (!parsed.has(allowList)) parsed.set(allowList, parseEntries(allowList, path))
@@ -51,8 +53,9 @@ function parseEntries (list: readonly string[], path: string): Entries {
     const width = familyOf(address) === 'ipv4' ? 32 : 128
     const prefix = bits.length === 0 ? width : /^\d+$/.test(bits.join('/')) ? Number(bits[0]) : Infinity
     if (isIP(address) === 0 || prefix > width) {
+      const found = `${path}[${index}] is ${show(entry)}`
       throw new LimiterError('INVALID_OPTION',
-        `${path}[${index}] is ${show(entry)}, which is no valid address or range. Write it as '10.0.0.1' or '10.0.0.0/8'.`)
+        `${found}, which is no valid address or range. Write it as '10.0.0.1' or '10.0.0.0/8'.`)
     }
     addresses ??= new BlockList()
     addresses.addSubnet(address, prefix, familyOf(address))

@@ -13,6 +13,8 @@ export function createLimiter<Request = unknown, Name extends string = string> (
   const parsed = parseLimiterOptions(options)
   const core = new Core(options)
   const policies = new Map<string, Policy>()
-  for (const [name, policy] of parsed) policies.set(name, new Policy(name, policy, pathTo('options.policies', name), core))
+  for (const [name, policy] of parsed) {
+    policies.set(name, new Policy(name, policy, pathTo('options.policies', name), core))
+  }
   return limiterOver<Request>({ core, policies })
 }

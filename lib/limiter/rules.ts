@@ -71,9 +71,9 @@ export class Rules {
 
   /** For a call that has no request to give to the functions. They stand as 1, and the store infers the pace. */
   withoutRequest (overridden?: Overridden): Rule {
-    const unknown = this.#variables.filter(({ name, call }) => call !== undefined && overridden?.[name as 'max'] === undefined)
-    const values = this.#variables.map(variable =>
-      unknown.includes(variable) ? 1 : overridden?.[variable.name as 'max'] ?? variable.constant)
+    const known = ({ name, constant }: Variable): unknown => overridden?.[name as 'max'] ?? constant
+    const unknown = this.#variables.filter(variable => variable.call !== undefined && known(variable) === undefined)
+    const values = this.#variables.map(variable => unknown.includes(variable) ? 1 : known(variable))
     const rule = this.#ruleOf(this.#scaled(values, overridden))
     return unknown.some(({ name }) => this.#algorithm.paceFields.includes(name)) ? inferredOf(rule) : rule
   }

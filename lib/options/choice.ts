@@ -38,11 +38,14 @@ const IN_CALL = {
 } as const
 
 /** Reads a name, a `{ policy, cost }`, an inline policy, or a list of these. */
-export function parseUses<Policy> (choice: unknown, path: string, { named, inline }: Catalog<Policy>): Array<Use<Policy>> {
+export function parseUses<Policy> (choice: unknown, path: string, catalog: Catalog<Policy>): Array<Use<Policy>> {
+  const { named, inline } = catalog
   const { code, reference, forms, orFalse } = inline ? ON_ROUTE : IN_CALL
   const isList = Array.isArray(choice)
   const items: unknown[] = isList ? choice : [choice]
-  if (items.length === 0) throw new LimiterError(code, `${path} is [], which would limit nothing. Name a policy${orFalse}.`)
+  if (items.length === 0) {
+    throw new LimiterError(code, `${path} is [], which would limit nothing. Name a policy${orFalse}.`)
+  }
   assertFewEnough(items.length, path, code)
 
   let inlineCount = 0

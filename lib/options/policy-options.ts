@@ -11,7 +11,7 @@ import { commonFields, httpSettings, sharedSettings } from './policy-schemas.ts'
 import { rejectReplacedOptions } from './replaced-options.ts'
 import { isPlainObject, mismatch, pathTo, validate } from './validate.ts'
 
-/** A checked policy, with the top level's defaults filled in. Its algorithm reads the fields that are not named here. */
+/** A checked policy, with the top level's defaults filled in. Its algorithm reads the fields not named here. */
 export interface PolicyOptions extends SharedSettings<unknown>, HttpSettings {
   [ownField: string]: unknown
   algorithm: string
@@ -63,7 +63,8 @@ export function parsePolicy (value: unknown, path: string, { http, defaults }: P
   const options: Record<string, unknown> = { ...value, algorithm: name }
   // Read one by one, since a spread drops what the object inherits.
   for (const field of Object.keys(fields)) {
-    if (field !== 'algorithm') options[field] = withoutNoise(value[field] === undefined ? defaults[field] : value[field])
+    if (field === 'algorithm') continue
+    options[field] = withoutNoise(value[field] === undefined ? defaults[field] : value[field])
   }
   validate(fieldsOf(fields, REQUIRED_FIELDS.filter(field => field in fields)), options, path)
 
@@ -95,7 +96,9 @@ function rejectForeignFields (policy: Record<string, unknown>, name: string, pat
   }
 }
 
-export function parseNamedPolicies (policies: unknown, path: string, context: PolicyContext): Map<string, PolicyOptions> {
+export function parseNamedPolicies (
+  policies: unknown, path: string, context: PolicyContext
+): Map<string, PolicyOptions> {
   if (!isPlainObject(policies)) {
     throw mismatch({ description: 'an object of policies by name' }, policies, path, 'INVALID_OPTION')
   }

@@ -26,4 +26,5 @@ export const store =
 export const memoryStoreSchema = fieldsOf({ maxKeys: wholeNumber(1, 8_000_000) })
 export const redisStoreSchema = fieldsOf({ client: redisClient, prefix: prefix as Schema, ...sharedFields }, ['client'])
 export const sharedStoreSchema = fieldsOf(sharedFields)
-export const backendSchema = refined('an object with an update(keys, change) method', value => hasMethod(value, 'update'))
+export const backendSchema =
+  refined('an object with an update(keys, change) method', value => hasMethod(value, 'update'))

@@ -4,7 +4,9 @@ import { withoutNoise } from '../numbers.ts'
 import {
   anything, boolean, either, fieldsOf, hasMethod, nothing, oneOf, refined, wholeNumber, type Schema
 } from '../schema.ts'
-import { parseNamedPolicies, parsePolicy, POLICY_FIELDS, type PolicyContext, type PolicyOptions } from './policy-options.ts'
+import {
+  parseNamedPolicies, parsePolicy, POLICY_FIELDS, type PolicyContext, type PolicyOptions
+} from './policy-options.ts'
 import { httpSettings, sharedSettings } from './policy-schemas.ts'
 import { rejectReplacedOptions } from './replaced-options.ts'
 import { isRedisClient, redisClient, store } from './store-schemas.ts'
@@ -46,7 +48,8 @@ const pluginSchema = fieldsOf({
 })
 
 const invalid = (message: string): LimiterError => new LimiterError('INVALID_OPTION', message)
-const pick = (options: Options, names: string[]): Options => Object.fromEntries(names.map(name => [name, options[name]]))
+const pick = (options: Options, names: string[]): Options =>
+  Object.fromEntries(names.map(name => [name, options[name]]))
 
 function check (schema: Schema, options: unknown): Options {
   if (isPlainObject(options)) {

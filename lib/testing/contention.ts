@@ -12,11 +12,14 @@ const CALLS_IN_A_ROW = 4
 
 /** Races callers for one policy, and checks that the others that they name were charged for the admitted alone. */
 async function race (fleet: Fleet, contested: LimiterPolicy, key: string, fitting: number): Promise<void> {
-  const limiters = fleet.limiters({ contested, ...Object.fromEntries(BYSTANDERS.map(name => [name, lasting('fixed-window', ROOMY)])) })
+  const roomy = Object.fromEntries(BYSTANDERS.map(name => [name, lasting('fixed-window', ROOMY)]))
+  const limiters = fleet.limiters({ contested, ...roomy })
   const results = await Promise.all(BYSTANDERS.map(async bystander => {
     const own: AcquireResult[] = []
     await Promise.all(limiters.map(async limiter => {
-      for (let call = 0; call < CALLS_IN_A_ROW; call++) own.push(await limiter.tryAcquire(['contested', bystander], key))
+      for (let call = 0; call < CALLS_IN_A_ROW; call++) {
+        own.push(await limiter.tryAcquire(['contested', bystander], key))
+      }
     }))
     return own
   }))
@@ -35,8 +38,9 @@ export const contentionChecks: Checks = {
     const { key } = fleet
     const limiters = fleet.limiters({ limit: lasting('fixed-window', 100), slots: lasting('concurrency', 100) })
     await Promise.all([...limiters, ...limiters].map(async (limiter, index) => {
+      const both = index % 2 === 0 ? ['limit', 'slots'] : ['slots', 'limit']
       for (let call = 0; call < CALLS_IN_A_ROW; call++) {
-        const { release } = await limiter.tryAcquire(index % 2 === 0 ? ['limit', 'slots'] : ['slots', 'limit'], key, { cost: 3 })
+        const { release } = await limiter.tryAcquire(both, key, { cost: 3 })
         await Promise.all([limiter.refund('limit', key, 2), release()])
       }
     }))
@@ -44,9 +48,11 @@ export const contentionChecks: Checks = {
     await expectRemaining(limiters[0], 'slots', key, 100)
   },
 
-  'leaky-bucket admits exactly one call under contention': fleet => race(fleet, lasting('leaky-bucket', 20), fleet.key, 1)
+  'leaky-bucket admits exactly one call under contention': fleet =>
+    race(fleet, lasting('leaky-bucket', 20), fleet.key, 1)
 }
 
 for (const algorithm of BURSTING) {
-  contentionChecks[`${algorithm} admits exactly its limit under contention`] = fleet => race(fleet, lasting(algorithm, 20), fleet.key, 20)
+  contentionChecks[`${algorithm} admits exactly its limit under contention`] = fleet =>
+    race(fleet, lasting(algorithm, 20), fleet.key, 20)
 }

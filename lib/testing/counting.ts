@@ -36,8 +36,8 @@ Object.assign(countingChecks, {
   async 'leaky-bucket admits one call, and tells the next its turn' (fleet) {
     const [one, other] = fleet.limiters({ limit: lasting('leaky-bucket', 4) })
     await expectResult(one.tryAcquire('limit', fleet.key), { allowed: true })
-    const { retryAfterMs } = await expectResult(other.tryAcquire('limit', fleet.key), { allowed: false, reason: 'limit' })
-    expectBetween('retryAfterMs', retryAfterMs, LONG_MS / 4 - HOUR_MS, LONG_MS / 4)
+    const next = await expectResult(other.tryAcquire('limit', fleet.key), { allowed: false, reason: 'limit' })
+    expectBetween('retryAfterMs', next.retryAfterMs, LONG_MS / 4 - HOUR_MS, LONG_MS / 4)
   },
 
   async 'a slot returns once, however often it is released' (fleet) {
@@ -54,7 +54,11 @@ Object.assign(countingChecks, {
 
   async 'several policies are charged all or nothing' (fleet) {
     const { key } = fleet
-    const [one, other] = fleet.limiters({ wide: lasting('sliding-log', 9), narrow: lasting('fixed-window', 1), slots: lasting('concurrency', 5) })
+    const [one, other] = fleet.limiters({
+      wide: lasting('sliding-log', 9),
+      narrow: lasting('fixed-window', 1),
+      slots: lasting('concurrency', 5)
+    })
     await expectResult(one.tryAcquire(['wide', 'narrow', 'slots'], key), { allowed: true })
     await expectResult(other.tryAcquire(['slots', 'wide', 'narrow'], key), { allowed: false, policy: 'narrow' })
     await expectRemaining(one, 'wide', key, 8)
@@ -71,7 +75,8 @@ Object.assign(countingChecks, {
 
   async 'refusals add up to a lockout' (fleet) {
     const { key } = fleet
-    const [one, other] = fleet.limiters({ login: { max: 1, timeWindow: '1 hour', block: { duration: LONG, after: 2 } } })
+    const block = { duration: LONG, after: 2 }
+    const [one, other] = fleet.limiters({ login: { max: 1, timeWindow: '1 hour', block } })
     await expectResult(one.tryAcquire('login', key), { allowed: true })
     const first = await expectResult(one.tryAcquire('login', key), { reason: 'limit' })
     expectBetween("the first refusal's retryAfterMs", first.retryAfterMs, 1, HOUR_MS)

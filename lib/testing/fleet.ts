@@ -18,6 +18,8 @@ type Pair<Member> = [Member, Member]
 export class Fleet {
   /** No other check uses a key that starts with this. */
   readonly key = randomUUID()
+  /** For a check that goes through a whole policy. No other check has a policy whose name starts with this. */
+  readonly policy = `check-${this.key}`
   readonly #limiters: Array<Limiter<unknown>> = []
   #stores: Store[] = []
   #failure: Error | undefined
@@ -30,7 +32,8 @@ export class Fleet {
   async connect (makeStore: MakeStore): Promise<void> {
     this.#stores = [await makeStore(), await makeStore()]
     for (const store of this.#stores) {
-      assert.ok(store instanceof Store, `makeStore gave ${show(store)}, but must give a store, such as createStore(backend)`)
+      assert.ok(store instanceof Store,
+        `makeStore gave ${show(store)}, but must give a store, such as createStore(backend)`)
     }
 
     const [one, other] = this.limiters({ sharing: { max: 1, timeWindow: '1 hour' } })
@@ -46,12 +49,13 @@ export class Fleet {
   limiters (policies: Record<string, LimiterPolicy>, { overrides = false } = {}): Pair<Limiter<unknown>> {
     const hear = ({ err }: { err?: Error }): void => { this.#failure ??= err }
     const logger = { info: hear, warn: hear, error: hear }
-    const pair = this.#stores.map(store => createLimiter({ policies, store, overrides, logger, onStoreError: 'reject' }))
+    const options = { policies, overrides, logger, onStoreError: 'reject' } as const
+    const pair = this.#stores.map(store => createLimiter({ ...options, store }))
     this.#limiters.push(...pair)
     return pair as Pair<Limiter<unknown>>
   }
 
-  /** Fails after any store error. That explains whatever else went wrong, and an expected refusal may have hidden it. */
+  /** Fails after any store error. That explains any other fault, and an expected refusal may have hidden it. */
   async close (): Promise<void> {
     await Promise.all(this.#limiters.map(limiter => limiter.close()))
     if (this.#failure === undefined) return

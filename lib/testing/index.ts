@@ -1,8 +1,21 @@
 import { contentionChecks } from './contention.ts'
 import { countingChecks } from './counting.ts'
 import { Fleet, type MakeStore } from './fleet.ts'
+import { listingChecks } from './listing.ts'
+import { overrideChecks } from './overrides.ts'
 import { storageChecks } from './storage.ts'
 import { timingChecks } from './timing.ts'
+
+export type { MakeStore }
+
+export interface StoreCheck {
+  name: string
+  run: () => Promise<void>
+}
+
+const CHECKS = {
+  ...countingChecks, ...storageChecks, ...contentionChecks, ...timingChecks, ...listingChecks, ...overrideChecks
+}
 
 /**
  * The checks that every store must pass, for any test runner: `run` rejects if the store fails one.
@@ -11,8 +24,8 @@ import { timingChecks } from './timing.ts'
  * and with a `timeout` of many seconds, since any store error fails the check. The checks run in real time and
  * use keys of their own, so the data need not be empty and they may run side by side.
  */
-export function storeConformance (makeStore: MakeStore): Array<{ name: string, run: () => Promise<void> }> {
-  return Object.entries({ ...countingChecks, ...storageChecks, ...contentionChecks, ...timingChecks }).map(([name, check]) => ({
+export function storeConformance (makeStore: MakeStore): StoreCheck[] {
+  return Object.entries(CHECKS).map(([name, check]) => ({
     name,
     async run () {
       const fleet = new Fleet()

@@ -4,7 +4,8 @@ import type { Checks } from './fleet.ts'
 import { lasting, LONG_MS } from './policies.ts'
 
 const ODD_ENDINGS = [
-  '', 'a', 'A', 'a ', '%', '_', '*', "'", '"', '\\', ',', '.', '/', ':', '$1', '{a}', '\0', '\n', '\u00e9', 'e\u0301', '\u{1f6a6}', '\ud800',
+  '', 'a', 'A', 'a ', '%', '_', '*', "'", '"', '\\', ',', '.', '/', ':', '$1', '{a}', '\0', '\n',
+  '\u00e9', 'e\u0301', '\u{1f6a6}', '\ud800',
   // The longest keys that a store is given as they are, and two that are hashed.
   ...[91, 5000].flatMap(length => [`${'x'.repeat(length)}1`, `${'x'.repeat(length)}2`])
 ]
@@ -12,14 +13,16 @@ const ODD_ENDINGS = [
 export const storageChecks: Checks = {
   async 'odd keys each have a budget of their own' (fleet) {
     const [one, other] = fleet.limiters({ limit: lasting('fixed-window', 100) })
-    for (const [index, ending] of ODD_ENDINGS.entries()) await one.tryAcquire('limit', fleet.key + ending, { cost: index + 1 })
-    for (const [index, ending] of ODD_ENDINGS.entries()) await expectRemaining(other, 'limit', fleet.key + ending, 99 - index)
+    const keys = ODD_ENDINGS.map(ending => fleet.key + ending)
+    for (const [index, key] of keys.entries()) await one.tryAcquire('limit', key, { cost: index + 1 })
+    for (const [index, key] of keys.entries()) await expectRemaining(other, 'limit', key, 99 - index)
   },
 
   async 'policies with long names each have a budget of their own' (fleet) {
     const [first, second] = ['1', '2'].map(ending => ending.padStart(64, 'p'))
     const key = fleet.key.padEnd(128, 'x')
-    const [one, other] = fleet.limiters({ [first]: lasting('sliding-counter', 5), [second]: lasting('sliding-counter', 5) })
+    const limit = lasting('sliding-counter', 5)
+    const [one, other] = fleet.limiters({ [first]: limit, [second]: limit })
     await one.tryAcquire(first, key)
     await expectRemaining(other, first, key, 4)
     await expectRemaining(other, second, key, 5)

@@ -15,11 +15,13 @@ async function expectComeback (limiter: Limiter<unknown>, key: string, exhaust: 
   const start = performance.now()
   await exhaust()
   const { allowed, retryAfterMs = SHORT_MS } = await limiter.tryAcquire('brief', key)
-  if (allowed) return expectBetween('the time until quota was back', performance.now() - start, SHORT_MS - SLACK_MS, Infinity)
+  const passedMs = performance.now() - start
+  if (allowed) return expectBetween('the time until quota was back', passedMs, SHORT_MS - SLACK_MS, Infinity)
 
-  expectBetween('retryAfterMs', retryAfterMs, SHORT_MS - SLACK_MS - (performance.now() - start), 2 * SHORT_MS)
+  expectBetween('retryAfterMs', retryAfterMs, SHORT_MS - SLACK_MS - passedMs, 2 * SHORT_MS)
   await sleep(retryAfterMs + SLACK_MS)
-  assert.ok((await limiter.tryAcquire('brief', key)).allowed, `still refused after ${retryAfterMs} ms: does the store's clock count milliseconds?`)
+  const retry = await limiter.tryAcquire('brief', key)
+  assert.ok(retry.allowed, `still refused after ${retryAfterMs} ms: does the store's clock count milliseconds?`)
 }
 
 export const timingChecks: Checks = {
@@ -37,14 +39,16 @@ export const timingChecks: Checks = {
   },
 
   async 'leaky-bucket paces the calls of all processes as one line' (fleet) {
-    const limiters = fleet.limiters({ paced: { algorithm: 'leaky-bucket', max: 1, timeWindow: SHORT_MS / 3, capacity: 10 } })
+    const paced = { algorithm: 'leaky-bucket', max: 1, timeWindow: SHORT_MS / 3, capacity: 10 } as const
+    const limiters = fleet.limiters({ paced })
     const start = performance.now()
     expectAdmitted(await Promise.all([...limiters, ...limiters].map(limiter => limiter.acquire('paced', fleet.key))), 4)
     expectBetween('the time for four turns', performance.now() - start, SHORT_MS - SLACK_MS, Infinity)
   },
 
   async 'a waiter gets the slot that another process releases' (fleet) {
-    const [one, other] = fleet.limiters({ slots: { algorithm: 'concurrency', max: 1, leaseTime: LONG, queue: { max: 1, maxWait: '20 seconds' } } })
+    const queue = { max: 1, maxWait: '20 seconds' }
+    const [one, other] = fleet.limiters({ slots: { algorithm: 'concurrency', max: 1, leaseTime: LONG, queue } })
     const held = await one.acquire('slots', fleet.key)
     const queued = new Promise(resolve => other.on('queued', () => resolve('waited')))
     const waiting = other.acquire('slots', fleet.key)

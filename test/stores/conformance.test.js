@@ -27,6 +27,16 @@ function faulty ({ read = value => value, write = change => change, name = key =
   }
 }
 
+/** A Map backend with a fault in its `keys`. */
+function listing (alter, backend = mapBackend()) {
+  return { update: backend.update, keys: prefix => alter(() => backend.keys(prefix)) }
+}
+
+/** Like LIMIT and OFFSET, which skip rows once earlier ones are deleted. */
+async function * pagedByOffset (names) {
+  for (let offset = 0; offset < names().length; offset += 500) yield * names().slice(offset, offset + 500)
+}
+
 function notAtomic (values = new Map()) {
   return {
     async update (keys, change) {
@@ -118,6 +128,11 @@ const BROKEN = [
   ['cuts keys short', faulty({ name: key => key.slice(0, 191) }), /long names/, /should have/],
   ['cuts values short', faulty({ read: value => value?.slice(0, 4000) }), /kilobytes/, /other than the one that was written/],
   ['tells the time in seconds', faulty({ now: () => Date.now() / 1000 }), /fixed-window gives|lockout ends/, /count milliseconds/],
+  ['lists only the first page', listing(names => names().slice(0, 1000)), /large policy/, /list found \d+ of 1200/],
+  ['pages by offset', listing(pagedByOffset), /large policy/, /resetAll left keys behind/],
+  ['lists names in lower case', listing(names => names().map(name => name.toLowerCase())), /odd names/, /deep-equal/],
+  ['loses simultaneous overrides', notAtomic(), /no override is lost/, /of 40 simultaneous overrides/],
+  ['keeps nothing that lasts for years', faulty({ write: each => each.expiresAt > 2 ** 42 ? undefined : each }), /override reaches/, /should have 50/],
   ['throws', { update () { throw new Error('no such table') } }, /./, /the store failed.*no such table/],
   ['never calls change', { update () {} }, /./, /without calling change/]
 ]

@@ -1,5 +1,4 @@
 import type { AcquireOptions, AcquireResult, PolicyResult } from '../../../types/limiter.ts'
-import { LimiterError } from '../../errors.ts'
 import { isPromise, mapInOrder } from '../../maybe-async.ts'
 import { findPolicy, parseUses, type Use } from '../../options/choice.ts'
 import { priority } from '../../options/policy-schemas.ts'
@@ -9,7 +8,10 @@ import type { Admission } from '../admission.ts'
 import type { Policy, PolicyVerdict } from '../policy.ts'
 import { isTighter, resultOf } from '../result.ts'
 import { untilAborted, whenAborted } from './abort.ts'
-import { assertAdjustable, clientOf, policyNamed, type Context } from './arguments.ts'
+import { assertAdjustable, clientOf, invalidArgument, policyNamed, type Context } from './arguments.ts'
+
+/** `undefined` for a caller that left the queue. */
+type Answer = Admission | undefined
 
 const signal = refined('an AbortSignal', value => value instanceof AbortSignal)
 const withoutWaiting = fieldsOf({ request: anything, cost: anything })
@@ -19,7 +21,8 @@ export async function acquire (
   context: Context, choice: unknown, key: unknown, options: AcquireOptions<unknown> | undefined, mayWait: boolean
 ): Promise<AcquireResult> {
   if (options !== undefined) validate(mayWait ? withWaiting : withoutWaiting, options, 'options', 'INVALID_ARGUMENT')
-  const { signal, request, priority } = options ?? {}
+  // A call that never waits has no use for the policy's priority function, which may need a request.
+  const { signal, request, priority = mayWait ? undefined : 0 } = options ?? {}
   const cost = options?.cost === undefined ? undefined : parseCost(options.cost, 'options.cost')
   const uses: Array<Use<Policy>> = typeof choice === 'string'
     ? [{ policy: policyNamed(context, choice), cost }]
@@ -34,13 +37,14 @@ export async function acquire (
   const admission = isPromise(answer) ? await unlessAborted(answer, signal) : answer
   if (admission === undefined) throw signal!.reason
 
+  const { refusal, verdicts } = admission
   return {
-    ...admission.refusal === undefined ? admittedResult(admission.verdicts, uses[0].policy) : resultOf(admission.refusal),
+    ...refusal === undefined ? admittedResult(verdicts, uses[0].policy) : resultOf(refusal),
     release: async () => { await admission.release() },
     settle (name, actualCost) {
       const policy = findPolicy(name, 'the policy given to settle', context.policies)
       if (!uses.some(use => use.policy === policy)) {
-        throw new LimiterError('INVALID_ARGUMENT', `settle was given policy '${name}', which this call did not name.`)
+        throw invalidArgument(`settle was given policy '${name}', which this call did not name.`)
       }
       assertAdjustable(policy, 'settle')
       const cost = parseCost(actualCost, 'the cost given to settle')
@@ -51,7 +55,7 @@ export async function acquire (
 }
 
 /** A call that is aborted while the store decides has spent nothing. */
-async function unlessAborted (answer: PromiseLike<Admission | undefined>, signal?: AbortSignal): Promise<Admission | undefined> {
+async function unlessAborted (answer: PromiseLike<Answer>, signal?: AbortSignal): Promise<Answer> {
   try {
     return await untilAborted(answer, signal)
   } catch (reason) {
@@ -60,7 +64,7 @@ async function unlessAborted (answer: PromiseLike<Admission | undefined>, signal
   }
 }
 
-/** That of the policy with the least left. A dry run, or a policy that nobody counted, speaks only for want of another. */
+/** That of the policy with the least left. A dry run or an uncounted policy is chosen only if there is no other. */
 function admittedResult (verdicts: readonly PolicyVerdict[], first: Policy): PolicyResult {
   const enforced = verdicts.filter(({ claim }) => !claim.dryRun)
   const counted = enforced.filter(({ source }) => source !== 'nobody')
@@ -69,5 +73,6 @@ function admittedResult (verdicts: readonly PolicyVerdict[], first: Policy): Pol
   if (candidates === undefined) {
     return { ...admitted, policy: first.name, max: Infinity, remaining: Infinity, resetMs: 0, degraded: false }
   }
-  return { ...resultOf(candidates.reduce((tightest, each) => isTighter(each, tightest) ? each : tightest)), ...admitted }
+  const tightest = candidates.reduce((tightest, each) => isTighter(each, tightest) ? each : tightest)
+  return { ...resultOf(tightest), ...admitted }
 }

@@ -3,7 +3,7 @@ import type { ListedKey, ListOptions } from '../../../types/limiter.ts'
 import { all } from '../../maybe-async.ts'
 import { validate } from '../../options/validate.ts'
 import { boolean, fieldsOf, wholeNumber } from '../../schema.ts'
-import type { Policy } from '../policy.ts'
+import type { Policy, PolicyClaim } from '../policy.ts'
 import { confirmed, policyNamed, storedClient, type Context } from './arguments.ts'
 
 const MAX_LISTED = 10_000
@@ -18,8 +18,7 @@ export async function list (context: Context, name: unknown, options: ListOption
 
   await confirmed(`list for policy '${policy.name}'`, async () => {
     for await (const keys of store.keys([policy])) {
-      // As dry runs, which tells the store's layers that these looks are no client's.
-      const looks = keys.map(({ key }) => store.peek([{ ...policy.claimWithoutRequest(storedClient(key)), dryRun: true }]))
+      const looks = keys.map(({ key }) => store.peek([lookAt(policy, key)]))
       for (const [{ claim: { key }, used, resetMs, stop, source }] of await all(looks)) {
         if (source !== 'store') throw new Error('it failed on a key')
         const blockedMs = stop?.blockedMs ?? 0
@@ -29,6 +28,10 @@ export async function list (context: Context, name: unknown, options: ListOption
   })
   return heaviest.keys
 }
+
+/** A dry run, which tells the store's layers that this look is no client's. */
+const lookAt = (policy: Policy, key: string): PolicyClaim =>
+  ({ ...policy.claimWithoutRequest(storedClient(key)), dryRun: true })
 
 export async function resetAll (context: Context, name: unknown): Promise<void> {
   const policies = name === undefined ? [...context.policies.values()] : [policyNamed(context, name)]

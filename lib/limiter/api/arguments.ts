@@ -18,11 +18,13 @@ export interface Context {
   readonly policies: ReadonlyMap<string, Policy>
 }
 
+export const invalidArgument = (message: string): LimiterError => new LimiterError('INVALID_ARGUMENT', message)
+
 export const policyNamed = ({ policies }: Context, name: unknown): Policy => findPolicy(name, 'the policy', policies)
 
 export function clientOf (policy: Policy, given: unknown, request?: unknown): Client {
   const text = keyText(given)
-  if (!text) throw new LimiterError('INVALID_ARGUMENT', `the key is ${describeKey(given)}, but must be text or a number.`)
+  if (!text) throw invalidArgument(`the key is ${describeKey(given)}, but must be text or a number.`)
   // So that `reset(policy, request.ip)` finds the budget that the request spent.
   const address = policy.options.keyGenerator === undefined ? text : undefined
   const key = address?.includes(':') && isIPv6(address) ? normalizeIP(address, policy.ipv6Subnet) : text
@@ -42,12 +44,13 @@ export function parseDuration ({ core }: Context, value: unknown, path: string):
 /** Slots and turns are not amounts that could be corrected afterwards. */
 export function assertAdjustable ({ name, algorithm }: Policy, call: string): void {
   if (algorithm.holds === undefined || (call === 'charge' && algorithm.holds === 'tickets')) return
-  throw new LimiterError('INVALID_ARGUMENT', `${call} makes no sense for policy '${name}', which is a '${algorithm.name}'.`)
+  throw invalidArgument(`${call} makes no sense for policy '${name}', which is a '${algorithm.name}'.`)
 }
 
 export function unavailable (what: string, cause?: unknown): unknown {
   if (cause instanceof LimiterError && cause.code !== 'FST_LIMITER_STORE_MISCONFIGURED') return cause
-  const why = cause === undefined ? 'it failed' : `${cause instanceof NotSentError ? 'it is down: ' : ''}${wordsOf(cause)}`
+  const words = cause === undefined ? 'it failed' : wordsOf(cause)
+  const why = cause instanceof NotSentError ? `it is down: ${words}` : words
   return new LimiterError('STORE_UNAVAILABLE', `the store did not confirm ${what}: ${why}`, { cause })
 }
 

@@ -10,7 +10,8 @@ import {
 } from './arguments.ts'
 
 const requestOption = fieldsOf({ request: anything })
-const EXEMPT: PeekResult = { max: Infinity, remaining: Infinity, resetMs: 0, queued: 0, used: 0, blockedMs: 0, degraded: false }
+const EXEMPT: PeekResult =
+  { max: Infinity, remaining: Infinity, resetMs: 0, queued: 0, used: 0, blockedMs: 0, degraded: false }
 
 function requestOf (options: unknown = {}): unknown {
   validate(requestOption, options, 'options', 'INVALID_ARGUMENT')
@@ -28,7 +29,8 @@ export async function peek (context: Context, name: unknown, key: unknown, optio
   const [{ remaining, resetMs, used, stop, source }] = await context.core.store.peek([claim])
   if (source === 'nobody') throw unavailable(`peek for policy '${policy.name}'`)
   const queued = context.core.admitter.queuedFor(claim)
-  return { max: claim.rule.max, remaining, resetMs, queued, used, blockedMs: stop?.blockedMs ?? 0, degraded: source !== 'store' }
+  const blockedMs = stop?.blockedMs ?? 0
+  return { max: claim.rule.max, remaining, resetMs, queued, used, blockedMs, degraded: source !== 'store' }
 }
 
 export async function chargeOrRefund (
@@ -49,7 +51,9 @@ export async function reset (context: Context, name: unknown, key: unknown): Pro
   await Promise.all(clients.map(client => adjust(context, policy.claimWithoutRequest(client), { type: 'reset' })))
 }
 
-export async function stop (context: Context, type: 'block' | 'pause', name: unknown, key: unknown, duration: unknown): Promise<void> {
+export async function stop (
+  context: Context, type: 'block' | 'pause', name: unknown, key: unknown, duration: unknown
+): Promise<void> {
   const durationMs = parseDuration(context, duration, 'the duration')
   const policy = policyNamed(context, name)
   const claim = policy.claimWithoutRequest(clientOf(policy, key))

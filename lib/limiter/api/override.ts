@@ -9,7 +9,7 @@ import { isStoredForm } from '../client.ts'
 import type { Edit, Overrides } from '../overrides/overrides.ts'
 import { WHOLE_POLICY } from '../overrides/table.ts'
 import type { Policy } from '../policy.ts'
-import { clientOf, confirmed, parseDuration, policyNamed, type Context } from './arguments.ts'
+import { clientOf, confirmed, invalidArgument, parseDuration, policyNamed, type Context } from './arguments.ts'
 
 const LIMITS = ['max', 'timeWindow', 'refill']
 /** A longer key is listed by its hash, so that a page of overrides stays small. */
@@ -22,7 +22,8 @@ const overrideOptions = fieldsOf({ key: anything, duration: anything })
 
 function overridesOf ({ core }: Context, call: string): Overrides {
   if (core.overrides !== undefined) return core.overrides
-  throw new LimiterError('OVERRIDES_OFF', `${call} needs overrides: true among the options of the plugin or of createLimiter.`)
+  throw new LimiterError('OVERRIDES_OFF',
+    `${call} needs overrides: true among the options of the plugin or of createLimiter.`)
 }
 
 function targetOf (policy: Policy, options: OverrideTarget): Pick<Edit, 'policy' | 'storeKey' | 'key'> {
@@ -39,28 +40,32 @@ function parseValues (context: Context, { name, algorithm }: Policy, given: unkn
     : given as never
   const foreign = LIMITS.find(field => values?.[field] !== undefined && !(field in algorithm.fields))
   if (foreign !== undefined) {
-    throw new LimiterError('INVALID_ARGUMENT',
-      `values.${foreign} is ${show(values[foreign])}, but policy '${name}' is a '${algorithm.name}', which has none.`)
+    const found = `values.${foreign} is ${show(values[foreign])}`
+    throw invalidArgument(`${found}, but policy '${name}' is a '${algorithm.name}', which has none.`)
   }
-  const limits = LIMITS.filter(field => field in algorithm.fields).map(field => [field, valueOfDynamic(algorithm.fields[field])])
+  const ownFields = LIMITS.filter(field => field in algorithm.fields)
+  const limits = ownFields.map(field => [field, valueOfDynamic(algorithm.fields[field])])
   validate(fieldsOf({ ...Object.fromEntries(limits), scale, mode }), values, 'values', 'INVALID_ARGUMENT')
   if (Object.keys(values).length === 0) {
-    throw new LimiterError('INVALID_ARGUMENT', 'values is empty, which would change nothing. To end an override, use clearOverride.')
+    throw invalidArgument('values is empty, which would change nothing. To end an override, use clearOverride.')
   }
   if (values.timeWindow !== undefined) parseDuration(context, values.timeWindow, 'values.timeWindow')
   return values
 }
 
-export async function override (context: Context, name: unknown, given: unknown, options: OverrideOptions = {}): Promise<void> {
+export async function override (
+  context: Context, name: unknown, given: unknown, options: OverrideOptions = {}
+): Promise<void> {
   const overrides = overridesOf(context, 'override')
   const policy = policyNamed(context, name)
   const values = parseValues(context, policy, given)
   validate(overrideOptions, options, 'options', 'INVALID_ARGUMENT')
   // A customer's id that turned out missing must not change the limit of everybody.
   if ('key' in options && options.key === undefined) {
-    throw new LimiterError('INVALID_ARGUMENT', 'options.key is undefined. Give a key, or leave it out to mean all keys.')
+    throw invalidArgument('options.key is undefined. Give a key, or leave it out to mean all keys.')
   }
-  const durationMs = options.duration === undefined ? undefined : parseDuration(context, options.duration, 'options.duration')
+  const { duration } = options
+  const durationMs = duration === undefined ? undefined : parseDuration(context, duration, 'options.duration')
   const edit = { ...targetOf(policy, options), values, durationMs }
   await confirmed(`override for policy '${policy.name}'`, () => overrides.edit(edit))
 }

@@ -2,7 +2,7 @@
 import { clearInterval, setInterval } from 'node:timers'
 import { setImmediate as nextTurn } from 'node:timers/promises'
 import type { OverrideValues } from '../../../types/limiter.ts'
-import type { StoreWrite } from '../../../types/store.ts'
+import type { StoreChange, StoreWrite } from '../../../types/store.ts'
 import { LimiterError } from '../../errors.ts'
 import { ignore, isPromise } from '../../maybe-async.ts'
 import type { Store } from '../../stores/store.ts'
@@ -32,6 +32,8 @@ interface PendingEdit extends Edit {
   readonly reject: (error: unknown) => void
 }
 
+type Texts = Parameters<StoreChange>[0]
+
 /** What one step read and wrote. */
 interface Step {
   readonly index: Index
@@ -39,8 +41,8 @@ interface Step {
   readonly refused: PendingEdit[]
   readonly writes: StoreWrite[]
   readonly now: number
-  /** The store has an index, which it keeps even when the last override is cleared. */
-  readonly exists: boolean
+  /** The store had an index, which it keeps even when the last override is cleared. */
+  readonly foundIndex: boolean
 }
 
 export interface OverridesListener {
@@ -61,7 +63,6 @@ export class Overrides {
   #stalePages: string[] = []
   #pollDue = false
   #running: Promise<void> | undefined
-  #hadIndex = false
 
   constructor (store: Store, listener: OverridesListener) {
     this.#store = store
@@ -76,7 +77,8 @@ export class Overrides {
       const page = pageOf(edit.policy, edit.storeKey)
       if (!this.#edits.has(page)) this.#edits.set(page, [])
       this.#edits.get(page)!.push({ ...edit, resolve, reject })
-      this.#start()
+      // Not at once, so that edits which are made together share their steps.
+      Promise.resolve(this.loading).then(() => this.#start())
     })
   }
 
@@ -97,12 +99,17 @@ export class Overrides {
   }
 
   get #hasWork (): boolean {
-    return this.#pollDue || this.#edits.size > 0 || this.#stalePages.length > 0
+    return this.#pollDue || this.#mayEdit || this.#stalePages.length > 0
+  }
+
+  /** Edits wait for the first load, since only then is it known how many overrides there are. */
+  get #mayEdit (): boolean {
+    return this.#edits.size > 0 && this.loading === undefined
   }
 
   /** The memory store answers at once, and then nothing is left running. */
   #start (): void {
-    if (this.#running !== undefined) return
+    if (this.#running !== undefined || !this.#hasWork) return
     // Set first, since a listener may make another edit during the step.
     this.#running = Promise.resolve()
     const step = this.#step()
@@ -120,7 +127,7 @@ export class Overrides {
 
   /** Reads the index with a few pages, and writes the edits of those. It never fails. */
   #step (): Promise<void> | undefined {
-    const edited = [...this.#edits.keys()].slice(0, PAGES_PER_STEP)
+    const edited = this.#mayEdit ? [...this.#edits.keys()].slice(0, PAGES_PER_STEP) : []
     const edits = new Map(edited.map(page => [page, this.#edits.get(page)!]))
     for (const page of edited) this.#edits.delete(page)
     const pages = [...new Set([...edited, ...this.#stalePages.slice(0, PAGES_PER_STEP)])].sort()
@@ -133,8 +140,8 @@ export class Overrides {
       this.#pollDue = false
       for (const { reject } of [...edits.values()].flat()) reject(error)
     }
-    const updated = this.#store.update(STORE_KEY, [INDEX, ...pages.map(pageName)], ([index, ...texts], now) => {
-      step = this.#change(index, new Map(pages.map((page, at) => [page, parsePage(texts[at], now!)])), edits, now!)
+    const updated = this.#store.update(STORE_KEY, [INDEX, ...pages.map(pageName)], (texts, now) => {
+      step = this.#change(texts, pages, edits, now!)
       return step.writes
     })
     if (isPromise(updated)) return Promise.resolve(updated).then(succeed, fail).catch(ignore)
@@ -142,8 +149,10 @@ export class Overrides {
   }
 
   /** Has no effect of its own, since the store calls it again after a conflict. */
-  #change (indexText: string | null | undefined, pages: Step['pages'], edits: Map<string, PendingEdit[]>, now: number): Step {
+  #change ([indexText, ...texts]: Texts, pageNumbers: string[], edits: Map<string, PendingEdit[]>, now: number): Step {
     const index = parseIndex(indexText)
+    // A page that the index lacks has outlived a lost index, and every process has dropped its overrides.
+    const pages = new Map(pageNumbers.map((page, at) => [page, page in index ? parsePage(texts[at], now) : []]))
     const refused: PendingEdit[] = []
     const writes: StoreWrite[] = []
     let size = this.replica.size
@@ -162,18 +171,18 @@ export class Overrides {
       writes.push(pageWrite(page, pages.get(page)!, index, now))
     }
     if (writes.length > 0) writes.push(indexWrite(index, now))
-    return { index, pages, refused, writes, now, exists: Boolean(indexText) || writes.length > 0 }
+    return { index, pages, refused, writes, now, foundIndex: Boolean(indexText) }
   }
 
-  #apply ({ index, pages, refused, now, exists }: Step, edits: PendingEdit[]): void {
-    if (this.#hadIndex && !exists && this.replica.size > 0) {
+  #apply ({ index, pages, refused, now, foundIndex }: Step, edits: PendingEdit[]): void {
+    if (!foundIndex && this.replica.size > 0) {
       this.#listener.warn('the store has lost its overrides, so the options apply again. Set the overrides anew.')
     }
-    this.#hadIndex = exists
     this.replica.setStoreTime(now)
-    for (const [page, overrides] of pages) this.replica.replace(page, index[page], page in index ? overrides : [])
+    const emptied = this.replica.dropPagesOutside(index)
+    for (const [page, overrides] of pages) this.replica.replace(page, index[page], overrides)
     this.#stalePages = this.replica.stalePages(index)
-    if (pages.size > 0) this.#listener.changed()
+    if (emptied || pages.size > 0) this.#listener.changed()
     for (const { reject } of refused) {
       reject(new LimiterError('TOO_MANY_OVERRIDES', `there are ${MAX_OVERRIDES} overrides already. Clear some first.`))
     }
@@ -183,5 +192,6 @@ export class Overrides {
 
 function storedOf ({ policy, storeKey, key, values, durationMs }: Edit, now: number): Stored {
   const expiresAt = durationMs === undefined ? 0 : now + durationMs
-  return key === undefined || key === storeKey ? [policy, storeKey, values!, expiresAt] : [policy, storeKey, values!, expiresAt, key]
+  const stored = [policy, storeKey, values!, expiresAt] as const
+  return key === undefined || key === storeKey ? stored : [...stored, key]
 }

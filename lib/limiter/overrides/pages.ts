@@ -25,10 +25,19 @@ export function pageOf (policy: string, storeKey: string): string {
 
 export const isLive = ([,,, expiresAt]: Stored, now: number): boolean => expiresAt === 0 || expiresAt > now
 
-export const parseIndex = (text: string | null | undefined): Index => text ? JSON.parse(text) : {}
+export const parseIndex = (text: string | null | undefined): Index => parseJson(text, '{') ?? {}
 
 export const parsePage = (text: string | null | undefined, now: number): Stored[] =>
-  text ? (JSON.parse(text) as Stored[]).filter(stored => isLive(stored, now)) : []
+  (parseJson<Stored[]>(text, '[[') ?? []).filter(stored => isLive(stored, now))
+
+/** Spoilt text counts as lost, so that it neither keeps other pages from loading nor stops the write that mends it. */
+function parseJson<Value> (text: string | null | undefined, opening: string): Value | undefined {
+  try {
+    return text?.startsWith(opening) ? JSON.parse(text) : undefined
+  } catch {
+    return undefined
+  }
+}
 
 /** Also stamps the page in the index. */
 export function pageWrite (page: string, overrides: Stored[], index: Index, now: number): StoreWrite {

@@ -1,4 +1,4 @@
-import { isLive } from './pages.ts'
+import { isLive, type Index } from './pages.ts'
 import { OverrideTable, type Stored } from './table.ts'
 
 interface Page {
@@ -33,12 +33,20 @@ export class Replica {
   }
 
   * [Symbol.iterator] (): Iterator<Stored> {
-    for (const { overrides } of this.#pages.values()) yield * overrides.filter(stored => isLive(stored, this.storeTime()))
+    const now = this.storeTime()
+    for (const { overrides } of this.#pages.values()) yield * overrides.filter(stored => isLive(stored, now))
   }
 
   /** The pages whose stamps are not those of the store's index. */
-  stalePages (index: Readonly<Record<string, string>>): string[] {
-    return [...new Set([...Object.keys(index), ...this.#pages.keys()])].filter(page => index[page] !== this.#pages.get(page)?.stamp)
+  stalePages (index: Index): string[] {
+    return Object.keys(index).filter(page => index[page] !== this.#pages.get(page)?.stamp)
+  }
+
+  /** Drops the pages that the store's index lacks. Gives whether there were any. */
+  dropPagesOutside (index: Index): boolean {
+    const gone = [...this.#pages.keys()].filter(page => !(page in index))
+    for (const page of gone) this.replace(page, undefined, [])
+    return gone.length > 0
   }
 
   replace (page: string, stamp: string | undefined, overrides: readonly Stored[]): void {
@@ -55,7 +63,9 @@ export class Replica {
   prune (pageCount: number): boolean {
     const now = this.storeTime()
     const due = [...this.#pages].filter(([, { expiresAt }]) => expiresAt <= now).slice(0, pageCount)
-    for (const [page, { stamp, overrides }] of due) this.replace(page, stamp, overrides.filter(stored => isLive(stored, now)))
+    for (const [page, { stamp, overrides }] of due) {
+      this.replace(page, stamp, overrides.filter(stored => isLive(stored, now)))
+    }
     return due.length > 0
   }
 }

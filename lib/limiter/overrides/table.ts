@@ -1,8 +1,9 @@
 import type { OverrideValues } from '../../../types/limiter.ts'
 import type { Overridden } from '../rules.ts'
 
-/** An override as it is stored: the policy, the store's key or '' for all, the values, its end or 0, the user's key. */
-export type Stored = readonly [policy: string, storeKey: string, values: OverrideValues, expiresAt: number, key?: string]
+/** An override as it is stored: the policy, the store's key or '', the values, its end or 0, and the user's key. */
+export type Stored =
+  readonly [policy: string, storeKey: string, values: OverrideValues, expiresAt: number, key?: string]
 
 export const WHOLE_POLICY = ''
 
@@ -43,9 +44,9 @@ export class OverrideTable {
     const ofKey = own?.stored[2]
     const { max, timeWindow, refill, scale, mode } = { ...whole?.stored[2], ...ofKey }
     entry.mergedWith = whole
-    return (entry.merged = {
-      max, timeWindow, refill, scale, mode, scalesMax: ofKey?.max === undefined, scalesRefill: ofKey?.refill === undefined
-    })
+    const scalesMax = ofKey?.max === undefined
+    const scalesRefill = ofKey?.refill === undefined
+    return (entry.merged = { max, timeWindow, refill, scale, mode, scalesMax, scalesRefill })
   }
 
   #live (entry: Entry | undefined): Entry | undefined {

@@ -10,7 +10,9 @@ import { readScript, swapScript } from './lua/upkeep.ts'
 const BACK_OFF_MS = 4
 
 /** A read-modify-write of text, by compare-and-swap. That is too slow for counts, but right for what seldom changes. */
-export async function updateTexts (connection: Connection, names: string[], change: StoreChange, call?: Call): Promise<void> {
+export async function updateTexts (
+  connection: Connection, names: string[], change: StoreChange, call?: Call
+): Promise<void> {
   const keys = names.map(name => connection.prefix + name)
   for (;;) {
     const [time, ...texts] = (await connection.run(readScript, keys, [], call)).map(String)
