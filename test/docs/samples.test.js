@@ -27,8 +27,9 @@ declare global {
   function passwordMatches (body: unknown): Promise<boolean>
   function complete (body: unknown): Promise<{ text: string, tokens: number }>
   function test (name: string, run: () => Promise<void>): void
+  function beforeEach (run: () => Promise<void>): void
 }`
-Object.assign(globalThis, { limiter, backend: mapBackend(), handler: async () => 'ok', work: async () => {}, test () {} })
+Object.assign(globalThis, { limiter, backend: mapBackend(), handler: async () => 'ok', work: async () => {}, test () {}, beforeEach: run => run() })
 
 // Inside the package, so that its name resolves.
 mkdirSync(join(ROOT, '.tap'), { recursive: true })
@@ -44,7 +45,8 @@ const samples = pages.flatMap(page => [...readFileSync(page, 'utf8').matchAll(/^
   const name = `${basename(page, '.md')}-${index + 1}`
   const source = join(folder, name + (language === 'ts' ? '.ts' : '.cjs'))
   writeFileSync(source, code.replace('port: 3000', "port: 0, host: '127.0.0.1'"))
-  return { name, source }
+  // Declared policy names hold for a whole program, so such a sample is checked alone.
+  return { name, source, standsAlone: code.includes('interface PolicyNames') }
 }))
 
 const apps = []
@@ -52,14 +54,17 @@ subscribe('fastify.initialization', ({ fastify }) => apps.push(fastify))
 
 tap.test('the samples have no type errors', async t => {
   writeFileSync(join(folder, 'surroundings.d.ts'), SURROUNDINGS)
-  const sources = [join(folder, 'surroundings.d.ts'), ...samples.map(({ source }) => source).filter(source => source.endsWith('.ts'))]
+  const typed = samples.filter(({ source }) => source.endsWith('.ts'))
+  const groups = [typed.filter(({ standsAlone }) => !standsAlone), ...typed.filter(({ standsAlone }) => standsAlone).map(sample => [sample])]
   const settings = { strict: true, module: 'nodenext', moduleDetection: 'force', skipLibCheck: true, types: ['node'] }
   const { options } = ts.convertCompilerOptionsFromJson(settings, ROOT)
-  const program = ts.createProgram(sources, options)
   const host = { getCurrentDirectory: () => folder, getCanonicalFileName: name => name, getNewLine: () => '\n' }
-  t.ok(sources.length > 10)
-  t.equal(ts.formatDiagnostics(ts.getPreEmitDiagnostics(program), host), '')
-  program.emit()
+  t.ok(typed.length > 10)
+  for (const group of groups) {
+    const program = ts.createProgram([join(folder, 'surroundings.d.ts'), ...group.map(({ source }) => source)], options)
+    t.equal(ts.formatDiagnostics(ts.getPreEmitDiagnostics(program), host), '')
+    program.emit()
+  }
 })
 
 for (const { name, source } of samples) {

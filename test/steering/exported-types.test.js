@@ -10,11 +10,10 @@ const checker = program.getTypeChecker()
 
 const resolved = symbol => symbol.flags & ts.SymbolFlags.Alias ? checker.getAliasedSymbol(symbol) : symbol
 const isOurs = ({ declarations = [], flags }) => !(flags & ts.SymbolFlags.TypeParameter) &&
-  declarations.some(node => node.getSourceFile().fileName.replaceAll('/', sep).startsWith(DECLARATIONS))
+  declarations.length > 0 && declarations.every(node => node.getSourceFile().fileName.replaceAll('/', sep).startsWith(DECLARATIONS))
 
 /** The types of ours that parameters, results and properties under `node` name. */
 function * mentioned (node, inSignature = false) {
-  if (ts.getJSDocTags(node).some(({ tagName }) => tagName.text === 'internal')) return
   if (inSignature && ts.isTypeReferenceNode(node)) yield * [resolved(checker.getSymbolAtLocation(node.typeName))].filter(isOurs)
   const isSignature = ts.isFunctionLike(node) || ts.isPropertySignature(node) || ts.isPropertyDeclaration(node)
   for (const child of node.getChildren()) yield * mentioned(child, inSignature || isSignature)

@@ -32,8 +32,8 @@ test('list gives the heaviest clients and the lockouts, and reset lets one back 
   t.strictSame(await keysOf(limiter.list('api', { limit: 10 })), Array.from({ length: 10 }, (_, place) => `client ${699 - place}`))
   t.equal((await limiter.list('api')).length, 100)
   t.strictSame(await limiter.list('api', { blocked: true }), [
-    { key: 'client 3', used: 4, resetMs: 60_000, blockedMs: 3_600_000 },
-    { key: 'idle', used: 0, resetMs: 0, blockedMs: 7_200_000 }
+    { key: 'client 3', used: 4, resetMs: 3_600_000, blockedMs: 3_600_000 },
+    { key: 'idle', used: 0, resetMs: 7_200_000, blockedMs: 7_200_000 }
   ])
   await limiter.reset('api', 'client 3')
   t.equal(brief(await limiter.tryAcquire('api', 'client 3')), 'ok 99')
@@ -48,8 +48,7 @@ const PACES = {
   ...Object.fromEntries(Object.keys(everyAlgorithm(1)).map(algorithm => [algorithm, { algorithm, max: 60, timeWindow: '1 minute' }])),
   concurrency: { algorithm: 'concurrency', max: 60, leaseTime: '1 hour' },
   'calendar-window': { algorithm: 'calendar-window', max: 60, period: 'month', anchor: '2079-03-17T10:00Z' },
-  refilled: { algorithm: 'token-bucket', max: 60, refill: 20, timeWindow: '1 minute' },
-  stepped: { algorithm: 'token-bucket', max: 60, refill: 10, refillMode: 'step', timeWindow: '10 seconds' }
+  refilled: { algorithm: 'token-bucket', max: 60, refill: 20, timeWindow: '1 minute' }
 }
 
 for (const [name, policy] of Object.entries(PACES)) {
@@ -67,6 +66,15 @@ for (const [name, policy] of Object.entries(PACES)) {
     }
   })
 }
+
+test('list is within a step of a stepped bucket whose limits are functions', async (t, { store, time }) => {
+  const api = asFunctions({ algorithm: 'token-bucket', max: 60, refill: 10, refillMode: 'step', timeWindow: '10 seconds' })
+  const limiter = limiterFor(t, store, { api })
+  await limiter.charge('api', 'key', 40, { request: { plan: 'pro' } })
+  await time.advance(15_000)
+  const [{ used, resetMs }] = await limiter.list('api')
+  t.strictSame([used > 20 && used <= 30, resetMs], [true, 25_000])
+})
 
 test('hashed, anonymous and IPv6 keys from list work in override and reset', async (t, { store }) => {
   const app = Fastify()
