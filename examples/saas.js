@@ -126,8 +126,8 @@ async function admin (app) {
 
   // The limiter checks its arguments, and here a wrong one is the caller's fault.
   app.setErrorHandler((error, _request, reply) => {
-    if (['FST_LIMITER_INVALID_ARGUMENT', 'FST_LIMITER_UNKNOWN_POLICY'].includes(error.code)) reply.code(400)
-    return reply.send(error)
+    if (!['FST_LIMITER_INVALID_ARGUMENT', 'FST_LIMITER_UNKNOWN_POLICY'].includes(error.code)) throw error
+    return reply.code(400).send({ message: error.message })
   })
 }
 

@@ -67,6 +67,26 @@ for (const [name, policy] of Object.entries(PACES)) {
   })
 }
 
+test('list finds the lockouts of every algorithm whose limits are functions, and understates no use', async (t, { store, time }) => {
+  const policies = Object.fromEntries(Object.entries(PACES).map(([name, policy]) => [name, asFunctions(policy)]))
+  const limiter = limiterFor(t, store, policies)
+  const request = { plan: 'pro' }
+  for (const name of Object.keys(policies)) {
+    await limiter.tryAcquire(name, 'busy', { cost: 40, request })
+    for (const key of ['busy', 'idle']) await limiter.block(name, key, '1 hour')
+    await limiter.pause(name, 'paused', '1 hour')
+  }
+  await time.advance(15_000)
+  for (const name of Object.keys(policies)) {
+    const [busy, ...others] = await limiter.list(name)
+    const { used } = await limiter.peek(name, 'busy', { request })
+    t.strictSame([busy.key, busy.blockedMs, busy.used >= used && busy.used <= 40], ['busy', 3_585_000, true], name)
+    t.strictSame(others, [{ key: 'idle', used: 0, resetMs: 3_585_000, blockedMs: 3_585_000 }], name)
+    await limiter.resetAll(name)
+    t.match(await limiter.peek(name, 'idle', { request }), { blockedMs: 0 })
+  }
+})
+
 test('list is within a step of a stepped bucket whose limits are functions', async (t, { store, time }) => {
   const api = asFunctions({ algorithm: 'token-bucket', max: 60, refill: 10, refillMode: 'step', timeWindow: '10 seconds' })
   const limiter = limiterFor(t, store, { api })

@@ -156,6 +156,38 @@ for (const [policy, values] of [
   })
 }
 
+test('a waiter follows the end of an override', async (t, { store, time }) => {
+  const limiter = steered(t, store, { api: { max: 2, timeWindow: '1 hour', queue: { max: 5 } } })
+  await limiter.override('api', { scale: 0.5 }, { duration: '1 minute' })
+  const { start, log } = callers(limiter, time)
+  for (const name of 'ab') await start(name, 'api')
+  await time.advance(60_000)
+  await until(() => log.length === 2)
+  t.strictSame(log, ['a at 0', 'b at 60000'])
+})
+
+test("a leaky bucket's waiters take up a new pace", async (t, { store, time }) => {
+  const limiter = steered(t, store, { api: { algorithm: 'leaky-bucket', max: 1, timeWindow: '10 seconds', capacity: 5 } })
+  const { start, log } = callers(limiter, time)
+  for (const name of 'abc') await start(name, 'api')
+  await limiter.override('api', { scale: 10 })
+  await time.advance(2000)
+  t.strictSame(log, ['a at 0', 'b at 1000', 'c at 2000'])
+})
+
+test('a request that began under other limits still settles and releases', async (t, { store }) => {
+  const limiter = steered(t, store, { api, slots: { algorithm: 'concurrency', max: 5 } })
+  const job = await limiter.acquire(['api', 'slots'], 'key', { cost: 4 })
+  for (const name of ['api', 'slots']) await limiter.override(name, { mode: 'off' })
+  await job.settle('api', 1)
+  await job.release()
+  const uncounted = await limiter.acquire(['api', 'slots'], 'key')
+  for (const name of ['api', 'slots']) await limiter.clearOverride(name)
+  await uncounted.settle('api', 5)
+  await uncounted.release()
+  t.match([await limiter.peek('api', 'key'), await limiter.peek('slots', 'key')], [{ used: 1 }, { used: 0 }])
+})
+
 test('a waiter is refused once its key is suspended', async (t, { store, time }) => {
   const limiter = steered(t, store, { api: { max: 1, timeWindow: '1 hour', queue: { max: 5 } } })
   const { start, log } = callers(limiter, time)

@@ -52,6 +52,24 @@ tap.test('a decision makes no trip for overrides, and without the option nothing
   t.strictSame(steering.read, ['v1:{key}:api:fixed-window'], 'nor after close')
 })
 
+tap.test('a first connection that takes longer than the timeout still brings the overrides', async t => {
+  const backend = mapBackend()
+  await steered(t, watched(backend.values).store).override('api', { max: 2 })
+  const connected = sleep(700)
+  const update = (keys, change) => connected.then(() => backend.update(keys, change))
+  const limiter = steered(t, createStore({ update }, { timeout: 200 }))
+  t.match(await limiter.tryAcquire('api', 'key'), { max: 2, degraded: false })
+  t.strictSame(limiter.changes, [])
+})
+
+tap.test('a limiter on the same memory store has many overrides before its first decision', async t => {
+  const store = new MemoryStore()
+  const writer = steered(t, store)
+  await times(500, key => writer.override('api', { max: 2 }, { key }))
+  const limiter = steered(t, store)
+  t.strictSame(new Set(await times(500, key => maxOf(limiter, key))), new Set([2]))
+})
+
 tap.test('overrides hold through an outage, in which none can be changed', async t => {
   const { server, store } = await onRedis(t)
   const limiter = steered(t, store)

@@ -3,6 +3,7 @@ import { createStore, MemoryStore, RedisStore } from 'fastify-limiter'
 import * as testing from 'fastify-limiter/testing'
 import { Redis } from 'ioredis'
 import tap from 'tap'
+import { everyAlgorithm } from '../helpers/redis-apps.js'
 import { startRedis } from '../helpers/redis-server.js'
 import { mapBackend, PATIENT_TIMEOUT } from '../helpers/stores.js'
 
@@ -82,7 +83,7 @@ function optimistic (values = new Map()) {
 tap.test('the module exports the suite alone, with checks for every algorithm', async t => {
   t.strictSame(Object.keys(testing), ['storeConformance'])
   const names = storeConformance(() => new MemoryStore()).map(({ name }) => name)
-  for (const algorithm of ['fixed-window', 'sliding-window', 'sliding-log', 'sliding-counter', 'token-bucket', 'leaky-bucket', 'concurrency', 'calendar-window']) {
+  for (const algorithm of Object.keys(everyAlgorithm(1))) {
     t.ok(names.some(name => name.startsWith(algorithm) && name.includes('contention')), algorithm)
   }
 })

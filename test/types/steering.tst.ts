@@ -25,8 +25,12 @@ test('its names are no part of what it fits', () => {
   jobs = createLimiter({ policies: { mail: api } })
   const plain: Limiter<unknown> = jobs
   expect(plain).type.toBeAssignableTo<typeof jobs>()
-  expect(jobs).type.toBeAssignableTo<Limiter>()
   expect(jobs).type.toBeAssignableTo<ReturnType<typeof createLimiter>>()
+})
+
+test('the type of the request is inferred from where the limiter goes', () => {
+  const forRequests: Limiter = createLimiter({ policies: { api: { ...api, cost: request => request.url.length } } })
+  expect(forRequests).type.toBe<typeof limiter>()
 })
 
 test('its policies may be put together in any way', () => {

@@ -5,6 +5,7 @@ import type { OverrideValues } from '../../../types/limiter.ts'
 import type { StoreChange, StoreWrite } from '../../../types/store.ts'
 import { LimiterError } from '../../errors.ts'
 import { ignore, isPromise } from '../../maybe-async.ts'
+import { SilenceError } from '../../stores/store-errors.ts'
 import type { Store } from '../../stores/store.ts'
 import {
   INDEX, indexWrite, pageName, pageOf, pageWrite, parseIndex, parsePage, STORE_KEY, type Index
@@ -15,6 +16,8 @@ import type { Stored } from './table.ts'
 const MAX_OVERRIDES = 100_000
 /** With the trips that follow it, a change reaches every process within a second. */
 const POLL_MS = 400
+/** A new connection may take longer than `timeout`, so a store that is silent at first is given this long. */
+const FIRST_ANSWER_MS = 2000
 /** Keeps one step to a few milliseconds. */
 const PAGES_PER_STEP = 8
 
@@ -57,18 +60,20 @@ export class Overrides {
   loading: Promise<void> | undefined
   readonly #store: Store
   readonly #listener: OverridesListener
-  readonly #timer = setInterval(() => this.#poll(), POLL_MS).unref()
+  readonly #timer = setInterval(() => this.loading ?? this.#poll(), POLL_MS).unref()
   /** By page. */
   readonly #edits = new Map<string, PendingEdit[]>()
   #stalePages: string[] = []
   #pollDue = false
+  #closed = false
   #running: Promise<void> | undefined
 
   constructor (store: Store, listener: OverridesListener) {
     this.#store = store
     this.#listener = listener
-    this.#poll()
-    this.loading = this.#running?.then(() => { this.loading = undefined })
+    const answer = store.probe(STORE_KEY)
+    const loaded = isPromise(answer) ? this.#load(answer) : this.#catchUp()
+    this.loading = loaded?.then(() => { this.loading = undefined })
   }
 
   /** Resolves once the store has the edit, and this process follows it. */
@@ -84,12 +89,30 @@ export class Overrides {
 
   /** Catches up with the store now, if that answers. */
   async refresh (): Promise<void> {
-    this.#poll()
-    await this.#running
+    await this.loading
+    await this.#catchUp()
   }
 
   close (): void {
+    this.#closed = true
     clearInterval(this.#timer)
+  }
+
+  /** Reads only after a probe is answered, since a read that meets silence would begin an outage. It never fails. */
+  async #load (answer: unknown, giveUpAt = performance.now() + FIRST_ANSWER_MS): Promise<void> {
+    try {
+      await answer
+    } catch (error) {
+      const asksAgain = error instanceof SilenceError && !this.#closed && performance.now() < giveUpAt
+      return asksAgain ? this.#load(this.#store.probe(STORE_KEY), giveUpAt) : undefined
+    }
+    await this.#catchUp()
+  }
+
+  /** `undefined` if the store has answered at once. */
+  #catchUp (): Promise<void> | undefined {
+    this.#poll()
+    return this.#running
   }
 
   #poll (): void {
