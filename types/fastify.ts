@@ -1,9 +1,14 @@
 import type { Limiter, RequestRateLimit } from './limiter.ts'
 import type { RateLimitChoice } from './policy.ts'
 
+/** What `config.rateLimit` takes. Another entry adds a field here, since it could not declare that option again. */
+export interface RouteChoices {
+  main: RateLimitChoice
+}
+
 declare module 'fastify' {
   interface FastifyContextConfig {
-    rateLimit?: RateLimitChoice
+    rateLimit?: RouteChoices[keyof RouteChoices]
   }
 
   interface FastifyInstance {
