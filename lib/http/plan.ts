@@ -20,7 +20,7 @@ export interface Plan {
 }
 
 export const LATER_HOOKS = ['preParsing', 'preValidation', 'preHandler'] as const
-export type LaterHook = typeof LATER_HOOKS[number]
+export const HOOKS = ['onRequest', ...LATER_HOOKS] as const
 
 export function planOf (uses: Uses): Plan {
   const stageAt = (hook: Hook): Stage | undefined => {
@@ -34,7 +34,7 @@ export function planOf (uses: Uses): Plan {
   }
   return {
     uses,
-    stages: Object.fromEntries((['onRequest', ...LATER_HOOKS] as const).map(hook => [hook, stageAt(hook)])),
+    stages: Object.fromEntries(HOOKS.map(hook => [hook, stageAt(hook)])),
     formats: [...new Set(uses.flatMap(({ policy }) => policy.formats))]
   }
 }

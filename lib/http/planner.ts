@@ -3,7 +3,7 @@ import type { PluginOptions } from '../../types/options.ts'
 import { LimiterError } from '../errors.ts'
 import type { PolicyHost } from '../limiter/policy.ts'
 import { assertFewEnough, parseUses, withoutRepeats } from '../options/choice.ts'
-import { parsePolicy, type PolicyContext, type PolicyOptions } from '../options/policy-options.ts'
+import { parsePolicy, type PolicyOptions } from '../options/policy-options.ts'
 import { DEFAULT_POLICY, type ParsedPluginOptions } from '../options/top-level.ts'
 import { pathTo } from '../options/validate.ts'
 import { parentOf } from './internals/scopes.ts'
@@ -22,32 +22,48 @@ export interface Route {
   readonly rateLimit: unknown
 }
 
+/** How an entry of the package reads what routes say. */
+export interface Dialect {
+  parseInline (options: Record<string, unknown>, path: string): PolicyOptions
+  /** The name of a route's inline policy. */
+  budgetName (route: Route): string
+  readonly countsNotFound: boolean
+}
+
+const mainDialect = ({ inline }: ParsedPluginOptions): Dialect =>
+  ({ parseInline: (options, path) => parsePolicy(options, path, inline), budgetName, countsNotFound: true })
+
 /** Works out which policies apply where. */
 export class Planner {
   /** Inline policies too, which are named after their place. */
   readonly policies = new Map<string, RoutePolicy>()
+  /** The policy that the top-level fields form, if they do. */
+  readonly topLevel: RoutePolicy | undefined
   readonly #named = new Map<string, RoutePolicy>()
   readonly #host: PolicyHost
-  readonly #inline: PolicyContext
+  readonly #dialect: Dialect
   readonly #always: Uses
   readonly #default: Choice
   readonly #scopes = new WeakMap<object, Choice>()
   readonly #scopesAtPrefix: Map<string, number>
 
-  constructor (options: PluginOptions, parsed: ParsedPluginOptions, registration: Registration, host: PolicyHost) {
-    const { named, topLevel, inline } = parsed
+  constructor (
+    options: PluginOptions, parsed: ParsedPluginOptions, registration: Registration, host: PolicyHost,
+    dialect = mainDialect(parsed)
+  ) {
+    const { named, topLevel } = parsed
     const { label, scopesAtPrefix } = registration
     this.#host = host
-    this.#inline = inline
+    this.#dialect = dialect
     this.#scopesAtPrefix = scopesAtPrefix
     const place = (name: string): string => label === '' ? name : `${name} ${label}`
     for (const [name, policy] of named) this.#named.set(name, this.#add(name, policy, pathTo('options.policies', name)))
-    const fromTopLevel = topLevel && this.#add(safeName(place(DEFAULT_POLICY)), topLevel, 'options')
-    if (fromTopLevel) this.#named.set(DEFAULT_POLICY, fromTopLevel)
+    this.topLevel = topLevel && this.#add(safeName(place(DEFAULT_POLICY)), topLevel, 'options')
+    if (this.topLevel) this.#named.set(DEFAULT_POLICY, this.topLevel)
 
     this.#always = this.#parse(options.always, 'options.always', place('(always)')) || []
-    this.#default = fromTopLevel
-      ? [{ policy: fromTopLevel, cost: undefined }]
+    this.#default = this.topLevel
+      ? [{ policy: this.topLevel, cost: undefined }]
       : this.#parse(options.defaultPolicy, 'options.defaultPolicy', place('(default)'))
   }
 
@@ -67,17 +83,24 @@ export class Planner {
 
   plan (route: Route): Plan {
     const where = `${[route.method].flat().join(',')} ${route.url}`
-    const own = this.#parse(route.rateLimit, `${where}: config.rateLimit`, budgetName(route))
+    const own = this.#parse(route.rateLimit, `${where}: config.rateLimit`, this.#dialect.budgetName(route))
     return planOf(this.#withAlways(own ?? this.#choiceOf(route.scope) ?? this.#default, where))
   }
 
   /** For requests that match no route. `rateLimit` is that of the not-found handler's own config. */
   planNotFound (rateLimit?: unknown, prefix = ''): Plan {
+    if (!this.#dialect.countsNotFound) return planOf([])
     const own = this.#parse(rateLimit, 'the not-found handler: config.rateLimit', `(not found) ${prefix || '/'}`)
     const uses = this.#withAlways(own ?? this.#default, 'the not-found handler')
     // A policy that it chose itself stays, so that a later hook is an error and not a silent gap.
     const chosen = (own || []).map(({ policy }) => policy)
     return planOf(uses.filter(({ policy }) => policy.hook === 'onRequest' || chosen.includes(policy)))
+  }
+
+  /** An inline policy that belongs to no route. */
+  addInline (options: Record<string, unknown>, path: string, place: string): RoutePolicy {
+    const policy = this.#dialect.parseInline(options, path)
+    return this.#add(this.#nameFor(policy, safeName(place)), policy, path)
   }
 
   #withAlways (choice: Choice, where: string): Uses {
@@ -94,11 +117,8 @@ export class Planner {
     if (rateLimit === undefined || rateLimit === null || rateLimit === false) return rateLimit ?? undefined
     return parseUses(rateLimit, path, {
       named: this.#named,
-      inline: (options, inlinePath, ordinal) => {
-        const policy = parsePolicy(options, inlinePath, this.#inline)
-        const name = this.#nameFor(policy, safeName(ordinal === 1 ? place : `${place} #${ordinal}`))
-        return this.#add(name, policy, inlinePath)
-      }
+      inline: (options, inlinePath, ordinal) =>
+        this.addInline(options, inlinePath, ordinal === 1 ? place : `${place} #${ordinal}`)
     })
   }
 
@@ -122,7 +142,7 @@ export class Planner {
 }
 
 /** The same in every process, and for a HEAD route the same as for its GET. */
-function budgetName ({ scope, method, url, constraints }: Route): string {
+export function budgetName ({ scope, method, url, constraints }: Route): string {
   const methods = [method].flat()
   const verb = methods.includes('GET') || methods.includes('HEAD') ? 'GET' : methods.toSorted().join(',')
   // A scope's '/' answers with and without the slash, under two HEAD routes.
@@ -130,7 +150,7 @@ function budgetName ({ scope, method, url, constraints }: Route): string {
   return [verb, path, ...Object.entries(constraints ?? {}).map(([name, value]) => `${name}=${value}`)].join(' ')
 }
 
-const asWritten = (policy: PolicyOptions): string =>
+export const asWritten = (policy: object): string =>
   JSON.stringify(policy, (_, value) => typeof value === 'function' ? String(value) : value)
 
 /** Escapes what would not be plain text in a structured header or a Redis key. */

@@ -19,29 +19,19 @@ import { requestView } from './request-view.ts'
 import { Routes } from './routes.ts'
 import { warnOfEarlyRedis, warnOfLateCors } from './warnings.ts'
 
+export type RequestHook = (request: FastifyRequest, reply: FastifyReply, done: Done) => void
+
 export async function plugin (app: FastifyInstance, options: PluginOptions): Promise<void> {
   const registration = registerScope(app)
   const parsed = parsePluginOptions(options)
-  const { store, maxWaiting, overrides } = options
-  const redis = options.redis ?? (store === 'redis' ? clientOfFastifyRedis(app) : undefined)
-  const core = new Core({ store, redis, maxWaiting, overrides, logger: app.log })
-  // `onClose` would be too late for the waiters: it waits for the very requests that wait here.
-  app.addHook('preClose', async () => core.admitter.close())
-  app.addHook('onClose', () => core.close())
-
+  const core = openCore(app, options)
   const planner = new Planner(options, parsed, registration, core)
   const gate = new Gate(core.admitter, new Identifier(app.log))
-  const hookFor = (hook: Hook) => function rateLimit (request: FastifyRequest, reply: FastifyReply, done: Done): void {
+  const hookFor = (hook: Hook): RequestHook => function rateLimit (request, reply, done) {
     const plan = routes.planFor(request)
     gate.pass(plan, plan.stages[hook], request, reply, done)
   }
-  const preParsing = hookFor('preParsing')
-  const routes: Routes = new Routes(planner, {
-    preParsing: (request: FastifyRequest, reply: FastifyReply, _payload: unknown, done: Done) =>
-      preParsing(request, reply, done),
-    preValidation: hookFor('preValidation'),
-    preHandler: hookFor('preHandler')
-  })
+  const routes: Routes = new Routes(planner, { onRoute: laterHooks(hookFor), atOnce: false, onInstance: ['onRequest'] })
 
   decorate(app, core, planner, routes)
   keepAddresses(app.server)
@@ -53,10 +43,33 @@ export async function plugin (app: FastifyInstance, options: PluginOptions): Pro
   await core.start()
 }
 
-function decorate (app: FastifyInstance, core: Core, planner: Planner, routes: Routes): void {
+/** The limiter of one registration, which closes with the app. */
+export function openCore (app: FastifyInstance, options: PluginOptions): Core {
+  const { store, maxWaiting, overrides } = options
+  const core = new Core({ store, redis: redisOf(app, options), maxWaiting, overrides, logger: app.log })
+  // `onClose` would be too late for the waiters: it waits for the very requests that wait here.
+  app.addHook('preClose', async () => core.admitter.close())
+  app.addHook('onClose', () => core.close())
+  return core
+}
+
+/** The hooks after `onRequest`, each with the signature that Fastify calls it by. */
+export function laterHooks (hookFor: (hook: Hook) => RequestHook) {
+  const preParsing = hookFor('preParsing')
+  return {
+    preParsing: (request: FastifyRequest, reply: FastifyReply, _payload: unknown, done: Done) =>
+      preParsing(request, reply, done),
+    preValidation: hookFor('preValidation'),
+    preHandler: hookFor('preHandler')
+  }
+}
+
+export const hasRoutes = (app: FastifyInstance): boolean => app.printRoutes().includes('/')
+
+export function decorate (app: FastifyInstance, core: Core, planner: Planner, routes: Routes): void {
   const { policies } = planner
   const notFound = planner.planNotFound()
-  const hasEarlierRoutes = app.printRoutes().includes('/')
+  const hasEarlierRoutes = hasRoutes(app)
   let isReady = false
   app.addHook('onReady', async () => { isReady = true })
 
@@ -77,6 +90,9 @@ function decorate (app: FastifyInstance, core: Core, planner: Planner, routes: R
     getter () { return requestView(this, policies, () => routes.planFor(this)) }
   })
 }
+
+export const redisOf = (app: FastifyInstance, { redis, store }: PluginOptions): RedisClient | undefined =>
+  redis ?? (store === 'redis' ? clientOfFastifyRedis(app) : undefined)
 
 function clientOfFastifyRedis (app: FastifyInstance): RedisClient {
   const { redis } = app as { redis?: object }

@@ -1,32 +1,45 @@
 import type { FastifyInstance, FastifyRequest, RouteOptions } from 'fastify'
+import type { Hook } from '../../types/policy.ts'
 import { LimiterError } from '../errors.ts'
 import { routeIdentity } from './internals/route-context.ts'
 import { contains } from './internals/scopes.ts'
-import { LATER_HOOKS, type LaterHook, type Plan } from './plan.ts'
+import { HOOKS, type Plan } from './plan.ts'
 import type { Planner, Route } from './planner.ts'
 
 /** A route that was declared after the plugin had loaded. */
 export interface SeenRoute extends Route {
   readonly options: RouteOptions
-  readonly hooked: Set<LaterHook>
+  readonly hooked: Set<Hook>
+  rateLimit: unknown
   plan: Plan
 }
 
-// Fastify copies a route's config, so the route is found again by a mark that the copy keeps.
-const SEEN = Symbol('fastify-limiter.route')
+/** Where an entry of the package puts its hooks. */
+export interface Placement {
+  /** Added to each route that needs them. The instance has the others. */
+  readonly onRoute: Partial<Record<Hook, unknown>>
+  /** Add them ahead of what the `onRoute` hooks of later plugins add. */
+  readonly atOnce: boolean
+  /** The stages that the instance's hooks run for a route that `onRoute` has missed. */
+  readonly onInstance: readonly Hook[]
+}
 
-type Config = FastifyRequest['routeOptions']['config'] & { [SEEN]?: SeenRoute }
+type Config = FastifyRequest['routeOptions']['config'] & { [mark: symbol]: SeenRoute | undefined }
+
+const configOf = (request: FastifyRequest): Config => request.routeOptions.config as Config
 
 /** Gives each route its plan: at start-up where `onRoute` sees the route, and else at its first request. */
 export class Routes {
   readonly seen: SeenRoute[] = []
   readonly #planner: Planner
-  readonly #laterHooks: Record<LaterHook, unknown>
+  readonly #placement: Placement
+  // Fastify copies a route's config, so the route is found again by a mark that the copy keeps.
+  readonly #mark = Symbol('fastify-limiter.route')
   readonly #plans = new WeakMap<object, Plan>()
 
-  constructor (planner: Planner, laterHooks: Record<LaterHook, unknown>) {
+  constructor (planner: Planner, placement: Placement) {
     this.#planner = planner
-    this.#laterHooks = laterHooks
+    this.#placement = placement
   }
 
   add (scope: FastifyInstance, options: RouteOptions): void {
@@ -34,10 +47,15 @@ export class Routes {
     assertNoStrayChoice(`${method} ${url}`, config, options)
     const route = { scope, method, url, constraints, rateLimit: config?.rateLimit }
     const seen: SeenRoute = { ...route, options, hooked: new Set(), plan: this.#planner.plan(route) }
-    options.config = { ...config, [SEEN]: seen } as RouteOptions['config']
+    options.config = { ...config, [this.#mark]: seen } as RouteOptions['config']
     this.seen.push(seen)
-    // Not yet, since another plugin's `onRoute` may still add hooks that ours must follow, or replace them all.
-    if (LATER_HOOKS.some(hook => seen.plan.stages[hook])) scope.after(() => this.#addHooks(seen))
+    if (this.#placement.atOnce) {
+      this.#addHooks(seen)
+      scope.after(() => this.#followChange(seen))
+    } else if (this.#missingHooks(seen).length > 0) {
+      // Not yet, since another plugin's `onRoute` may still add hooks that ours must follow, or replace them all.
+      scope.after(() => this.#addHooks(seen))
+    }
   }
 
   /** `setRateLimit` also covers the routes declared before it. Fastify reads their hooks only when it is ready. */
@@ -52,12 +70,17 @@ export class Routes {
   planFor (request: FastifyRequest): Plan {
     const route = routeIdentity(request)
     let plan = this.#plans.get(route)
-    if (plan === undefined) this.#plans.set(route, plan = this.#firstPlan(request, request.routeOptions.config))
+    if (plan === undefined) this.#plans.set(route, plan = this.#firstPlan(request, configOf(request)))
     return plan
   }
 
+  /** Whether `onRoute` saw the request's route. */
+  hasSeen (request: FastifyRequest): boolean {
+    return configOf(request)[this.#mark] !== undefined
+  }
+
   #firstPlan ({ is404, server: scope }: FastifyRequest, config: Config): Plan {
-    const { method, url, rateLimit, [SEEN]: seen } = config
+    const { method, url, rateLimit, [this.#mark]: seen } = config
     // Another plugin's `onRoute` may have changed the choice after we saw it.
     if (seen !== undefined && seen.rateLimit === rateLimit) return seen.plan
     assertNoStrayChoice(is404 ? 'the not-found handler' : `${method} ${url}`, config)
@@ -65,7 +88,8 @@ export class Routes {
       ? this.#planner.planNotFound(rateLimit, scope.prefix)
       : this.#planner.plan({ scope, method, url, rateLimit, constraints: seen?.constraints })
 
-    const unhooked = plan.uses.map(use => use.policy).find(({ hook }) => hook !== 'onRequest' && !seen?.hooked.has(hook))
+    const unhooked = plan.uses.map(use => use.policy)
+      .find(({ hook }) => !this.#placement.onInstance.includes(hook) && !seen?.hooked.has(hook))
     if (unhooked === undefined) return plan
     const fix = is404
       ? "a not-found handler takes only 'onRequest' policies"
@@ -75,12 +99,24 @@ export class Routes {
       `${is404 ? '' : `${method} ${url}: `}policy '${unhooked.name}' runs at '${unhooked.hook}', but ${fix}.`)
   }
 
-  #addHooks ({ options, plan, hooked }: SeenRoute): void {
-    for (const hook of LATER_HOOKS) {
-      if (plan.stages[hook] === undefined || hooked.has(hook)) continue
+  /** A route that has none of our hooks would never be asked about a choice that a later `onRoute` gave it. */
+  #followChange (seen: SeenRoute): void {
+    if (seen.options.config?.rateLimit === seen.rateLimit) return
+    seen.rateLimit = seen.options.config?.rateLimit
+    seen.plan = this.#planner.plan(seen)
+    this.#addHooks(seen)
+  }
+
+  #missingHooks ({ plan, hooked }: SeenRoute): Hook[] {
+    return HOOKS.filter(hook => plan.stages[hook] !== undefined && hook in this.#placement.onRoute && !hooked.has(hook))
+  }
+
+  #addHooks (seen: SeenRoute): void {
+    const { options, hooked } = seen
+    for (const hook of this.#missingHooks(seen)) {
       hooked.add(hook)
       // A new array, since routes may share theirs.
-      Object.assign(options, { [hook]: [options[hook] ?? [], this.#laterHooks[hook]].flat() })
+      Object.assign(options, { [hook]: [options[hook] ?? [], this.#placement.onRoute[hook]].flat() })
     }
   }
 }
