@@ -1,0 +1,89 @@
+// The function that `fastify.createRateLimit()` gives.
+import type { RateLimitCheck } from '../../types/compat.ts'
+import { LimiterError } from '../errors.ts'
+import { toSeconds } from '../http/headers.ts'
+import type { Identifier } from '../http/identify.ts'
+import type { RoutePolicy } from '../http/route-policy.ts'
+import { unavailable } from '../limiter/api/arguments.ts'
+import type { Core } from '../limiter/core.ts'
+import type { PolicyClaim } from '../limiter/policy.ts'
+import type { Verdict } from '../stores/verdict.ts'
+import { mannerOf, type Manner } from './manner.ts'
+import type { Penalties } from './penalties.ts'
+
+const CALL = 'a check from createRateLimit'
+
+interface Standing {
+  readonly remaining: number
+  readonly ttl: number
+  readonly isExceeded: boolean
+  readonly isBanned: boolean
+}
+
+export class Checks {
+  readonly #core: Core
+  readonly #identifier: Identifier
+  readonly #penalties: Penalties
+
+  constructor (core: Core, identifier: Identifier, penalties: Penalties) {
+    this.#core = core
+    this.#identifier = identifier
+    this.#penalties = penalties
+  }
+
+  create (policy: RoutePolicy): RateLimitCheck {
+    if (policy.algorithm.holds !== undefined) {
+      throw new LimiterError('INVALID_OPTION',
+        `createRateLimit cannot hold a place under '${policy.algorithm.name}'. Use app.limiter.acquire.`)
+    }
+    const manner = mannerOf(policy)!
+    return async (request, options) => {
+      const client = await this.#identifier.identify(policy, request)
+      const key = client.given
+      const claim = await policy.claim(client)
+      if (claim === undefined) return { isAllowed: true, key }
+
+      const { remaining, ttl, isExceeded, isBanned } = await (options?.refund === true
+        ? this.#refund(claim, manner)
+        : options?.increment === false ? this.#look(claim, manner) : this.#count(claim, manner))
+      const { max, windowMs: timeWindow } = claim.rule
+      const ttlInSeconds = toSeconds(ttl)
+      return { isAllowed: false, key, max, timeWindow, remaining, ttl, ttlInSeconds, isExceeded, isBanned }
+    }
+  }
+
+  async #count (claim: PolicyClaim, manner: Manner): Promise<Standing> {
+    const { verdicts: [verdict], refusal } = (await this.#core.admitter.admit([claim]))!
+    const figures = figuresOf(verdict)
+    if (refusal === undefined) return { ...figures, isExceeded: false, isBanned: false }
+    const { waitMs = figures.ttl, isBanned } = await this.#penalties.impose(refusal, manner, true)
+    return { ...figures, ttl: waitMs, isExceeded: true, isBanned }
+  }
+
+  /** A look asks about the next request, so a key that has just reached its limit has exceeded it. */
+  async #look (claim: PolicyClaim, manner: Manner): Promise<Standing> {
+    const [verdict] = await this.#core.store.peek([claim])
+    const figures = figuresOf(verdict)
+    const isBanned = manner.ban !== Infinity && await this.#penalties.excessOf(verdict, claim, manner) > manner.ban
+    return { ...figures, isExceeded: verdict.status !== 'fits' && !claim.dryRun, isBanned }
+  }
+
+  async #refund (claim: PolicyClaim, manner: Manner): Promise<Standing> {
+    const { store } = this.#core
+    let verdict: Verdict
+    try {
+      verdict = await store.adjust(claim, { type: 'refund', amount: claim.cost })
+    } catch {
+      // The refund was made locally. A look says what `skipOnError` makes of the outage.
+      [verdict] = await store.peek([claim])
+    }
+    const figures = figuresOf(verdict)
+    const excess = await this.#penalties.excessOf(verdict, claim, manner)
+    return { ...figures, isExceeded: excess > 0, isBanned: excess > manner.ban }
+  }
+}
+
+function figuresOf ({ claim, status, source, remaining, resetMs }: Verdict): Pick<Standing, 'remaining' | 'ttl'> {
+  if (status === 'unavailable') throw unavailable(CALL)
+  return { remaining: source === 'nobody' ? claim.rule.max : remaining, ttl: resetMs }
+}

@@ -1,0 +1,18 @@
+// The interface of @fastify/rate-limit 11, translated onto this limiter.
+import type { FastifyPluginAsync } from 'fastify'
+import fp from 'fastify-plugin'
+import '../../types/compat.ts'
+import type { CompatOptions } from '../../types/compat.ts'
+import { normalizeIP } from '../addresses.ts'
+import { plugin } from './plugin.ts'
+
+const fastifyRateLimit: FastifyPluginAsync<CompatOptions> = fp(plugin, { name: 'fastify-limiter', fastify: '5.x' })
+
+export default fastifyRateLimit
+export { fastifyRateLimit, normalizeIP }
+
+export type {
+  CompatFields, CompatOptions, CompatPolicy, CreateRateLimitOptions, errorResponseBuilderContext,
+  FastifyRateLimitOptions, HeaderSwitches, RateLimitCheck, RateLimitCheckOptions, RateLimitCheckResult, RateLimitHook,
+  RateLimitListener, RateLimitOptions, RateLimitPluginOptions
+} from '../../types/compat.ts'

@@ -1,0 +1,103 @@
+import { createHash } from 'node:crypto'
+import type { FastifyInstance } from 'fastify'
+import fp from 'fastify-plugin'
+import type { CompatOptions } from '../../types/compat.ts'
+import type { Hook } from '../../types/policy.ts'
+import { Gate } from '../http/gate.ts'
+import { Identifier } from '../http/identify.ts'
+import { keepAddresses } from '../http/internals/lost-address.ts'
+import { HOOKS } from '../http/plan.ts'
+import { asWritten, Planner } from '../http/planner.ts'
+import { decorate, hasRoutes, laterHooks, openCore, type RequestHook } from '../http/plugin.ts'
+import { registerScope } from '../http/registration.ts'
+import type { RoutePolicy } from '../http/route-policy.ts'
+import { Routes } from '../http/routes.ts'
+import { warnOfEarlyRedis } from '../http/warnings.ts'
+import type { Monitor } from '../limiter/monitor.ts'
+import { Checks } from './check.ts'
+import { Hooks } from './hooks.ts'
+import type { Options } from './options.ts'
+import { Penalties } from './penalties.ts'
+import { Translation } from './translate.ts'
+
+/** For plugins that list that one among their dependencies. */
+const alias = fp(async () => {}, { name: '@fastify/rate-limit' })
+
+export async function plugin (app: FastifyInstance, given: CompatOptions): Promise<void> {
+  const registration = registerScope(app, true)
+  const translation = new Translation(app, given as Options, registration)
+  const { options, parsed } = translation
+  const core = openCore(app, options)
+  const planner = new Planner(options, parsed, registration, core, translation)
+  const identifier = new Identifier(app.log)
+  const penalties = new Penalties(core.store)
+  const hooks = new Hooks(new Gate(core.admitter, identifier), penalties)
+
+  const hookFor = (hook: Hook): RequestHook => function rateLimit (request, reply, done) {
+    hooks.run(routes.planFor(request), hook, request, reply, done)
+  }
+  const onRoute = { onRequest: hookFor('onRequest'), ...laterHooks(hookFor) }
+  const routes: Routes = new Routes(planner, { onRoute, atOnce: true, onInstance: HOOKS })
+
+  // Of several registrations, the first has the decorators.
+  if (!app.hasDecorator('createRateLimit')) {
+    const policyFor = standalonePolicies(app, planner, registration.label)
+    const checks = new Checks(core, identifier, penalties)
+    decorate(app, core, planner, routes)
+    app.decorate('rateLimit', (own?: object) => hooks.standalone(policyFor('rateLimit', own)))
+    app.decorate('createRateLimit', (own?: object) => checks.create(policyFor('createRateLimit', own)))
+  }
+  app.decorateRequest(hooks.mark, null)
+  keepAddresses(app.server)
+  app.addHook('onRoute', function (route) { routes.add(this, route) })
+  if (hasRoutes(app)) coverEarlierRoutes(app, routes, hookFor, core.monitor)
+  warnOfEarlyRedis(app, given, core.monitor)
+  app.register(alias)
+  await core.start()
+}
+
+/** That plugin leaves them unlimited. The instance's `preParsing` is the first hook after all their `onRequest`s. */
+function coverEarlierRoutes (
+  app: FastifyInstance, routes: Routes, hookFor: (hook: Hook) => RequestHook, monitor: Monitor
+): void {
+  const ifEarlier = (hook: Hook): RequestHook => {
+    const run = hookFor(hook)
+    return (request, reply, done) => {
+      if (routes.hasSeen(request) || routes.planFor(request).stages[hook] === undefined) return done()
+      monitor.warn('routes that were declared before the plugin loaded are limited too, unlike under ' +
+        "@fastify/rate-limit. Write 'await app.register(rateLimit)' ahead of them, so that the limit follows all " +
+        'their hooks, and config: { rateLimit: false } on those that need none.')
+      run(request, reply, done)
+    }
+  }
+  const onRequest = ifEarlier('onRequest')
+  const { preParsing, preValidation, preHandler } = laterHooks(ifEarlier)
+  app.addHook('preParsing', (request, reply, payload, done) => {
+    onRequest(request, reply, error => error === undefined ? preParsing(request, reply, payload, done) : done(error))
+  })
+  app.addHook('preValidation', preValidation)
+  app.addHook('preHandler', preHandler)
+}
+
+/** The policies of the decorators' calls, under names that are the same in every process. */
+function standalonePolicies (
+  app: FastifyInstance, planner: Planner, label: string
+): (decorator: string, options: object | undefined) => RoutePolicy {
+  const calls = new Map<string, number>()
+  const add = (options: object, path: string, name: string): RoutePolicy =>
+    planner.addInline(options as Options, path, `(${name}) ${label}`.trim())
+  let shared = planner.topLevel
+  let isReady = false
+  app.addHook('onReady', async () => { isReady = true })
+
+  return (decorator, options) => {
+    if (options === undefined || options === null) return (shared ??= add({}, 'options', 'top level'))
+    const path = `the options of ${decorator}`
+    // A call in a handler comes again with each request, and a new budget each time would limit nothing.
+    if (isReady) return add(options, path, `${decorator} ${digestOf(options)}`)
+    calls.set(decorator, (calls.get(decorator) ?? 0) + 1)
+    return add(options, path, `${decorator} ${calls.get(decorator)}`)
+  }
+}
+
+const digestOf = (options: object): string => createHash('sha256').update(asWritten(options)).digest('hex').slice(0, 12)
