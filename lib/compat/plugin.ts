@@ -6,7 +6,7 @@ import type { Hook } from '../../types/policy.ts'
 import { Gate } from '../http/gate.ts'
 import { Identifier } from '../http/identify.ts'
 import { keepAddresses } from '../http/internals/lost-address.ts'
-import { HOOKS } from '../http/plan.ts'
+import { HOOKS, type Plan } from '../http/plan.ts'
 import { asWritten, Planner } from '../http/planner.ts'
 import { decorate, hasRoutes, laterHooks, openCore, type RequestHook } from '../http/plugin.ts'
 import { registerScope } from '../http/registration.ts'
@@ -60,10 +60,15 @@ export async function plugin (app: FastifyInstance, given: CompatOptions): Promi
 function coverEarlierRoutes (
   app: FastifyInstance, routes: Routes, hookFor: (hook: Hook) => RequestHook, monitor: Monitor
 ): void {
+  // Each route has a plan of its own, and asking the request is dear.
+  const seen = new WeakMap<Plan, boolean>()
   const ifEarlier = (hook: Hook): RequestHook => {
     const run = hookFor(hook)
     return (request, reply, done) => {
-      if (routes.hasSeen(request) || routes.planFor(request).stages[hook] === undefined) return done()
+      const plan = routes.planFor(request)
+      if (plan.stages[hook] === undefined) return done()
+      if (!seen.has(plan)) seen.set(plan, routes.hasSeen(request))
+      if (seen.get(plan)) return done()
       monitor.warn('routes that were declared before the plugin loaded are limited too, unlike under ' +
         "@fastify/rate-limit. Write 'await app.register(rateLimit)' ahead of them, so that the limit follows all " +
         'their hooks, and config: { rateLimit: false } on those that need none.')

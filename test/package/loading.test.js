@@ -61,6 +61,20 @@ tap.test('fastify-limiter/testing loads both ways', async t => {
   }
 })
 
+tap.test('fastify-limiter/compat works both ways, with the stores of the main entry', async t => {
+  for (const [type, load] of [['module', 'await import'], ['commonjs', 'require']]) {
+    const { names, found } = await evaluate(type, `
+      const Fastify = (${load}('fastify')).default
+      const { MemoryStore } = ${load}('fastify-limiter')
+      const compat = ${load}('fastify-limiter/compat')
+      ${LIMITED_APP}
+      Promise.all([compat, compat.default, compat.fastifyRateLimit].map(statuses))
+        .then(found => console.log(JSON.stringify({ names: Object.keys(compat), found })))`)
+    t.strictSame(['default', 'fastifyRateLimit', 'normalizeIP'].filter(name => !names.includes(name)), [], type)
+    t.strictSame(found, [[200, 429], [200, 429], [200, 429]], type)
+  }
+})
+
 tap.test('the entries share their classes, which keep their names', async t => {
   const names = await evaluate('module', `
     import { createRequire } from 'node:module'

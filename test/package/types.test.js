@@ -9,6 +9,7 @@ const augment = (name, field) => `declare module 'fastify-limiter' { interface $
 const CONSUMER = `
   import Fastify from 'fastify'
   import limiter, { createLimiter, MemoryStore, type PeekResult, type PolicyStats } from 'fastify-limiter'
+  import rateLimit, { type errorResponseBuilderContext, type RateLimitPluginOptions } from 'fastify-limiter/compat'
   ${ENTRIES.map((entry, index) => `import * as entry${index} from '${entry}'`).join('\n')}
 
   export const store = new MemoryStore()
@@ -16,6 +17,9 @@ const CONSUMER = `
   type Added = [{ commonJs: true, moreCommonJs: true }, { esModule: true, moreEsModule: true }]
   export const imported = (stats: PolicyStats, peeked: PeekResult): Added => [stats, peeked]
   export const returned = async (): Promise<Added> => [app.limiter.stats().api, await createLimiter({ policies: {} }).peek('api', 'key')]
+  const theirs: RateLimitPluginOptions = { ban: 1, errorResponseBuilder: (_request, context: errorResponseBuilderContext) => context }
+  export const moved = () => Fastify().register(rateLimit, theirs)
+    .get('/', { preHandler: app.rateLimit(), config: { rateLimit: { onExceeded: request => request.log.info('refused') } } }, async () => 'ok')
   // @ts-expect-error
   export const wrong = () => app.register(limiter, { max: '1' })`
 
