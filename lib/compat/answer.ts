@@ -61,7 +61,8 @@ function tell (listener: RateLimitListener | undefined, reply: FastifyReply, { c
   if (listener === undefined) return
   const result: unknown = listener(reply.request, claim.client.given)
   if (!isPromise(result)) return
-  result.then(undefined, err => reply.log.error({ err }, `fastify-limiter: a callback of '${claim.policy.name}' failed`))
+  const message = `fastify-limiter: a callback of '${claim.policy.name}' failed`
+  result.then(undefined, err => reply.log.error({ err }, message))
 }
 
 /** Error handlers may send its name and fields, so it has no more of those than there. A stack would only be dear. */

@@ -74,17 +74,23 @@ const APPS = {
     options: { ...limit, addHeadersOnExceeding: { 'x-ratelimit-remaining': false } }, route: { addHeadersOnExceeding: { 'x-ratelimit-limit': true } }
   },
   'hidden draft headers': {
-    options: { ...limit, enableDraftSpec: true, addHeaders: { 'ratelimit-reset': false, 'retry-after': false }, addHeadersOnExceeding: { 'ratelimit-limit': false } }
+    options: {
+      ...limit, enableDraftSpec: true, addHeaders: { 'ratelimit-reset': false, 'retry-after': false }, addHeadersOnExceeding: { 'ratelimit-limit': false }
+    }
   },
   'callbacks that throw': {
     options: { ...limit, ban: 1, onBanReach () { throw new Error('banned') } }, route: { onExceeding () { throw new Error('admitted') } }
   },
-  'an errorResponseBuilder that gives a body': { options: { ...byUser, ban: 1, errorResponseBuilder: (request, context) => ({ ...context, url: request.url }) } },
+  'an errorResponseBuilder that gives a body': {
+    options: { ...byUser, ban: 1, errorResponseBuilder: (request, context) => ({ ...context, url: request.url }) }
+  },
   'an errorResponseBuilder that gives no status': { options: { ...limit, errorResponseBuilder: () => ({ slow: true }) } },
   'an errorResponseBuilder that gives an error': {
     options: limit, route: { errorResponseBuilder: (_request, { after }) => Object.assign(new Error(after), { statusCode: 503, code: 'BUSY' }) }
   },
-  'an error handler that shows the error': { options: limit, setUp: app => app.setErrorHandler(error => ({ ...error, name: error.name, text: error.message })) },
+  'an error handler that shows the error': {
+    options: limit, setUp: app => app.setErrorHandler(error => ({ ...error, name: error.name, text: error.message }))
+  },
   'CORS registered later': { options: limit, setUp: app => app.register(cors) },
   'auth added later': {
     options: { ...limit, keyGenerator: request => request.account ?? request.ip },
@@ -108,7 +114,9 @@ const APPS = {
     options: { ...limit, ...listeners, max: 6 }, own: app => ({ [hook]: app.rateLimit({ max: 1, ban: 1, keyGenerator: user }) })
   }])),
   'createRateLimit()': { options: { ...byUser, global: false, ban: 1, allowList: ['eve'] }, own: app => answering(app.createRateLimit()) },
-  'createRateLimit(options)': { options: { ...limit, global: false }, own: app => answering(app.createRateLimit({ max: 3, keyGenerator: user, timeWindow: windowByUser })) }
+  'createRateLimit(options)': {
+    options: { ...limit, global: false }, own: app => answering(app.createRateLimit({ max: 3, keyGenerator: user, timeWindow: windowByUser }))
+  }
 }
 
 async function build (t, plugin, { options, route, own, setUp, second }, storeOptions = () => {}) {
@@ -141,7 +149,8 @@ async function send (app, { target, remoteAddress, name }) {
   return { statusCode, headers, body, notes: app.notes.splice(0) }
 }
 
-const refusesSome = answers => answers.some(({ statusCode, headers, body }) => statusCode === 429 || 'retry-after' in headers || body.includes('"isExceeded":true'))
+const refusesSome = answers =>
+  answers.some(({ statusCode, headers, body }) => statusCode === 429 || 'retry-after' in headers || body.includes('"isExceeded":true'))
 
 /** Redis keeps real time, which moves on between the two calls. */
 function withoutTimes ({ headers, body, ...rest }) {

@@ -13,7 +13,9 @@ const EXPLAINED = {
   'A `store` constructor': [
     ['create', 'no read method'], ['create', 'no decr method'], ['global', 'CustomStore'], ['route', 'CustomStore'], ['route', 'specified as a string']
   ],
-  'A wrong value': [['global', 'NaN to the timeWindow'], ['global', 'NaN to max'], ['global', 'wrong timewindow'], ['ip', 'invalid ipv6Subnet'], ['route', 'NaN']],
+  'A wrong value': [
+    ['global', 'NaN to the timeWindow'], ['global', 'NaN to max'], ['global', 'wrong timewindow'], ['ip', 'invalid ipv6Subnet'], ['route', 'NaN']
+  ],
   'The text of a start-up error': [['group', 'Invalid groupId'], ['route', 'bad rate-limit parameters']],
   'A window above 100 years': [['exponential', 'safe']],
   '`exponentialBackoff` in memory': [['create', 'and exponentialBackoff']]

@@ -36,7 +36,7 @@ test('a route takes either form', () => {
   expect<{ config: { rateLimit: RateLimitOptions } }>().type.toBeAssignableTo<RouteShorthandOptions>()
   expect(app.get).type.toBeCallableWith('/', { config: { rateLimit: { ban: 1, groupId: 'otp' } } }, handler)
   expect(app.get).type.toBeCallableWith('/', { config: { rateLimit: ['api', { algorithm: 'token-bucket', max: 3 }] } }, handler)
-  expect(app.get).type.not.toBeCallableWith('/', { config: { rateLimit: { ban: 'soon' } } }, handler)
+  expect(app.get).type.not.toBeCallableWith('/', { config: { rateLimit: { ban: 1, max: '1' } } }, handler)
   expect(app.get).type.not.toBeCallableWith('/', { config: { rateLimit: true } }, handler)
   app.get('/', { config: { rateLimit: { onExceeded: request => { expect(request).type.toBe<FastifyRequest>() } } } }, handler)
 })
