@@ -9,9 +9,9 @@ import { whenResponseEnds } from './response-end.ts'
 import { wrapHandler, type Handler } from './route-context.ts'
 
 /** Where a request keeps its `Work`. */
-export const WORK = Symbol('fastify-limiter.work')
+const WORK = Symbol('fastify-limiter.work')
 
-type WorkingRequest = FastifyRequest & { [WORK]?: Work | null }
+type WorkingRequest = FastifyRequest & { [WORK]?: Work }
 
 export interface Held {
   readonly lease: { giveBack (): unknown }
@@ -163,7 +163,8 @@ class Work {
   }
 
   #hasReplied (): boolean {
-    return this.#replyState === 'sent' || (this.#replyState === 'unsent' && (this.#reply.sent || this.#reply.raw.headersSent))
+    // A handler may also write to the raw response.
+    return this.#replyState === 'unsent' ? this.#reply.sent || this.#reply.raw.headersSent : this.#replyState === 'sent'
   }
 
   #release (held: Held[]): void {

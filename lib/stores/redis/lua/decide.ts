@@ -2,7 +2,7 @@
 import { HORIZON_MS, LATEST } from '../../../algorithms/algorithm.ts'
 import { lockoutLua } from '../../../algorithms/lockout.ts'
 import { STATUSES } from '../../verdict.ts'
-import { ALGORITHMS, constantsLua, OPERATIONS, SHARINGS, UNREADABLE } from '../codes.ts'
+import { ALGORITHMS, constantsLua, OPERATIONS, SHARINGS, UNREADABLE } from '../protocol/codes.ts'
 import { storageLua } from './storage.ts'
 
 // The script starts afresh for every call, and making a function takes time, so each part is built on first use.
@@ -10,8 +10,7 @@ const algorithmsLua = ALGORITHMS.map(({ lua }, code) => `if code == ${code} then
 
 /** A chunk that returns `perform(shape, repeats, at)`, which runs a step and adds its verdicts to the reply. */
 export const decideLua = `
-local min, max, floor, ceil = math.min, math.max, math.floor, math.ceil
-local find, sub, format = string.find, string.sub, string.format
+local min, max, find = math.min, math.max, string.find
 local LATEST, HORIZON_MS = ${LATEST}, ${HORIZON_MS}
 ${constantsLua(OPERATIONS)}
 ${constantsLua(STATUSES.slice(0, STATUSES.indexOf('unavailable')))}
@@ -51,13 +50,16 @@ local function countRefusal (usage, charge, algorithm, status)
   if status ~= LOCKED and (status ~= REFUSED or (record and record.pausedUntil > now)) then return status end
   lockouts, record = lockouts or lockoutRules(), record or newLockout()
   local lifetimeMs = algorithm.leases and 0 or min(algorithm.lifetime(usage, charge), HORIZON_MS)
-  if lockouts.strike(record, charge.lockout, charge.windowMs, lifetimeMs) then usage.lockout, usage.changed = record, true end
+  if lockouts.strike(record, charge.lockout, charge.windowMs, lifetimeMs) then
+    usage.lockout, usage.changed = record, true
+  end
   return status == REFUSED and record.lockedUntil > now and LOCKING or status
 end
 
 -- The short form of a verdict is for a charge that fits at once, and has two numbers in place of seven.
 local function conclude (usage, charge, algorithm, status, waitMs, short)
-  local lifetimeMs, remaining, lockout = algorithm.lifetime(usage, charge), algorithm.remaining(usage, charge), usage.lockout
+  local lifetimeMs, remaining = algorithm.lifetime(usage, charge), algorithm.remaining(usage, charge)
+  local lockout = usage.lockout
   if lifetimeMs > HORIZON_MS then lifetimeMs = HORIZON_MS end
   local second = algorithm.leases and usage.own or lifetimeMs
   if short and remaining >= 0 then
@@ -169,14 +171,15 @@ local function adjust (charges, operation)
   if announces then redis.pcall('PUBLISH', charge.channel, string.match(usage.key, '{[^{]*$')) end
 end
 
-local built, spare, kept = {}, {}, {}
+local built, spare = {}, {}
+kept = {}
 
 local function chargesOf (shape)
   local charges = {}
   for at = 2, #shape, 5 do
     local code, charge = shape[at], shape[at + 4] ~= 0 and shape[at + 4] or {}
     built[code] = built[code] or buildAlgorithm(code)
-    charge.algorithm, charge.cost, charge.max, charge.windowMs = built[code], shape[at + 1], shape[at + 2], shape[at + 3]
+    charge.algorithm, charge.cost, charge.max, charge.windowMs = built[code], unpack(shape, at + 1, at + 3)
     charges[#charges + 1] = charge
     spare[#charges] = spare[#charges] or newUsage()
   end
