@@ -65,7 +65,7 @@ export class Core implements PolicyHost {
   /** Rejects if the store answers, but can never serve us. */
   async start (): Promise<void> {
     let timer: NodeJS.Timeout | undefined
-    const tooLong = new Promise<undefined>(resolve => { timer = setTimeout(() => resolve(undefined), START_UP_WAIT_MS) })
+    const tooLong = new Promise<undefined>(resolve => { timer = setTimeout(resolve, START_UP_WAIT_MS, undefined) })
     // A new connection may take longer than `timeout`, so a store that is silent is asked again.
     const health = await Promise.race([this.#firstAnswer(performance.now() + START_UP_WAIT_MS), tooLong])
     clearTimeout(timer)

@@ -29,20 +29,21 @@ export class StoreReport implements StoreListener {
     for (const { policy } of claims) this.#monitor.statsOf(policy.name).storeErrors++
     if (err instanceof NotSentError || err instanceof SilenceError || Date.now() - this.#warnedAt < REPEAT_MS) return
     if (isMisconfigured(err) || this.#outages.size > 0) return
-    const warn = (message: string): void => {
-      this.#warnedAt = Date.now()
-      this.#monitor.log('warn', { err, policies: claims.map(({ policy }) => policy.name) }, `${message}: ${err.message}`)
-    }
-    if (err instanceof UnreadableKeyError) warn('onStoreError decides for a key until it is reset')
-    else warn('a call to the store failed, so onStoreError decided for it')
+    this.#warnedAt = Date.now()
+    const policies = claims.map(({ policy }) => policy.name)
+    const effect = err instanceof UnreadableKeyError
+      ? 'onStoreError decides for a key until it is reset'
+      : 'a call to the store failed, so onStoreError decided for it'
+    this.#monitor.log('warn', { err, policies }, `${effect}: ${err.message}`)
   }
 
   down (error: Error, part: string): void {
     const isFirst = this.#outages.size === 0
     this.#outages.set(part, error)
     if (isFirst) this.#downSince = Date.now()
+    const details = { err: error, master: part || undefined }
     if (isMisconfigured(error)) this.#remind()
-    else if (isFirst) this.#monitor.log('error', { err: error, master: part || undefined }, 'the store is down, so onStoreError decides')
+    else if (isFirst) this.#monitor.log('error', details, 'the store is down, so onStoreError decides')
     if (isFirst) this.#monitor.emit('storeDown', { error })
     this.#onChange()
   }

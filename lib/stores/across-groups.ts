@@ -17,6 +17,9 @@ function grouped (claims: readonly Claim[], groupOf: (key: string) => unknown): 
 const inOrderOf = (claims: readonly Claim[], verdicts: Verdict[]): Verdict[] =>
   claims.map(({ policy, key }) => verdicts.find(({ claim }) => claim.policy === policy && claim.key === key)!)
 
+const narrowestFirst = (one: Claim, other: Claim): number =>
+  Number(one.dryRun) - Number(other.dryRun) || one.rule.max - other.rule.max
+
 export async function peekAcross (
   store: Store, claims: readonly Claim[], groupOf: (key: string) => unknown, call?: Call
 ): Promise<Verdict[]> {
@@ -31,8 +34,7 @@ export async function peekAcross (
 export async function acquireAcross (
   store: Store, claims: readonly Claim[], groupOf: (key: string) => unknown, call?: Call
 ): Promise<Verdict[]> {
-  const ordered = claims.toSorted((one, other) => Number(one.dryRun) - Number(other.dryRun) || one.rule.max - other.rule.max)
-  const groups = grouped(ordered, groupOf)
+  const groups = grouped(claims.toSorted(narrowestFirst), groupOf)
   const taken: Verdict[] = []
 
   while (groups.length > 0) {
@@ -43,14 +45,18 @@ export async function acquireAcross (
       takeBack(store, taken)
       throw error
     }
-    if (outcomeOf(verdicts) !== 'admitted') return inOrderOf(claims, await withdraw(store, taken, verdicts, groups, call))
+    if (outcomeOf(verdicts) !== 'admitted') {
+      return inOrderOf(claims, await withdraw(store, taken, verdicts, groups, call))
+    }
     taken.push(...verdicts)
   }
   return inOrderOf(claims, taken)
 }
 
 /** Gives back what was `taken` before one group said no, and asks the `later` groups only for their figures. */
-async function withdraw (store: Store, taken: Verdict[], saidNo: Verdict[], later: Claim[][], call?: Call): Promise<Verdict[]> {
+async function withdraw (
+  store: Store, taken: Verdict[], saidNo: Verdict[], later: Claim[][], call?: Call
+): Promise<Verdict[]> {
   const givenBack = takeBack(store, taken)
   try {
     const seen = (await Promise.all(later.map(group => store.peek(group, call)))).flat()

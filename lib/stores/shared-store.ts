@@ -1,8 +1,14 @@
 import { Store as StoreHandle, type SharedStoreOptions } from '../../types/store.ts'
 import { toMilliseconds } from '../duration.ts'
-import type { Store } from './store.ts'
+import type { Call, Store } from './store.ts'
 
 const DEFAULT_TIMEOUT = 250
+
+/** @internal */
+export interface RemoteCall extends Call {
+  /** Says that the call leaves only now, so that the calls made meanwhile are ahead of it. */
+  leavesLate? (): void
+}
 
 /** @internal A store outside this process, which can be slow or gone. All of its answers are promises. */
 export interface RemoteStore extends Store {

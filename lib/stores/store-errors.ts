@@ -12,7 +12,8 @@ export class SilenceError extends Error {}
 
 /** The store answers, but cannot serve us until a person changes something. */
 export function misconfigured (words: string, fix: string): LimiterError {
-  return new LimiterError('STORE_MISCONFIGURED', `the store cannot serve us: ${withoutKeys(words).replace(/[.\s]+$/, '')}. ${fix}`)
+  const cause = withoutKeys(words).replace(/[.\s]+$/, '')
+  return new LimiterError('STORE_MISCONFIGURED', `the store cannot serve us: ${cause}. ${fix}`)
 }
 
 export const isMisconfigured = (error: unknown): boolean =>
@@ -21,8 +22,10 @@ export const isMisconfigured = (error: unknown): boolean =>
 /** Keys may be secrets. */
 export const withoutKeys = (words: string): string => words.replace(/\{[^}]*\}?/g, '{...}')
 
-export const wordsOf = (error: unknown): string =>
-  typeof error === 'object' && error !== null && 'message' in error ? String(error.message || error.constructor.name) : String(error)
+export function wordsOf (error: unknown): string {
+  const hasMessage = typeof error === 'object' && error !== null && 'message' in error
+  return String(hasMessage ? error.message || error.constructor.name : error)
+}
 
 /** A client's error carries its command, and so its keys. Only its words are kept. */
 export function safeError (error: unknown): Error {

@@ -3,6 +3,7 @@ import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promi
 import Fastify from 'fastify'
 import plugin, { RedisStore } from 'fastify-limiter'
 import { Redis } from 'ioredis'
+import { createClient } from 'redis'
 import { startRedis, until } from './redis-server.js'
 import { PATIENT_TIMEOUT } from './stores.js'
 import { limiterFor as limiterOnStore } from './timeline.js'
@@ -32,12 +33,37 @@ export function clientFor (t, { host, port }, options) {
   return client
 }
 
+/** Connects a client of node-redis, which lasts for one test, without waiting for it. */
+export function opened (t, client) {
+  client.on('error', ignore).connect().catch(ignore)
+  t.teardown(() => client.isOpen && client.destroy())
+  return client
+}
+
+/** The two kinds of client, each for one server and one test. */
+export const PLAIN_CLIENTS = {
+  ioredis: clientFor,
+  'node-redis': (t, { host, port }, options) => opened(t, createClient({ socket: { host, port }, ...options }))
+}
+
+/** Gives an app once it has started. `lines` is the limiter's log. */
+export async function started (t, store, options) {
+  const lines = []
+  const app = Fastify({ logger: { stream: { write: line => line.includes('fastify-limiter:') && lines.push(JSON.parse(line)) } } })
+  t.teardown(() => app.close())
+  await app.register(plugin, { policies: { api: { max: 5, timeWindow: '1 hour' } }, store, ...options }).ready()
+  return { limiter: app.limiter, lines, ...watchStore(app.limiter) }
+}
+
+/** Blocks the event loop. */
+export const stall = milliseconds => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, milliseconds)
+
 let prefixes = 0
 export const newPrefix = () => `test${prefixes++}:`
 
 /** A limiter on keys of its own, unless `prefix` is given. `changes` lists its store's outages and recoveries. */
-export function limiterFor (t, client, policies, { prefix = newPrefix(), timeout = PATIENT_TIMEOUT, logger } = {}) {
-  const limiter = limiterOnStore(t, new RedisStore({ client, prefix, timeout }), policies, { logger })
+export function limiterFor (t, client, policies, { prefix = newPrefix(), timeout = PATIENT_TIMEOUT, fallbackShare, logger } = {}) {
+  const limiter = limiterOnStore(t, new RedisStore({ client, prefix, timeout, fallbackShare }), policies, { logger })
   return Object.assign(limiter, watchStore(limiter), { prefix })
 }
 

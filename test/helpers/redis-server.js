@@ -68,7 +68,7 @@ export async function startRedis ({ config = [], args = [] } = {}) {
       child.kill('SIGKILL')
       await once(child, 'exit')
     },
-    /** On the same port, with no data. */
+    /** On the same port, with no data but what SAVE has written. */
     async restart () {
       await server.kill()
       await launch()
@@ -95,20 +95,43 @@ export async function startRedis ({ config = [], args = [] } = {}) {
   }
 }
 
-/** Three masters. */
-export async function startCluster () {
-  const config = async () => ['cluster-enabled yes', `cluster-port ${await freePort()}`, `cluster-announce-ip ${HOST}`]
+const clusterMode = async () => ['cluster-enabled yes', `cluster-port ${await freePort()}`, `cluster-announce-ip ${HOST}`]
+const formed = server => until(async () => (await server.command('CLUSTER', 'INFO')).includes('cluster_state:ok'))
+
+/** One server in cluster mode that has every hash slot, as some hosted services are. */
+export async function startClusterOfOne () {
+  const server = await startRedis({ config: clusterMode })
+  await server.command('CLUSTER', 'ADDSLOTSRANGE', 0, 16383)
+  await formed(server)
+  return server
+}
+
+/** Three masters. `extra` holds more lines of redis.conf. */
+export async function startCluster (extra = []) {
+  const config = async () => [...await clusterMode(), 'repl-diskless-sync-delay 0', ...extra]
+  const replicas = []
   const masters = [await startRedis({ config }), await startRedis({ config }), await startRedis({ config })]
   const [, busPort] = await masters[0].command('CONFIG', 'GET', 'cluster-port').then(reply => Array.isArray(reply) ? reply : Object.entries(reply)[0])
   for (const [index, master] of masters.entries()) {
     await master.command('CLUSTER', 'ADDSLOTSRANGE', Math.floor(index * 16384 / 3), Math.floor((index + 1) * 16384 / 3) - 1)
     if (index > 0) await master.command('CLUSTER', 'MEET', HOST, masters[0].port, busPort)
   }
-  for (const master of masters) await until(async () => (await master.command('CLUSTER', 'INFO')).includes('cluster_state:ok'))
+  for (const master of masters) await formed(master)
   return {
     masters,
+    /** Resolves once every master knows the new replica, and so would vote for it. */
+    async addReplica (master) {
+      const replica = await startRedis({ config })
+      replicas.push(replica)
+      const masterId = await master.command('CLUSTER', 'MYID')
+      await replica.command('CLUSTER', 'MEET', HOST, masters[0].port, busPort)
+      await until(() => replica.command('CLUSTER', 'REPLICATE', masterId).catch(() => false))
+      await until(async () => (await replica.command('INFO', 'replication')).includes('master_link_status:up'))
+      for (const each of masters) await until(async () => (await each.command('CLUSTER', 'NODES')).includes(`slave ${masterId}`))
+      return replica
+    },
     nodes: masters.map(({ host, port }) => ({ host, port })),
-    stop: () => Promise.all(masters.map(master => master.stop()))
+    stop: () => Promise.all([...masters, ...replicas].map(server => server.stop()))
   }
 }
 

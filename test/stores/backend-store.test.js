@@ -60,16 +60,18 @@ for (const [how, [fault, message]] of Object.entries(OUTAGES)) {
   tap.test(`onStoreError decides while a backend ${how}`, async t => {
     const rig = setUp(t, how === 'hangs' ? 50 : PATIENT_TIMEOUT)
     rig.fault = fault
+    await rig.limiter.tryAcquire('allow', 'k')
+    await until(() => rig.events.length > 0)
     const thrice = async policy => [await rig.limiter.tryAcquire(policy, 'k'), await rig.limiter.tryAcquire(policy, 'k'), await rig.limiter.tryAcquire(policy, 'k')]
     t.match(await thrice('fallback'), [true, true, false].map(allowed => ({ allowed, degraded: true })))
     t.match(await thrice('allow'), Array(3).fill({ allowed: true, degraded: true }))
     t.match(await thrice('reject'), Array(3).fill({ allowed: false, reason: 'store-unavailable' }))
-    t.equal(rig.updates.length, 1, 'after the first failure nobody waits for the backend')
+    t.equal(rig.updates.filter(([key]) => key.includes('{k}')).length, 1, 'once a probe has failed too, nobody waits for the backend')
     await t.rejects(rig.limiter.reset('reject', 'k'), { code: 'FST_LIMITER_STORE_UNAVAILABLE' })
 
     await rig.recover()
     t.match(rig.events, [message, 'up'])
-    t.match(await rig.limiter.tryAcquire('fallback', 'k'), { remaining: 1, degraded: false }, 'no backlog is charged')
+    t.match(await rig.limiter.tryAcquire('fallback', 'k'), { allowed: false, degraded: false }, "the fallback's charges have arrived")
   })
 }
 
@@ -88,12 +90,13 @@ tap.test('an update that commits after the timeout is taken back', async t => {
   const rig = setUp(t, 200)
   const { opened, open } = gate()
   rig.fault = (keys, change, update) => update(keys, change).then(() => opened)
-  t.match(await rig.limiter.tryAcquire(['fallback', 'slots'], 'k'), { allowed: true, degraded: true })
+  const result = await rig.limiter.tryAcquire(['allow', 'slots'], 'k')
+  t.match(result, { allowed: true, degraded: true })
   t.ok(rig.values.has('v1:{k}:slots:concurrency'))
+  await result.release()
   open()
   await rig.recover()
-  await until(async () => (await rig.limiter.peek('fallback', 'k')).remaining === 2)
-  t.notOk(rig.values.has('v1:{k}:slots:concurrency'))
+  t.ok(await until(() => rig.values.size === 0))
 })
 
 tap.test('a slot that was released during an outage is freed after it', async t => {
@@ -101,6 +104,7 @@ tap.test('a slot that was released during an outage is freed after it', async t 
   const held = await rig.limiter.tryAcquire('slots', 'k')
   rig.fault = OUTAGES.rejects[0]
   await held.release()
+  await until(() => rig.events.length > 0)
   t.equal(rig.values.size, 1)
   await rig.recover()
   t.match(await rig.limiter.tryAcquire('slots', 'k'), { allowed: true, degraded: false })
@@ -110,6 +114,7 @@ tap.test("a backend's error is reported without the client's key", async t => {
   const rig = setUp(t)
   rig.fault = keys => Promise.reject(new Error(`could not lock ${keys[0]}`))
   await rig.limiter.tryAcquire('allow', 'secret')
+  await until(() => rig.events.length > 0)
   t.match(rig.events, [/could not lock/])
   t.notMatch(rig.events[0], /secret/)
 })

@@ -15,13 +15,17 @@ import { parse, toEntry, toValue, toWrite, UNREADABLE, type Value } from './valu
 /** A backend cannot announce a release, so the first waiter for a slot asks this often. */
 const LEASE_POLL_MS = 100
 const NAMES_PER_STEP = 256
+const CHANGE_CONTRACT = 'change(values, now) takes a value for each key, as text or null, and a time in milliseconds'
+const NOT_A_LIMIT = 'a key holds a value that is not a rate limit'
 const MEND_UPDATE = "Mend the backend's update."
+
+type Decide = (entries: Entry[], now: number) => Verdict[]
 
 interface Operation {
   readonly keys: string[]
   /** A reset needs nothing of the old value, and so heals a spoilt one. */
   readonly overwrites: boolean
-  readonly decide: (entries: Entry[], now: number) => Verdict[]
+  readonly decide: Decide
   readonly call: Call | undefined
   readonly resolve: (verdicts: Verdict[]) => void
   readonly reject: (error: unknown) => void
@@ -47,7 +51,7 @@ export class BackendDriver implements RemoteStore {
   }
 
   async adjust (claim: Claim, change: Change, call?: Call): Promise<Verdict> {
-    const decide: Operation['decide'] = ([entry], now) => [adjust(claim, change, entry, now)]
+    const decide: Decide = ([entry], now) => [adjust(claim, change, entry, now)]
     return (await this.#enqueue([claim], call, decide, change.type === 'reset'))[0]
   }
 
@@ -84,7 +88,7 @@ export class BackendDriver implements RemoteStore {
 
   close (): void {}
 
-  #enqueue (claims: readonly Claim[], call: Call | undefined, decide: Operation['decide'], overwrites = false): Promise<Verdict[]> {
+  #enqueue (claims: readonly Claim[], call: Call | undefined, decide: Decide, overwrites = false): Promise<Verdict[]> {
     const keys = claims.map(claim => FORMAT + keyName(claim))
     return new Promise((resolve, reject) => this.#lanes.add({ keys, overwrites, decide, call, resolve, reject }))
   }
@@ -97,12 +101,17 @@ export class BackendDriver implements RemoteStore {
         const read = texts.map(text => parse(text, now!))
         const values = new Map<string, Value>(keys.map((key, index) => [key, read[index]]))
         results = operations.map(operation => perform(operation, values, now!))
-        return keys.flatMap((key, index) => values.get(key) === read[index] ? [] : toWrite(key, values.get(key) as Stored, now!))
+        const changedKeys = keys.filter((key, index) => values.get(key) !== read[index])
+        return changedKeys.map(key => toWrite(key, values.get(key) as Stored, now!))
       })
     } catch (error) {
       return operations.forEach(({ reject }) => reject(error))
     }
-    results.forEach((result, index) => result instanceof Error ? operations[index].reject(result) : operations[index].resolve(result))
+    operations.forEach(({ resolve, reject }, index) => {
+      const result = results[index]
+      if (result instanceof Error) reject(result)
+      else resolve(result)
+    })
   }
 
   /** Holds the backend to its contract. */
@@ -113,7 +122,7 @@ export class BackendDriver implements RemoteStore {
       changed = false
       const now = Math.floor(Number(time ?? NaN))
       if (!Number.isFinite(now) || values?.length !== keys.length || !values.every(isText)) {
-        throw misconfigured('change(values, now) takes a value for each key, as text or null, and a time in milliseconds', MEND_UPDATE)
+        throw misconfigured(CHANGE_CONTRACT, MEND_UPDATE)
       }
       const writes = change(values.map(value => value?.toString()), now)
       changed = true
@@ -123,12 +132,14 @@ export class BackendDriver implements RemoteStore {
   }
 }
 
-const isText = (value: unknown): boolean => value === null || value === undefined || typeof value === 'string' || Buffer.isBuffer(value)
+const isText = (value: unknown): boolean =>
+  value === null || value === undefined || typeof value === 'string' || Buffer.isBuffer(value)
 
-function perform ({ keys, overwrites, decide, call }: Operation, values: Map<string, Value>, now: number): Verdict[] | Error {
+function perform (operation: Operation, values: Map<string, Value>, now: number): Verdict[] | Error {
+  const { keys, overwrites, decide, call } = operation
   if (call?.abandoned) return new Error('the backend did not answer in time')
   const own = keys.map(key => overwrites ? undefined : values.get(key))
-  if (!own.every(value => value !== UNREADABLE)) return new UnreadableKeyError('a key holds a value that is not a rate limit')
+  if (!own.every(value => value !== UNREADABLE)) return new UnreadableKeyError(NOT_A_LIMIT)
   try {
     const entries = own.map(toEntry)
     const verdicts = decide(entries, now)
@@ -136,6 +147,6 @@ function perform ({ keys, overwrites, decide, call }: Operation, values: Map<str
     return verdicts
   } catch (cause) {
     // Only its algorithm can tell that an entry's detail is spoilt, and that must not look like an outage.
-    return new UnreadableKeyError(`a key holds a value that is not a rate limit: ${(cause as Error).message}`)
+    return new UnreadableKeyError(`${NOT_A_LIMIT}: ${(cause as Error).message}`)
   }
 }

@@ -1,11 +1,13 @@
 // The backend does not follow a user's fake timers, so the real ones are imported.
 import { clearTimeout, setTimeout } from 'node:timers'
+import type { RemoteCall } from '../shared-store.ts'
 
 /** Keeps one update short, and its list of locks too. */
 const MAX_KEYS_PER_UPDATE = 128
 
 interface Keyed {
   readonly keys: readonly string[]
+  readonly call: RemoteCall | undefined
 }
 
 interface Lane<Job> {
@@ -42,13 +44,16 @@ export class Lanes<Job extends Keyed> {
   }
 
   async #drain (lane: Lane<Job>): Promise<void> {
+    let followsAnswer = false
     while (lane.waiting.length > 0) {
       const jobs = takeBatch(lane.waiting)
-      await new Promise<void>(resolve => {
-        const timer = setTimeout(resolve, this.#patienceMs).unref()
+      // In a backend's pool of connections, this update waits behind those that other lanes have begun meanwhile.
+      if (followsAnswer) for (const { call } of jobs) call?.leavesLate?.()
+      followsAnswer = await new Promise<boolean>(resolve => {
+        const timer = setTimeout(resolve, this.#patienceMs, false).unref()
         this.#run(jobs).then(() => {
           clearTimeout(timer)
-          resolve()
+          resolve(true)
         })
       })
       for (const key of jobs.flatMap(({ keys }) => keys)) this.#leave(lane, key)

@@ -23,7 +23,8 @@ export function parse (text: string | null | undefined, now: number): Value {
   }
 }
 
-const fieldsOf = ({ since, used, detail, lockout, expiresAt }: Stored): Stored => ({ since, used, detail, lockout, expiresAt })
+const fieldsOf = ({ since, used, detail, lockout, expiresAt }: Stored): Stored =>
+  ({ since, used, detail, lockout, expiresAt })
 
 export const toEntry = (stored: Stored | undefined): Entry => Object.assign(new Entry(), stored && fieldsOf(stored))
 

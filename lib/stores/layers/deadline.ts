@@ -90,7 +90,8 @@ export class Deadline extends Layer {
   /** Leases and tickets are left out, since their holder's next call sets the record straight. */
   readonly #takeBack = async (verdicts: Verdict[]): Promise<void> => {
     if (outcomeOf(verdicts) !== 'admitted') return
-    await takeBack(this.inner, verdicts.filter(({ claim, status }) => status === 'fits' && !claim.rule.algorithm.release))
+    const charges = verdicts.filter(({ claim, status }) => status === 'fits' && !claim.rule.algorithm.release)
+    await takeBack(this.inner, charges)
   }
 
   /** Tells one slow call from a store that has stopped, where there is no other traffic to show it. */

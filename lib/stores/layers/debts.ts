@@ -1,6 +1,5 @@
 import { bare, keyName, type Claim } from '../claim.ts'
 import type { Change } from '../store.ts'
-import type { Receipt } from '../verdict.ts'
 
 const MAX_KEYS = 100_000
 /** Past this many, a key's refunds are summed under the earliest, which the store is the most likely to ignore. */
@@ -13,16 +12,23 @@ interface Debt {
   readonly refunds: Map<number, number>
 }
 
+/** This process's own count of each key. */
+export interface Tally {
+  /** How much of a key's charges time has not given back. No more than that is owed. */
+  unreturned (claim: Claim): number
+  /** The names of the keys whose count here holds charges that the store's lacks. */
+  readonly ahead: Set<string>
+}
+
 /** The charges and refunds that a shared store has yet to hear of, summed by key. When full, it drops the oldest. */
 export class Debts {
   readonly #byName = new Map<string, Debt>()
   /** One iterator for all, since a new one would walk past every deleted entry again. */
   #oldest = this.#byName.values()
-  readonly #unreturned: (claim: Claim) => number
+  readonly #tally: Tally
 
-  /** `unreturned` gives how much of a key's charges time has not given back. No more than that is owed. */
-  constructor (unreturned: (claim: Claim) => number) {
-    this.#unreturned = unreturned
+  constructor (tally: Tally) {
+    this.#tally = tally
   }
 
   get size (): number {
@@ -31,7 +37,8 @@ export class Debts {
 
   charge (claim: Claim, amount: number): void {
     const debt = this.#debtOf(claim)
-    debt.charged = Math.min(debt.charged + amount, this.#unreturned(claim))
+    debt.charged = Math.min(debt.charged + amount, this.#tally.unreturned(claim))
+    this.#tally.ahead.add(keyName(debt.claim))
   }
 
   refund (claim: Claim, amount: number, spentAt: number): void {
@@ -53,8 +60,9 @@ export class Debts {
     const debt = this.#byName.get(keyName(claim))
     if (debt === undefined) return []
     this.#byName.delete(keyName(claim))
-    const changes: Change[] = [...debt.refunds].map(([at, amount]) => ({ type: 'refund', amount, receipt: receiptAt(at) }))
-    const amount = Math.min(debt.charged, this.#unreturned(debt.claim))
+    this.#tally.ahead.delete(keyName(claim))
+    const changes = [...debt.refunds].map(([at, amount]) => refundOf(amount, at))
+    const amount = Math.min(debt.charged, this.#tally.unreturned(debt.claim))
     if (amount > 0) changes.push({ type: 'charge', amount })
     return changes.map(change => [debt.claim, change])
   }
@@ -62,7 +70,9 @@ export class Debts {
   /** Takes out the debts of up to `count` keys, the oldest first. */
   takeOldest (count: number): Array<[Claim, Change]> {
     const payments: Array<[Claim, Change]> = []
-    for (let taken = 0; taken < count && this.size > 0; taken++) payments.push(...this.take(this.#oldest.next().value!.claim))
+    for (let taken = 0; taken < count && this.size > 0; taken++) {
+      payments.push(...this.take(this.#oldest.next().value!.claim))
+    }
     return payments
   }
 
@@ -78,4 +88,5 @@ export class Debts {
   }
 }
 
-const receiptAt = (at: number): Receipt => ({ at, resetMs: 0, source: 'store' })
+const refundOf = (amount: number, at: number): Change =>
+  ({ type: 'refund', amount, receipt: { at, resetMs: 0, source: 'store' } })

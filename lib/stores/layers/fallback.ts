@@ -38,7 +38,7 @@ export class Fallback extends Layer<Guarded> {
     super(inner)
     this.#lastHeard = lastHeard
     this.#onFailure = onFailure
-    this.#debts = new Debts(claim => lastHeard.unreturned(claim))
+    this.#debts = new Debts(lastHeard)
   }
 
   override acquire (claims: readonly Claim[]): MaybePromise<Verdict[]> {
@@ -118,8 +118,8 @@ export class Fallback extends Layer<Guarded> {
 
     const outcome = outcomeOf(verdicts)
     for (const { claim, status, source } of verdicts) {
-      const isCharge = source === 'fallback' && spends(claim, status, outcome) && claim.rule.algorithm.holds !== 'leases'
-      if (isCharge) this.#owe(claim, { type: 'charge', amount: claim.cost }, error)
+      const isCharge = spends(claim, status, outcome) && claim.rule.algorithm.holds !== 'leases'
+      if (isCharge && source === 'fallback') this.#owe(claim, { type: 'charge', amount: claim.cost }, error)
     }
     this.#onFailure(claims, error)
     return verdicts
@@ -158,7 +158,9 @@ export class Fallback extends Layer<Guarded> {
   #owe (claim: Claim, change: Change, error: Error): void {
     if (error instanceof UnreadableKeyError) return
     if (change.type === 'charge') this.#debts.charge(claim, change.amount)
-    if (change.type === 'refund' && error instanceof NotSentError) this.#debts.refund(claim, change.amount, change.receipt!.at)
+    if (change.type === 'refund' && error instanceof NotSentError) {
+      this.#debts.refund(claim, change.amount, change.receipt!.at)
+    }
     this.#payLater()
   }
 
@@ -185,11 +187,11 @@ export class Fallback extends Layer<Guarded> {
 
   /** Gives whether all arrived. */
   async #pay (payments: Array<[Claim, Change]>): Promise<boolean> {
-    const arrived = await Promise.all(payments.map(([claim, change]) => this.#send(claim, change).then(() => true, error => {
+    const arrivals = payments.map(([claim, change]) => this.#send(claim, change).then(() => true, error => {
       this.#owe(claim, change, error)
       return false
-    })))
-    return !arrived.includes(false)
+    }))
+    return !(await Promise.all(arrivals)).includes(false)
   }
 
   #send (claim: Claim, change: Change): Promise<Verdict> {

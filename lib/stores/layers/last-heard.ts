@@ -2,17 +2,19 @@ import { clear, type Heard } from '../../algorithms/algorithm.ts'
 import { createRule, type Rule } from '../../algorithms/rule.ts'
 import { ignore } from '../../maybe-async.ts'
 import { shareOf } from '../../numbers.ts'
-import type { Budget, Claim } from '../claim.ts'
+import { keyName, type Budget, type Claim } from '../claim.ts'
 import { conclude, type Entry } from '../decide.ts'
 import { Counters, DEFAULT_MAX_KEYS } from '../memory/counters.ts'
 import type { Change } from '../store.ts'
-import { isRefusal, type Verdict } from '../verdict.ts'
+import { isRefusal, type Stop, type Verdict } from '../verdict.ts'
+import type { Tally } from './debts.ts'
 
 /**
  * A copy in memory of what a shared store last said of each key, cut down to this process's share. In an outage
  * it goes on counting from there. It is as bounded as any memory store, and keeps the heaviest keys.
  */
-export class LastHeard {
+export class LastHeard implements Tally {
+  readonly ahead = new Set<string>()
   readonly #counters = new Counters(DEFAULT_MAX_KEYS, ignore)
   readonly #share: number
   readonly #sharedRules = new WeakMap<Rule, Rule>()
@@ -21,10 +23,12 @@ export class LastHeard {
     this.#share = share
   }
 
+  /** The store's count of a key that is `ahead` would wipe out the charges that are owed. */
   learn (verdict: Verdict): void {
-    if (verdict.status === 'never') return
+    if (verdict.status === 'never' || (this.ahead.size > 0 && this.ahead.has(keyName(verdict.claim)))) return
     const heard = heardOf(verdict, this.#shareFor(verdict.claim.policy))
-    this.#counters.rewrite(this.#onShare(verdict.claim, 0), (claim, entry, now) => resume(entry, claim, heard, verdict, now))
+    const onShare = this.#onShare(verdict.claim, 0)
+    this.#counters.rewrite(onShare, (claim, entry, now) => resume(entry, claim, heard, verdict, now))
   }
 
   /** Takes in a change that the store has confirmed, and wakes this process's waiters. */
@@ -38,7 +42,8 @@ export class LastHeard {
   }
 
   acquire (claims: readonly Claim[]): Verdict[] {
-    return this.#counters.acquire(claims.map(claim => this.#onShare(claim))).map((own, at) => this.#asFallback(own, claims[at]))
+    const verdicts = this.#counters.acquire(claims.map(claim => this.#onShare(claim)))
+    return verdicts.map((verdict, index) => this.#asFallback(verdict, claims[index]))
   }
 
   peek (claim: Claim): Verdict {
@@ -100,11 +105,15 @@ function resume (entry: Entry, claim: Claim, heard: Heard, { stop, status }: Ver
   if (heard.used > 0 || heard.own > 0) algorithm.resume(entry, claim, heard, now)
   else clear(entry)
 
-  const forgetAt = now + Math.max(stop?.blockedMs ?? 0, stop?.pausedMs ?? 0)
-  entry.lockout = stop && { strikes: 0, lengthMs: 0, until: now + stop.blockedMs, pausedUntil: now + stop.pausedMs, forgetAt }
+  entry.lockout = stop && lockoutOf(stop, now)
   entry.status = isRefusal(status) ? 'refused' : 'fits'
   entry.changed = true
   return conclude(claim, entry, now)
+}
+
+function lockoutOf ({ blockedMs, pausedMs }: Stop, now: number): Entry['lockout'] {
+  const [until, pausedUntil] = [now + blockedMs, now + pausedMs]
+  return { strikes: 0, lengthMs: 0, until, pausedUntil, forgetAt: Math.max(until, pausedUntil) }
 }
 
 function heardOf (verdict: Verdict, share: number): Heard {

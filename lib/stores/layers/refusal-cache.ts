@@ -69,7 +69,7 @@ export class RefusalCache extends Layer {
     if (refusals.length === 0 || refusals.some(({ verdict }) => countsTowardsLockout(verdict))) return undefined
     // Another policy may have a longer wait, so the store is asked once. A flood that keeps changing one key is not.
     if (found.includes(undefined) && !refusals.some(({ insistent }) => insistent)) return undefined
-    return claims.map((claim, index) => found[index] === undefined ? uncounted(claim, 'fits') : aged(found[index], claim, now))
+    return found.map((known, index) => known ? aged(known, claims[index], now) : uncounted(claims[index], 'fits'))
   }
 
   #trusted (claim: Claim, now: number): Remembered | undefined {

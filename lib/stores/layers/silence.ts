@@ -1,13 +1,13 @@
 // The network does not follow a user's fake timers, so the real ones are imported.
 import { clearTimeout, setImmediate, setTimeout } from 'node:timers'
-import type { Call } from '../store.ts'
+import type { RemoteCall } from '../shared-store.ts'
 
 /** However busy this process or the store is, no call waits longer than this many timeouts. */
 export const CEILING = 10
 const LONGEST_TICK_MS = 25
 
 /** A call that waits for its answer. */
-export class Pending implements Call {
+export class Pending implements RemoteCall {
   abandoned = false
   readonly key: string | undefined
   readonly expire: (storeIsSilent: boolean) => void
@@ -16,12 +16,20 @@ export class Pending implements Call {
   quietSince: number
   earlier: Pending | undefined
   later: Pending | undefined
+  readonly timer: SilenceTimer
 
-  constructor (key: string | undefined, expire: Pending['expire'], startedAt: number, quietSince: number) {
+  constructor (
+    timer: SilenceTimer, key: string | undefined, expire: Pending['expire'], startedAt: number, quietSince: number
+  ) {
+    this.timer = timer
     this.key = key
     this.expire = expire
     this.startedAt = startedAt
     this.quietSince = quietSince
+  }
+
+  leavesLate (): void {
+    if (!this.abandoned) this.timer.moveToBack(this)
   }
 }
 
@@ -33,6 +41,8 @@ export class SilenceTimer {
   readonly #timeoutMs: number
   readonly #tickMs: number
   readonly #onHalfway: (key: string | undefined) => void
+  /** These may reach the ceiling before the calls ahead of them do. */
+  readonly #moved = new Set<Pending>()
   #oldest: Pending | undefined
   #newest: Pending | undefined
   #timer: NodeJS.Timeout | undefined
@@ -53,11 +63,12 @@ export class SilenceTimer {
       this.#tickedAt = now
       this.#timer = setTimeout(this.#afterReading, this.#tickMs)
     }
-    const pending = new Pending(key, expire, now, this.#listened(now))
-    pending.earlier = this.#newest
-    if (this.#newest === undefined) this.#oldest = pending
-    else this.#newest.later = pending
-    return (this.#newest = pending)
+    return this.#append(new Pending(this, key, expire, now, this.#listened(now)))
+  }
+
+  moveToBack (pending: Pending): void {
+    this.stop(pending)
+    this.#moved.add(this.#append(pending))
   }
 
   /** The store is alive. The calls made after `pending`, if it is given, have their whole timeout again. */
@@ -68,7 +79,9 @@ export class SilenceTimer {
     this.stop(pending)
   }
 
-  stop ({ earlier, later, quietSince }: Pending): void {
+  stop (pending: Pending): void {
+    const { earlier, later, quietSince } = pending
+    if (this.#moved.size > 0) this.#moved.delete(pending)
     if (earlier === undefined) this.#oldest = later
     else earlier.later = later
     if (later === undefined) {
@@ -86,6 +99,20 @@ export class SilenceTimer {
     this.#timer = undefined
   }
 
+  #append (pending: Pending): Pending {
+    pending.earlier = this.#newest
+    pending.later = undefined
+    if (this.#newest === undefined) this.#oldest = pending
+    else this.#newest.later = pending
+    return (this.#newest = pending)
+  }
+
+  #expire (pending: Pending, storeIsSilent: boolean): void {
+    pending.abandoned = true
+    this.stop(pending)
+    pending.expire(storeIsSilent)
+  }
+
   #listened (now: number): number {
     return this.#listenedMs + Math.min(now - this.#tickedAt, 2 * this.#tickMs)
   }
@@ -97,18 +124,18 @@ export class SilenceTimer {
     const now = performance.now()
     const listened = this.#listenedMs = this.#listened(now)
     this.#tickedAt = now
+    const tooEarly = now - CEILING * this.#timeoutMs
 
+    for (const pending of this.#moved) if (pending.startedAt <= tooEarly) this.#expire(pending, false)
     for (let pending = this.#oldest; pending !== undefined; pending = this.#oldest) {
       const leftMs = pending.quietSince + this.#timeoutMs - listened
       const storeIsSilent = this.#answeredAt <= pending.quietSince
-      if (leftMs > 0 && now - pending.startedAt < CEILING * this.#timeoutMs) {
+      if (leftMs > 0 && pending.startedAt > tooEarly) {
         if (storeIsSilent && leftMs <= this.#timeoutMs / 2) this.#onHalfway(pending.key)
         this.#timer = setTimeout(this.#afterReading, Math.min(this.#tickMs, Math.ceil(leftMs)))
         return
       }
-      pending.abandoned = true
-      this.stop(pending)
-      pending.expire(storeIsSilent && leftMs <= 0)
+      this.#expire(pending, storeIsSilent && leftMs <= 0)
     }
     this.#timer = undefined
   }

@@ -43,7 +43,8 @@ interface Emitter {
   on (event: string | symbol, listener: (...details: never[]) => void): unknown
 }
 
-type ScriptCommands<Result> = Record<ScriptCall['command'], (script: string, keyCount: number, rest: string[]) => Result>
+type ScriptCommands<Result> =
+  Record<ScriptCall['command'], (script: string, keyCount: number, rest: string[]) => Result>
 
 interface Ioredis extends Emitter, ScriptCommands<Promise<Reply>> {
   isCluster: boolean
@@ -72,6 +73,9 @@ interface NodeRedis extends Emitter, Record<'eval' | 'evalSha', NodeRedisScript>
   disconnect (): unknown
 }
 
+const REDIRECTED = /^(MOVED|ASK|TRYAGAIN|All keys in the pipeline)/
+const CONNECTING = ['connecting', 'connect', 'reconnecting']
+
 const adapted = new WeakMap<RedisClient, Client>()
 
 export function adapt (client: RedisClient): Client {
@@ -96,7 +100,10 @@ function fromIoredis (client: Ioredis): Client {
     const pipeline = client.pipeline()
     for (const { command, script, keys, args } of calls) pipeline[command](script, keys.length, keys.concat(args))
     const results = pipeline.exec()
-    return calls.map((_, index) => results.then(all => all[index][0] === null ? all[index][1] : Promise.reject(all[index][0])))
+    return calls.map((_, index) => results.then(all => {
+      const [error, reply] = all[index]
+      return error === null ? reply : Promise.reject(error)
+    }))
   }
 
   // Some versions pick an automatic pipeline's node by the script instead of its keys.
@@ -114,12 +121,12 @@ function fromIoredis (client: Ioredis): Client {
 
     isConnecting () {
       if (client.status === 'wait') client.connect().catch(ignore)
-      return client.status === 'connecting' || client.status === 'connect'
+      return CONNECTING.includes(client.status)
     },
 
     // A pipeline follows no redirection of a single command. Such a command has not run, so it goes again alone.
     sendTogether: calls => pipelined(calls).map((reply, index) => reply.catch(error =>
-      client.isCluster && /^(MOVED|ASK|TRYAGAIN|All keys in the pipeline)/.test(wordsOf(error)) ? send(calls[index]) : reply)),
+      client.isCluster && REDIRECTED.test(wordsOf(error)) ? send(calls[index]) : reply)),
 
     subscribe (channel, { message, listening, refused }) {
       const overrides = { lazyConnect: false, enableOfflineQueue: true }

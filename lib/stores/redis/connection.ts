@@ -8,6 +8,7 @@ import { diagnosed } from './diagnose.ts'
 import type { Script } from './lua/script.ts'
 
 const READY_POLL_MS = 2
+const HASH_SLOTS = 16_384
 /** Enough keys that even a master with a few hash slots gets one. */
 const KEYS_TRIED = 20_000
 
@@ -44,8 +45,8 @@ export class Connection {
 
   /** A key that no client has, for each master. */
   keyForEachMaster (): string[] {
-    const masters = new Set<string>()
-    if (this.client.isCluster) for (let hashSlot = 0; hashSlot < 16_384; hashSlot++) masters.add(this.client.masterOf(hashSlot))
+    const length = this.client.isCluster ? HASH_SLOTS : 0
+    const masters = new Set(Array.from({ length }, (_, hashSlot) => this.client.masterOf(hashSlot)))
     const keys = []
     for (let number = 0; number < KEYS_TRIED && masters.size > 0; number++) {
       if (masters.delete(this.masterOf(`~${number}`))) keys.push(`~${number}`)
@@ -53,11 +54,12 @@ export class Connection {
     return keys.length > 0 ? keys : ['~0']
   }
 
-  /** A client's first try to connect is worth waiting for, and no later one. */
+  /** The first try to connect that we see is worth waiting for, and no later one. Its error shows a wrong set-up. */
   async whenReady (isWanted: () => boolean): Promise<void> {
     while (!this.isReady) {
       const error = this.client.lastError()
-      if (error !== undefined || this.#wasReady || !this.client.isConnecting() || !isWanted()) throw this.#notReady(error)
+      const isFirstTry = error === undefined && !this.#wasReady && this.client.isConnecting()
+      if (!isFirstTry || !isWanted()) throw this.#notReady(error)
       // One timer for all, so that they go on in the order that they came.
       await (this.#pause ??= sleep(READY_POLL_MS).then(() => { this.#pause = undefined }))
     }
@@ -79,6 +81,7 @@ export class Connection {
 
   #notReady (error: unknown): unknown {
     if (error !== undefined && this.diagnosed(error) !== error) return this.diagnosed(error)
-    return new NotSentError(`the Redis client has no connection${error === undefined ? '' : `: ${withoutKeys(wordsOf(error))}`}`)
+    const cause = error === undefined ? '' : `: ${withoutKeys(wordsOf(error))}`
+    return new NotSentError(`the Redis client has no connection${cause}`)
   }
 }

@@ -2,6 +2,7 @@
 import { misconfigured, wordsOf } from '../store-errors.ts'
 
 const COMMANDS = 'EVAL, EVALSHA, TIME, GET, GETRANGE, SET, SETRANGE, PEXPIREAT and DEL'
+const USE_CLUSTER_CLIENT = 'That server is one of a Cluster. Use a Cluster client, such as new Cluster() of ioredis.'
 
 const FIXES: Array<[RegExp, string]> = [
   [/NOAUTH|WRONGPASS|invalid password/, "Give the client Redis's user name and password."],
@@ -19,9 +20,7 @@ export function diagnosed (error: unknown, isCluster: boolean, command?: string)
   // A Cluster client wraps the error of its last node.
   const cause = (error as { lastNodeError?: unknown } | undefined)?.lastNodeError
   if (cause !== undefined && diagnosed(cause, isCluster) !== cause) return diagnosed(cause, isCluster)
-  if (!isCluster && /^MOVED /.test(words)) {
-    return misconfigured(words, 'That server is one of a Cluster. Use a Cluster client, such as new Cluster() of ioredis.')
-  }
+  if (!isCluster && /^MOVED /.test(words)) return misconfigured(words, USE_CLUSTER_CLIENT)
   const fix = FIXES.find(([pattern]) => pattern.test(words))?.[1]
   return fix === undefined ? error : misconfigured(command === undefined ? words : `${command}: ${words}`, fix)
 }

@@ -2,7 +2,7 @@ import type { StoreChange } from '../../../types/store.ts'
 import { acquireAcross, peekAcross } from '../across-groups.ts'
 import { keyName, nameEnding, parseKeyNames, type Budget, type Claim, type StoredKey } from '../claim.ts'
 import type { RemoteStore } from '../shared-store.ts'
-import type { Call, Change } from '../store.ts'
+import type { Call, Change, StoreListener } from '../store.ts'
 import type { Verdict } from '../verdict.ts'
 import { Announcements } from './announcements.ts'
 import { Batcher, itself } from './batcher.ts'
@@ -26,7 +26,7 @@ export class RedisDriver implements RemoteStore {
   readonly #batchers: Map<string, Batcher>
 
   /** `batchers` are by master, and shared by the limiters of one store, so that their calls keep their order. */
-  constructor (connection: Connection, batchers: Map<string, Batcher>, timeoutMs: number, warn: (message: string) => void) {
+  constructor (connection: Connection, batchers: Map<string, Batcher>, timeoutMs: number, warn: StoreListener['warn']) {
     this.#batchers = batchers
     this.partOf = connection.client.isCluster ? connection.masterOf : undefined
     this.#connection = connection
@@ -56,9 +56,10 @@ export class RedisDriver implements RemoteStore {
     const ending = policies.length === 1 ? nameEnding(policies[0]) : ''
     await connection.whenReady(() => true)
     for (const key of connection.keyForEachMaster()) {
+      const names = [`${connection.prefix}{${key}}`]
       let cursor = '0'
       do {
-        const reply = await connection.run(scanScript, [`${connection.prefix}{${key}}`], [cursor, ending, KEYS_PER_SCAN])
+        const reply = await connection.run(scanScript, names, [cursor, ending, KEYS_PER_SCAN])
         cursor = String(reply[0])
         yield parseKeyNames(reply.slice(1).map(String), policies)
       } while (cursor !== '0')
@@ -97,15 +98,18 @@ export class RedisDriver implements RemoteStore {
   }
 
   #send (action: Operation['action'], claims: readonly Claim[], call: Call | undefined): Promise<Verdict[]> {
-    return new Promise((resolve, reject) => this.#batcherOf(claims[0].key).add({ action, claims, call, resolve, reject }))
+    const batcher = this.#batcherOf(claims[0].key)
+    return new Promise((resolve, reject) => batcher.add({ action, claims, call, resolve, reject }))
   }
 
   #batcherOf (key: string): Batcher {
     const master = this.partOf?.(key) ?? ''
     let batcher = this.#batchers.get(master)
     if (batcher === undefined) {
-      const options = { connection: this.#connection, channel: this.#channel, timeoutMs: this.#timeoutMs, split: this.#split }
-      this.#batchers.set(master, batcher = new Batcher(options))
+      batcher = new Batcher({
+        connection: this.#connection, channel: this.#channel, timeoutMs: this.#timeoutMs, split: this.#split
+      })
+      this.#batchers.set(master, batcher)
     }
     return batcher
   }

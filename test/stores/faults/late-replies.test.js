@@ -45,46 +45,53 @@ async function setUp (t) {
   const observer = limiterFor(t, clientFor(t, server), policies, { prefix: limiter.prefix })
   await limiter.peek('api', 'a')
   const left = async policy => (await observer.peek(policy, 'a')).remaining
-  return { server, relay, client, limiter, left }
+  /** Resolves once the store has heard of all that the limiter did meanwhile. */
+  async function caughtUp () {
+    await limiter.reaches('up')
+    await limiter.list('api')
+    await client.ping()
+  }
+  return { server, relay, client, limiter, left, caughtUp }
 }
 
-tap.test('what timed out on a frozen Redis is never charged', async t => {
-  const { server, limiter, left } = await setUp(t)
+tap.test('what timed out on a frozen Redis is charged once', async t => {
+  const { server, limiter, left, caughtUp } = await setUp(t)
   server.freeze()
   await times(3, () => limiter.tryAcquire(['api', 'slots'], 'a'))
   await times(50, () => limiter.tryAcquire('api', 'a'))
   await sleep(50)
   server.thaw()
-  await limiter.reaches('up')
-  t.same([await left('api'), await left('slots')], [100, 5])
+  await caughtUp()
+  t.same([await left('api'), await left('slots')], [47, 2])
 })
 
-tap.test('what the client sends again after a restart is never charged', async t => {
-  const { server, limiter, left } = await setUp(t)
+tap.test('what the client sends again after a restart is charged once', async t => {
+  const { server, limiter, left, caughtUp } = await setUp(t)
   server.freeze()
   await times(3, () => limiter.tryAcquire(['api', 'slots'], 'a'))
   await server.restart()
-  await limiter.reaches('up')
-  t.same([await left('api'), await left('slots')], [100, 5])
+  await caughtUp()
+  t.same([await left('api'), await left('slots')], [97, 2])
 })
 
-tap.test('what a late reply granted is given back', async t => {
-  const { relay, limiter, left } = await setUp(t)
+tap.test("what a late reply granted is not counted beside the fallback's charge", async t => {
+  const { relay, limiter, left, caughtUp } = await setUp(t)
   relay.hold()
   t.has(await limiter.tryAcquire(['api', 'slots'], 'a'), { allowed: true, degraded: true })
   t.same([await left('api'), await left('slots')], [99, 4])
   relay.deliver()
-  t.ok(await until(async () => await left('api') === 100 && await left('slots') === 5))
+  await caughtUp()
+  t.same([await left('api'), await left('slots')], [99, 4])
 })
 
-tap.test('a lost reply leaks no lease, and costs one charge', async t => {
-  const { relay, limiter, left } = await setUp(t)
+tap.test('a lost reply leaks no lease, and its charge is sent again', async t => {
+  const { relay, limiter, left, caughtUp } = await setUp(t)
   relay.hold()
-  await limiter.tryAcquire(['api', 'slots'], 'a')
+  await (await limiter.tryAcquire(['api', 'slots'], 'a')).release()
   await sleep(50)
   relay.cut()
-  await until(async () => await left('slots') === 5)
-  t.equal(await left('api'), 99)
+  await caughtUp()
+  t.same([await left('api'), await left('slots')], [98, 5])
 })
 
 tap.test('a lease that is sent twice is held once', async t => {

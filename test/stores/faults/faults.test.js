@@ -1,9 +1,9 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import { createLimiter } from 'fastify-limiter'
 import { Redis } from 'ioredis'
-import { createClient, createSentinel } from 'redis'
+import { createSentinel } from 'redis'
 import tap from 'tap'
-import { appFor, clientFor, ignore, OUTAGE_TIMEOUT_MS, serverFor, settlesAtOnce, traffic } from '../../helpers/redis-apps.js'
+import { appFor, clientFor, ignore, opened, OUTAGE_TIMEOUT_MS, PLAIN_CLIENTS, serverFor, settlesAtOnce, traffic } from '../../helpers/redis-apps.js'
 import { startSentinel, until } from '../../helpers/redis-server.js'
 
 // The tests mostly wait, each on servers of its own.
@@ -12,17 +12,6 @@ tap.jobs = 4
 const policies = {
   wide: { max: 1_000_000, timeWindow: '1 hour' },
   narrow: { max: 2, timeWindow: '1 hour' }
-}
-
-function nodeRedis (t, client) {
-  client.on('error', ignore).connect().catch(ignore)
-  t.teardown(() => client.destroy())
-  return client
-}
-
-const clients = {
-  ioredis: clientFor,
-  'node-redis': (t, { url }) => nodeRedis(t, createClient({ url }))
 }
 
 /** Takes an app under traffic through one outage. */
@@ -41,18 +30,20 @@ async function survives (t, client, { fail, mend, serving }) {
   await app.reaches('up')
   await load.flows()
   t.same(await app.statuses(3, 'narrow', 'after'), [200, 200, 429])
-  t.same(await serving.command('KEYS', '*:narrow:*'), ['fastify-limiter:v1:{after}:narrow:fixed-window'], 'Redis counts again')
+  t.ok(await serving.command('EXISTS', 'fastify-limiter:v1:{after}:narrow:fixed-window'), 'Redis counts again')
+  t.ok(await until(() => serving.command('EXISTS', 'fastify-limiter:v1:{during}:narrow:fixed-window')), 'and hears of what it missed')
+  t.has(await app.limiter.peek('narrow', 'during'), { used: 2, degraded: false })
 
   const results = await load.stop()
   t.same([...new Set(results.map(({ result }) => result.statusCode))], [200])
   t.ok(Math.max(...results.map(({ tookMs }) => tookMs)) < OUTAGE_TIMEOUT_MS + 4000, 'no request hung')
   t.same(app.changes, ['down', 'up'])
-  t.same(app.lines.map(({ level }) => level), [50, 30], 'one line for each change')
-  t.not(app.lines[0].err.message, '', 'the line says why')
+  t.match(app.lines.map(({ level }) => level).join(), /^(40,)?50,30$/, 'one line for each change, and one for a call that failed first')
+  t.not(app.lines.at(-2).err.message, '', 'the line says why')
   t.notMatch(JSON.stringify(app.lines), 'busy', 'and holds no key')
 }
 
-for (const [name, connect] of Object.entries(clients)) {
+for (const [name, connect] of Object.entries(PLAIN_CLIENTS)) {
   async function connected (t) {
     const server = await serverFor(t)
     const client = connect(t, server)
@@ -93,7 +84,7 @@ for (const [name, connect] of Object.entries(clients)) {
     await server.restart()
     await app.reaches('up')
     await load.stop()
-    t.has(await app.limiter.tryAcquire('narrow', 'a'), { allowed: true, remaining: 1, degraded: false })
+    t.has(await app.limiter.tryAcquire('narrow', 'a'), { allowed: false, degraded: false })
     t.same(app.changes, ['down', 'up'])
   })
 }
@@ -104,7 +95,7 @@ const sentinelClients = {
     t.teardown(() => client.disconnect())
     return client
   },
-  'node-redis': (t, { name, sentinels }) => nodeRedis(t, createSentinel({ name, sentinelRootNodes: sentinels }))
+  'node-redis': (t, { name, sentinels }) => opened(t, createSentinel({ name, sentinelRootNodes: sentinels }))
 }
 
 for (const [name, connect] of Object.entries(sentinelClients)) {
@@ -115,6 +106,7 @@ for (const [name, connect] of Object.entries(sentinelClients)) {
     await until(() => client.status === 'ready' || client.isReady)
     const app = await appFor(t, client, policies)
     const load = traffic(t, () => app.get('wide', 'busy'))
+    await until(async () => !(await app.limiter.tryAcquire('wide', 'other')).degraded)
     await app.get('narrow', 'a')
     await until(() => set.replica.command('EXISTS', 'fastify-limiter:v1:{a}:narrow:fixed-window'))
 
@@ -146,6 +138,27 @@ for (const [name, faultOf] of Object.entries(refusalsToWrite)) {
     const { fail, mend } = faultOf(server)
     // Leaves time for several probes, none of which may pass.
     await survives(t, client, { fail, mend: () => sleep(700).then(mend), serving: server })
+  })
+}
+
+for (const [name, connect] of Object.entries(PLAIN_CLIENTS)) {
+  tap.test(`a Redis that is LOADING after a restart is one outage, and stops no start-up (${name})`, async t => {
+    const server = await serverFor(t, { config: ['key-load-delay 20000', 'loading-process-events-interval-bytes 1024', 'rdbcompression no'] })
+    // Without its check, ioredis is ready at once and meets the error, as node-redis does.
+    const options = name === 'ioredis' ? { enableReadyCheck: false } : {}
+    const client = connect(t, server, options)
+    await client.ping()
+    await server.command('EVAL', "for i = 1, 3000 do redis.call('SET', i, string.rep('x', 1100)) end", 0)
+    await server.command('SAVE')
+    async function mend () {
+      const loaded = server.restart()
+      await until(() => client.ping().then(() => false, ({ message }) => message.startsWith('LOADING')))
+      const { limiter } = await appFor(t, client, policies)
+      t.match(await limiter.health(), { store: 'down', error: { message: /LOADING/ } })
+      await server.command('CONFIG', 'SET', 'key-load-delay', 0)
+      await loaded
+    }
+    await survives(t, client, { fail: server.kill, mend, serving: server })
   })
 }
 

@@ -90,7 +90,7 @@ tap.test('a refund of what the store charged gives nothing back in the fallback'
   const app = await appFor(t, client, { login: { ...hourly, algorithm: 'token-bucket', countWhen: () => counts.pop() ?? true } })
   await app.get('login', 'a')
   await kill()
-  t.same(await app.statuses(2, 'login', 'a'), [200, 200])
+  t.same(await app.statuses(2, 'login', 'a'), [200, 429])
   const { storeErrors } = app.limiter.stats().login
   decide(false)
   await until(() => app.limiter.stats().login.storeErrors > storeErrors)
@@ -143,7 +143,9 @@ tap.test('those who wait when the store fails are decided by their mode', async 
   await until(() => MODES.every(mode => limiter.stats()[mode].waiting === 1))
   await kill()
   await limiter.tryAcquire('allow', 'other')
-  t.has(await waiters, [{ allowed: true }, { allowed: true }, { reason: 'store-unavailable' }])
+  await until(() => limiter.stats().allow.waiting + limiter.stats().reject.waiting === 0)
+  await limiter.close()
+  t.has(await waiters, [{ reason: 'closed' }, { allowed: true }, { reason: 'store-unavailable' }], 'the fallback has no more to give than the store')
 })
 
 tap.test('a waiter keeps its place when the refusal of another stands', async t => {
@@ -178,7 +180,7 @@ tap.test("an outage during a full queue's refusal lets nobody past the other pol
   t.equal(countAllowed(results), 20)
 })
 
-tap.test('a surcharge that the store never took is not refunded from other charges', async t => {
+tap.test('a surcharge from an outage is refunded after it, and no more than that', async t => {
   const { store, outage } = switchedStore()
   const app = await limitedApp(t, { ...hourly, max: 100, store })
   const { reaches } = watchStore(app.limiter)
