@@ -27,8 +27,8 @@ export class StoreReport implements StoreListener {
 
   readonly failed = (claims: readonly Claim[], err: Error): void => {
     for (const { policy } of claims) this.#monitor.statsOf(policy.name).storeErrors++
-    if (err instanceof NotSentError || err instanceof SilenceError || Date.now() - this.#warnedAt < REPEAT_MS) return
-    if (isMisconfigured(err) || this.#outages.size > 0) return
+    const isOutage = err instanceof NotSentError || err instanceof SilenceError || this.#outages.size > 0
+    if (isOutage || Date.now() - this.#warnedAt < REPEAT_MS) return
     this.#warnedAt = Date.now()
     const policies = claims.map(({ policy }) => policy.name)
     const effect = err instanceof UnreadableKeyError

@@ -58,7 +58,7 @@ export async function startRedis ({ config = [], args = [] } = {}) {
     host: HOST,
     /** Runs one command on a connection of its own. */
     async command (...words) {
-      const client = new Redis({ host: HOST, port: server.port, retryStrategy: null }).on('error', () => {})
+      const client = new Redis({ host: HOST, port: server.port, retryStrategy: null, enableReadyCheck: false }).on('error', () => {})
       return client.call(...words).finally(() => client.disconnect())
     },
     freeze: () => child.kill('SIGSTOP'),
@@ -96,7 +96,7 @@ export async function startRedis ({ config = [], args = [] } = {}) {
 }
 
 const clusterMode = async () => ['cluster-enabled yes', `cluster-port ${await freePort()}`, `cluster-announce-ip ${HOST}`]
-const formed = server => until(async () => (await server.command('CLUSTER', 'INFO')).includes('cluster_state:ok'))
+const formed = server => until(async () => /cluster_state:ok[^]*cluster_slots_ok:16384/.test(await server.command('CLUSTER', 'INFO')))
 
 /** One server in cluster mode that has every hash slot, as some hosted services are. */
 export async function startClusterOfOne () {

@@ -102,7 +102,8 @@ function ruleOnShare ({ algorithm, values, lockout }: Rule, share: number): Rule
 function resume (entry: Entry, claim: Claim, heard: Heard, { stop, status }: Verdict, now: number): Verdict {
   const { algorithm } = claim.rule
   algorithm.advance(entry, claim, now, 0)
-  if (heard.used > 0 || heard.own > 0) algorithm.resume(entry, claim, heard, now)
+  // A share may round the count down to nothing, which leaves the holder's own leases, or a bucket's pace.
+  if (heard.used > 0 || algorithm.holds !== undefined) algorithm.resume(entry, claim, heard, now)
   else clear(entry)
 
   entry.lockout = stop && lockoutOf(stop, now)

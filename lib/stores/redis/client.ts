@@ -79,11 +79,14 @@ const CONNECTING = ['connecting', 'connect', 'reconnecting']
 const adapted = new WeakMap<RedisClient, Client>()
 
 export function adapt (client: RedisClient): Client {
-  if (!adapted.has(client)) {
-    const from = !('evalsha' in client) ? fromNodeRedis : 'status' in client ? fromIoredis : fromLegacyClient
-    adapted.set(client, from(client as never))
-  }
+  if (!adapted.has(client)) adapted.set(client, adapterFor(client)(client as never))
   return adapted.get(client)!
+}
+
+/** In legacy mode node-redis 4 has the names of ioredis, and later versions have no events. */
+function adapterFor (client: object): (client: never) => Client {
+  if ('evalsha' in client) return 'status' in client ? fromIoredis : fromLegacyClient
+  return 'on' in client ? fromNodeRedis : fromLegacyClient
 }
 
 /** `errorMonitor` hears of errors without handling them, so the client behaves as it would without us. */
@@ -177,7 +180,7 @@ function fromNodeRedis (client: NodeRedis): Client {
   }
 }
 
-/** It has the commands of ioredis, but takes callbacks. */
+/** Its commands take callbacks. */
 function fromLegacyClient (): Client {
   const send = (): Promise<Reply> => Promise.reject(misconfigured(
     'the client takes callbacks, as node-redis does in legacy mode',

@@ -3,7 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import hashSlotOf from 'cluster-key-slot'
 import { NotSentError, withoutKeys, wordsOf } from '../store-errors.ts'
 import type { Call } from '../store.ts'
-import type { Client, Reply } from './client.ts'
+import type { Client, Reply, ScriptCall } from './client.ts'
 import { diagnosed } from './diagnose.ts'
 import type { Script } from './lua/script.ts'
 
@@ -65,11 +65,17 @@ export class Connection {
     }
   }
 
-  async run ({ source, sha }: Script, keys: string[], args: string[], call?: Call): Promise<Reply> {
+  run (script: Script, keys: string[], args: string[], call?: Call): Promise<Reply> {
+    return this.send({ command: 'evalsha', script: script.sha, keys, args }, call).catch(error => {
+      if (!isNoScript(error)) throw error
+      return this.send({ command: 'eval', script: script.source, keys, args }, call)
+    })
+  }
+
+  async send (scriptCall: ScriptCall, call?: Call): Promise<Reply> {
     await this.whenReady(() => !call?.abandoned)
     try {
-      return await this.client.send({ command: 'evalsha', script: sha, keys, args }).catch(error =>
-        isNoScript(error) ? this.client.send({ command: 'eval', script: source, keys, args }) : Promise.reject(error))
+      return await this.client.send(scriptCall)
     } catch (error) {
       throw this.diagnosed(error)
     }

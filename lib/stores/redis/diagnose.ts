@@ -11,6 +11,10 @@ const FIXES: Array<[RegExp, string]> = [
     `Allow its user ${COMMANDS} on the keys under the store's prefix. The manual's Redis page has the ACL line.`
   ],
   [/unknown (\w+ )?command/i, `The limiter needs scripts, with ${COMMANDS}. Turn them on, or use another server.`],
+  [
+    /self.signed certificate|unable to (verify|get).* certificate|certificate's altnames|certificate has expired/,
+    "Give the client the authority of Redis's certificate as `ca`, and a host name that the certificate holds."
+  ],
   [/ERR syntax error/, 'The limiter needs Redis 6.2 or later, or Valkey.']
 ]
 

@@ -93,7 +93,11 @@ export class RedisDriver implements RemoteStore {
   async #probeKeys (keys: string[], call: Call | undefined): Promise<void> {
     const connection = this.#connection
     const names = keys.map(key => `${connection.prefix}{${key}}:(probe)`)
-    const [command, words] = await connection.run(probeScript, names, [], call)
+    // Decisions need both commands, though either would do while Redis has the script.
+    const [[command, words]] = await Promise.all([
+      connection.send({ command: 'eval', script: probeScript.source, keys: names, args: [] }, call),
+      connection.run(probeScript, names, [], call)
+    ])
     if (command !== undefined) throw connection.diagnosed(new Error(String(words)), String(command))
   }
 

@@ -76,40 +76,38 @@ for (const [fallbackShare, ofHeard, ofUnheard] of [[1, 8, 20], [1 / 4, 2, 5], [1
     await server.command('SAVE')
     await server.kill()
     await until(() => client.status !== 'ready')
+    // A leaky bucket starts one at a time, and the slot that this process holds counts in full against its share.
+    const expected = name => ({ 'leaky-bucket': [0, 1], concurrency: [Math.min(ofHeard, ofUnheard - 1), ofUnheard] })[name] ?? [ofHeard, ofUnheard]
     for (const name of names) {
-      t.same([await admitted(name, 'heard'), await admitted(name, 'unheard')], name === 'leaky-bucket' ? [0, 1] : [ofHeard, ofUnheard], name)
+      t.same([await admitted(name, 'heard'), await admitted(name, 'unheard')], expected(name), name)
     }
 
     await server.restart()
     await here.reaches('up')
     for (const name of names.filter(name => name !== 'leaky-bucket')) {
-      t.has(await here.peek(name, 'heard'), { used: 12 + ofHeard, degraded: false }, `${name} has told Redis`)
+      t.has(await here.peek(name, 'heard'), { used: 12 + expected(name)[0], degraded: false }, `${name} has told Redis`)
     }
   })
 }
 
-const PER_MINUTE = { max: 40, timeWindow: '1 minute' }
-const PACED = {
-  'fixed-window': PER_MINUTE,
-  'sliding-window': PER_MINUTE,
-  'sliding-log': PER_MINUTE,
-  'sliding-counter': PER_MINUTE,
-  'token-bucket': PER_MINUTE,
-  'leaky-bucket': PER_MINUTE,
-  'calendar-window': { max: 40, period: 'minute' }
-}
+const HOUR_MS = 3_600_000
+const PACED = [
+  ...['fixed-window', 'sliding-window', 'sliding-log', 'sliding-counter', 'token-bucket', 'leaky-bucket']
+    .map(algorithm => ({ algorithm, timeWindow: HOUR_MS })),
+  { algorithm: 'calendar-window', period: 'hour' }
+]
 
-/** Spends the limit, loses the store if a share is given, and gives what has been admitted since, at each half second of three minutes. */
+/** Spends the limit, loses the store if a share is given, and gives what has been admitted since, at each half minute of three hours. */
 async function greedyClient (t, time, policy, fallbackShare) {
   const backend = mapBackend()
-  const limiter = limiterOnStore(t, createStore(backend, { timeout: PATIENT_TIMEOUT, fallbackShare }), { api: policy })
-  const start = (Math.floor(Date.now() / 60_000) + 1) * 60_000
+  const limiter = limiterOnStore(t, createStore(backend, { timeout: PATIENT_TIMEOUT, fallbackShare }), { api: { ...policy, max: 40 } })
+  const start = (Math.floor(Date.now() / HOUR_MS) + 1) * HOUR_MS
   time.set(start)
   await times(40, () => limiter.tryAcquire('api', 'a'))
   if (fallbackShare !== undefined) backend.update = () => Promise.reject(new Error('gone'))
   const totals = [0]
   for (let step = 1; step <= 360; step++) {
-    time.set(start + step * 500)
+    time.set(start + step * 30_000)
     let total = totals.at(-1)
     while ((await limiter.tryAcquire('api', 'a')).allowed) total++
     totals.push(total)
@@ -118,12 +116,12 @@ async function greedyClient (t, time, policy, fallbackShare) {
   return totals
 }
 
-for (const [algorithm, limits] of Object.entries(PACED)) {
-  tap.test(`the fallback admits its share of what time gives back (${algorithm})`, async t => {
+for (const policy of PACED) {
+  tap.test(`the fallback admits its share of what time gives back (${policy.algorithm})`, async t => {
     const time = fakeTime(t)
-    const exact = await greedyClient(t, time, { algorithm, ...limits })
+    const exact = await greedyClient(t, time, policy)
     for (const share of [1, 1 / 4]) {
-      const totals = await greedyClient(t, time, { algorithm, ...limits }, share)
+      const totals = await greedyClient(t, time, policy, share)
       t.equal(totals.findIndex((total, step) => total > Math.ceil(exact[step] * share)), -1, `never more than ${share}`)
       t.ok(totals.at(-1) >= exact.at(-1) * share * 0.85, `and not much less: ${totals.at(-1)} of ${exact.at(-1)}`)
     }

@@ -8,7 +8,6 @@ import { countAllowed, ignore, limiterFor, opened, OUTAGE_TIMEOUT_MS, PLAIN_CLIE
 import { HOST, startCluster, until } from '../../helpers/redis-server.js'
 
 tap.jobs = 4
-tap.setTimeout(120_000)
 
 const policies = { api: { max: 10, timeWindow: '1 hour' }, site: { max: 1_000_000, timeWindow: '1 hour' } }
 const countDegraded = results => results.filter(({ degraded }) => degraded).length

@@ -150,7 +150,7 @@ tap.test("a permission that is taken away later shows in Redis's words, without 
   t.has(await limiter.tryAcquire('api', 'private'), { allowed: true, degraded: true })
   await reaches('down')
   t.match(await limiter.health(), { store: 'misconfigured', error: { code } })
-  t.match(lines, [{ level: 50, msg: /set up wrongly.*GET: .*(can't run|no permissions)/ }])
+  t.match(lines.at(-1), { level: 50, msg: /set up wrongly.*GET: .*(can't run|no permissions)/ })
   t.notMatch(JSON.stringify(lines), 'private')
   await shared.command('ACL', 'SETUSER', login.username, '+get')
   await reaches('up')
@@ -175,7 +175,7 @@ tap.test('a wrong set-up that is found later is logged each minute, until it is 
   await time.advance(179_000)
   backend.update = update
   await time.advance(120_000)
-  t.same(lines.map(({ level }) => level), [50, 50, 50, 30])
+  t.same(lines.map(({ level }) => level), [40, 50, 50, 50, 30])
 })
 
 tap.test('a node-redis client that never found Redis has nothing of ours to wait for when it closes', async t => {

@@ -1,0 +1,82 @@
+import { setTimeout as sleep } from 'node:timers/promises'
+import tap from 'tap'
+import { Deadline } from '#lib/stores/layers/deadline.js'
+import { SilenceError } from '#lib/stores/store-errors.js'
+import { turns } from '../../helpers/fake-time.js'
+import { stall } from '../../helpers/redis-apps.js'
+import { until } from '../../helpers/redis-server.js'
+import { claimFor, fits, stubStore } from './stub.js'
+
+const claim = claimFor('a')
+
+function setUp (timeoutMs) {
+  const store = stubStore()
+  const deadline = new Deadline(store, timeoutMs)
+  return { calls: store.calls, ask: () => deadline.acquire([claim]).catch(error => error), deadline }
+}
+
+tap.test('a store that answers nothing is silent, and its call abandoned', async t => {
+  const { calls, ask } = setUp(20)
+  t.type(await ask(), SilenceError)
+  t.ok(calls[0].details[1].abandoned)
+})
+
+tap.test('a call is late alone if the store answers a probe meanwhile', async t => {
+  const { calls, ask } = setUp(400)
+  const asked = ask()
+  const probe = await until(() => calls.find(({ method }) => method === 'probe'))
+  probe.resolve()
+  t.has(await asked, { message: 'no answer within 400 ms' })
+  t.notOk(await asked instanceof SilenceError)
+})
+
+tap.test('time in which the process is busy does not count', async t => {
+  const { calls, ask } = setUp(300)
+  const asked = ask()
+  stall(400)
+  await sleep(1)
+  await turns()
+  calls[0].resolve([])
+  t.same(await asked, [])
+})
+
+tap.test('answers to earlier calls give the later ones their time again, up to the ceiling', async t => {
+  const { calls, ask } = setUp(200)
+  const asked = Array.from({ length: 200 }, ask)
+  for (const { resolve } of calls.slice(0, 200)) {
+    if (calls[199].details[1].abandoned) break
+    resolve(await sleep(20, []))
+  }
+  t.same(await asked[11], [], 'it waited for longer than the timeout')
+  t.type(await asked[199], Error)
+  t.notOk(await asked[199] instanceof SilenceError)
+})
+
+tap.test('a call that leaves late reaches its ceiling before the calls that are then ahead of it', async t => {
+  const { calls, ask } = setUp(200)
+  const late = ask()
+  stall(1500)
+  const ahead = ask()
+  calls[0].details[1].leavesLate()
+  stall(500)
+  t.type(await late, Error)
+  calls[1].resolve([])
+  t.same(await ahead, [])
+})
+
+tap.test('what a late answer charged is refunded', async t => {
+  const { calls, ask, deadline } = setUp(20)
+  await Promise.all([ask(), t.rejects(deadline.adjust(claim, { type: 'charge', amount: 7 }))])
+  calls[0].resolve([fits(claim)])
+  calls[1].resolve(fits(claim, 8))
+  await turns()
+  t.has(calls.slice(2).filter(({ method }) => method === 'adjust').map(({ details }) => details[1]), [{ type: 'refund', amount: 1 }, { type: 'refund', amount: 7 }])
+})
+
+tap.test("a client's error keeps its words, and loses its keys", async t => {
+  const { calls, ask } = setUp(30_000)
+  const asked = ask()
+  calls[0].reject(Object.assign(new Error('no room for {secret}'), { command: 'secret' }))
+  t.has(await asked, { message: 'no room for {...}' })
+  t.notOk('command' in await asked)
+})
