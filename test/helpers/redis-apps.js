@@ -1,4 +1,5 @@
 // Limiters and apps on a real Redis, and what that Redis says of them.
+import { readFileSync } from 'node:fs'
 import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises'
 import Fastify from 'fastify'
 import plugin, { RedisStore } from 'fastify-limiter'
@@ -44,6 +45,13 @@ export function opened (t, client) {
 export const PLAIN_CLIENTS = {
   ioredis: clientFor,
   'node-redis': (t, { host, port }, options) => opened(t, createClient({ socket: { host, port }, ...options }))
+}
+
+/** Makes the user that the manual describes on each server, and gives the options to log in with. */
+export async function manualsUser (...servers) {
+  const words = readFileSync(new URL('../../docs/redis.md', import.meta.url), 'utf8').match(/^ACL SETUSER .*$/m)[0].split(' ')
+  for (const server of servers) await server.command(...words)
+  return { username: words[2], password: words.find(word => word.startsWith('>')).slice(1) }
 }
 
 /** Gives an app once it has started. `lines` is the limiter's log. */

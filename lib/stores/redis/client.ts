@@ -43,8 +43,9 @@ interface Emitter {
   on (event: string | symbol, listener: (...details: never[]) => void): unknown
 }
 
+type Callback = (error: Error | null, reply: Reply) => void
 type ScriptCommands<Result> =
-  Record<ScriptCall['command'], (script: string, keyCount: number, rest: string[]) => Result>
+  Record<ScriptCall['command'], (script: string, keyCount: number, rest: string[], callback?: Callback) => Result>
 
 interface Ioredis extends Emitter, ScriptCommands<Promise<Reply>> {
   isCluster: boolean
@@ -99,14 +100,19 @@ function lastErrorOf (client: Emitter, isReady: () => boolean): () => unknown {
 function fromIoredis (client: Ioredis): Client {
   const isReady = (): boolean => client.status === 'ready'
 
+  /** A reply does not wait for a command that the pipeline sends again. An error does, since it may not be final. */
   function pipelined (calls: ScriptCall[]): Array<Promise<Reply>> {
     const pipeline = client.pipeline()
-    for (const { command, script, keys, args } of calls) pipeline[command](script, keys.length, keys.concat(args))
-    const results = pipeline.exec()
-    return calls.map((_, index) => results.then(all => {
-      const [error, reply] = all[index]
-      return error === null ? reply : Promise.reject(error)
+    const rejections: Array<(error: unknown) => void> = []
+    const replies = calls.map(({ command, script, keys, args }) => new Promise<Reply>((resolve, reject) => {
+      rejections.push(reject)
+      pipeline[command](script, keys.length, keys.concat(args), (error, reply) => error || resolve(reply))
     }))
+    pipeline.exec().then(
+      results => results.forEach(([error], index) => error && rejections[index](error)),
+      error => rejections.forEach(reject => reject(error))
+    )
+    return replies
   }
 
   // Some versions pick an automatic pipeline's node by the script instead of its keys.

@@ -72,8 +72,9 @@ export class Connection {
     })
   }
 
+  /** Only a `call` waits for the connection, since nothing would end another's wait. */
   async send (scriptCall: ScriptCall, call?: Call): Promise<Reply> {
-    await this.whenReady(() => !call?.abandoned)
+    await this.whenReady(() => call?.abandoned === false)
     try {
       return await this.client.send(scriptCall)
     } catch (error) {

@@ -54,7 +54,8 @@ export class RedisDriver implements RemoteStore {
   async * keys (policies: readonly Budget[]): AsyncIterable<StoredKey[]> {
     const connection = this.#connection
     const ending = policies.length === 1 ? nameEnding(policies[0]) : ''
-    await connection.whenReady(() => true)
+    const giveUpAt = performance.now() + this.#timeoutMs
+    await connection.whenReady(() => performance.now() < giveUpAt)
     for (const key of connection.keyForEachMaster()) {
       const names = [`${connection.prefix}{${key}}`]
       let cursor = '0'

@@ -4,8 +4,11 @@ import { RedisStore } from 'fastify-limiter'
 import { Cluster } from 'ioredis'
 import { createCluster } from 'redis'
 import tap from 'tap'
-import { countAllowed, ignore, limiterFor, opened, OUTAGE_TIMEOUT_MS, PLAIN_CLIENTS, settlesAtOnce, started, times, traffic } from '../../helpers/redis-apps.js'
+import {
+  countAllowed, ignore, limiterFor, manualsUser, opened, OUTAGE_TIMEOUT_MS, PLAIN_CLIENTS, settlesAtOnce, started, times, traffic
+} from '../../helpers/redis-apps.js'
 import { HOST, startCluster, until } from '../../helpers/redis-server.js'
+import { PATIENT_TIMEOUT } from '../../helpers/stores.js'
 
 tap.jobs = 4
 
@@ -17,12 +20,12 @@ const keysOf = (index, count) => Array.from({ length: 500 }, (_, number) => `use
   .filter(key => Math.floor((hashSlotOf(key) + 1) * 3 / 16385) === index).slice(0, count)
 
 const CLUSTER_CLIENTS = {
-  ioredis (t, { nodes }) {
-    const client = new Cluster(nodes, { redisOptions: { disconnectTimeout: 0 } }).on('error', ignore)
+  ioredis (t, { nodes }, login) {
+    const client = new Cluster(nodes, { redisOptions: { disconnectTimeout: 0, ...login } }).on('error', ignore)
     t.teardown(() => client.disconnect())
     return client
   },
-  'node-redis': (t, { nodes }) => opened(t, createCluster({ rootNodes: nodes.map(socket => ({ socket })) }))
+  'node-redis': (t, { nodes }, login) => opened(t, createCluster({ rootNodes: nodes.map(socket => ({ socket })), defaults: login }))
 }
 
 /** Two limiters on the same keys, each with a client of its own. Only Redis can keep their sum exact. */
@@ -97,6 +100,17 @@ for (const [name, connect] of Object.entries(CLUSTER_CLIENTS)) {
     const results = (await load.stop()).flatMap(({ result }) => result)
     t.same([countDegraded(results), limiter.changes], [0, []])
     for (const key of [moving, staying]) t.has(await limiter.peek('site', key), { used: results.length / 2 })
+  })
+
+  tap.test(`the manual's ACL line works on every master, and a wrong password stops start-up (${name})`, async t => {
+    const cluster = await startCluster()
+    t.teardown(cluster.stop)
+    const login = await manualsUser(...cluster.masters)
+    const storeAs = login => new RedisStore({ client: connect(t, cluster, login), timeout: PATIENT_TIMEOUT })
+    const { limiter } = await started(t, storeAs(login))
+    t.equal(countDegraded(await times(30, key => limiter.tryAcquire('api', key))), 0)
+    t.equal((await limiter.list('api')).length, 30)
+    await t.rejects(started(t, storeAs({ ...login, password: 'wrong' })), { code: 'FST_LIMITER_STORE_MISCONFIGURED', message: /WRONGPASS/ })
   })
 
   tap.test(`a key that a migration has split falls back alone (${name})`, async t => {

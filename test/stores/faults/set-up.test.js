@@ -8,7 +8,7 @@ import { createClient } from 'redis'
 import tap from 'tap'
 import { fakeTime } from '../../helpers/fake-time.js'
 import {
-  clientFor, countAllowed, everyAlgorithm, limiterFor, opened, OUTAGE_TIMEOUT_MS, PLAIN_CLIENTS, serverFor, started, subscribers, times
+  clientFor, countAllowed, everyAlgorithm, limiterFor, manualsUser, opened, OUTAGE_TIMEOUT_MS, PLAIN_CLIENTS, serverFor, started, subscribers, times
 } from '../../helpers/redis-apps.js'
 import { freePort, HOST, startClusterOfOne, startRedis, until } from '../../helpers/redis-server.js'
 import { mapBackend, PATIENT_TIMEOUT } from '../../helpers/stores.js'
@@ -37,6 +37,16 @@ for (const [name, connect] of Object.entries(PLAIN_CLIENTS)) {
     const client = connect(t, shared, login)
     await once(client, name === 'ioredis' ? 'reconnecting' : 'error').catch(() => until(() => client.status === 'reconnecting'))
     await t.rejects(started(t, storeOn(client)), error, 'also if the client has failed before')
+  })
+
+  tap.test(`a password that changes later is a wrong set-up (${name})`, async t => {
+    const login = await userWith()
+    const { limiter, lines } = await started(t, storeOn(connect(t, shared, login)))
+    await until(async () => (await limiter.health()).store === 'up')
+    await shared.command('ACL', 'SETUSER', login.username, 'resetpass', '>another')
+    await shared.command('CLIENT', 'KILL', 'USER', login.username)
+    await until(async () => await limiter.tryAcquire('api', login.username) && lines.some(({ msg }) => /set up wrongly.*WRONGPASS/.test(msg)))
+    t.ok(await until(async () => (await limiter.health()).store === 'misconfigured'))
   })
 
   tap.test(`a missing password stops start-up (${name})`, async t => {
@@ -100,10 +110,7 @@ for (const [name, connect] of Object.entries(PLAIN_CLIENTS)) {
 
   tap.test(`the manual's ACL line allows all that the limiter does (${name})`, async t => {
     const server = await serverFor(t)
-    const [line] = readFileSync(new URL('../../../docs/redis.md', import.meta.url), 'utf8').match(/^ACL SETUSER .*$/m)
-    const words = line.split(' ')
-    await server.command(...words)
-    const login = { username: words[2], password: words.find(word => word.startsWith('>')).slice(1) }
+    const login = await manualsUser(server)
     const policies = { ...everyAlgorithm(200), queued }
     const { limiter, lines } = await started(t, storeOn(connect(t, server, login), PATIENT_TIMEOUT), { policies, overrides: true })
 
