@@ -6,7 +6,7 @@ const DEFAULT_TIMEOUT = 250
 
 /** @internal */
 export interface RemoteCall extends Call {
-  /** Says that the call leaves only now, so that the calls made meanwhile are ahead of it. */
+  /** Says that the store has just answered, and that the call leaves now, behind those that were made meanwhile. */
   leavesLate? (): void
 }
 

@@ -60,9 +60,10 @@ for (const [how, [fault, message]] of Object.entries(OUTAGES)) {
   tap.test(`onStoreError decides while a backend ${how}`, async t => {
     const rig = setUp(t, how === 'hangs' ? 50 : PATIENT_TIMEOUT)
     rig.fault = fault
-    await rig.limiter.tryAcquire('allow', 'k')
+    const ask = policy => rig.limiter.tryAcquire(policy, 'k')
+    await ask('allow')
     await until(() => rig.events.length > 0)
-    const thrice = async policy => [await rig.limiter.tryAcquire(policy, 'k'), await rig.limiter.tryAcquire(policy, 'k'), await rig.limiter.tryAcquire(policy, 'k')]
+    const thrice = async policy => [await ask(policy), await ask(policy), await ask(policy)]
     t.match(await thrice('fallback'), [true, true, false].map(allowed => ({ allowed, degraded: true })))
     t.match(await thrice('allow'), Array(3).fill({ allowed: true, degraded: true }))
     t.match(await thrice('reject'), Array(3).fill({ allowed: false, reason: 'store-unavailable' }))

@@ -9,6 +9,7 @@ const LONGEST_TICK_MS = 25
 /** A call that waits for its answer. */
 export class Pending implements RemoteCall {
   abandoned = false
+  isTimed = false
   readonly key: string | undefined
   readonly expire: (storeIsSilent: boolean) => void
   readonly startedAt: number
@@ -29,7 +30,7 @@ export class Pending implements RemoteCall {
   }
 
   leavesLate (): void {
-    if (!this.abandoned) this.timer.moveToBack(this)
+    if (this.isTimed) this.timer.moveToBack(this)
   }
 }
 
@@ -67,7 +68,7 @@ export class SilenceTimer {
   }
 
   moveToBack (pending: Pending): void {
-    this.stop(pending)
+    this.answered(pending)
     this.#moved.add(this.#append(pending))
   }
 
@@ -81,6 +82,7 @@ export class SilenceTimer {
 
   stop (pending: Pending): void {
     const { earlier, later, quietSince } = pending
+    pending.isTimed = false
     if (this.#moved.size > 0) this.#moved.delete(pending)
     if (earlier === undefined) this.#oldest = later
     else earlier.later = later
@@ -102,6 +104,7 @@ export class SilenceTimer {
   #append (pending: Pending): Pending {
     pending.earlier = this.#newest
     pending.later = undefined
+    pending.isTimed = true
     if (this.#newest === undefined) this.#oldest = pending
     else this.#newest.later = pending
     return (this.#newest = pending)

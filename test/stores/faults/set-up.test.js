@@ -10,7 +10,7 @@ import { fakeTime } from '../../helpers/fake-time.js'
 import {
   clientFor, countAllowed, everyAlgorithm, limiterFor, manualsUser, opened, OUTAGE_TIMEOUT_MS, PLAIN_CLIENTS, serverFor, started, subscribers, times
 } from '../../helpers/redis-apps.js'
-import { freePort, HOST, startClusterOfOne, startRedis, until } from '../../helpers/redis-server.js'
+import { freePort, HOST, startClusterOfOne, until } from '../../helpers/redis-server.js'
 import { mapBackend, PATIENT_TIMEOUT } from '../../helpers/stores.js'
 
 const code = 'FST_LIMITER_STORE_MISCONFIGURED'
@@ -199,10 +199,11 @@ tap.test('TLS', async t => {
   const subject = ['-subj', '/CN=limiter-test', '-addext', `subjectAltName=IP:${HOST}`]
   execFileSync('openssl', ['req', '-x509', '-newkey', 'rsa:2048', '-nodes', '-keyout', key, '-out', cert, ...subject], { stdio: 'ignore' })
   const address = { host: HOST }
-  const server = await startRedis({
-    config: async () => [`tls-port ${address.port = await freePort()}`, `tls-cert-file "${cert}"`, `tls-key-file "${key}"`, 'tls-auth-clients no']
-  })
-  t.teardown(server.stop)
+  async function config () {
+    address.port = await freePort()
+    return [`tls-port ${address.port}`, `tls-cert-file "${cert}"`, `tls-key-file "${key}"`, 'tls-auth-clients no']
+  }
+  const server = await serverFor(t, { config })
   const clients = {
     ioredis: (t, tls) => clientFor(t, address, { tls }),
     'node-redis': (t, tls) => opened(t, createClient({ socket: { ...address, tls: true, ...tls } }))

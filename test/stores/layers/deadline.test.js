@@ -64,13 +64,23 @@ tap.test('a call that leaves late reaches its ceiling before the calls that are 
   t.same(await ahead, [])
 })
 
+tap.test('a call that leaves late waits behind those that were made meanwhile', async t => {
+  const { calls, ask } = setUp(500)
+  const [late] = Array.from({ length: 31 }, ask)
+  const [first, ...ahead] = calls
+  first.details[1].leavesLate()
+  for (const { resolve } of [...ahead, first]) resolve(await sleep(20, []))
+  t.same(await late, [])
+})
+
 tap.test('what a late answer charged is refunded', async t => {
   const { calls, ask, deadline } = setUp(20)
   await Promise.all([ask(), t.rejects(deadline.adjust(claim, { type: 'charge', amount: 7 }))])
   calls[0].resolve([fits(claim)])
   calls[1].resolve(fits(claim, 8))
   await turns()
-  t.has(calls.slice(2).filter(({ method }) => method === 'adjust').map(({ details }) => details[1]), [{ type: 'refund', amount: 1 }, { type: 'refund', amount: 7 }])
+  const changes = calls.slice(2).filter(({ method }) => method === 'adjust').map(({ details }) => details[1])
+  t.has(changes, [{ type: 'refund', amount: 1 }, { type: 'refund', amount: 7 }])
 })
 
 tap.test("a client's error keeps its words, and loses its keys", async t => {
