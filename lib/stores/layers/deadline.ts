@@ -99,6 +99,9 @@ export class Deadline extends Layer {
     if (performance.now() < this.#witnessDueAt) return
     const dueAt = this.#witnessDueAt = performance.now() + this.#timeoutMs
     const call = { get abandoned () { return performance.now() > dueAt } }
-    Promise.resolve(this.inner.probe(key, call)).then(() => this.#timer.answered(), ignore)
+    Promise.resolve(this.inner.probe(key, call)).then(() => {
+      this.#witnessDueAt = 0
+      this.#timer.answered()
+    }, ignore)
   }
 }

@@ -134,7 +134,8 @@ export class SilenceTimer {
       const leftMs = pending.quietSince + this.#timeoutMs - listened
       const storeIsSilent = this.#answeredAt <= pending.quietSince
       if (leftMs > 0 && pending.startedAt > tooEarly) {
-        if (storeIsSilent && leftMs <= this.#timeoutMs / 2) this.#onHalfway(pending.key)
+        const silentMs = listened - Math.max(this.#answeredAt, pending.quietSince)
+        if (silentMs >= this.#timeoutMs / 2) this.#onHalfway(pending.key)
         this.#timer = setTimeout(this.#afterReading, Math.min(this.#tickMs, Math.ceil(leftMs)))
         return
       }

@@ -20,8 +20,8 @@ const keysOf = (index, count) => Array.from({ length: 500 }, (_, number) => `use
   .filter(key => Math.floor((hashSlotOf(key) + 1) * 3 / 16385) === index).slice(0, count)
 
 const CLUSTER_CLIENTS = {
-  ioredis (t, { nodes }, login) {
-    const client = new Cluster(nodes, { redisOptions: { disconnectTimeout: 0, ...login } }).on('error', ignore)
+  ioredis (t, { nodes }, login, options) {
+    const client = new Cluster(nodes, { redisOptions: { disconnectTimeout: 0, ...login }, ...options }).on('error', ignore)
     t.teardown(() => client.disconnect())
     return client
   },
@@ -36,6 +36,27 @@ async function fleetOn (t, connect, config) {
   for (const limiter of fleet) await until(async () => (await limiter.health()).store === 'up')
   return { cluster, fleet }
 }
+
+async function failsOver (t, connect, fault) {
+  const { cluster, fleet: [limiter] } = await fleetOn(t, connect, ['cluster-node-timeout 2000', 'cluster-require-full-coverage no'])
+  const replica = await cluster.addReplica(cluster.masters[1])
+  const [[moving], [staying]] = [keysOf(1, 1), keysOf(0, 1)]
+  await limiter.tryAcquire('api', moving, { cost: 6 })
+  await until(() => replica.command('DBSIZE'))
+  const load = traffic(t, () => limiter.tryAcquire('site', staying))
+
+  await cluster.masters[1][fault]()
+  t.equal(countAllowed(await times(10, () => limiter.tryAcquire('api', moving))), 4)
+  await limiter.reaches('up')
+  await until(async () => (await limiter.health()).store === 'up')
+  t.has(await limiter.peek('api', moving), { used: 10, degraded: false })
+  const results = (await load.stop()).map(({ result }) => result)
+  t.equal(countDegraded(results), 0)
+  t.has(await limiter.peek('site', staying), { used: results.length })
+}
+
+tap.test('a replica takes over from a frozen master, if ioredis refreshes its slots', t =>
+  failsOver(t, (t, cluster) => CLUSTER_CLIENTS.ioredis(t, cluster, {}, { slotsRefreshInterval: 1000 }), 'freeze'))
 
 for (const [name, connect] of Object.entries(CLUSTER_CLIENTS)) {
   for (const fault of ['kill', 'freeze']) {
@@ -60,23 +81,7 @@ for (const [name, connect] of Object.entries(CLUSTER_CLIENTS)) {
     })
   }
 
-  tap.test(`a replica takes over, with the counts and what was admitted meanwhile (${name})`, async t => {
-    const { cluster, fleet: [limiter] } = await fleetOn(t, connect, ['cluster-node-timeout 2000', 'cluster-require-full-coverage no'])
-    const replica = await cluster.addReplica(cluster.masters[1])
-    const [[moving], [staying]] = [keysOf(1, 1), keysOf(0, 1)]
-    await limiter.tryAcquire('api', moving, { cost: 6 })
-    await until(() => replica.command('DBSIZE'))
-    const load = traffic(t, () => limiter.tryAcquire('site', staying))
-
-    await cluster.masters[1].kill()
-    t.equal(countAllowed(await times(10, () => limiter.tryAcquire('api', moving))), 4)
-    await limiter.reaches('up')
-    await until(async () => (await limiter.health()).store === 'up')
-    t.has(await limiter.peek('api', moving), { used: 10, degraded: false })
-    const results = (await load.stop()).map(({ result }) => result)
-    t.equal(countDegraded(results), 0)
-    t.has(await limiter.peek('site', staying), { used: results.length })
-  })
+  tap.test(`a replica takes over, with the counts and what was admitted meanwhile (${name})`, t => failsOver(t, connect, 'kill'))
 
   tap.test(`a hash slot migrates under load, and every count is exact (${name})`, async t => {
     const { cluster: { masters }, fleet: [limiter] } = await fleetOn(t, connect)

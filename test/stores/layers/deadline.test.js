@@ -4,7 +4,6 @@ import { Deadline } from '#lib/stores/layers/deadline.js'
 import { SilenceError } from '#lib/stores/store-errors.js'
 import { turns } from '../../helpers/fake-time.js'
 import { stall } from '../../helpers/redis-apps.js'
-import { until } from '../../helpers/redis-server.js'
 import { claimFor, fits, stubStore } from './stub.js'
 
 const claim = claimFor('a')
@@ -21,13 +20,14 @@ tap.test('a store that answers nothing is silent, and its call abandoned', async
   t.ok(calls[0].details[1].abandoned)
 })
 
-tap.test('a call is late alone if the store answers a probe meanwhile', async t => {
-  const { calls, ask } = setUp(400)
-  const asked = ask()
-  const probe = await until(() => calls.find(({ method }) => method === 'probe'))
-  probe.resolve()
-  t.has(await asked, { message: 'no answer within 400 ms' })
-  t.notOk(await asked instanceof SilenceError)
+tap.test('calls are late alone while the store answers probes, wherever they stand among the others', async t => {
+  const store = { ...stubStore(), probe: async () => {} }
+  const deadline = new Deadline(store, 400)
+  const ask = () => deadline.acquire([claim]).catch(error => error)
+  const [first, , third] = [ask(), ask(), ask()]
+  store.calls[1].resolve([])
+  const afterProbe = sleep(230).then(ask)
+  for (const error of await Promise.all([first, third, afterProbe])) t.equal(`${error.constructor.name}: ${error.message}`, 'Error: no answer within 400 ms')
 })
 
 tap.test('time in which the process is busy does not count', async t => {
