@@ -105,7 +105,6 @@ tap.test('a slot that was released during an outage is freed after it', async t 
   const held = await rig.limiter.tryAcquire('slots', 'k')
   rig.fault = OUTAGES.rejects[0]
   await held.release()
-  await until(() => rig.events.length > 0)
   t.equal(rig.values.size, 1)
   await rig.recover()
   t.match(await rig.limiter.tryAcquire('slots', 'k'), { allowed: true, degraded: false })
@@ -115,7 +114,6 @@ tap.test("a backend's error is reported without the client's key", async t => {
   const rig = setUp(t)
   rig.fault = keys => Promise.reject(new Error(`could not lock ${keys[0]}`))
   await rig.limiter.tryAcquire('allow', 'secret')
-  await until(() => rig.events.length > 0)
   t.match(rig.events, [/could not lock/])
   t.notMatch(rig.events[0], /secret/)
 })

@@ -8,7 +8,8 @@ const FIXES: Array<[RegExp, string]> = [
   [/NOAUTH|WRONGPASS|invalid password/, "Give the client Redis's user name and password."],
   [
     /NOPERM|can't (run|access)|has no permissions|ACL failure|No permissions/,
-    `Allow its user ${COMMANDS} on the keys under the store's prefix. The manual's Redis page has the ACL line.`
+    `Allow its user ${COMMANDS} on the keys under the store's prefix, and SCAN for list and resetAll. ` +
+      "The manual's Redis page has the ACL line."
   ],
   [/unknown (\w+ )?command/i, `The limiter needs scripts, with ${COMMANDS}. Turn them on, or use another server.`],
   [

@@ -127,6 +127,13 @@ for (const [name, connect] of Object.entries(PLAIN_CLIENTS)) {
   })
 }
 
+tap.test('decisions need neither MGET nor SCAN', async t => {
+  const { limiter } = await started(t, storeOn(clientFor(t, shared, await userWith('-mget', '-scan')), PATIENT_TIMEOUT))
+  t.equal(countAllowed(await times(20, index => limiter.tryAcquire('api', `batched${index % 2}`))), 10)
+  t.equal(limiter.stats().api.storeErrors, 0)
+  await t.rejects(limiter.list('api'), { message: /SCAN for list/ })
+})
+
 tap.test('a node-redis client in legacy mode stops start-up', async t => {
   const client = opened(t, createClient({ url: shared.url }))
   await t.rejects(started(t, storeOn(client.legacy())), { code, message: /legacy mode/ })
