@@ -90,7 +90,8 @@ export class Deadline extends Layer {
   /** Leases and tickets are left out, since their holder's next call sets the record straight. */
   readonly #takeBack = async (verdicts: Verdict[]): Promise<void> => {
     if (outcomeOf(verdicts) !== 'admitted') return
-    await takeBack(this.inner, verdicts.filter(({ claim, status }) => status === 'fits' && !claim.rule.algorithm.release))
+    const charges = verdicts.filter(({ claim, status }) => status === 'fits' && !claim.rule.algorithm.release)
+    await takeBack(this.inner, charges)
   }
 
   /** Tells one slow call from a store that has stopped, where there is no other traffic to show it. */
@@ -98,6 +99,9 @@ export class Deadline extends Layer {
     if (performance.now() < this.#witnessDueAt) return
     const dueAt = this.#witnessDueAt = performance.now() + this.#timeoutMs
     const call = { get abandoned () { return performance.now() > dueAt } }
-    Promise.resolve(this.inner.probe(key, call)).then(() => this.#timer.answered(), ignore)
+    Promise.resolve(this.inner.probe(key, call)).then(() => {
+      this.#witnessDueAt = 0
+      this.#timer.answered()
+    }, ignore)
   }
 }

@@ -43,7 +43,9 @@ interface Emitter {
   on (event: string | symbol, listener: (...details: never[]) => void): unknown
 }
 
-type ScriptCommands<Result> = Record<ScriptCall['command'], (script: string, keyCount: number, rest: string[]) => Result>
+type Callback = (error: Error | null, reply: Reply) => void
+type ScriptCommands<Result> =
+  Record<ScriptCall['command'], (script: string, keyCount: number, rest: string[], callback?: Callback) => Result>
 
 interface Ioredis extends Emitter, ScriptCommands<Promise<Reply>> {
   isCluster: boolean
@@ -72,14 +74,20 @@ interface NodeRedis extends Emitter, Record<'eval' | 'evalSha', NodeRedisScript>
   disconnect (): unknown
 }
 
+const REDIRECTED = /^(MOVED|ASK|TRYAGAIN|All keys in the pipeline)/
+const CONNECTING = ['connecting', 'connect', 'reconnecting']
+
 const adapted = new WeakMap<RedisClient, Client>()
 
 export function adapt (client: RedisClient): Client {
-  if (!adapted.has(client)) {
-    const from = !('evalsha' in client) ? fromNodeRedis : 'status' in client ? fromIoredis : fromLegacyClient
-    adapted.set(client, from(client as never))
-  }
+  if (!adapted.has(client)) adapted.set(client, adapterFor(client)(client as never))
   return adapted.get(client)!
+}
+
+/** In legacy mode node-redis 4 has the names of ioredis, and later versions have no events. */
+function adapterFor (client: object): (client: never) => Client {
+  if ('evalsha' in client) return 'status' in client ? fromIoredis : fromLegacyClient
+  return 'on' in client ? fromNodeRedis : fromLegacyClient
 }
 
 /** `errorMonitor` hears of errors without handling them, so the client behaves as it would without us. */
@@ -92,11 +100,19 @@ function lastErrorOf (client: Emitter, isReady: () => boolean): () => unknown {
 function fromIoredis (client: Ioredis): Client {
   const isReady = (): boolean => client.status === 'ready'
 
+  /** A reply does not wait for a command that the pipeline sends again. An error does, since it may not be final. */
   function pipelined (calls: ScriptCall[]): Array<Promise<Reply>> {
     const pipeline = client.pipeline()
-    for (const { command, script, keys, args } of calls) pipeline[command](script, keys.length, keys.concat(args))
-    const results = pipeline.exec()
-    return calls.map((_, index) => results.then(all => all[index][0] === null ? all[index][1] : Promise.reject(all[index][0])))
+    const rejections: Array<(error: unknown) => void> = []
+    const replies = calls.map(({ command, script, keys, args }) => new Promise<Reply>((resolve, reject) => {
+      rejections.push(reject)
+      pipeline[command](script, keys.length, keys.concat(args), (error, reply) => error || resolve(reply))
+    }))
+    pipeline.exec().then(
+      results => results.forEach(([error], index) => error && rejections[index](error)),
+      error => rejections.forEach(reject => reject(error))
+    )
+    return replies
   }
 
   // Some versions pick an automatic pipeline's node by the script instead of its keys.
@@ -114,12 +130,12 @@ function fromIoredis (client: Ioredis): Client {
 
     isConnecting () {
       if (client.status === 'wait') client.connect().catch(ignore)
-      return client.status === 'connecting' || client.status === 'connect'
+      return CONNECTING.includes(client.status)
     },
 
     // A pipeline follows no redirection of a single command. Such a command has not run, so it goes again alone.
     sendTogether: calls => pipelined(calls).map((reply, index) => reply.catch(error =>
-      client.isCluster && /^(MOVED|ASK|TRYAGAIN|All keys in the pipeline)/.test(wordsOf(error)) ? send(calls[index]) : reply)),
+      client.isCluster && REDIRECTED.test(wordsOf(error)) ? send(calls[index]) : reply)),
 
     subscribe (channel, { message, listening, refused }) {
       const overrides = { lazyConnect: false, enableOfflineQueue: true }
@@ -170,7 +186,7 @@ function fromNodeRedis (client: NodeRedis): Client {
   }
 }
 
-/** It has the commands of ioredis, but takes callbacks. */
+/** Its commands take callbacks. */
 function fromLegacyClient (): Client {
   const send = (): Promise<Reply> => Promise.reject(misconfigured(
     'the client takes callbacks, as node-redis does in legacy mode',

@@ -3,11 +3,12 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import hashSlotOf from 'cluster-key-slot'
 import { NotSentError, withoutKeys, wordsOf } from '../store-errors.ts'
 import type { Call } from '../store.ts'
-import type { Client, Reply } from './client.ts'
+import type { Client, Reply, ScriptCall } from './client.ts'
 import { diagnosed } from './diagnose.ts'
 import type { Script } from './lua/script.ts'
 
 const READY_POLL_MS = 2
+const HASH_SLOTS = 16_384
 /** Enough keys that even a master with a few hash slots gets one. */
 const KEYS_TRIED = 20_000
 
@@ -44,8 +45,8 @@ export class Connection {
 
   /** A key that no client has, for each master. */
   keyForEachMaster (): string[] {
-    const masters = new Set<string>()
-    if (this.client.isCluster) for (let hashSlot = 0; hashSlot < 16_384; hashSlot++) masters.add(this.client.masterOf(hashSlot))
+    const length = this.client.isCluster ? HASH_SLOTS : 0
+    const masters = new Set(Array.from({ length }, (_, hashSlot) => this.client.masterOf(hashSlot)))
     const keys = []
     for (let number = 0; number < KEYS_TRIED && masters.size > 0; number++) {
       if (masters.delete(this.masterOf(`~${number}`))) keys.push(`~${number}`)
@@ -53,21 +54,29 @@ export class Connection {
     return keys.length > 0 ? keys : ['~0']
   }
 
-  /** A client's first try to connect is worth waiting for, and no later one. */
+  /** The first try to connect that we see is worth waiting for, and no later one. Its error shows a wrong set-up. */
   async whenReady (isWanted: () => boolean): Promise<void> {
     while (!this.isReady) {
       const error = this.client.lastError()
-      if (error !== undefined || this.#wasReady || !this.client.isConnecting() || !isWanted()) throw this.#notReady(error)
+      const isFirstTry = error === undefined && !this.#wasReady && this.client.isConnecting()
+      if (!isFirstTry || !isWanted()) throw this.#notReady(error)
       // One timer for all, so that they go on in the order that they came.
       await (this.#pause ??= sleep(READY_POLL_MS).then(() => { this.#pause = undefined }))
     }
   }
 
-  async run ({ source, sha }: Script, keys: string[], args: string[], call?: Call): Promise<Reply> {
-    await this.whenReady(() => !call?.abandoned)
+  run (script: Script, keys: string[], args: string[], call?: Call): Promise<Reply> {
+    return this.send({ command: 'evalsha', script: script.sha, keys, args }, call).catch(error => {
+      if (!isNoScript(error)) throw error
+      return this.send({ command: 'eval', script: script.source, keys, args }, call)
+    })
+  }
+
+  /** Only a `call` waits for the connection, since nothing would end another's wait. */
+  async send (scriptCall: ScriptCall, call?: Call): Promise<Reply> {
+    await this.whenReady(() => call?.abandoned === false)
     try {
-      return await this.client.send({ command: 'evalsha', script: sha, keys, args }).catch(error =>
-        isNoScript(error) ? this.client.send({ command: 'eval', script: source, keys, args }) : Promise.reject(error))
+      return await this.client.send(scriptCall)
     } catch (error) {
       throw this.diagnosed(error)
     }
@@ -79,6 +88,7 @@ export class Connection {
 
   #notReady (error: unknown): unknown {
     if (error !== undefined && this.diagnosed(error) !== error) return this.diagnosed(error)
-    return new NotSentError(`the Redis client has no connection${error === undefined ? '' : `: ${withoutKeys(wordsOf(error))}`}`)
+    const cause = error === undefined ? '' : `: ${withoutKeys(wordsOf(error))}`
+    return new NotSentError(`the Redis client has no connection${cause}`)
   }
 }
