@@ -1,6 +1,7 @@
 // The network does not follow a user's fake timers, so the real one is imported.
 import { setImmediate } from 'node:timers'
 import { inOneGroup } from '../across-groups.ts'
+import type { RemoteCall } from '../shared-store.ts'
 import type { Reply, ScriptCall } from './client.ts'
 import { isCrossSlot, isNoScript, type Connection } from './connection.ts'
 import { batchScript } from './lua/batch.ts'
@@ -90,16 +91,22 @@ export class Batcher {
     this.#clockOffset = Math.min(Math.max(this.#clockOffset, time - performance.now()), time + 1 - sentAt)
     // A reply of the clock alone says that the batch was late, or that we had the clock wrong. Nothing has run.
     if (reply.length > 1) answer(operations, repeats, reply)
-    else this.#send(operations, 'evalsha')
+    else this.#sendAgain(operations, 'evalsha')
   }
 
   #recover (operations: Operation[], command: ScriptCall['command'], error: unknown): void {
     const { connection } = this.#options
-    if (isNoScript(error) && command === 'evalsha') return this.#send(operations, 'eval')
+    if (isNoScript(error) && command === 'evalsha') return this.#sendAgain(operations, 'eval')
     const hasSeveralKeys = !inOneGroup(operations.flatMap(({ claims }) => claims), itself)
     if (!isCrossSlot(error) || !hasSeveralKeys) return rejectAll(operations, connection.diagnosed(error))
     connection.hasHashSlots = true
-    this.#send(operations, 'evalsha')
+    this.#sendAgain(operations, 'evalsha')
+  }
+
+  /** After a reply that decided nothing, which still shows that Redis is alive. */
+  #sendAgain (operations: Operation[], command: ScriptCall['command']): void {
+    for (const { call } of operations) (call as RemoteCall | undefined)?.leavesLate?.()
+    this.#send(operations, command)
   }
 
   #byKey (operations: Operation[]): Operation[][] {
