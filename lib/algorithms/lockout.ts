@@ -23,7 +23,9 @@ export interface Lockout {
 const CLEAN: Lockout = { strikes: 0, lengthMs: 0, until: 0, forgetAt: 0 }
 
 /** Counts a refusal. Strikes are remembered until the key's quota is back, in `lifetimeMs`. */
-export function strike (lockout: Lockout = CLEAN, rule: LockoutRule, windowMs: number, lifetimeMs: number, now: number): Lockout {
+export function strike (
+  lockout: Lockout = CLEAN, rule: LockoutRule, windowMs: number, lifetimeMs: number, now: number
+): Lockout {
   const { durationMs, after, extend, factor, maxDurationMs } = rule
   const locked = now < lockout.until
   if (locked && !extend) return lockout
@@ -69,7 +71,8 @@ local function strike (record, rule, windowMs, lifetimeMs)
   local lengthMs = min(rule.maxDurationMs, max(rule.durationMs, floor(record.lengthMs * (locked and 1 or rule.factor))))
   local probationMs = rule.factor > 1 and max(windowMs, min(rule.maxDurationMs, floor(lengthMs * rule.factor))) or 0
   record.strikes, record.lengthMs, record.lockedUntil = 0, lengthMs, max(record.lockedUntil, now + lengthMs)
-  record.forgetAt, record.earned = max(record.lockedUntil + probationMs, record.pausedUntil), not locked or record.earned
+  record.forgetAt = max(record.lockedUntil + probationMs, record.pausedUntil)
+  record.earned = not locked or record.earned
   return true
 end
 

@@ -32,7 +32,9 @@ export function withTicket (queue: Tickets | undefined, id: string, cost: number
 }
 
 /** Takes up to `amount` of the holder's tickets, from its first or from its last. */
-export function withoutTickets (queue: Tickets | undefined, id: string, amount: number, from: 'first' | 'last'): Tickets | undefined {
+export function withoutTickets (
+  queue: Tickets | undefined, id: string, amount: number, from: 'first' | 'last'
+): Tickets | undefined {
   while (queue !== undefined && amount > 0) {
     const { waiting, tickets } = queue
     const index = tickets[from === 'first' ? 'findIndex' : 'findLastIndex'](ticket => ticket.id === id)

@@ -59,10 +59,12 @@ export class Charge implements Grant {
     this.#parts = undefined
   }
 
-  readonly #adjust = (change: Change): MaybePromise<Verdict> => andThen(this.#store.adjust(this.verdict.claim, change), after => {
-    if (after.source !== 'nobody') this.verdict = withFigures(this.verdict, after)
-    return after
-  })
+  readonly #adjust = (change: Change): MaybePromise<Verdict> => {
+    return andThen(this.#store.adjust(this.verdict.claim, change), after => {
+      if (after.source !== 'nobody') this.verdict = withFigures(this.verdict, after)
+      return after
+    })
+  }
 }
 
 export const withFigures = (verdict: PolicyVerdict, { remaining, used, resetMs }: Verdict): PolicyVerdict =>

@@ -1,9 +1,10 @@
 import type { MaybePromise } from '../../../types/policy.ts'
 import type { Rule } from '../../algorithms/rule.ts'
 import { all, andThen, ignore, isPromise } from '../../maybe-async.ts'
-import { outcomeOf } from '../../stores/verdict.ts'
 import { after } from '../../timer.ts'
 import type { PolicyClaim, PolicyVerdict } from '../policy.ts'
+import { asOfLast, inTurn, verdictFor, type Answer } from './answers.ts'
+import { Bookings } from './bookings.ts'
 import type { TripTime } from './trip-time.ts'
 import { WaitingList, type Position } from './waiting-list.ts'
 
@@ -14,9 +15,9 @@ export interface Member {
   /** Gets today's limits. It never fails. */
   prepare (): MaybePromise<unknown>
   /** Asks the store again. It is admitted only if `demand` fits, and may book a turn within `leadMs`. */
-  ask (demand: number, leadMs: number): MaybePromise<PolicyVerdict[]>
+  ask (demand: number, leadMs: number): MaybePromise<Answer>
   /** Acts on the answer, unless it `mustStay` behind another. Gives whether it is still in this queue. */
-  hear (verdicts: PolicyVerdict[], mustStay: boolean): boolean
+  hear (answer: Answer, mustStay: boolean): boolean
   evict (): void
   close (): void
 }
@@ -33,12 +34,11 @@ export interface QueueHost {
  */
 export class Queue {
   readonly list: WaitingList<Member>
+  readonly bookings: Bookings
   /** That of the latest verdict. */
   rule: Rule
   readonly #policy: PolicyClaim['policy']
   readonly #host: QueueHost
-  /** Admitted requests whose turns have yet to begin, in order. */
-  readonly #booked: Array<{ readonly at: number, readonly start: () => void }> = []
   #state: 'idle' | 'asking' | 'hearing' = 'idle'
   #closed = false
   #mustAskAgain = false
@@ -49,6 +49,7 @@ export class Queue {
 
   constructor ({ policy, rule }: PolicyClaim, host: QueueHost) {
     this.list = new WaitingList(policy.queue!.newestFirst)
+    this.bookings = new Bookings(host.keepsAlive, () => this.#closeIfEmpty())
     this.rule = rule
     this.#policy = policy
     this.#host = host
@@ -70,7 +71,7 @@ export class Queue {
   /** Whether a newcomer has others before it. */
   goesBefore (priority: number): boolean {
     const { head } = this.list
-    return this.#booked.length > 0 || (head !== undefined && this.list.precedes(head.priority, priority))
+    return !this.bookings.isEmpty || (head !== undefined && this.list.precedes(head.priority, priority))
   }
 
   remove (position: Position<Member>): void {
@@ -98,15 +99,6 @@ export class Queue {
     if (delayMs < Infinity) this.#cancelSleep = after(Math.max(1, delayMs), this.serve, { unref: !keepsAlive })
   }
 
-  /** Calls `start` after `delayMs`, and never ahead of one that was booked earlier. */
-  book (delayMs: number, start: () => void): void {
-    if (this.#booked.push({ at: Date.now() + delayMs, start }) === 1) this.#startBooked(Date.now())
-  }
-
-  get hasBookings (): boolean {
-    return this.#booked.length > 0
-  }
-
   /** Lets waiters ask in order, up to the first that must go on waiting. */
   readonly serve = (): void => {
     this.#mustAskAgain = true
@@ -129,6 +121,7 @@ export class Queue {
   /** Refuses all who wait. */
   close (): void {
     this.#closed = true
+    this.bookings.cancelAll()
     while (this.list.head !== undefined) this.list.head.member.close()
   }
 
@@ -136,79 +129,64 @@ export class Queue {
     const first = this.list.first(this.#tripSize)
     return andThen(all(first.map(({ member }) => member.prepare())), () => {
       const asking = first.filter(({ isListed }) => isListed)
-      const { leadMs } = this.#host.tripTime
+      const { tripTime } = this.#host
       const startedAt = Date.now()
-      // Each must fit the largest cost so far, so that none is admitted after one that has to wait.
-      let demand = 0
-      const answers = all(asking.map(({ member, cost }) => member.ask(demand = Math.max(demand, cost), leadMs)))
-      if (!isPromise(answers)) return this.#hear(asking, answers, 0)
+      const answers = askInOrder(asking, tripTime.leadMs)
+      if (!isPromise(answers)) {
+        // A store that answers at once gains nothing from being asked for many.
+        this.#tripSize = 1
+        this.#hear(asking, answers)
+        return
+      }
       return answers.then(answers => {
-        this.#host.tripTime.add(Math.max(0, Date.now() - startedAt))
-        this.#hear(asking, inTurn(answers), MAX_PER_TRIP)
+        tripTime.add(Math.max(0, Date.now() - startedAt))
+        const served = this.#hear(asking, inTurn(asOfLast(this.#policy, answers)))
+        this.#tripSize = this.#nextTripSize(served, verdictFor(this.#policy, answers.at(-1)))
       })
     })
   }
 
-  #hear (asking: Array<Position<Member>>, answers: PolicyVerdict[][], maxTripSize: number): void {
+  /** Gives how many have left the queue, ahead of the first that stays. */
+  #hear (asking: Array<Position<Member>>, answers: Answer[]): number {
     this.#state = 'hearing'
-    let staying = -1
+    let served = 0
     asking.forEach(({ member }, index) => {
-      if (member.hear(answers[index], staying >= 0) && staying < 0) staying = index
+      const mustStay = served < index
+      if (!member.hear(answers[index], mustStay) && !mustStay) served++
     })
     this.#state = 'asking'
 
-    const served = staying < 0 ? asking.length : staying
-    const last = this.#ownVerdict(answers[staying < 0 ? served - 1 : staying])
-    const inSight = staying < 0 && last?.status === 'fits' && !last.claim.rule.algorithm.queue ? last.remaining / last.claim.cost : 0
-    this.#tripSize = Math.max(1, Math.min(maxTripSize, Math.max(2 * served + 1, Math.floor(inSight) + 1, this.#tripSize >> 1)))
-
-    // Its wait is known only if it was asked for its own cost.
-    const headKnowsItsWait = staying >= 0 && asking[staying] === this.list.head && last!.claim.place.demand === 0
-    if (headKnowsItsWait) this.sleep(last!)
+    // The head's wait is known only if it was asked for its own cost.
+    const ofHead = asking[served] === this.list.head ? verdictFor(this.#policy, answers[served]) : undefined
+    if (ofHead?.claim.place.demand === 0) this.sleep(ofHead)
     else this.#mustAskAgain = true
+    return served
   }
 
-  #ownVerdict (verdicts: PolicyVerdict[] | undefined): PolicyVerdict | undefined {
-    return verdicts?.find(({ claim }) => claim.policy === this.#policy)
-  }
-
-  /** `dueAt` has come, even if the clock has been set back since. */
-  #startBooked (dueAt: number): void {
-    const booked = this.#booked
-    const now = Math.max(dueAt, Date.now())
-    while (booked.length > 0 && booked[0].at <= now) {
-      booked[0].start()
-      booked.shift()
-    }
-    if (booked.length === 0) return this.#closeIfEmpty()
-    const [{ at }] = booked
-    after(at - now, () => this.#startBooked(at), { unref: !this.#host.keepsAlive })
+  /** Enough for the quota that is in sight. Else it doubles while all are served, and halves while few are. */
+  #nextTripSize (served: number, last: PolicyVerdict | undefined): number {
+    const { leadMs } = this.#host.tripTime
+    const inSight = last === undefined ? 0 : Math.floor(quotaInSight(last, leadMs) / Math.max(1, last.claim.cost))
+    return Math.min(MAX_PER_TRIP, Math.max(2 * served + 1, inSight + 1, this.#tripSize >> 1))
   }
 
   #closeIfEmpty (): void {
-    if (this.list.head === undefined && this.#booked.length === 0) this.#host.emptied()
+    if (this.list.head === undefined && this.bookings.isEmpty) this.#host.emptied()
   }
 }
 
-/**
- * A long trip is several calls, and quota may return between them. An admission that came after a wait then goes to
- * the earlier of the two, if they asked for the same.
- */
-function inTurn (answers: PolicyVerdict[][]): PolicyVerdict[][] {
-  let waiting = answers.findIndex(verdicts => outcomeOf(verdicts) === 'waits')
-  for (let index = waiting + 1; waiting >= 0 && index < answers.length; index++) {
-    const [earlier, later] = [answers[waiting], answers[index]]
-    if (outcomeOf(later) !== 'admitted' || outcomeOf(earlier) !== 'waits' || !askTheSame(earlier, later)) continue
-    answers[waiting++] = later.map((verdict, at) => ({ ...verdict, claim: earlier[at].claim }))
-    answers[index] = earlier.map((verdict, at) => ({ ...verdict, claim: later[at].claim }))
-  }
-  return answers
+/** Each must fit the largest cost so far, so that none is admitted after one that has to wait. */
+function askInOrder (asking: Array<Position<Member>>, leadMs: number): MaybePromise<Answer[]> {
+  let demand = 0
+  return all(asking.map(({ member, cost }) => {
+    demand = Math.max(demand, cost)
+    return member.ask(demand, leadMs)
+  }))
 }
 
-function askTheSame (one: PolicyVerdict[], other: PolicyVerdict[]): boolean {
-  return one.length === other.length && one.every(({ claim: { rule, key, cost, place, dryRun } }, index) => {
-    const { claim } = other[index]
-    return rule === claim.rule && key === claim.key && cost === claim.cost && dryRun === claim.dryRun &&
-      place.hasTicket === claim.place.hasTicket
-  })
+/** What is left now, and the turns that one trip can book ahead. A leaky bucket's `remaining` is room to wait. */
+function quotaInSight ({ status, remaining, claim: { rule } }: PolicyVerdict, leadMs: number): number {
+  const { algorithm, values, max, windowMs } = rule
+  const left = status === 'fits' && algorithm.queue === undefined ? remaining : 0
+  return algorithm.startIn === undefined ? left : left + leadMs * (values.refill ?? max) / windowMs
 }

@@ -48,7 +48,8 @@ export class Queues {
       ? this.#hasSpareSeat(waited) && cost <= policy.queue!.capacity(rule)
       : this.hasRoom(claim, waited))
     const demand = mayWait || queue === undefined ? 0 : demandBehind(queue, claim, wantsToWait)
-    return { mayWait, behind, waited, hasTicket: false, demand, leadMs: 0, refusal: wantsToWait ? 'queue-full' : 'limit' }
+    const refusal = wantsToWait ? 'queue-full' : 'limit'
+    return { mayWait, behind, waited, hasTicket: false, demand, leadMs: 0, refusal }
   }
 
   /** Whether a claim can have a seat, if need be by pushing out those that it would be served before. */
@@ -65,7 +66,8 @@ export class Queues {
     this.#waiting++
     claim.policy.stats.waiting++
     // A leaky bucket's order is that of its tickets.
-    return { claim, queue, position: queue.list.add(member, claim.cost, claim.rule.algorithm.queue ? 0 : claim.priority) }
+    const priority = claim.rule.algorithm.queue ? 0 : claim.priority
+    return { claim, queue, position: queue.list.add(member, claim.cost, priority) }
   }
 
   /** A newcomer pushes out those who would be served last. */

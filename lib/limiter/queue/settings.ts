@@ -25,7 +25,8 @@ const PACED: QueueSettings = {
     (capacityOf(rule) + rule.largestCost) * rule.windowMs / Math.max(1, rule.max) + SPARE_WAIT_MS + pausedMs
 }
 
-export function queueSettingsOf (algorithm: Algorithm, { queue, timeWindow }: PolicyOptions): QueueSettings | undefined {
+export function queueSettingsOf (algorithm: Algorithm, options: PolicyOptions): QueueSettings | undefined {
+  const { queue, timeWindow } = options
   if (algorithm.queue !== undefined) return PACED
   if (queue === undefined || queue.max === 0) return undefined
   const { max, order, maxWait } = queue

@@ -6,7 +6,7 @@ import { outcomeOf, takesTicket } from '../../stores/verdict.ts'
 import { after } from '../../timer.ts'
 import type { Monitor } from '../monitor.ts'
 import type { Policy, PolicyClaim, PolicyVerdict } from '../policy.ts'
-import type { Member } from './queue.ts'
+import type { Member, Queue } from './queue.ts'
 import type { Queues, Seat } from './queues.ts'
 
 /** Arranges for `leave` to be called, perhaps at once, if the caller goes away. Gives a function that ends that. */
@@ -123,8 +123,11 @@ export class Waiter implements Member {
       if (outcome === 'admitted') takeBack(this.#host.store, verdicts)
       return this.#state.name === 'queued'
     }
+    const { queue } = state.seat
+    const startsInMs = own?.waitMs ?? 0
+    const startsLater = outcome === 'admitted' && (startsInMs > 0 || !queue.bookings.isEmpty)
     if (outcome === 'waits') this.#enqueue(verdicts)
-    else if (outcome === 'admitted' && (own?.waitMs || state.seat.queue.hasBookings)) this.#book(state.seat, verdicts, own?.waitMs ?? 0)
+    else if (startsLater) this.#book(queue, verdicts, startsInMs)
     else this.#answer(verdicts)
     return false
   }
@@ -175,12 +178,18 @@ export class Waiter implements Member {
     }, { unref: !this.#host.queues.keepsAlive })
   }
 
-  #book ({ queue }: Seat, verdicts: PolicyVerdict[], delayMs: number): void {
+  /** A turn whose caller has left is given back only when it comes, since later turns may be booked behind it. */
+  #book ({ bookings }: Queue, verdicts: PolicyVerdict[], delayMs: number): void {
     const bookedAt = Date.now()
-    queue.book(delayMs, () => {
+    const start = (): void => {
       if (this.#state === DONE) takeBack(this.#host.store, verdicts)
       else this.#answer(verdicts, Date.now() - bookedAt)
-    })
+    }
+    const cancel = (): void => {
+      this.close()
+      takeBack(this.#host.store, verdicts)
+    }
+    bookings.add(delayMs, { start, cancel })
     if (this.#state !== DONE) this.#moveTo({ name: 'booked' })
   }
 
@@ -219,7 +228,9 @@ export class Waiter implements Member {
 
   /** A dry run has not waited, and stays a newcomer. */
   #acquire (placeOf: (claim: PolicyClaim) => PolicyClaim['place']): MaybePromise<PolicyVerdict[]> {
-    const claims = this.#claims.map(claim => claim.dryRun ? this.#host.placed(claim, true) : { ...claim, place: placeOf(claim) })
+    const placed = (claim: PolicyClaim): PolicyClaim =>
+      claim.dryRun ? this.#host.placed(claim, true) : { ...claim, place: placeOf(claim) }
+    const claims = this.#claims.map(placed)
     return claims.length === 0 ? [] : this.#host.store.acquire(claims) as MaybePromise<PolicyVerdict[]>
   }
 
@@ -250,7 +261,7 @@ export class Waiter implements Member {
   }
 
   #keepTickets (verdicts: PolicyVerdict[]): void {
-    this.#tickets = verdicts.filter(({ claim, status }) => takesTicket(claim, status, 'waits')).map(({ claim }) => claim)
+    this.#tickets = verdicts.flatMap(({ claim, status }) => takesTicket(claim, status, 'waits') ? claim : [])
   }
 
   #spendTickets (verdicts: PolicyVerdict[]): void {

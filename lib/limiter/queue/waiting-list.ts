@@ -31,9 +31,10 @@ export class WaitingList<Member> {
     const level = this.#levelOf(priority)
     const isNewLevel = this.#lasts[level]?.priority !== priority
     const ahead = this.#lasts[isNewLevel || this.#newestFirst ? level - 1 : level]
-    const position = { member, cost, priority, ahead, behind: ahead === undefined ? this.head : ahead.behind, isListed: true }
+    const behind = ahead === undefined ? this.head : ahead.behind
+    const position = { member, cost, priority, ahead, behind, isListed: true }
     this.#link(ahead, position)
-    this.#link(position, position.behind)
+    this.#link(position, behind)
     if (isNewLevel) this.#lasts.splice(level, 0, position)
     else if (!this.#newestFirst) this.#lasts[level] = position
     this.cost += cost
@@ -53,14 +54,14 @@ export class WaitingList<Member> {
 
   first (count: number): Array<Position<Member>> {
     const first = []
-    for (let position = this.head; position !== undefined && first.length < count; position = position.behind) first.push(position)
+    for (let next = this.head; next !== undefined && first.length < count; next = next.behind) first.push(next)
     return first
   }
 
   /** The cost of the first members that must go to free `amount`. */
   costToFree (amount: number): number {
     let freed = 0
-    for (let position = this.head; position !== undefined && freed < amount; position = position.behind) freed += position.cost
+    for (let next = this.head; next !== undefined && freed < amount; next = next.behind) freed += next.cost
     return freed
   }
 

@@ -30,7 +30,8 @@ export class Holding implements Holder {
 
   callBegins (amount: number, storeIsDown: boolean): void {
     if (this.record === 'unsent' && !storeIsDown) this.record = 'agreed'
-    if (this.record === 'agreed' && this.#calls > 0 && this.claim.rule.algorithm.holds === 'leases') this.record = 'crossed'
+    const mayCross = this.#calls > 0 && this.claim.rule.algorithm.holds === 'leases'
+    if (this.record === 'agreed' && mayCross) this.record = 'crossed'
     this.#calls++
     this.pending += amount
   }

@@ -1,4 +1,5 @@
 import { randomBytes } from 'node:crypto'
+import { setImmediate as nextTurn } from 'node:timers/promises'
 import type { MaybePromise } from '../../../types/policy.ts'
 import type { LeaseLimits } from '../../algorithms/concurrency.ts'
 import { all, andThen, ignore, isPromise } from '../../maybe-async.ts'
@@ -54,7 +55,8 @@ export class Holdings extends Layer {
     this.#closed = true
     this.#cancelRetry?.()
     for (const { cancelRenewal } of this.#byPolicy.values()) cancelRenewal()
-    return this.inner.close()
+    const busy = this.#all().filter(({ isQuiet }) => !isQuiet)
+    return busy.length === 0 ? this.inner.close() : this.#outlast(busy).then(() => this.inner.close())
   }
 
   partDown (part: string): void {
@@ -64,7 +66,20 @@ export class Holdings extends Layer {
   /** The store may have lost its records, and has missed what was taken and given up meanwhile. */
   partUp (part: string): void {
     this.#partsDown.delete(part)
-    this.#renewInSteps([...this.#byPolicy.values()].flatMap(({ byKey }) => [...byKey.values()]))
+    this.#renewInSteps(this.#all())
+  }
+
+  #all (): Holding[] {
+    return [...this.#byPolicy.values()].flatMap(({ byKey }) => [...byKey.values()])
+  }
+
+  /**
+   * Ends after the calls under way, since a look is answered behind them. What they were granted too late is then
+   * given back before the user closes the client.
+   */
+  async #outlast (holdings: Holding[]): Promise<void> {
+    await Promise.allSettled(holdings.map(({ claim }) => this.inner.peek([claim])))
+    await nextTurn()
   }
 
   #find ({ policy, key }: Claim): Holding | undefined {
@@ -84,7 +99,10 @@ export class Holdings extends Layer {
       const { holder, cost, place, rule } = claim
       if (!(holder instanceof Holding)) continue
       if (takesTicket(claim, status, outcome)) holder.add(cost)
-      if (spends(claim, status, outcome)) holder.add(rule.algorithm.holds === 'leases' ? cost : place.hasTicket ? -cost : 0)
+      if (spends(claim, status, outcome)) {
+        if (rule.algorithm.holds === 'leases') holder.add(cost)
+        else if (place.hasTicket) holder.add(-cost)
+      }
       holder.callEnds(cost, source === 'store')
       this.#tidy(holder)
     }

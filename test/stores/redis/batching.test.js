@@ -93,7 +93,8 @@ tap.test('every key expires, whatever wrote it', async t => {
 tap.test('keys cannot collide', async t => {
   const limiter = limiterFor(t, client, { a: hourly(1), b: hourly(1), 'a.b': hourly(1) })
   const long = 'x'.repeat(5000)
-  const ids = ['k', 'K', 'k ', 'k:a', 'k}:a', 'k}:a:fixed-window', '{k}', 'k\0', 'k\n', 'k"', 'k\\', 'é', 'e\u0301', '\ud800', '\ud801', '\ufffd', '~ip:k', `${long}1`, `${long}2`]
+  const ascii = ['k', 'K', 'k ', 'k:a', 'k}:a', 'k}:a:fixed-window', '{k}', 'k\0', 'k\n', 'k"', 'k\\']
+  const ids = [...ascii, 'é', 'e\u0301', '\ud800', '\ud801', '\ufffd', '~ip:k', `${long}1`, `${long}2`]
   const round = () => Promise.all(['a', 'b', 'a.b'].flatMap(policy => ids.map(id => limiter.tryAcquire(policy, id))))
   t.equal(countAllowed(await round()), 3 * ids.length)
   t.equal(countAllowed(await round()), 0)

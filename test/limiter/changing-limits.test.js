@@ -1,0 +1,46 @@
+// What a limit says now holds for every call, also for those who wait already.
+import tap from 'tap'
+import { onEveryStore } from '../helpers/stores.js'
+import { callers, limiterFor } from '../helpers/timeline.js'
+
+const test = await onEveryStore(tap)
+const queue = { max: 500, maxWait: '1 hour' }
+const BACKLOGS = { 'fixed-window': { queue }, 'sliding-log': { queue }, 'token-bucket': { queue }, 'leaky-bucket': { capacity: 500 } }
+
+for (const [algorithm, fields] of Object.entries(BACKLOGS)) {
+  test(`a backlog on a ${algorithm} follows a max that drops from 50 to 5`, async (t, { store, time }) => {
+    let max = 50
+    let started = 0
+    const limiter = limiterFor(t, store, { api: { algorithm, max: () => max, timeWindow: 1000, ...fields } })
+    for (let count = 0; count < 300; count++) limiter.acquire('api', 'key').then(({ allowed }) => { started += allowed })
+    await time.advance(1500)
+    max = 5
+    // What a bucket has spent stays spent, and takes ten seconds to come back at the new pace.
+    await time.advance(10_000)
+    started = 0
+    await time.advance(4000)
+    t.equal(started, 20)
+  })
+}
+
+test('a pause lengthens the default maxWait, but not one that is set', async (t, { store, time }) => {
+  const policy = { max: 1, timeWindow: 1000 }
+  const limiter = limiterFor(t, store, { lenient: { ...policy, queue: { max: 1 } }, strict: { ...policy, queue: { max: 1, maxWait: 5000 } } })
+  const { log, start } = callers(limiter, time)
+  for (const name of ['lenient', 'strict']) {
+    await limiter.pause(name, 'key', 60_000)
+    await start(name, name)
+  }
+  await time.advance(60_000)
+  t.strictSame(log, ['strict queue-timeout at 5000', 'lenient at 60000'])
+})
+
+test('acquire, with a request or without, and peek all exempt a key on the allowList', async (t, { store }) => {
+  const limiter = limiterFor(t, store, { api: { max: 1, timeWindow: 1000 } }, { allowList: ['10.0.0.1'] })
+  const answers = [
+    await limiter.acquire('api', '10.0.0.1'),
+    await limiter.acquire('api', '10.0.0.1', { request: { job: 7 } }),
+    await limiter.peek('api', '10.0.0.1')
+  ]
+  t.strictSame(answers.map(({ remaining }) => remaining), [Infinity, Infinity, Infinity])
+})
