@@ -12,8 +12,8 @@ export class AppProcess {
   #answers = new EventEmitter()
   #questions = 0
 
-  static async start (redisUrl, listeners) {
-    const app = new AppProcess(redisUrl, listeners)
+  static async start (target, listeners) {
+    const app = new AppProcess(target, listeners)
     app.port = await app.#answerTo(0, 'an app to start').catch(async error => {
       await app.kill()
       throw error
@@ -21,8 +21,9 @@ export class AppProcess {
     return app
   }
 
-  constructor (redisUrl, { onAdmission, onFailure }) {
-    this.#child = fork(new URL('app.js', import.meta.url), [redisUrl], { execArgv: ['--expose-gc'], stdio: ['ignore', 'ignore', 'inherit', 'ipc'] })
+  constructor (target, { onAdmission, onFailure }) {
+    const options = { execArgv: ['--expose-gc'], stdio: ['ignore', 'ignore', 'inherit', 'ipc'] }
+    this.#child = fork(new URL('app.js', import.meta.url), [JSON.stringify(target)], options)
     this.#exited = new Promise(resolve => this.#child.on('exit', (code, signal) => resolve(signal ?? code)))
     this.#exited.then(status => this.doomed || onFailure(`an app ended by itself, with ${status}`))
     this.#child.on('message', ({ admissions = [], id, answer }) => {
@@ -31,10 +32,10 @@ export class AppProcess {
     })
   }
 
-  ask (question) {
+  ask (question, ...details) {
     const id = ++this.#questions
     // An app that is gone shows as an answer that never comes.
-    this.#child.send({ id, question }, () => {})
+    this.#child.send({ id, question, details }, () => {})
     return this.#answerTo(id, `an app to answer '${question}'`)
   }
 

@@ -1,14 +1,16 @@
-// The bound. Each admission was counted by one counter: Redis as it ran between two restarts, or the fallback memory
-// of one process. A restart forgets the counts and a fallback knows only its own, so the promise is that each counter
-// by itself keeps every limit. Over any span a client therefore gets at most
+// The bound. Each admission was counted by one counter: Redis between two losses of its data, or the fallback of one
+// process in one outage. Redis keeps every limit, and a fallback keeps its share. Over any span a client gets at most
 //
-//   limit(span) × (1 + restarts of Redis in the span + processes that fell back in the span)
+//   limit(span) × (1 + losses of data in the span) + share of limit(span) × outages of single processes in the span
 //
+// A share rounds up, and holds at least one request. What a process admits without Redis outside an outage, or across
+// its start or end, is held to the whole limit. ledger.js checks that a fallback goes on from what it last heard.
 // In an outage `onStoreError: 'allow'` has no bound, and `'reject'` admits nothing.
-import { POLICIES } from './policies.js'
+import { MAX_COST, POLICIES, shareOf } from './policies.js'
 
 /** Spans up to this many windows are checked, which leaves a fixed window a tenth of slack. */
 const HORIZON_WINDOWS = 10
+const CATCH_UP_MS = 100
 /** Smaller steps are the compiler's and the allocator's. */
 const HEAP_NOISE_BYTES = 1024 * 1024
 
@@ -24,8 +26,8 @@ const LIMIT_IN = {
   // What is spent at the end of a segment is back a segment early.
   'sliding-window': (spanMs, { max, timeWindow, segments }) => max * (Math.floor(spanMs / (timeWindow - timeWindow / segments)) + 1),
   'token-bucket': (spanMs, { max, refill, timeWindow }) => max + Math.floor(refill * spanMs / timeWindow),
-  // A turn is rounded down to its millisecond, and has one more of slack.
-  'leaky-bucket': (spanMs, { max, timeWindow }) => 1 + Math.floor(max * (spanMs + 2) / timeWindow)
+  // A turn is rounded down to its millisecond, and waiters that are late catch up.
+  'leaky-bucket': (spanMs, { max, timeWindow }) => 1 + Math.floor(max * (spanMs + 1 + CATCH_UP_MS) / timeWindow)
 }
 
 /** Gives a line for each counter and key that went over its limit. `restarts` holds times at which no Redis ran. */
@@ -45,15 +47,20 @@ export function findExcesses (admissions, restarts) {
 }
 
 /** `undefined` for the few that waited through a restart, which either Redis may have counted. */
-function counterOf ({ degraded, pid, askedAt, startedAt }, restarts) {
-  if (degraded) return `process ${pid} without Redis`
+function counterOf ({ degraded, outage, pid, askedAt, startedAt }, restarts) {
+  if (degraded) return `process ${pid} without Redis${outage ? ` in outage ${outage}` : ''}`
   if (restarts.some(time => askedAt <= time && time <= startedAt)) return undefined
   return `Redis after ${restarts.filter(time => time < askedAt).length} restarts`
 }
 
+function onShare (policy) {
+  const leastMax = policy.algorithm === 'leaky-bucket' ? 1 : Math.min(policy.max, MAX_COST)
+  return { ...policy, max: Math.max(shareOf(policy.max), leastMax), refill: shareOf(policy.refill) }
+}
+
 function excessOf (group) {
-  const [{ policy: name, degraded }] = group
-  const policy = POLICIES[name]
+  const [{ policy: name, degraded, outage }] = group
+  const policy = degraded && outage ? onShare(POLICIES[name]) : POLICIES[name]
   if (degraded && policy.onStoreError === 'allow') return undefined
   if (degraded && policy.onStoreError === 'reject') return `${group.length} admitted, but none may be`
   return policy.algorithm === 'concurrency' ? excessAtOnce(group, policy) : excessInSpan(group, policy)

@@ -1,6 +1,7 @@
 // The soak proves nothing unless its audit can fail.
 import tap from 'tap'
 import { findExcesses, heapFloors, keepsGrowing } from './audit.js'
+import { findOverdrafts } from './ledger.js'
 import { LEASE_MS } from './policies.js'
 
 const at = (policy, time, fields) =>
@@ -27,6 +28,20 @@ tap.test('each fallback and each run of Redis has the limit to itself', async t 
   t.strictSame(findExcesses(full, [10]), [])
   t.match(findExcesses(full, []), ['Redis after 0 restarts'])
   t.match(findExcesses([...full, at('log', 6, { degraded: true, pid: 2 })], [10]), ['process 2 without Redis'])
+})
+
+tap.test('within one outage a fallback has only its share', async t => {
+  const inOutage = (count, outage) => burst(count, 'hourly', 0, { degraded: true, outage })
+  t.strictSame(findExcesses([...inOutage(7, 1), ...inOutage(7, 2)], []), [])
+  t.match(findExcesses(inOutage(8, 1), []), ['at most 7 may be'])
+})
+
+tap.test('a fallback has its share of what was left when it last heard', async t => {
+  const heard = remaining => ({ allowed: true, degraded: false, remaining })
+  const alone = count => Array(count).fill({ allowed: true, degraded: true })
+  t.strictSame(findOverdrafts([...alone(20), heard(50), heard(10), ...alone(4), heard(3), ...alone(1)]), [])
+  t.match(findOverdrafts([heard(50), heard(10), ...alone(5)]), ['share of 10'])
+  t.match(findOverdrafts(alone(21)), ['share of 60'])
 })
 
 tap.test("without Redis 'allow' has no bound, and 'reject' admits nothing", async t => {

@@ -1,7 +1,7 @@
 import { Agent, request as httpRequest } from 'node:http'
 import { HOST } from '../helpers/redis-server.js'
 import { onImpatience } from './patience.js'
-import { CLIENTS, LEASE_MS, ROUTES } from './policies.js'
+import { CLIENTS, LEASE_MS, MAX_COST, ROUTES } from './policies.js'
 
 const TICK_MS = 10
 /** After a stall the load catches up by this much at most. */
@@ -51,7 +51,7 @@ export class Load {
     const outlastsLease = ROUTES[route].includes('slots') && random.chance(0.1)
     const query = new URLSearchParams({
       client: random.chance(0.05) ? `stranger ${this.#strangers++}` : CLIENTS[random.chance(0.8) ? 0 : 1],
-      cost: random.chance(0.15) && !ROUTES[route].includes('paced') ? 2 : 1,
+      cost: random.chance(0.15) && !ROUTES[route].includes('paced') ? MAX_COST : 1,
       workMs: outlastsLease ? LEASE_MS * 1.5 : random.between(0, 250),
       status: random.pick([200, 200, 401, 401, 418])
     })

@@ -1,19 +1,22 @@
 // Rounds of load, each with one fault in its middle. After each the load pauses, and nothing may be left.
 import { setTimeout as sleep } from 'node:timers/promises'
-import { startRedis } from '../helpers/redis-server.js'
 import { AppProcess } from './app-process.js'
 import { findExcesses, heapFloors, keepsGrowing } from './audit.js'
+import { Ledger } from './ledger.js'
 import { Load } from './load.js'
 import { untilNone } from './patience.js'
-import { POLICIES } from './policies.js'
+import { PLACES } from './places.js'
+import { APPS, LEDGER_MAX, POLICIES } from './policies.js'
 import { seededRandom } from './random.js'
 
-const APPS = 3
 const HEAP_SAMPLES = 30
-const EXPIRY_OF_EACH_KEY = "local expiries = {} for i, key in ipairs(redis.call('KEYS', '*')) do expiries[i] = redis.call('PTTL', key) end return expiries"
+const EXPIRY_OF_EACH_KEY = `
+local expiries = {}
+for i, key in ipairs(redis.call('KEYS', '*')) do expiries[i] = redis.call('PTTL', key) end
+return expiries`
 
 /** Runs for about `seconds`, and at least until each kind of fault has come once. An empty `failures` is a pass. */
-export async function soak ({ seconds, seed, rate = 300, log = () => {} }) {
+export async function soak ({ seconds, seed, rate = 300, place = 'single', log = () => {} }) {
   const random = seededRandom(`faults ${seed}`)
   const failures = new Set()
   const admissions = []
@@ -21,31 +24,39 @@ export async function soak ({ seconds, seed, rate = 300, log = () => {} }) {
   const heap = []
   const rounds = []
   const apps = []
+  let ledger
+  let ledgerWithoutRedis = 0
   const onFailure = failure => failures.add(failure)
-  const redis = await startRedis()
+  const redis = await PLACES[place]()
   const load = new Load({ apps, rate, random: seededRandom(`load ${seed}`), onFailure })
-  const startApp = () => AppProcess.start(redis.url, { onAdmission: admission => admissions.push(admission), onFailure })
+  const startApp = () => AppProcess.start(redis.target, { onAdmission: admission => admissions.push(admission), onFailure })
   const askAll = question => Promise.all(apps.map(app => app.ask(question)))
   const untilAll = (down, when) => untilNone(async () => (await askAll('isDown')).includes(!down) ? [`the store counts as ${down ? 'up' : 'down'}`] : [], when)
   const calm = () => sleep(Math.min(8000, 1000 + seconds * 15) * random.between(70, 130) / 100)
 
+  /** More than any process's share. */
+  const meanwhile = () => ledger.spend(LEDGER_MAX / 2)
+
   /** Lasts until every app has stopped waiting for Redis, so that one which never does cannot sit it out. */
   async function outage () {
     await untilAll(true, 'with Redis gone')
-    await sleep(random.between(300, 2500))
+    await meanwhile()
+    await sleep(random.between(300, Math.min(2500, 500 + seconds * 10)))
+  }
+
+  function dataLost () {
+    restarts.push(Date.now())
+    ledger.dataLost()
   }
 
   const faults = {
-    async 'Redis frozen' () {
-      redis.freeze()
-      await outage()
-      redis.thaw()
-    },
-    async 'Redis restarted' () {
-      await redis.kill()
-      restarts.push(Date.now())
-      if (random.chance(0.7)) await outage()
-      await redis.restart()
+    ...redis.faults,
+    async 'app overworked' () {
+      const app = random.pick(apps)
+      const before = await app.ask('outages')
+      await app.ask('stall')
+      if (!await app.ask('burst')) onFailure('a burst was not counted exactly')
+      if (await app.ask('outages') > before) onFailure('a stall or a burst was taken for an outage')
     },
     async 'app killed' () {
       // The first lives throughout, since its heap is watched.
@@ -56,19 +67,25 @@ export async function soak ({ seconds, seed, rate = 300, log = () => {} }) {
   }
 
   async function leftovers () {
-    const expiries = await redis.command('EVAL', EXPIRY_OF_EACH_KEY, 0)
-    const channels = await redis.command('PUBSUB', 'CHANNELS')
+    const askMasters = async (...words) => (await Promise.all(redis.masters().map(master => master.command(...words)))).flat()
+    const expiries = await askMasters('EVAL', EXPIRY_OF_EACH_KEY, 0)
+    const channels = await askMasters('PUBSUB', 'CHANNELS', '*freed')
     return [...(await askAll('leftovers')).flat(), ...expiries.includes(-1) ? ['a key never expires'] : [], ...channels.map(() => 'a subscription')]
   }
 
   async function round (fault) {
+    ledger = new Ledger(apps, rounds.length)
     load.start()
+    await ledger.spend(LEDGER_MAX / 6)
     await calm()
-    await faults[fault]()
+    await faults[fault]({ outage, meanwhile, dataLost, random })
     await untilAll(false, `after ${fault}`)
     await calm()
     await load.pause()
     await untilNone(leftovers, `left after ${fault}`)
+    await untilNone(() => ledger.unpaid(), `after ${fault}`)
+    ledger.overdrafts().forEach(onFailure)
+    ledgerWithoutRedis += ledger.admittedWithoutRedis
     rounds.push(fault)
   }
 
@@ -105,6 +122,7 @@ export async function soak ({ seconds, seed, rate = 300, log = () => {} }) {
     endings: load.endings,
     charges: admissions.length,
     chargesWithoutRedis: admissions.filter(({ degraded }) => degraded).length,
+    ledgerWithoutRedis,
     heapFloors: floors
   }
 }
