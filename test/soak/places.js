@@ -13,7 +13,8 @@ import { CLIENTS } from './policies.js'
 const SLOW_LOADING = ['key-load-delay 1000', 'loading-process-events-interval-bytes 1024', 'rdbcompression no']
 const FILL = "for i = 1, 800 do redis.call('SET', 'filler' .. i, string.rep('x', 200), 'PX', 30000) end"
 
-const says = async (server, words, expected) => String(await server.command(...words)).includes(expected)
+/** A failover cuts connections, which counts as no. */
+const says = (server, words, expected) => server.command(...words).then(reply => String(reply).includes(expected), () => false)
 const untilInSync = replica => until(() => says(replica, ['INFO', 'replication'], 'master_link_status:up'))
 
 async function single (config = () => []) {
@@ -71,11 +72,11 @@ async function sentinel () {
       await meanwhile()
       ;[master, replica] = [replica, master]
       await until(() => says(master, ['ROLE'], 'master'))
-      await master.command('CONFIG', 'SET', 'repl-diskless-sync-delay', 0)
+      await until(() => says(master, ['CONFIG', 'SET', 'repl-diskless-sync-delay', 0], 'OK'))
       // Until the Sentinel names the new master, a client could still take the old one for it.
       await sleep(2000)
       await replica.restart()
-      await replica.command('REPLICAOF', HOST, master.port)
+      await until(() => says(replica, ['REPLICAOF', HOST, master.port], 'OK'))
       await untilInSync(replica)
     }
   }

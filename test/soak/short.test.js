@@ -4,7 +4,7 @@ import { soak } from './soak.js'
 tap.setTimeout(170_000)
 
 tap.test('a fleet keeps its limits through each kind of fault, and leaves nothing behind', async t => {
-  const { failures, rounds, endings, charges, chargesWithoutRedis, ledgerWithoutRedis } = await soak({ seconds: 15, seed: 1 })
+  const { failures, rounds, endings, charges, chargesWithoutRedis, ledgerWithoutRedis } = await soak({ seconds: 15, seed: 1, rate: 150 })
   t.strictSame(failures, [])
   t.strictSame(new Set(rounds).size, 5)
   for (const ending of ['200', '429', '503', 'hung up']) t.ok(endings[ending] > 0, `some requests ended with ${ending}`)

@@ -89,12 +89,18 @@ export async function soak ({ seconds, seed, rate = 300, place = 'single', log =
     rounds.push(fault)
   }
 
+  /** One at a time, or on a busy machine the app would do nothing but collect garbage. */
+  let sample
+  function sampleHeap () {
+    sample ??= apps[0].ask('heapBytes').then(bytes => heap.push(bytes), error => onFailure(error.message)).then(() => { sample = undefined })
+  }
+
   let sampling
   try {
     while (apps.length < APPS) apps.push(await startApp())
     const start = performance.now()
     const elapsed = () => (performance.now() - start) / 1000
-    sampling = setInterval(() => apps[0].ask('heapBytes').then(bytes => heap.push(bytes), error => onFailure(error.message)), seconds * 1000 / HEAP_SAMPLES)
+    sampling = setInterval(sampleHeap, Math.max(1000, seconds * 1000 / HEAP_SAMPLES))
     const kinds = Object.keys(faults)
     for (const coming = []; failures.size === 0 && (rounds.length < kinds.length || elapsed() < seconds);) {
       if (coming.length === 0) coming.push(...random.shuffled(kinds))
