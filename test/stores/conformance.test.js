@@ -3,6 +3,7 @@ import { createStore, MemoryStore, RedisStore } from 'fastify-limiter'
 import * as testing from 'fastify-limiter/testing'
 import { Redis } from 'ioredis'
 import tap from 'tap'
+import { everyAlgorithm } from '../helpers/redis-apps.js'
 import { startRedis } from '../helpers/redis-server.js'
 import { mapBackend, PATIENT_TIMEOUT } from '../helpers/stores.js'
 
@@ -25,6 +26,16 @@ function faulty ({ read = value => value, write = change => change, name = key =
     update: (keys, change) => backend.update(keys.map(name), values =>
       change(values.map(read), now()).flatMap(each => write({ ...each, key: name(each.key) }) ?? []))
   }
+}
+
+/** A Map backend with a fault in its `keys`. */
+function listing (alter, backend = mapBackend()) {
+  return { update: backend.update, keys: prefix => alter(() => backend.keys(prefix)) }
+}
+
+/** Like LIMIT and OFFSET, which skip rows once earlier ones are deleted. */
+async function * pagedByOffset (names) {
+  for (let offset = 0; offset < names().length; offset += 500) yield * names().slice(offset, offset + 500)
 }
 
 function notAtomic (values = new Map()) {
@@ -72,7 +83,7 @@ function optimistic (values = new Map()) {
 tap.test('the module exports the suite alone, with checks for every algorithm', async t => {
   t.strictSame(Object.keys(testing), ['storeConformance'])
   const names = storeConformance(() => new MemoryStore()).map(({ name }) => name)
-  for (const algorithm of ['fixed-window', 'sliding-window', 'sliding-log', 'sliding-counter', 'token-bucket', 'leaky-bucket', 'concurrency', 'calendar-window']) {
+  for (const algorithm of Object.keys(everyAlgorithm(1))) {
     t.ok(names.some(name => name.startsWith(algorithm) && name.includes('contention')), algorithm)
   }
 })
@@ -118,6 +129,11 @@ const BROKEN = [
   ['cuts keys short', faulty({ name: key => key.slice(0, 191) }), /long names/, /should have/],
   ['cuts values short', faulty({ read: value => value?.slice(0, 4000) }), /kilobytes/, /other than the one that was written/],
   ['tells the time in seconds', faulty({ now: () => Date.now() / 1000 }), /fixed-window gives|lockout ends/, /count milliseconds/],
+  ['lists only the first page', listing(names => names().slice(0, 1000)), /large policy/, /list found \d+ of 1200/],
+  ['pages by offset', listing(pagedByOffset), /large policy/, /resetAll left keys behind/],
+  ['lists names in lower case', listing(names => names().map(name => name.toLowerCase())), /odd names/, /deep-equal/],
+  ['loses simultaneous overrides', notAtomic(), /no override is lost/, /of 40 simultaneous overrides/],
+  ['keeps nothing that lasts for years', faulty({ write: each => each.expiresAt > 2 ** 42 ? undefined : each }), /override reaches/, /should have 50/],
   ['throws', { update () { throw new Error('no such table') } }, /./, /the store failed.*no such table/],
   ['never calls change', { update () {} }, /./, /without calling change/]
 ]
