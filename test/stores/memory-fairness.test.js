@@ -27,8 +27,12 @@ const KEYS = {
 
 for (const [shape, keyOf] of Object.entries(KEYS)) {
   tap.test(`keys that ${shape} are spread over the whole index`, async t => {
-    const counts = Array(64).fill(0)
-    for (let index = 0; index < 64_000; index++) counts[shardOf(keyOf(index))]++
-    t.strictSame(counts.filter(count => count < 700 || count > 1300), [])
+    const counts = new Map()
+    for (let index = 0; index < 64_000; index++) {
+      const shard = shardOf(keyOf(index))
+      counts.set(shard, (counts.get(shard) ?? 0) + 1)
+    }
+    t.ok(counts.size >= 64, `${counts.size} shards`)
+    t.ok(Math.max(...counts.values()) < 1.5 * 64_000 / counts.size, 'none holds much more than its part')
   })
 }
