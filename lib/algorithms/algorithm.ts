@@ -47,7 +47,8 @@ export interface Holder {
   readonly leaseMs: number
 }
 
-export interface Charge<Own = unknown> {
+/** What an algorithm needs to know of a claim. */
+export interface Terms<Own = unknown> {
   readonly rule: Limits & Own
   readonly cost: number
   readonly place: Place
@@ -106,7 +107,7 @@ export interface Algorithm<Detail = unknown, Own = unknown> {
   limitsForLua? (rule: Limits & Own, now: number): object
 
   /** Applies the time that has passed. */
-  advance (usage: Usage<Detail>, charge: Charge<Own>, now: number, pausedUntil: number): void
+  advance (usage: Usage<Detail>, terms: Terms<Own>, now: number, pausedUntil: number): void
   /** Below 0 in an overdraft. */
   remaining (usage: Usage<Detail>, rule: Limits & Own, now: number): number
   /** Default: `max` less what remains. */
@@ -117,30 +118,30 @@ export interface Algorithm<Detail = unknown, Own = unknown> {
    * Milliseconds until `amount` can have been admitted: 0 if it fits now, `Infinity` if only a release can
    * tell. An amount above `max` stands for several requests in a row.
    */
-  wait (usage: Usage<Detail>, charge: Charge<Own>, amount: number, now: number): number
+  wait (usage: Usage<Detail>, terms: Terms<Own>, amount: number, now: number): number
   /** Where a turn can be spent ahead of its time: milliseconds until the charge may start, if it is spent now. */
-  startIn? (usage: Usage<Detail>, charge: Charge<Own>, now: number): number
+  startIn? (usage: Usage<Detail>, terms: Terms<Own>, now: number): number
   /** Milliseconds until the key is as good as unused. */
-  lifetime (usage: Usage<Detail>, charge: Charge<Own>, now: number): number
+  lifetime (usage: Usage<Detail>, terms: Terms<Own>, now: number): number
   /** Charges `amount`, whether or not it fits. */
-  spend (usage: Usage<Detail>, charge: Charge<Own>, amount: number, now: number): void
+  spend (usage: Usage<Detail>, terms: Terms<Own>, amount: number, now: number): void
   /** Gives back what time has not yet given back of a charge that was made at `spentAt`. */
   refund? (usage: Usage<Detail>, rule: Limits & Own, amount: number, spentAt: number, now: number): void
   /** Gives up `amount` of the holder's leases or tickets. */
-  release? (usage: Usage<Detail>, charge: Charge<Own>, amount: number, now: number): void
+  release? (usage: Usage<Detail>, terms: Terms<Own>, amount: number, now: number): void
   /** For an algorithm that keeps its waiters in the store, so that all processes have one queue. */
   readonly queue?: {
     /** Milliseconds until the queue has room for the charge. */
-    waitForRoom (usage: Usage<Detail>, charge: Charge<Own>, now: number): number
-    join (usage: Usage<Detail>, charge: Charge<Own>): void
+    waitForRoom (usage: Usage<Detail>, terms: Terms<Own>, now: number): number
+    join (usage: Usage<Detail>, terms: Terms<Own>): void
     /** Makes the holder's tickets agree with what it says that it holds. */
-    mend (usage: Usage<Detail>, charge: Charge<Own>): void
+    mend (usage: Usage<Detail>, terms: Terms<Own>): void
   }
 
   /** Works out the limits in `paceFields` from when a stored usage expires, for a caller that cannot know them. */
   infer? (usage: Usage<Detail>, rule: Limits & Own, expiresAt: number): Partial<Limits & Own>
   /** Makes a usage agree with what a shared store said. What that leaves open is taken to return late. */
-  resume (usage: Usage<Detail>, charge: Charge<Own>, heard: Heard, now: number): void
+  resume (usage: Usage<Detail>, terms: Terms<Own>, heard: Heard, now: number): void
 }
 
 export function clear (usage: Usage): void {

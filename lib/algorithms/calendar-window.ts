@@ -56,12 +56,12 @@ used = used + cost
 remaining, lifetimeMs = now >= start and now < ending and limit - used or -1, ending - now`,
 
   lua: `
-local function windowEnd (since, charge)
-  local boundaries = charge.boundaries
+local function windowEnd (since, terms)
+  local boundaries = terms.boundaries
   for i = 2, #boundaries do
     if now < boundaries[i] then return since < boundaries[i - 1] and boundaries[i - 1] or boundaries[i] end
   end
 end
-local function infer (usage, charge) charge.boundaries = { 0, usage.expiresAt } end
+local function infer (usage, terms) terms.boundaries = { 0, usage.expiresAt } end
 ${countingWindowLua}`
 }

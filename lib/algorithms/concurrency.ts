@@ -104,7 +104,7 @@ local function putBack (usage)
   usage.tail = format(',%s:%d:%d', holder.id, usage.own, expiresAt) .. usage.tail
 end
 
-local function takeOut (usage, charge)
+local function takeOut (usage, terms)
   if usage.holder then putBack(usage) end
   if usage.tail ~= '' and now >= usage.since then
     local live, used, soonest = {}, 0, math.huge
@@ -114,8 +114,8 @@ local function takeOut (usage, charge)
     end
     usage.since, usage.used, usage.tail = used > 0 and soonest or 0, used, table.concat(live)
   end
-  usage.holder, usage.own, usage.finish = charge, 0, putBack
-  local first = usage.tail ~= '' and find(usage.tail, ',' .. charge.id .. ':', 1, true)
+  usage.holder, usage.own, usage.finish = terms, 0, putBack
+  local first = usage.tail ~= '' and find(usage.tail, ',' .. terms.id .. ':', 1, true)
   if not first then return end
   local _, last, _, cost = find(usage.tail, LEASE, first)
   usage.own, usage.tail = tonumber(cost), sub(usage.tail, 1, first - 1) .. sub(usage.tail, last + 1)
@@ -125,17 +125,17 @@ local function hold (usage, cost) usage.used, usage.own = usage.used - usage.own
 
 return {
   leases = true,
-  advance = function (usage, charge)
-    if not usage.holder or usage.holder.id ~= charge.id then takeOut(usage, charge) end
-    hold(usage, max(charge.held, min(usage.own, charge.held + charge.pending)))
+  advance = function (usage, terms)
+    if not usage.holder or usage.holder.id ~= terms.id then takeOut(usage, terms) end
+    hold(usage, max(terms.held, min(usage.own, terms.held + terms.pending)))
   end,
-  remaining = function (usage, charge) return charge.max - usage.used end,
-  wait = function (usage, charge, amount)
-    local alreadyCounted = charge.pending > 0 and max(0, usage.own + charge.cost - charge.held - charge.pending) or 0
-    return usage.used - alreadyCounted + amount <= charge.max and 0 or math.huge
+  remaining = function (usage, terms) return terms.max - usage.used end,
+  wait = function (usage, terms, amount)
+    local alreadyCounted = terms.pending > 0 and max(0, usage.own + terms.cost - terms.held - terms.pending) or 0
+    return usage.used - alreadyCounted + amount <= terms.max and 0 or math.huge
   end,
-  lifetime = function (usage, charge) return usage.used > 0 and charge.leaseMs or 0 end,
-  spend = function (usage, charge, amount) hold(usage, min(usage.own + amount, charge.held + charge.pending)) end,
-  release = function (usage, charge, amount) hold(usage, max(usage.own - amount, charge.held)) end
+  lifetime = function (usage, terms) return usage.used > 0 and terms.leaseMs or 0 end,
+  spend = function (usage, terms, amount) hold(usage, min(usage.own + amount, terms.held + terms.pending)) end,
+  release = function (usage, terms, amount) hold(usage, max(usage.own - amount, terms.held)) end
 }`
 }

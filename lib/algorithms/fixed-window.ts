@@ -35,16 +35,16 @@ export function countingWindow<Own> (end: (since: number, rule: Limits & Own, no
 /** `countingWindow` in Lua, for a chunk that has defined `windowEnd(since, charge)` and `infer`. */
 export const countingWindowLua = `
 return {
-  advance = function (usage, charge)
-    if usage.used <= 0 or now >= windowEnd(usage.since, charge) then usage.since, usage.used = now, 0 end
+  advance = function (usage, terms)
+    if usage.used <= 0 or now >= windowEnd(usage.since, terms) then usage.since, usage.used = now, 0 end
   end,
-  remaining = function (usage, charge) return charge.max - usage.used end,
-  wait = function (usage, charge, amount)
-    local left = charge.max - usage.used
+  remaining = function (usage, terms) return terms.max - usage.used end,
+  wait = function (usage, terms, amount)
+    local left = terms.max - usage.used
     if amount <= left then return 0 end
-    return windowEnd(usage.since, charge) - now + windowsAhead(amount - max(0, left), charge.max) * charge.windowMs
+    return windowEnd(usage.since, terms) - now + windowsAhead(amount - max(0, left), terms.max) * terms.windowMs
   end,
-  lifetime = function (usage, charge) return usage.used > 0 and windowEnd(usage.since, charge) - now or 0 end,
+  lifetime = function (usage, terms) return usage.used > 0 and windowEnd(usage.since, terms) - now or 0 end,
   spend = function (usage, _, amount) usage.used = usage.used + amount end,
   refund = function (usage, _, amount, spentAt)
     if spentAt >= usage.since then usage.used = max(0, usage.used - amount) end
@@ -74,7 +74,7 @@ used = used + cost
 remaining, lifetimeMs = limit - used, since + windowMs - now`,
 
   lua: `
-local function windowEnd (since, charge) return since + charge.windowMs end
-local function infer (usage, charge) charge.windowMs = usage.expiresAt - usage.since end
+local function windowEnd (since, terms) return since + terms.windowMs end
+local function infer (usage, terms) terms.windowMs = usage.expiresAt - usage.since end
 ${countingWindowLua}`
 }

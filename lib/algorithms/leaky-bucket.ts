@@ -1,5 +1,5 @@
 import { wholeNumber } from '../schema.ts'
-import type { Algorithm, Charge, Limits, Usage, Values } from './algorithm.ts'
+import type { Algorithm, Terms, Limits, Usage, Values } from './algorithm.ts'
 import { drainLua, scaled } from './drain.ts'
 import { max, timeWindow, windowLimits } from './fields.ts'
 import { costAhead, costOf, ticketsLua, withoutTickets, withTicket, type Tickets } from './tickets.ts'
@@ -29,7 +29,7 @@ function drainTime (ahead: number, { since, used }: Bucket, rule: Limits, now: n
 const turnIn = (ahead: number, bucket: Bucket, rule: Limits, now: number): number =>
   Math.floor(drainTime(ahead, bucket, rule, now))
 
-function wait (bucket: Bucket, { rule, cost, place, holder }: Charge, _amount: number, now: number): number {
+function wait (bucket: Bucket, { rule, cost, place, holder }: Terms, _amount: number, now: number): number {
   if (cost === 0) return 0
   // One that has waited and holds no ticket comes from another policy's queue, or lost it to a stall. It goes next.
   const ahead = place.hasTicket ? costAhead(bucket.detail, holder.id) : place.waited ? 0 : waitingIn(bucket)
@@ -97,11 +97,11 @@ export const leakyBucket: Algorithm<Tickets, Capacity> = {
   },
 
   queue: {
-    waitForRoom (bucket, charge, now) {
-      const { rule, cost, place } = charge
+    waitForRoom (bucket, terms, now) {
+      const { rule, cost, place } = terms
       const excess = waitingIn(bucket) + cost - rule.capacity
       if (excess <= 0 || place.waited) return 0
-      return Math.max(1, cost > rule.capacity ? wait(bucket, charge, cost, now) : turnIn(excess - 1, bucket, rule, now))
+      return Math.max(1, cost > rule.capacity ? wait(bucket, terms, cost, now) : turnIn(excess - 1, bucket, rule, now))
     },
 
     join (bucket, { holder, cost }) {
@@ -136,61 +136,61 @@ remaining, lifetimeMs = backlog >= limit and -1 or remaining < limit and remaini
 ${drainLua}
 ${ticketsLua}
 
-local function rate (charge) return charge.max > 0 and charge.max or 1 end
+local function rate (terms) return terms.max > 0 and terms.max or 1 end
 
-local function drainTime (ahead, usage, charge)
-  local backlog = usage.used > 0 and scaled(usage.used, charge.windowMs) or 0
-  return usage.since - now + (backlog + ahead * charge.windowMs) / rate(charge)
+local function drainTime (ahead, usage, terms)
+  local backlog = usage.used > 0 and scaled(usage.used, terms.windowMs) or 0
+  return usage.since - now + (backlog + ahead * terms.windowMs) / rate(terms)
 end
 
-local function wait (usage, charge)
-  if charge.cost == 0 then return 0 end
-  local ahead = charge.hasTicket and costAhead(usage, charge.id) or charge.waited and 0 or usage.a
-  return max(ahead > 0 and 1 or 0, floor(drainTime(ahead, usage, charge)))
+local function wait (usage, terms)
+  if terms.cost == 0 then return 0 end
+  local ahead = terms.hasTicket and costAhead(usage, terms.id) or terms.waited and 0 or usage.a
+  return max(ahead > 0 and 1 or 0, floor(drainTime(ahead, usage, terms)))
 end
 
 return {
-  advance = function (usage, charge, pausedUntil)
-    local since, perWindow, windowMs = pausedUntil > now and pausedUntil or now, rate(charge), charge.windowMs
+  advance = function (usage, terms, pausedUntil)
+    local since, perWindow, windowMs = pausedUntil > now and pausedUntil or now, rate(terms), terms.windowMs
     local backlog = scaled(usage.used, windowMs) - (since > usage.since and since - usage.since or 0) * perWindow
     if since > now then backlog = max(0, backlog) end
-    while usage.tail ~= '' and backlog < -${NO_SHOW_MS} * perWindow and entryOf(usage, charge.id) ~= 1 do
+    while usage.tail ~= '' and backlog < -${NO_SHOW_MS} * perWindow and entryOf(usage, terms.id) ~= 1 do
       backlog = backlog - alter(usage, 1, -ceil((-${NO_SHOW_MS} * perWindow - backlog) / windowMs)) * windowMs
     end
     usage.since, usage.used = since, (usage.tail == '' and backlog < 0) and 0 or backlog / windowMs
   end,
-  remaining = function (usage, charge)
-    local idle = usage.tail == '' and drainTime(0, usage, charge) < 1
-    return min(charge.max, charge.capacity - usage.a + (idle and 1 or 0))
+  remaining = function (usage, terms)
+    local idle = usage.tail == '' and drainTime(0, usage, terms) < 1
+    return min(terms.max, terms.capacity - usage.a + (idle and 1 or 0))
   end,
   used = function (usage) return max(0, ceil(usage.used)) + usage.a end,
   wait = wait,
-  startIn = function (usage, charge) return floor(drainTime(0, usage, charge)) end,
-  lifetime = function (usage, charge) return ceil(drainTime(usage.a, usage, charge)) end,
-  spend = function (usage, charge, amount)
-    local perMs = rate(charge) / charge.windowMs
+  startIn = function (usage, terms) return floor(drainTime(0, usage, terms)) end,
+  lifetime = function (usage, terms) return ceil(drainTime(usage.a, usage, terms)) end,
+  spend = function (usage, terms, amount)
+    local perMs = rate(terms) / terms.windowMs
     usage.used = (usage.used < -${CATCH_UP_MS} * perMs and -${ROUNDING_MS} * perMs or usage.used) + amount
-    if charge.hasTicket then takeTickets(usage, charge.id, amount) end
+    if terms.hasTicket then takeTickets(usage, terms.id, amount) end
   end,
-  refund = function (usage, charge, amount, spentAt)
-    local unspent = max(0, amount - max(0, now - spentAt) * rate(charge) / charge.windowMs)
+  refund = function (usage, terms, amount, spentAt)
+    local unspent = max(0, amount - max(0, now - spentAt) * rate(terms) / terms.windowMs)
     if usage.used > 0 then usage.used = max(0, usage.used - unspent) end
   end,
-  release = function (usage, charge, amount) takeTickets(usage, charge.id, amount, true) end,
-  waitForRoom = function (usage, charge)
-    local excess = usage.a + charge.cost - charge.capacity
-    if excess <= 0 or charge.waited then return 0 end
-    return max(1, charge.cost > charge.capacity and wait(usage, charge) or floor(drainTime(excess - 1, usage, charge)))
+  release = function (usage, terms, amount) takeTickets(usage, terms.id, amount, true) end,
+  waitForRoom = function (usage, terms)
+    local excess = usage.a + terms.cost - terms.capacity
+    if excess <= 0 or terms.waited then return 0 end
+    return max(1, terms.cost > terms.capacity and wait(usage, terms) or floor(drainTime(excess - 1, usage, terms)))
   end,
-  join = function (usage, charge) addTicket(usage, charge.id, charge.cost) end,
-  mend = function (usage, charge)
-    local own = costOf(usage.tail, charge.id)
-    if own < charge.held and charge.pending == 0 then return addTicket(usage, charge.id, charge.held - own) end
-    takeTickets(usage, charge.id, own - charge.held - charge.pending, true)
+  join = function (usage, terms) addTicket(usage, terms.id, terms.cost) end,
+  mend = function (usage, terms)
+    local own = costOf(usage.tail, terms.id)
+    if own < terms.held and terms.pending == 0 then return addTicket(usage, terms.id, terms.held - own) end
+    takeTickets(usage, terms.id, own - terms.held - terms.pending, true)
   end,
-  infer = function (usage, charge)
+  infer = function (usage, terms)
     local level = max(0, usage.used) + usage.a
-    charge.windowMs, charge.max = max(1, usage.expiresAt - usage.since), level > 0 and level or 1
+    terms.windowMs, terms.max = max(1, usage.expiresAt - usage.since), level > 0 and level or 1
   end
 }`
 }

@@ -84,10 +84,10 @@ remaining, lifetimeMs = limit - used, since + 2 * windowMs - now
 if a > 0 then remaining = remaining - ceil(a * math.min(windowMs, since + windowMs - now) / windowMs) end`,
 
   lua: `
-local function remaining (usage, charge)
-  if usage.a == 0 then return charge.max - usage.used end
-  local windowMs = charge.windowMs
-  return charge.max - usage.used - ceil(usage.a * min(windowMs, usage.since + windowMs - now) / windowMs)
+local function remaining (usage, terms)
+  if usage.a == 0 then return terms.max - usage.used end
+  local windowMs = terms.windowMs
+  return terms.max - usage.used - ceil(usage.a * min(windowMs, usage.since + windowMs - now) / windowMs)
 end
 
 local function fadeTime (count, room, windowMs)
@@ -95,8 +95,8 @@ local function fadeTime (count, room, windowMs)
 end
 
 return {
-  advance = function (usage, charge)
-    local since, used, windowMs = usage.since, usage.used, charge.windowMs
+  advance = function (usage, terms)
+    local since, used, windowMs = usage.since, usage.used, terms.windowMs
     if now < since + windowMs and used + usage.a > 0 then return end
     if now < since + 2 * windowMs and used > 0 then
       usage.since, usage.used, usage.a = since + windowMs, 0, used
@@ -105,28 +105,28 @@ return {
     end
   end,
   remaining = remaining,
-  wait = function (usage, charge, amount)
-    if amount <= remaining(usage, charge) then return 0 end
-    local windows = ceil(max(0, amount - charge.max) / max(0.5, charge.max - 1))
-    local room = max(0, charge.max - amount)
+  wait = function (usage, terms, amount)
+    if amount <= remaining(usage, terms) then return 0 end
+    local windows = ceil(max(0, amount - terms.max) / max(0.5, terms.max - 1))
+    local room = max(0, terms.max - amount)
     local fitsAt = usage.used <= room
-      and usage.since + fadeTime(usage.a, room - usage.used, charge.windowMs)
-      or usage.since + charge.windowMs + fadeTime(usage.used, room, charge.windowMs)
-    return max(0, fitsAt - now) + windows * charge.windowMs
+      and usage.since + fadeTime(usage.a, room - usage.used, terms.windowMs)
+      or usage.since + terms.windowMs + fadeTime(usage.used, room, terms.windowMs)
+    return max(0, fitsAt - now) + windows * terms.windowMs
   end,
-  lifetime = function (usage, charge)
-    if usage.used > 0 then return usage.since + 2 * charge.windowMs - now end
-    return usage.a > 0 and usage.since + charge.windowMs - now or 0
+  lifetime = function (usage, terms)
+    if usage.used > 0 then return usage.since + 2 * terms.windowMs - now end
+    return usage.a > 0 and usage.since + terms.windowMs - now or 0
   end,
   spend = function (usage, _, amount) usage.used = usage.used + amount end,
-  refund = function (usage, charge, amount, spentAt)
+  refund = function (usage, terms, amount, spentAt)
     local since = usage.since
     local fromThis = spentAt >= since and min(amount, usage.used) or 0
     usage.used = usage.used - fromThis
-    if spentAt == LATEST or (spentAt < since and spentAt >= since - charge.windowMs) then
+    if spentAt == LATEST or (spentAt < since and spentAt >= since - terms.windowMs) then
       usage.a = max(0, usage.a - (amount - fromThis))
     end
   end,
-  infer = function (usage, charge) charge.windowMs = (usage.expiresAt - usage.since) / (usage.used > 0 and 2 or 1) end
+  infer = function (usage, terms) terms.windowMs = (usage.expiresAt - usage.since) / (usage.used > 0 and 2 or 1) end
 }`
 }

@@ -1,6 +1,6 @@
 import { dynamic, wholeNumber } from '../schema.ts'
 import {
-  clear, LATEST, windowsAhead, type Algorithm, type Charge, type Heard, type Limits, type Usage
+  clear, LATEST, windowsAhead, type Algorithm, type Terms, type Heard, type Limits, type Usage
 } from './algorithm.ts'
 import { windowFields, windowLimits } from './fields.ts'
 import { compact, journalLua, lastTime, lastTotal, search, sizeOf, timeAt, totalAt, type Journal } from './journal.ts'
@@ -89,7 +89,7 @@ function refund (usage: Usage<Journal>, _rule: Limits, amount: number, spentAt: 
 }
 
 /** What was heard before keeps its time. What is new is stamped with the store's latest charge. */
-function resume (usage: Usage<Journal>, { rule, cost }: Charge, heard: Heard, now: number): void {
+function resume (usage: Usage<Journal>, { rule, cost }: Terms, heard: Heard, now: number): void {
   const { used, lifetimeMs, waitMs } = heard
   const latest = now + lifetimeMs - rule.windowMs
   const partOf = (time: number): number => Math.floor(time * RESUMED_PARTS / rule.windowMs)
@@ -136,33 +136,33 @@ ${journalLua}
 
 return {
   journal = true,
-  advance = function (usage, charge)
+  advance = function (usage, terms)
     if usage.a == usage.b then return clear(usage) end
     if not usage.lastTime then usage.lastTime, usage.lastTotal = pairAt(usage, usage.b - 1) end
-    local expired = now - charge.windowMs
+    local expired = now - terms.windowMs
     if usage.lastTime <= expired then return clear(usage) end
     if usage.a == usage.b - 1 or pairAt(usage, usage.a) > expired then return end
     usage.a = search(usage, function (time) return time > expired end)
     usage.used = usage.lastTotal - select(2, pairAt(usage, usage.a - 1))
   end,
-  remaining = function (usage, charge) return charge.max - usage.used end,
-  wait = function (usage, charge, amount)
-    if usage.used + amount <= charge.max then return 0 end
-    local windows = windowsAhead(amount, charge.max)
-    local mayStay = charge.max - (amount - windows * charge.max)
-    if usage.used <= mayStay then return windows * charge.windowMs end
+  remaining = function (usage, terms) return terms.max - usage.used end,
+  wait = function (usage, terms, amount)
+    if usage.used + amount <= terms.max then return 0 end
+    local windows = windowsAhead(amount, terms.max)
+    local mayStay = terms.max - (amount - windows * terms.max)
+    if usage.used <= mayStay then return windows * terms.windowMs end
     local mustGo = usage.lastTotal - mayStay
     local index = search(usage, function (_, total) return total >= mustGo end)
-    return pairAt(usage, index) + (windows + 1) * charge.windowMs - now
+    return pairAt(usage, index) + (windows + 1) * terms.windowMs - now
   end,
-  lifetime = function (usage, charge) return usage.used > 0 and usage.lastTime + charge.windowMs - now or 0 end,
-  spend = function (usage, charge, amount)
+  lifetime = function (usage, terms) return usage.used > 0 and usage.lastTime + terms.windowMs - now or 0 end,
+  spend = function (usage, terms, amount)
     usage.used = usage.used + amount
     if usage.b == 0 then
       usage.since = now
       return append(usage, now, amount)
     end
-    local time = stamp(usage.since, charge)
+    local time = stamp(usage.since, terms)
     if time <= usage.lastTime then addToLast(usage, amount) else append(usage, time, usage.lastTotal + amount) end
   end,
   refund = function (usage, _, amount, spentAt)
@@ -192,8 +192,8 @@ return {
     end
     usage.used = usage.used - given
   end,
-  infer = function (usage, charge)
-    if usage.b > 0 then charge.windowMs = usage.expiresAt - pairAt(usage, usage.b - 1) end
+  infer = function (usage, terms)
+    if usage.b > 0 then terms.windowMs = usage.expiresAt - pairAt(usage, usage.b - 1) end
   end
 }`
 

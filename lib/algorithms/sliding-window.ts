@@ -25,9 +25,9 @@ export const slidingWindow: Algorithm<Journal, Segmented> = {
     stampedLogAdmitLua('since + ceil(floor((now - since) * own.segments / windowMs) * windowMs / own.segments)'),
 
   lua: `
-local function stamp (since, charge)
-  local segment = floor((now - since) * charge.segments / charge.windowMs)
-  return since + ceil(segment * charge.windowMs / charge.segments)
+local function stamp (since, terms)
+  local segment = floor((now - since) * terms.segments / terms.windowMs)
+  return since + ceil(segment * terms.windowMs / terms.segments)
 end
 ${stampedLogLua}`
 }

@@ -84,38 +84,38 @@ lifetimeMs = since - now + (stepped and ceil(used / refill) * windowMs or ceil(f
   lua: `
 ${drainLua}
 
-local function timeToReach (level, usage, charge)
+local function timeToReach (level, usage, terms)
   if usage.used <= level then return 0 end
-  local fromSince = charge.stepped
-    and ceil((usage.used - level) / (level < 0 and min(charge.refill, charge.max) or charge.refill)) * charge.windowMs
-    or ceil(scaled(usage.used - level, charge.windowMs) / charge.refill)
+  local fromSince = terms.stepped
+    and ceil((usage.used - level) / (level < 0 and min(terms.refill, terms.max) or terms.refill)) * terms.windowMs
+    or ceil(scaled(usage.used - level, terms.windowMs) / terms.refill)
   local waitMs = usage.since + fromSince - now
   return waitMs > 1 and waitMs or 1
 end
 
 return {
-  advance = function (usage, charge)
-    local windowMs, elapsed = charge.windowMs, now > usage.since and now - usage.since or 0
-    local counted = charge.stepped and floor(elapsed / windowMs) * windowMs or elapsed
-    local used = charge.stepped
-      and usage.used - counted / windowMs * charge.refill
-      or drained(usage.used, counted * charge.refill, windowMs)
+  advance = function (usage, terms)
+    local windowMs, elapsed = terms.windowMs, now > usage.since and now - usage.since or 0
+    local counted = terms.stepped and floor(elapsed / windowMs) * windowMs or elapsed
+    local used = terms.stepped
+      and usage.used - counted / windowMs * terms.refill
+      or drained(usage.used, counted * terms.refill, windowMs)
     if used > 0 then
       usage.since, usage.used = usage.since + counted, used
     else
       usage.since, usage.used, usage.a = now, 0, now
     end
   end,
-  remaining = function (usage, charge) return charge.max - ceil(usage.used) end,
-  wait = function (usage, charge, amount) return timeToReach(charge.max - amount, usage, charge) end,
-  startIn = function (usage, charge) return timeToReach(charge.max - charge.cost, usage, charge) end,
-  lifetime = function (usage, charge) return timeToReach(0, usage, charge) end,
+  remaining = function (usage, terms) return terms.max - ceil(usage.used) end,
+  wait = function (usage, terms, amount) return timeToReach(terms.max - amount, usage, terms) end,
+  startIn = function (usage, terms) return timeToReach(terms.max - terms.cost, usage, terms) end,
+  lifetime = function (usage, terms) return timeToReach(0, usage, terms) end,
   spend = function (usage, _, amount) usage.used = usage.used + amount end,
   refund = function (usage, _, amount, spentAt)
     if spentAt >= usage.a then usage.used = max(0, usage.used - amount) end
   end,
-  infer = function (usage, charge)
-    charge.windowMs, charge.refill, charge.stepped = usage.expiresAt - usage.since, usage.used, false
+  infer = function (usage, terms)
+    terms.windowMs, terms.refill, terms.stepped = usage.expiresAt - usage.since, usage.used, false
   end
 }`
 }

@@ -8,7 +8,7 @@ import type { PolicyClaim } from '../limiter/policy.ts'
 import type { WhenGone } from '../limiter/queue/waiter.ts'
 import { ignore, isPromise, mapInOrder } from '../maybe-async.ts'
 import type { Use } from '../options/choice.ts'
-import { followUp } from './follow-up.ts'
+import { giveBackAfterResponse } from './after-response.ts'
 import { setHeaders } from './headers.ts'
 import type { Identifier } from './identify.ts'
 import { hasTimedOut, whenTimedOut } from './internals/handler-timeout.ts'
@@ -87,7 +87,7 @@ function act (admission: Answer, plan: Plan, stage: Stage, reply: FastifyReply, 
   const { refusal } = admission
   const progress = request[PROGRESS] = { admission, earlier: request[PROGRESS] ?? undefined, plan, reply }
   try {
-    if (refusal === undefined && stage.followsUp) followUp(admission, reply)
+    if (refusal === undefined && stage.givesBack) giveBackAfterResponse(admission, reply)
     setHeaders(reply, plan.formats, verdictsOf(progress), refusal)
     // A timeout may have answered while the store decided.
     if (refusal !== undefined && !reply.sent && !hasTimedOut(request)) refuse(reply, admission, failing(done))

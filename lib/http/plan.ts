@@ -9,7 +9,7 @@ export interface Stage {
   readonly uses: Uses
   readonly mayWait: boolean
   /** Some policy has more to do once the request is admitted: a lease to return, or a `countWhen`. */
-  readonly followsUp: boolean
+  readonly givesBack: boolean
 }
 
 /** What a route's requests go through, worked out once. */
@@ -29,7 +29,7 @@ export function planOf (uses: Uses): Plan {
     return {
       uses: own,
       mayWait: own.some(({ policy }) => policy.queue !== undefined),
-      followsUp: own.some(({ policy }) => policy.algorithm.holds === 'leases' || policy.options.countWhen !== undefined)
+      givesBack: own.some(({ policy }) => policy.algorithm.holds === 'leases' || policy.options.countWhen !== undefined)
     }
   }
   return {

@@ -82,7 +82,8 @@ export class Planner {
   }
 
   plan (route: Route): Plan {
-    const where = `${[route.method].flat().join(',')} ${route.url}`
+    // Fastify adds a HEAD route for each GET route, and what is said of the two should be said once.
+    const where = `${route.method === 'HEAD' ? 'GET' : [route.method].flat().join(',')} ${route.url}`
     const own = this.#parse(route.rateLimit, `${where}: config.rateLimit`, this.#dialect.budgetName(route))
     return planOf(this.#withAlways(own ?? this.#choiceOf(route.scope) ?? this.#default, where))
   }

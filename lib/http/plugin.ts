@@ -9,6 +9,7 @@ import { isRedisClient } from '../options/store-schemas.ts'
 import { parsePluginOptions } from '../options/top-level.ts'
 import { Gate, type Done } from './gate.ts'
 import { Identifier } from './identify.ts'
+import { hasRoutes } from './internals/has-routes.ts'
 import { keepAddresses } from './internals/lost-address.ts'
 import { Planner } from './planner.ts'
 import { printRateLimits } from './print.ts'
@@ -62,8 +63,6 @@ export function laterHooks (hookFor: (hook: Hook) => RequestHook) {
     preHandler: hookFor('preHandler')
   }
 }
-
-export const hasRoutes = (app: FastifyInstance): boolean => app.printRoutes().includes('/')
 
 export function decorate (app: FastifyInstance, core: Core, planner: Planner, routes: Routes): void {
   const { policies } = planner

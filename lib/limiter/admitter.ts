@@ -36,8 +36,8 @@ export class Admitter {
   }
 
   /**
-   * This is where a request is charged. Without `whenGone` it never waits. It gives `undefined` if the caller left
-   * while it waited, and is synchronous as long as the store is and nobody waits.
+   * This is where a request is charged, or else by its `Waiter` later. Without `whenGone` it never waits. It gives
+   * `undefined` if the caller left while it waited, and is synchronous as long as the store is and nobody waits.
    */
   admit<Own extends Policy> (
     claims: ReadonlyArray<PolicyClaim<Own>>, whenGone?: WhenGone
@@ -90,8 +90,8 @@ export class Admitter {
 
   /** A promise resumes the request in its own async context, not in that of whoever freed the quota. */
   #wait (verdicts: PolicyVerdict[], whenGone: WhenGone): Promise<Admission | undefined> {
-    return new Promise((resolve, reject) => {
-      new Waiter(this.#real, (last, waited) => resolve(this.#conclude(last, waited)), () => resolve(undefined), reject)
+    return new Promise(resolve => {
+      new Waiter(this.#real, (last, waited) => resolve(this.#conclude(last, waited)), () => resolve(undefined))
         .start(verdicts, whenGone)
     })
   }

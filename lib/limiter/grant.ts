@@ -19,7 +19,7 @@ export interface Grant {
 }
 
 /** A part of the cost, and proof of when it was charged. */
-interface Part {
+interface Portion {
   amount: number
   readonly receipt: MaybePromise<Receipt>
 }
@@ -30,33 +30,33 @@ export class Charge implements Grant {
   cost: number
   readonly #store: Store
   /** The latest first. `undefined` once nothing is held. */
-  #parts: Part[] | undefined
+  #portions: Portion[] | undefined
 
   constructor (store: Store, verdict: PolicyVerdict) {
     this.verdict = verdict
     this.cost = verdict.claim.cost
     this.#store = store
-    this.#parts = verdict.source === 'nobody' ? undefined : [{ amount: this.cost, receipt: verdict }]
+    this.#portions = verdict.source === 'nobody' ? undefined : [{ amount: this.cost, receipt: verdict }]
   }
 
   settle (actualCost: number): MaybePromise<void> {
     const amount = actualCost - this.cost
     this.cost = actualCost
-    if (this.#parts === undefined || amount === 0) return
-    if (amount < 0) return refund(this.#parts, -amount, this.#adjust)
+    if (this.#portions === undefined || amount === 0) return
+    if (amount < 0) return refund(this.#portions, -amount, this.#adjust)
     const receipt = this.#adjust({ type: 'charge', amount })
-    this.#parts.unshift({ amount, receipt })
+    this.#portions.unshift({ amount, receipt })
     return andThen(receipt, ignore)
   }
 
   giveBack (): MaybePromise<void> {
-    const parts = this.#parts
+    const portions = this.#portions
     this.forget()
-    return parts && refund(parts, this.cost, this.#adjust)
+    return portions && refund(portions, this.cost, this.#adjust)
   }
 
   forget (): void {
-    this.#parts = undefined
+    this.#portions = undefined
   }
 
   readonly #adjust = (change: Change): MaybePromise<Verdict> => {
@@ -70,13 +70,15 @@ export class Charge implements Grant {
 export const withFigures = (verdict: PolicyVerdict, { remaining, used, resetMs }: Verdict): PolicyVerdict =>
   ({ ...verdict, remaining, used, resetMs })
 
-/** The latest part first, and each from the window that it was charged to. */
-function refund (parts: Part[], total: number, adjust: (change: Change) => MaybePromise<unknown>): MaybePromise<void> {
-  const refunds = parts.map(part => {
-    const amount = Math.min(total, part.amount)
-    part.amount -= amount
+/** The latest portion first, and each from the window that it was charged to. */
+function refund (
+  portions: Portion[], total: number, adjust: (change: Change) => MaybePromise<unknown>
+): MaybePromise<void> {
+  const refunds = portions.map(portion => {
+    const amount = Math.min(total, portion.amount)
+    portion.amount -= amount
     total -= amount
-    return amount > 0 && andThen(part.receipt, receipt => adjust({ type: 'refund', amount, receipt }))
+    return amount > 0 && andThen(portion.receipt, receipt => adjust({ type: 'refund', amount, receipt }))
   })
   return andThen(all<unknown>(refunds), ignore)
 }

@@ -3,7 +3,7 @@ import { Deadline } from './layers/deadline.ts'
 import { Fallback } from './layers/fallback.ts'
 import { Holdings } from './layers/holdings.ts'
 import { LastHeard } from './layers/last-heard.ts'
-import { Parts } from './layers/parts.ts'
+import { Parts, WHOLE } from './layers/parts.ts'
 import { RefusalCache } from './layers/refusal-cache.ts'
 import type { MemoryStore } from './memory/memory-store.ts'
 import { SharedStore } from './shared-store.ts'
@@ -33,7 +33,8 @@ export function assemble (chosen: MemoryStore | SharedStore, listener: StoreList
     return fallback
   }
 
-  const guarded = remote.partOf === undefined ? guard('') : new Parts(remote.partOf, guard)
-  const holdings = new Holdings(new RefusalCache(guarded), { leasesExpire: true })
-  return holdings
+  const { partOf } = remote
+  const guarded = partOf === undefined ? guard(WHOLE) : new Parts(partOf, guard)
+  const holdings = new Holdings(guarded, { leasesExpire: true, partOf })
+  return new RefusalCache(holdings)
 }

@@ -1,6 +1,6 @@
 // What a request asks of a store.
 import type { StoreErrorMode } from '../../types/policy.ts'
-import type { Charge, Holder, Place } from '../algorithms/algorithm.ts'
+import type { Terms, Holder, Place } from '../algorithms/algorithm.ts'
 import type { Rule } from '../algorithms/rule.ts'
 
 /** A policy as stores see it. */
@@ -13,8 +13,11 @@ export interface Budget {
   keyEvicted (key: string): void
 }
 
-/** One request's demand on one key of one policy. It never changes: a retry makes a new one. */
-export interface Claim extends Charge {
+/**
+ * One request's demand on one key of one policy. It never changes: a retry makes a new one. Only its holder is live,
+ * so that the store is told what is held when the call leaves.
+ */
+export interface Claim extends Terms {
   readonly policy: Budget
   /** Short printable ASCII without braces. */
   readonly key: string

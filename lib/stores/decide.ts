@@ -1,4 +1,4 @@
-// What each operation means, for every store that computes in this process. redis/decide.ts is its twin.
+// What each operation means, for every store that computes in this process. redis/lua/decide.ts is its twin.
 import { clear, HORIZON_MS, LATEST, type Usage } from '../algorithms/algorithm.ts'
 import { lockOut, pardon, pause, strike, type Lockout } from '../algorithms/lockout.ts'
 import type { Claim } from './claim.ts'

@@ -111,3 +111,13 @@ tap.test('an outage does not fail a request whose work is done', async t => {
 tap.test('no policy can take the name of a method', async t => {
   for (const name of ['settle', 'reset']) await t.rejects(limitedApp(t, { policies: { [name]: perMinute(1) } }), { code: 'FST_LIMITER_INVALID_OPTION' }, name)
 })
+
+test('a request that resets its concurrency policy leaves no slot taken', async (t, { store }) => {
+  const app = await limitedApp(t, { store, algorithm: 'concurrency', max: 1 })
+  app.get('/', async request => {
+    await request.rateLimit.reset('default')
+    return 'ok'
+  })
+  t.strictSame(await statuses(app, times(3, '/')), [200, 200, 200])
+  t.equal(await remaining(app), 1)
+})

@@ -24,7 +24,7 @@ tap.test("'1M' is a minute, with a warning that points to the calendar window", 
 tap.test("so it is on a route, but '1m' gets no warning", async t => {
   const { warnings } = await warningsOf(t, async app => {
     await app.register(limiter, { max: 1, timeWindow: '1m' })
-    app.post('/monthly', limit({ max: 1, timeWindow: '1M' }), ok)
+    app.get('/monthly', limit({ max: 1, timeWindow: '1M' }), ok)
   })
   t.equal(warnings.length, 1)
   t.match(warnings[0], /'1M'.*calendar-window/)

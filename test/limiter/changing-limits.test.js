@@ -1,4 +1,5 @@
 // What a limit says now holds for every call, also for those who wait already.
+import { AsyncLocalStorage } from 'node:async_hooks'
 import tap from 'tap'
 import { onEveryStore } from '../helpers/stores.js'
 import { callers, limiterFor } from '../helpers/timeline.js'
@@ -43,4 +44,30 @@ test('acquire, with a request or without, and peek all exempt a key on the allow
     await limiter.peek('api', '10.0.0.1')
   ]
   t.strictSame(answers.map(({ remaining }) => remaining), [Infinity, Infinity, Infinity])
+})
+
+test("a waiter's functions run in its own async context, whoever wakes it", async (t, { store, time }) => {
+  const user = new AsyncLocalStorage()
+  const seen = []
+  const max = () => seen.push(user.getStore()) && 1
+  const limiter = limiterFor(t, store, { slots: { algorithm: 'concurrency', max, queue: { max: 1 } } })
+  const lease = await user.run('ann', () => limiter.acquire('slots', 'key'))
+  const waiting = user.run('bob', () => limiter.acquire('slots', 'key'))
+  await time.settle()
+  await user.run('eve', () => lease.release())
+  await time.settle()
+  await (await waiting).release()
+  t.strictSame([...new Set(seen)], ['ann', 'bob'])
+})
+
+test('a waiter keeps its limits if their function fails meanwhile', async (t, { store, time }) => {
+  let max = () => 1
+  const limiter = limiterFor(t, store, { api: { max: () => max(), timeWindow: 1000, queue: { max: 2 } } })
+  const { log, start } = callers(limiter, time)
+  for (const name of ['a', 'b', 'c']) await start(name, 'api')
+  max = () => { throw new Error('no database') }
+  await time.advance(1000)
+  max = () => Promise.reject(new Error('no database'))
+  await time.advance(1000)
+  t.strictSame(log, ['a at 0', 'b at 1000', 'c at 2000'])
 })

@@ -11,6 +11,7 @@ const POLICIES = {
   allow: { ...DAY, onStoreError: 'allow' },
   reject: { ...DAY, onStoreError: 'reject' },
   log: { ...DAY, algorithm: 'sliding-log' },
+  paced: { ...DAY, algorithm: 'leaky-bucket', onStoreError: 'allow' },
   slots: { algorithm: 'concurrency', max: 1 }
 }
 
@@ -100,6 +101,17 @@ tap.test('an update that commits after the timeout is taken back', async t => {
   t.ok(await until(() => rig.values.size === 0))
 })
 
+tap.test("so is a leaky bucket's turn", async t => {
+  const rig = setUp(t, 200)
+  const { opened, open } = gate()
+  rig.fault = (keys, change, update) => update(keys, change).then(() => opened)
+  t.match(await rig.limiter.tryAcquire('paced', 'k'), { allowed: true, degraded: true })
+  t.equal(rig.values.size, 1)
+  open()
+  await rig.recover()
+  t.ok(await until(() => rig.values.size === 0))
+})
+
 tap.test('a slot that was released during an outage is freed after it', async t => {
   const rig = setUp(t)
   const held = await rig.limiter.tryAcquire('slots', 'k')
@@ -121,7 +133,9 @@ tap.test("a backend's error is reported without the client's key", async t => {
 tap.test('calls that come during an update share the next one, in order', async t => {
   const rig = setUp(t)
   rig.fault = (keys, change, update) => turns(1).then(() => update(keys, change))
-  const results = await Promise.all(Array.from({ length: 100 }, () => rig.limiter.tryAcquire('reject', 'k')))
+  const first = rig.limiter.tryAcquire('reject', 'k')
+  await Promise.resolve()
+  const results = await Promise.all([first, ...Array.from({ length: 99 }, () => rig.limiter.tryAcquire('reject', 'k'))])
   t.strictSame(results.map(({ allowed }) => allowed), results.map((_, index) => index < 2))
   t.equal(rig.updates.length, 2)
 })

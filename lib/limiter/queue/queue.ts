@@ -17,7 +17,7 @@ export interface Member {
   /** Asks the store again. It is admitted only if `demand` fits, and may book a turn within `leadMs`. */
   ask (demand: number, leadMs: number): MaybePromise<Answer>
   /** Acts on the answer, unless it `mustStay` behind another. Gives whether it is still in this queue. */
-  hear (answer: Answer, mustStay: boolean): boolean
+  hear (answer: Answer, mustStay: boolean, bookings: Bookings): boolean
   evict (): void
   close (): void
 }
@@ -152,7 +152,7 @@ export class Queue {
     let served = 0
     asking.forEach(({ member }, index) => {
       const mustStay = served < index
-      if (!member.hear(answers[index], mustStay) && !mustStay) served++
+      if (!member.hear(answers[index], mustStay, this.bookings) && !mustStay) served++
     })
     this.#state = 'asking'
 

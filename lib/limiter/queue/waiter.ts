@@ -1,3 +1,4 @@
+import { AsyncResource } from 'node:async_hooks'
 import type { MaybePromise, RefusalReason } from '../../../types/policy.ts'
 import { andThen, ignore, isPromise, mapInOrder } from '../../maybe-async.ts'
 import { NO_QUEUE } from '../../stores/claim.ts'
@@ -6,7 +7,8 @@ import { outcomeOf, takesTicket } from '../../stores/verdict.ts'
 import { after } from '../../timer.ts'
 import type { Monitor } from '../monitor.ts'
 import type { Policy, PolicyClaim, PolicyVerdict } from '../policy.ts'
-import type { Member, Queue } from './queue.ts'
+import type { Bookings } from './bookings.ts'
+import type { Member } from './queue.ts'
 import type { Queues, Seat } from './queues.ts'
 
 /** Arranges for `leave` to be called, perhaps at once, if the caller goes away. Gives a function that ends that. */
@@ -45,7 +47,8 @@ export class Waiter implements Member {
   readonly #host: WaiterHost
   readonly #conclude: (verdicts: readonly PolicyVerdict[], waitedMs: number) => void
   readonly #abandon: () => void
-  readonly #fail: (error: unknown) => void
+  /** A policy's functions may read an AsyncLocalStorage, and a retry starts from another request or a timer. */
+  readonly #context = new AsyncResource('fastify-limiter:waiter')
   #state = ARRIVING
   #claims: PolicyClaim[] = []
   /** The claims under which it took tickets in queues that the store keeps. */
@@ -57,17 +60,15 @@ export class Waiter implements Member {
   #cancelDeadline: () => void = ignore
   #interrupt: () => void = ignore
 
-  /** One of the three is called, once: with the last verdicts, if the caller has left, or if a function has thrown. */
+  /** One of the two is called, once: with the last verdicts, or if the caller has left. */
   constructor (
     host: WaiterHost,
     conclude: (verdicts: readonly PolicyVerdict[], waitedMs: number) => void,
-    abandon: () => void = ignore,
-    fail: (error: unknown) => void = ignore
+    abandon: () => void = ignore
   ) {
     this.#host = host
     this.#conclude = conclude
     this.#abandon = abandon
-    this.#fail = fail
   }
 
   /** `verdicts` are those that told it to wait. */
@@ -78,20 +79,18 @@ export class Waiter implements Member {
     if (this.#state !== DONE) this.#enqueue(verdicts)
   }
 
+  /** If a function fails by now, the limits that it gave before still hold. */
   prepare (): MaybePromise<unknown> {
     const keep = (claims: PolicyClaim[]): void => { this.#claims = claims }
-    const fail = (error: unknown): void => this.#end(() => this.#fail(error))
     try {
-      const renewed = mapInOrder(this.#claims, claim => this.#host.renewed(claim))
+      const renewed = this.#context.runInAsyncScope(() => mapInOrder(this.#claims, this.#host.renewed))
       if (!isPromise(renewed)) return keep(renewed)
       // A function that never answers must not hold up the queue once its waiter has gone.
       return new Promise<void>(resolve => {
         this.#interrupt = resolve
-        renewed.then(keep, fail).then(resolve)
+        renewed.then(keep, ignore).then(resolve)
       })
-    } catch (error) {
-      fail(error)
-    }
+    } catch {}
   }
 
   ask (demand: number, leadMs: number): MaybePromise<PolicyVerdict[]> {
@@ -106,12 +105,12 @@ export class Waiter implements Member {
     })
   }
 
-  hear (verdicts: PolicyVerdict[], mustStay: boolean): boolean {
+  hear (verdicts: PolicyVerdict[], mustStay: boolean, bookings: Bookings): boolean {
     const state = this.#state
     const outcome = outcomeOf(verdicts)
     if (outcome === 'admitted') this.#spendTickets(verdicts)
     if (state.name !== 'asking') {
-      this.#hearWithoutSeat(verdicts)
+      this.#hearWithoutSeat(verdicts, bookings)
       return false
     }
 
@@ -123,12 +122,8 @@ export class Waiter implements Member {
       if (outcome === 'admitted') takeBack(this.#host.store, verdicts)
       return this.#state.name === 'queued'
     }
-    const { queue } = state.seat
-    const startsInMs = own?.waitMs ?? 0
-    const startsLater = outcome === 'admitted' && (startsInMs > 0 || !queue.bookings.isEmpty)
     if (outcome === 'waits') this.#enqueue(verdicts)
-    else if (startsLater) this.#book(queue, verdicts, startsInMs)
-    else this.#answer(verdicts)
+    else this.#answerInTurn(verdicts, bookings)
     return false
   }
 
@@ -178,8 +173,15 @@ export class Waiter implements Member {
     }, { unref: !this.#host.queues.keepsAlive })
   }
 
+  #answerInTurn (verdicts: PolicyVerdict[], bookings: Bookings): void {
+    const startsInMs = verdicts.find(({ claim }) => claim.place.leadMs > 0)?.waitMs ?? 0
+    const startsLater = outcomeOf(verdicts) === 'admitted' && (startsInMs > 0 || !bookings.isEmpty)
+    if (startsLater) this.#book(verdicts, bookings, startsInMs)
+    else this.#answer(verdicts)
+  }
+
   /** A turn whose caller has left is given back only when it comes, since later turns may be booked behind it. */
-  #book ({ bookings }: Queue, verdicts: PolicyVerdict[], delayMs: number): void {
+  #book (verdicts: PolicyVerdict[], bookings: Bookings, delayMs: number): void {
     const bookedAt = Date.now()
     const start = (): void => {
       if (this.#state === DONE) takeBack(this.#host.store, verdicts)
@@ -200,11 +202,11 @@ export class Waiter implements Member {
   }
 
   /** Hears the answer to a retry that was under way when it lost its seat. */
-  #hearWithoutSeat (verdicts: PolicyVerdict[]): void {
+  #hearWithoutSeat (verdicts: PolicyVerdict[], bookings: Bookings): void {
     this.#returnTickets()
     if (this.#state === DONE) takeBack(this.#host.store, verdicts)
     else if (outcomeOf(verdicts) === 'waits') this.#askForRefusal()
-    else this.#answer(verdicts)
+    else this.#answerInTurn(verdicts, bookings)
   }
 
   /** It asks as a newcomer behind others would, so that the refusal counts towards a lockout. */

@@ -87,10 +87,10 @@ export class Deadline extends Layer {
     })
   }
 
-  /** Leases and tickets are left out, since their holder's next call sets the record straight. */
+  /** Leases are left out, since their holder's next call sets the record straight. */
   readonly #takeBack = async (verdicts: Verdict[]): Promise<void> => {
     if (outcomeOf(verdicts) !== 'admitted') return
-    const charges = verdicts.filter(({ claim, status }) => status === 'fits' && !claim.rule.algorithm.release)
+    const charges = verdicts.filter(({ claim, status }) => status === 'fits' && claim.rule.algorithm.holds !== 'leases')
     await takeBack(this.inner, charges)
   }
 

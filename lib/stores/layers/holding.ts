@@ -16,6 +16,8 @@ export class Holding implements Holder {
    * - `doubted`: a call failed, so its record may be wrong until a renewal mends it.
    */
   record: 'unsent' | 'agreed' | 'crossed' | 'doubted' = 'unsent'
+  /** Since the store last confirmed a call. */
+  retries = 0
   #calls = 0
 
   constructor (id: string, leaseMs: number, claim: Claim) {
@@ -36,9 +38,17 @@ export class Holding implements Holder {
     this.pending += amount
   }
 
+  /** Alone, it makes the record exact. Beside other calls it cannot, and must be repeated. */
+  renewalBegins (storeIsDown: boolean): void {
+    if (this.isQuiet && this.record !== 'unsent') this.record = 'agreed'
+    this.callBegins(0, storeIsDown)
+    if (this.#calls > 1 && this.record === 'agreed') this.record = 'crossed'
+  }
+
   callEnds (amount: number, confirmed: boolean): void {
     this.#calls--
     this.pending -= amount
+    if (confirmed) this.retries = 0
     if (confirmed && this.record === 'unsent') this.record = 'agreed'
     if (!confirmed && this.record !== 'unsent') this.record = 'doubted'
   }

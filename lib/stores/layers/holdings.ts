@@ -4,17 +4,26 @@ import type { MaybePromise } from '../../../types/policy.ts'
 import type { LeaseLimits } from '../../algorithms/concurrency.ts'
 import { all, andThen, ignore, isPromise } from '../../maybe-async.ts'
 import { after } from '../../timer.ts'
-import type { Budget, Claim } from '../claim.ts'
+import { NO_HOLDER, type Budget, type Claim } from '../claim.ts'
 import type { Change, Store } from '../store.ts'
 import { outcomeOf, spends, takesTicket, uncounted, type Verdict } from '../verdict.ts'
 import { Holding } from './holding.ts'
 import { Layer } from './layer.ts'
+import { WHOLE } from './parts.ts'
 
 /** Two renewals may fail before a lease expires. */
 const RENEWALS_PER_LEASE = 3
 /** Keys are renewed this many at a time, each step after the last one's answer. */
 const KEYS_PER_STEP = 64
 const RETRY_MS = 250
+/** A key that the store cannot read fails for good. */
+const MAX_RETRIES = 20
+
+interface Options {
+  /** Leases in memory need no expiry, since they end with the process. */
+  readonly leasesExpire: boolean
+  readonly partOf?: (key: string) => string
+}
 
 interface PolicyHoldings {
   readonly byKey: Map<string, Holding>
@@ -27,17 +36,16 @@ interface PolicyHoldings {
  */
 export class Holdings extends Layer {
   readonly #id = randomBytes(6).toString('base64url')
-  readonly #leasesExpire: boolean
+  readonly #options: Options
   readonly #byPolicy = new Map<Budget, PolicyHoldings>()
   readonly #partsDown = new Set<string>()
   readonly #doubted = new Set<Holding>()
   #cancelRetry: (() => void) | undefined
   #closed = false
 
-  /** Leases in memory need no expiry, since they end with the process. */
-  constructor (inner: Store, { leasesExpire }: { leasesExpire: boolean }) {
+  constructor (inner: Store, options: Options) {
     super(inner)
-    this.#leasesExpire = leasesExpire
+    this.#options = options
   }
 
   override acquire (claims: readonly Claim[]): MaybePromise<Verdict[]> {
@@ -47,8 +55,10 @@ export class Holdings extends Layer {
 
   override adjust (claim: Claim, change: Change): MaybePromise<Verdict> {
     if (change.type === 'release') return this.#release(claim, change)
-    if (change.type === 'reset') this.#forget(this.#find(claim))
-    return this.inner.adjust(claim, change)
+    if (change.type !== 'reset') return this.inner.adjust(claim, change)
+    this.#forget(this.#find(claim))
+    // The store would mend the holder's entry from what it held.
+    return this.inner.adjust({ ...claim, holder: NO_HOLDER }, change)
   }
 
   override close (): MaybePromise<unknown> {
@@ -82,6 +92,10 @@ export class Holdings extends Layer {
     await nextTurn()
   }
 
+  #isDown ({ key }: Claim): boolean {
+    return this.#partsDown.size > 0 && this.#partsDown.has(this.#options.partOf?.(key) ?? WHOLE)
+  }
+
   #find ({ policy, key }: Claim): Holding | undefined {
     return this.#byPolicy.get(policy)?.byKey.get(key)
   }
@@ -89,7 +103,7 @@ export class Holdings extends Layer {
   readonly #withHolder = (claim: Claim): Claim => {
     if (!holdsSomething(claim)) return claim
     const holder = this.#find(claim) ?? this.#open(claim)
-    holder.callBegins(claim.cost, this.#partsDown.size > 0)
+    holder.callBegins(claim.cost, this.#isDown(claim))
     return { ...claim, holder }
   }
 
@@ -114,18 +128,17 @@ export class Holdings extends Layer {
     // What was held before a reset went with it, and must free nothing that was taken since.
     if (holding !== claim.holder) return uncounted(claim, 'fits')
     holding.add(-change.amount)
-    return this.#call(holding, change, change.amount)
+    holding.callBegins(change.amount, this.#isDown(claim))
+    return this.#send(holding, change, change.amount)
   }
 
   #renew (holding: Holding): MaybePromise<Verdict> | undefined {
     if (this.#closed || this.#find(holding.claim) !== holding) return undefined
-    // With no other call under way, this one makes the record exact.
-    if (holding.isQuiet && holding.record !== 'unsent') holding.record = 'agreed'
-    return this.#call(holding, { type: 'renew' }, 0)
+    holding.renewalBegins(this.#isDown(holding.claim))
+    return this.#send(holding, { type: 'renew' }, 0)
   }
 
-  #call (holding: Holding, change: Change, amount: number): MaybePromise<Verdict> {
-    holding.callBegins(amount, this.#partsDown.size > 0)
+  #send (holding: Holding, change: Change, amount: number): MaybePromise<Verdict> {
     return andThen(this.inner.adjust(holding.claim, change), verdict => {
       holding.callEnds(amount, verdict.source === 'store')
       this.#tidy(holding)
@@ -137,13 +150,14 @@ export class Holdings extends Layer {
   #tidy (holding: Holding): void {
     if (!holding.isQuiet) return
     if (holding.record === 'crossed') this.#renew(holding)
-    else if (holding.record === 'doubted') this.#retryLater(holding)
+    else if (holding.record === 'doubted' && holding.retries < MAX_RETRIES) this.#retryLater(holding)
     else if (holding.held === 0) this.#forget(holding)
   }
 
   /** For a call that failed alone. After an outage, its end renews all. */
   #retryLater (holding: Holding): void {
-    if (this.#partsDown.size > 0 || this.#closed) return
+    if (this.#isDown(holding.claim) || this.#closed || this.#doubted.has(holding)) return
+    holding.retries++
     this.#doubted.add(holding)
     this.#cancelRetry ??= after(RETRY_MS, () => {
       const doubted = [...this.#doubted]
@@ -161,7 +175,7 @@ export class Holdings extends Layer {
   }
 
   #open (claim: Claim): Holding {
-    const { leaseMs = Infinity } = this.#leasesExpire ? claim.rule as Partial<LeaseLimits> : {}
+    const { leaseMs = Infinity } = this.#options.leasesExpire ? claim.rule as Partial<LeaseLimits> : {}
     const holding = new Holding(this.#id, leaseMs, claim)
     let own = this.#byPolicy.get(claim.policy)
     if (own === undefined) this.#byPolicy.set(claim.policy, own = { byKey: new Map(), cancelRenewal: ignore })

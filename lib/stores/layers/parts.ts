@@ -7,7 +7,7 @@ import type { Verdict } from '../verdict.ts'
 import { Layer } from './layer.ts'
 
 /** The part for calls that have no key, and for keys whose part is not known yet. */
-const WHOLE = ''
+export const WHOLE = ''
 
 /** Gives each part of a store, such as a master of a Cluster, layers of its own, so that a fault stays there. */
 export class Parts extends Layer {

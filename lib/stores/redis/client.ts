@@ -13,7 +13,7 @@ export interface ScriptCall {
 
 export type Reply = unknown[]
 
-export interface Client {
+export interface Adapter {
   readonly isCluster: boolean
   /** What the client puts ahead of every key. */
   readonly keyPrefix: string
@@ -77,15 +77,15 @@ interface NodeRedis extends Emitter, Record<'eval' | 'evalSha', NodeRedisScript>
 const REDIRECTED = /^(MOVED|ASK|TRYAGAIN|All keys in the pipeline)/
 const CONNECTING = ['connecting', 'connect', 'reconnecting']
 
-const adapted = new WeakMap<RedisClient, Client>()
+const adapted = new WeakMap<RedisClient, Adapter>()
 
-export function adapt (client: RedisClient): Client {
+export function adapt (client: RedisClient): Adapter {
   if (!adapted.has(client)) adapted.set(client, adapterFor(client)(client as never))
   return adapted.get(client)!
 }
 
 /** In legacy mode node-redis 4 has the names of ioredis, and later versions have no events. */
-function adapterFor (client: object): (client: never) => Client {
+function adapterFor (client: object): (client: never) => Adapter {
   if ('evalsha' in client) return 'status' in client ? fromIoredis : fromLegacyClient
   return 'on' in client ? fromNodeRedis : fromLegacyClient
 }
@@ -97,7 +97,7 @@ function lastErrorOf (client: Emitter, isReady: () => boolean): () => unknown {
   return () => isReady() ? (last = undefined) : last
 }
 
-function fromIoredis (client: Ioredis): Client {
+function fromIoredis (client: Ioredis): Adapter {
   const isReady = (): boolean => client.status === 'ready'
 
   /** A reply does not wait for a command that the pipeline sends again. An error does, since it may not be final. */
@@ -148,7 +148,7 @@ function fromIoredis (client: Ioredis): Client {
   }
 }
 
-function fromNodeRedis (client: NodeRedis): Client {
+function fromNodeRedis (client: NodeRedis): Adapter {
   // A Sentinel client needs commands to make it look for a new master. A pool has no `isReady`.
   const isReady = 'getMasterNode' in client ? () => true : () => client.isReady ?? true
   const send = ({ command, script, keys, args }: ScriptCall): Promise<Reply> =>
@@ -187,7 +187,7 @@ function fromNodeRedis (client: NodeRedis): Client {
 }
 
 /** Its commands take callbacks. */
-function fromLegacyClient (): Client {
+function fromLegacyClient (): Adapter {
   const send = (): Promise<Reply> => Promise.reject(misconfigured(
     'the client takes callbacks, as node-redis does in legacy mode',
     'Pass the client that gives promises: the one that legacy() was called on, or one without legacyMode.'

@@ -3,7 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import hashSlotOf from 'cluster-key-slot'
 import { NotSentError, withoutKeys, wordsOf } from '../store-errors.ts'
 import type { Call } from '../store.ts'
-import type { Client, Reply, ScriptCall } from './client.ts'
+import type { Adapter, Reply, ScriptCall } from './client.ts'
 import { diagnosed } from './diagnose.ts'
 import type { Script } from './lua/script.ts'
 
@@ -17,7 +17,7 @@ export const isCrossSlot = (error: unknown): boolean => wordsOf(error).includes(
 
 /** A user's client, with what has been learnt of its server. */
 export class Connection {
-  readonly client: Client
+  readonly client: Adapter
   /** Starts every key, after the client's own prefix. */
   readonly prefix: string
   /** Keys of different hash slots cannot share a script. A server behind a plain client may turn out to be so. */
@@ -25,7 +25,7 @@ export class Connection {
   #wasReady = false
   #pause: Promise<void> | undefined
 
-  constructor (client: Client, prefix: string) {
+  constructor (client: Adapter, prefix: string) {
     this.client = client
     this.prefix = prefix
     this.hasHashSlots = client.isCluster

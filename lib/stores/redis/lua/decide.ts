@@ -29,36 +29,36 @@ local function buildAlgorithm (code)
 ${algorithmsLua}
 end
 
-local function judge (usage, charge, algorithm)
+local function judge (usage, claim, algorithm)
   local lockout = usage.lockout
   local pausedUntil = lockout and lockout.pausedUntil or 0
-  algorithm.advance(usage, charge, pausedUntil)
-  if charge.never then return NEVER, math.huge end
-  if lockout and lockout.lockedUntil > now then return LOCKED, algorithm.wait(usage, charge, charge.cost) end
-  local waitMs = algorithm.wait(usage, charge, charge.demand or charge.cost)
-  if pausedUntil <= now and not charge.behind then
+  algorithm.advance(usage, claim, pausedUntil)
+  if claim.never then return NEVER, math.huge end
+  if lockout and lockout.lockedUntil > now then return LOCKED, algorithm.wait(usage, claim, claim.cost) end
+  local waitMs = algorithm.wait(usage, claim, claim.demand or claim.cost)
+  if pausedUntil <= now and not claim.behind then
     if waitMs == 0 then return FITS, 0 end
-    if waitMs <= (charge.leadMs or 0) and algorithm.startIn then return FITS, algorithm.startIn(usage, charge) end
+    if waitMs <= (claim.leadMs or 0) and algorithm.startIn then return FITS, algorithm.startIn(usage, claim) end
   end
-  local forRoomMs = charge.mayWait and algorithm.waitForRoom and algorithm.waitForRoom(usage, charge) or 0
+  local forRoomMs = claim.mayWait and algorithm.waitForRoom and algorithm.waitForRoom(usage, claim) or 0
   if forRoomMs > 0 then return REFUSED, forRoomMs end
-  return charge.mayWait and WAITS or REFUSED, max(1, waitMs)
+  return claim.mayWait and WAITS or REFUSED, max(1, waitMs)
 end
 
-local function countRefusal (usage, charge, algorithm, status)
+local function countRefusal (usage, claim, algorithm, status)
   local record = usage.lockout
   if status ~= LOCKED and (status ~= REFUSED or (record and record.pausedUntil > now)) then return status end
   lockouts, record = lockouts or lockoutRules(), record or newLockout()
-  local lifetimeMs = algorithm.leases and 0 or min(algorithm.lifetime(usage, charge), HORIZON_MS)
-  if lockouts.strike(record, charge.lockout, charge.windowMs, lifetimeMs) then
+  local lifetimeMs = algorithm.leases and 0 or min(algorithm.lifetime(usage, claim), HORIZON_MS)
+  if lockouts.strike(record, claim.lockout, claim.windowMs, lifetimeMs) then
     usage.lockout, usage.changed = record, true
   end
   return status == REFUSED and record.lockedUntil > now and LOCKING or status
 end
 
 -- The short form of a verdict is for a charge that fits at once, and has two numbers in place of seven.
-local function conclude (usage, charge, algorithm, status, waitMs, short)
-  local lifetimeMs, remaining = algorithm.lifetime(usage, charge), algorithm.remaining(usage, charge)
+local function conclude (usage, claim, algorithm, status, waitMs, short)
+  local lifetimeMs, remaining = algorithm.lifetime(usage, claim), algorithm.remaining(usage, claim)
   local lockout = usage.lockout
   if lifetimeMs > HORIZON_MS then lifetimeMs = HORIZON_MS end
   local second = algorithm.leases and usage.own or lifetimeMs
@@ -66,7 +66,7 @@ local function conclude (usage, charge, algorithm, status, waitMs, short)
     reply[replied + 1], reply[replied + 2], replied = remaining, second, replied + 2
   else
     reply[replied + 1], reply[replied + 2], reply[replied + 3] = -1 - status, remaining, second
-    reply[replied + 4] = algorithm.used and algorithm.used(usage) or charge.max - remaining
+    reply[replied + 4] = algorithm.used and algorithm.used(usage) or claim.max - remaining
     reply[replied + 5] = waitMs == math.huge and -1 or min(waitMs, HORIZON_MS)
     reply[replied + 6] = lockout and max(0, lockout.lockedUntil - now) or 0
     reply[replied + 7], replied = lockout and max(0, lockout.pausedUntil - now) or 0, replied + 7
@@ -83,136 +83,136 @@ end
 
 local usages = {}
 
-local function acquire (charges)
+local function acquire (claims)
   local admitted, refused, someWait = true, false, false
-  for i = 1, #charges do
-    local usage, charge = usages[i], charges[i]
-    local status, waitMs = judge(usage, charge, charge.algorithm)
+  for i = 1, #claims do
+    local usage, claim = usages[i], claims[i]
+    local status, waitMs = judge(usage, claim, claim.algorithm)
     usage.status, usage.waitMs = status, waitMs
     if status ~= FITS then
       someWait = someWait or status == WAITS
-      if not charge.dryRun then admitted, refused = false, refused or status ~= WAITS end
+      if not claim.dryRun then admitted, refused = false, refused or status ~= WAITS end
     end
   end
 
-  for i = 1, #charges do
-    local usage, charge = usages[i], charges[i]
-    local algorithm, status = charge.algorithm, usage.status
+  for i = 1, #claims do
+    local usage, claim = usages[i], claims[i]
+    local algorithm, status = claim.algorithm, usage.status
     if status == FITS then
-      if admitted and charge.cost > 0 then
-        algorithm.spend(usage, charge, charge.cost)
+      if admitted and claim.cost > 0 then
+        algorithm.spend(usage, claim, claim.cost)
         usage.changed = true
       end
     elseif status == WAITS then
-      if admitted or not (refused or charge.dryRun) then
-        if algorithm.join and not charge.waited then algorithm.join(usage, charge) end
+      if admitted or not (refused or claim.dryRun) then
+        if algorithm.join and not claim.waited then algorithm.join(usage, claim) end
         usage.mark, usage.changed = WATCHED, true
       end
-    elseif charge.lockout and (admitted or not (charge.dryRun or (someWait and charge.waited))) then
-      status = countRefusal(usage, charge, algorithm, status)
+    elseif claim.lockout and (admitted or not (claim.dryRun or (someWait and claim.waited))) then
+      status = countRefusal(usage, claim, algorithm, status)
     end
-    conclude(usage, charge, algorithm, status, usage.waitMs, status == FITS and usage.waitMs == 0)
+    conclude(usage, claim, algorithm, status, usage.waitMs, status == FITS and usage.waitMs == 0)
   end
 end
 
-local function peek (charges)
-  for i = 1, #charges do
-    local usage, charge = usages[i], charges[i]
-    local algorithm = charge.algorithm
-    if charge.inferred and usage.expiresAt > 0 and algorithm.infer then
-      charge = setmetatable({}, { __index = charge })
-      algorithm.infer(usage, charge)
+local function peek (claims)
+  for i = 1, #claims do
+    local usage, claim = usages[i], claims[i]
+    local algorithm = claim.algorithm
+    if claim.inferred and usage.expiresAt > 0 and algorithm.infer then
+      claim = setmetatable({}, { __index = claim })
+      algorithm.infer(usage, claim)
     end
-    local status, waitMs = judge(usage, charge, algorithm)
-    conclude(usage, charge, algorithm, status, waitMs)
+    local status, waitMs = judge(usage, claim, algorithm)
+    conclude(usage, claim, algorithm, status, waitMs)
     usage.changed = false
   end
 end
 
 -- Gives whether quota may have come back.
-local function changeUsage (operation, usage, charge, algorithm)
+local function changeUsage (operation, usage, claim, algorithm)
   local lockout, usedBefore = usage.lockout, usage.used + usage.a
-  algorithm.advance(usage, charge, lockout and lockout.pausedUntil or 0)
-  if operation == CHARGE then algorithm.spend(usage, charge, charge.amount) end
-  if operation == RELEASE then algorithm.release(usage, charge, charge.amount) end
-  if operation == RENEW and algorithm.mend then algorithm.mend(usage, charge) end
+  algorithm.advance(usage, claim, lockout and lockout.pausedUntil or 0)
+  if operation == CHARGE then algorithm.spend(usage, claim, claim.amount) end
+  if operation == RELEASE then algorithm.release(usage, claim, claim.amount) end
+  if operation == RENEW and algorithm.mend then algorithm.mend(usage, claim) end
   if operation == REFUND then
-    local before = algorithm.remaining(usage, charge)
-    algorithm.refund(usage, charge, charge.amount, charge.spentAt or LATEST)
-    local madeRoom = algorithm.remaining(usage, charge) >= max(before + 1, charge.cost)
-    if charge.spentAt and madeRoom and charge.lockout and lockout and lockout.earned and lockout.lockedUntil > now then
+    local before = algorithm.remaining(usage, claim)
+    algorithm.refund(usage, claim, claim.amount, claim.spentAt or LATEST)
+    local madeRoom = algorithm.remaining(usage, claim) >= max(before + 1, claim.cost)
+    if claim.spentAt and madeRoom and claim.lockout and lockout and lockout.earned and lockout.lockedUntil > now then
       lockouts = lockouts or lockoutRules()
-      lockouts.pardon(lockout, charge.lockout)
+      lockouts.pardon(lockout, claim.lockout)
       if lockout.forgetAt <= now then usage.lockout = false end
     end
   end
   return operation == REFUND or operation == RELEASE or (operation == RENEW and usage.used + usage.a < usedBefore)
 end
 
-local function adjust (charges, operation)
-  local usage, charge = usages[1], charges[1]
+local function adjust (claims, operation)
+  local usage, claim = usages[1], claims[1]
   -- The mark is not kept for a key that holds nothing, so what happens to the whole key is always announced.
   local announces = operation >= PAUSE
   if operation == RESET then empty(usage) end
   if operation == BLOCK or operation == PAUSE or operation == UNBLOCK then
     lockouts, usage.lockout = lockouts or lockoutRules(), operation ~= UNBLOCK and (usage.lockout or newLockout())
     if usage.lockout then
-      lockouts[operation == BLOCK and 'lockOut' or 'pause'](usage.lockout, now + charge.amount)
+      lockouts[operation == BLOCK and 'lockOut' or 'pause'](usage.lockout, now + claim.amount)
       usage.expiresAt = max(usage.expiresAt, usage.lockout.forgetAt)
     end
-    reply[replied + 1], reply[replied + 2], replied = charge.max, 0, replied + 2
+    reply[replied + 1], reply[replied + 2], replied = claim.max, 0, replied + 2
   else
-    if changeUsage(operation, usage, charge, charge.algorithm) and usage.mark == WATCHED then
+    if changeUsage(operation, usage, claim, claim.algorithm) and usage.mark == WATCHED then
       usage.mark, announces = PLAIN, true
     end
-    conclude(usage, charge, charge.algorithm, FITS, 0, not usage.lockout and not charge.algorithm.used)
+    conclude(usage, claim, claim.algorithm, FITS, 0, not usage.lockout and not claim.algorithm.used)
   end
   usage.changed = true
-  if announces then redis.pcall('PUBLISH', charge.channel, string.match(usage.key, '{[^{]*$')) end
+  if announces then redis.pcall('PUBLISH', claim.channel, string.match(usage.key, '{[^{]*$')) end
 end
 
 local built, spare = {}, {}
 kept = {}
 
-local function chargesOf (shape)
-  local charges = {}
+local function claimsOf (shape)
+  local claims = {}
   for at = 2, #shape, 5 do
-    local code, charge = shape[at], shape[at + 4] ~= 0 and shape[at + 4] or {}
+    local code, claim = shape[at], shape[at + 4] ~= 0 and shape[at + 4] or {}
     built[code] = built[code] or buildAlgorithm(code)
-    charge.algorithm, charge.cost, charge.max, charge.windowMs = built[code], unpack(shape, at + 1, at + 3)
-    charges[#charges + 1] = charge
-    spare[#charges] = spare[#charges] or newUsage()
+    claim.algorithm, claim.cost, claim.max, claim.windowMs = built[code], unpack(shape, at + 1, at + 3)
+    claims[#claims + 1] = claim
+    spare[#claims] = spare[#claims] or newUsage()
   end
-  shape.charges = charges
-  return charges
+  shape.claims = claims
+  return claims
 end
 
-local function run (operation, charges, repeats, at)
-  for i = 1, #charges do
+local function run (operation, claims, repeats, at)
+  for i = 1, #claims do
     local index, sharing = byte(steps, at + 2 * i, at + 2 * i + 1)
     local usage = kept[index]
     if not usage then
       usage = sharing == KEPT and newUsage() or spare[i]
       -- A reset needs nothing of the old value, and so heals a spoilt one.
-      if operation == RESET then usage.key = keys[index] else read(usage, index, charges[i].algorithm.journal) end
+      if operation == RESET then usage.key = keys[index] else read(usage, index, claims[i].algorithm.journal) end
       if sharing == KEPT then kept[index] = usage end
     end
     usages[i] = usage
   end
   local action = operation <= ACQUIRE and acquire or operation == PEEK and peek or adjust
-  for _ = 1, repeats do action(charges, operation) end
+  for _ = 1, repeats do action(claims, operation) end
 end
 
 return function (shape, repeats, at)
-  local charges, before = shape.charges or chargesOf(shape), replied
+  local claims, before = shape.claims or claimsOf(shape), replied
   -- A key that cannot be read fails its own step. Any other error of the server fails the whole call.
-  local done, failure = pcall(run, shape[1], charges, repeats, at)
+  local done, failure = pcall(run, shape[1], claims, repeats, at)
   if not done then
     failure = type(failure) == 'table' and failure.err or tostring(failure)
     if asking and not find(failure, 'WRONGTYPE', 1, true) then error(failure, 0) end
     reply[before + 1], reply[before + 2], replied, asking = ${UNREADABLE}, failure, before + 2, false
   end
-  for i = 1, #charges do
+  for i = 1, #claims do
     local index, sharing = byte(steps, at + 2 * i, at + 2 * i + 1)
     if sharing ~= KEPT then
       local usage = kept[index] or spare[i]

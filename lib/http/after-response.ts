@@ -10,7 +10,7 @@ import { releaseAfterWork } from './internals/handler-end.ts'
 import { whenResponseEnds } from './internals/response-end.ts'
 import type { RoutePolicy } from './route-policy.ts'
 
-export function followUp (admission: Admission<RoutePolicy>, reply: FastifyReply): void {
+export function giveBackAfterResponse (admission: Admission<RoutePolicy>, reply: FastifyReply): void {
   const { verdicts } = admission
   try {
     for (let index = 0; index < verdicts.length; index++) {
