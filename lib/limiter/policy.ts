@@ -143,7 +143,9 @@ export class Policy implements Budget {
   #ruleFor (client: Client, overridden: Overrule): MaybePromise<Rule | undefined> {
     const { constant } = this.#rules
     if (constant === undefined) return this.#rules.for(client, overridden)
-    return overridden === undefined ? constant : overridden.rule ??= this.#rules.withoutRequest(overridden)
+    if (overridden === undefined) return constant
+    overridden.rule ??= this.#rules.withoutRequest(overridden)
+    return overridden.rule
   }
 
   #costFunction (cost: Exclude<Cost, number>): Dynamic<number> {

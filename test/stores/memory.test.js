@@ -152,7 +152,9 @@ tap.test('expired keys leave as new ones come, and what spends nothing is not ke
 tap.test('limiters that share a store share its budgets by name and algorithm', async t => {
   const store = new MemoryStore()
   const answers = []
-  for (const algorithm of ['fixed-window', 'fixed-window', 'sliding-log']) answers.push(brief(await limiterFor(t, store, { api: { algorithm, ...hourly } }).acquire('api', 'key')))
+  for (const algorithm of ['fixed-window', 'fixed-window', 'sliding-log']) {
+    answers.push(brief(await limiterFor(t, store, { api: { algorithm, ...hourly } }).acquire('api', 'key')))
+  }
   t.strictSame(answers, ['ok 4', 'ok 3', 'ok 4'])
 })
 
