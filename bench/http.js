@@ -6,7 +6,7 @@ import { chosen } from './entrants.js'
 import { watchRedis } from './redis-counters.js'
 import { takeTurns } from './rounds.js'
 
-const WARM_UP_SECONDS = 2
+const WARM_UP_SECONDS = 3
 const SCRIPT = fileURLToPath(new URL('wrk.lua', import.meta.url))
 
 async function load (url, { connections = 64, clients = 10_000, seconds }) {

@@ -49,7 +49,7 @@ export class Gate {
     let answer: MaybePromise<Answer>
     try {
       const claims = mapInOrder(stage.uses, this.#claim, request)
-      answer = isPromise(claims) ? this.#admitLater(claims, stage, reply) : this.#admit(claims, stage, reply)
+      answer = Array.isArray(claims) ? this.#admit(claims, stage, reply) : this.#admitLater(claims, stage, reply)
     } catch (error) {
       return fail(done, error)
     }

@@ -3,6 +3,7 @@ import type { HeaderFormat } from '../../types/policy.ts'
 import { isLease } from '../limiter/grant.ts'
 import { isTighter } from '../limiter/result.ts'
 import { isRefusal } from '../stores/verdict.ts'
+import { headersOf } from './internals/reply-headers.ts'
 import type { RouteVerdict } from './route-policy.ts'
 
 /** RFC 9651 allows integers of 15 digits. */
@@ -53,9 +54,10 @@ function resetOf (verdict: RouteVerdict): number | undefined {
 
 function setSingle (reply: FastifyReply, names: typeof DRAFT_6, verdict: RouteVerdict): void {
   const reset = resetOf(verdict)
-  reply.header(names.limit, verdict.claim.rule.max)
-  reply.header(names.remaining, verdict.remaining)
-  if (reset !== undefined) reply.header(names.reset, reset)
+  const headers = headersOf(reply)
+  headers[names.limit] = verdict.claim.rule.max
+  headers[names.remaining] = verdict.remaining
+  if (reset !== undefined) headers[names.reset] = reset
   else if (reply.hasHeader(names.reset)) reply.removeHeader(names.reset)
 }
 

@@ -7,6 +7,7 @@ import type { Admission } from '../limiter/admission.ts'
 import { reasonOf, retryAfterOf } from '../limiter/result.ts'
 import { isRefusal } from '../stores/verdict.ts'
 import { toSeconds } from './headers.ts'
+import { headersOf } from './internals/reply-headers.ts'
 import { sendsReply } from './internals/sends-reply.ts'
 import { RateLimitError } from './rate-limit-error.ts'
 import type { RoutePolicy } from './route-policy.ts'
@@ -34,7 +35,7 @@ export function refuse (reply: FastifyReply, admission: Admission<RoutePolicy>, 
 
   // Not `reply.code`, which would also be the status of a redirect, and of an error that a callback throws.
   reply.raw.statusCode = refusal.statusCode
-  if (retryAfterMs !== undefined) reply.header('retry-after', toSeconds(retryAfterMs))
+  if (retryAfterMs !== undefined) headersOf(reply)['retry-after'] = toSeconds(retryAfterMs)
   // Or the connection would idle, and hold up the shutdown.
   if (reason === 'closed' && reply.request.raw.httpVersionMajor === 1) reply.header('connection', 'close')
 

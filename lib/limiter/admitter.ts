@@ -1,5 +1,5 @@
 import type { MaybePromise } from '../../types/policy.ts'
-import { andThen, isPromise } from '../maybe-async.ts'
+import { andThen } from '../maybe-async.ts'
 import type { Store } from '../stores/store.ts'
 import { isRefusal, outcomeOf } from '../stores/verdict.ts'
 import { Admission } from './admission.ts'
@@ -43,9 +43,9 @@ export class Admitter {
     claims: ReadonlyArray<PolicyClaim<Own>>, whenGone?: WhenGone
   ): MaybePromise<Admission<Own> | undefined> {
     const verdicts = claims.length === 0 ? [] : this.#store.acquire(this.#inTheirPlaces(claims, whenGone !== undefined))
-    const admission = isPromise(verdicts)
-      ? this.#proceedLater(verdicts as PromiseLike<PolicyVerdict[]>, whenGone)
-      : this.#proceed(verdicts as PolicyVerdict[], whenGone)
+    const admission = Array.isArray(verdicts)
+      ? this.#proceed(verdicts as PolicyVerdict[], whenGone)
+      : this.#proceedLater(verdicts as PromiseLike<PolicyVerdict[]>, whenGone)
     return admission as MaybePromise<Admission<Own> | undefined>
   }
 
