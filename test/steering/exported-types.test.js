@@ -14,6 +14,8 @@ const isOurs = ({ declarations = [], flags }) => !(flags & ts.SymbolFlags.TypePa
 
 /** The types of ours that parameters, results and properties under `node` name. */
 function * mentioned (node, inSignature = false) {
+  // The compiler resolves `Type[Key]`, so nobody has to name either.
+  if (ts.isIndexedAccessTypeNode(node)) return
   if (inSignature && ts.isTypeReferenceNode(node)) yield * [resolved(checker.getSymbolAtLocation(node.typeName))].filter(isOurs)
   const isSignature = ts.isFunctionLike(node) || ts.isPropertySignature(node) || ts.isPropertyDeclaration(node)
   for (const child of node.getChildren()) yield * mentioned(child, inSignature || isSignature)
