@@ -20,7 +20,7 @@ export const refusal = {
 }
 
 export const overrides = {
-  rounds: 60,
+  rounds: 20,
   run: settings => inProcess({ entrants: { 'no overrides': { contender: OURS }, overrides: { contender: OURS, overrides: true } } }, settings),
   rows: results => ({ memory: compareAddedCpu(results, { what: 'CPU added, with 100,000 overrides', own: 'overrides', others: ['no overrides'] }) })
 }

@@ -9,7 +9,8 @@ export const WHOLE_POLICY = ''
 
 /** An override, with what it came to when it was last merged with the policy's. */
 interface Entry {
-  readonly stored: Stored
+  readonly values: OverrideValues
+  readonly expiresAt: number
   mergedWith: Entry | undefined | null
   merged: Overridden | undefined
 }
@@ -24,10 +25,10 @@ export class OverrideTable {
     this.#storeTime = storeTime
   }
 
-  set (stored: Stored): void {
-    const entry = { stored, mergedWith: null, merged: undefined }
-    if (stored[1] === WHOLE_POLICY) this.#whole = entry
-    else this.#byKey.set(stored[1], entry)
+  set ([, storeKey, values, expiresAt]: Stored): void {
+    const entry = { values, expiresAt, mergedWith: null, merged: undefined }
+    if (storeKey === WHOLE_POLICY) this.#whole = entry
+    else this.#byKey.set(storeKey, entry)
   }
 
   delete ([, storeKey]: Stored): void {
@@ -41,8 +42,8 @@ export class OverrideTable {
     const own = this.#byKey.size > 0 ? this.#live(this.#byKey.get(storeKey)) : undefined
     const entry = own ?? whole
     if (entry === undefined || entry.mergedWith === whole) return entry?.merged
-    const ofKey = own?.stored[2]
-    const { max, timeWindow, refill, scale, mode } = { ...whole?.stored[2], ...ofKey }
+    const ofKey = own?.values
+    const { max, timeWindow, refill, scale, mode } = { ...whole?.values, ...ofKey }
     entry.mergedWith = whole
     const scalesMax = ofKey?.max === undefined
     const scalesRefill = ofKey?.refill === undefined
@@ -50,6 +51,6 @@ export class OverrideTable {
   }
 
   #live (entry: Entry | undefined): Entry | undefined {
-    return entry !== undefined && entry.stored[3] > 0 && entry.stored[3] <= this.#storeTime() ? undefined : entry
+    return entry !== undefined && entry.expiresAt > 0 && entry.expiresAt <= this.#storeTime() ? undefined : entry
   }
 }
