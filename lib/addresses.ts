@@ -77,7 +77,7 @@ function embeddedIPv4 ([a, b, c, d, e, f, high, low]: number[]): number | undefi
   return isNat64 || isMapped ? high << 16 | low : undefined
 }
 
-// An address library takes several times a whole decision for this, on every request (docs/performance.md).
+// An address library takes several times a whole decision for this, on every request.
 function groupsOf (validAddress: string): number[] {
   const zone = validAddress.indexOf('%')
   const groups: number[] = []
