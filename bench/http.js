@@ -16,7 +16,7 @@ async function load (url, { connections = 64, clients = 10_000, seconds }) {
 
 /** With a `max` of 1, every request after the warm-up must be refused. Else none may be. */
 export function overHttp ({ entrants, onRedis = false, clusterNodes, max, clients, connections }, { rounds, seconds, only }) {
-  return takeTurns(chosen(entrants, only), { rounds, roundsPerProcess: 4 }, async (options, scope) => {
+  return takeTurns(chosen(entrants, only), { rounds, roundsPerProcess: 8 }, async (options, scope) => {
     // A server each, so that none pays for another's keys.
     const redis = onRedis ? await scope.redis() : undefined
     const server = await scope.worker('server')

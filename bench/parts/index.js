@@ -4,7 +4,7 @@ import { compatCpu, compatRedis } from './compat.js'
 import { growth, leases } from './growth.js'
 import { list } from './list.js'
 import { cpu, memory, overrides, refusal } from './memory.js'
-import { cluster, flood, hotKey, latency, redis } from './redis.js'
+import { cluster, flood, hotKey, latency, redis, redisCpu } from './redis.js'
 import { renewal } from './renewal.js'
 import { importTime, keySize } from './size.js'
 
@@ -18,6 +18,7 @@ export const PARTS = {
   import: importTime,
   list,
   redis,
+  'redis-cpu': redisCpu,
   'hot-key': hotKey,
   latency,
   flood,

@@ -26,7 +26,7 @@ export const overrides = {
 }
 
 export const memory = {
-  rounds: 8,
+  rounds: 32,
   run: settings => overHttp({ entrants: plain(...PEERS, OURS) }, settings),
   rows: results => ({ memory: compare(results, { what: 'Requests a second over HTTP', field: 'perSecond', others: PEERS }) })
 }

@@ -22,14 +22,21 @@ function byPlanRows (results) {
   return [...row('Bytes sent', 'bytesSent'), ...row("Redis's CPU", 'redisCpuUs', 'µs')]
 }
 
+/** Requests a second swing with the machine, so they need few entrants, whose turns lie close, and many rounds. */
 export const redis = {
-  rounds: 8,
+  rounds: 24,
+  run: settings => overHttp({ entrants: { ...redisPeers, ...plain(OURS) }, onRedis: true }, settings),
+  rows: results => ({ redis: compare(results, { what: 'Requests a second', field: 'perSecond', others: anyPeer }) })
+}
+
+export const redisCpu = {
+  rounds: 6,
   run (settings) {
-    const entrants = { ...redisPeers, ...plain(OURS), [BY_PLAN]: { contender: OURS, byPlan: true }, ...otherAlgorithms }
+    const entrants = { ...plain(PEER, OURS), [BY_PLAN]: { contender: OURS, byPlan: true }, ...otherAlgorithms }
     return overHttp({ entrants, onRedis: true }, settings)
   },
   rows: results => ({
-    redis: [...compare(results, { what: 'Requests a second', field: 'perSecond', others: anyPeer }), ...byPlanRows(results)],
+    redis: byPlanRows(results),
     redisCpu: [OURS, ...OTHER_ALGORITHMS].flatMap(own => redisCpuRow(results, own, algorithmOf(own)))
   })
 }
@@ -41,7 +48,7 @@ export const hotKey = {
 }
 
 export const latency = {
-  rounds: 8,
+  rounds: 12,
   run: settings => overHttp({ entrants: plain(...PEERS, OURS), onRedis: true, connections: 1 }, settings),
   rows: results => ({ redis: compare(results, { what: 'Median latency of a lone request', field: 'latencyUs', unit: 'µs', others: PEERS }) })
 }

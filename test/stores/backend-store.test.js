@@ -133,9 +133,7 @@ tap.test("a backend's error is reported without the client's key", async t => {
 tap.test('calls that come during an update share the next one, in order', async t => {
   const rig = setUp(t)
   rig.fault = (keys, change, update) => turns(1).then(() => update(keys, change))
-  const first = rig.limiter.tryAcquire('reject', 'k')
-  await Promise.resolve()
-  const results = await Promise.all([first, ...Array.from({ length: 99 }, () => rig.limiter.tryAcquire('reject', 'k'))])
+  const results = await Promise.all(Array.from({ length: 100 }, () => rig.limiter.tryAcquire('reject', 'k')))
   t.strictSame(results.map(({ allowed }) => allowed), results.map((_, index) => index < 2))
   t.equal(rig.updates.length, 2)
 })

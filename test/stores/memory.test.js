@@ -35,6 +35,8 @@ async function flood (limiter, policy, count, options) {
 async function bytesInUse () {
   await turns()
   gc()
+  // tap keeps a record of each promise, which it drops a turn after that is collected.
+  await turns()
   gc()
   const { heapUsed, arrayBuffers } = process.memoryUsage()
   return heapUsed + arrayBuffers

@@ -4,6 +4,7 @@ import type { MaybePromise } from '../../../types/policy.ts'
 import { normalizeIP } from '../../addresses.ts'
 import { toMilliseconds } from '../../duration.ts'
 import { LimiterError } from '../../errors.ts'
+import { isPromise } from '../../maybe-async.ts'
 import { findPolicy } from '../../options/choice.ts'
 import { monthWarning } from '../../options/hints.ts'
 import { validate } from '../../options/validate.ts'
@@ -55,10 +56,7 @@ export function unavailable (what: string, cause?: unknown): unknown {
 }
 
 /** For a call that means nothing unless the store has taken it. */
-export async function confirmed<Result> (what: string, call: () => MaybePromise<Result>): Promise<Result> {
-  try {
-    return await call()
-  } catch (cause) {
-    throw unavailable(what, cause)
-  }
+export function confirmed<Result> (what: string, call: () => MaybePromise<Result>): MaybePromise<Result> {
+  const answer = call()
+  return isPromise(answer) ? answer.then(undefined, cause => { throw unavailable(what, cause) }) : answer
 }

@@ -1,5 +1,7 @@
 // The calls that look at one key, or change it.
 import type { PeekResult } from '../../../types/limiter.ts'
+import type { MaybePromise } from '../../../types/policy.ts'
+import { andThen } from '../../maybe-async.ts'
 import { parseCost, validate } from '../../options/validate.ts'
 import { anything, fieldsOf } from '../../schema.ts'
 import type { Change } from '../../stores/store.ts'
@@ -18,8 +20,8 @@ function requestOf (options: unknown = {}): unknown {
   return (options as { request?: unknown }).request
 }
 
-async function adjust ({ core }: Context, claim: PolicyClaim, change: Change): Promise<void> {
-  await confirmed(`${change.type} for policy '${claim.policy.name}'`, () => core.store.adjust(claim, change))
+function adjust ({ core }: Context, claim: PolicyClaim, change: Change): MaybePromise<unknown> {
+  return confirmed(`${change.type} for policy '${claim.policy.name}'`, () => core.store.adjust(claim, change))
 }
 
 export async function peek (context: Context, name: unknown, key: unknown, options: unknown): Promise<PeekResult> {
@@ -57,6 +59,7 @@ export async function stop (
   const durationMs = parseDuration(context, duration, 'the duration')
   const policy = policyNamed(context, name)
   const claim = policy.claimWithoutRequest(clientOf(policy, key))
-  await adjust(context, claim, { type, durationMs })
-  if (type === 'block') context.core.monitor.blocked(claim, durationMs)
+  return andThen(adjust(context, claim, { type, durationMs }), () => {
+    if (type === 'block') context.core.monitor.blocked(claim, durationMs)
+  })
 }

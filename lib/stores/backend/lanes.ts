@@ -46,8 +46,6 @@ export class Lanes<Job extends Keyed> {
   async #drain (lane: Lane<Job>): Promise<void> {
     let followsAnswer = false
     while (lane.waiting.length > 0) {
-      // Jobs that are made together, as in a queue's trip, share an update.
-      await undefined
       const jobs = takeBatch(lane.waiting)
       // In a backend's pool of connections, this update waits behind those that other lanes have begun meanwhile.
       if (followsAnswer) for (const { call } of jobs) call?.leavesLate?.()
