@@ -83,6 +83,8 @@ export class SilenceTimer {
   stop (pending: Pending): void {
     const { earlier, later, quietSince } = pending
     pending.isTimed = false
+    // One that has reached the old generation would else keep all later calls from the young one's collections.
+    pending.earlier = pending.later = undefined
     if (this.#moved.size > 0) this.#moved.delete(pending)
     if (earlier === undefined) this.#oldest = later
     else earlier.later = later
@@ -103,7 +105,6 @@ export class SilenceTimer {
 
   #append (pending: Pending): Pending {
     pending.earlier = this.#newest
-    pending.later = undefined
     pending.isTimed = true
     if (this.#newest === undefined) this.#oldest = pending
     else this.#newest.later = pending

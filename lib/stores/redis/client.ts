@@ -1,5 +1,6 @@
 // The one place that knows how ioredis (and its fork iovalkey) and node-redis differ.
 import { errorMonitor } from 'node:events'
+import type { Writable } from 'node:stream'
 import type { RedisClient } from '../../../types/store.ts'
 import { attempt, ignore } from '../../maybe-async.ts'
 import { misconfigured, wordsOf } from '../store-errors.ts'
@@ -52,6 +53,9 @@ interface Ioredis extends Emitter, ScriptCommands<Promise<Reply>> {
   status: string
   slots: Array<string[] | undefined>
   options: { enableAutoPipelining?: boolean, keyPrefix?: string }
+  /** Its socket, once it has begun to connect. A Cluster's are those of its nodes. */
+  stream?: Writable
+  nodes (role: 'master'): Ioredis[]
   connect (): Promise<unknown>
   pipeline (): ScriptCommands<unknown> & { exec (): Promise<Array<[Error | null, Reply]>> }
   duplicate (...overrides: object[]): Ioredis
@@ -99,6 +103,23 @@ function lastErrorOf (client: Emitter, isReady: () => boolean): () => unknown {
 
 function fromIoredis (client: Ioredis): Adapter {
   const isReady = (): boolean => client.status === 'ready'
+  // Some versions pick an automatic pipeline's node by the script instead of its keys.
+  const needsOwnPipeline = client.isCluster && client.options.enableAutoPipelining
+
+  const send = (call: ScriptCall): Promise<Reply> => needsOwnPipeline
+    ? pipelined([call])[0]
+    : client[call.command](call.script, call.keys.length, call.keys.concat(call.args))
+
+  /** Cheaper than a pipeline, whose commands outlive the young generation's collections. */
+  function corked (calls: ScriptCall[]): Array<Promise<Reply>> {
+    const sockets = (client.isCluster ? client.nodes('master') : [client]).map(({ stream }) => stream)
+    for (const socket of sockets) socket?.cork()
+    try {
+      return calls.map(send)
+    } finally {
+      for (const socket of sockets) socket?.uncork()
+    }
+  }
 
   /** A reply does not wait for a command that the pipeline sends again. An error does, since it may not be final. */
   function pipelined (calls: ScriptCall[]): Array<Promise<Reply>> {
@@ -115,10 +136,9 @@ function fromIoredis (client: Ioredis): Adapter {
     return replies
   }
 
-  // Some versions pick an automatic pipeline's node by the script instead of its keys.
-  const send = (call: ScriptCall): Promise<Reply> => client.isCluster && client.options.enableAutoPipelining
-    ? pipelined([call])[0]
-    : client[call.command](call.script, call.keys.length, call.keys.concat(call.args))
+  /** A pipeline follows no redirection of a single command. Such a command has not run, so it goes again alone. */
+  const pipelinedWithRedirections = (calls: ScriptCall[]): Array<Promise<Reply>> => pipelined(calls)
+    .map((reply, index) => reply.catch(error => REDIRECTED.test(wordsOf(error)) ? send(calls[index]) : reply))
 
   return {
     isCluster: client.isCluster,
@@ -127,15 +147,12 @@ function fromIoredis (client: Ioredis): Adapter {
     lastError: lastErrorOf(client, isReady),
     masterOf: hashSlot => client.slots?.[hashSlot]?.[0] ?? '',
     send,
+    sendTogether: needsOwnPipeline ? pipelinedWithRedirections : corked,
 
     isConnecting () {
       if (client.status === 'wait') client.connect().catch(ignore)
       return CONNECTING.includes(client.status)
     },
-
-    // A pipeline follows no redirection of a single command. Such a command has not run, so it goes again alone.
-    sendTogether: calls => pipelined(calls).map((reply, index) => reply.catch(error =>
-      client.isCluster && REDIRECTED.test(wordsOf(error)) ? send(calls[index]) : reply)),
 
     subscribe (channel, { message, listening, refused }) {
       const overrides = { lazyConnect: false, enableOfflineQueue: true }

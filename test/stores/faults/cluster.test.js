@@ -55,6 +55,33 @@ async function failsOver (t, connect, fault) {
   t.has(await limiter.peek('site', staying), { used: results.length })
 }
 
+async function migrates (t, connect) {
+  const { cluster: { masters }, fleet: [limiter] } = await fleetOn(t, connect)
+  const [from, to] = masters
+  const [moving, staying] = keysOf(0, 2)
+  const hashSlot = hashSlotOf(moving)
+  const [fromId, toId] = await times(2, index => masters[index].command('CLUSTER', 'MYID'))
+  const load = traffic(t, () => times(2, index => limiter.tryAcquire('site', [moving, staying][index])))
+  const steps = [
+    () => to.command('CLUSTER', 'SETSLOT', hashSlot, 'IMPORTING', fromId),
+    () => from.command('CLUSTER', 'SETSLOT', hashSlot, 'MIGRATING', toId),
+    () => from.command('MIGRATE', HOST, to.port, `fleet:v1:{${moving}}:site:fixed-window`, 0, 20_000),
+    async () => t.has(await limiter.health(), { store: 'up' }),
+    ...[to, from, masters[2]].map(master => () => master.command('CLUSTER', 'SETSLOT', hashSlot, 'NODE', toId))
+  ]
+  for (const step of steps) {
+    await load.flows()
+    await step()
+  }
+  await load.flows()
+  const results = (await load.stop()).flatMap(({ result }) => result)
+  t.same([countDegraded(results), limiter.changes], [0, []])
+  for (const key of [moving, staying]) t.has(await limiter.peek('site', key), { used: results.length / 2 })
+}
+
+tap.test('a hash slot migrates under load, if ioredis pipelines by itself', t =>
+  migrates(t, (t, cluster) => CLUSTER_CLIENTS.ioredis(t, cluster, {}, { enableAutoPipelining: true })))
+
 tap.test('a replica takes over from a frozen master, if ioredis refreshes its slots', t =>
   failsOver(t, (t, cluster) => CLUSTER_CLIENTS.ioredis(t, cluster, {}, { slotsRefreshInterval: 1000 }), 'freeze'))
 
@@ -83,29 +110,7 @@ for (const [name, connect] of Object.entries(CLUSTER_CLIENTS)) {
 
   tap.test(`a replica takes over, with the counts and what was admitted meanwhile (${name})`, t => failsOver(t, connect, 'kill'))
 
-  tap.test(`a hash slot migrates under load, and every count is exact (${name})`, async t => {
-    const { cluster: { masters }, fleet: [limiter] } = await fleetOn(t, connect)
-    const [from, to] = masters
-    const [moving, staying] = keysOf(0, 2)
-    const hashSlot = hashSlotOf(moving)
-    const [fromId, toId] = await times(2, index => masters[index].command('CLUSTER', 'MYID'))
-    const load = traffic(t, () => times(2, index => limiter.tryAcquire('site', [moving, staying][index])))
-    const steps = [
-      () => to.command('CLUSTER', 'SETSLOT', hashSlot, 'IMPORTING', fromId),
-      () => from.command('CLUSTER', 'SETSLOT', hashSlot, 'MIGRATING', toId),
-      () => from.command('MIGRATE', HOST, to.port, `fleet:v1:{${moving}}:site:fixed-window`, 0, 20_000),
-      async () => t.has(await limiter.health(), { store: 'up' }),
-      ...[to, from, masters[2]].map(master => () => master.command('CLUSTER', 'SETSLOT', hashSlot, 'NODE', toId))
-    ]
-    for (const step of steps) {
-      await load.flows()
-      await step()
-    }
-    await load.flows()
-    const results = (await load.stop()).flatMap(({ result }) => result)
-    t.same([countDegraded(results), limiter.changes], [0, []])
-    for (const key of [moving, staying]) t.has(await limiter.peek('site', key), { used: results.length / 2 })
-  })
+  tap.test(`a hash slot migrates under load, and every count is exact (${name})`, t => migrates(t, connect))
 
   tap.test(`the manual's ACL line works on every master, and a wrong password stops start-up (${name})`, async t => {
     const cluster = await startCluster()

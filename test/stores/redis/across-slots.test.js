@@ -36,6 +36,15 @@ tap.test('keys spread over all masters', async t => {
   for (const master of cluster.masters) t.ok((await keysOn(master, limiter.prefix)).length > 60)
 })
 
+tap.test("a turn's scripts for one master share one write", async t => {
+  const limiter = limiterFor(t, client, { api: hourly(5) })
+  const round = () => times(30, index => limiter.tryAcquire('api', `user${index}`))
+  await round()
+  const writes = client.nodes('master').map(({ stream }) => [t.capture(stream, '_write', stream._write), t.capture(stream, '_writev', stream._writev)])
+  t.equal(countAllowed(await round()), 30)
+  t.same(writes.map(([single, joined]) => single().length + joined().length), [1, 1, 1])
+})
+
 tap.test('policies that share an id are atomic, whatever braces it holds', async t => {
   const limiter = limiterFor(t, client, { narrow: hourly(2), wide: hourly(5) })
   for (const id of ['a', '{}', '{', '}', '{a}', '{a}b', '}{', '{}{a}']) {
