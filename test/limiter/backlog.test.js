@@ -159,6 +159,21 @@ for (const [name, policyFor] of Object.entries(PACES)) {
   })
 }
 
+tap.test('a waiter whose deadline passes during a trip keeps the turn that the trip booked', async t => {
+  const { time, open } = farAway(t)
+  let admitted = 0
+  for (let maxWait = 10; maxWait < 80; maxWait++) {
+    const limiter = open({ paced: { ...PACES['token bucket'](200), queue: { max: 100, maxWait } } })
+    const starts = backlog(time, 30, () => limiter.acquire('paced', `within ${maxWait}`))
+    await time.advance(300)
+    const waiters = starts.slice(1)
+    const drifts = waiters.map(({ at }, turn) => at - turn * 5)
+    t.ok(drifts.slice(8).every(drift => Math.abs(drift - drifts[8]) <= 2), `within ${maxWait}: ${waiters.map(({ at }) => at - starts[0].at)}`)
+    admitted += waiters.length
+  }
+  t.ok(admitted > 300)
+})
+
 tap.test('a deadline leaves nothing of its waiters, at any moment of a trip', async t => {
   const context = farAway(t)
   for (let maxWait = 1; maxWait < 60; maxWait += 3) {

@@ -33,6 +33,16 @@ tap.test('a flood of refusals costs Redis one call a second', async t => {
   t.has(here.stats().api, { rejected: 202 })
 })
 
+tap.test('a flood on a route that also takes a slot costs Redis no more', async t => {
+  const { time, here } = pair(t, { api: hourly, slots: { algorithm: 'concurrency', max: 5 } })
+  await here.tryAcquire('api', 'a')
+  await here.tryAcquire(['slots', 'api'], 'a')
+  t.equal(await scriptCallsDuring(server, async () => {
+    t.equal(countAllowed(await repeat(100, () => here.tryAcquire(['slots', 'api'], 'a'))), 0)
+    await time.advance(999)
+  }), 0)
+})
+
 tap.test("another process's reset is seen within a second", async t => {
   const { time, here, there } = pair(t, { api: hourly })
   await repeat(2, () => here.tryAcquire('api', 'a'))

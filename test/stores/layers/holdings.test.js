@@ -1,0 +1,68 @@
+import tap from 'tap'
+import { concurrency } from '#lib/algorithms/concurrency.js'
+import { createRule } from '#lib/algorithms/rule.js'
+import { claimOn } from '#lib/stores/claim.js'
+import { Holdings } from '#lib/stores/layers/holdings.js'
+import { fakeTime } from '../../helpers/fake-time.js'
+import { fits, stubStore } from './stub.js'
+
+const rule = createRule(concurrency, { max: 100, leaseTime: 3_600_000 })
+const policy = { name: 'slots', algorithm: concurrency, onStoreError: 'fallback' }
+const byFallback = claim => ({ ...fits(claim), source: 'fallback' })
+
+/** Each key is a part of its own. `answer` replies to the open calls, and names each as "<type> <key>". */
+function open (t) {
+  const [time, store] = [fakeTime(t), stubStore()]
+  const holdings = new Holdings(store, { leasesExpire: true, partOf: key => key })
+
+  async function answer (verdictFor) {
+    const names = store.calls.splice(0).map(({ method, details: [claims, change], resolve }) => {
+      resolve(method === 'acquire' ? claims.map(verdictFor) : verdictFor(claims))
+      return `${change?.type ?? method} ${[claims].flat()[0].key}`
+    })
+    await time.settle()
+    return names
+  }
+
+  /** Takes a lease, and gives it back in a call that fails. */
+  async function failToRelease (key) {
+    const asked = holdings.acquire([claimOn(policy, key, rule, 1)])
+    await answer(claim => fits(claim))
+    holdings.adjust((await asked)[0].claim, { type: 'release', amount: 1 })
+    await answer(byFallback)
+  }
+
+  return { time, holdings, answer, failToRelease }
+}
+
+tap.test('a release that failed alone is made good, though another part is down', async t => {
+  const { time, holdings, answer, failToRelease } = open(t)
+  holdings.partDown('other')
+  await failToRelease('a')
+  await time.advance(250)
+  t.same(await answer(claim => fits(claim)), ['renew a'])
+  t.equal(time.pending(), 0)
+})
+
+tap.test('one that failed in an outage waits for its end', async t => {
+  const { time, holdings, answer, failToRelease } = open(t)
+  const failing = failToRelease('a')
+  holdings.partDown('a')
+  await failing
+  await time.advance(60_000)
+  t.same(await answer(byFallback), [])
+  holdings.partUp('a')
+  t.same(await answer(claim => fits(claim)), ['renew a'])
+  t.equal(time.pending(), 0)
+})
+
+tap.test('a key that fails for good is given up', async t => {
+  const { time, answer, failToRelease } = open(t)
+  await failToRelease('a')
+  let renewals = 0
+  for (let step = 0; step < 100; step++) {
+    await time.advance(250)
+    renewals += (await answer(byFallback)).length
+  }
+  t.same([renewals, time.pending()], [20, 0])
+})
