@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import { createLimiter } from 'fastify-limiter'
 import { Redis } from 'ioredis'
+import { Redis as Valkey } from 'iovalkey'
 import { createSentinel } from 'redis'
 import tap from 'tap'
 import { appFor, clientFor, ignore, opened, OUTAGE_TIMEOUT_MS, PLAIN_CLIENTS, serverFor, settlesAtOnce, traffic } from '../../helpers/redis-apps.js'
@@ -43,7 +44,15 @@ async function survives (t, client, { fail, mend, serving }) {
   t.notMatch(JSON.stringify(app.lines), 'busy', 'and holds no key')
 }
 
-for (const [name, connect] of Object.entries(PLAIN_CLIENTS)) {
+/** A client of ioredis or its fork, which lasts for one test. */
+function closing (t, client) {
+  t.teardown(() => client.disconnect())
+  return client.on('error', ignore)
+}
+
+const iovalkey = (t, { host, port }) => closing(t, new Valkey({ host, port, disconnectTimeout: 0 }))
+
+for (const [name, connect] of Object.entries({ ...PLAIN_CLIENTS, iovalkey })) {
   async function connected (t) {
     const server = await serverFor(t)
     const client = connect(t, server)
@@ -90,33 +99,33 @@ for (const [name, connect] of Object.entries(PLAIN_CLIENTS)) {
 }
 
 const sentinelClients = {
-  ioredis (t, { name, sentinels }) {
-    const client = new Redis({ name, sentinels }).on('error', ignore)
-    t.teardown(() => client.disconnect())
-    return client
-  },
+  ioredis: (t, { name, sentinels }, options) => closing(t, new Redis({ name, sentinels, ...options })),
+  iovalkey: (t, { name, sentinels }, options) => closing(t, new Valkey({ name, sentinels, ...options })),
   'node-redis': (t, { name, sentinels }) => opened(t, createSentinel({ name, sentinelRootNodes: sentinels }))
 }
 
-for (const [name, connect] of Object.entries(sentinelClients)) {
-  tap.test(`Sentinel fails over, and the replica has the counts (${name})`, async t => {
-    const set = await startSentinel()
-    t.teardown(set.stop)
-    const client = connect(t, set)
-    await until(() => client.status === 'ready' || client.isReady)
-    const app = await appFor(t, client, policies)
-    const load = traffic(t, () => app.get('wide', 'busy'))
-    await until(async () => !(await app.limiter.tryAcquire('wide', 'other')).degraded)
-    await app.get('narrow', 'a')
-    await until(() => set.replica.command('EXISTS', 'fastify-limiter:v1:{a}:narrow:fixed-window'))
+async function failsOver (t, connect, fault, options) {
+  const set = await startSentinel()
+  t.teardown(set.stop)
+  const client = connect(t, set, options)
+  await until(() => client.status === 'ready' || client.isReady)
+  const app = await appFor(t, client, policies)
+  const load = traffic(t, () => app.get('wide', 'busy'))
+  await until(async () => !(await app.limiter.tryAcquire('wide', 'other')).degraded)
+  await app.get('narrow', 'a')
+  await until(() => set.replica.command('EXISTS', 'fastify-limiter:v1:{a}:narrow:fixed-window'))
 
-    await set.master.kill()
-    await until(async () => !(await app.limiter.tryAcquire('wide', 'other')).degraded)
-    t.same(await app.statuses(2, 'narrow', 'a'), [200, 429])
-    const results = await load.stop()
-    t.same([...new Set(results.map(({ result }) => result.statusCode))], [200])
-    t.match(app.changes.join(), /^(down,up)?$/, 'one outage, unless the client found the replica within the timeout')
-  })
+  await set.master[fault]()
+  await until(async () => !(await app.limiter.tryAcquire('wide', 'other')).degraded)
+  t.same(await app.statuses(2, 'narrow', 'a'), [200, 429])
+  const results = await load.stop()
+  t.same([...new Set(results.map(({ result }) => result.statusCode))], [200])
+  t.match(app.changes.join(), /^(down,up)?$/, 'one outage, unless the client found the replica within the timeout')
+}
+
+for (const [name, connect] of Object.entries(sentinelClients)) {
+  tap.test(`Sentinel fails over, and the replica has the counts (${name})`, t => failsOver(t, connect, 'kill'))
+  tap.test(`Sentinel replaces a master that hangs (${name})`, t => failsOver(t, connect, 'freeze', { failoverDetector: true }))
 }
 
 const refusalsToWrite = {
