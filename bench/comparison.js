@@ -1,7 +1,7 @@
 // Each function gives a list of rows, which is empty if --only has left out an entrant that the row needs.
 import { number, times } from './format.js'
 import { FLOOR, OURS } from './names.js'
-import { column, median, medianRatio, quantile } from './statistics.js'
+import { column, median, medianRatio } from './statistics.js'
 
 /** Sets `own` against the best of `others`: the one with the lowest `field`, or the highest for requests a second. */
 export function compare (results, { what, field, unit = '', own = OURS, others }) {
@@ -14,12 +14,14 @@ export function compare (results, { what, field, unit = '', own = OURS, others }
   return [[what, figure(own), `${best}: ${figure(best)}`, times(ratioTo(best))]]
 }
 
-/** The same for the CPU that a hook adds to `floor`. Noise only ever adds time, so the lower quartile is steadier than the median. */
+/**
+ * The same for the CPU that a hook adds to `floor`. A shared machine has fast and slow spells, so the floor is taken
+ * off within each round: two entrants' quartiles may come from different spells.
+ */
 export function compareAddedCpu (results, { what, own = OURS, others, floor = FLOOR }) {
   const present = others.filter(other => results[other])
   if (!results[own] || present.length === 0) return []
-  const quartile = name => quantile(column(results[name], 'cpuNs'), 0.25)
-  const added = name => Math.round(quartile(name) - quartile(floor))
+  const added = name => Math.round(median(results[name].map(({ cpuNs }, round) => cpuNs - results[floor][round].cpuNs)))
   const [best] = present.toSorted((one, other) => added(one) - added(other))
   return [[what, `${number(added(own))} ns`, `${best}: ${number(added(best))} ns`, times(added(own) / added(best))]]
 }
