@@ -33,12 +33,13 @@ tap.test('a flood of refusals costs Redis one call a second', async t => {
   t.has(here.stats().api, { rejected: 202 })
 })
 
-tap.test('a flood on a route that also takes a slot costs Redis no more', async t => {
+tap.test('a flood that also asks for slots of ever new keys costs Redis no more', async t => {
   const { time, here } = pair(t, { api: hourly, slots: { algorithm: 'concurrency', max: 5 } })
   await here.tryAcquire('api', 'a')
-  await here.tryAcquire(['slots', 'api'], 'a')
+  const ask = key => here.tryAcquire([{ policy: 'slots', key }, 'api'], 'a')
+  await repeat(2, index => ask(`early ${index}`))
   t.equal(await scriptCallsDuring(server, async () => {
-    t.equal(countAllowed(await repeat(100, () => here.tryAcquire(['slots', 'api'], 'a'))), 0)
+    t.equal(countAllowed(await repeat(100, ask)), 0)
     await time.advance(999)
   }), 0)
 })
