@@ -26,12 +26,16 @@ export async function serverFor (t, options) {
   return server
 }
 
+/** Makes a client of ioredis or its fork last for one test. */
+export function closing (t, client) {
+  t.teardown(() => client.disconnect())
+  return client.on('error', ignore)
+}
+
 /** An ioredis client that lasts for one test. */
 export function clientFor (t, { host, port }, options) {
   // Or a client that never saw its server again would hold the process for two seconds.
-  const client = new Redis({ host, port, disconnectTimeout: 0, ...options }).on('error', ignore)
-  t.teardown(() => client.disconnect())
-  return client
+  return closing(t, new Redis({ host, port, disconnectTimeout: 0, ...options }))
 }
 
 /** Connects a client of node-redis, which lasts for one test, without waiting for it. */

@@ -5,7 +5,7 @@ import { Cluster } from 'ioredis'
 import { createCluster } from 'redis'
 import tap from 'tap'
 import {
-  countAllowed, ignore, limiterFor, manualsUser, opened, OUTAGE_TIMEOUT_MS, PLAIN_CLIENTS, settlesAtOnce, started, times, traffic
+  closing, countAllowed, limiterFor, manualsUser, opened, OUTAGE_TIMEOUT_MS, PLAIN_CLIENTS, settlesAtOnce, started, times, traffic
 } from '../../helpers/redis-apps.js'
 import { HOST, startCluster, until } from '../../helpers/redis-server.js'
 import { PATIENT_TIMEOUT } from '../../helpers/stores.js'
@@ -20,11 +20,7 @@ const keysOf = (index, count) => Array.from({ length: 500 }, (_, number) => `use
   .filter(key => Math.floor((hashSlotOf(key) + 1) * 3 / 16385) === index).slice(0, count)
 
 const CLUSTER_CLIENTS = {
-  ioredis (t, { nodes }, login, options) {
-    const client = new Cluster(nodes, { redisOptions: { disconnectTimeout: 0, ...login }, ...options }).on('error', ignore)
-    t.teardown(() => client.disconnect())
-    return client
-  },
+  ioredis: (t, { nodes }, login, options) => closing(t, new Cluster(nodes, { redisOptions: { disconnectTimeout: 0, ...login }, ...options })),
   'node-redis': (t, { nodes }, login) => opened(t, createCluster({ rootNodes: nodes.map(socket => ({ socket })), defaults: login }))
 }
 

@@ -4,7 +4,7 @@ import { Redis } from 'ioredis'
 import { Redis as Valkey } from 'iovalkey'
 import { createSentinel } from 'redis'
 import tap from 'tap'
-import { appFor, clientFor, ignore, opened, OUTAGE_TIMEOUT_MS, PLAIN_CLIENTS, serverFor, settlesAtOnce, traffic } from '../../helpers/redis-apps.js'
+import { appFor, clientFor, closing, opened, OUTAGE_TIMEOUT_MS, PLAIN_CLIENTS, serverFor, settlesAtOnce, traffic } from '../../helpers/redis-apps.js'
 import { startSentinel, until } from '../../helpers/redis-server.js'
 
 // The tests mostly wait, each on servers of its own.
@@ -42,12 +42,6 @@ async function survives (t, client, { fail, mend, serving }) {
   t.match(app.lines.map(({ level }) => level).join(), /^(40,)?50,30$/, 'one line for each change, and one for a call that failed first')
   t.not(app.lines.at(-2).err.message, '', 'the line says why')
   t.notMatch(JSON.stringify(app.lines), 'busy', 'and holds no key')
-}
-
-/** A client of ioredis or its fork, which lasts for one test. */
-function closing (t, client) {
-  t.teardown(() => client.disconnect())
-  return client.on('error', ignore)
 }
 
 const iovalkey = (t, { host, port }) => closing(t, new Valkey({ host, port, disconnectTimeout: 0 }))

@@ -2,14 +2,13 @@ import Fastify from 'fastify'
 import plugin, { RedisStore } from 'fastify-limiter'
 import { Cluster } from 'ioredis'
 import tap from 'tap'
-import { countAllowed, everyAlgorithm, ignore, limiterFor, newPrefix, OUTAGE_TIMEOUT_MS, times } from '../../helpers/redis-apps.js'
+import { closing, countAllowed, everyAlgorithm, limiterFor, newPrefix, OUTAGE_TIMEOUT_MS, times } from '../../helpers/redis-apps.js'
 import { startCluster, until } from '../../helpers/redis-server.js'
 import { PATIENT_TIMEOUT } from '../../helpers/stores.js'
 
 const cluster = await startCluster()
 tap.teardown(cluster.stop)
-const client = new Cluster(cluster.nodes).on('error', ignore)
-tap.teardown(() => client.disconnect())
+const client = closing(tap, new Cluster(cluster.nodes))
 
 const hourly = max => ({ max, timeWindow: '1 hour' })
 const keysOn = (master, prefix) => master.command('KEYS', `${prefix}*`)
