@@ -16,7 +16,7 @@ export function compare (results, { what, field, unit = '', own = OURS, others }
 
 /**
  * The same for the CPU that a hook adds to `floor`. A shared machine has fast and slow spells, so the floor is taken
- * off within each round: two entrants' quartiles may come from different spells.
+ * off within each round, where both had the same spell.
  */
 export function compareAddedCpu (results, { what, own = OURS, others, floor = FLOOR }) {
   const present = others.filter(other => results[other])

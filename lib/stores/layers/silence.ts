@@ -83,7 +83,7 @@ export class SilenceTimer {
   stop (pending: Pending): void {
     const { earlier, later, quietSince } = pending
     pending.isTimed = false
-    // One that has reached the old generation would else keep all later calls from the young one's collections.
+    // Else a finished call in V8's old generation would keep the calls after it alive.
     pending.earlier = pending.later = undefined
     if (this.#moved.size > 0) this.#moved.delete(pending)
     if (earlier === undefined) this.#oldest = later
