@@ -1,8 +1,8 @@
 import type { Cluster } from 'node:cluster'
-import { clearTimeout, setTimeout } from 'node:timers'
 import type { Health } from '../../types/limiter.ts'
 import type { LimiterSettings, Logger } from '../../types/options.ts'
 import type { Store as StoreHandle } from '../../types/store.ts'
+import { networkClock } from '../network-clock.ts'
 import { assemble } from '../stores/assemble.ts'
 import { MemoryStore } from '../stores/memory/memory-store.ts'
 import { RedisStore } from '../stores/redis/redis-store.ts'
@@ -51,7 +51,7 @@ export class Core implements PolicyHost {
   }
 
   async health (): Promise<Health> {
-    const startedAt = performance.now()
+    const startedAt = networkClock.now()
     let error: Error | undefined
     try {
       await this.store.probe()
@@ -59,16 +59,16 @@ export class Core implements PolicyHost {
       error = cause as Error
     }
     const store = error === undefined ? 'up' : isMisconfigured(error) ? 'misconfigured' : 'down'
-    return { store, latencyMs: performance.now() - startedAt, error }
+    return { store, latencyMs: networkClock.now() - startedAt, error }
   }
 
   /** Rejects if the store answers, but can never serve us. */
   async start (): Promise<void> {
     let timer: NodeJS.Timeout | undefined
-    const tooLong = new Promise<undefined>(resolve => { timer = setTimeout(resolve, START_UP_WAIT_MS, undefined) })
+    const tooLong = new Promise<undefined>(resolve => { timer = networkClock.setTimeout(resolve, START_UP_WAIT_MS, undefined) })
     // A new connection may take longer than `timeout`, so a store that is silent is asked again.
-    const health = await Promise.race([this.#firstAnswer(performance.now() + START_UP_WAIT_MS), tooLong])
-    clearTimeout(timer)
+    const health = await Promise.race([this.#firstAnswer(networkClock.now() + START_UP_WAIT_MS), tooLong])
+    networkClock.clearTimeout(timer)
     if (health?.store !== 'misconfigured') return
     await this.close()
     throw health.error
@@ -83,6 +83,6 @@ export class Core implements PolicyHost {
 
   async #firstAnswer (giveUpAt: number): Promise<Health> {
     const health = await this.health()
-    return health.error instanceof SilenceError && performance.now() < giveUpAt ? this.#firstAnswer(giveUpAt) : health
+    return health.error instanceof SilenceError && networkClock.now() < giveUpAt ? this.#firstAnswer(giveUpAt) : health
   }
 }

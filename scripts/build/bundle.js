@@ -14,21 +14,6 @@ const bundleOnlyTypeBox = {
   }
 }
 
-/**
- * Fake timers patch the timer modules. An ES import keeps the real function, and the stores rely on that, but
- * CommonJS output would look it up at each call. So the functions are read once, at load.
- */
-const keepRealTimers = {
-  name: 'keep-real-timers',
-  resolveId: (specifier, importer) => specifier.startsWith('node:timers') && !importer.startsWith('\0') ? `\0${specifier}` : null,
-  async load (id) {
-    if (!id.startsWith('\0node:timers')) return null
-    const specifier = id.slice(1)
-    const names = Object.keys(await import(specifier)).filter(name => /^(set|clear)/.test(name))
-    return `import timers from '${specifier}'\nexport const { ${names.join(', ')} } = timers`
-  }
-}
-
 const mapToTypeScript = {
   name: 'map-to-typescript',
   load: path => path.endsWith('.js') ? { code: readFileSync(path, 'utf8'), map: readFileSync(`${path}.map`, 'utf8') } : null
@@ -37,7 +22,7 @@ const mapToTypeScript = {
 export async function bundle (entries) {
   const build = await rollup({
     input: Object.fromEntries(entries.map(({ name, module }) => [name, `build/${module}.js`])),
-    plugins: [keepRealTimers, bundleOnlyTypeBox, mapToTypeScript],
+    plugins: [bundleOnlyTypeBox, mapToTypeScript],
     preserveEntrySignatures: 'strict',
     // TypeBox does not declare that its files are free of side effects.
     treeshake: { moduleSideEffects: path => !path.endsWith('.mjs') },

@@ -1,8 +1,8 @@
 // Says when a request's work is over, for which Fastify has no hook: a handler goes on after its client has left,
 // and may hand its work to a callback. So the handler is wrapped, and the reply's `send` and `then` are watched.
-import { setImmediate } from 'node:timers'
 import type { FastifyReply, FastifyRequest } from 'fastify'
 import { ignore, isPromise } from '../../maybe-async.ts'
+import { networkClock } from '../../network-clock.ts'
 import { after } from '../../timer.ts'
 import { isHandlerTimeout } from './handler-timeout.ts'
 import { whenResponseEnds } from './response-end.ts'
@@ -154,7 +154,7 @@ class Work {
 
   /** If the reply is going to wake the handler, it does so within this turn. */
   #giveUpOnWaking (): void {
-    setImmediate(() => { if (this.#handler === 'awaiting') this.#enter('callback') })
+    networkClock.setImmediate(() => { if (this.#handler === 'awaiting') this.#enter('callback') })
   }
 
   /** A callback that has seen its client leave may never reply. */

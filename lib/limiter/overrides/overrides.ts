@@ -1,10 +1,8 @@
-// The store does not follow a user's fake timers, so the real ones are imported.
-import { clearInterval, setInterval } from 'node:timers'
-import { setImmediate as nextTurn } from 'node:timers/promises'
 import type { OverrideValues } from '../../../types/limiter.ts'
 import type { StoreChange, StoreWrite } from '../../../types/store.ts'
 import { LimiterError } from '../../errors.ts'
 import { ignore, isPromise } from '../../maybe-async.ts'
+import { networkClock, nextTurn } from '../../network-clock.ts'
 import { SilenceError } from '../../stores/store-errors.ts'
 import type { Store } from '../../stores/store.ts'
 import {
@@ -60,7 +58,7 @@ export class Overrides {
   loading: Promise<void> | undefined
   readonly #store: Store
   readonly #listener: OverridesListener
-  readonly #timer = setInterval(() => this.loading ?? this.#poll(), POLL_MS).unref()
+  readonly #timer = networkClock.setInterval(() => this.loading ?? this.#poll(), POLL_MS).unref()
   /** By page. */
   readonly #edits = new Map<string, PendingEdit[]>()
   #stalePages: string[] = []
@@ -95,15 +93,15 @@ export class Overrides {
 
   close (): void {
     this.#closed = true
-    clearInterval(this.#timer)
+    networkClock.clearInterval(this.#timer)
   }
 
   /** Reads only after a probe is answered, since a read that meets silence would begin an outage. It never fails. */
-  async #load (answer: unknown, giveUpAt = performance.now() + FIRST_ANSWER_MS): Promise<void> {
+  async #load (answer: unknown, giveUpAt = networkClock.now() + FIRST_ANSWER_MS): Promise<void> {
     try {
       await answer
     } catch (error) {
-      const asksAgain = error instanceof SilenceError && !this.#closed && performance.now() < giveUpAt
+      const asksAgain = error instanceof SilenceError && !this.#closed && networkClock.now() < giveUpAt
       return asksAgain ? this.#load(this.#store.probe(STORE_KEY), giveUpAt) : undefined
     }
     await this.#catchUp()

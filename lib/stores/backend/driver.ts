@@ -1,8 +1,6 @@
-// The backend does not follow a user's fake timers, so the real ones are imported.
-import { clearInterval, setInterval } from 'node:timers'
-import { setImmediate as nextTurn } from 'node:timers/promises'
 import type { StoreBackend, StoreChange } from '../../../types/store.ts'
 import { LimiterError } from '../../errors.ts'
+import { networkClock, nextTurn } from '../../network-clock.ts'
 import { FORMAT, keyName, parseKeyNames, type Budget, type Claim, type StoredKey } from '../claim.ts'
 import { acquire, adjust, peek, type Entry, type Stored } from '../decide.ts'
 import type { RemoteStore } from '../shared-store.ts'
@@ -56,8 +54,8 @@ export class BackendDriver implements RemoteStore {
   }
 
   watch (claim: Claim, wake: () => void): () => void {
-    const timer = claim.rule.algorithm.holds === 'leases' ? setInterval(wake, LEASE_POLL_MS).unref() : undefined
-    return () => clearInterval(timer)
+    const timer = claim.rule.algorithm.holds === 'leases' ? networkClock.setInterval(wake, LEASE_POLL_MS).unref() : undefined
+    return () => networkClock.clearInterval(timer)
   }
 
   async * keys (policies: readonly Budget[]): AsyncIterable<StoredKey[]> {

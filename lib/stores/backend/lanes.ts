@@ -1,5 +1,4 @@
-// The backend does not follow a user's fake timers, so the real ones are imported.
-import { clearTimeout, setTimeout } from 'node:timers'
+import { networkClock } from '../../network-clock.ts'
 import type { RemoteCall } from '../shared-store.ts'
 
 /** Keeps one update short, and its list of locks too. */
@@ -50,9 +49,9 @@ export class Lanes<Job extends Keyed> {
       // In a backend's pool of connections, this update waits behind those that other lanes have begun meanwhile.
       if (followsAnswer) for (const { call } of jobs) call?.leavesLate?.()
       followsAnswer = await new Promise<boolean>(resolve => {
-        const timer = setTimeout(resolve, this.#patienceMs, false).unref()
+        const timer = networkClock.setTimeout(resolve, this.#patienceMs, false).unref()
         this.#run(jobs).then(() => {
-          clearTimeout(timer)
+          networkClock.clearTimeout(timer)
           resolve(true)
         })
       })

@@ -1,7 +1,7 @@
-import { clearTimeout, setTimeout } from 'node:timers'
 import type { MaybePromise } from '../../../types/policy.ts'
 import type { StoreChange } from '../../../types/store.ts'
 import { ignore } from '../../maybe-async.ts'
+import { networkClock } from '../../network-clock.ts'
 import type { Budget, Claim, StoredKey } from '../claim.ts'
 import { safeError, SilenceError } from '../store-errors.ts'
 import { takeBack, type Call, type Change, type Store } from '../store.ts'
@@ -53,8 +53,8 @@ export class Deadline extends Layer {
     try {
       for (;;) {
         const step = await new Promise<IteratorResult<StoredKey[]>>((resolve, reject) => {
-          const timer = setTimeout(() => reject(new Error(`no answer within ${limitMs} ms`)), limitMs)
-          steps.next().then(resolve, error => reject(safeError(error))).finally(() => clearTimeout(timer))
+          const timer = networkClock.setTimeout(() => reject(new Error(`no answer within ${limitMs} ms`)), limitMs)
+          steps.next().then(resolve, error => reject(safeError(error))).finally(() => networkClock.clearTimeout(timer))
         })
         if (step.done) return
         yield step.value
@@ -96,9 +96,9 @@ export class Deadline extends Layer {
 
   /** Tells one slow call from a store that has stopped, where there is no other traffic to show it. */
   #callWitness (key: string | undefined): void {
-    if (performance.now() < this.#witnessDueAt) return
-    const dueAt = this.#witnessDueAt = performance.now() + this.#timeoutMs
-    const call = { get abandoned () { return performance.now() > dueAt } }
+    if (networkClock.now() < this.#witnessDueAt) return
+    const dueAt = this.#witnessDueAt = networkClock.now() + this.#timeoutMs
+    const call = { get abandoned () { return networkClock.now() > dueAt } }
     Promise.resolve(this.inner.probe(key, call)).then(() => {
       this.#witnessDueAt = 0
       this.#timer.answered()

@@ -1,7 +1,7 @@
-import { setImmediate as nextTurn } from 'node:timers/promises'
 import type { MaybePromise } from '../../../types/policy.ts'
 import { LATEST } from '../../algorithms/algorithm.ts'
 import { ignore } from '../../maybe-async.ts'
+import { nextTurn } from '../../network-clock.ts'
 import { after } from '../../timer.ts'
 import type { Budget, Claim, StoredKey } from '../claim.ts'
 import { NotSentError, UnreadableKeyError } from '../store-errors.ts'

@@ -1,5 +1,4 @@
-// The network does not follow a user's fake timers, so the real ones are imported.
-import { clearTimeout, setImmediate, setTimeout } from 'node:timers'
+import { networkClock } from '../../network-clock.ts'
 import type { RemoteCall } from '../shared-store.ts'
 
 /** However busy this process or the store is, no call waits longer than this many timeouts. */
@@ -59,10 +58,10 @@ export class SilenceTimer {
   }
 
   start (key: string | undefined, expire: Pending['expire']): Pending {
-    const now = performance.now()
+    const now = networkClock.now()
     if (this.#timer === undefined) {
       this.#tickedAt = now
-      this.#timer = setTimeout(this.#afterReading, this.#tickMs)
+      this.#timer = networkClock.setTimeout(this.#afterReading, this.#tickMs)
     }
     return this.#append(new Pending(this, key, expire, now, this.#listened(now)))
   }
@@ -74,7 +73,7 @@ export class SilenceTimer {
 
   /** The store is alive. The calls made after `pending`, if it is given, have their whole timeout again. */
   answered (pending?: Pending): void {
-    this.#answeredAt = this.#listened(performance.now())
+    this.#answeredAt = this.#listened(networkClock.now())
     if (pending === undefined || pending.abandoned) return
     pending.quietSince = this.#answeredAt
     this.stop(pending)
@@ -99,7 +98,7 @@ export class SilenceTimer {
   /** Ends the timer now, and not at its next tick, unless calls wait. */
   rest (): void {
     if (this.#oldest !== undefined) return
-    clearTimeout(this.#timer)
+    networkClock.clearTimeout(this.#timer)
     this.#timer = undefined
   }
 
@@ -122,10 +121,10 @@ export class SilenceTimer {
   }
 
   /** Timers run ahead of I/O, so replies that have arrived would else count as missing. */
-  readonly #afterReading = (): void => { setImmediate(this.#tick) }
+  readonly #afterReading = (): void => { networkClock.setImmediate(this.#tick) }
 
   readonly #tick = (): void => {
-    const now = performance.now()
+    const now = networkClock.now()
     const listened = this.#listenedMs = this.#listened(now)
     this.#tickedAt = now
     const tooEarly = now - CEILING * this.#timeoutMs
@@ -137,7 +136,7 @@ export class SilenceTimer {
       if (leftMs > 0 && pending.startedAt > tooEarly) {
         const silentMs = listened - Math.max(this.#answeredAt, pending.quietSince)
         if (silentMs >= this.#timeoutMs / 2) this.#onHalfway(pending.key)
-        this.#timer = setTimeout(this.#afterReading, Math.min(this.#tickMs, Math.ceil(leftMs)))
+        this.#timer = networkClock.setTimeout(this.#afterReading, Math.min(this.#tickMs, Math.ceil(leftMs)))
         return
       }
       this.#expire(pending, storeIsSilent && leftMs <= 0)

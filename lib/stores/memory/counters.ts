@@ -1,6 +1,6 @@
-import { setImmediate as nextTurn } from 'node:timers/promises'
 import type { StoreChange } from '../../../types/store.ts'
 import type { Calendar } from '../../algorithms/calendar/calendar.ts'
+import { nextTurn } from '../../network-clock.ts'
 import { MAX_POLICIES } from '../../options/choice.ts'
 import { detach, keyName, nameEnding, type Budget, type Claim, type StoredKey } from '../claim.ts'
 import { acquire, adjust, Entry, peek } from '../decide.ts'

@@ -1,4 +1,4 @@
-import { clearInterval, setInterval } from 'node:timers'
+import { networkClock } from '../../network-clock.ts'
 import { isMisconfigured, wordsOf } from '../store-errors.ts'
 import { Watchers } from '../watchers.ts'
 import type { Connection } from './connection.ts'
@@ -56,12 +56,12 @@ export class Announcements {
         )
       }
     })
-    const timer = setInterval(() => {
+    const timer = networkClock.setInterval(() => {
       polled.wakeAll()
       this.stopIfIdle()
     }, POLL_MS).unref()
     return () => {
-      clearInterval(timer)
+      networkClock.clearInterval(timer)
       unsubscribe()
     }
   }

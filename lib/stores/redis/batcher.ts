@@ -1,5 +1,4 @@
-// The network does not follow a user's fake timers, so the real one is imported.
-import { setImmediate } from 'node:timers'
+import { networkClock } from '../../network-clock.ts'
 import { inOneGroup } from '../across-groups.ts'
 import type { RemoteCall } from '../shared-store.ts'
 import type { Reply, ScriptCall } from './client.ts'
@@ -31,8 +30,8 @@ export class Batcher {
   #requestsInTurn = 0
   #loneTurns = 0
   #turnIsOpen = false
-  /** The server's clock minus `performance.now()`. Each reply corrects it. */
-  #clockOffset = performance.timeOrigin
+  /** The server's clock minus `networkClock.now()`. Each reply corrects it. */
+  #clockOffset = networkClock.origin
 
   constructor (options: BatcherOptions) {
     this.#options = options
@@ -45,7 +44,7 @@ export class Batcher {
     const earlyBatch = this.#loneTurns < LONE_TURNS ? EARLY_BATCH : 1
     // Waiters are not counted, since those of one queue should be judged at one instant.
     if (!operation.claims[0].place.waited && ++this.#requestsInTurn === earlyBatch) this.#flush()
-    if (!this.#turnIsOpen) setImmediate(this.#endTurn)
+    if (!this.#turnIsOpen) networkClock.setImmediate(this.#endTurn)
     this.#turnIsOpen = true
   }
 
@@ -74,7 +73,7 @@ export class Batcher {
     }
 
     const batches = connection.hasHashSlots ? this.#byKey(operations) : [operations]
-    const sentAt = performance.now()
+    const sentAt = networkClock.now()
     const now = Math.floor(sentAt + this.#clockOffset)
     const envelope = { prefix: connection.prefix, channel, now, deadline: now + timeoutMs + 1 }
     const script = command === 'eval' ? batchScript.source : batchScript.sha
@@ -93,7 +92,7 @@ export class Batcher {
   #receive (operations: Operation[], repeats: number[], reply: Reply, sentAt: number): void {
     // The server read its clock between the two instants. A reply that lay unread for long moves nothing.
     const time = Number(reply[0])
-    this.#clockOffset = Math.min(Math.max(this.#clockOffset, time - performance.now()), time + 1 - sentAt)
+    this.#clockOffset = Math.min(Math.max(this.#clockOffset, time - networkClock.now()), time + 1 - sentAt)
     // A reply of the clock alone says that the batch was late, or that we had the clock wrong. Nothing has run.
     if (reply.length > 1) answer(operations, repeats, reply)
     else this.#sendAgain(operations, 'evalsha')

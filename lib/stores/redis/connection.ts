@@ -1,6 +1,5 @@
-// The network does not follow a user's fake timers, so the real ones are imported.
-import { setTimeout as sleep } from 'node:timers/promises'
 import hashSlotOf from 'cluster-key-slot'
+import { sleep } from '../../network-clock.ts'
 import { NotSentError, withoutKeys, wordsOf } from '../store-errors.ts'
 import type { Call } from '../store.ts'
 import type { Adapter, Reply, ScriptCall } from './client.ts'

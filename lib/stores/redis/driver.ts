@@ -1,4 +1,5 @@
 import type { StoreChange } from '../../../types/store.ts'
+import { networkClock } from '../../network-clock.ts'
 import { acquireAcross, peekAcross } from '../across-groups.ts'
 import { keyName, nameEnding, parseKeyNames, type Budget, type Claim, type StoredKey } from '../claim.ts'
 import type { RemoteStore } from '../shared-store.ts'
@@ -54,8 +55,8 @@ export class RedisDriver implements RemoteStore {
   async * keys (policies: readonly Budget[]): AsyncIterable<StoredKey[]> {
     const connection = this.#connection
     const ending = policies.length === 1 ? nameEnding(policies[0]) : ''
-    const giveUpAt = performance.now() + this.#timeoutMs
-    await connection.whenReady(() => performance.now() < giveUpAt)
+    const giveUpAt = networkClock.now() + this.#timeoutMs
+    await connection.whenReady(() => networkClock.now() < giveUpAt)
     for (const key of connection.keyForEachMaster()) {
       const names = [`${connection.prefix}{${key}}`]
       let cursor = '0'

@@ -1,7 +1,7 @@
 import { createHash } from 'node:crypto'
-import { setTimeout as sleep } from 'node:timers/promises'
 import type { StoreChange } from '../../../types/store.ts'
 import { MAX_DURATION_MS } from '../../duration.ts'
+import { sleep } from '../../network-clock.ts'
 import type { Call } from '../store.ts'
 import type { Connection } from './connection.ts'
 import { readScript, swapScript } from './lua/upkeep.ts'

@@ -1,0 +1,23 @@
+// Users' fake timers steer windows, queues and leases, which read the global `Date` and `setTimeout`. They cannot
+// speed up a network, so a store's timeouts, batching and polling use this clock instead.
+import { performance } from 'node:perf_hooks'
+import timers from 'node:timers'
+
+/** The real functions, read once at load, before fake timers can patch them. The simulator replaces the members. */
+export const networkClock = {
+  /** Monotonic milliseconds. */
+  now: (): number => performance.now(),
+  /** The time since 1970 at which `now()` was 0. */
+  origin: performance.timeOrigin,
+  setTimeout: timers.setTimeout,
+  clearTimeout: timers.clearTimeout,
+  setInterval: timers.setInterval,
+  clearInterval: timers.clearInterval,
+  setImmediate: timers.setImmediate
+}
+
+/** Resolves in the next turn of the event loop, after pending I/O. */
+export const nextTurn = (): Promise<void> => new Promise(resolve => { networkClock.setImmediate(resolve) })
+
+export const sleep = (delayMs: number): Promise<void> =>
+  new Promise(resolve => { networkClock.setTimeout(resolve, delayMs) })
