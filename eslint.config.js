@@ -3,7 +3,10 @@ import { importDirection } from './scripts/lint/import-direction.js'
 import { noImportCircle } from './scripts/lint/no-import-circle.js'
 
 /** From the top down. `lib` stands for the files directly in it. */
-const LAYERS = ['lib/compat', 'lib/testing', 'index.ts', 'lib/http', 'lib/limiter', 'lib/stores', 'lib/options', 'lib/algorithms', 'lib', 'types']
+const LAYERS = [
+  'lib/compat', 'lib/testing', 'lib/opentelemetry', 'lib/sqlite', 'lib/postgres',
+  'index.ts', 'lib/http', 'lib/limiter', 'lib/stores', 'lib/options', 'lib/algorithms', 'lib', 'types'
+]
 
 export default [
   ...neostandard({ ts: true, ignores: resolveIgnoresFromGitignore() }),

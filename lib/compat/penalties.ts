@@ -6,7 +6,7 @@ import type { Policy, PolicyClaim, PolicyVerdict } from '../limiter/policy.ts'
 import { retryAfterOf } from '../limiter/result.ts'
 import { ignore } from '../maybe-async.ts'
 import { claimOn, type Budget, type Claim } from '../stores/claim.ts'
-import type { Change, Store } from '../stores/store.ts'
+import type { Change, StoreDriver } from '../stores/store.ts'
 import type { Verdict } from '../stores/verdict.ts'
 import type { Manner } from './manner.ts'
 
@@ -24,11 +24,11 @@ export interface Penalty {
  * outlasts the window, so its refusals go on a tally of their own.
  */
 export class Penalties {
-  readonly #store: Store
+  readonly #store: StoreDriver
   readonly #tallies = new WeakMap<Policy, Budget>()
   readonly #tallyRules = new WeakMap<Rule, Rule>()
 
-  constructor (store: Store) {
+  constructor (store: StoreDriver) {
     this.#store = store
   }
 

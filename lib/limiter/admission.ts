@@ -1,6 +1,6 @@
 import type { MaybePromise } from '../../types/policy.ts'
 import { all, andThen, ignore } from '../maybe-async.ts'
-import type { Store } from '../stores/store.ts'
+import type { StoreDriver } from '../stores/store.ts'
 import { Charge, isLease, withFigures, type Grant } from './grant.ts'
 import type { Policy, PolicyVerdict } from './policy.ts'
 
@@ -8,13 +8,13 @@ import type { Policy, PolicyVerdict } from './policy.ts'
 export class Admission<Own extends Policy = Policy> {
   /** The verdict that answers for a refused request: that with the longest wait. */
   readonly refusal: PolicyVerdict<Own> | undefined
-  readonly #store: Store
+  readonly #store: StoreDriver
   #verdicts: ReadonlyArray<PolicyVerdict<Own>>
   /** In the order of the verdicts. Most charges are never touched again, so their grants are made on demand. */
   #grants: Array<Grant | undefined> | undefined
 
   constructor (
-    store: Store,
+    store: StoreDriver,
     verdicts: ReadonlyArray<PolicyVerdict<Own>>,
     refusal: PolicyVerdict<Own> | undefined,
     grants: Array<Grant | undefined> | undefined

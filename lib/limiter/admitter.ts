@@ -1,6 +1,6 @@
 import type { MaybePromise } from '../../types/policy.ts'
 import { andThen } from '../maybe-async.ts'
-import type { Store } from '../stores/store.ts'
+import type { StoreDriver } from '../stores/store.ts'
 import { isRefusal, outcomeOf } from '../stores/verdict.ts'
 import { Admission } from './admission.ts'
 import { isLease, Lease, type Grant } from './grant.ts'
@@ -13,13 +13,13 @@ import { severityOf } from './result.ts'
 
 /** Takes a request's claims to the store, all or nothing, and makes it wait where the store says so. Knows no HTTP. */
 export class Admitter {
-  readonly #store: Store
+  readonly #store: StoreDriver
   readonly #monitor: Monitor
   readonly #real: WaiterHost
   /** Dry runs have queues of their own, so that they take no place from a real request. */
   readonly #rehearsing: WaiterHost
 
-  constructor (store: Store, monitor: Monitor, maxWaiting: number) {
+  constructor (store: StoreDriver, monitor: Monitor, maxWaiting: number) {
     this.#store = store
     this.#monitor = monitor
     const host = { store, monitor, placed: this.#placed }

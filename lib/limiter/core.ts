@@ -1,14 +1,14 @@
 import type { Cluster } from 'node:cluster'
 import type { Health } from '../../types/limiter.ts'
 import type { LimiterSettings, Logger } from '../../types/options.ts'
-import type { Store as StoreHandle } from '../../types/store.ts'
+import type { Store } from '../../types/store.ts'
 import { networkClock } from '../network-clock.ts'
 import { assemble } from '../stores/assemble.ts'
 import { MemoryStore } from '../stores/memory/memory-store.ts'
 import { RedisStore } from '../stores/redis/redis-store.ts'
 import type { SharedStore } from '../stores/shared-store.ts'
 import { isMisconfigured, SilenceError } from '../stores/store-errors.ts'
-import type { Store } from '../stores/store.ts'
+import type { StoreDriver } from '../stores/store.ts'
 import { Admitter } from './admitter.ts'
 import { Monitor } from './monitor.ts'
 import { Overrides } from './overrides/overrides.ts'
@@ -19,7 +19,7 @@ import { StoreReport } from './store-report.ts'
 const START_UP_WAIT_MS = 2000
 
 export interface CoreOptions extends LimiterSettings {
-  readonly store?: string | StoreHandle
+  readonly store?: string | Store
   readonly logger?: Logger
 }
 
@@ -30,7 +30,7 @@ const isClusterWorker = (): boolean =>
 /** The parts of one limiter, put together. The plugin and the API for code both work on it. */
 export class Core implements PolicyHost {
   readonly monitor: Monitor
-  readonly store: Store
+  readonly store: StoreDriver
   readonly admitter: Admitter
   readonly overrides: Overrides | undefined
   readonly #report: StoreReport
@@ -65,7 +65,9 @@ export class Core implements PolicyHost {
   /** Rejects if the store answers, but can never serve us. */
   async start (): Promise<void> {
     let timer: NodeJS.Timeout | undefined
-    const tooLong = new Promise<undefined>(resolve => { timer = networkClock.setTimeout(resolve, START_UP_WAIT_MS, undefined) })
+    const tooLong = new Promise<undefined>(resolve => {
+      timer = networkClock.setTimeout(resolve, START_UP_WAIT_MS, undefined)
+    })
     // A new connection may take longer than `timeout`, so a store that is silent is asked again.
     const health = await Promise.race([this.#firstAnswer(networkClock.now() + START_UP_WAIT_MS), tooLong])
     networkClock.clearTimeout(timer)

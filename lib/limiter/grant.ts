@@ -1,7 +1,7 @@
 // What an admitted request holds of one policy.
 import type { MaybePromise } from '../../types/policy.ts'
 import { all, andThen, ignore } from '../maybe-async.ts'
-import type { Change, Store } from '../stores/store.ts'
+import type { Change, StoreDriver } from '../stores/store.ts'
 import type { Receipt, Verdict } from '../stores/verdict.ts'
 import type { PolicyVerdict } from './policy.ts'
 
@@ -28,11 +28,11 @@ interface Portion {
 export class Charge implements Grant {
   verdict: PolicyVerdict
   cost: number
-  readonly #store: Store
+  readonly #store: StoreDriver
   /** The latest first. `undefined` once nothing is held. */
   #portions: Portion[] | undefined
 
-  constructor (store: Store, verdict: PolicyVerdict) {
+  constructor (store: StoreDriver, verdict: PolicyVerdict) {
     this.verdict = verdict
     this.cost = verdict.claim.cost
     this.#store = store
@@ -87,10 +87,10 @@ function refund (
 export class Lease implements Grant {
   readonly verdict: PolicyVerdict
   readonly cost: number
-  readonly #store: Store
+  readonly #store: StoreDriver
   #isHeld = true
 
-  constructor (store: Store, verdict: PolicyVerdict) {
+  constructor (store: StoreDriver, verdict: PolicyVerdict) {
     this.verdict = verdict
     this.cost = verdict.claim.cost
     this.#store = store
@@ -113,5 +113,5 @@ export class Lease implements Grant {
 
 export const isLease = ({ claim }: Verdict): boolean => claim.rule.algorithm.holds === 'leases'
 
-export const grantOf = (store: Store, verdict: PolicyVerdict): Grant =>
+export const grantOf = (store: StoreDriver, verdict: PolicyVerdict): Grant =>
   isLease(verdict) ? new Lease(store, verdict) : new Charge(store, verdict)

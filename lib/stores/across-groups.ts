@@ -1,5 +1,5 @@
 import type { Claim } from './claim.ts'
-import { takeBack, type Call, type Store } from './store.ts'
+import { takeBack, type Call, type StoreDriver } from './store.ts'
 import { outcomeOf, type Verdict } from './verdict.ts'
 
 /** Whether the claims' keys all lie in one group. */
@@ -21,7 +21,7 @@ const narrowestFirst = (one: Claim, other: Claim): number =>
   Number(one.dryRun) - Number(other.dryRun) || one.rule.max - other.rule.max
 
 export async function peekAcross (
-  store: Store, claims: readonly Claim[], groupOf: (key: string) => unknown, call?: Call
+  store: StoreDriver, claims: readonly Claim[], groupOf: (key: string) => unknown, call?: Call
 ): Promise<Verdict[]> {
   return inOrderOf(claims, (await Promise.all(grouped(claims, groupOf).map(group => store.peek(group, call)))).flat())
 }
@@ -32,7 +32,7 @@ export async function peekAcross (
  * budget that others need.
  */
 export async function acquireAcross (
-  store: Store, claims: readonly Claim[], groupOf: (key: string) => unknown, call?: Call
+  store: StoreDriver, claims: readonly Claim[], groupOf: (key: string) => unknown, call?: Call
 ): Promise<Verdict[]> {
   const groups = grouped(claims.toSorted(narrowestFirst), groupOf)
   const taken: Verdict[] = []
@@ -55,7 +55,7 @@ export async function acquireAcross (
 
 /** Gives back what was `taken` before one group said no, and asks the `later` groups only for their figures. */
 async function withdraw (
-  store: Store, taken: Verdict[], saidNo: Verdict[], later: Claim[][], call?: Call
+  store: StoreDriver, taken: Verdict[], saidNo: Verdict[], later: Claim[][], call?: Call
 ): Promise<Verdict[]> {
   const givenBack = takeBack(store, taken)
   try {

@@ -7,17 +7,17 @@ import { Parts, WHOLE } from './layers/parts.ts'
 import { RefusalCache } from './layers/refusal-cache.ts'
 import type { MemoryStore } from './memory/memory-store.ts'
 import { SharedStore } from './shared-store.ts'
-import type { Store, StoreListener } from './store.ts'
+import type { StoreDriver, StoreListener } from './store.ts'
 
 /** Puts the layers around a user's store that one limiter needs. */
-export function assemble (chosen: MemoryStore | SharedStore, listener: StoreListener): Store {
+export function assemble (chosen: MemoryStore | SharedStore, listener: StoreListener): StoreDriver {
   if (!(chosen instanceof SharedStore)) return new Holdings(chosen.counters, { leasesExpire: false })
 
   const { timeoutMs, fallbackShare } = chosen
   const remote = chosen.open(listener.warn)
   const lastHeard = new LastHeard(fallbackShare)
 
-  function guard (part: string): Store {
+  function guard (part: string): StoreDriver {
     const breaker = new Breaker(new Deadline(remote, timeoutMs), {
       down (error) {
         holdings.partDown(part)

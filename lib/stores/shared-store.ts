@@ -1,6 +1,6 @@
-import { Store as StoreHandle, type SharedStoreOptions } from '../../types/store.ts'
+import { Store, type SharedStoreOptions } from '../../types/store.ts'
 import { toMilliseconds } from '../duration.ts'
-import type { Call, Store } from './store.ts'
+import type { Call, StoreDriver } from './store.ts'
 
 const DEFAULT_TIMEOUT = 250
 
@@ -11,13 +11,13 @@ export interface RemoteCall extends Call {
 }
 
 /** @internal A store outside this process, which can be slow or gone. All of its answers are promises. */
-export interface RemoteStore extends Store {
+export interface RemoteStore extends StoreDriver {
   /** For a store whose parts can fail alone: which of them holds a key. */
   readonly partOf: ((key: string) => string) | undefined
 }
 
 /** What `new RedisStore()` and `createStore()` have in common. */
-export abstract class SharedStore extends StoreHandle {
+export abstract class SharedStore extends Store {
   /** @internal */
   readonly timeoutMs: number
   /** @internal */

@@ -24,7 +24,7 @@ export interface Call {
 }
 
 /** A store in this process answers at once, and any other with a promise. */
-export interface Store {
+export interface StoreDriver {
   /** Judges all claims, and charges all or none, in one step. Gives a verdict for each. */
   acquire (claims: readonly Claim[], call?: Call): MaybePromise<Verdict[]>
   /** Judges all claims, and changes nothing. */
@@ -58,7 +58,7 @@ export interface StoreListener {
 }
 
 /** Gives back all that an `acquire` took. It never rejects. */
-export function takeBack (store: Store, verdicts: readonly Verdict[]): Promise<unknown> {
+export function takeBack (store: StoreDriver, verdicts: readonly Verdict[]): Promise<unknown> {
   const outcome = outcomeOf(verdicts)
   return Promise.allSettled(verdicts.map(verdict => {
     const { claim, status } = verdict

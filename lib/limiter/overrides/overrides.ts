@@ -4,7 +4,7 @@ import { LimiterError } from '../../errors.ts'
 import { ignore, isPromise } from '../../maybe-async.ts'
 import { networkClock, nextTurn } from '../../network-clock.ts'
 import { SilenceError } from '../../stores/store-errors.ts'
-import type { Store } from '../../stores/store.ts'
+import type { StoreDriver } from '../../stores/store.ts'
 import {
   INDEX, indexWrite, pageName, pageOf, pageWrite, parseIndex, parsePage, STORE_KEY, type Index
 } from './pages.ts'
@@ -56,7 +56,7 @@ export class Overrides {
   readonly replica = new Replica()
   /** Until the first load has ended, or failed. Decisions wait for it. */
   loading: Promise<void> | undefined
-  readonly #store: Store
+  readonly #store: StoreDriver
   readonly #listener: OverridesListener
   readonly #timer = networkClock.setInterval(() => this.loading ?? this.#poll(), POLL_MS).unref()
   /** By page. */
@@ -66,7 +66,7 @@ export class Overrides {
   #closed = false
   #running: Promise<void> | undefined
 
-  constructor (store: Store, listener: OverridesListener) {
+  constructor (store: StoreDriver, listener: OverridesListener) {
     this.#store = store
     this.#listener = listener
     const answer = store.probe(STORE_KEY)

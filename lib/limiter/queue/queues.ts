@@ -1,5 +1,5 @@
 import { keyName } from '../../stores/claim.ts'
-import type { Store } from '../../stores/store.ts'
+import type { StoreDriver } from '../../stores/store.ts'
 import type { PolicyClaim } from '../policy.ts'
 import { Queue, type Member } from './queue.ts'
 import { TripTime } from './trip-time.ts'
@@ -16,14 +16,14 @@ export interface Seat {
 export class Queues {
   /** Whether their timers keep the process alive. */
   readonly keepsAlive: boolean
-  readonly #store: Store
+  readonly #store: StoreDriver
   readonly #maxWaiting: number
   readonly #byName = new Map<string, Queue>()
   readonly #tripTime = new TripTime()
   #waiting = 0
   #closed = false
 
-  constructor (store: Store, maxWaiting: number, { keepsAlive }: { keepsAlive: boolean }) {
+  constructor (store: StoreDriver, maxWaiting: number, { keepsAlive }: { keepsAlive: boolean }) {
     this.keepsAlive = keepsAlive
     this.#store = store
     this.#maxWaiting = maxWaiting

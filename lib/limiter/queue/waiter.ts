@@ -2,7 +2,7 @@ import { AsyncResource } from 'node:async_hooks'
 import type { MaybePromise, RefusalReason } from '../../../types/policy.ts'
 import { andThen, ignore, isPromise, mapInOrder } from '../../maybe-async.ts'
 import { NO_QUEUE } from '../../stores/claim.ts'
-import { takeBack, type Store } from '../../stores/store.ts'
+import { takeBack, type StoreDriver } from '../../stores/store.ts'
 import { outcomeOf, takesTicket } from '../../stores/verdict.ts'
 import { after } from '../../timer.ts'
 import type { Monitor } from '../monitor.ts'
@@ -15,7 +15,7 @@ import type { Queues, Seat } from './queues.ts'
 export type WhenGone = (leave: () => void) => () => void
 
 export interface WaiterHost {
-  readonly store: Store
+  readonly store: StoreDriver
   readonly monitor: Monitor
   readonly queues: Queues
   /** The claim under today's limits, or `undefined` if its client is exempt by now. */

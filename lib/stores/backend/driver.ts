@@ -54,7 +54,8 @@ export class BackendDriver implements RemoteStore {
   }
 
   watch (claim: Claim, wake: () => void): () => void {
-    const timer = claim.rule.algorithm.holds === 'leases' ? networkClock.setInterval(wake, LEASE_POLL_MS).unref() : undefined
+    const isLease = claim.rule.algorithm.holds === 'leases'
+    const timer = isLease ? networkClock.setInterval(wake, LEASE_POLL_MS).unref() : undefined
     return () => networkClock.clearInterval(timer)
   }
 

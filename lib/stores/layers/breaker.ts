@@ -3,7 +3,7 @@ import { ignore } from '../../maybe-async.ts'
 import { after } from '../../timer.ts'
 import type { Claim } from '../claim.ts'
 import { isMisconfigured, NotSentError, SilenceError, UnreadableKeyError } from '../store-errors.ts'
-import type { Change, Store } from '../store.ts'
+import type { Change, StoreDriver } from '../store.ts'
 import type { Verdict } from '../verdict.ts'
 import { Layer } from './layer.ts'
 
@@ -27,7 +27,7 @@ export class Breaker extends Layer {
   #cancelProbe: () => void = ignore
   #closed = false
 
-  constructor (inner: Store, listener: BreakerListener) {
+  constructor (inner: StoreDriver, listener: BreakerListener) {
     super(inner)
     this.#listener = listener
   }
@@ -53,7 +53,7 @@ export class Breaker extends Layer {
     return this.#watched(key, this.#outage ?? this.inner.update(key, names, change))
   }
 
-  override close (): ReturnType<Store['close']> {
+  override close (): ReturnType<StoreDriver['close']> {
     this.#closed = true
     this.#cancelProbe()
     return this.inner.close()

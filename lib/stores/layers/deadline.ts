@@ -4,7 +4,7 @@ import { ignore } from '../../maybe-async.ts'
 import { networkClock } from '../../network-clock.ts'
 import type { Budget, Claim, StoredKey } from '../claim.ts'
 import { safeError, SilenceError } from '../store-errors.ts'
-import { takeBack, type Call, type Change, type Store } from '../store.ts'
+import { takeBack, type Call, type Change, type StoreDriver } from '../store.ts'
 import { outcomeOf, type Verdict } from '../verdict.ts'
 import { Layer } from './layer.ts'
 import { CEILING, SilenceTimer } from './silence.ts'
@@ -18,7 +18,7 @@ export class Deadline extends Layer {
   readonly #timer: SilenceTimer
   #witnessDueAt = 0
 
-  constructor (inner: Store, timeoutMs: number) {
+  constructor (inner: StoreDriver, timeoutMs: number) {
     super(inner)
     this.#timeoutMs = timeoutMs
     this.#timer = new SilenceTimer(timeoutMs, key => this.#callWitness(key))

@@ -5,7 +5,7 @@ import { nextTurn } from '../../network-clock.ts'
 import { after } from '../../timer.ts'
 import type { Budget, Claim, StoredKey } from '../claim.ts'
 import { NotSentError, UnreadableKeyError } from '../store-errors.ts'
-import type { Change, Store, StoreListener } from '../store.ts'
+import type { Change, StoreDriver, StoreListener } from '../store.ts'
 import { outcomeOf, spends, uncounted, type Receipt, type Verdict } from '../verdict.ts'
 import { Debts } from './debts.ts'
 import type { LastHeard } from './last-heard.ts'
@@ -15,7 +15,7 @@ import { Layer } from './layer.ts'
 const KEYS_PER_STEP = 64
 const RETRY_MS = 250
 
-type Guarded = Store & { readonly outage: Error | undefined }
+type Guarded = StoreDriver & { readonly outage: Error | undefined }
 
 /** A look tells nothing of who holds what, nor of a refusal. One without a say is part of a survey of all keys. */
 const isWorthLearning = ({ claim: { policy, rule, dryRun } }: Verdict): boolean =>

@@ -5,7 +5,7 @@ import { all, andThen, ignore, isPromise } from '../../maybe-async.ts'
 import { nextTurn } from '../../network-clock.ts'
 import { after } from '../../timer.ts'
 import { NO_HOLDER, type Budget, type Claim } from '../claim.ts'
-import type { Change, Store } from '../store.ts'
+import type { Change, StoreDriver } from '../store.ts'
 import { outcomeOf, spends, takesTicket, uncounted, type Verdict } from '../verdict.ts'
 import { Holding } from './holding.ts'
 import { Layer } from './layer.ts'
@@ -43,7 +43,7 @@ export class Holdings extends Layer {
   #cancelRetry: (() => void) | undefined
   #closed = false
 
-  constructor (inner: Store, options: Options) {
+  constructor (inner: StoreDriver, options: Options) {
     super(inner)
     this.#options = options
   }

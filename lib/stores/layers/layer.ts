@@ -1,11 +1,11 @@
 import type { MaybePromise } from '../../../types/policy.ts'
 import type { StoreChange } from '../../../types/store.ts'
 import type { Budget, Claim, StoredKey } from '../claim.ts'
-import type { Change, Store } from '../store.ts'
+import type { Change, StoreDriver } from '../store.ts'
 import type { Verdict } from '../verdict.ts'
 
 /** A store around a store. It passes every call on, so that a layer holds only what it does differently. */
-export class Layer<Inner extends Store = Store> implements Store {
+export class Layer<Inner extends StoreDriver = StoreDriver> implements StoreDriver {
   protected readonly inner: Inner
 
   constructor (inner: Inner) {

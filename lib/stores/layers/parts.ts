@@ -2,7 +2,7 @@ import type { MaybePromise } from '../../../types/policy.ts'
 import type { StoreChange } from '../../../types/store.ts'
 import { acquireAcross, inOneGroup, peekAcross } from '../across-groups.ts'
 import type { Claim } from '../claim.ts'
-import type { Change, Store } from '../store.ts'
+import type { Change, StoreDriver } from '../store.ts'
 import type { Verdict } from '../verdict.ts'
 import { Layer } from './layer.ts'
 
@@ -12,10 +12,10 @@ export const WHOLE = ''
 /** Gives each part of a store, such as a master of a Cluster, layers of its own, so that a fault stays there. */
 export class Parts extends Layer {
   readonly #partOf: (key: string) => string
-  readonly #guard: (part: string) => Store
-  readonly #stores: Map<string, Store>
+  readonly #guard: (part: string) => StoreDriver
+  readonly #stores: Map<string, StoreDriver>
 
-  constructor (partOf: (key: string) => string, guard: (part: string) => Store) {
+  constructor (partOf: (key: string) => string, guard: (part: string) => StoreDriver) {
     super(guard(WHOLE))
     this.#partOf = partOf
     this.#guard = guard
@@ -44,7 +44,7 @@ export class Parts extends Layer {
     return Promise.all([...this.#stores.values()].map(store => store.close()))
   }
 
-  #storeOf (key: string): Store {
+  #storeOf (key: string): StoreDriver {
     const part = this.#partOf(key)
     let store = this.#stores.get(part)
     if (store === undefined) this.#stores.set(part, store = this.#guard(part))

@@ -4,7 +4,7 @@ import { nextTurn } from '../../network-clock.ts'
 import { MAX_POLICIES } from '../../options/choice.ts'
 import { detach, keyName, nameEnding, type Budget, type Claim, type StoredKey } from '../claim.ts'
 import { acquire, adjust, Entry, peek } from '../decide.ts'
-import type { Change, Store } from '../store.ts'
+import type { Change, StoreDriver } from '../store.ts'
 import type { Verdict } from '../verdict.ts'
 import { Watchers } from '../watchers.ts'
 import { Clock } from './clock.ts'
@@ -31,7 +31,7 @@ class Cursor extends Entry {
 }
 
 /** The memory store's operations. */
-export class Counters implements Store {
+export class Counters implements StoreDriver {
   readonly #clock = new Clock()
   readonly #rows = new Rows()
   readonly #eviction: Eviction

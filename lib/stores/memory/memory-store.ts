@@ -1,10 +1,10 @@
-import { Store as StoreHandle, type MemoryStoreOptions } from '../../../types/store.ts'
+import { Store, type MemoryStoreOptions } from '../../../types/store.ts'
 import { memoryStoreSchema } from '../../options/store-schemas.ts'
 import { validate } from '../../options/validate.ts'
 import { Counters, DEFAULT_MAX_KEYS } from './counters.ts'
 
 /** Counts in this process, for at most `maxKeys` keys, without a timer. */
-export class MemoryStore extends StoreHandle {
+export class MemoryStore extends Store {
   /** @internal */
   readonly counters: Counters
 
