@@ -100,6 +100,11 @@ export class Policy implements Budget {
     return this.#claimAt(client, cost, priority ?? 0)
   }
 
+  /** For a call that never waits, and so calls none of the queue's functions. */
+  claimWithoutWaiting (client: Client, cost: Cost | undefined): MaybePromise<PolicyClaim<this> | undefined> {
+    return this.claim(client, cost, 0)
+  }
+
   /** The same demand under today's limits, for a request that has waited. */
   renewed ({ client, cost, priority }: PolicyClaim): MaybePromise<PolicyClaim<this> | undefined> {
     return this.#claimAt(client, cost, priority)
