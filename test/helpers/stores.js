@@ -9,6 +9,19 @@ export const PATIENT_TIMEOUT = '30 seconds'
 
 const sha1 = text => createHash('sha1').update(text).digest('hex')
 
+/** Put ahead of a script, it takes the time from the last two arguments, and counts a relative expiry from that time. */
+const STEERED_REDIS = `
+local real, seconds, microseconds = redis, ARGV[#ARGV - 1], ARGV[#ARGV]
+local redis = setmetatable({}, { __index = real })
+function redis.call (command, ...)
+  if command == 'TIME' then return { seconds, microseconds } end
+  local key, value, option, lifetimeMs = ...
+  if command ~= 'SET' or option ~= 'PX' then return real.call(command, ...) end
+  real.call('SET', key, value, 'PX', lifetimeMs)
+  return real.call('PEXPIREAT', key, string.format('%d', seconds * 1000 + microseconds / 1000 + lifetimeMs))
+end
+`
+
 /**
  * Makes the real script on a real server read this process's `Date.now()` in place of TIME, so that fake
  * timers steer it. `settle` resolves once no call is under way.
@@ -29,7 +42,7 @@ export function steerClock (client) {
         return tracked(client.evalsha(shas.get(sha) ?? '0'.repeat(40), keyCount, ...rest, ...clock()))
       },
       eval (script, keyCount, rest) {
-        const steered = script.replace("redis.call('TIME')", '{ ARGV[#ARGV - 1], ARGV[#ARGV] }')
+        const steered = STEERED_REDIS + script
         shas.set(sha1(script), sha1(steered))
         return tracked(client.eval(steered, keyCount, ...rest, ...clock()))
       }

@@ -106,7 +106,11 @@ tap.test('every key expires, whatever wrote it', async t => {
   }
   const keys = await client.keys(`${limiter.prefix}*`)
   t.equal(keys.length, 16 * 3 + 12)
-  for (const key of keys) if (await client.pttl(key) < 0) t.fail(`${key} never expires`)
+  for (const key of keys) {
+    const [[, value], [, lifetimeMs], [, [seconds, microseconds]]] = await client.multi().getBuffer(key).pttl(key).time().exec()
+    if (lifetimeMs < 0) t.fail(`${key} never expires`)
+    if (seconds * 1000 + microseconds / 1000 + lifetimeMs < value.readDoubleLE(1)) t.fail(`${key} expires before its stored expiry`)
+  }
 })
 
 tap.test('keys cannot collide', async t => {

@@ -37,7 +37,7 @@ end`
 /** Sets `value`, and where to write it: from an `offset`, or else whole, with an `expiry`. */
 const encodeLua = `
 local expiresAt = now + lifetimeMs
-expiry, offset = expiresAt ~= storedExpiry and format('%d', expiresAt), '0'
+expiry, offset = expiresAt ~= storedExpiry and format('%d', ceil(lifetimeMs)), '0'
 if journal then
   value = toBytes('<Bddddd', mark, expiresAt, since, used, 0, (#tail + #closed) / ${pairBytes} + 1)
     .. '${NO_LOCKOUT}' .. tail .. closed .. toBytes('<dd', time, total)
@@ -77,7 +77,7 @@ end
 if admitted then replied = replied + 2 * claims * repeats end
 while admitted do
   values[index] = nil
-  if expiry then call('SET', keys[index], value, 'PXAT', expiry) else call('SETRANGE', keys[index], offset, value) end
+  if expiry then call('SET', keys[index], value, 'PX', expiry) else call('SETRANGE', keys[index], offset, value) end
   if not earlier then break end
   index, value, expiry, offset, earlier = unpack(earlier, 1, 5)
 end

@@ -114,12 +114,13 @@ local function writeJournal (usage)
 end
 
 local function write (usage)
-  if usage.expiresAt == 0 then return call('DEL', usage.key) end
+  if usage.expiresAt <= now then return call('DEL', usage.key) end
   if usage.holder then usage.finish(usage) end
   local tail = usage.tail
   if usage.b > 0 then tail = writeJournal(usage) end
   if not tail then return end
   local value = header(usage, tail ~= '') .. tail
   if usage.expiresAt == usage.storedExpiry then return call('SET', usage.key, value, 'KEEPTTL') end
-  call('SET', usage.key, value, 'PXAT', text(usage.expiresAt))
+  -- Redis 6.0 has no PXAT. PX counts from no earlier than 'now', so the key lasts until its stored expiry.
+  call('SET', usage.key, value, 'PX', text(ceil(usage.expiresAt - now)))
 end`
