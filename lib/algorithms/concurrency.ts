@@ -1,6 +1,6 @@
 import type { Duration } from '../../types/policy.ts'
 import { toMilliseconds } from '../duration.ts'
-import { duration } from '../schema.ts'
+import { boolean, duration, either, fieldsOf, wholeNumber } from '../schema.ts'
 import type { Algorithm, Holder, Usage, Values } from './algorithm.ts'
 import { max, queue } from './fields.ts'
 
@@ -9,6 +9,14 @@ type Leases = Readonly<Record<string, readonly [cost: number, expiresAt: number]
 
 export interface LeaseLimits {
   readonly leaseMs: number
+  /** Only where a learnt limit is in force: the slots of all processes together. `max` then bounds the holder's own. */
+  readonly ceiling?: number
+}
+
+interface LeaseValues extends Values {
+  readonly leaseTime?: Duration
+  /** What an adaptive policy has learnt for the key in this process. */
+  readonly learnt?: number
 }
 
 const DEFAULT_LEASE_MS = 30_000
@@ -49,11 +57,13 @@ function alone (id: string, lease: Leases[string]): Leases {
 export const concurrency: Algorithm<Leases, LeaseLimits> = {
   name: 'concurrency',
   holds: 'leases',
-  fields: { max, queue, leaseTime: duration },
+  fields: { max, queue, leaseTime: duration, adaptive: either(boolean, fieldsOf({ min: wholeNumber(1) })) },
   paceFields: [],
 
-  limits: ({ max, leaseTime = DEFAULT_LEASE_MS }: Values & { leaseTime?: Duration }) =>
-    ({ max, windowMs: 0, leaseMs: toMilliseconds(leaseTime) }),
+  limits ({ max, learnt = max, leaseTime = DEFAULT_LEASE_MS }: LeaseValues) {
+    const limits = { max, windowMs: 0, leaseMs: toMilliseconds(leaseTime) }
+    return learnt < max ? { ...limits, max: learnt, largestCost: max, ceiling: max } : limits
+  },
 
   // Each call of a holder renews its entry, restores one that the store has lost, and drops what it has given up.
   advance (usage, { holder }, now) {
@@ -71,7 +81,11 @@ export const concurrency: Algorithm<Leases, LeaseLimits> = {
 
   wait (usage, { rule, cost, holder }, amount) {
     const alreadyCounted = holder.pending > 0 ? Math.max(0, heldBy(holder, usage) + cost - mostFor(holder)) : 0
-    return usage.used - alreadyCounted + amount <= rule.max ? 0 : Infinity
+    if (usage.used - alreadyCounted + amount > (rule.ceiling ?? rule.max)) return Infinity
+    if (rule.ceiling === undefined || amount === 0) return 0
+    // A cost above the learnt limit runs alone.
+    const own = heldBy(holder, usage) - alreadyCounted
+    return own <= 0 || own + amount <= rule.max ? 0 : Infinity
   },
 
   lifetime: ({ used }, { holder }) => used > 0 ? holder.leaseMs : 0,
@@ -132,7 +146,10 @@ return {
   remaining = function (usage, terms) return terms.max - usage.used end,
   wait = function (usage, terms, amount)
     local alreadyCounted = terms.pending > 0 and max(0, usage.own + terms.cost - terms.held - terms.pending) or 0
-    return usage.used - alreadyCounted + amount <= terms.max and 0 or math.huge
+    if usage.used - alreadyCounted + amount > (terms.ceiling or terms.max) then return math.huge end
+    if not terms.ceiling or amount == 0 then return 0 end
+    local own = usage.own - alreadyCounted
+    return (own <= 0 or own + amount <= terms.max) and 0 or math.huge
   end,
   lifetime = function (usage, terms) return usage.used > 0 and terms.leaseMs or 0 end,
   spend = function (usage, terms, amount) hold(usage, min(usage.own + amount, terms.held + terms.pending)) end,
