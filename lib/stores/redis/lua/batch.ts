@@ -1,8 +1,10 @@
-// The script that runs the batches which ../protocol/encode.ts writes.
+// The script that runs the batches which ../protocol/encode.ts writes. It starts afresh in every call, and each
+// function and table that it makes takes time, so it makes only those that the batch needs.
 import { OPERATIONS } from '../protocol/codes.ts'
 import { decideLua } from './decide.ts'
 import { nowLua, scriptOf } from './script.ts'
 import { shortcutLua } from './shortcut.ts'
+import { JOURNAL_READ } from './storage.ts'
 
 export const batchScript = scriptOf(`
 local call, byte, toBytes, fromBytes, keys = redis.call, string.byte, struct.pack, struct.unpack, KEYS
@@ -17,18 +19,56 @@ local values = shapes[3] > 1 and redis.pcall('MGET', unpack(keys, 1, shapes[3]))
 -- With room for one verdict, since growing a table is slow. What lies past the last verdict is not read.
 local reply, replied = { now, 0, 0 }, 1
 
--- 'kept' holds the usages that 'perform' has yet to write. Both are made only if the shortcut will not do.
-local at, perform, kept = 1, nil, nil
+local shortcutOf = ${shortcutLua}
+local code, charge, rule, isJournal
+
+-- 'kept' holds the usages that 'perform' has yet to write.
+local perform, kept
+
+local at = 1
 while at < #steps do
-  local number, repeats, firstKey = byte(steps, at, at + 2)
+  local number, repeats, index = byte(steps, at, at + 2)
   local shape = shapes[number]
-  local claims, admitted = (#shape - 1) / 5, shape[1] == ${OPERATIONS.indexOf('admit')}
-  if admitted then ${shortcutLua} end
-  if not admitted then
+  local stride = (#shape - 1) / 5 * 2
+
+  -- A step is all or nothing, so the writes of its earlier claims wait in a linked list.
+  local value, lifetimeMs, offset, earlier
+  if shape[1] == ${OPERATIONS.indexOf('admit')} then
+    local field = 2
+    for claimAt = 2, stride, 2 do
+      if value then
+        earlier, index, field = { index, value, lifetimeMs, offset, earlier }, byte(steps, at + claimAt), field + 5
+      end
+      if shape[field] ~= code then code, charge, rule, isJournal = shape[field], shortcutOf(shape[field]) end
+      local stored = values[index]
+        or isJournal and redis.pcall('GETRANGE', keys[index], '0', '${JOURNAL_READ - 1}')
+        or redis.pcall('GET', keys[index]) or ''
+      value, lifetimeMs, offset = charge(
+        stored, rule, shape[field + 1], shape[field + 2], shape[field + 3], shape[field + 4],
+        repeats, replied + claimAt, stride
+      )
+      if kept and kept[index] then value = nil end
+      if not value then break end
+    end
+  end
+
+  if value then
+    replied = replied + stride * repeats
+    while true do
+      values[index] = nil
+      if lifetimeMs then
+        call('SET', keys[index], value, 'PX', format('%d', ceil(lifetimeMs)))
+      else
+        call('SETRANGE', keys[index], offset, value)
+      end
+      if not earlier then break end
+      index, value, lifetimeMs, offset, earlier = unpack(earlier, 1, 5)
+    end
+  else
     perform = perform or (function () ${decideLua} end)()
     perform(shape, repeats, at)
   end
-  at = at + 2 + 2 * claims
+  at = at + 2 + stride
 end
 return reply
 `)

@@ -1,84 +1,77 @@
-// The commonest step is charges that fit, on keys without a lockout. The script starts afresh for every call, and in
-// Lua each function and table takes time, so this serves such a step on local variables, at a third of the cost.
+// Most steps are charges that fit, on keys without a lockout or tickets. ./decide.ts builds tables and functions anew in
+// every script call. These two functions work on the stored bytes instead, in half of the instructions or less.
+//
+// Each charges one key `repeats` times, and puts the verdicts into the reply from `slot` on, `stride` apart. It writes
+// nothing to Redis. It returns the new value and its lifetime; or, if the expiry stays, the changed bytes, nil and
+// their offset. It returns nothing if the key or a charge needs ./decide.ts.
 import { HORIZON_MS } from '../../../algorithms/algorithm.ts'
 import { ALGORITHMS } from '../protocol/codes.ts'
+import { COUNTER_RULES, JOURNAL_RULES } from './shortcut-rules.ts'
 import { JOURNAL_READ, LAYOUT, NO_LOCKOUT } from './storage.ts'
-
-const isJournal = ALGORITHMS.flatMap(({ journal }, code) => journal ? `code == ${code}` : []).join(' or ')
-
-const admitByAlgorithm = ALGORITHMS
-  .flatMap(({ admitLua }, code) => admitLua === undefined ? [] : `if code == ${code} then${admitLua}\n`)
-  .join('else') + 'end'
 
 const { plain, watched, sinceAt, forgetAt, usageBytes, headerBytes, pairBytes } = LAYOUT
 
-/** Sets the variables of a usage from the key's value. For one that is not plain to read, `mark` is nil. */
-const readLua = `
-local stored = values[index]
-  or journal and redis.pcall('GETRANGE', keys[index], '0', '${JOURNAL_READ - 1}')
-  or redis.pcall('GET', keys[index]) or ''
-local mark, storedExpiry, since, used, a = ${plain}, 0, 0, 0, 0
-local tail, closed, time, total = '', '', -${HORIZON_MS}, 0
-if #stored == ${usageBytes} then
-  mark, storedExpiry, since, used, a = fromBytes('<Bdddd', stored)
-elseif journal and #stored > ${headerBytes} and #stored < ${JOURNAL_READ} then
-  local size
-  mark, storedExpiry, since, used, a, size = fromBytes('<Bddddd', stored)
-  local last = ${headerBytes} + ${pairBytes} * (size - 1)
-  if size > a and last + ${pairBytes} <= #stored and fromBytes('<d', stored, ${forgetAt + 1}) <= now then
-    tail, time, total = sub(stored, ${headerBytes + 1} + ${pairBytes} * a, last), fromBytes('<dd', stored, last + 1)
-  else
-    mark = nil
+const chargeCounterLua = `function (stored, rule, cost, limit, windowMs, own, repeats, slot, stride)
+  local mark, expiresAt, since, used, a, remaining, lifetimeMs
+  if #stored == ${usageBytes} then
+    mark, expiresAt, since, used, a = fromBytes('<Bdddd', stored)
+    if mark ~= ${plain} and mark ~= ${watched} then return end
+  elseif stored ~= '' then
+    return
   end
-elseif stored ~= '' then
-  mark = nil
+  if not mark or expiresAt <= now then mark, expiresAt, since, used, a = ${plain}, 0, 0, 0, 0 end
+
+  for slot = slot, slot + stride * (repeats - 1), stride do
+    since, used, a, remaining, lifetimeMs = rule(now, since, used, a, cost, limit, windowMs, own)
+    if remaining < 0 or lifetimeMs > ${HORIZON_MS} then return end
+    reply[slot - 1], reply[slot] = remaining, lifetimeMs
+  end
+  if now + lifetimeMs == expiresAt then return toBytes('<ddd', since, used, a), nil, '${sinceAt}' end
+  return toBytes('<Bddddd', mark, now + lifetimeMs, since, used, a, 0), lifetimeMs
 end`
 
-/** Sets `value`, and where to write it: from an `offset`, or else whole, with an `expiry`. */
-const encodeLua = `
-local expiresAt = now + lifetimeMs
-expiry, offset = expiresAt ~= storedExpiry and format('%d', ceil(lifetimeMs)), '0'
-if journal then
-  value = toBytes('<Bddddd', mark, expiresAt, since, used, 0, (#tail + #closed) / ${pairBytes} + 1)
-    .. '${NO_LOCKOUT}' .. tail .. closed .. toBytes('<dd', time, total)
-elseif expiry then
-  value = toBytes('<Bddddd', mark, expiresAt, since, used, a, 0)
-else
-  value, offset = toBytes('<ddd', since, used, a), '${sinceAt}'
-end`
+// The last pair of the journal is in `time` and `total`, and the live ones before it in `older`.
+const chargeJournalLua = `function (stored, rule, cost, limit, windowMs, own, repeats, slot, stride)
+  local mark, expiresAt, since, used, time, total, older, closed = ${plain}, 0, now, 0, now, 0, '', ''
+  if stored ~= '' then
+    if #stored <= ${headerBytes} or #stored >= ${JOURNAL_READ} then return end
+    local storedMark, storedExpiry, storedSince, storedUsed, head, size = fromBytes('<Bddddd', stored)
+    local last = ${headerBytes} + ${pairBytes} * (size - 1)
+    if storedMark ~= ${plain} and storedMark ~= ${watched} or size <= head or last + ${pairBytes} > #stored then return end
+    if fromBytes('<d', stored, ${forgetAt + 1}) > now then return end
+    local lastTime, lastTotal = fromBytes('<dd', stored, last + 1)
+    if storedExpiry > now then mark, expiresAt = storedMark, storedExpiry end
 
-/** Statements that serve the step and write its keys, or else set `admitted` to false and change nothing. */
-export const shortcutLua = `
-local index, field, value, expiry, offset, earlier = firstKey, 2, nil, nil, nil, nil
-for claim = 1, claims do
-  if claim > 1 then
-    earlier, index, field = { index, value, expiry, offset, earlier }, byte(steps, at + 2 * claim), field + 5
-  end
-  local code, cost, limit, windowMs = shape[field], shape[field + 1], shape[field + 2], shape[field + 3]
-  local own, journal = shape[field + 4], ${isJournal}
-  ${readLua}
-  admitted = (mark == ${plain} or mark == ${watched}) and not (kept and kept[index])
-  if not admitted then break end
-  if storedExpiry <= now then mark, since, used, a, time = ${plain}, 0, 0, 0, -${HORIZON_MS} end
-
-  local remaining, lifetimeMs
-  for last = replied + 2 * claim, replied + 2 * claims * repeats, 2 * claims do
-    ${admitByAlgorithm}
-    if remaining < 0 or lifetimeMs > ${HORIZON_MS} then
-      admitted = false
-      break
+    if storedExpiry > now and lastTime + windowMs > now then
+      local first = ${headerBytes + 1} + ${pairBytes} * head
+      local live = first
+      while live < last and fromBytes('<d', stored, live) + windowMs <= now do live = live + ${pairBytes} end
+      used = live > first and lastTotal - fromBytes('<d', stored, live - 8) or storedUsed
+      since, time, total, older = storedSince, lastTime, lastTotal, sub(stored, live, last)
+      local stamp = rule(now, since, windowMs, own)
+      if stamp > time then closed, time = toBytes('<dd', time, total), stamp end
     end
-    reply[last - 1], reply[last] = remaining, lifetimeMs
   end
-  if not admitted then break end
-  ${encodeLua}
-end
 
-if admitted then replied = replied + 2 * claims * repeats end
-while admitted do
-  values[index] = nil
-  if expiry then call('SET', keys[index], value, 'PX', expiry) else call('SETRANGE', keys[index], offset, value) end
-  if not earlier then break end
-  index, value, expiry, offset, earlier = unpack(earlier, 1, 5)
-end
-`
+  local lifetimeMs = time + windowMs - now
+  for slot = slot, slot + stride * (repeats - 1), stride do
+    used, total = used + cost, total + cost
+    if used > limit or lifetimeMs > ${HORIZON_MS} then return end
+    reply[slot - 1], reply[slot] = limit - used, lifetimeMs
+  end
+  -- Redis hashes each new string, so the parts are joined only once.
+  local value = toBytes('<Bddddd', mark, now + lifetimeMs, since, used, 0, (#older + #closed) / ${pairBytes} + 1)
+    .. '${NO_LOCKOUT}' .. older .. closed .. toBytes('<dd', time, total)
+  return value, now + lifetimeMs ~= expiresAt and lifetimeMs, '0'
+end`
+
+const ruleLua = (rules: Readonly<Record<string, string>>): string => ALGORITHMS
+  .flatMap(({ name }, code) => name in rules ? `code == ${code} and ${rules[name]}` : [])
+  .join('\nor ')
+
+/** A function of an algorithm's code. It returns the function that charges a key, its rule, and whether it is a journal. */
+export const shortcutLua = `function (code)
+  local rule = ${ruleLua(COUNTER_RULES)}
+  if rule then return ${chargeCounterLua}, rule, false end
+  return ${chargeJournalLua}, ${ruleLua(JOURNAL_RULES)}, true
+end`
