@@ -1,7 +1,8 @@
 import { isIPv4, isIPv6 } from 'node:net'
 import { LimiterError, show } from './errors.ts'
 
-const WITH_PORT = /^(?:\[([^\]]+)\](?::\d+)?|([\d.]+):\d+)$/
+const BRACKETED = /^\[([^\]]+)\](?::\d+)?$/
+const PORT = /:\d+$/
 const MAPPED = '::ffff:'
 const DOT = 46
 const ZERO = 48
@@ -19,10 +20,18 @@ export function normalizeIP (ip: string, ipv6Subnet = 64): string {
   if (!ip.includes(':')) return ip.toLowerCase()
   if (ip.startsWith(MAPPED) && isIPv4(ip.slice(MAPPED.length))) return ip.slice(MAPPED.length)
 
-  const withPort = WITH_PORT.exec(ip)
-  const address = withPort === null ? ip : withPort[1] ?? withPort[2]
-  if (!isIPv6(address)) return address.toLowerCase()
+  if (isIPv6(ip)) return subnetOf(ip, ipv6Subnet)
+  const address = withoutPort(ip)
+  return isIPv6(address) ? subnetOf(address, ipv6Subnet) : address.toLowerCase()
+}
 
+/** Some proxies add a port to an IPv6 address without brackets. If the whole is an address too, it is read as one. */
+function withoutPort (text: string): string {
+  const bare = text.replace(PORT, '')
+  return BRACKETED.exec(text)?.[1] ?? (isIPv6(bare) || /^[\d.]+$/.test(bare) ? bare : text)
+}
+
+function subnetOf (address: string, ipv6Subnet: number): string {
   const groups = groupsOf(address)
   const ipv4 = embeddedIPv4(groups)
   if (ipv4 !== undefined) return numberToIPv4(ipv4)

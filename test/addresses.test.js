@@ -1,3 +1,4 @@
+import { isIPv6 } from 'node:net'
 import fc from 'fast-check'
 import { normalizeIP } from 'fastify-limiter'
 import ipaddr from 'ipaddr.js'
@@ -21,7 +22,7 @@ function spellingsOf (parts) {
   const address = new ipaddr.IPv6(parts)
   const dotted = `${parts.slice(0, 6).map(part => part.toString(16)).join(':')}:${address.toByteArray().slice(12).join('.')}`
   const forms = [address.toRFC5952String(), address.toFixedLengthString().toUpperCase(), dotted, dotted.replace(/(^|:)(0:)+/, '::')]
-  return forms.flatMap(form => [form, `${form}%eth0`, `[${form}]`, `[${form}]:443`])
+  return forms.flatMap(form => [form, `${form}%eth0`, `[${form}]`, `[${form}]:443`, `${form}:54321`])
 }
 
 tap.test('each client has one spelling', async t => {
@@ -34,6 +35,11 @@ tap.test('each client has one spelling', async t => {
     ['[2001:db8:aaaa:bbff::1]:443', 56, '2001:db8:aaaa:bb00::'],
     ['fe80::1%eth0.5', 128, 'fe80::1'],
     ['1:2:3:4:5:6:7::', 128, '1:2:3:4:5:6:7:0'],
+    ['2001:db8::1:54321', undefined, '2001:db8::'],
+    ['2001:db8::1:54321', 128, '2001:db8::1'],
+    ['1:2:3:4:5:6:7:8:443', 128, '1:2:3:4:5:6:7:8'],
+    ['::ffff:192.0.2.1:443', undefined, '192.0.2.1'],
+    ['2001:db8::1:443', 128, '2001:db8::1:443'],
     ['::', 128, '::'],
     ['010.0.0.1', undefined, '010.0.0.1'],
     ['Not:An:Address', undefined, 'not:an:address']
@@ -58,7 +64,8 @@ tap.test('text that is nearly an address is read as one only if it is one', asyn
     const key = normalizeIP(text, 128)
     if (key === text || /^[\d.]+:\d+$/.test(text)) return true
     // ipaddr.js takes ::1.2.3.4 for a mapped address, which it is not.
-    return key === expected(text.replace(/^::(?=\d+\.)/, '0::'), 128)
+    const address = isIPv6(text) ? text : text.replace(/:\d+$/, '')
+    return key === expected(address.replace(/^::(?=\d+\.)/, '0::'), 128)
   }))
 })
 

@@ -71,8 +71,10 @@ function setLists (reply: FastifyReply, verdicts: Verdicts, refusal: Refusal): v
   }
   const verdict = mostTelling(verdicts, refusal, 'draft-6')
   if (verdict === undefined) return
-  const max = Math.min(verdict.claim.rule.max, LARGEST_INTEGER)
-  reply.header('ratelimit-policy', max + parameter('w', windowOf(verdict)))
+  const window = windowOf(verdict)
+  // Draft 6 requires the window. An earlier stage may have described another policy.
+  if (window === undefined) reply.removeHeader('ratelimit-policy')
+  else reply.header('ratelimit-policy', Math.min(verdict.claim.rule.max, LARGEST_INTEGER) + parameter('w', window))
 }
 
 const parameter = (name: string, value: number | undefined): string =>

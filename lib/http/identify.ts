@@ -12,7 +12,7 @@ const NO_ADDRESS = 'unknown'
 /** Says whom a policy counts a request as. */
 export class Identifier {
   readonly #log: FastifyBaseLogger
-  #proxyChecked = false
+  #isProxyChecked = false
 
   constructor (log: FastifyBaseLogger) {
     this.#log = log
@@ -26,7 +26,7 @@ export class Identifier {
   }
 
   #byAddress (policy: RoutePolicy, request: FastifyRequest): Client {
-    if (!this.#proxyChecked) this.#checkProxy(request)
+    if (!this.#isProxyChecked) this.#checkProxy(request)
     const ip = request.ip || NO_ADDRESS
     // Most addresses need neither normalising nor escaping.
     if (ipv4ToNumber(ip) !== undefined) return createClient(ip, ip, request)
@@ -37,7 +37,7 @@ export class Identifier {
   #byKey (generated: unknown, policy: RoutePolicy, request: FastifyRequest): Client {
     const key = keyText(generated ?? '')
     if (key) {
-      if (!this.#proxyChecked) this.#checkProxy(request, key)
+      if (!this.#isProxyChecked) this.#checkProxy(request, key)
       return createClient(key, storeKey(key), request, generated)
     }
     if (key === undefined) {
@@ -52,14 +52,27 @@ export class Identifier {
     return this.#byKey(await generated, policy, request)
   }
 
-  /** A generated key matters only if it is made from the address. */
+  /** Warns, once, if the address that a request is counted by is its proxy's. */
   #checkProxy (request: FastifyRequest, generatedKey?: string): void {
-    if (request.raw.headers['x-forwarded-for'] === undefined) return
-    // Fastify has `ips` only with trustProxy.
-    const trusted = request.ips !== undefined
-    this.#proxyChecked = trusted || generatedKey === undefined || generatedKey.includes(request.ip)
-    if (trusted || !this.#proxyChecked) return
-    this.#log.warn('fastify-limiter: X-Forwarded-For arrived while trustProxy is off, so all clients behind the ' +
-      "proxy share its budget. Set Fastify's trustProxy to the proxy's addresses.")
+    if (!request.raw.headers['x-forwarded-for']) return
+    // The socket's address comes first. Fastify has `ips` only with trustProxy.
+    const { ips } = request
+    this.#isProxyChecked = ips !== undefined && ips.length > 1
+    if (this.#isProxyChecked) return
+    // A generated key matters only if it is made from the address.
+    if (generatedKey !== undefined && !generatedKey.includes(String(request.ip))) return
+    this.#isProxyChecked = true
+    this.#log.warn(`fastify-limiter: X-Forwarded-For arrived ${proxyAdvice(request)}`)
   }
+}
+
+function proxyAdvice ({ ip, ips }: FastifyRequest): string {
+  const effect = 'so all clients behind the proxy share its budget.'
+  if (!ip) {
+    return `on a socket without an address, such as a Unix socket, and trustProxy does not trust it, ${effect} ` +
+      "Set Fastify's trustProxy to (address, hop) => hop === 0."
+  }
+  if (ips === undefined) return `while trustProxy is off, ${effect} Set Fastify's trustProxy to the proxy's addresses.`
+  return `from a peer that trustProxy does not trust, ${effect} ` +
+    "Set Fastify's trustProxy to the proxy's addresses. Newer versions of Fastify trust nobody if it is a number."
 }

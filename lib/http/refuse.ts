@@ -51,9 +51,13 @@ function statusOf (reason: RefusalReason, { options }: RoutePolicy): number {
 
 const inWords = (retryAfterMs: number): string => format(toSeconds(retryAfterMs) * 1000, true)
 
-function messageOf ({ reason, retryAfterMs }: Refusal): string {
+function messageOf ({ admission, reason, retryAfterMs }: Refusal): string {
   if (reason === 'closed') return 'The server is shutting down'
   if (reason === 'store-unavailable') return 'The rate limit cannot be checked'
+  const { cost, rule } = admission.refusal!.claim
+  if (reason === 'cost' && rule.max > 0) {
+    return `Rate limit exceeded, the cost of ${cost} is above the limit of ${rule.largestCost}`
+  }
   return retryAfterMs === undefined ? 'Rate limit exceeded' : `Rate limit exceeded, retry in ${inWords(retryAfterMs)}`
 }
 

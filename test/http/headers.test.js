@@ -42,6 +42,16 @@ test('the single formats show the tightest policy, over all stages', async (t, {
   t.same([figures(second), items(second.headers['ratelimit-policy'])], [[3, 1, 3599], [[3, { w: 3600 }]]], 'of two as tight, the one that lasts longer')
 })
 
+test('draft 6 has no RateLimit-Policy without a window, which it requires', async (t, { store }) => {
+  const app = await limitedApp(t, { store, headers: 'draft-6' })
+  const slot = { algorithm: 'concurrency', max: 1, hook: 'preHandler' }
+  const choices = [slot, { max: 1, timeWindow: 1500 }, { algorithm: 'calendar-window', max: 1, period: 'month' }, [{ max: 9 }, slot]]
+  choices.forEach((choice, index) => app.get(`/${index}`, limit(choice), ok))
+  for (const { headers } of await responses(app, choices.map((_, index) => `/${index}`))) {
+    t.same([headers['ratelimit-limit'], headers['ratelimit-policy']], ['1', undefined])
+  }
+})
+
 test('the lists have an item for each policy that is enforced and shows itself', async (t, { store }) => {
   const policies = {
     burst: { algorithm: 'token-bucket', max: 4, timeWindow: 1500 },

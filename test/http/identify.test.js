@@ -1,3 +1,6 @@
+import { get } from 'node:http'
+import { tmpdir } from 'node:os'
+import { join } from 'node:path'
 import fc from 'fast-check'
 import tap from 'tap'
 import { asUser, byUser, capturedLog, limit, limitedApp, ok, perMinute, statuses, times } from '../helpers/http-app.js'
@@ -105,10 +108,12 @@ tap.test('an allowList function exempts from its own policy alone', async t => {
   t.same(await statuses(app, [...times(4, asUser('root')), ...times(2, asUser('ann'))]), [200, 200, 200, 429, 200, 429])
 })
 
-tap.test('X-Forwarded-For without trustProxy is ignored, with one warning', async t => {
+tap.test('X-Forwarded-For from a proxy that is not trusted is ignored, with one warning', async t => {
   for (const [options, trustProxy, expected, warnings] of [
     [{}, false, [200, 429, 429], 1],
     [{}, true, [200, 200, 200], 0],
+    [{}, '127.0.0.1', [200, 200, 200], 0],
+    [{}, '10.0.0.0/8', [200, 429, 429], 1],
     [{ keyGenerator: request => `guest:${request.ip}` }, false, [200, 429, 429], 1],
     [{ keyGenerator: () => 'all' }, false, [200, 429, 429], 0]
   ]) {
@@ -116,6 +121,28 @@ tap.test('X-Forwarded-For without trustProxy is ignored, with one warning', asyn
     const app = await oneEach(t, options, { logger, trustProxy })
     t.same(await statuses(app, ['/', forwarded('192.0.2.1'), forwarded('192.0.2.2')]), expected)
     t.same(lines.map(({ msg }) => /trustProxy/.test(msg)), times(warnings, true))
+  }
+})
+
+tap.test('a numeric trustProxy either works or gets the warning', async t => {
+  const { lines, logger } = capturedLog()
+  const app = await oneEach(t, {}, { logger, trustProxy: 1 })
+  const [, second] = await statuses(app, [forwarded('192.0.2.1'), forwarded('192.0.2.2')])
+  t.same(lines.map(({ msg }) => /trustProxy.*number/.test(msg)), second === 429 ? [true] : [])
+})
+
+tap.test('a proxy on a Unix socket gets a warning whose fix works', async t => {
+  for (const [trustProxy, expected, warnings] of [[false, 429, 1], ['127.0.0.1', 429, 1], [(address, hop) => hop === 0, 200, 0]]) {
+    const { lines, logger } = capturedLog()
+    const app = await oneEach(t, {}, { logger, trustProxy })
+    const socketPath = join(tmpdir(), `limiter-proxy-${process.pid}.sock`)
+    await app.listen({ path: socketPath })
+    const send = client => new Promise(resolve => {
+      get({ socketPath, agent: false, headers: { 'x-forwarded-for': client } }, response => resolve(response.resume().statusCode))
+    })
+    t.same([await send('192.0.2.1'), await send('192.0.2.2')], [200, expected])
+    t.same(lines.map(({ msg }) => msg.includes('(address, hop) => hop === 0')), times(warnings, true))
+    await app.close()
   }
 })
 

@@ -57,7 +57,8 @@ test('there is no Retry-After where no wait is known to help', async (t, { newSt
     const app = await limitedApp(t, { store: newStore() })
     app.get('/', limit(choice), ok)
     const refused = await app.inject('/')
-    t.same([refused.statusCode, refused.headers['retry-after'], refused.json().message], [429, undefined, 'Rate limit exceeded'], JSON.stringify(choice))
+    const message = `Rate limit exceeded${choice.max === 0 ? '' : ', the cost of 3 is above the limit of 2'}`
+    t.same([refused.statusCode, refused.headers['retry-after'], refused.json().message], [429, undefined, message], JSON.stringify(choice))
   }
 })
 
