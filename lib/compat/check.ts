@@ -3,7 +3,7 @@ import type { RateLimitCheck } from '../../types/compat.ts'
 import { LimiterError } from '../errors.ts'
 import { toSeconds } from '../http/headers.ts'
 import type { Identifier } from '../http/identify.ts'
-import type { RoutePolicy } from '../http/route-policy.ts'
+import type { RouteUse } from '../http/plan.ts'
 import { unavailable } from '../limiter/api/arguments.ts'
 import type { Core } from '../limiter/core.ts'
 import type { PolicyClaim } from '../limiter/policy.ts'
@@ -31,15 +31,18 @@ export class Checks {
     this.#penalties = penalties
   }
 
-  create (policy: RoutePolicy): RateLimitCheck {
+  create ({ policy, bind }: RouteUse): RateLimitCheck {
     if (policy.algorithm.holds !== undefined) {
       throw new LimiterError('INVALID_OPTION',
         `createRateLimit cannot hold a place under '${policy.algorithm.name}'. Use app.limiter.acquire.`)
     }
     const manner = mannerOf(policy)!
     return async (request, options) => {
+      bind?.(request)
       const client = await this.#identifier.identify(policy, request)
       const key = client.given
+      // Again, since another check of this policy may have had the request meanwhile.
+      bind?.(request)
       const claim = await policy.claim(client)
       if (claim === undefined) return { isAllowed: true, key }
 

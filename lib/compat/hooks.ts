@@ -1,17 +1,16 @@
 import type { FastifyReply, FastifyRequest } from 'fastify'
 import type { Hook } from '../../types/policy.ts'
 import type { Done, Gate } from '../http/gate.ts'
-import { planOf, type Plan, type Uses } from '../http/plan.ts'
+import { planOf, type Plan, type RouteUse } from '../http/plan.ts'
 import { PROGRESS, type LimitedRequest } from '../http/progress.ts'
 import { RateLimitError } from '../http/rate-limit-error.ts'
-import type { RoutePolicy } from '../http/route-policy.ts'
 import { answerAdmitted, answerRefused, asError } from './answer.ts'
 import { mannerOf } from './manner.ts'
 import type { Penalties } from './penalties.ts'
 
 type Marked = FastifyRequest & Record<symbol, 'route' | 'decorator' | null | undefined>
 
-const isTranslated = ({ policy }: Uses[number]): boolean => mannerOf(policy) !== undefined
+const isTranslated = ({ policy }: RouteUse): boolean => mannerOf(policy) !== undefined
 
 /**
  * Takes requests through the gate, and then answers as that plugin does. There, only the first limit of a
@@ -39,13 +38,13 @@ export class Hooks {
   }
 
   /** The hook that `fastify.rateLimit()` gives. */
-  standalone (policy: RoutePolicy): (request: FastifyRequest, reply: FastifyReply) => Promise<void> {
-    const plan = planOf([{ policy, cost: undefined }])
+  standalone (use: RouteUse): (request: FastifyRequest, reply: FastifyReply) => Promise<void> {
+    const plan = planOf([use])
     return async (request, reply) => {
       if ((request as Marked)[this.mark]) return
       ;(request as Marked)[this.mark] = 'decorator'
       await new Promise<void>((resolve, reject) => {
-        this.#pass(plan, policy.hook, request, reply, error => error === undefined ? resolve() : reject(error))
+        this.#pass(plan, use.policy.hook, request, reply, error => error === undefined ? resolve() : reject(error))
       })
     }
   }

@@ -6,26 +6,31 @@ import type { Hook } from '../../types/policy.ts'
 import { Gate } from '../http/gate.ts'
 import { Identifier } from '../http/identify.ts'
 import { keepAddresses } from '../http/internals/lost-address.ts'
-import { HOOKS, type Plan } from '../http/plan.ts'
+import type { Plan, RouteUse } from '../http/plan.ts'
 import { asWritten, Planner } from '../http/planner.ts'
 import { hasRoutes } from '../http/internals/has-routes.ts'
 import { decorate, laterHooks, openCore, type RequestHook } from '../http/plugin.ts'
-import { registerScope } from '../http/registration.ts'
-import type { RoutePolicy } from '../http/route-policy.ts'
-import { Routes } from '../http/routes.ts'
+import { nestedError, registerScope, type Registration } from '../http/registration.ts'
+import type { Routes } from '../http/routes.ts'
 import { warnOfEarlyRedis } from '../http/warnings.ts'
 import type { Monitor } from '../limiter/monitor.ts'
 import { Checks } from './check.ts'
 import { Hooks } from './hooks.ts'
 import type { Options } from './options.ts'
 import { Penalties } from './penalties.ts'
+import { CompatRoutes } from './routes.ts'
 import { Translation } from './translate.ts'
 
 /** For plugins that list that one among their dependencies. */
 const alias = fp(async () => {}, { name: '@fastify/rate-limit' })
 
+/** Those of this entry, which may nest in each other. */
+const registrations = new WeakSet<Registration>()
+
 export async function plugin (app: FastifyInstance, given: CompatOptions): Promise<void> {
-  const registration = registerScope(app, true)
+  const registration = registerScope(app)
+  if (!registration.overlapping.every(other => registrations.has(other))) throw nestedError()
+  registrations.add(registration)
   const translation = new Translation(app, given as Options, registration)
   const { options, parsed } = translation
   const core = openCore(app, options)
@@ -37,16 +42,15 @@ export async function plugin (app: FastifyInstance, given: CompatOptions): Promi
   const hookFor = (hook: Hook): RequestHook => function rateLimit (request, reply, done) {
     hooks.run(routes.planFor(request), hook, request, reply, done)
   }
-  const onRoute = { onRequest: hookFor('onRequest'), ...laterHooks(hookFor) }
-  const routes: Routes = new Routes(planner, { onRoute, atOnce: true, onInstance: HOOKS })
+  const routes: Routes = new CompatRoutes(planner, { onRequest: hookFor('onRequest'), ...laterHooks(hookFor) })
 
   // Of several registrations, the first has the decorators.
   if (!app.hasDecorator('createRateLimit')) {
-    const policyFor = standalonePolicies(app, planner, registration.label)
+    const useFor = standaloneUses(app, planner, registration.label)
     const checks = new Checks(core, identifier, penalties)
     decorate(app, core, planner, routes)
-    app.decorate('rateLimit', (own?: object) => hooks.standalone(policyFor('rateLimit', own)))
-    app.decorate('createRateLimit', (own?: object) => checks.create(policyFor('createRateLimit', own)))
+    app.decorate('rateLimit', (own?: object) => hooks.standalone(useFor('rateLimit', own)))
+    app.decorate('createRateLimit', (own?: object) => checks.create(useFor('createRateLimit', own)))
   }
   app.decorateRequest(hooks.mark, null)
   keepAddresses(app.server)
@@ -86,13 +90,13 @@ function coverEarlierRoutes (
 }
 
 /** The policies of the decorators' calls, under names that are the same in every process. */
-function standalonePolicies (
+function standaloneUses (
   app: FastifyInstance, planner: Planner, label: string
-): (decorator: string, options: object | undefined) => RoutePolicy {
+): (decorator: string, options: object | undefined) => RouteUse {
   const calls = new Map<string, number>()
-  const add = (options: object, path: string, name: string): RoutePolicy =>
-    planner.addInline(options as Options, path, `(${name}) ${label}`.trim())
-  let shared = planner.topLevel
+  const add = (options: object, path: string, name: string): RouteUse =>
+    planner.useInline(options as Options, path, `(${name}) ${label}`.trim())
+  let shared: RouteUse | undefined = planner.topLevel && { policy: planner.topLevel, cost: undefined }
   let isReady = false
   app.addHook('onReady', async () => { isReady = true })
 

@@ -4,7 +4,7 @@ import type { HeaderSwitches } from '../../types/compat.ts'
 import type { PluginOptions } from '../../types/options.ts'
 import { normalizeIP } from '../addresses.ts'
 import { LimiterError } from '../errors.ts'
-import { budgetName, type Dialect, type Route } from '../http/planner.ts'
+import { budgetName, type InlineReader, type Route } from '../http/planner.ts'
 import { redisOf } from '../http/plugin.ts'
 import type { Registration } from '../http/registration.ts'
 import { keyText } from '../limiter/client.ts'
@@ -23,8 +23,7 @@ const PENALTIES = ['ban', 'continueExceeding', 'exponentialBackoff'] as const
 
 type Switches = HeaderSwitches & { 'retry-after'?: boolean }
 
-export class Translation implements Dialect {
-  readonly countsNotFound = false
+export class Translation implements InlineReader {
   /** What the main entry would have been given. */
   readonly options: PluginOptions
   readonly parsed: ParsedPluginOptions
@@ -54,9 +53,9 @@ export class Translation implements Dialect {
 
   /** There a HEAD route has a budget of its own, and so has each registration that covers a route. */
   budgetName (route: Route): string {
-    const { isNested, label } = this.#registration
+    const { overlapping, label } = this.#registration
     const name = route.method === 'HEAD' ? budgetName(route).replace('GET', 'HEAD') : budgetName(route)
-    return isNested ? `${name} in ${label}` : name
+    return overlapping.length > 0 ? `${name} in ${label}` : name
   }
 
   #translate (policy: PolicyOptions, own: Sorted): PolicyOptions {
@@ -92,7 +91,7 @@ export class Translation implements Dialect {
     }
     const prefix = top.enableDraftSpec ? 'ratelimit-' : 'x-ratelimit-'
     const isUsual = !top.enableDraftSpec && !theirs.addHeaders && !theirs.addHeadersOnExceeding &&
-      !this.#registration.isNested
+      this.#registration.overlapping.length === 0
 
     return {
       admittedHeaders: hasOwnHeaders || isUsual ? undefined : headerNames(prefix, shownBy('addHeadersOnExceeding')),

@@ -7,7 +7,6 @@ import type { Client } from '../limiter/client.ts'
 import type { PolicyClaim } from '../limiter/policy.ts'
 import type { WhenGone } from '../limiter/queue/waiter.ts'
 import { ignore, isPromise, mapInOrder } from '../maybe-async.ts'
-import type { Use } from '../options/choice.ts'
 import { giveBackAfterResponse } from './after-response.ts'
 import { setHeaders } from './headers.ts'
 import type { Identifier } from './identify.ts'
@@ -15,7 +14,7 @@ import { hasTimedOut, whenTimedOut } from './internals/handler-timeout.ts'
 import { hasLostAddress } from './internals/lost-address.ts'
 import { whenResponseEnds } from './internals/response-end.ts'
 import { closeUnlessUpgraded, closeWhenClientLeaves, isUpgrade } from './internals/upgrades.ts'
-import type { Plan, Stage } from './plan.ts'
+import type { Plan, RouteUse, Stage } from './plan.ts'
 import { PROGRESS, verdictsOf, type LimitedRequest } from './progress.ts'
 import { refuse } from './refuse.ts'
 import type { RoutePolicy } from './route-policy.ts'
@@ -57,7 +56,8 @@ export class Gate {
     else act(answer, plan, stage, reply, done)
   }
 
-  readonly #claim = (use: Use<RoutePolicy>, request: FastifyRequest): MaybePromise<Claim | undefined> => {
+  readonly #claim = (use: RouteUse, request: FastifyRequest): MaybePromise<Claim | undefined> => {
+    use.bind?.(request)
     const client = this.#identifier.identify(use.policy, request)
     return isPromise(client) ? claimLater(use, client) : use.policy.claim(client, use.cost)
   }
@@ -71,9 +71,9 @@ export class Gate {
   }
 }
 
-const isEnforced = ({ policy }: Use<RoutePolicy>): boolean => policy.isEnforced
+const isEnforced = ({ policy }: RouteUse): boolean => policy.isEnforced
 
-async function claimLater (use: Use<RoutePolicy>, client: PromiseLike<Client>): Promise<Claim | undefined> {
+async function claimLater (use: RouteUse, client: PromiseLike<Client>): Promise<Claim | undefined> {
   return use.policy.claim(await client, use.cost)
 }
 

@@ -2,7 +2,13 @@ import type { HeaderFormat, Hook } from '../../types/policy.ts'
 import type { Use } from '../options/choice.ts'
 import type { RoutePolicy } from './route-policy.ts'
 
-export type Uses = ReadonlyArray<Use<RoutePolicy>>
+/** A route's reference to a policy, with what is the route's own. */
+export interface RouteUse extends Use<RoutePolicy> {
+  /** Of an inline policy: makes it call this route's functions for a request. */
+  readonly bind?: (request: object) => void
+}
+
+export type Uses = readonly RouteUse[]
 
 /** The policies that one hook charges, all or nothing. */
 export interface Stage {

@@ -6,8 +6,9 @@ import { assertFewEnough, parseUses, withoutRepeats } from '../options/choice.ts
 import { parsePolicy, type PolicyOptions } from '../options/policy-options.ts'
 import { DEFAULT_POLICY, type ParsedPluginOptions } from '../options/top-level.ts'
 import { pathTo } from '../options/validate.ts'
+import { InlineFunctions } from './inline-functions.ts'
 import { parentOf } from './internals/scopes.ts'
-import { planOf, type Plan, type Uses } from './plan.ts'
+import { planOf, type Plan, type RouteUse, type Uses } from './plan.ts'
 import type { Registration } from './registration.ts'
 import { RoutePolicy } from './route-policy.ts'
 
@@ -22,26 +23,31 @@ export interface Route {
   readonly rateLimit: unknown
 }
 
-/** How an entry of the package reads what routes say. */
-export interface Dialect {
+/** Turns an inline policy, as its author wrote it, into checked options and a name. */
+export interface InlineReader {
   parseInline (options: Record<string, unknown>, path: string): PolicyOptions
-  /** The name of a route's inline policy. */
   budgetName (route: Route): string
-  readonly countsNotFound: boolean
 }
 
-const mainDialect = ({ inline }: ParsedPluginOptions): Dialect =>
-  ({ parseInline: (options, path) => parsePolicy(options, path, inline), budgetName, countsNotFound: true })
+export const inlineReader = ({ inline }: ParsedPluginOptions): InlineReader =>
+  ({ parseInline: (options, path) => parsePolicy(options, path, inline), budgetName })
 
-/** Works out which policies apply where. */
+interface Inline {
+  readonly policy: RoutePolicy
+  readonly text: string
+  readonly functions: InlineFunctions
+}
+
+/** Works out which policies apply where. There is one policy for each name, however many routes lead to it. */
 export class Planner {
   /** Inline policies too, which are named after their place. */
   readonly policies = new Map<string, RoutePolicy>()
   /** The policy that the top-level fields form, if they do. */
   readonly topLevel: RoutePolicy | undefined
   readonly #named = new Map<string, RoutePolicy>()
+  readonly #inline = new Map<string, Inline>()
   readonly #host: PolicyHost
-  readonly #dialect: Dialect
+  readonly #reader: InlineReader
   readonly #always: Uses
   readonly #default: Choice
   readonly #scopes = new WeakMap<object, Choice>()
@@ -49,12 +55,12 @@ export class Planner {
 
   constructor (
     options: PluginOptions, parsed: ParsedPluginOptions, registration: Registration, host: PolicyHost,
-    dialect = mainDialect(parsed)
+    reader: InlineReader
   ) {
     const { named, topLevel } = parsed
     const { label, scopesAtPrefix } = registration
     this.#host = host
-    this.#dialect = dialect
+    this.#reader = reader
     this.#scopesAtPrefix = scopesAtPrefix
     const place = (name: string): string => label === '' ? name : `${name} ${label}`
     for (const [name, policy] of named) this.#named.set(name, this.#add(name, policy, pathTo('options.policies', name)))
@@ -82,26 +88,38 @@ export class Planner {
   }
 
   plan (route: Route): Plan {
-    // Fastify adds a HEAD route for each GET route, and what is said of the two should be said once.
+    // Fastify adds a HEAD route for each GET route. Errors and warnings name the GET, which the user wrote.
     const where = `${route.method === 'HEAD' ? 'GET' : [route.method].flat().join(',')} ${route.url}`
-    const own = this.#parse(route.rateLimit, `${where}: config.rateLimit`, this.#dialect.budgetName(route))
+    const own = this.#parse(route.rateLimit, `${where}: config.rateLimit`, this.#reader.budgetName(route))
     return planOf(this.#withAlways(own ?? this.#choiceOf(route.scope) ?? this.#default, where))
   }
 
   /** For requests that match no route. `rateLimit` is that of the not-found handler's own config. */
   planNotFound (rateLimit?: unknown, prefix = ''): Plan {
-    if (!this.#dialect.countsNotFound) return planOf([])
     const own = this.#parse(rateLimit, 'the not-found handler: config.rateLimit', `(not found) ${prefix || '/'}`)
     const uses = this.#withAlways(own ?? this.#default, 'the not-found handler')
-    // A policy that it chose itself stays, so that a later hook is an error and not a silent gap.
+    // Only `onRequest` runs for a 404. The handler's own policies stay, so that a later hook gives an error.
     const chosen = (own || []).map(({ policy }) => policy)
     return planOf(uses.filter(({ policy }) => policy.hook === 'onRequest' || chosen.includes(policy)))
   }
 
-  /** An inline policy that belongs to no route. */
-  addInline (options: Record<string, unknown>, path: string, place: string): RoutePolicy {
-    const policy = this.#dialect.parseInline(options, path)
-    return this.#add(this.#nameFor(policy, safeName(place)), policy, path)
+  /**
+   * Several routes can have one `place`: a GET and its HEAD, or early routes, whose constraints are unknown. They
+   * share a policy only if they wrote the same, or the shorter window would reset the longer.
+   */
+  useInline (written: Record<string, unknown>, path: string, place: string): RouteUse {
+    const options = this.#reader.parseInline(written, path)
+    const text = asWritten(options)
+    let name = safeName(place)
+    for (let ordinal = 2; this.policies.has(name) && this.#inline.get(name)?.text !== text; ordinal++) {
+      name = `${safeName(place)} (${ordinal})`
+    }
+    if (!this.#inline.has(name)) {
+      const functions = new InlineFunctions(options)
+      this.#inline.set(name, { policy: this.#add(name, functions.options, path), text, functions })
+    }
+    const { policy, functions } = this.#inline.get(name)!
+    return { policy, cost: undefined, bind: functions.binderFor(options) }
   }
 
   #withAlways (choice: Choice, where: string): Uses {
@@ -116,28 +134,21 @@ export class Planner {
 
   #parse (rateLimit: unknown, path: string, place: string): Choice {
     if (rateLimit === undefined || rateLimit === null || rateLimit === false) return rateLimit ?? undefined
-    return parseUses(rateLimit, path, {
+    const inlineUses: RouteUse[] = []
+    const uses = parseUses(rateLimit, path, {
       named: this.#named,
-      inline: (options, inlinePath, ordinal) =>
-        this.addInline(options, inlinePath, ordinal === 1 ? place : `${place} #${ordinal}`)
+      inline: (options, inlinePath, ordinal) => {
+        const use = this.useInline(options, inlinePath, ordinal === 1 ? place : `${place} #${ordinal}`)
+        inlineUses.push(use)
+        return use.policy
+      }
     })
-  }
-
-  /**
-   * Routes can have one place: a GET and a hand-written HEAD, or early routes, whose constraints are unknown.
-   * They share a budget only if their policies agree, or the shorter window would reset the longer.
-   */
-  #nameFor (policy: PolicyOptions, place: string): string {
-    for (let ordinal = 1; ; ordinal++) {
-      const name = ordinal === 1 ? place : `${place} (${ordinal})`
-      const holder = this.policies.get(name)
-      if (holder === undefined || asWritten(holder.options) === asWritten(policy)) return name
-    }
+    return uses.map(use => inlineUses.find(({ policy }) => policy === use.policy) ?? use)
   }
 
   #add (name: string, options: PolicyOptions, path: string): RoutePolicy {
     const policy = new RoutePolicy(name, options, path, this.#host)
-    if (!this.policies.has(name)) this.policies.set(name, policy)
+    this.policies.set(name, policy)
     return policy
   }
 }

@@ -11,10 +11,10 @@ import { Gate, type Done } from './gate.ts'
 import { Identifier } from './identify.ts'
 import { hasRoutes } from './internals/has-routes.ts'
 import { keepAddresses } from './internals/lost-address.ts'
-import { Planner } from './planner.ts'
+import { inlineReader, Planner } from './planner.ts'
 import { printRateLimits } from './print.ts'
 import { PROGRESS } from './progress.ts'
-import { registerScope } from './registration.ts'
+import { nestedError, registerScope } from './registration.ts'
 import { requestView } from './request-view.ts'
 import { Routes } from './routes.ts'
 import { warnOfEarlyRedis, warnOfLateCors } from './warnings.ts'
@@ -23,15 +23,16 @@ export type RequestHook = (request: FastifyRequest, reply: FastifyReply, done: D
 
 export async function plugin (app: FastifyInstance, options: PluginOptions): Promise<void> {
   const registration = registerScope(app)
+  if (registration.overlapping.length > 0) throw nestedError()
   const parsed = parsePluginOptions(options)
   const core = openCore(app, options)
-  const planner = new Planner(options, parsed, registration, core)
+  const planner = new Planner(options, parsed, registration, core, inlineReader(parsed))
   const gate = new Gate(core.admitter, new Identifier(app.log))
   const hookFor = (hook: Hook): RequestHook => function rateLimit (request, reply, done) {
     const plan = routes.planFor(request)
     gate.pass(plan, plan.stages[hook], request, reply, done)
   }
-  const routes: Routes = new Routes(planner, { onRoute: laterHooks(hookFor), atOnce: false, onInstance: ['onRequest'] })
+  const routes: Routes = new Routes(planner, laterHooks(hookFor))
 
   decorate(app, core, planner, routes)
   keepAddresses(app.server)
@@ -66,7 +67,7 @@ export function laterHooks (hookFor: (hook: Hook) => RequestHook) {
 
 export function decorate (app: FastifyInstance, core: Core, planner: Planner, routes: Routes): void {
   const { policies } = planner
-  const notFound = planner.planNotFound()
+  const notFound = routes.planNotFound()
   const hasEarlierRoutes = hasRoutes(app)
   let isReady = false
   app.addHook('onReady', async () => { isReady = true })

@@ -14,16 +14,6 @@ export interface SeenRoute extends Route {
   plan: Plan
 }
 
-/** Where an entry of the package puts its hooks. */
-export interface Placement {
-  /** Added to each route that needs them. The instance has the others. */
-  readonly onRoute: Partial<Record<Hook, unknown>>
-  /** Add them ahead of what the `onRoute` hooks of later plugins add. */
-  readonly atOnce: boolean
-  /** The stages that the instance's hooks run for a route that `onRoute` has missed. */
-  readonly onInstance: readonly Hook[]
-}
-
 type Config = FastifyRequest['routeOptions']['config'] & { [mark: symbol]: SeenRoute | undefined }
 
 const configOf = (request: FastifyRequest): Config => request.routeOptions.config as Config
@@ -32,14 +22,15 @@ const configOf = (request: FastifyRequest): Config => request.routeOptions.confi
 export class Routes {
   readonly seen: SeenRoute[] = []
   readonly #planner: Planner
-  readonly #placement: Placement
+  readonly #routeHooks: Partial<Record<Hook, unknown>>
   // Fastify copies a route's config, so the route is found again by a mark that the copy keeps.
   readonly #mark = Symbol('fastify-limiter.route')
   readonly #plans = new WeakMap<object, Plan>()
 
-  constructor (planner: Planner, placement: Placement) {
+  /** `routeHooks` are added to each route that needs them. The instance must have the others. */
+  constructor (planner: Planner, routeHooks: Partial<Record<Hook, unknown>>) {
     this.#planner = planner
-    this.#placement = placement
+    this.#routeHooks = routeHooks
   }
 
   add (scope: FastifyInstance, options: RouteOptions): void {
@@ -49,22 +40,16 @@ export class Routes {
     const seen: SeenRoute = { ...route, options, hooked: new Set(), plan: this.#planner.plan(route) }
     options.config = { ...config, [this.#mark]: seen } as RouteOptions['config']
     this.seen.push(seen)
-    if (this.#placement.atOnce) {
-      this.#addHooks(seen)
-      scope.after(() => this.#followChange(seen))
-    } else if (this.#missingHooks(seen).length > 0) {
-      // Not yet, since another plugin's `onRoute` may still add hooks that ours must follow, or replace them all.
-      scope.after(() => this.#addHooks(seen))
-    }
+    this.scheduleHooks(seen)
   }
 
   /** `setRateLimit` also covers the routes declared before it. Fastify reads their hooks only when it is ready. */
   replan (scope: FastifyInstance): void {
-    for (const seen of this.seen) {
-      if (!contains(scope, seen.scope)) continue
-      seen.plan = this.#planner.plan(seen)
-      this.#addHooks(seen)
-    }
+    for (const route of this.seen) if (contains(scope, route.scope)) this.replanRoute(route)
+  }
+
+  planNotFound (rateLimit?: unknown, prefix?: string): Plan {
+    return this.#planner.planNotFound(rateLimit, prefix)
   }
 
   planFor (request: FastifyRequest): Plan {
@@ -79,17 +64,40 @@ export class Routes {
     return configOf(request)[this.#mark] !== undefined
   }
 
+  /** Later, since another plugin's `onRoute` may still add hooks that ours must follow, or replace them all. */
+  protected scheduleHooks (route: SeenRoute): void {
+    if (this.#missingHooks(route).length > 0) route.scope.after(() => this.addHooks(route))
+  }
+
+  protected addHooks (route: SeenRoute): void {
+    const { options, hooked } = route
+    for (const hook of this.#missingHooks(route)) {
+      hooked.add(hook)
+      // A new array, since routes may share theirs.
+      Object.assign(options, { [hook]: [options[hook] ?? [], this.#routeHooks[hook]].flat() })
+    }
+  }
+
+  /** Whether our `hook` runs for a route, which is `undefined` if `onRoute` missed it. */
+  protected hasHook (route: SeenRoute | undefined, hook: Hook): boolean {
+    return !(hook in this.#routeHooks) || route?.hooked.has(hook) === true
+  }
+
+  protected replanRoute (route: SeenRoute): void {
+    route.plan = this.#planner.plan(route)
+    this.addHooks(route)
+  }
+
   #firstPlan ({ is404, server: scope }: FastifyRequest, config: Config): Plan {
     const { method, url, rateLimit, [this.#mark]: seen } = config
     // Another plugin's `onRoute` may have changed the choice after we saw it.
     if (seen !== undefined && seen.rateLimit === rateLimit) return seen.plan
     assertNoStrayChoice(is404 ? 'the not-found handler' : `${method} ${url}`, config)
     const plan = is404
-      ? this.#planner.planNotFound(rateLimit, scope.prefix)
+      ? this.planNotFound(rateLimit, scope.prefix)
       : this.#planner.plan({ scope, method, url, rateLimit, constraints: seen?.constraints })
 
-    const unhooked = plan.uses.map(use => use.policy)
-      .find(({ hook }) => !this.#placement.onInstance.includes(hook) && !seen?.hooked.has(hook))
+    const unhooked = plan.uses.map(use => use.policy).find(({ hook }) => !this.hasHook(seen, hook))
     if (unhooked === undefined) return plan
     const fix = is404
       ? "a not-found handler takes only 'onRequest' policies"
@@ -99,25 +107,8 @@ export class Routes {
       `${is404 ? '' : `${method} ${url}: `}policy '${unhooked.name}' runs at '${unhooked.hook}', but ${fix}.`)
   }
 
-  /** A route that has none of our hooks would never be asked about a choice that a later `onRoute` gave it. */
-  #followChange (seen: SeenRoute): void {
-    if (seen.options.config?.rateLimit === seen.rateLimit) return
-    seen.rateLimit = seen.options.config?.rateLimit
-    seen.plan = this.#planner.plan(seen)
-    this.#addHooks(seen)
-  }
-
   #missingHooks ({ plan, hooked }: SeenRoute): Hook[] {
-    return HOOKS.filter(hook => plan.stages[hook] !== undefined && hook in this.#placement.onRoute && !hooked.has(hook))
-  }
-
-  #addHooks (seen: SeenRoute): void {
-    const { options, hooked } = seen
-    for (const hook of this.#missingHooks(seen)) {
-      hooked.add(hook)
-      // A new array, since routes may share theirs.
-      Object.assign(options, { [hook]: [options[hook] ?? [], this.#placement.onRoute[hook]].flat() })
-    }
+    return HOOKS.filter(hook => plan.stages[hook] !== undefined && hook in this.#routeHooks && !hooked.has(hook))
   }
 }
 
