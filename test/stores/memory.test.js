@@ -113,28 +113,91 @@ tap.test('keys with leases or waiters are never dropped, and the store shrinks o
   t.ok(evicted.includes('waited for'))
 })
 
+const FILLINGS = {
+  'keys that have spent more': (limiter, key) => limiter.tryAcquire('api', key, { cost: 2 }),
+  'refused keys': (limiter, key) => Promise.all([100, 1].map(cost => limiter.tryAcquire('api', key, { cost }))),
+  lockouts: (limiter, key) => limiter.block('api', key, HOUR),
+  leases: (limiter, key) => limiter.acquire('slots', key)
+}
+
+for (const [filling, fill] of Object.entries(FILLINGS)) {
+  for (const newcomers of [2, 20]) {
+    tap.test(`${newcomers} new keys that take turns are limited in a store full of ${filling}`, async t => {
+      fakeTime(t)
+      const { store, limiter } = bounded(t, 200, { api: { max: 100, timeWindow: HOUR }, slots: { algorithm: 'concurrency', max: 1 } })
+      for (let key = 0; key < 200; key++) await fill(limiter, `old ${key}`)
+      const admitted = new Array(newcomers).fill(0)
+      for (let call = 0; call < 12 * newcomers; call++) {
+        admitted[call % newcomers] += (await limiter.tryAcquire('api', `new ${call % newcomers}`, { cost: call < newcomers ? 1 : 11 })).allowed
+      }
+      t.strictSame(admitted, admitted.map(() => 10))
+      t.equal(store.size, filling === 'leases' ? 200 + newcomers : 200)
+    })
+  }
+}
+
+tap.test('a key whose waiter has left can be dropped again', async t => {
+  fakeTime(t)
+  const { limiter, evicted } = bounded(t, 20, { api: { ...hourly, queue: { max: 5 } } })
+  const leaving = new AbortController()
+  await limiter.acquire('api', 'waited for')
+  const waiter = limiter.acquire('api', 'waited for', { cost: 5, signal: leaving.signal })
+  await flood(limiter, 'api', 50, { cost: 5 })
+  t.notOk(evicted.includes('waited for'))
+  leaving.abort()
+  await t.rejects(waiter)
+  await flood(limiter, 'api', 1)
+  t.equal(evicted.at(-1), 'waited for')
+})
+
 tap.test('the store keeps what a plain list with the same rule would keep', t => {
   const time = fakeTime(t)
   return holds(t, 60, {
-    maxKeys: between(1, 12),
-    steps: listOf(fc.record({ key: fc.nat(20), cost: between(0, 3), pause: between(1, 9) }), 120)
+    maxKeys: between(1, 40),
+    steps: fc.array(fc.record({ key: fc.nat(60), cost: between(0, 3), pause: between(1, 3) }), { minLength: 100, maxLength: 200 })
   }, async ({ maxKeys, steps }) => {
     const store = new MemoryStore({ maxKeys })
-    const limiter = createLimiter({ store, policies: { api: { max: 1000, timeWindow: 200 } } })
+    const limiter = createLimiter({ store, policies: { api: { max: 1000, timeWindow: HOUR } } })
+    // In the order of their last use. A key that is reset leaves a gap among the recent ones.
     let list = []
     for (const { key, cost, pause } of steps) {
       time.set(Date.now() + pause)
-      list = list.filter(({ ends }) => ends > Date.now()).sort((one, other) => one.used - other.used || one.ends - other.ends)
-      let entry = list.find(entry => entry.key === key)
+      const entry = list.find(entry => entry.key === key) ?? { key, used: 0, ends: Date.now() + HOUR }
+      list = list.filter(other => other !== entry)
       if (cost === 0) {
-        list = list.filter(other => other !== entry)
         await limiter.reset('api', `10.0.0.${key}`)
         continue
       }
-      if (!entry) list = [...list.slice(list.length === maxKeys ? 1 : 0), entry = { key, used: 0, ends: Date.now() + 200 }]
-      entry.used += cost
+      if (list.length === maxKeys) {
+        const [lightest] = list.filter(({ isRecent }) => !isRecent).sort((one, other) => one.used - other.used || one.ends - other.ends)
+        list = list.filter(other => other !== lightest)
+      }
+      list.push(Object.assign(entry, { used: entry.used + cost, isRecent: true }))
+      const recent = list.filter(({ isRecent }) => isRecent)
+      if (recent.length > Math.round(maxKeys / 10)) recent[0].isRecent = false
       assert.equal((await limiter.tryAcquire('api', `10.0.0.${key}`, { cost })).remaining, 1000 - entry.used)
-      assert.ok(store.size <= maxKeys)
+      assert.equal(store.size, list.length)
+    }
+  })
+})
+
+tap.test('a full store drops no live key while one has expired', t => {
+  const time = fakeTime(t)
+  return holds(t, 60, {
+    maxKeys: between(1, 20),
+    steps: listOf(fc.record({ key: fc.nat(40), pause: between(1, 19) }), 120)
+  }, async ({ maxKeys, steps }) => {
+    const limiter = createLimiter({ store: new MemoryStore({ maxKeys }), policies: { api: { max: 1000, timeWindow: 200 } } })
+    const ends = new Map()
+    const dropped = []
+    limiter.on('evicted', ({ key }) => dropped.push(key))
+    for (const { key, pause } of steps) {
+      time.set(Date.now() + pause)
+      for (const [other, end] of ends) if (end <= Date.now()) ends.delete(other)
+      if (!ends.has(`key ${key}`)) ends.set(`key ${key}`, Date.now() + 200)
+      await limiter.tryAcquire('api', `key ${key}`)
+      assert.equal(dropped.length, Math.max(0, ends.size - maxKeys))
+      ends.delete(dropped.pop())
     }
   })
 })

@@ -1,4 +1,4 @@
-type Column = Float64Array | Int32Array
+type Column = Float64Array | Int32Array | Uint8Array
 
 /** The column, or a longer copy if `index` lies past its end. It grows by a quarter, since slack is paid per key. */
 export function reaching<Numbers extends Column> (column: Numbers, index: number): Numbers {

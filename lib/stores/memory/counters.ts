@@ -8,9 +8,10 @@ import type { Change, StoreDriver } from '../store.ts'
 import type { Verdict } from '../verdict.ts'
 import { Watchers } from '../watchers.ts'
 import { Clock } from './clock.ts'
-import { Eviction, PINNED, REFUSED, weightOf } from './eviction.ts'
+import { Eviction } from './eviction.ts'
 import { KeyIndex, NO_ROW } from './key-index.ts'
 import { pack, unpack, type PackedKey } from './packed-key.ts'
+import { COUNTING, spentShareOf, standingOf } from './rank.ts'
 import { Rows } from './rows.ts'
 
 export const DEFAULT_MAX_KEYS = 250_000
@@ -81,7 +82,7 @@ export class Counters implements StoreDriver {
   /** Whether the last verdict on the claim's key was a refusal, or found it locked out or paused. */
   wasRefused (claim: Claim): boolean {
     const row = this.#rowOf(claim)
-    return row !== NO_ROW && this.#rows.weightOf(row) % PINNED >= REFUSED
+    return row !== NO_ROW && this.#rows.standingOf(row) !== COUNTING
   }
 
   wake (claim: Claim): void {
@@ -90,17 +91,14 @@ export class Counters implements StoreDriver {
 
   watch (claim: Claim, wake: () => void): () => void {
     const name = keyName(claim)
-    const repin = (change: number): void => {
-      const row = this.#rowOf(claim)
-      if (row === NO_ROW) return
-      this.#rows.weigh(row, this.#rows.weightOf(row) + change)
-      this.#eviction.changed(row)
-    }
-    if (!this.#watchers.has(name)) repin(PINNED)
+    const row = this.#rowOf(claim)
+    if (row !== NO_ROW) this.#eviction.waitersCame(row)
     this.#watchers.add(name, wake)
     return () => {
       this.#watchers.delete(name, wake)
-      if (!this.#watchers.has(name)) repin(-PINNED)
+      // The key may have expired meanwhile, and come back in another row.
+      const row = this.#rowOf(claim)
+      if (row !== NO_ROW && !this.#watchers.has(name)) this.#eviction.waitersLeft(row)
     }
   }
 
@@ -172,7 +170,6 @@ export class Counters implements StoreDriver {
         if (cursor.expiresAt > 0) newKeys++
       } else if (cursor.expiresAt > 0) {
         this.#write(cursor.row, cursor, verdicts[index])
-        this.#eviction.changed(cursor.row)
       } else {
         this.#remove(cursor.row)
       }
@@ -181,9 +178,9 @@ export class Counters implements StoreDriver {
   }
 
   #write (row: number, entry: Entry, verdict: Verdict): void {
-    const isWatched = this.#watchers.size > 0 && this.#watchers.has(keyName(verdict.claim))
     if (entry.changed) this.#rows.write(row, entry)
-    this.#rows.weigh(row, weightOf(verdict, entry) + (isWatched ? PINNED : 0))
+    this.#rows.setRank(row, standingOf(verdict, entry), spentShareOf(verdict))
+    this.#eviction.used(row)
   }
 
   #addKeys (verdicts: readonly Verdict[], newKeys: number): void {
@@ -191,13 +188,14 @@ export class Counters implements StoreDriver {
     for (let index = 0; index < verdicts.length; index++) {
       const cursor = this.#cursors[index]
       if (cursor.row !== NO_ROW || cursor.expiresAt === 0) continue
-      const table = this.#tableOf(verdicts[index].claim.policy)
-      const packed = pack(verdicts[index].claim.key)
+      const { claim } = verdicts[index]
+      const table = this.#tableOf(claim.policy)
+      const packed = pack(claim.key)
       const key = typeof packed === 'string' ? detach(packed) : packed
       const row = this.#rows.add(table.number, key)
       table.rows.add(key, row)
+      if (this.#watchers.size > 0 && this.#watchers.has(keyName(claim))) this.#eviction.waitersCame(row)
       this.#write(row, cursor, verdicts[index])
-      this.#eviction.added(row)
     }
     // Last, since a listener may call the store.
     for (const [policy, key] of evicted) this.#onEvicted(policy, unpack(key))

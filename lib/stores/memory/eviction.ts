@@ -1,98 +1,120 @@
-import type { Entry } from '../decide.ts'
-import type { Verdict } from '../verdict.ts'
 import { Heap } from './heap.ts'
+import { ranksBelow } from './rank.ts'
+import { RecentRows } from './recent-rows.ts'
 import type { Rows } from './rows.ts'
 
-// A full store drops its lightest key. A key weighs the share of its quota that is spent, from 0 to 1, or:
-export const REFUSED = 2
-const STOPPED = 3
-/** Added for waiters, and for leases. Such a key is never dropped. */
-export const PINNED = 4
-
-/** Keeping the rows in order is dear, so it begins when the store is this full, and ends below the second share. */
-const [NEARLY_FULL, ROOMY_AGAIN] = [7 / 8, 1 / 2]
-/** Enough that all rows are in order by the time that the store is full. */
-const ORDERED_PER_KEY = 16
-/** While there is no order, the search for an expired row goes round, this many rows at a time. */
+/** The keys used last are never dropped. A new key has spent least, so it would else go before it could count up. */
+const RECENT_SHARE = 1 / 10
+/**
+ * Tracking costs time and memory, so it begins only when the store is this full. More than `RECENT_SHARE` is left,
+ * so the recent keys are known by the time that one has to go.
+ */
+const START_TRACKING_AT = 7 / 8
+const STOP_TRACKING_BELOW = 1 / 2
+/** Each new key brings this many older rows into tracking, which covers them all before the store is full. */
+const ROWS_TRACKED_PER_KEY = 16
+/** Until all rows are tracked, the search for an expired one goes round the store, this many rows at a time. */
 const ROWS_SEARCHED = 3
 
-export function weightOf ({ status, used, at, claim: { rule } }: Verdict, { expiresAt, lockout }: Entry): number {
-  if (expiresAt === Infinity) return PINNED
-  if (lockout !== undefined && Math.max(lockout.until, lockout.pausedUntil ?? 0) > at) return STOPPED
-  if (status === 'refused') return REFUSED
-  // Until a leaky bucket has drained, it admits nobody.
-  return used < rule.max && rule.algorithm.queue === undefined ? used / rule.max : 1
+interface Tracking {
+  /** Every tracked row. */
+  readonly byExpiry: Heap
+  readonly recent: RecentRows
+  /** The tracked rows that may be dropped: those that are not recent, and have neither leases nor waiters. */
+  readonly byRank: Heap
 }
 
-/** Finds the rows that can go: those that have expired, and the one that matters least. */
+/** Finds the rows that can go: those that have expired, and in a full store the one of the lowest rank. */
 export class Eviction {
   readonly #rows: Rows
   readonly #maxKeys: number
-  #order: { readonly byExpiry: Heap, readonly byWeight: Heap } | undefined
-  /** The rows below this are in the order. */
-  #ordered = 0
-  #searched = 0
+  readonly #maxRecent: number
+  readonly #waitedFor = new Set<number>()
+  #tracking: Tracking | undefined
+  /** All rows below this number are tracked. */
+  #trackedUpTo = 0
+  #nextToSearch = 0
 
   constructor (rows: Rows, maxKeys: number) {
     this.#rows = rows
     this.#maxKeys = maxKeys
+    this.#maxRecent = Math.round(maxKeys * RECENT_SHARE)
   }
 
   /** To be called before new keys are added. */
   prepare (newKeys: number): void {
     const rows = this.#rows
     const fullness = (rows.size + newKeys) / this.#maxKeys
-    if (fullness < (this.#order === undefined ? NEARLY_FULL : ROOMY_AGAIN)) {
-      this.#order = undefined
-      this.#ordered = 0
+    if (fullness < (this.#tracking === undefined ? START_TRACKING_AT : STOP_TRACKING_BELOW)) {
+      this.#tracking = undefined
+      this.#trackedUpTo = 0
       return
     }
-    this.#order ??= this.#emptyOrder()
-    const end = Math.min(rows.end, fullness > 1 ? Infinity : this.#ordered + newKeys * ORDERED_PER_KEY)
-    while (this.#ordered < end) if (!rows.isFree(this.#ordered++)) this.added(this.#ordered - 1)
+    const { byExpiry } = this.#tracking ??= emptyTracking(rows)
+    const end = Math.min(rows.end, fullness > 1 ? Infinity : this.#trackedUpTo + newKeys * ROWS_TRACKED_PER_KEY)
+    for (; this.#trackedUpTo < end; this.#trackedUpTo++) {
+      const row = this.#trackedUpTo
+      if (rows.isFree(row) || byExpiry.has(row)) continue
+      byExpiry.set(row)
+      this.#offer(row)
+    }
   }
 
   expired (now: number): number | undefined {
     const rows = this.#rows
-    const first = this.#order?.byExpiry.first
+    const first = this.#tracking?.byExpiry.first
     if (first !== undefined && rows.expiryOf(first) <= now) return first
-    for (let tries = 0; tries < ROWS_SEARCHED && this.#ordered < rows.end; tries++) {
-      if (this.#searched >= rows.end) this.#searched = 0
-      const row = this.#searched++
+    for (let tries = 0; tries < ROWS_SEARCHED && this.#trackedUpTo < rows.end; tries++) {
+      if (this.#nextToSearch >= rows.end) this.#nextToSearch = 0
+      const row = this.#nextToSearch++
       if (!rows.isFree(row) && rows.expiryOf(row) <= now) return row
     }
   }
 
-  /** The row to give up for `newKeys`, if there is no room. Pinned keys alone can take the store past its size. */
+  /** The row to drop if `newKeys` do not fit. There is none if keys with leases or waiters fill the store. */
   victim (newKeys: number): number | undefined {
-    if (this.#rows.size + newKeys <= this.#maxKeys) return undefined
-    const lightest = this.#order!.byWeight.first
-    return lightest !== undefined && this.#rows.weightOf(lightest) < PINNED ? lightest : undefined
+    return this.#rows.size + newKeys > this.#maxKeys ? this.#tracking!.byRank.first : undefined
   }
 
-  added (row: number): void {
-    if (row >= this.#ordered) return
-    this.#order!.byExpiry.add(row)
-    this.#order!.byWeight.add(row)
+  /** To be called after a row was written. */
+  used (row: number): void {
+    if (this.#tracking === undefined) return
+    const { byExpiry, recent, byRank } = this.#tracking
+    byExpiry.set(row)
+    byRank.delete(row)
+    recent.add(row)
+    if (recent.size <= this.#maxRecent) return
+    const { oldest } = recent
+    recent.delete(oldest)
+    this.#offer(oldest)
   }
 
-  changed (row: number): void {
-    if (row >= this.#ordered) return
-    this.#order!.byExpiry.reorder(row)
-    this.#order!.byWeight.reorder(row)
+  waitersCame (row: number): void {
+    this.#waitedFor.add(row)
+    this.#tracking?.byRank.delete(row)
+  }
+
+  waitersLeft (row: number): void {
+    this.#waitedFor.delete(row)
+    if (this.#tracking?.byExpiry.has(row) && !this.#tracking.recent.has(row)) this.#offer(row)
   }
 
   removed (row: number): void {
-    if (row >= this.#ordered) return
-    this.#order!.byExpiry.remove(row)
-    this.#order!.byWeight.remove(row)
+    if (this.#waitedFor.size > 0) this.#waitedFor.delete(row)
+    if (this.#tracking === undefined) return
+    this.#tracking.byExpiry.delete(row)
+    this.#tracking.recent.delete(row)
+    this.#tracking.byRank.delete(row)
   }
 
-  #emptyOrder (): { byExpiry: Heap, byWeight: Heap } {
-    const rows = this.#rows
-    const expiresFirst = (row: number, other: number): boolean => rows.expiryOf(row) < rows.expiryOf(other)
-    const isLighter = (row: number, other: number): boolean =>
-      rows.weightOf(row) === rows.weightOf(other) ? expiresFirst(row, other) : rows.weightOf(row) < rows.weightOf(other)
-    return { byExpiry: new Heap(expiresFirst), byWeight: new Heap(isLighter) }
+  /** Lets a row be dropped, unless it has waiters or leases. Only a row with leases never expires. */
+  #offer (row: number): void {
+    if (this.#rows.expiryOf(row) < Infinity && !this.#waitedFor.has(row)) this.#tracking!.byRank.set(row)
   }
 }
+
+const emptyTracking = (rows: Rows): Tracking => ({
+  byExpiry: new Heap((row, other) => rows.expiryOf(row) < rows.expiryOf(other)),
+  recent: new RecentRows(),
+  byRank: new Heap((row, other) => ranksBelow(rows, row, other))
+})

@@ -15,18 +15,20 @@ export class Heap {
     return this.#size > 0 ? this.#rows[0] : undefined
   }
 
-  add (row: number): void {
+  has (row: number): boolean {
+    return row < this.#positions.length && this.#positions[row] < this.#size && this.#rows[this.#positions[row]] === row
+  }
+
+  /** Adds the row, or moves it to where it now belongs. */
+  set (row: number): void {
+    if (this.has(row)) return this.#sift(row, this.#positions[row])
     this.#rows = reaching(this.#rows, this.#size)
     this.#positions = reaching(this.#positions, row)
     this.#sift(row, this.#size++)
   }
 
-  /** To be called when what orders the row has changed. */
-  reorder (row: number): void {
-    this.#sift(row, this.#positions[row])
-  }
-
-  remove (row: number): void {
+  delete (row: number): void {
+    if (!this.has(row)) return
     const last = this.#rows[--this.#size]
     if (last !== row) this.#sift(last, this.#positions[row])
   }

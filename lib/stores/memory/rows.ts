@@ -2,9 +2,10 @@ import type { Lockout } from '../../algorithms/lockout.ts'
 import type { Entry } from '../decide.ts'
 import { reaching } from './columns.ts'
 import type { PackedKey } from './packed-key.ts'
+import type { Standing } from './rank.ts'
 
 // The numbers of a row lie side by side, so that a decision reads one cache line.
-const [SINCE, USED, EXPIRES_AT, WEIGHT, WIDTH] = [0, 1, 2, 3, 4]
+const [SINCE, USED, EXPIRES_AT, SPENT_SHARE, WIDTH] = [0, 1, 2, 3, 4]
 
 /** Entries by row number, in columns: an object for each would take three times the memory. */
 export class Rows {
@@ -13,6 +14,7 @@ export class Rows {
   readonly #lockouts = new Map<number, Lockout>()
   readonly #free: number[] = []
   #tables = new Int32Array()
+  #standings = new Uint8Array()
   #numbers = new Float64Array()
 
   /** The rows in use. */
@@ -41,12 +43,17 @@ export class Rows {
     return this.#numbers[row * WIDTH + EXPIRES_AT]
   }
 
-  weightOf (row: number): number {
-    return this.#numbers[row * WIDTH + WEIGHT]
+  standingOf (row: number): Standing {
+    return this.#standings[row] as Standing
   }
 
-  weigh (row: number, weight: number): void {
-    this.#numbers[row * WIDTH + WEIGHT] = weight
+  spentShareOf (row: number): number {
+    return this.#numbers[row * WIDTH + SPENT_SHARE]
+  }
+
+  setRank (row: number, standing: Standing, spentShare: number): void {
+    this.#standings[row] = standing
+    this.#numbers[row * WIDTH + SPENT_SHARE] = spentShare
   }
 
   read (row: number, entry: Entry): void {
@@ -72,6 +79,7 @@ export class Rows {
   add (table: number, key: PackedKey): number {
     const row = this.#free.pop() ?? this.#keys.length
     this.#tables = reaching(this.#tables, row)
+    this.#standings = reaching(this.#standings, row)
     this.#numbers = reaching(this.#numbers, row * WIDTH + WIDTH - 1)
     this.#keys[row] = key
     this.#tables[row] = table

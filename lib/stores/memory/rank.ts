@@ -1,0 +1,29 @@
+// A full store drops the key of the lowest rank: by standing, then by the share of its quota spent, then by expiry.
+import type { Entry } from '../decide.ts'
+import type { Verdict } from '../verdict.ts'
+import type { Rows } from './rows.ts'
+
+/** The last request fitted, or could wait. */
+export const COUNTING = 0
+const REFUSED = 1
+const LOCKED_OR_PAUSED = 2
+
+export type Standing = typeof COUNTING | typeof REFUSED | typeof LOCKED_OR_PAUSED
+
+export function standingOf ({ status, at }: Verdict, { lockout }: Entry): Standing {
+  if (lockout !== undefined && Math.max(lockout.until, lockout.pausedUntil ?? 0) > at) return LOCKED_OR_PAUSED
+  return status === 'refused' ? REFUSED : COUNTING
+}
+
+/** From 0 to 1. A leaky bucket admits nobody until it has drained, so it counts as spent. */
+export function spentShareOf ({ used, claim: { rule } }: Verdict): number {
+  return used < rule.max && rule.algorithm.queue === undefined ? used / rule.max : 1
+}
+
+export function ranksBelow (rows: Rows, row: number, other: number): boolean {
+  const standing = rows.standingOf(row)
+  if (standing !== rows.standingOf(other)) return standing < rows.standingOf(other)
+  // A key that is refused has nothing left that its client can use, whatever the count says.
+  const spentMore = standing === COUNTING ? rows.spentShareOf(row) - rows.spentShareOf(other) : 0
+  return spentMore === 0 ? rows.expiryOf(row) < rows.expiryOf(other) : spentMore < 0
+}
