@@ -2,9 +2,9 @@
 import { spawn } from 'node:child_process'
 import { once } from 'node:events'
 import { mkdtempSync, rmSync, writeFileSync } from 'node:fs'
-import { createServer } from 'node:net'
+import { connect, createServer } from 'node:net'
 import { tmpdir } from 'node:os'
-import { join } from 'node:path'
+import { delimiter, join } from 'node:path'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { Redis } from 'ioredis'
 
@@ -153,4 +153,51 @@ export async function startSentinel () {
     sentinels: [{ host: HOST, port: sentinel.port }],
     stop: () => Promise.all([sentinel, replica, master].map(server => server.stop()))
   }
+}
+
+const accepts = port => new Promise(resolve => {
+  const socket = connect(port, HOST, () => resolve(Boolean(socket.destroy()))).on('error', () => resolve(false))
+})
+
+/** A real twemproxy that shards over `servers`. `hashTag` is its setting of that name, such as '{}'. */
+export async function startTwemproxy (servers, { hashTag } = {}) {
+  const directory = mkdtempSync(join(tmpdir(), 'fastify-limiter-'))
+  const file = join(directory, 'nutcracker.yml')
+  let child
+
+  async function launch (port, servers) {
+    const settings = [`listen: ${HOST}:${port}`, 'redis: true', 'hash: fnv1a_64', 'distribution: ketama', ...hashTag ? [`hash_tag: "${hashTag}"`] : []]
+    const members = servers.map(({ port }, index) => ` - ${HOST}:${port}:1 shard${index}`)
+    writeFileSync(file, ['pool:', ...settings, 'servers:', ...members].join('\n  ') + '\n')
+    const args = ['-c', file, '-o', join(directory, 'log'), '-p', join(directory, 'pid'), '-a', HOST, '-s', await freePort()]
+    // Debian puts it in /usr/sbin, which is not on every user's PATH.
+    const launched = child = spawn('nutcracker', args, { stdio: 'ignore', env: { PATH: `${process.env.PATH}${delimiter}/usr/sbin` } })
+    await once(launched, 'spawn')
+    running.add(launched)
+    launched.on('exit', () => running.delete(launched))
+    await until(async () => !running.has(launched) || await accepts(port))
+    return running.has(launched)
+  }
+
+  async function kill () {
+    if (!running.has(child)) return
+    child.kill('SIGKILL')
+    await once(child, 'exit')
+  }
+
+  const proxy = {
+    host: HOST,
+    /** On the same port, before other servers. */
+    async reshard (servers) {
+      await kill()
+      await until(() => launch(proxy.port, servers))
+    },
+    async stop () {
+      await kill()
+      rmSync(directory, { recursive: true, force: true })
+    }
+  }
+  // Another test may take a free port first.
+  await until(async () => launch(proxy.port = await freePort(), servers))
+  return proxy
 }

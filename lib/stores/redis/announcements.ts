@@ -1,6 +1,8 @@
+import { ignore } from '../../maybe-async.ts'
 import { networkClock } from '../../network-clock.ts'
 import { isMisconfigured, wordsOf } from '../store-errors.ts'
 import { Watchers } from '../watchers.ts'
+import type { Subscriber } from './client.ts'
 import type { Connection } from './connection.ts'
 import { announceScript } from './lua/upkeep.ts'
 
@@ -22,7 +24,7 @@ export class Announcements {
     this.#warn = warn
   }
 
-  /** `poll` is for waits whose end the store could not tell. Until announcements are known to work, all are polled. */
+  /** `poll` is for a wait with no known end, as for a lease. Until announcements are known to work, all are polled. */
   watch (name: string, poll: boolean, wake: () => void): () => void {
     this.#watchers.add(name, wake)
     if (poll) this.#alwaysPolled.add(name, wake)
@@ -43,16 +45,18 @@ export class Announcements {
   #listen (): () => void {
     const connection = this.#connection
     let polled = this.#watchers
-    const unsubscribe = connection.client.subscribe(this.#channel, {
+    const unsubscribe = this.#subscribe({
       message: name => this.#watchers.wake(name),
-      refused: error => this.#refused(connection.diagnosed(error) === error ? undefined : 'SUBSCRIBE'),
+      refused: error => {
+        if (isMisconfigured(connection.diagnosed(error))) this.#forbidden('SUBSCRIBE')
+      },
       listening: () => {
         // What was announced before the subscription began is lost.
         this.#watchers.wakeAll()
         // The other processes most likely have the same permissions as this one.
         connection.run(announceScript, [`${connection.prefix}{~0}`], [this.#channel]).then(
           () => { polled = this.#alwaysPolled },
-          error => this.#refused(isMisconfigured(error) || /publish/i.test(wordsOf(error)) ? 'PUBLISH' : undefined)
+          error => { if (isMisconfigured(error) || /publish/i.test(wordsOf(error))) this.#forbidden('PUBLISH') }
         )
       }
     })
@@ -66,11 +70,20 @@ export class Announcements {
     }
   }
 
-  /** `command` is the one that is forbidden, where that was the cause. */
-  #refused (command: string | undefined): void {
-    if (command === undefined) return
-    this.#warn?.(`Redis forbids ${command} on '${this.#channel}', so waiters ask once a second for quota that ` +
-      'other processes give back. Allow PUBLISH and SUBSCRIBE on that channel.')
+  /** A sharding proxy would drop the connection at each SUBSCRIBE, and the client would reconnect without end. */
+  #subscribe (subscriber: Subscriber): () => void {
+    const { client, server } = this.#connection
+    if (server.sharding !== 'proxy') return client.subscribe(this.#channel, subscriber)
+    this.#warnOfPolling('a sharding proxy passes on no Pub/Sub', 'Redis Cluster would wake them at once.')
+    return ignore
+  }
+
+  #forbidden (command: string): void {
+    this.#warnOfPolling(`Redis forbids ${command} on '${this.#channel}'`, 'Allow PUBLISH and SUBSCRIBE on that channel.')
+  }
+
+  #warnOfPolling (cause: string, fix: string): void {
+    this.#warn?.(`${cause}, so waiters ask once a second for quota that other processes give back. ${fix}`)
     this.#warn = undefined
   }
 }

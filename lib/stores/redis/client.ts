@@ -16,11 +16,13 @@ export type Reply = unknown[]
 
 export interface Adapter {
   readonly isCluster: boolean
-  /** What the client puts ahead of every key. */
+  /** What the client puts ahead of a script's keys. */
   readonly keyPrefix: string
-  /** Whether a command would be sent now. One that the client only queues would keep it from closing. */
+  /** It has a `keyPrefix` that it does not put on a script's keys. */
+  readonly ignoresKeyPrefix?: boolean
+  /** Whether a command would be sent now. We never let the client queue one, which would keep it from closing. */
   isReady (): boolean
-  /** Whether it is trying to get ready. Starts a client that waits to be used. */
+  /** Whether it is trying to connect. This starts a client with `lazyConnect`. */
   isConnecting (): boolean
   /** Its last error since it was ready. */
   lastError (): unknown
@@ -67,6 +69,8 @@ type NodeRedisScript = (script: string, options: { keys: string[], arguments: st
 
 interface NodeRedis extends Emitter, Record<'eval' | 'evalSha', NodeRedisScript> {
   slots?: Array<{ master: { address: string } } | undefined>
+  /** Its `keyPrefix` option, under the one name that all four kinds of client have for it. */
+  _keyPrefix?: string | Buffer
   isOpen: boolean
   isReady?: boolean
   /** A pool has none. */
@@ -110,7 +114,7 @@ function fromIoredis (client: Ioredis): Adapter {
     ? pipelined([call])[0]
     : client[call.command](call.script, call.keys.length, call.keys.concat(call.args))
 
-  /** Cheaper than a pipeline, whose commands outlive the young generation's collections. */
+  /** One write for each socket. A pipeline does the same, but leaves more for the garbage collector. */
   function corked (calls: ScriptCall[]): Array<Promise<Reply>> {
     const sockets = (client.isCluster ? client.nodes('master') : [client]).map(({ stream }) => stream)
     for (const socket of sockets) socket?.cork()
@@ -121,7 +125,7 @@ function fromIoredis (client: Ioredis): Adapter {
     }
   }
 
-  /** A reply does not wait for a command that the pipeline sends again. An error does, since it may not be final. */
+  /** Each reply resolves as it comes. Errors wait for the whole pipeline, which may yet retry the command. */
   function pipelined (calls: ScriptCall[]): Array<Promise<Reply>> {
     const pipeline = client.pipeline()
     const rejections: Array<(error: unknown) => void> = []
@@ -174,6 +178,7 @@ function fromNodeRedis (client: NodeRedis): Adapter {
   return {
     isCluster: 'masters' in client,
     keyPrefix: '',
+    ignoresKeyPrefix: Boolean(client._keyPrefix?.length),
     isReady,
     isConnecting: () => client.isOpen,
     lastError: lastErrorOf(client, isReady),
@@ -203,7 +208,7 @@ function fromNodeRedis (client: NodeRedis): Adapter {
   }
 }
 
-/** Its commands take callbacks. */
+/** Fails every call with the fix, since this client's commands take callbacks. */
 function fromLegacyClient (): Adapter {
   const send = (): Promise<Reply> => Promise.reject(misconfigured(
     'the client takes callbacks, as node-redis does in legacy mode',

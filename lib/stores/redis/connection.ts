@@ -1,39 +1,65 @@
 import hashSlotOf from 'cluster-key-slot'
-import { sleep } from '../../network-clock.ts'
-import { NotSentError, withoutKeys, wordsOf } from '../store-errors.ts'
+import { ignore } from '../../maybe-async.ts'
+import { networkClock, sleep } from '../../network-clock.ts'
+import { isMisconfigured, NotSentError, withoutKeys, wordsOf } from '../store-errors.ts'
 import type { Call } from '../store.ts'
 import type { Adapter, Reply, ScriptCall } from './client.ts'
-import { diagnosed } from './diagnose.ts'
+import { diagnosed, isNoScript } from './diagnose.ts'
 import type { Script } from './lua/script.ts'
+import { detectSharding, type Sharding } from './sharding.ts'
+
+export { isCrossSlot, isNoScript } from './diagnose.ts'
 
 const READY_POLL_MS = 2
 const HASH_SLOTS = 16_384
 /** Enough keys that even a master with a few hash slots gets one. */
 const KEYS_TRIED = 20_000
+/** What looked like one server is checked again this often, since a proxy may gain a shard or take one back. */
+const RECHECK_MS = 60_000
+/** Later calls do not wait for a check older than this, since a client may have dropped its commands. */
+const CHECK_PATIENCE_MS = 1000
 
-export const isNoScript = (error: unknown): boolean => wordsOf(error).includes('NOSCRIPT')
-export const isCrossSlot = (error: unknown): boolean => wordsOf(error).includes('CROSSSLOT')
+interface Server {
+  /** Nothing is counted while this is unknown, since a batch could go to the wrong shard. */
+  sharding: Sharding | undefined
+  checkedAt: number
+}
+
+/** Stores on one client share what is known of its server. */
+const servers = new WeakMap<Adapter, Server>()
 
 /** A user's client, with what has been learnt of its server. */
 export class Connection {
   readonly client: Adapter
   /** Starts every key, after the client's own prefix. */
   readonly prefix: string
-  /** Keys of different hash slots cannot share a script. A server behind a plain client may turn out to be so. */
-  hasHashSlots: boolean
-  #wasReady = false
+  readonly server: Server
+  #check: Promise<void> | undefined
+  #wasConnected = false
   #pause: Promise<void> | undefined
 
   constructor (client: Adapter, prefix: string) {
     this.client = client
     this.prefix = prefix
-    this.hasHashSlots = client.isCluster
+    this.server = servers.get(client) ?? { sharding: client.isCluster ? 'cluster' : undefined, checkedAt: -Infinity }
+    servers.set(client, this.server)
   }
 
+  /** Whether keys with different hash tags need a script call each. */
+  get hasHashSlots (): boolean {
+    return this.server.sharding !== 'none'
+  }
+
+  /** For a server that says CROSSSLOT only later, as one does that has been scaled out. */
+  set hasHashSlots (_: true) {
+    this.server.sharding = 'cluster'
+  }
+
+  /** Whether a call can be sent now. Asking also starts the periodic check, so an idle limiter sends nothing. */
   get isReady (): boolean {
-    const isReady = this.client.isReady()
-    this.#wasReady ||= isReady
-    return isReady
+    if (!this.#isConnected()) return false
+    if (this.server.sharding === 'none' && this.#checkIsOlderThan(RECHECK_MS)) this.#checkSharding().catch(ignore)
+    return this.server.sharding !== undefined
   }
 
   /** The client's key is the hash tag, unless the client's own prefix has one. */
@@ -53,15 +79,9 @@ export class Connection {
     return keys.length > 0 ? keys : ['~0']
   }
 
-  /** The first try to connect that we see is worth waiting for, and no later one. Its error shows a wrong set-up. */
+  /** Resolves when `isReady`. Those who wait go on in the order in which they came. */
   async whenReady (isWanted: () => boolean): Promise<void> {
-    while (!this.isReady) {
-      const error = this.client.lastError()
-      const isFirstTry = error === undefined && !this.#wasReady && this.client.isConnecting()
-      if (!isFirstTry || !isWanted()) throw this.#notReady(error)
-      // One timer for all, so that they go on in the order that they came.
-      await (this.#pause ??= sleep(READY_POLL_MS).then(() => { this.#pause = undefined }))
-    }
+    while (!this.isReady) await (this.#isConnected() ? this.#checkSharding() : this.#awaitConnection(isWanted))
   }
 
   run (script: Script, keys: string[], args: string[], call?: Call): Promise<Reply> {
@@ -74,6 +94,14 @@ export class Connection {
   /** Only a `call` waits for the connection, since nothing would end another's wait. */
   async send (scriptCall: ScriptCall, call?: Call): Promise<Reply> {
     await this.whenReady(() => call?.abandoned === false)
+    return this.#sendNow(scriptCall)
+  }
+
+  diagnosed (error: unknown): unknown {
+    return diagnosed(error, this.client.isCluster)
+  }
+
+  async #sendNow (scriptCall: ScriptCall): Promise<Reply> {
     try {
       return await this.client.send(scriptCall)
     } catch (error) {
@@ -81,13 +109,40 @@ export class Connection {
     }
   }
 
-  diagnosed (error: unknown, command?: string): unknown {
-    return diagnosed(error, this.client.isCluster, command)
+  #isConnected (): boolean {
+    const isConnected = this.client.isReady()
+    this.#wasConnected ||= isConnected
+    return isConnected
   }
 
-  #notReady (error: unknown): unknown {
+  /** Waits a moment if the client is on its first try to connect. Otherwise calls fail at once, with its last error. */
+  #awaitConnection (isWanted: () => boolean): Promise<void> {
+    const error = this.client.lastError()
+    const isFirstTry = error === undefined && !this.#wasConnected && this.client.isConnecting()
+    if (!isFirstTry || !isWanted()) throw this.#notConnected(error)
+    return (this.#pause ??= sleep(READY_POLL_MS).then(() => { this.#pause = undefined }))
+  }
+
+  #notConnected (error: unknown): unknown {
     if (error !== undefined && this.diagnosed(error) !== error) return this.diagnosed(error)
     const cause = error === undefined ? '' : `: ${withoutKeys(wordsOf(error))}`
     return new NotSentError(`the Redis client has no connection${cause}`)
+  }
+
+  #checkIsOlderThan (ageMs: number): boolean {
+    return networkClock.now() - this.server.checkedAt > ageMs
+  }
+
+  #checkSharding (): Promise<void> {
+    if (this.#check !== undefined && !this.#checkIsOlderThan(CHECK_PATIENCE_MS)) return this.#check
+    const evaluate = ({ source }: Script, keys: string[], args: string[]): Promise<Reply> =>
+      this.#sendNow({ command: 'eval', script: source, keys, args })
+    this.server.checkedAt = networkClock.now()
+    return (this.#check = detectSharding(evaluate, this.prefix).then(sharding => {
+      this.server.sharding = sharding
+    }, error => {
+      if (isMisconfigured(error)) this.server.sharding = undefined
+      throw error
+    }).finally(() => { this.#check = undefined }))
   }
 }

@@ -3,6 +3,11 @@ import { misconfigured, wordsOf } from '../store-errors.ts'
 
 const COMMANDS = 'EVAL, EVALSHA, TIME, GET, GETRANGE, SET, SETRANGE, PEXPIREAT and DEL'
 const USE_CLUSTER_CLIENT = 'That server is one of a Cluster. Use a Cluster client, such as new Cluster() of ioredis.'
+const RECONNECT = 'If a failover has moved the host name, the client must connect again: ' +
+  "give ioredis reconnectOnError: error => error.message.includes('READONLY')."
+
+/** Redis 6 wraps these in the words of a script's error, so they may stand anywhere. */
+const PASSING = /\b(LOADING|BUSY|MASTERDOWN|CLUSTERDOWN|TRYAGAIN|OOM|MISCONF|NOREPLICAS|NOSCRIPT|CROSSSLOT)\b/
 
 const FIXES: Array<[RegExp, string]> = [
   [/NOAUTH|WRONGPASS|invalid password/, "Give the client Redis's user name and password."],
@@ -11,21 +16,35 @@ const FIXES: Array<[RegExp, string]> = [
     `Allow its user ${COMMANDS} on the keys under the store's prefix, and SCAN for list and resetAll. ` +
       "The manual's Redis page has the ACL line."
   ],
-  [/unknown (\w+ )?command/i, `The limiter needs scripts, with ${COMMANDS}. Turn them on, or use another server.`],
+  [
+    /unknown (\w+ )?command|(command|script).* (not allowed|not supported|disabled)|unsupported command|undeclared key/i,
+    `The limiter needs scripts, with ${COMMANDS}, and SCAN for list and resetAll. Turn them on, or use another server.`
+  ],
+  [
+    /nonexistent global|attempt to (call|index)|Error compiling script/,
+    "The limiter's scripts need the Lua of Redis, with its struct and cjson libraries. Use a server that has them."
+  ],
   [
     /self.signed certificate|unable to (verify|get).* certificate|certificate's altnames|certificate has expired/,
     "Give the client the authority of Redis's certificate as `ca`, and a host name that the certificate holds."
   ],
-  [/ERR syntax error/, 'The limiter needs Redis 6.2 or later, or Valkey.']
+  [/ERR syntax error/, 'The limiter needs Redis 6.0 or later, or Valkey.']
 ]
 
-/** The error itself, unless it shows a wrong set-up. `command` is the one that failed, if the words may not name it. */
-export function diagnosed (error: unknown, isCluster: boolean, command?: string): unknown {
-  const words = wordsOf(error)
+export const isNoScript = (error: unknown): boolean => wordsOf(error).includes('NOSCRIPT')
+export const isCrossSlot = (error: unknown): boolean => wordsOf(error).includes('CROSSSLOT')
+
+/** The error itself, unless there is a fix to name. */
+export function diagnosed (error: unknown, isCluster: boolean): unknown {
   // A Cluster client wraps the error of its last node.
   const cause = (error as { lastNodeError?: unknown } | undefined)?.lastNodeError
   if (cause !== undefined && diagnosed(cause, isCluster) !== cause) return diagnosed(cause, isCluster)
+
+  // The scripts of lua/upkeep.ts name the failed command last, since clients act on an error's first word.
+  const words = wordsOf(error).replace(/^(.*) \(in ([A-Z]+)\)$/s, '$2: $1')
+  if (PASSING.test(words)) return error
+  if (/\bREADONLY\b/.test(words)) return isCluster ? error : new Error(`${words.replace(/\.$/, '')}. ${RECONNECT}`)
   if (!isCluster && /^MOVED /.test(words)) return misconfigured(words, USE_CLUSTER_CLIENT)
   const fix = FIXES.find(([pattern]) => pattern.test(words))?.[1]
-  return fix === undefined ? error : misconfigured(command === undefined ? words : `${command}: ${words}`, fix)
+  return fix === undefined ? error : misconfigured(words, fix)
 }

@@ -1,21 +1,28 @@
 import type { StoreChange } from '../../../types/store.ts'
+import { fixedWindow } from '../../algorithms/fixed-window.ts'
+import { createRule } from '../../algorithms/rule.ts'
+import { ignore } from '../../maybe-async.ts'
 import { networkClock } from '../../network-clock.ts'
 import { acquireAcross, peekAcross } from '../across-groups.ts'
-import { keyName, nameEnding, parseKeyNames, type Budget, type Claim, type StoredKey } from '../claim.ts'
+import { claimOn, keyName, nameEnding, parseKeyNames, type Budget, type Claim, type StoredKey } from '../claim.ts'
 import type { RemoteStore } from '../shared-store.ts'
+import { UnreadableKeyError } from '../store-errors.ts'
 import type { Call, Change, StoreListener } from '../store.ts'
 import type { Verdict } from '../verdict.ts'
 import { Announcements } from './announcements.ts'
 import { Batcher, itself } from './batcher.ts'
-import { isCrossSlot, type Connection } from './connection.ts'
-import { probeScript, scanScript } from './lua/upkeep.ts'
+import type { Connection } from './connection.ts'
+import { probeScript } from './lua/upkeep.ts'
 import type { Operation } from './protocol/operation.ts'
+import { scanAll } from './scan.ts'
+import { spreadKeys } from './sharding.ts'
 import { updateTexts } from './texts.ts'
 
-/** Keeps one step of a scan, and the calls for its keys, to about a millisecond of Redis's time. */
-const KEYS_PER_SCAN = '200'
-/** Spread over the hash slots, so that a plain client on one master of several meets a key of another. */
-const SPREAD_KEYS = Array.from({ length: 16 }, (_, number) => `~${number * 7919}`)
+/** With shards behind one address, a probe tries several. A plain client on one master of a Cluster fails on some. */
+const SPREAD_KEYS = spreadKeys(16)
+/** The policy of a probe's decision. It admits every probe, and its keys are gone after a millisecond. */
+const PROBE_POLICY: Budget = { name: '(probe)', algorithm: fixedWindow, onStoreError: 'reject', keyEvicted: ignore }
+const PROBE_RULE = createRule(fixedWindow, { max: 1_000_000_000, timeWindow: 1 })
 
 /** A store's operations on Redis, for one limiter. */
 export class RedisDriver implements RemoteStore {
@@ -57,15 +64,7 @@ export class RedisDriver implements RemoteStore {
     const ending = policies.length === 1 ? nameEnding(policies[0]) : ''
     const giveUpAt = networkClock.now() + this.#timeoutMs
     await connection.whenReady(() => networkClock.now() < giveUpAt)
-    for (const key of connection.keyForEachMaster()) {
-      const names = [`${connection.prefix}{${key}}`]
-      let cursor = '0'
-      do {
-        const reply = await connection.run(scanScript, names, [cursor, ending, KEYS_PER_SCAN])
-        cursor = String(reply[0])
-        yield parseKeyNames(reply.slice(1).map(String), policies)
-      } while (cursor !== '0')
-    }
+    for await (const names of scanAll(connection, ending)) yield parseKeyNames(names, policies)
   }
 
   update (_key: string, names: string[], change: StoreChange, call?: Call): Promise<void> {
@@ -74,33 +73,33 @@ export class RedisDriver implements RemoteStore {
 
   async probe (key?: string, call?: Call): Promise<unknown> {
     const connection = this.#connection
-    if (key !== undefined) return this.#probeKeys([key], call)
     await connection.whenReady(() => !call?.abandoned)
-    if (!connection.hasHashSlots) {
-      try {
-        return await this.#probeKeys(SPREAD_KEYS.slice(0, 2), call)
-      } catch (error) {
-        if (!isCrossSlot(error)) throw error
-        connection.hasHashSlots = true
-      }
-    }
-    const keys = connection.client.isCluster ? connection.keyForEachMaster() : SPREAD_KEYS
-    return Promise.all(keys.map(key => this.#probeKeys([key], call)))
+    const hidesShards = connection.hasHashSlots && !connection.client.isCluster
+    const keys = key !== undefined ? [key] : hidesShards ? SPREAD_KEYS : connection.keyForEachMaster()
+    return Promise.all(keys.map(key => this.#probeKey(key, call)))
   }
 
   close (): void {
     this.#announcements.stopIfIdle()
   }
 
-  async #probeKeys (keys: string[], call: Call | undefined): Promise<void> {
+  /** Tries every command, and makes a real decision, on the shard of `key`. */
+  async #probeKey (key: string, call: Call | undefined): Promise<void> {
     const connection = this.#connection
-    const names = keys.map(key => `${connection.prefix}{${key}}:(probe)`)
-    // Decisions need both commands, though either would do while Redis has the script.
-    const [[command, words]] = await Promise.all([
-      connection.send({ command: 'eval', script: probeScript.source, keys: names, args: [] }, call),
-      connection.run(probeScript, names, [], call)
+    const keys = [`${connection.prefix}{${key}}:(probe)`]
+    const claims = [claimOn(PROBE_POLICY, key, PROBE_RULE, 1)]
+    const results = await Promise.allSettled([
+      // Decisions need both EVAL and EVALSHA, though either would do while Redis has the script.
+      connection.send({ command: 'eval', script: probeScript.source, keys, args: [] }, call),
+      connection.run(probeScript, keys, [], call),
+      // An acquire that fits takes the script's shortcut, and a peek its general path.
+      this.acquire(claims, call),
+      this.peek(claims, call)
     ])
-    if (command !== undefined) throw connection.diagnosed(new Error(String(words)), String(command))
+    // The first failure says the most. The script reports an error of its Lua as a key that it cannot read.
+    const failure = results.find(result => result.status === 'rejected')
+    if (failure === undefined) return
+    throw failure.reason instanceof UnreadableKeyError ? connection.diagnosed(failure.reason) : failure.reason
   }
 
   #send (action: Operation['action'], claims: readonly Claim[], call: Call | undefined): Promise<Verdict[]> {

@@ -21,6 +21,11 @@ export class RedisStore extends SharedStore {
 
   /** @internal */
   open (warn: (message: string) => void): RemoteStore {
+    // Applying it now would move the keys, and split each limit while a deploy rolls.
+    if (this.#connection.client.ignoresKeyPrefix) {
+      warn("node-redis does not put its keyPrefix on the limiter's keys. To set their prefix, use " +
+        'new RedisStore({ client, prefix }).')
+    }
     return new RedisDriver(this.#connection, this.#batchers, this.timeoutMs, warn)
   }
 }

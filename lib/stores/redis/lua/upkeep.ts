@@ -1,18 +1,38 @@
-// The scripts for all that is no decision. Scripts reach every client, key prefix and master in the same way.
+// Every script but the one that decides. Unlike plain commands, scripts are routed and prefixed alike by all clients.
 import { nowLua, scriptOf } from './script.ts'
 
-/** Tries each command that a decision needs. Gives the first that fails and its error, since Redis may not name it. */
+/** Runs `commands`, and leaves the last reply in `answer`. An error names its command, which Redis may not do. */
+const runCommandsLua = `
+local answer
+for _, command in ipairs(commands) do
+  answer = redis.pcall(unpack(command))
+  if type(answer) == 'table' and answer.err then return { err = answer.err .. ' (in ' .. command[1] .. ')' } end
+end`
+
+/** Tries each command that some decision needs. */
 export const probeScript = scriptOf(`
 local key = KEYS[1]
 local commands = {
-  { 'TIME' }, { 'SET', key, 'probe', 'PX', '1000' }, { 'GET', key }, { 'GETRANGE', key, '0', '1' },
-  { 'SETRANGE', key, '0', 'p' }, { 'PEXPIREAT', key, '1' }, { 'DEL', key }
+  { 'TIME' }, { 'SET', key, 'probe', 'PX', '1000' }, { 'SET', key, 'probe', 'KEEPTTL' }, { 'GET', key },
+  { 'GETRANGE', key, '0', '1' }, { 'SETRANGE', key, '0', 'p' }, { 'PEXPIREAT', key, '1' }, { 'DEL', key }
 }
-for _, command in ipairs(commands) do
-  local answer = redis.pcall(unpack(command))
-  if type(answer) == 'table' and answer.err then return { command[1], answer.err } end
-end
+${runCommandsLua}
 return {}`)
+
+/** Sets mark ARGV[1] of the ARGV[2] in the tally KEYS[2], and gives 1 if all are set now. KEYS[1] only routes it. */
+export const markScript = scriptOf(`
+local tally = KEYS[2]
+local commands = {
+  { 'SET', tally, string.rep('-', tonumber(ARGV[2])), 'NX', 'PX', '60000' }, { 'SETRANGE', tally, ARGV[1], 'x' },
+  { 'GET', tally }
+}
+${runCommandsLua}
+if string.find(answer, '-', 1, true) then return { 0 } end
+redis.pcall('DEL', tally)
+return { 1 }`)
+
+/** Leaves a key for a scan to meet. It lasts an hour, so that it outlives the scan. */
+export const beaconScript = scriptOf("redis.call('SET', KEYS[1], '', 'PX', '3600000') return {}")
 
 /** Announces nothing, to learn whether it may. */
 export const announceScript = scriptOf("return { redis.call('PUBLISH', ARGV[1], '') }")
@@ -48,6 +68,9 @@ for i, key in ipairs(KEYS) do
   if expiresAt == '' then -- It was only read.
   elseif value == '' then redis.call('DEL', key)
   elseif expiresAt == '0' then redis.call('SET', key, value)
-  else redis.call('SET', key, value, 'PXAT', expiresAt) end
+  else
+    redis.call('SET', key, value)
+    redis.call('PEXPIREAT', key, expiresAt)
+  end
 end
 return { 1 }`)

@@ -1,0 +1,47 @@
+// One address may stand for several servers, and a proxy such as twemproxy does not say so: it runs a whole script on
+// the shard of its first key. Hosted services forbid the commands that would tell, so we find out by experiment.
+import { createHash, randomBytes } from 'node:crypto'
+import { misconfigured } from '../store-errors.ts'
+import type { Reply } from './client.ts'
+import { isCrossSlot } from './diagnose.ts'
+import type { Script } from './lua/script.ts'
+import { markScript } from './lua/upkeep.ts'
+
+/** A `cluster` refuses a script whose keys have different hash tags. A `proxy` runs it, on the wrong shard for some. */
+export type Sharding = 'none' | 'cluster' | 'proxy'
+
+type Evaluate = (script: Script, keys: string[], args: string[]) => Promise<Reply>
+
+/** Two equal shards pass for one server once in 2^15 checks. */
+const SAMPLES = 16
+
+const randomKey = (): string => `~${randomBytes(8).toString('hex')}`
+
+/** Keys that no client has. They are hashes, since a proxy puts names that differ only at their end on one shard. */
+export const spreadKeys = (count: number): string[] =>
+  Array.from({ length: count }, (_, number) => `~${createHash('sha1').update(String(number)).digest('hex').slice(0, 16)}`)
+
+/** Rejects for a proxy that ignores hash tags, behind which one client's keys cannot be kept together. */
+export async function detectSharding (evaluate: Evaluate, prefix: string): Promise<Sharding> {
+  /** Each call is routed by a name of its own, and marks one tally. Only on one server does the tally get every mark. */
+  async function reachOneServer (hashTag: () => string): Promise<boolean> {
+    const newName = (): string => `${prefix}{${hashTag()}}:(probe):${randomKey()}`
+    const tally = newName()
+    const replies = await Promise.all(Array.from({ length: SAMPLES }, (_, index) =>
+      evaluate(markScript, [newName(), tally], [String(index), String(SAMPLES)])))
+    return replies.some(([isComplete]) => Number(isComplete) === 1)
+  }
+
+  try {
+    // Twice, since a failover or a resent call can spoil a tally too.
+    if (await reachOneServer(randomKey) || await reachOneServer(randomKey)) return 'none'
+  } catch (error) {
+    if (isCrossSlot(error)) return 'cluster'
+    throw error
+  }
+  if (await reachOneServer(() => '~probe')) return 'proxy'
+  throw misconfigured(
+    'a proxy spreads keys with the same hash tag over several servers, which would multiply the limits',
+    'Make it shard by the text in braces: in twemproxy, set hash_tag: "{}". Or give the limiter a server of its own.'
+  )
+}
