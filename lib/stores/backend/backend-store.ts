@@ -3,6 +3,7 @@ import { backendSchema, sharedStoreSchema } from '../../options/store-schemas.ts
 import { validate } from '../../options/validate.ts'
 import { SharedStore, type RemoteStore } from '../shared-store.ts'
 import { BackendDriver } from './driver.ts'
+import { Lanes } from './lanes.ts'
 
 /** Makes a store, with every algorithm, from one atomic read-modify-write. */
 export function createStore (backend: StoreBackend, options: SharedStoreOptions = {}): Store {
@@ -19,7 +20,7 @@ export class BackendStore extends SharedStore {
   constructor (backend: StoreBackend, options: SharedStoreOptions) {
     super(options)
     this.#backend = backend
-    this.#driver = new BackendDriver(backend, this.timeoutMs)
+    this.#driver = new BackendDriver(backend, new Lanes(backend, this.timeoutMs))
   }
 
   open (): RemoteStore {

@@ -1,77 +1,79 @@
+import type { StoreBackend } from '../../../types/store.ts'
 import { networkClock } from '../../network-clock.ts'
-import type { RemoteCall } from '../shared-store.ts'
+import { runTogether, type Operation } from './operations.ts'
+import type { Scheduler } from './scheduler.ts'
 
 /** Keeps one update short, and its list of locks too. */
 const MAX_KEYS_PER_UPDATE = 128
 
-interface Keyed {
-  readonly keys: readonly string[]
-  readonly call: RemoteCall | undefined
-}
-
-interface Lane<Job> {
-  readonly waiting: Job[]
-  /** How many of its jobs, waiting or under way, need each key. */
+interface Lane {
+  readonly waiting: Operation[]
+  /** How many of its operations, waiting or under way, need each key. */
   readonly keys: Map<string, number>
 }
 
 /**
- * Runs jobs that share a key one batch after another, in the order that they came, and all others side by side.
- * What comes during an update shares the next one, so a busy key does not queue on its own lock.
+ * The scheduler for a user's backend, where unrelated keys may live apart and so never share an update. Operations
+ * that share a key form a lane, which runs one update at a time, and lanes run side by side. What comes during an
+ * update shares the next one, so a busy key does not queue on its own lock.
  */
-export class Lanes<Job extends Keyed> {
-  readonly #run: (jobs: Job[]) => Promise<void>
-  readonly #patienceMs: number
-  readonly #laneOf = new Map<string, Lane<Job>>()
+export class Lanes implements Scheduler {
+  readonly #backend: StoreBackend
+  readonly #timeoutMs: number
+  readonly #laneOf = new Map<string, Lane>()
 
-  /** `run` never rejects. An update that hangs holds its lane for `patienceMs`. */
-  constructor (run: (jobs: Job[]) => Promise<void>, patienceMs: number) {
-    this.#run = run
-    this.#patienceMs = patienceMs
+  /** An update that hangs holds up its lane for `timeoutMs`. */
+  constructor (backend: StoreBackend, timeoutMs: number) {
+    this.#backend = backend
+    this.#timeoutMs = timeoutMs
   }
 
-  /** A job with keys in two lanes joins the first. The backend's locks keep it apart from the other. */
-  add (job: Job): void {
-    const busy = job.keys.map(key => this.#laneOf.get(key)).find(lane => lane !== undefined)
-    const lane: Lane<Job> = busy ?? { waiting: [], keys: new Map() }
-    lane.waiting.push(job)
-    for (const key of job.keys) {
+  /** An operation with keys in two lanes joins the first. The backend's locks keep it apart from the other. */
+  add (operation: Operation): void {
+    const busy = operation.keys.map(key => this.#laneOf.get(key)).find(lane => lane !== undefined)
+    const lane: Lane = busy ?? { waiting: [], keys: new Map() }
+    lane.waiting.push(operation)
+    for (const key of operation.keys) {
       lane.keys.set(key, (lane.keys.get(key) ?? 0) + 1)
       if (!this.#laneOf.has(key)) this.#laneOf.set(key, lane)
     }
     if (busy === undefined) this.#drain(lane)
   }
 
-  async #drain (lane: Lane<Job>): Promise<void> {
+  runAlone<Result> (work: () => Promise<Result>): Promise<Result> {
+    return work()
+  }
+
+  async #drain (lane: Lane): Promise<void> {
     let followsAnswer = false
     while (lane.waiting.length > 0) {
-      const jobs = takeBatch(lane.waiting)
+      const operations = takeBatch(lane.waiting)
       // In a backend's pool of connections, this update waits behind those that other lanes have begun meanwhile.
-      if (followsAnswer) for (const { call } of jobs) call?.leavesLate?.()
+      if (followsAnswer) for (const { call } of operations) call?.leavesLate?.()
       followsAnswer = await new Promise<boolean>(resolve => {
-        const timer = networkClock.setTimeout(resolve, this.#patienceMs, false).unref()
-        this.#run(jobs).then(() => {
+        const timer = networkClock.setTimeout(resolve, this.#timeoutMs, false).unref()
+        runTogether(this.#backend, operations).then(() => {
           networkClock.clearTimeout(timer)
           resolve(true)
         })
       })
-      for (const key of jobs.flatMap(({ keys }) => keys)) this.#leave(lane, key)
+      for (const key of operations.flatMap(({ keys }) => keys)) this.#leave(lane, key)
     }
   }
 
-  #leave (lane: Lane<Job>, key: string): void {
-    const jobsLeft = lane.keys.get(key)! - 1
-    lane.keys.set(key, jobsLeft)
-    if (jobsLeft > 0) return
+  #leave (lane: Lane, key: string): void {
+    const operationsLeft = lane.keys.get(key)! - 1
+    lane.keys.set(key, operationsLeft)
+    if (operationsLeft > 0) return
     lane.keys.delete(key)
     if (this.#laneOf.get(key) === lane) this.#laneOf.delete(key)
   }
 }
 
-function takeBatch<Job extends Keyed> (waiting: Job[]): Job[] {
+function takeBatch (waiting: Operation[]): Operation[] {
   const keys = new Set<string>()
-  const firstLeft = waiting.findIndex(job => {
-    for (const key of job.keys) keys.add(key)
+  const firstLeft = waiting.findIndex(operation => {
+    for (const key of operation.keys) keys.add(key)
     return keys.size > MAX_KEYS_PER_UPDATE
   })
   return waiting.splice(0, firstLeft < 0 ? waiting.length : firstLeft)
