@@ -11,6 +11,7 @@ export type ErrorCode =
   | 'LATE_ROUTE'
   | 'NESTED'
   | 'NO_REDIS'
+  | 'NO_SQLITE'
   | 'UNSUPPORTED_FASTIFY'
   | 'STORE_UNAVAILABLE'
   | 'STORE_MISCONFIGURED'
@@ -31,7 +32,7 @@ export class LimiterError extends Error {
   }
 }
 
-/** A value as a user would have typed it, cut short, and without the password of a Redis address or client. */
+/** A value as a user would have typed it, cut short, and without the password of a database's address or client. */
 export function show (value: unknown): string {
   const text = inspect(value, { depth: 0, breakLength: Infinity, maxArrayLength: 4, maxStringLength: 60 })
     .replace(/(:\/\/[^\s/:]*:)[^\s']*?(@(?![^\s']*@)|'\.{3})/g, '$1***$2')

@@ -1,0 +1,33 @@
+// Tells the errors of PostgreSQL that pass from those that need a person.
+import { USE_ANOTHER_TABLE } from '../stores/sql/database.ts'
+import { misconfigured, wordsOf } from '../stores/store-errors.ts'
+
+/** Matched against the SQLSTATE and the words. PgBouncer has one SQLSTATE for all, and pg's own errors have none. */
+const FIXES: Array<[RegExp, string]> = [
+  [
+    /^28...|authentication failed|no such user|password must be a/,
+    "Give the pool PostgreSQL's user name and password, and let that user connect from this host."
+  ],
+  [/^3D000|no such database/, 'Create the database, or give the pool the name of another.'],
+  [
+    /^(42501|3F000)/,
+    "Grant the pool's user SELECT, INSERT, UPDATE and DELETE on the table. If that is missing and the user may not " +
+      "create it, make it with the SQL on the manual's Stores page."
+  ],
+  [/^(23502|23514|42P10|42809)/, USE_ANOTHER_TABLE],
+  [/^42883/, 'The limiter needs PostgreSQL 11 or later.'],
+  [/unsupported startup parameter/, "Take it off the pool, or add it to PgBouncer's ignore_startup_parameters."],
+  [/statement pooling mode/, "Set PgBouncer's pool_mode to transaction or session."],
+  [
+    /self.signed certificate|unable to (verify|get).* certificate|certificate('s altnames| has expired)|support SSL/,
+    "Make the pool's `ssl` option fit the server: the authority of its certificate as `ca`, and a host name in it."
+  ]
+]
+
+/** The error itself, unless it shows a wrong set-up. */
+export function diagnosed (error: unknown): unknown {
+  const words = wordsOf(error)
+  const code = (error as { code?: unknown } | undefined)?.code
+  const fix = FIXES.find(([pattern]) => pattern.test(`${code} ${words}`))?.[1]
+  return fix === undefined ? error : misconfigured(`PostgreSQL: ${words}`, fix)
+}

@@ -1,0 +1,83 @@
+import type { StoreChange } from '../../types/store.ts'
+import type { BatchLimits } from '../stores/backend/batches.ts'
+import { checkColumns, LOCK_TIMEOUTS, type Database } from '../stores/sql/database.ts'
+import { Connections, type Pool, type Send } from './connections.ts'
+import { diagnosed } from './diagnose.ts'
+import * as sql from './statements.ts'
+
+/** A connection that has been stuck for this many timeouts is closed, by this process or by the server. */
+const STUCK_TIMEOUTS = 10
+/** Each key takes a place in the server's lock table, which by default has room for 6,400 over all clients. */
+const KEYS_PER_UPDATE = 128
+/** The server works on one transaction while this process prepares the other. More would only be smaller. */
+const MOST_CONNECTIONS = 2
+
+/** Keeps nothing on a connection between transactions, so any connection will do, also behind PgBouncer. */
+export class Postgres implements Database {
+  readonly limits: BatchLimits
+  readonly #connections: Connections
+  readonly #table: string
+  readonly #begin: string
+  #hasTable = false
+
+  constructor (pool: Pool, table: string, timeoutMs: number) {
+    const halfOfPool = Math.floor((pool.options?.max ?? 0) / 2)
+    this.limits = { keysPerUpdate: KEYS_PER_UPDATE, updatesAtOnce: Math.max(1, Math.min(MOST_CONNECTIONS, halfOfPool)) }
+    this.#connections = new Connections(pool, STUCK_TIMEOUTS * timeoutMs)
+    this.#table = table
+    this.#begin = sql.begin(LOCK_TIMEOUTS * timeoutMs, STUCK_TIMEOUTS * timeoutMs)
+  }
+
+  /** Two round trips. The read is a statement after the locks, since a statement sees only what preceded its start. */
+  update (keys: string[], change: StoreChange): Promise<void> {
+    return this.#onTable(async send => {
+      const { rows: [[now, values]] } = await send(this.#begin, sql.lock(keys), sql.read(this.#table, keys))
+      await send(...sql.write(this.#table, change(JSON.parse(values), Number(now))), 'COMMIT')
+    })
+  }
+
+  keysAfter (key: string, limit: number): Promise<string[]> {
+    return this.#onTable(async send => {
+      const { rows } = await send(this.#begin, sql.keysAfter(this.#table, key, limit))
+      await send('COMMIT')
+      return rows.flat()
+    })
+  }
+
+  deleteExpired (limit: number): Promise<number> {
+    return this.#onTable(async send => {
+      const { rowCount } = await send(this.#begin, sql.deleteExpired(this.#table, limit))
+      await send('COMMIT')
+      return rowCount
+    })
+  }
+
+  close (): void {
+    this.#connections.close()
+  }
+
+  async #onTable<Result> (work: (send: Send) => Promise<Result>): Promise<Result> {
+    try {
+      return await this.#connections.use(async send => {
+        if (!this.#hasTable) await this.#findOrCreateTable(send)
+        return work(send)
+      })
+    } catch (error) {
+      // The table may have been dropped or altered.
+      this.#hasTable = false
+      throw diagnosed(error)
+    }
+  }
+
+  async #findOrCreateTable (send: Send): Promise<void> {
+    const table = this.#table
+    let { rows } = await send(sql.columns(table))
+    if (rows.length === 0) {
+      // Of processes that start at once, the first to get this lock makes the table, and the others find it.
+      ({ rows } = await send(this.#begin, sql.lock([table]), sql.columns(table)))
+      await send(...rows.length === 0 ? [sql.create(table)] : [], 'COMMIT')
+    }
+    if (rows.length > 0) checkColumns(table, rows.flat(), sql.COLUMNS)
+    this.#hasTable = true
+  }
+}

@@ -1,0 +1,23 @@
+// Tells the errors of SQLite that pass from those that need a person. The drivers share its words, but not its codes.
+import { USE_ANOTHER_TABLE } from '../stores/sql/database.ts'
+import { misconfigured, wordsOf } from '../stores/store-errors.ts'
+
+/** Held by another connection, by a transaction of the user's on this one, or by an iterator of better-sqlite3. */
+const LOCKED = /^database (table |schema )?is locked|^locking protocol|within a transaction|connection is busy/
+
+const FIXES: Array<[RegExp, string]> = [
+  [/not a database|disk image is malformed/, 'Name another file, or remove this one and lose the limits in it.'],
+  [/unable to open database/, 'Make the folder of the file, and let this process write to both.'],
+  [/readonly database/, 'Let this process write to the file and to its folder, and do not open it as read-only.'],
+  [/is not open/, 'Close the database only after the limiter.'],
+  [/constraint failed|ON CONFLICT clause|because it is a view|already (exists|an? )|reserved for/, USE_ANOTHER_TABLE]
+]
+
+export const isLocked = (error: unknown): boolean => LOCKED.test(wordsOf(error))
+
+/** The error itself, unless it shows a wrong set-up. */
+export function diagnosed (error: unknown): unknown {
+  const words = wordsOf(error)
+  const fix = FIXES.find(([pattern]) => pattern.test(words))?.[1]
+  return fix === undefined ? error : misconfigured(`SQLite: ${words}`, fix)
+}

@@ -1,0 +1,40 @@
+import { resolve } from 'node:path'
+import type { SqliteStoreOptions } from '../../types/sql.ts'
+import { LimiterError } from '../errors.ts'
+import { validate } from '../options/validate.ts'
+import { fieldsOf, hasMethod, refined } from '../schema.ts'
+import { DEFAULT_TABLE, sqlFields } from '../stores/sql/database.ts'
+import { SqlStore } from '../stores/sql/sql-store.ts'
+import { Sqlite } from './sqlite.ts'
+import { fileSource, handleSource, type Handle, type Source } from './source.ts'
+
+export type { SqliteDatabase, SqliteStoreOptions } from '../../types/sql.ts'
+
+const schema = fieldsOf({
+  path: refined('the path of a file', value => typeof value === 'string' && /^[^\0]+$/.test(value)),
+  database: refined(
+    'a DatabaseSync of node:sqlite or a Database of better-sqlite3',
+    // The sqlite3 package has these methods too, but they take callbacks. Only it has `parallelize`.
+    value => hasMethod(value, 'prepare') && hasMethod(value, 'exec') && !hasMethod(value, 'parallelize')
+  ),
+  ...sqlFields
+})
+
+/** Counts in a SQLite file, for all processes of one host. Limits outlive a restart. */
+export class SqliteStore extends SqlStore {
+  constructor (options: SqliteStoreOptions) {
+    validate(schema, options, 'SqliteStore options')
+    const source = sourceOf(options)
+    super(options, timeoutMs => new Sqlite(source, options.table ?? DEFAULT_TABLE, timeoutMs))
+  }
+}
+
+function sourceOf ({ path, database }: SqliteStoreOptions): Source {
+  if ((path === undefined) === (database === undefined)) {
+    throw new LimiterError('INVALID_OPTION',
+      "SqliteStore options must have either path, such as { path: 'limits.db' }, or database, and not both.")
+  }
+  if (path === undefined) return handleSource(database as Handle)
+  // The file may be opened again later, after the working directory has changed.
+  return fileSource(path === ':memory:' ? path : resolve(path))
+}

@@ -1,0 +1,76 @@
+import type { StoreChange } from '../../types/store.ts'
+import { attempt, ignore } from '../maybe-async.ts'
+import { sleep } from '../network-clock.ts'
+import { LOCK_TIMEOUTS, type Database } from '../stores/sql/database.ts'
+import { diagnosed, isLocked } from './diagnose.ts'
+import type { Handle, Source } from './source.ts'
+import { Table } from './table.ts'
+
+/** Other processes hold the lock for about this long. Backing off further would let the busiest of them keep it. */
+const RETRY_MS = 1
+
+/** Runs each transaction in one synchronous step, so that no other code ever finds it open. */
+export class Sqlite implements Database {
+  /** SQLite has one writer at a time, and a thousand keys hold up the event loop for some milliseconds. */
+  readonly limits = { keysPerUpdate: 1024, updatesAtOnce: 1 }
+  readonly #source: Source
+  readonly #tableName: string
+  readonly #lockWaitMs: number
+  #table: Table | undefined
+
+  constructor (source: Source, tableName: string, timeoutMs: number) {
+    this.#source = source
+    this.#tableName = tableName
+    this.#lockWaitMs = LOCK_TIMEOUTS * timeoutMs
+  }
+
+  update (keys: string[], change: StoreChange): Promise<void> {
+    return this.#whenUnlocked(table => table.update(keys, change))
+  }
+
+  keysAfter (key: string, limit: number): Promise<string[]> {
+    return this.#whenUnlocked(table => table.keysAfter(key, limit))
+  }
+
+  deleteExpired (limit: number): Promise<number> {
+    return this.#whenUnlocked(table => table.deleteExpired(limit))
+  }
+
+  close (): void {
+    this.#table = undefined
+    this.#source.close()
+  }
+
+  /** Counts its pauses and not the clock, so that a stall of this process does not use up the wait. */
+  async #whenUnlocked<Result> (work: (table: Table) => Result): Promise<Result> {
+    for (let waitedMs = 0; ; waitedMs += RETRY_MS) {
+      try {
+        return this.#source.use(handle => this.#transact(handle, work))
+      } catch (error) {
+        if (!isLocked(error)) {
+          // The next call starts afresh, and so finds a file that was mended, or makes a table that was dropped.
+          this.close()
+          throw diagnosed(error)
+        }
+        if (waitedMs >= this.#lockWaitMs) throw error
+      }
+      await sleep(RETRY_MS)
+    }
+  }
+
+  #transact<Result> (handle: Handle, work: (table: Table) => Result): Result {
+    // Outside the `try`, since a transaction that is open already is the user's, and not ours to roll back.
+    handle.exec('BEGIN IMMEDIATE')
+    try {
+      const table = this.#table ?? new Table(handle, this.#tableName)
+      const result = work(table)
+      handle.exec('COMMIT')
+      this.#table = table
+      return result
+    } catch (error) {
+      // After some errors SQLite has rolled back by itself, and then this throws.
+      attempt(() => handle.exec('ROLLBACK'), ignore)
+      throw error
+    }
+  }
+}

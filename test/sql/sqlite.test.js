@@ -1,0 +1,198 @@
+// On node:sqlite where Node has it, and else on better-sqlite3.
+import { chmodSync, existsSync, writeFileSync } from 'node:fs'
+import { dirname, join } from 'node:path'
+import { createLimiter } from 'fastify-limiter'
+import { SqliteStore } from 'fastify-limiter/sqlite'
+import tap from 'tap'
+import { fakeTime, turns } from '../helpers/fake-time.js'
+import { until } from '../helpers/redis-server.js'
+import { connect, DAY, hasNodeSqlite, limiterAt, newFile, openSqlite, query } from './helpers/databases.js'
+import { startUp, testDatabase } from './helpers/every-database.js'
+import { startWorker } from './helpers/processes.js'
+import { unprivileged } from './helpers/servers.js'
+
+const MISCONFIGURED = 'FST_LIMITER_STORE_MISCONFIGURED'
+const onHandle = t => ({ path: newFile(t), ownHandle: true })
+/** By its path, where this Node can. */
+const onFile = t => ({ path: newFile(t), ownHandle: !hasNodeSqlite })
+const pragma = (database, name) => Object.values(database.prepare(`PRAGMA ${name}`).get())[0]
+
+tap.test('on a handle', async t => testDatabase(t, onHandle))
+
+if (hasNodeSqlite) {
+  tap.test('on a path', async t => testDatabase(t, onFile))
+
+  tap.test('the file is in WAL mode, and is closed with its last limiter', async t => {
+    const path = newFile(t)
+    const isOpen = () => existsSync(`${path}-wal`)
+    const { store } = connect({ path })
+    const [one, other] = [1, 2].map(() => createLimiter({ policies: { slots: { algorithm: 'concurrency', max: 1 } }, store }))
+    const held = await one.tryAcquire('slots', 'k')
+    await one.close()
+    t.ok(isOpen())
+    await other.close()
+    t.notOk(isOpen())
+    await held.release()
+    await turns()
+    t.notOk(isOpen(), 'also after a late release')
+  })
+
+  tap.test('a folder that is missing stops start-up', async t => {
+    await t.rejects(startUp(new SqliteStore({ path: join(newFile(t), 'limits.db') })), { code: MISCONFIGURED, message: /Make the folder/ })
+  })
+} else {
+  tap.test('a path needs node:sqlite, and the error shows what to write instead', async t => {
+    t.throws(() => new SqliteStore({ path: newFile(t) }), { code: 'FST_LIMITER_NO_SQLITE', message: /better-sqlite3.*new SqliteStore\(\{ database/ })
+  })
+}
+
+tap.test('the requests of one turn share a transaction, and a lone one waits for no timer', async t => {
+  const { limiter, database } = limiterAt(t, onHandle(t))
+  const exec = t.capture(database, 'exec', database.exec)
+  const commits = () => exec().filter(({ args }) => args[0] === 'COMMIT').length
+  const answered = []
+  for (let key = 0; key < 500; key++) limiter.tryAcquire('api', key).then(result => answered.push(result))
+  await turns(2)
+  t.strictSame([answered.length, commits()], [500, 1])
+  limiter.tryAcquire('api', 'lone').then(result => answered.push(result))
+  await turns(2)
+  t.equal(answered.length, 501)
+})
+
+tap.test('fake timers steer it', async t => {
+  const time = fakeTime(t)
+  const { limiter } = limiterAt(t, onFile(t))
+  await limiter.tryAcquire('api', 'k', { cost: 5 })
+  await time.advance(86_399_999)
+  t.match(await limiter.tryAcquire('api', 'k'), { allowed: false, retryAfterMs: 1 })
+  await time.advance(1)
+  t.match(await limiter.tryAcquire('api', 'k'), { allowed: true })
+})
+
+tap.test("a user's handle keeps its settings, and stays open", async t => {
+  const { limiter, database } = limiterAt(t, onHandle(t))
+  database.exec('PRAGMA busy_timeout = 1234; PRAGMA synchronous = EXTRA')
+  database.defaultSafeIntegers?.(true)
+  t.match(await limiter.tryAcquire('api', 'k'), { degraded: false })
+  t.match(await limiter.tryAcquire('api', 'k'), { remaining: 3, degraded: false })
+  await limiter.close()
+  t.strictSame(['busy_timeout', 'synchronous', 'journal_mode'].map(name => String(pragma(database, name))), ['1234', '3', 'delete'])
+})
+
+tap.test('a lock held elsewhere delays the request, and not the event loop', async t => {
+  const place = onHandle(t)
+  const { limiter, database } = limiterAt(t, place)
+  // If this were in force, the lock below could never be released.
+  database.exec('PRAGMA busy_timeout = 3600000')
+  const other = openSqlite(place.path)
+  for (const [index, lock] of ['BEGIN EXCLUSIVE', 'BEGIN IMMEDIATE', 'BEGIN; SELECT * FROM rate_limits'].entries()) {
+    other.exec(lock)
+    const asked = limiter.tryAcquire('api', 'k')
+    t.equal(await Promise.race([asked, turns(20)]), undefined, `it waits during ${lock}`)
+    other.exec('COMMIT')
+    t.match(await asked, { remaining: 4 - index, degraded: false })
+  }
+  other.close()
+})
+
+tap.test('a lock that outlasts the timeout is an outage, and does not stop start-up', async t => {
+  const place = onFile(t)
+  const other = openSqlite(place.path)
+  other.exec('BEGIN EXCLUSIVE')
+  const { limiter, events, store } = limiterAt(t, place, { timeout: 50 })
+  await startUp(store)
+  t.match(await limiter.tryAcquire('api', 'k'), { allowed: true, degraded: true })
+  await until(() => events.length > 0)
+  other.close()
+  await until(() => events.at(-1) === 'up')
+  t.match(events[0], /no answer within 50 ms|database is locked/)
+  t.ok(await until(async () => (await limiterAt(t, place).limiter.peek('api', 'k')).remaining === 4), "the fallback's charge arrives")
+})
+
+tap.test("a user's open transaction counts as a lock, and is left alone", async t => {
+  const { limiter, database } = limiterAt(t, onHandle(t))
+  database.exec('CREATE TABLE orders (id); BEGIN; INSERT INTO orders VALUES (1)')
+  const asked = limiter.tryAcquire('api', 'k')
+  t.equal(await Promise.race([asked, turns(20)]), undefined)
+  t.equal(database.prepare('SELECT * FROM orders').all().length, 1)
+  database.exec('ROLLBACK')
+  t.match(await asked, { remaining: 4, degraded: false })
+  t.equal(database.prepare('SELECT * FROM orders').all().length, 0)
+})
+
+tap.test("a user's open iterator is left alone too", async t => {
+  const { limiter, database } = limiterAt(t, onHandle(t))
+  await limiter.tryAcquire('api', 'k')
+  database.exec('CREATE TABLE orders (id); INSERT INTO orders VALUES (1), (2)')
+  const ids = []
+  const asked = []
+  for (const { id } of database.prepare('SELECT id FROM orders').iterate()) {
+    ids.push(id)
+    asked.push(limiter.tryAcquire('api', 'k'))
+    await turns()
+  }
+  t.strictSame(ids, [1, 2])
+  t.match(await Promise.all(asked), [{ remaining: 3, degraded: false }, { remaining: 2, degraded: false }])
+})
+
+tap.test('a database that may not grow is an outage, until it may', async t => {
+  const { limiter, database, events } = limiterAt(t, onHandle(t))
+  await limiter.tryAcquire('api', 'k')
+  database.exec('PRAGMA max_page_count = 1')
+  t.match(await Promise.all(Array.from({ length: 500 }, (_, key) => limiter.tryAcquire('api', key))), Array(500).fill({ allowed: true, degraded: true }))
+  await until(() => events.length > 0)
+  t.match(await limiter.health(), { store: 'down' })
+  database.exec('PRAGMA max_page_count = 100000')
+  await until(() => events.at(-1) === 'up')
+  t.match(events, [/disk is full/, 'up'])
+  t.match(await limiter.tryAcquire('api', 'k'), { remaining: 3, degraded: false })
+})
+
+tap.test('a disk that takes no more is an outage, and spoils nothing', async t => {
+  const place = onFile(t)
+  const worker = await startWorker(t, { place, policies: { api: DAY } }, { fileBlocks: 200 })
+  const results = await worker.run('ask', Array.from({ length: 3000 }, (_, key) => ['api', key]))
+  t.match([results[0], results.at(-1)], [{ allowed: true, degraded: false }, { allowed: true, degraded: true }])
+  await worker.kill()
+  t.strictSame(await query(place, 'PRAGMA integrity_check'), [{ integrity_check: 'ok' }])
+  const stored = new Set((await query(place, 'SELECT key FROM rate_limits')).map(({ key }) => key))
+  t.ok(results.every(({ degraded }, key) => degraded || stored.has(`v1:{${key}}:api:fixed-window`)))
+})
+
+tap.test('a read-only file is a wrong set-up', async t => {
+  const place = onFile(t)
+  await limiterAt(t, place).limiter.health()
+  chmodSync(dirname(place.path), 0o777)
+  chmodSync(place.path, 0o444)
+  const worker = await startWorker(t, { place, policies: { api: DAY }, uid: unprivileged()?.uid })
+  t.match(await worker.run('health'), { store: 'misconfigured', message: /Let this process write/ })
+
+  const database = openSqlite(place.path, { readOnly: true })
+  await t.rejects(startUp(new SqliteStore({ database })), { code: MISCONFIGURED, message: /readonly database/ })
+  database.close()
+})
+
+tap.test('a file that is no database, or a closed handle, stops start-up', async t => {
+  const place = onFile(t)
+  writeFileSync(place.path, 'These are words, and not a database.\n'.repeat(100))
+  const { store, end } = connect(place)
+  await t.rejects(startUp(store), { code: MISCONFIGURED, message: /not a database. Name another file/ })
+  end()
+
+  const database = openSqlite(':memory:')
+  database.close()
+  await t.rejects(startUp(new SqliteStore({ database })), { code: MISCONFIGURED, message: /is not open/ })
+})
+
+tap.test('wrong options are refused at once', async t => {
+  const database = openSqlite(':memory:')
+  const wrong = [
+    [undefined, /options is missing/], ['limits.db', /must be an object/], [{}, /either path/], [{ path: 'limits.db', database }, /not both/],
+    [{ path: '' }, /path of a file/], [{ database: 'limits.db' }, /DatabaseSync/],
+    [{ database: { exec () {}, prepare () {}, parallelize () {} } }, /DatabaseSync/],
+    [{ database, tabel: 'a' }, /'table'/], [{ database, table: '' }, /table/], [{ database, table: 'a\0b' }, /table/],
+    [{ database, table: 'é'.repeat(27) }, /52 bytes/], [{ database, timeout: 0 }, /timeout/], [{ database, fallbackShare: 2 }, /fallbackShare/]
+  ]
+  for (const [options, message] of wrong) t.throws(() => new SqliteStore(options), { code: 'FST_LIMITER_INVALID_OPTION', message })
+  database.close()
+})
