@@ -14,9 +14,10 @@ const bundleOnlyTypeBox = {
   }
 }
 
+/** TypeBox's files stay out of the source maps, and so out of the coverage. */
 const mapToTypeScript = {
   name: 'map-to-typescript',
-  load: path => path.endsWith('.js') ? { code: readFileSync(path, 'utf8'), map: readFileSync(`${path}.map`, 'utf8') } : null
+  load: path => ({ code: readFileSync(path, 'utf8'), map: path.endsWith('.js') ? readFileSync(`${path}.map`, 'utf8') : { mappings: '' } })
 }
 
 export async function bundle (entries) {

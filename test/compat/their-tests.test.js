@@ -3,6 +3,7 @@ import { execFile } from 'node:child_process'
 import { readdirSync, readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import tap from 'tap'
+import { withoutTap } from '../helpers/plain-process.js'
 import { ROOT } from '../helpers/pages.js'
 
 const FOLDER = join(ROOT, 'node_modules/@fastify/rate-limit/test')
@@ -22,8 +23,9 @@ const EXPLAINED = {
 }
 
 function run (file) {
-  const env = { ...process.env, NODE_OPTIONS: '', NODE_TEST_CONTEXT: undefined }
-  return new Promise(resolve => execFile(process.execPath, ['--require', PRELOAD, '--test-reporter=tap', join(FOLDER, file)], { env }, (_error, report) => {
+  const env = { ...process.env, NODE_TEST_CONTEXT: undefined }
+  const command = withoutTap(process.execPath, ['--require', PRELOAD, '--test-reporter=tap', join(FOLDER, file)])
+  return new Promise(resolve => execFile(...command, { env }, (_error, report) => {
     const lines = [...report.matchAll(/^(not )?ok \d+ - (.*)$/gm)].filter(([line]) => !line.includes('# SKIP'))
     resolve(lines.map(([, not, title]) => ({ file, title, passed: not === undefined })))
   }))

@@ -5,6 +5,7 @@ import { tmpdir } from 'node:os'
 import { basename, join } from 'node:path'
 import { promisify } from 'node:util'
 import { ROOT } from './pages.js'
+import { withoutTap } from './plain-process.js'
 
 const manifest = JSON.parse(readFileSync(join(ROOT, 'package.json'), 'utf8'))
 
@@ -20,14 +21,13 @@ export async function installPacked (t) {
   const write = (name, text) => writeFileSync(join(project, name), text)
 
   async function run (program, args, cwd = project) {
-    const env = { ...process.env, NODE_OPTIONS: '', NODE_V8_COVERAGE: '' }
-    const { stdout } = await promisify(execFile)(program, args, { cwd, env }).catch(error => { throw new Error(error.message + error.stdout) })
+    const { stdout } = await promisify(execFile)(...withoutTap(program, args), { cwd }).catch(error => { throw new Error(error.message + error.stdout) })
     return stdout
   }
 
   // From a copy without `prepare`, which npm runs even with --ignore-scripts, and which would rewrite dist under other tests.
   const source = join(project, 'source')
-  cpSync(ROOT, source, { recursive: true, filter: path => !['node_modules', '.git', '.tap', 'coverage'].includes(basename(path)) })
+  cpSync(ROOT, source, { recursive: true, filter: path => !['node_modules', '.git', '.tap'].includes(basename(path)) })
   write('source/package.json', JSON.stringify({ ...manifest, scripts: {} }))
   const [packed] = JSON.parse(await run('npm', ['pack', '--json', '--offline', '--no-update-notifier', '--pack-destination', project], source))
   rmSync(source, { recursive: true })
