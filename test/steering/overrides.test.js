@@ -220,6 +220,17 @@ test('processes that write at once lose nothing, and the last call of each wins'
   }
 })
 
+test('a duration with a fraction is rounded up, and noise is not', async (t, { store }) => {
+  const limiter = steered(t, store)
+  await limiter.pause('api', 'paused', 1234.5)
+  await limiter.block('api', 'blocked', 0.2)
+  await limiter.override('api', { max: 1 }, { key: 'key', duration: 0.07 * 100_000 })
+  await limiter.override('api', { max: 1 }, { key: 'other', duration: 99.01 })
+  t.strictSame([brief(await limiter.tryAcquire('api', 'paused')), brief(await limiter.tryAcquire('api', 'blocked'))], ['limit 1235', 'blocked 1'])
+  t.strictSame((await limiter.overrides()).map(({ expiresAt }) => expiresAt - Date.now()), [7000, 100])
+  for (const duration of [-0.5, NaN, Infinity]) await t.rejects(limiter.pause('api', 'key', duration), { message: `the duration is ${duration}` })
+})
+
 test('a wrong argument gets a clear error, and changes nothing', async (t, { store }) => {
   const limiter = steered(t, store, { api, slots: { algorithm: 'concurrency', max: 1 }, log: { ...api, algorithm: 'sliding-log' } })
   await limiter.override('api', { max: 3 })

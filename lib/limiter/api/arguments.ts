@@ -2,9 +2,10 @@
 import { isIPv6 } from 'node:net'
 import type { MaybePromise } from '../../../types/policy.ts'
 import { normalizeIP } from '../../addresses.ts'
-import { toMilliseconds } from '../../duration.ts'
+import { MAX_DURATION_MS, toMilliseconds } from '../../duration.ts'
 import { LimiterError } from '../../errors.ts'
 import { isPromise } from '../../maybe-async.ts'
+import { shareOf } from '../../numbers.ts'
 import { findPolicy } from '../../options/choice.ts'
 import { monthWarning } from '../../options/hints.ts'
 import { validate } from '../../options/validate.ts'
@@ -40,6 +41,12 @@ export function parseDuration ({ core }: Context, value: unknown, path: string):
   const warning = monthWarning(value, path)
   if (warning !== undefined) core.monitor.warn(warning)
   return toMilliseconds(value as string)
+}
+
+/** For how long a call takes effect. That is often computed, as a back-off with jitter is, so it is rounded up. */
+export function parseComputedDuration (context: Context, value: unknown, path: string): number {
+  const isAmount = typeof value === 'number' && value > 0 && value <= MAX_DURATION_MS
+  return parseDuration(context, isAmount ? shareOf(value, 1) : value, path)
 }
 
 /** Slots and turns are not amounts that could be corrected afterwards. */

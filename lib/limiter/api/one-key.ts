@@ -8,7 +8,7 @@ import type { Change } from '../../stores/store.ts'
 import { isStoredForm } from '../client.ts'
 import type { PolicyClaim } from '../policy.ts'
 import {
-  assertAdjustable, clientOf, confirmed, parseDuration, policyNamed, storedClient, unavailable, type Context
+  assertAdjustable, clientOf, confirmed, parseComputedDuration, policyNamed, storedClient, unavailable, type Context
 } from './arguments.ts'
 
 const requestOption = fieldsOf({ request: anything })
@@ -26,7 +26,7 @@ function adjust ({ core }: Context, claim: PolicyClaim, change: Change): MaybePr
 
 export async function peek (context: Context, name: unknown, key: unknown, options: unknown): Promise<PeekResult> {
   const policy = policyNamed(context, name)
-  const claim = await policy.claim(clientOf(policy, key, requestOf(options)), 0, 0)
+  const claim = await policy.claimWithoutWaiting(clientOf(policy, key, requestOf(options)), 0)
   if (claim === undefined) return { ...EXEMPT }
   const [{ remaining, resetMs, used, stop, source }] = await context.core.store.peek([claim])
   if (source === 'nobody') throw unavailable(`peek for policy '${policy.name}'`)
@@ -41,7 +41,7 @@ export async function chargeOrRefund (
   const amount = parseCost(cost, 'the cost')
   const policy = policyNamed(context, name)
   assertAdjustable(policy, type)
-  const claim = await policy.claim(clientOf(policy, key, requestOf(options)), amount, 0)
+  const claim = await policy.claimWithoutWaiting(clientOf(policy, key, requestOf(options)), amount)
   if (claim !== undefined && amount > 0) await adjust(context, claim, { type, amount })
 }
 
@@ -56,7 +56,7 @@ export async function reset (context: Context, name: unknown, key: unknown): Pro
 export async function stop (
   context: Context, type: 'block' | 'pause', name: unknown, key: unknown, duration: unknown
 ): Promise<void> {
-  const durationMs = parseDuration(context, duration, 'the duration')
+  const durationMs = parseComputedDuration(context, duration, 'the duration')
   const policy = policyNamed(context, name)
   const claim = policy.claimWithoutRequest(clientOf(policy, key))
   return andThen(adjust(context, claim, { type, durationMs }), () => {

@@ -9,7 +9,9 @@ import { isStoredForm } from '../client.ts'
 import type { Edit, Overrides } from '../overrides/overrides.ts'
 import { WHOLE_POLICY } from '../overrides/table.ts'
 import type { Policy } from '../policy.ts'
-import { clientOf, confirmed, invalidArgument, parseDuration, policyNamed, type Context } from './arguments.ts'
+import {
+  clientOf, confirmed, invalidArgument, parseComputedDuration, parseDuration, policyNamed, type Context
+} from './arguments.ts'
 
 const LIMITS = ['max', 'timeWindow', 'refill']
 /** A longer key is listed by its hash, so that a page of overrides stays small. */
@@ -65,7 +67,7 @@ export async function override (
     throw invalidArgument('options.key is undefined. Give a key, or leave it out to mean all keys.')
   }
   const { duration } = options
-  const durationMs = duration === undefined ? undefined : parseDuration(context, duration, 'options.duration')
+  const durationMs = duration === undefined ? undefined : parseComputedDuration(context, duration, 'options.duration')
   const edit = { ...targetOf(policy, options), values, durationMs }
   await confirmed(`override for policy '${policy.name}'`, () => overrides.edit(edit))
 }

@@ -1,11 +1,19 @@
 import type { OverrideValues } from '../../../types/limiter.ts'
-import type { Overridden } from '../rules.ts'
 
 /** An override as it is stored: the policy, the store's key or '', the values, its end or 0, and the user's key. */
 export type Stored =
   readonly [policy: string, storeKey: string, values: OverrideValues, expiresAt: number, key?: string]
 
 export const WHOLE_POLICY = ''
+
+/** The overrides that apply to one key, merged. */
+export interface Overridden extends OverrideValues {
+  /** False where the key has a value of its own, which `scale` leaves alone. */
+  readonly scalesMax: boolean
+  readonly scalesRefill: boolean
+  /** Until the first of them ends: at least 1, and `Infinity` if none has a duration. */
+  endsInMs (): number
+}
 
 /** An override, with what it came to when it was last merged with the policy's. */
 interface Entry {
@@ -47,7 +55,9 @@ export class OverrideTable {
     entry.mergedWith = whole
     const scalesMax = ofKey?.max === undefined
     const scalesRefill = ofKey?.refill === undefined
-    return (entry.merged = { max, timeWindow, refill, scale, mode, scalesMax, scalesRefill })
+    const endsAt = Math.min(own?.expiresAt || Infinity, whole?.expiresAt || Infinity)
+    const endsInMs = (): number => Math.max(1, endsAt - this.#storeTime())
+    return (entry.merged = { max, timeWindow, refill, scale, mode, scalesMax, scalesRefill, endsInMs })
   }
 
   #live (entry: Entry | undefined): Entry | undefined {
