@@ -1,5 +1,5 @@
-// Most steps are charges that fit, on keys without a lockout or tickets. ./decide.ts builds tables and functions anew in
-// every script call. These two functions work on the stored bytes instead, in half of the instructions or less.
+// Most steps are charges that fit, on keys without a lockout or tickets. ./decide.ts builds tables and functions anew
+// in every script call. These two functions work on the stored bytes instead, in about half of the instructions.
 //
 // Each charges one key `repeats` times, and puts the verdicts into the reply from `slot` on, `stride` apart. It writes
 // nothing to Redis. It returns the new value and its lifetime; or, if the expiry stays, the changed bytes, nil and
@@ -37,8 +37,8 @@ const chargeJournalLua = `function (stored, rule, cost, limit, windowMs, own, re
     if #stored <= ${headerBytes} or #stored >= ${JOURNAL_READ} then return end
     local storedMark, storedExpiry, storedSince, storedUsed, head, size = fromBytes('<Bddddd', stored)
     local last = ${headerBytes} + ${pairBytes} * (size - 1)
-    if storedMark ~= ${plain} and storedMark ~= ${watched} or size <= head or last + ${pairBytes} > #stored then return end
-    if fromBytes('<d', stored, ${forgetAt + 1}) > now then return end
+    if storedMark ~= ${plain} and storedMark ~= ${watched} then return end
+    if size <= head or last + ${pairBytes} > #stored or fromBytes('<d', stored, ${forgetAt + 1}) > now then return end
     local lastTime, lastTotal = fromBytes('<dd', stored, last + 1)
     if storedExpiry > now then mark, expiresAt = storedMark, storedExpiry end
 
@@ -69,7 +69,7 @@ const ruleLua = (rules: Readonly<Record<string, string>>): string => ALGORITHMS
   .flatMap(({ name }, code) => name in rules ? `code == ${code} and ${rules[name]}` : [])
   .join('\nor ')
 
-/** A function of an algorithm's code. It returns the function that charges a key, its rule, and whether it is a journal. */
+/** Given an algorithm's code, it returns the function that charges a key, its rule, and whether it is a journal. */
 export const shortcutLua = `function (code)
   local rule = ${ruleLua(COUNTER_RULES)}
   if rule then return ${chargeCounterLua}, rule, false end
