@@ -1,27 +1,56 @@
-// Each function gives a list of rows, which is empty if --only has left out an entrant that the row needs.
-import { number, times } from './format.js'
-import { FLOOR, OURS } from './names.js'
+// A part whose report sets our figures beside the peers' and the floor's.
+import { number, table, times } from './format.js'
+import { earlier, FLOOR, OURS, PEERS } from './names.js'
 import { column, median, medianRatio } from './statistics.js'
 
-/** Sets `own` against the best of `others`: the one with the lowest `field`, or the highest for requests a second. */
-export function compare (results, { what, field, unit = '', own = OURS, others }) {
-  const present = others.filter(other => results[other])
-  if (!results[own] || present.length === 0) return []
-  const ratioTo = other => medianRatio(results[own], results[other], field)
-  const ascending = present.toSorted((one, other) => ratioTo(one) - ratioTo(other))
-  const best = ascending.at(field === 'perSecond' ? 0 : -1)
-  const figure = name => `${number(median(column(results[name], field)))} ${unit}`.trim()
-  return [[what, figure(own), `${best}: ${figure(best)}`, times(ratioTo(best))]]
+/**
+ * A row names the `field` of the samples that it shows, and our entrant, `own`. With `above`, that entrant's figure is
+ * taken off within each round, where both had the same machine. `peers` tells which of the peers' entrants count.
+ */
+function figuresOf (samples, { field, above, own = OURS, peers = () => true }) {
+  const figure = name => median(samples[name].map((sample, round) => sample[field] - (above ? samples[above][round][field] : 0)))
+  // A difference can be near 0 in one round, so differences are compared by their medians.
+  const ratio = (name, other) => above ? figure(name) / figure(other) : medianRatio(samples[name], samples[other], field)
+  const cost = (name, other) => field === 'perSecond' ? 1 / ratio(name, other) : ratio(name, other)
+  const best = names => names.toSorted((one, other) => cost(own, other) - cost(own, one))[0]
+  const bestOfEach = PEERS.map(peer => best(Object.keys(samples).filter(name => name.startsWith(peer) && peers(name))))
+  const bestPeer = best(bestOfEach.filter(Boolean))
+  return {
+    figures: [own, ...bestOfEach, FLOOR].map(name => name in samples ? figure(name) : undefined),
+    ofBestPeer: bestPeer && ratio(own, bestPeer),
+    ofEarlierCost: earlier(own) in samples ? cost(own, earlier(own)) : undefined
+  }
 }
 
-/**
- * The same for the CPU that a hook adds to `floor`. A shared machine has fast and slow spells, so the floor is taken
- * off within each round, where both had the same spell.
- */
-export function compareAddedCpu (results, { what, own = OURS, others, floor = FLOOR }) {
-  const present = others.filter(other => results[other])
-  if (!results[own] || present.length === 0) return []
-  const added = name => Math.round(median(results[name].map(({ cpuNs }, round) => cpuNs - results[floor][round].cpuNs)))
-  const [best] = present.toSorted((one, other) => added(one) - added(other))
-  return [[what, `${number(added(own))} ns`, `${best}: ${number(added(best))} ns`, times(added(own) / added(best))]]
+/** Each measurement has `run(settings)`, which gives each entrant's samples, and its `rows`. */
+export function comparison (measurements, { programs } = {}) {
+  const rowsOf = results => Object.entries(measurements).flatMap(([name, { rows }]) => rows
+    // --only may have left our entrant out.
+    .filter(({ own = OURS }) => own in results[name])
+    .map(row => ({ ...row, ...figuresOf(results[name], row) })))
+
+  return {
+    programs,
+
+    async run (settings) {
+      const results = {}
+      for (const [name, { run, rounds }] of Object.entries(measurements)) results[name] = await run({ ...settings, rounds: settings.rounds ?? rounds })
+      return results
+    },
+
+    report (results) {
+      const headings = ['', OURS, ...PEERS, 'Bare counter', "Of the best peer's"]
+      const rows = rowsOf(results).map(({ what, figures, ofBestPeer }) =>
+        [what, ...figures.map(figure => figure === undefined ? '' : number(figure)), ofBestPeer ? times(ofBestPeer) : ''])
+      const isFilled = (_, index) => rows.some(row => row[index] !== '')
+      return table(headings.filter(isFilled), rows.map(row => row.filter(isFilled)))
+    },
+
+    changes: results => rowsOf(results).filter(({ ofEarlierCost }) => ofEarlierCost !== undefined).map(({ what, ofEarlierCost }) => [what, ofEarlierCost]),
+
+    spreads: results => Object.values(results).flatMap(Object.entries).map(([name, samples]) =>
+      `  ${name}: ${Object.keys(samples[0]).map(field => `${field} ${spread(column(samples, field))}`).join(', ')}`).join('\n')
+  }
 }
+
+const spread = values => number(median(values)) + (values.length > 1 ? ` (${number(Math.min(...values))} to ${number(Math.max(...values))})` : '')

@@ -1,30 +1,31 @@
 // Each contender does the same work: finds a key, counts it, sets three headers, and refuses with a JSON 429.
+// A process loads only the one that it runs.
 import { once } from 'node:events'
-import fastifyRateLimit from '@fastify/rate-limit'
 import Fastify from 'fastify'
-import limiter, { RedisStore } from 'fastify-limiter'
 import { Cluster, Redis } from 'ioredis'
-import { RateLimiterMemory, RateLimiterRedis } from 'rate-limiter-flexible'
-import { COMPAT, FLEXIBLE, FLOOR, OURS, PEER, REFUSAL_FLOOR } from './names.js'
+import { batchingHook, flexibleHook, mapHook, refuse, setHeaders } from './hooks.js'
+import { COMPAT, FLEXIBLE, FLOOR, HEADERS_ONLY, OURS, PEER, REFUSAL_ONLY } from './names.js'
+import { importEntry } from './release.js'
 
 const WINDOW_MS = 600_000
 const CACHE_SIZE = 1_000_000
 
 const keyOfHeader = request => request.headers['x-client']
+const keyOfAddress = request => request.ip
 
-function setHeaders (reply, max, remaining, reset) {
-  reply.header('x-ratelimit-limit', max)
-  reply.header('x-ratelimit-remaining', remaining)
-  reply.header('x-ratelimit-reset', reset)
-}
+/** It spares the stack trace of the plugin's own `Error`. */
+const plainError = (request, { statusCode, after }) => ({ statusCode, error: 'Too Many Requests', message: `Rate limit exceeded, retry in ${after}` })
 
-const refusalBody = seconds => ({ statusCode: 429, error: 'Too Many Requests', message: `Rate limit exceeded, retry in ${seconds} seconds` })
-
-/** Three plans. Neighbouring clients differ, so every batch holds all three. */
-const maxByPlan = max => (request, key) => max * (1 + key.charCodeAt(key.length - 1) % 3)
-
-// `skipOnError` is that plugin's default. It is spelt out so that the compat entry does not fall back.
-const peerOptions = ({ max, redis, keyGenerator }) => ({ max, timeWindow: WINDOW_MS, cache: CACHE_SIZE, redis, keyGenerator, skipOnError: false })
+const peerOptions = ({ max, redis, rawAddress, keyGenerator = rawAddress && keyOfAddress, plainErrors }) => ({
+  max,
+  timeWindow: WINDOW_MS,
+  cache: CACHE_SIZE,
+  redis,
+  keyGenerator,
+  ...plainErrors && { errorResponseBuilder: plainError },
+  // That plugin's default. It is spelt out so that the compat entry does not fall back.
+  skipOnError: false
+})
 
 const ownFields = {
   concurrency: { timeWindow: undefined },
@@ -36,51 +37,42 @@ const ownFields = {
 }
 
 const installers = {
-  [FLOOR] (app, { max }) {
+  [HEADERS_ONLY] (app, { max }) {
     app.addHook('onRequest', (request, reply, done) => {
       setHeaders(reply, max, max - 1, WINDOW_MS / 1000)
       done()
     })
   },
 
-  [REFUSAL_FLOOR] (app, { max }) {
-    const seconds = WINDOW_MS / 1000
-    const body = JSON.stringify(refusalBody(seconds))
-    app.addHook('onRequest', (request, reply, done) => {
-      setHeaders(reply, max, 0, seconds)
-      reply.code(429).header('retry-after', seconds).header('content-type', 'application/json; charset=utf-8').send(body)
-    })
+  [REFUSAL_ONLY] (app, { max }) {
+    app.addHook('onRequest', (request, reply, done) => refuse(reply, max, WINDOW_MS / 1000))
   },
 
-  [PEER]: (app, options) => app.register(fastifyRateLimit, peerOptions(options)),
+  async [FLOOR] (app, { max, redis, keyGenerator = keyOfAddress }) {
+    app.addHook('onRequest', redis ? await batchingHook(redis, max, WINDOW_MS, keyGenerator) : mapHook(max, WINDOW_MS, keyGenerator))
+  },
 
-  // Imported here, so that no other contender's process loads it.
-  [COMPAT]: (app, options) => app.register(import('fastify-limiter/compat'), peerOptions(options)),
+  [PEER]: (app, options) => app.register(import('@fastify/rate-limit'), peerOptions(options)),
 
-  [FLEXIBLE] (app, { max, redis, keyGenerator = request => request.ip }) {
-    const options = { points: max, duration: WINDOW_MS / 1000 }
+  [COMPAT]: (app, options) => app.register(importEntry(options.release, 'compat'), peerOptions(options)),
+
+  async [FLEXIBLE] (app, { max, redis, keyGenerator = keyOfAddress }) {
+    const { RateLimiterMemory, RateLimiterRedis } = await import('rate-limiter-flexible')
+    // Without a prefix it need not build a string for each key.
+    const options = { points: max, duration: WINDOW_MS / 1000, keyPrefix: '' }
     const flexible = redis ? new RateLimiterRedis({ ...options, storeClient: redis }) : new RateLimiterMemory(options)
-    app.addHook('onRequest', async (request, reply) => {
-      try {
-        const { remainingPoints, msBeforeNext } = await flexible.consume(keyGenerator(request))
-        setHeaders(reply, max, remainingPoints, Math.ceil(msBeforeNext / 1000))
-      } catch (refusal) {
-        if (refusal instanceof Error) throw refusal
-        const seconds = Math.ceil(refusal.msBeforeNext / 1000)
-        setHeaders(reply, max, 0, seconds)
-        return reply.code(429).header('retry-after', seconds).send(refusalBody(seconds))
-      }
-    })
+    app.addHook('onRequest', flexibleHook(flexible, max, keyGenerator))
   },
 
-  [OURS] (app, { max, redis, keyGenerator, algorithm = 'fixed-window', byPlan = false, overrides = false }) {
-    return app.register(limiter, {
-      policies: { api: { algorithm, max: byPlan ? maxByPlan(max) : max, timeWindow: WINDOW_MS, ...ownFields[algorithm] } },
+  async [OURS] (app, { release, max, redis, keyGenerator, algorithm = 'fixed-window', overrides = false }) {
+    const { default: limiter, RedisStore } = await importEntry(release)
+    await app.register(limiter, {
+      policies: { api: { algorithm, max, timeWindow: WINDOW_MS, ...ownFields[algorithm] } },
       defaultPolicy: 'api',
       keyGenerator,
       ...overrides && { overrides },
       // A stall must show as a failed round, never as the speed of the fallback.
-      ...redis && { store: new RedisStore({ client: redis, timeout: '5 seconds' }), onStoreError: 'reject' }
+      ...redis && { store: new RedisStore({ client: redis, timeout: '30 seconds' }), onStoreError: 'reject' }
     })
   }
 }

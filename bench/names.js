@@ -2,11 +2,14 @@ export const OURS = 'fastify-limiter'
 export const COMPAT = 'fastify-limiter/compat'
 export const PEER = '@fastify/rate-limit'
 export const FLEXIBLE = 'rate-limiter-flexible'
-export const FLOOR = 'headers only'
-export const REFUSAL_FLOOR = '429 only'
+/** The least that counts requests: a `Map` in memory, and one script of INCRs for each turn on Redis. */
+export const FLOOR = 'bare counter'
+/** These two count nothing. The CPU that a limiter adds is taken above them. */
+export const HEADERS_ONLY = 'headers only'
+export const REFUSAL_ONLY = '429 only'
 
 export const PEERS = [PEER, FLEXIBLE]
-export const OTHER_ALGORITHMS = ['sliding-window', 'sliding-log', 'sliding-counter', 'token-bucket', 'leaky-bucket', 'concurrency', 'calendar-window']
+export const ALGORITHMS = ['fixed-window', 'sliding-window', 'sliding-log', 'sliding-counter', 'token-bucket', 'leaky-bucket', 'concurrency', 'calendar-window']
 
-/** The entrant that bears our own name is the fixed window. */
-export const algorithmOf = entrant => entrant === OURS ? 'fixed-window' : entrant
+/** The name of one of our entrants when it runs the commit of --against. */
+export const earlier = entrant => `${entrant} (earlier)`

@@ -3,8 +3,7 @@ async function read (redis) {
   const sum = pattern => [...info.matchAll(pattern)].reduce((total, [, value]) => total + Number(value), 0)
   return {
     redisCpuUs: sum(/^used_cpu_(?:sys|user):([\d.]+)/gm) * 1e6,
-    scriptCalls: sum(/^cmdstat_eval(?:sha)?:calls=(\d+)/gm),
-    bytesSent: sum(/^total_net_input_bytes:(\d+)/gm)
+    scriptCalls: sum(/^cmdstat_eval(?:sha)?:calls=(\d+)/gm)
   }
 }
 

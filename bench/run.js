@@ -1,59 +1,52 @@
-// npm run bench -- [part ...] [--only pattern] [--rounds count] [--seconds 1] [--write]
+// npm run bench -- [part ...] [--against commit] [--only pattern] [--rounds count] [--seconds 1] [--write]
 import { spawnSync } from 'node:child_process'
-import { mkdtempSync, readFileSync, writeFileSync } from 'node:fs'
-import { tmpdir } from 'node:os'
-import { join } from 'node:path'
 import { parseArgs } from 'node:util'
-import { chart } from './chart.js'
-import { PARTS } from './parts/index.js'
-import { figures, machine, spreads } from './report.js'
+import { table, times } from './format.js'
+import { writeFigures } from './page.js'
+import { ON_REQUEST, PARTS } from './parts/index.js'
+import { buildCommit } from './release.js'
+
+/** A figure that costs this much more than the earlier commit's is marked. */
+const TOLERANCE = 1.1
 
 function stop (message) {
   console.error(message)
   process.exit(1)
 }
 
+const text = { type: 'string' }
 const { values, positionals } = parseArgs({
   allowPositionals: true,
-  options: { rounds: { type: 'string' }, seconds: { type: 'string', default: '1' }, only: { type: 'string' }, write: { type: 'boolean' } }
+  options: { against: text, only: text, rounds: text, seconds: { ...text, default: '1' }, write: { type: 'boolean' } }
 })
-const whole = positionals.length === 0 && values.only === undefined
 
 if (positionals.some(name => !Object.hasOwn(PARTS, name))) stop(`The parts are: ${Object.keys(PARTS).join(', ')}.`)
 if (![values.rounds ?? '1', values.seconds].every(count => /^[1-9]\d*$/.test(count))) stop('--rounds and --seconds take a whole number above 0.')
-if (values.write && !whole) stop('--write needs the whole benchmark, so that all figures come from one run.')
-for (const program of ['wrk', process.env.REDIS_SERVER ?? 'redis-server']) {
-  if (spawnSync(program, ['--version']).error) stop(`The benchmark needs ${program} on PATH. On Debian or Ubuntu: sudo apt-get install wrk redis-server`)
+if (values.write && values.only !== undefined) stop('--write needs all contenders, so it does not go with --only.')
+
+const settings = { seconds: Number(values.seconds), only: new RegExp(values.only ?? ''), release: values.against && buildCommit(values.against) }
+const changes = []
+const failed = []
+
+async function runPart (name, part) {
+  const missing = part.programs?.find(program => spawnSync(program, ['--version']).error)
+  if (missing) throw new Error(`This part needs ${missing} on PATH.`)
+  const results = await part.run({ ...settings, rounds: values.rounds ? Number(values.rounds) : part.rounds })
+  if (part.spreads) console.error(part.spreads(results))
+  console.log(`\n${part.report(results)}\n`)
+  changes.push(...(part.changes?.(results) ?? []).map(([what, ratio]) => [name, what, times(ratio), ratio > TOLERANCE ? 'WORSE' : '']))
+  if (values.write) writeFigures(name, part, results)
 }
 
-const only = new RegExp(values.only ?? '')
-const results = {}
-const failed = []
-for (const name of positionals.length > 0 ? positionals : Object.keys(PARTS)) {
-  const rounds = Number(values.rounds ?? PARTS[name].rounds)
+for (const name of positionals.length > 0 ? positionals : Object.keys(PARTS).filter(name => !ON_REQUEST.includes(name))) {
   const start = performance.now()
-  console.error(`${name}, rounds: ${rounds}`)
-  try {
-    results[name] = await PARTS[name].run({ rounds, seconds: Number(values.seconds), only })
-    console.error(`${spreads(results[name])}\n  took ${Math.round((performance.now() - start) / 1000)} s`)
-  } catch (error) {
-    // The other parts' figures are still worth their minutes.
+  console.log(`## ${name}`)
+  await runPart(name, PARTS[name]).catch(error => {
     console.error(error)
     failed.push(name)
-  }
+  })
+  console.error(`${name} took ${Math.round((performance.now() - start) / 1000)} s\n`)
 }
 
-const report = `${machine()}\n\n${figures(Object.entries(results).map(([name, ofPart]) => PARTS[name].rows(ofPart)))}`
-console.log(report)
-if (failed.length > 0) stop(`Failed: ${failed.join(', ')}.${values.write ? ' Nothing was written.' : ''}`)
-
-if (values.write) {
-  const page = new URL('../docs/performance.md', import.meta.url)
-  const block = /(<!-- figures -->)[^]*(<!-- end of figures -->)/
-  writeFileSync(page, readFileSync(page, 'utf8').replace(block, (_, start, end) => `${start}\n${report}\n${end}`))
-  writeFileSync(new URL('performance.svg', page), chart(results))
-
-  const samplesFile = join(mkdtempSync(join(tmpdir(), 'fastify-limiter-bench-')), 'samples.json')
-  writeFileSync(samplesFile, JSON.stringify(results))
-  console.error(`Each round's samples are in ${samplesFile}`)
-}
+if (changes.length > 0) console.log(`## Against ${values.against}\n\n${table(['Part', 'Figure', 'Cost now: below 1 is better', ''], changes)}`)
+if (failed.length > 0) stop(`Failed: ${failed.join(', ')}.`)

@@ -9,21 +9,25 @@ class Scope {
   #running = []
 
   async redis () {
-    return this.#own(await startRedis())
+    return this.own(await startRedis())
   }
 
   async cluster () {
-    return this.#own(await startCluster())
+    return this.own(await startCluster())
   }
 
-  /** Gives a function that calls an export of tasks/`name`.js, in a process of its own so that none spoils another's compiled code. */
-  async worker (name) {
-    const child = fork(new URL('worker.js', import.meta.url), [name], { execArgv: ['--expose-gc', '--disable-warning=ExperimentalWarning'] })
+  /**
+   * Gives a function that calls an export of tasks/`name`.js, in a process of its own so that none spoils another's compiled code.
+   * `command` starts Node.
+   */
+  async worker (name, { command: [execPath, ...options] = [process.execPath], timeoutMs = CALL_TIMEOUT_MS } = {}) {
+    const execArgv = [...options, '--expose-gc', '--disable-warning=ExperimentalWarning']
+    const child = fork(new URL('worker.js', import.meta.url), [name], { execPath, execArgv })
     const exit = once(child, 'exit')
-    this.#own({ stop: () => child.kill('SIGKILL') && exit })
+    this.own({ stop: () => child.kill('SIGKILL') && exit })
     const answer = async () => {
       const failure = exit.then(() => { throw new Error(`tasks/${name}.js failed`) })
-      const [{ result }] = await Promise.race([once(child, 'message', { signal: AbortSignal.timeout(CALL_TIMEOUT_MS) }), failure])
+      const [{ result }] = await Promise.race([once(child, 'message', { signal: AbortSignal.timeout(timeoutMs) }), failure])
       return result
     }
     await answer()
@@ -37,7 +41,8 @@ class Scope {
     for (const started of this.#running.toReversed()) await started.stop()
   }
 
-  #own (started) {
+  /** `started.stop()` is called at the end. */
+  own (started) {
     this.#running.push(started)
     return started
   }

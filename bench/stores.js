@@ -1,30 +1,27 @@
 import { once } from 'node:events'
 import { setTimeout as sleep } from 'node:timers/promises'
-import { createStore, RedisStore } from 'fastify-limiter'
 import { Redis } from 'ioredis'
-
-export async function redisStore (url, options) {
-  const client = new Redis(url)
-  await once(client, 'ready')
-  return new RedisStore({ client, ...options })
-}
+import { importEntry } from './release.js'
 
 /** A backend whose update takes `updateMs`, half on the way there and half on the way back. */
-export function slowBackendStore (updateMs, options) {
+function slowBackend (updateMs) {
   const values = new Map()
-  return createStore({
+  return {
     async update (keys, change) {
       await sleep(updateMs / 2)
       for (const { key, value } of change(keys.map(key => values.get(key)))) values.set(key, value)
       await sleep(updateMs / 2)
     }
-  }, options)
+  }
 }
 
-/** Options of `createLimiter` under which a stall shows as slowness or a refusal, never as the speed of the fallback. */
-export async function storeWithoutFallback ({ redisUrl, updateMs }) {
-  const patient = { timeout: '30 seconds' }
-  if (redisUrl) return { store: await redisStore(redisUrl, patient), onStoreError: 'reject' }
-  if (updateMs) return { store: slowBackendStore(updateMs, patient), onStoreError: 'reject' }
-  return { store: 'memory' }
+/** A limiter in which a stall shows as slowness or a refusal, never as the speed of the fallback. */
+export async function limiterOn ({ release, redisUrl, updateMs, maxKeys }, options) {
+  const { createLimiter, createStore, MemoryStore, RedisStore } = await importEntry(release)
+  if (!redisUrl && !updateMs) return createLimiter({ ...options, store: new MemoryStore({ maxKeys }) })
+  const timeout = '30 seconds'
+  const client = redisUrl && new Redis(redisUrl)
+  if (client) await once(client, 'ready')
+  const store = client ? new RedisStore({ client, timeout }) : createStore(slowBackend(updateMs), { timeout })
+  return createLimiter({ ...options, store, onStoreError: 'reject' })
 }

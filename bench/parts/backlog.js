@@ -1,23 +1,22 @@
 // Whether waiting jobs start at their policy's rate when the store is far away, or the process is busy.
 import { chosen } from '../entrants.js'
+import { table } from '../format.js'
+import { earlier } from '../names.js'
+import { REDIS_SERVER } from '../page.js'
 import { takeTurns } from '../rounds.js'
 import { withScope } from '../scope.js'
-import { column, median } from '../statistics.js'
+import { column, median, medianRatio } from '../statistics.js'
 
-const RATES = [600, 5000]
+const RATE = 5000
 const ROUND_TRIP_MS = 8
-const BUSY = { blockedMs: 20, everyMs: 100 }
 
-const each = (place, algorithms, options) => algorithms.map(algorithm => [`${place}, ${algorithm}`, { algorithm, ...options }])
-
-const CASES = [
-  ...each('Redis', ['fixed-window', 'sliding-window', 'sliding-log', 'sliding-counter', 'token-bucket', 'leaky-bucket'], { onRedis: true }),
-  ...each('createStore', ['fixed-window', 'leaky-bucket'], { updateMs: ROUND_TRIP_MS }),
-  ...each('Busy process', ['leaky-bucket'], { busy: BUSY })
-]
-
-const entrantName = (name, rate) => `${name}, ${rate}`
-const entrants = Object.fromEntries(CASES.flatMap(([name, options]) => RATES.map(rate => [entrantName(name, rate), { ...options, rate }])))
+const CASES = {
+  'Redis, fixed-window': { algorithm: 'fixed-window', onRedis: true },
+  'Redis, token-bucket': { algorithm: 'token-bucket', onRedis: true },
+  'Redis, leaky-bucket': { algorithm: 'leaky-bucket', onRedis: true },
+  '`createStore`, leaky-bucket': { algorithm: 'leaky-bucket', updateMs: ROUND_TRIP_MS },
+  'Memory in a busy process, leaky-bucket': { algorithm: 'leaky-bucket', busy: { blockedMs: 20, everyMs: 100 } }
+}
 
 async function distantRedis (scope) {
   const { port } = await scope.redis()
@@ -29,17 +28,20 @@ async function distantRedis (scope) {
 const drain = ({ onRedis, ...options }) => withScope(async scope => {
   const redisUrl = onRedis && await distantRedis(scope)
   const call = await scope.worker('backlog')
-  return call('drain', { ...options, redisUrl })
+  return call('drain', { ...options, rate: RATE, redisUrl })
 })
 
+const casesIn = samples => Object.keys(CASES).filter(name => name in samples)
+
 export const backlog = {
+  programs: [REDIS_SERVER],
   rounds: 1,
 
-  run: ({ rounds, only }) => takeTurns(chosen(entrants, only), { rounds, roundsPerProcess: rounds }, async options => () => drain(options)),
+  run: settings => takeTurns(chosen(CASES, settings), { rounds: settings.rounds, roundsPerProcess: 1 }, async options => () => drain(options)),
 
-  rows (results) {
-    const share = samples => samples ? `${median(column(samples, 'percent')).toFixed(0)}%` : ''
-    const rows = CASES.map(([name]) => [name, ...RATES.map(rate => share(results[entrantName(name, rate)]))])
-    return { backlog: rows.filter(([, ...shares]) => shares.some(Boolean)) }
-  }
+  report: samples => table(['', `Share of ${RATE.toLocaleString('en-US')} a second`],
+    casesIn(samples).map(name => [name, `${median(column(samples[name], 'percent')).toFixed(0)}%`])),
+
+  changes: samples => casesIn(samples).filter(name => earlier(name) in samples)
+    .map(name => [name, medianRatio(samples[earlier(name)], samples[name], 'percent')])
 }

@@ -1,57 +1,50 @@
 // Whether an operation costs more when the limiter holds more.
 import { chosen } from '../entrants.js'
-import { number, times } from '../format.js'
-import { watchRedis } from '../redis-counters.js'
+import { number, table, times } from '../format.js'
+import { earlier } from '../names.js'
+import { REDIS_SERVER } from '../page.js'
 import { takeTurns } from '../rounds.js'
 import { column, median, medianRatio } from '../statistics.js'
 
-async function start ({ scenario, size, onRedis }, scope) {
+const sizes = [10, 10_000]
+
+const CASES = {
+  'Redis: acquire and release among leases': { scenario: 'leases', sizes, onRedis: true },
+  'Redis: join and abort among tickets': { scenario: 'tickets', sizes, onRedis: true },
+  'Memory: acquire and release among leases': { scenario: 'leases', sizes },
+  'Memory: join and abort among tickets': { scenario: 'tickets', sizes },
+  'Memory: join and leave a queue': { scenario: 'queue', sizes },
+  'Memory: charge a full sliding log': { scenario: 'log', sizes: [100, 100_000] },
+  'Memory: a new key in a full store': { scenario: 'eviction', sizes: [25_000, 250_000] }
+}
+
+async function start ({ onRedis, ...options }, scope) {
   const redis = onRedis ? await scope.redis() : undefined
   const call = await scope.worker('growth')
-  await call('prepare', { scenario, size, redisUrl: redis?.url })
-  return async () => {
-    const redisSpent = redis && await watchRedis(redis)
-    const { operations, us } = await call('timeRound')
-    return { us, ...await redisSpent?.(operations) }
-  }
+  await call('prepare', { ...options, redisUrl: redis?.url })
+  return () => call('timeRound')
 }
 
-const entrantName = (name, size) => `${name}, ${size}`
-
-function row (results, name, { sizes, onRedis }) {
-  const [small, large] = sizes.map(size => results[entrantName(name, size)])
-  if (!small || !large) return []
-  const microseconds = [small, large].map(samples => number(median(column(samples, 'us'))))
-  const ratio = field => times(medianRatio(large, small, field))
-  return [[name, sizes.map(number).join(' and '), microseconds.join(' and '), ratio('us'), onRedis ? ratio('redisCpuUs') : '']]
-}
-
-const partOf = cases => ({
+export const growth = {
+  programs: [REDIS_SERVER],
   rounds: 7,
 
-  async run ({ rounds, only }) {
+  async run ({ rounds, only, release }) {
     const results = {}
-    for (const [name, { sizes, ...options }] of Object.entries(chosen(cases, only))) {
-      const entrants = Object.fromEntries(sizes.map(size => [entrantName(name, size), { ...options, size }]))
-      Object.assign(results, await takeTurns(entrants, { rounds, roundsPerProcess: 10 }, start))
+    for (const [name, { sizes: [small, large], ...options }] of Object.entries(chosen(CASES, { only }))) {
+      const entrants = { small: { ...options, size: small }, ...chosen({ large: { ...options, size: large } }, { only: /large/, release }) }
+      results[name] = await takeTurns(entrants, { rounds, roundsPerProcess: 10 }, start)
     }
     return results
   },
 
-  rows: results => ({ growth: Object.entries(cases).flatMap(([name, options]) => row(results, name, options)) })
-})
+  report: results => table(['', 'Sizes', 'µs at each', 'Ratio'], Object.entries(results).map(([name, { small, large }]) => [
+    name,
+    CASES[name].sizes.map(number).join(' and '),
+    [small, large].map(samples => number(median(column(samples, 'us')))).join(' and '),
+    times(medianRatio(large, small, 'us'))
+  ])),
 
-const sizes = [10, 10_000]
-
-export const leases = partOf({
-  'Redis: acquire and release among leases': { scenario: 'leases', sizes, onRedis: true },
-  'Redis: join and abort among tickets': { scenario: 'tickets', sizes, onRedis: true },
-  'Memory: acquire and release among leases': { scenario: 'leases', sizes },
-  'Memory: join and abort among tickets': { scenario: 'tickets', sizes }
-})
-
-export const growth = partOf({
-  'Memory: join and leave a queue': { scenario: 'queue', sizes },
-  'Memory: charge a full sliding log': { scenario: 'log', sizes: [100, 100_000] },
-  'Memory: a new key in a full store': { scenario: 'eviction', sizes: [25_000, 250_000] }
-})
+  changes: results => Object.entries(results).filter(([, samples]) => earlier('large') in samples)
+    .map(([name, samples]) => [name, medianRatio(samples.large, samples[earlier('large')], 'us')])
+}

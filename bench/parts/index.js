@@ -1,31 +1,28 @@
-// A part has its default `rounds`, `run(settings)`, which gives each entrant's samples, and `rows(samples)`, which gives rows by section.
+// A part has `run(settings)`, which gives its results, and `report(results)`, which gives them as Markdown. It may have:
+//   rounds    the default of --rounds
+//   programs  what it needs on PATH
+//   page      the page of docs/ that holds its figures, if that is not performance.md
+//   charts    gives SVG texts by file name
+//   changes   with --against, gives [figure, its cost over the earlier commit's] pairs
+//   spreads   gives all that was measured, for whoever is tuning
 import { backlog } from './backlog.js'
-import { compatCpu, compatRedis } from './compat.js'
-import { growth, leases } from './growth.js'
-import { list } from './list.js'
-import { cpu, memory, overrides, refusal } from './memory.js'
-import { cluster, flood, hotKey, latency, redis, redisCpu } from './redis.js'
-import { renewal } from './renewal.js'
-import { importTime, keySize } from './size.js'
+import { growth } from './growth.js'
+import { instructions, redisInstructions } from './instructions.js'
+import { cpu, memory } from './memory.js'
+import { cluster, latency, redis, redisCpu } from './redis.js'
 
 export const PARTS = {
   cpu,
-  refusal,
-  overrides,
-  'compat-cpu': compatCpu,
   memory,
-  'key-size': keySize,
-  import: importTime,
-  list,
   redis,
-  'redis-cpu': redisCpu,
-  'hot-key': hotKey,
   latency,
-  flood,
   cluster,
-  'compat-redis': compatRedis,
+  'redis-cpu': redisCpu,
   backlog,
-  leases,
   growth,
-  renewal
+  instructions,
+  'redis-instructions': redisInstructions
 }
+
+/** These run only when they are named. */
+export const ON_REQUEST = ['instructions', 'redis-instructions']

@@ -1,8 +1,7 @@
 // Five seconds' worth of jobs wait on one key. The first two are not measured: one may pass as a burst, and one starts while jobs still arrive.
 import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises'
-import { createLimiter } from 'fastify-limiter'
 import { mean } from '../statistics.js'
-import { storeWithoutFallback } from '../stores.js'
+import { limiterOn } from '../stores.js'
 
 const SKIPPED_SECONDS = 2
 const MEASURED_SECONDS = 2
@@ -31,7 +30,7 @@ export async function drain ({ algorithm, rate, busy, ...where }) {
   const jobs = SECONDS_OF_JOBS * rate
   const room = algorithm === 'leaky-bucket' ? { capacity: jobs } : { queue: { max: jobs } }
   const policies = { jobs: { algorithm, max: rate, timeWindow: '1 second', ...room } }
-  const limiter = createLimiter({ policies, maxWaiting: jobs, ...await storeWithoutFallback(where) })
+  const limiter = await limiterOn(where, { policies, maxWaiting: jobs })
   await limiter.peek('jobs', 'key')
   if (busy) blockInBursts(busy)
 

@@ -1,8 +1,7 @@
 // Each scenario fills a limiter to a size, and gives an operation that keeps it at that size.
 import { mock } from 'node:test'
-import { createLimiter, MemoryStore } from 'fastify-limiter'
 import { ipv4 } from '../addresses.js'
-import { storeWithoutFallback } from '../stores.js'
+import { limiterOn } from '../stores.js'
 
 const ROUND_MS = 150
 const WARM_UP_ROUNDS = 3
@@ -19,7 +18,7 @@ function admitted (result) {
 
 const scenarios = {
   async leases (size, limiterOf) {
-    const limiter = limiterOf({ algorithm: 'concurrency', max: size + 1, leaseTime: '1 hour' })
+    const limiter = await limiterOf({ algorithm: 'concurrency', max: size + 1, leaseTime: '1 hour' })
     const take = async () => admitted(await limiter.acquire('api', 'key'))
     await repeatInSteps(size, take)
     return async () => (await take()).release()
@@ -27,7 +26,7 @@ const scenarios = {
 
   async tickets (size, limiterOf) {
     // No turn comes while this process lives. The spare place is for a ticket whose return is still on its way.
-    const limiter = limiterOf({ algorithm: 'leaky-bucket', max: 1, timeWindow: '2 minutes', capacity: size + 2 }, { maxWaiting: size + 2 })
+    const limiter = await limiterOf({ algorithm: 'leaky-bucket', max: 1, timeWindow: '2 minutes', capacity: size + 2 }, { maxWaiting: size + 2 })
     const joining = []
     limiter.on('queued', () => joining.shift()())
     const join = signal => new Promise((resolve, reject) => {
@@ -45,7 +44,7 @@ const scenarios = {
   },
 
   async eviction (size, limiterOf) {
-    const limiter = limiterOf({ max: 1000, timeWindow: '1 hour' }, { store: new MemoryStore({ maxKeys: size }) })
+    const limiter = await limiterOf({ max: 1000, timeWindow: '1 hour' }, { maxKeys: size })
     let clients = 0
     const newKey = () => limiter.tryAcquire('api', ipv4(clients++))
     await repeatInSteps(size, newKey)
@@ -54,7 +53,7 @@ const scenarios = {
 
   async log (size, limiterOf) {
     mock.timers.enable({ apis: ['Date'] })
-    const limiter = limiterOf({ algorithm: 'sliding-log', max: size, timeWindow: size })
+    const limiter = await limiterOf({ algorithm: 'sliding-log', max: size, timeWindow: size })
     const replaceOldest = async () => {
       mock.timers.tick(1)
       admitted(await limiter.tryAcquire('api', 'key'))
@@ -64,7 +63,7 @@ const scenarios = {
   },
 
   async queue (size, limiterOf) {
-    const limiter = limiterOf({ algorithm: 'concurrency', max: 1, queue: { max: size + 1, maxWait: '1 hour' } }, { maxWaiting: size + 1 })
+    const limiter = await limiterOf({ algorithm: 'concurrency', max: 1, queue: { max: size + 1, maxWait: '1 hour' } }, { maxWaiting: size + 1 })
     const ring = Array.from({ length: size + 1 }, () => limiter.acquire('api', 'key'))
     let head = 0
     return async () => {
@@ -77,9 +76,9 @@ const scenarios = {
 
 let operate
 
-export async function prepare ({ scenario, size, redisUrl }) {
-  const store = await storeWithoutFallback({ redisUrl })
-  operate = await scenarios[scenario](size, (api, options) => createLimiter({ policies: { api }, ...store, ...options }))
+export async function prepare ({ scenario, size, ...where }) {
+  const limiterOf = (api, { maxKeys, ...options } = {}) => limiterOn({ ...where, maxKeys }, { policies: { api }, ...options })
+  operate = await scenarios[scenario](size, limiterOf)
   for (let round = 0; round < WARM_UP_ROUNDS; round++) await timeRound()
 }
 
@@ -87,5 +86,5 @@ export async function timeRound () {
   const start = performance.now()
   let operations = 0
   for (; performance.now() - start < ROUND_MS; operations++) await operate()
-  return { operations, us: (performance.now() - start) * 1000 / operations }
+  return { us: (performance.now() - start) * 1000 / operations }
 }

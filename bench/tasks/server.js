@@ -1,21 +1,10 @@
 // One contender behind a port.
-import { subscribe } from 'node:diagnostics_channel'
 import { buildApp } from '../contenders.js'
 
-let writes = 0
-
-// The only outgoing sockets are those to Redis. A corked socket's writes reach `_writev` as one.
-subscribe('net.client.socket', ({ socket }) => {
-  for (const method of ['_write', '_writev']) {
-    const write = socket[method]
-    socket[method] = (...parameters) => {
-      writes++
-      return write.apply(socket, parameters)
-    }
-  }
-})
-
-export const socketWrites = () => writes
+export function cpuUs () {
+  const { user, system } = process.cpuUsage()
+  return user + system
+}
 
 export async function listen (options) {
   const app = await buildApp(options)
