@@ -59,7 +59,7 @@ export interface Terms<Own = unknown> {
 export interface Usage<Detail = unknown> {
   since: number
   used: number
-  /** Plain JSON data. Only `spend` and `refund` may alter it; the others replace it, since they may be discarded. */
+  /** Plain JSON data. `advance` must replace it and not alter it, since a peek discards what it did. */
   detail: Detail | undefined
 }
 
@@ -72,6 +72,9 @@ export interface Heard {
   /** After a plain refusal: when the charge fits. */
   readonly waitMs: number | undefined
 }
+
+/** A charge that was made `ageMs` ago. An age means the same on every clock. */
+export type DatedCharge = readonly [ageMs: number, amount: number]
 
 /** As `spentAt`: give back the most recent charges, whenever they were made. */
 export const LATEST = Number.MAX_SAFE_INTEGER
@@ -127,6 +130,15 @@ export interface Algorithm<Detail = unknown, Own = unknown> {
   spend (usage: Usage<Detail>, terms: Terms<Own>, amount: number, now: number): void
   /** Gives back what time has not yet given back of a charge that was made at `spentAt`. */
   refund? (usage: Usage<Detail>, rule: Limits & Own, amount: number, spentAt: number, now: number): void
+  /** What time has not given back of the last `amount` that was charged, the oldest first. */
+  latestCharges? (usage: Usage<Detail>, rule: Limits & Own, amount: number, now: number): DatedCharge[]
+  /**
+   * Adds what `latestCharges` gave for another usage, so that it comes back when it would have there. It fills the
+   * key to its limit, and goes beyond by `overdraft` at most.
+   */
+  backdate? (
+    usage: Usage<Detail>, rule: Limits & Own, charges: readonly DatedCharge[], overdraft: number, now: number
+  ): void
   /** Gives up `amount` of the holder's leases or tickets. */
   release? (usage: Usage<Detail>, terms: Terms<Own>, amount: number, now: number): void
   /** For an algorithm that keeps its waiters in the store, so that all processes have one queue. */
@@ -149,6 +161,15 @@ export function clear (usage: Usage): void {
   usage.used = 0
   usage.detail = undefined
 }
+
+/** `latestCharges` for a usage that is one sum, dated `since`. */
+export function latestOfSum ({ since, used }: Usage, _rule: Limits, amount: number, now: number): DatedCharge[] {
+  return used > 0 ? [[Math.max(0, now - since), Math.min(amount, used)]] : []
+}
+
+/** How much of `amount` may be backdated to a key that has `room` left. */
+export const fitting = (amount: number, room: number, overdraft: number): number =>
+  Math.min(amount, Math.max(0, room) + overdraft)
 
 /** Whole windows that pass before the last `max` or less of `amount` gets its turn. */
 export function windowsAhead (amount: number, max: number): number {

@@ -1,7 +1,10 @@
-import { windowsAhead, type Algorithm, type Limits } from './algorithm.ts'
+import { fitting, latestOfSum, windowsAhead, type Algorithm, type Limits } from './algorithm.ts'
 import { windowFields, windowLimits } from './fields.ts'
 
-type Counting<Own> = Pick<Algorithm<never, Own>, 'advance' | 'remaining' | 'wait' | 'lifetime' | 'spend' | 'refund'>
+type Counting<Own> = Pick<
+  Algorithm<never, Own>,
+  'advance' | 'remaining' | 'wait' | 'lifetime' | 'spend' | 'refund' | 'latestCharges' | 'backdate'
+>
 
 /** A counter that starts again when its window ends. `since` is the window's first charge. */
 export function countingWindow<Own> (end: (since: number, rule: Limits & Own, now: number) => number): Counting<Own> {
@@ -28,6 +31,15 @@ export function countingWindow<Own> (end: (since: number, rule: Limits & Own, no
 
     refund (usage, _rule, amount, spentAt) {
       if (spentAt >= usage.since) usage.used = Math.max(0, usage.used - amount)
+    },
+
+    latestCharges: latestOfSum,
+
+    // A window that was opened since then would have been opened by this charge.
+    backdate (usage, rule, [[ageMs, amount]], overdraft, now) {
+      if (now >= end(now - ageMs, rule, now)) return
+      usage.since = Math.min(usage.since, now - ageMs)
+      usage.used += fitting(amount, rule.max - usage.used, overdraft)
     }
   }
 }
@@ -48,6 +60,12 @@ return {
   spend = function (usage, _, amount) usage.used = usage.used + amount end,
   refund = function (usage, _, amount, spentAt)
     if spentAt >= usage.since then usage.used = max(0, usage.used - amount) end
+  end,
+  backdate = function (usage, terms)
+    local ageMs, amount = unpack(terms.charges[1])
+    if now >= windowEnd(now - ageMs, terms) then return end
+    usage.since = min(usage.since, now - ageMs)
+    usage.used = usage.used + fitting(amount, terms.max - usage.used, terms.overdraft)
   end,
   infer = infer
 }`

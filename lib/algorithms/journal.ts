@@ -67,6 +67,14 @@ local function truncate (usage, size)
   usage.b, usage.firstEdit, usage.lastTime, usage.lastTotal = size, firstEdit, lastTime, lastTotal
 end
 
+-- Puts other pairs in place of those from 'first' on: a list of packed ones, and then the last, if there is one.
+local function replaceFrom (usage, first, packed, lastTime, lastTotal)
+  truncate(usage, first)
+  if not lastTime then return end
+  append(usage, lastTime, lastTotal)
+  usage.b, usage.edits = usage.b + #packed, usage.edits .. table.concat(packed)
+end
+
 local function search (usage, passes)
   local low, high, stride = usage.a, usage.b, 1
   while low < high do

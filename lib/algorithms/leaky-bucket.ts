@@ -1,5 +1,5 @@
 import { wholeNumber } from '../schema.ts'
-import type { Algorithm, Terms, Limits, Usage, Values } from './algorithm.ts'
+import { fitting, latestOfSum, type Algorithm, type Terms, type Limits, type Usage, type Values } from './algorithm.ts'
 import { drainLua, scaled } from './drain.ts'
 import { max, timeWindow, windowLimits } from './fields.ts'
 import { costAhead, costOf, ticketsLua, withoutTickets, withTicket, type Tickets } from './tickets.ts'
@@ -91,6 +91,13 @@ export const leakyBucket: Algorithm<Tickets, Capacity> = {
     if (bucket.used > 0) bucket.used = Math.max(0, bucket.used - unspent)
   },
 
+  latestCharges: latestOfSum,
+
+  backdate (bucket, { max, capacity }, [[, amount]], overdraft) {
+    const backlog = Math.max(0, bucket.used)
+    bucket.used = backlog + fitting(amount, Math.max(max, capacity) - backlog, overdraft)
+  },
+
   // From the last, so that the holder's other waiters move up.
   release (bucket, { holder }, amount) {
     bucket.detail = withoutTickets(bucket.detail, holder.id, amount, 'last')
@@ -175,6 +182,10 @@ return {
   refund = function (usage, terms, amount, spentAt)
     local unspent = max(0, amount - max(0, now - spentAt) * rate(terms) / terms.windowMs)
     if usage.used > 0 then usage.used = max(0, usage.used - unspent) end
+  end,
+  backdate = function (usage, terms)
+    local backlog = max(0, usage.used)
+    usage.used = backlog + fitting(terms.charges[1][2], max(terms.max, terms.capacity) - backlog, terms.overdraft)
   end,
   release = function (usage, terms, amount) takeTickets(usage, terms.id, amount, true) end,
   waitForRoom = function (usage, terms)

@@ -1,4 +1,4 @@
-import { LATEST, type Algorithm, type Limits, type Usage } from './algorithm.ts'
+import { fitting, LATEST, type Algorithm, type DatedCharge, type Limits, type Usage } from './algorithm.ts'
 import { windowFields, windowLimits } from './fields.ts'
 
 /** What still counts of the last window. */
@@ -60,6 +60,22 @@ export const slidingCounter: Algorithm<number> = {
     const reachesLast = spentAt === LATEST || (spentAt < since && spentAt >= since - windowMs)
     usage.used = used - fromThis
     usage.detail = reachesLast ? Math.max(0, previous - (amount - fromThis)) : previous
+  },
+
+  // Always two: the last window's part, and this one's.
+  latestCharges ({ since, used, detail: previous = 0 }, { windowMs }, amount, now): DatedCharge[] {
+    if (used + previous === 0) return []
+    const ofThis = Math.min(amount, used)
+    return [[now - since + windowMs, Math.min(amount - ofThis, previous)], [now - since, ofThis]]
+  },
+
+  backdate (usage, rule, charges, overdraft, now) {
+    if (usage.used + (usage.detail ?? 0) === 0) usage.since = now - charges[1][0]
+    for (const [ageMs, amount] of charges) {
+      const added = fitting(amount, remaining(usage, rule, now), overdraft)
+      if (now - ageMs >= usage.since) usage.used += added
+      else if (now - ageMs >= usage.since - rule.windowMs) usage.detail = (usage.detail ?? 0) + added
+    }
   },
 
   infer: ({ since, used }, _rule, expiresAt) => ({ windowMs: (expiresAt - since) / (used > 0 ? 2 : 1) }),
@@ -125,6 +141,17 @@ return {
     usage.used = usage.used - fromThis
     if spentAt == LATEST or (spentAt < since and spentAt >= since - terms.windowMs) then
       usage.a = max(0, usage.a - (amount - fromThis))
+    end
+  end,
+  backdate = function (usage, terms)
+    if usage.used + usage.a == 0 then usage.since = now - terms.charges[2][1] end
+    for _, charge in ipairs(terms.charges) do
+      local at, added = now - charge[1], fitting(charge[2], remaining(usage, terms), terms.overdraft)
+      if at >= usage.since then
+        usage.used = usage.used + added
+      elseif at >= usage.since - terms.windowMs then
+        usage.a = usage.a + added
+      end
     end
   end,
   infer = function (usage, terms) terms.windowMs = (usage.expiresAt - usage.since) / (usage.used > 0 and 2 or 1) end

@@ -1,6 +1,7 @@
 import { dynamic, wholeNumber } from '../schema.ts'
 import {
-  clear, LATEST, windowsAhead, type Algorithm, type Terms, type Heard, type Limits, type Usage
+  clear, fitting, LATEST, windowsAhead,
+  type Algorithm, type DatedCharge, type Terms, type Heard, type Limits, type Usage
 } from './algorithm.ts'
 import { windowFields, windowLimits } from './fields.ts'
 import { compact, journalLua, lastTime, lastTotal, search, sizeOf, timeAt, totalAt, type Journal } from './journal.ts'
@@ -53,6 +54,8 @@ export function stampedLog<Own> (stamp: Stamp<Own>): Logging<Own> {
     },
 
     refund,
+    latestCharges,
+    backdate,
     resume,
     infer: ({ detail }, rule, expiresAt) => detail ? { ...rule, windowMs: expiresAt - lastTime(detail) } : rule
   }
@@ -86,6 +89,46 @@ function refund (usage: Usage<Journal>, _rule: Limits, amount: number, spentAt: 
     previous = lowered
   }
   usage.used -= given
+}
+
+function latestCharges (usage: Usage<Journal>, _rule: Limits, amount: number, now: number): DatedCharge[] {
+  const journal = usage.detail
+  if (journal === undefined) return []
+  const charges: DatedCharge[] = []
+  let previous = lastTotal(journal) - Math.min(amount, usage.used)
+  for (let index = search(journal, index => totalAt(journal, index) > previous); index < sizeOf(journal); index++) {
+    charges.push([Math.max(0, now - timeAt(journal, index)), totalAt(journal, index) - previous])
+    previous = totalAt(journal, index)
+  }
+  return charges
+}
+
+/** Merges the charges into the journal. Where not all fit, the oldest are kept. */
+function backdate (
+  usage: Usage<Journal>, rule: Limits, charges: readonly DatedCharge[], overdraft: number, now: number
+): void {
+  const live = charges.filter(([ageMs]) => ageMs < rule.windowMs)
+  let room = fitting(Infinity, rule.max - usage.used, overdraft)
+  if (live.length === 0 || room === 0) return
+  const oldest = now - live[0][0]
+  if (usage.detail === undefined) usage.since = oldest
+  const journal = usage.detail ??= { head: 0, pairs: [] }
+
+  const first = search(journal, index => timeAt(journal, index) >= oldest)
+  let total = first > journal.head ? totalAt(journal, first - 1) : (lastTotal(journal) ?? 0) - usage.used
+  const entries = journal.pairs.splice(2 * first).flatMap((time, at, pairs) =>
+    at % 2 === 0 ? [[time, pairs[at + 1] - (pairs[at - 1] ?? total)]] : [])
+  for (const [ageMs, amount] of live) {
+    const added = Math.min(amount, room)
+    if (added > 0) entries.push([now - ageMs, added])
+    room -= added
+    usage.used += added
+  }
+  for (const [time, amount] of entries.sort(([one], [other]) => one - other)) {
+    total += amount
+    if (sizeOf(journal) > first && time === lastTime(journal)) journal.pairs[journal.pairs.length - 1] = total
+    else journal.pairs.push(time, total)
+  }
 }
 
 /** What was heard before keeps its time. What is new is stamped with the store's latest charge. */
@@ -185,12 +228,32 @@ return {
       end
       previous = lowered
     end
-    truncate(usage, first)
-    if lastTime then
-      append(usage, lastTime, lastTotal)
-      usage.b, usage.edits = usage.b + #kept, usage.edits .. table.concat(kept)
-    end
+    replaceFrom(usage, first, kept, lastTime, lastTotal)
     usage.used = usage.used - given
+  end,
+  backdate = function (usage, terms)
+    local charges, at, room = terms.charges, 1, fitting(math.huge, terms.max - usage.used, terms.overdraft)
+    while charges[at] and charges[at][1] >= terms.windowMs do at = at + 1 end
+    if not charges[at] or room == 0 then return end
+    local oldest, size = now - charges[at][1], usage.b
+    if size == 0 then usage.since, usage.lastTotal = oldest, 0 end
+
+    local first = search(usage, function (time) return time >= oldest end)
+    local stored = first > usage.a and select(2, pairAt(usage, first - 1)) or usage.lastTotal - usage.used
+    local index, added, merged, lastTime, lastTotal = first, 0, {}, false, 0
+    while index < size or (charges[at] and added < room) do
+      local time, total = math.huge, 0
+      if index < size then time, total = pairAt(usage, index) end
+      if charges[at] and added < room and now - charges[at][1] < time then
+        time, added, at = now - charges[at][1], min(room, added + charges[at][2]), at + 1
+      else
+        stored, index = total, index + 1
+      end
+      if lastTime and lastTime ~= time then merged[#merged + 1] = toBytes('<dd', lastTime, lastTotal) end
+      lastTime, lastTotal = time, stored + added
+    end
+    replaceFrom(usage, first, merged, lastTime, lastTotal)
+    usage.used = usage.used + added
   end,
   infer = function (usage, terms)
     if usage.b > 0 then terms.windowMs = usage.expiresAt - pairAt(usage, usage.b - 1) end

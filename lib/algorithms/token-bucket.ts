@@ -1,5 +1,5 @@
 import { dynamic, oneOf, wholeNumber } from '../schema.ts'
-import type { Algorithm, Limits, Usage, Values } from './algorithm.ts'
+import { fitting, latestOfSum, type Algorithm, type Limits, type Usage, type Values } from './algorithm.ts'
 import { drained, drainLua, scaled } from './drain.ts'
 import { windowFields, windowLimits } from './fields.ts'
 
@@ -60,6 +60,14 @@ export const tokenBucket: Algorithm<number, Refill> = {
     if (spentAt >= (usage.detail ?? 0)) usage.used = Math.max(0, usage.used - amount)
   },
 
+  latestCharges: latestOfSum,
+
+  // The age is the time since the last refill, which a full bucket takes over to keep the steps where they were.
+  backdate (usage, { max }, [[ageMs, amount]], overdraft, now) {
+    if (usage.used === 0) usage.since = now - ageMs
+    usage.used += fitting(amount, max - usage.used, overdraft)
+  },
+
   infer: ({ since, used }, _rule, expiresAt) => ({ windowMs: expiresAt - since, refill: used, stepped: false }),
 
   resume (usage, { rule: { windowMs, stepped } }, { used, lifetimeMs }, now) {
@@ -113,6 +121,11 @@ return {
   spend = function (usage, _, amount) usage.used = usage.used + amount end,
   refund = function (usage, _, amount, spentAt)
     if spentAt >= usage.a then usage.used = max(0, usage.used - amount) end
+  end,
+  backdate = function (usage, terms)
+    local ageMs, amount = unpack(terms.charges[1])
+    if usage.used == 0 then usage.since = now - ageMs end
+    usage.used = usage.used + fitting(amount, terms.max - usage.used, terms.overdraft)
   end,
   infer = function (usage, terms)
     terms.windowMs, terms.refill, terms.stepped = usage.expiresAt - usage.since, usage.used, false

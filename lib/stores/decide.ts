@@ -95,6 +95,7 @@ export function adjust (claim: Claim, change: Change, entry: Entry, now: number)
 
   algorithm.advance(entry, claim, now, entry.lockout?.pausedUntil ?? 0)
   if (change.type === 'charge') algorithm.spend(entry, claim, change.amount, now)
+  if (change.type === 'backdate') algorithm.backdate!(entry, rule, change.charges, change.overdraft, now)
   if (change.type === 'release') algorithm.release!(entry, claim, change.amount, now)
   if (change.type === 'renew') algorithm.queue?.mend(entry, claim)
   if (change.type === 'refund') {

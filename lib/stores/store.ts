@@ -1,6 +1,7 @@
 // The contract between the limiter and a store.
 import type { MaybePromise } from '../../types/policy.ts'
 import type { StoreChange } from '../../types/store.ts'
+import type { DatedCharge } from '../algorithms/algorithm.ts'
 import type { Budget, Claim, StoredKey } from './claim.ts'
 import { outcomeOf, spends, takesTicket, type Receipt, type Verdict } from './verdict.ts'
 
@@ -8,6 +9,8 @@ import { outcomeOf, spends, takesTicket, type Receipt, type Verdict } from './ve
 export type Change =
   /** Spends whether or not it fits. */
   | { readonly type: 'charge', readonly amount: number }
+  /** Adds charges that the fallback took, as of when it took them. Only `overdraft` of them may pass the limit. */
+  | { readonly type: 'backdate', readonly charges: readonly DatedCharge[], readonly overdraft: number }
   /** Gives back part of the charge that `receipt` is for, or else of the latest charges. */
   | { readonly type: 'refund', readonly amount: number, readonly receipt?: Receipt }
   /** Gives up leases or tickets. */

@@ -53,7 +53,7 @@ const place = fc.record({
   demand: rarely(fc.nat(20), 0),
   leadMs: rarely(fc.nat(300), 0)
 })
-const changes = ['charge', 'refund', 'refund', 'release', 'release', 'renew', 'reset', 'block', 'pause', 'unblock']
+const changes = ['charge', 'backdate', 'backdate', 'refund', 'refund', 'release', 'release', 'renew', 'reset', 'block', 'pause', 'unblock']
 const step = fc.record({
   action: rarely(fc.constantFrom('peek', 'survey', ...changes), 'acquire'),
   // Steps without a pause between them go to Redis in one call.
@@ -70,7 +70,7 @@ const step = fc.record({
 // Mostly admissions, close together, with refunds from deep in the journal and pauses that expire much of it.
 const journalLimits = fc.record({ max: between(400, 900), timeWindow: between(1000, 2000) })
 const journalStep = fc.record({
-  action: rarely(fc.constantFrom('peek', 'charge', 'refund', 'refund'), 'acquire'),
+  action: rarely(fc.constantFrom('peek', 'charge', 'backdate', 'refund', 'refund'), 'acquire'),
   pause: fc.oneof({ weight: 400, arbitrary: fc.nat(5) }, { weight: 1, arbitrary: fc.nat(1200) }),
   cost: rarely(rarely(fc.nat(150), 2), 1),
   limits: rarely(rarely(fc.constant(1), 0), 0),
@@ -87,7 +87,7 @@ let prefixes = 0
 function operationOf ({ action, cost, limits, place, holder, earlier, withNeighbour }, { policy, rules, dryRun, times }) {
   const { algorithm } = policy
   const rule = action === 'survey' ? { ...rules[limits], inferred: true } : rules[limits]
-  if ((action === 'refund' && !algorithm.refund) || (/release|renew/.test(action) && !algorithm.holds)) return undefined
+  if ((/refund|backdate/.test(action) && !algorithm[action]) || (/release|renew/.test(action) && !algorithm.holds)) return undefined
   const claim = {
     policy,
     key: 'key',
@@ -103,11 +103,26 @@ function operationOf ({ action, cost, limits, place, holder, earlier, withNeighb
     const claims = withNeighbour ? [claim, { ...claim, policy: neighbour, rule: neighbourRule, dryRun, place: NO_QUEUE }] : [claim]
     return store => store.acquire(claims)
   }
+  if (action === 'backdate') {
+    const change = { type: action, charges: chargesElsewhere(claim, earlier ?? 0), overdraft: withNeighbour ? 2 : 0 }
+    return async store => [await store.adjust(claim, change)]
+  }
   const at = earlier === undefined ? undefined : times.at(-1 - earlier)
   const change = /block|pause/.test(action) && action !== 'unblock'
     ? { type: action, durationMs: 300 }
     : { type: action, ...!/renew|reset|unblock/.test(action) && { amount: cost + 1 }, receipt: at && { at } }
   return async store => [await store.adjust(claim, change)]
+}
+
+/** What a fallback would owe after some charges, which lie further apart the larger `spread` is. */
+function chargesElsewhere (claim, spread) {
+  const { rule, rule: { algorithm }, cost } = claim
+  const usage = { since: 0, used: 0, detail: undefined }
+  for (const ageMs of [3 * spread, 2 * spread, spread, 0].map(steps => steps * (spread < 7 ? 40 : 1))) {
+    algorithm.advance(usage, claim, Date.now() - ageMs, 0)
+    algorithm.spend(usage, claim, 1 + ageMs % 3, Date.now() - ageMs)
+  }
+  return algorithm.latestCharges(usage, rule, cost + 3, Date.now())
 }
 
 function comparable ({ claim: { rule }, used, ...verdict }) {

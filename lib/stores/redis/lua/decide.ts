@@ -24,6 +24,7 @@ ${lockoutLua}
 end
 
 local function windowsAhead (amount, limit) return max(0, ceil(amount / limit) - 1) end
+local function fitting (amount, room, overdraft) return min(amount, max(0, room) + overdraft) end
 
 local function buildAlgorithm (code)
 ${algorithmsLua}
@@ -134,9 +135,11 @@ local function changeUsage (operation, usage, claim, algorithm)
   local lockout, usedBefore = usage.lockout, usage.used + usage.a
   algorithm.advance(usage, claim, lockout and lockout.pausedUntil or 0)
   if operation == CHARGE then algorithm.spend(usage, claim, claim.amount) end
+  if operation == BACKDATE then algorithm.backdate(usage, claim) end
   if operation == RELEASE then algorithm.release(usage, claim, claim.amount) end
   if operation == RENEW and algorithm.mend then algorithm.mend(usage, claim) end
-  if operation == REFUND then
+  -- A client sends a call again if its reply was lost. The marker shows that this refund has been made.
+  if operation == REFUND and ask('SET', usage.key .. claim.marker, '', 'NX', 'PX', text(claim.markerMs)) then
     local before = algorithm.remaining(usage, claim)
     algorithm.refund(usage, claim, claim.amount, claim.spentAt or LATEST)
     local madeRoom = algorithm.remaining(usage, claim) >= max(before + 1, claim.cost)

@@ -3,8 +3,9 @@ import { algorithms } from '../../../algorithms/registry.ts'
 import { STATUSES } from '../../verdict.ts'
 
 /** `admit` is an `acquire` that the script's shortcut may serve. Those after `peek` are changes. */
-export const OPERATIONS =
-  ['admit', 'acquire', 'peek', 'charge', 'refund', 'release', 'renew', 'block', 'pause', 'unblock', 'reset'] as const
+export const OPERATIONS = [
+  'admit', 'acquire', 'peek', 'charge', 'backdate', 'refund', 'release', 'renew', 'block', 'pause', 'unblock', 'reset'
+] as const
 
 export const ALGORITHMS = Object.values(algorithms)
 

@@ -1,4 +1,5 @@
-import type { Claim } from '../../claim.ts'
+import { randomUUID } from 'node:crypto'
+import { keyName, type Claim } from '../../claim.ts'
 import type { Call, Change } from '../../store.ts'
 import type { Verdict } from '../../verdict.ts'
 
@@ -18,4 +19,19 @@ export interface Envelope {
   readonly now: number
   /** On Redis's clock. A batch that arrives later does nothing, so an outage leaves no backlog of charges. */
   readonly deadline: number
+}
+
+const markers = new WeakMap<Operation, string>()
+
+/** A refund leaves a short-lived key behind, so that it is made once. This follows its key's name, in every send. */
+export function markerOf (refund: Operation): string {
+  if (!markers.has(refund)) markers.set(refund, `:refund:${randomUUID()}`)
+  return markers.get(refund)!
+}
+
+/** The names of a batch's markers. They end its KEYS, since some servers let a script touch no other key. */
+export function markerNames (operations: readonly Operation[], prefix: string): string[] {
+  return operations
+    .filter(({ action }) => typeof action === 'object' && action.type === 'refund')
+    .map(refund => prefix + keyName(refund.claims[0]) + markerOf(refund))
 }

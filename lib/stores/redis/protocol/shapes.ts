@@ -1,9 +1,10 @@
 // A shape is an operation without its keys, as JSON.
 import type { Rule } from '../../../algorithms/rule.ts'
 import { NO_QUEUE, type Claim } from '../../claim.ts'
+import { CEILING } from '../../layers/silence.ts'
 import type { Change } from '../../store.ts'
 import { ALGORITHMS, OPERATIONS } from './codes.ts'
-import type { Envelope, Operation } from './operation.ts'
+import { markerOf, type Envelope, type Operation } from './operation.ts'
 
 /** Writing a shape anew for each request would be the dearest part of it. */
 const usualShapes = new WeakMap<Rule, { readonly cost: number, readonly shape: string }>()
@@ -19,13 +20,14 @@ export function describe (operation: Operation, envelope: Envelope): string {
 }
 
 /** A list of the operation's code, and for each claim its algorithm, cost, `max`, window, and all else or 0. */
-function shapeOf ({ action, claims }: Operation, { channel, now }: Envelope): string {
+function shapeOf (operation: Operation, envelope: Envelope): string {
+  const { action, claims } = operation
   const name = action === 'acquire' && claims.every(mayTakeShortcut) ? 'admit' : action
-  const ofChange = typeof action === 'string' ? '' : changeFields(action, channel)
+  const ofChange = typeof action === 'string' ? '' : changeFields(action, operation, envelope)
   let shape = `[${OPERATIONS.indexOf(typeof name === 'string' ? name : name.type)}`
   for (const claim of claims) {
     const { algorithm, max, windowMs } = claim.rule
-    const fields = ruleFields(claim.rule, now) + claimFields(claim) + ofChange
+    const fields = ruleFields(claim.rule, envelope.now) + claimFields(claim) + ofChange
     const rest = fields === '' ? 0 : `{${fields.slice(1)}}`
     shape += `,${ALGORITHMS.indexOf(algorithm)},${claim.cost},${max},${windowMs},${rest}`
   }
@@ -59,8 +61,12 @@ function claimFields ({ rule, cost, dryRun, place, holder }: Claim): string {
     field('hasTicket', place.hasTicket) + field('demand', place.demand) + field('leadMs', place.leadMs)
 }
 
-function changeFields (change: Change, channel: string): string {
+function changeFields (change: Change, operation: Operation, { channel, now, deadline }: Envelope): string {
+  if (change.type === 'backdate') return `,"charges":${JSON.stringify(change.charges)},"overdraft":${change.overdraft}`
   const amount = 'amount' in change ? change.amount : 'durationMs' in change ? change.durationMs : 0
-  const spentAt = change.type === 'refund' ? change.receipt?.at ?? 0 : 0
-  return `,"amount":${amount},"channel":${JSON.stringify(channel)}${field('spentAt', spentAt)}`
+  const text = `,"amount":${amount},"channel":${JSON.stringify(channel)}`
+  if (change.type !== 'refund') return text
+  // A call may be sent until it reaches the ceiling, and each send may run for one more timeout.
+  const markerMs = (CEILING + 1) * (deadline - now)
+  return `${text},"marker":"${markerOf(operation)}","markerMs":${markerMs}${field('spentAt', change.receipt?.at ?? 0)}`
 }
