@@ -11,7 +11,7 @@ permissions:
 jobs:
   verify:
     runs-on: ubuntu-latest
-    timeout-minutes: 30
+    timeout-minutes: 45
     strategy:
       fail-fast: false
       matrix:
@@ -19,10 +19,14 @@ jobs:
     steps:
       - uses: actions/checkout@v4
         with:
-          # The test of a rolling deploy runs an earlier commit.
+          # The test of a rolling deploy runs earlier commits.
           fetch-depth: 0
       - uses: actions/setup-node@v4
         with:
           node-version: ${{ matrix.node }}
           cache: npm
       - run: npm run verify
+        if: matrix.node != 24
+      # It adds Fastify 6 to verify.
+      - run: .ci/run
+        if: matrix.node == 24
