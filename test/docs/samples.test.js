@@ -10,6 +10,7 @@ import ts from 'typescript'
 import { pages, ROOT } from '../helpers/pages.js'
 import { startRedis } from '../helpers/redis-server.js'
 import { mapBackend } from '../helpers/stores.js'
+import { startPostgres } from '../sql/helpers/servers.js'
 
 /** What the samples take for granted. */
 const SURROUNDINGS = `
@@ -35,18 +36,22 @@ Object.assign(globalThis, { limiter, backend: mapBackend(), handler: async () =>
 mkdirSync(join(ROOT, '.tap'), { recursive: true })
 const folder = mkdtempSync(join(ROOT, '.tap', 'samples-'))
 const server = await startRedis()
+const postgres = await startPostgres()
 process.env.REDIS_URL = server.url
+process.env.DATABASE_URL = `postgres://limiter@127.0.0.1:${postgres.port}/postgres`
 tap.teardown(async () => {
   rmSync(folder, { recursive: true })
   await server.stop()
+  await postgres.stop()
 })
 
 const samples = pages.flatMap(page => [...readFileSync(page, 'utf8').matchAll(/^```(ts|js)\n([^]*?)^```/gm)].map(([, language, code], index) => {
   const name = `${basename(page, '.md')}-${index + 1}`
   const source = join(folder, name + (language === 'ts' ? '.ts' : '.cjs'))
-  writeFileSync(source, code.replace('port: 3000', "port: 0, host: '127.0.0.1'"))
+  writeFileSync(source, code.replace('port: 3000', "port: 0, host: '127.0.0.1'").replace("'limits.db'", JSON.stringify(join(folder, 'limits.db'))))
+  const skip = code.includes('SqliteStore({ path') && !process.getBuiltinModule('node:sqlite') && 'this Node has no node:sqlite'
   // Declared policy names hold for a whole program, so such a sample is checked alone.
-  return { name, source, standsAlone: code.includes('interface PolicyNames') }
+  return { name, source, skip, standsAlone: code.includes('interface PolicyNames') }
 }))
 
 const apps = []
@@ -67,8 +72,8 @@ tap.test('the samples have no type errors', async t => {
   }
 })
 
-for (const { name, source } of samples) {
-  tap.test(`${name} runs, and its app starts`, async t => {
+for (const { name, source, skip } of samples) {
+  tap.test(`${name} runs, and its app starts`, { skip }, async t => {
     globalThis.app = Fastify()
     await t.resolves(import(pathToFileURL(source.replace(/\.ts$/, '.js'))))
     for (const app of apps.splice(0)) {
