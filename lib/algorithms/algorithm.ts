@@ -6,6 +6,8 @@ export interface Values {
   readonly max: number
   readonly timeWindow?: Duration
   readonly refill?: number
+  /** The limit that an adaptive policy has learnt for the key in this process. */
+  readonly learnt?: number
 }
 
 /** What every algorithm makes of its fields. */
@@ -15,6 +17,8 @@ export interface Limits {
   readonly windowMs: number
   /** The largest cost that can ever be admitted. Default `max`. */
   readonly largestCost?: number
+  /** Only under a learnt limit: the slots of all processes together. `max` then bounds the holder's own. */
+  readonly ceiling?: number
 }
 
 /** Where a request stands in its process's queue, which a store cannot see. */

@@ -86,11 +86,6 @@ export const fixedWindow: Algorithm<never> = {
     usage.used = used
   },
 
-  admitLua: `
-if used <= 0 or now >= since + windowMs then since, used = now, 0 end
-used = used + cost
-remaining, lifetimeMs = limit - used, since + windowMs - now`,
-
   lua: `
 local function windowEnd (since, terms) return since + terms.windowMs end
 local function infer (usage, terms) terms.windowMs = usage.expiresAt - usage.since end

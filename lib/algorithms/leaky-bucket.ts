@@ -132,13 +132,6 @@ export const leakyBucket: Algorithm<Tickets, Capacity> = {
     bucket.detail = holder.held > 0 ? withTicket(undefined, holder.id, holder.held) : undefined
   },
 
-  admitLua: `
-local backlog = floor(used * windowMs + 0.5) - (now > since and now - since or 0) * limit
-since, used = now, (backlog > 0 and backlog / windowMs or 0) + cost
-remaining, lifetimeMs = own.capacity, floor(used * windowMs + 0.5) / limit
-if lifetimeMs < 1 then remaining = remaining + 1 end
-remaining, lifetimeMs = backlog >= limit and -1 or remaining < limit and remaining or limit, ceil(lifetimeMs)`,
-
   lua: `
 ${drainLua}
 ${ticketsLua}

@@ -10,7 +10,7 @@ export interface Rule extends Limits {
   readonly values: Values
   readonly lockout: LockoutRule | undefined
   readonly largestCost: number
-  /** The pace is not known, and is to be inferred from what is stored. Only for a look. */
+  /** The pace is not known, and is to be inferred from what is stored. Only for a peek. */
   readonly inferred: boolean
 }
 

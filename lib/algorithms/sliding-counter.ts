@@ -89,16 +89,6 @@ export const slidingCounter: Algorithm<number> = {
     usage.used = hasCurrent ? used - carried(usage, windowMs, now) : 0
   },
 
-  // `a` is the last window's count.
-  admitLua: `
-if now >= since + windowMs or used + a <= 0 then
-  if now < since + 2 * windowMs and used > 0 then since, a = since + windowMs, used else since, a = now, 0 end
-  used = 0
-end
-used = used + cost
-remaining, lifetimeMs = limit - used, since + 2 * windowMs - now
-if a > 0 then remaining = remaining - ceil(a * math.min(windowMs, since + windowMs - now) / windowMs) end`,
-
   lua: `
 local function remaining (usage, terms)
   if usage.a == 0 then return terms.max - usage.used end

@@ -12,7 +12,7 @@ const RESUMED_PARTS = 16
 
 /** The time under which a charge made `now` is written down. `since` is the key's first charge. */
 type Stamp<Own> = (since: number, rule: Limits & Own, now: number) => number
-type Logging<Own> = Omit<Algorithm<Journal, Own>, 'name' | 'fields' | 'limits' | 'lua' | 'admitLua'>
+type Logging<Own> = Omit<Algorithm<Journal, Own>, 'name' | 'fields' | 'limits' | 'lua'>
 
 /** Each charge comes back one window after its stamp. */
 export function stampedLog<Own> (stamp: Stamp<Own>): Logging<Own> {
@@ -156,23 +156,6 @@ function resume (usage: Usage<Journal>, { rule, cost }: Terms, heard: Heard, now
   usage.detail = { head: 0, pairs }
 }
 
-/**
- * The shortcut of `stampedLog`, given its stamp as a Lua expression. The last pair is in `time` and `total`. The live
- * ones before it are in `tail`, followed by `closed`: Redis hashes each new string, so the two are joined only once.
- */
-export const stampedLogAdmitLua = (stamp: string): string => `
-if time + windowMs <= now then
-  since, used, time, total, tail = now, 0, now, 0, ''
-else
-  local from = 1
-  while from < #tail and fromBytes('<d', tail, from) + windowMs <= now do from = from + 16 end
-  if from > 1 then used, tail = total - fromBytes('<d', tail, from - 8), sub(tail, from) end
-  local stamp = ${stamp}
-  if stamp > time then closed, time = closed .. toBytes('<dd', time, total), stamp end
-end
-used, total = used + cost, total + cost
-remaining, lifetimeMs = limit - used, time + windowMs - now`
-
 /** `stampedLog` in Lua, for a chunk that has defined `stamp(since, charge)`. */
 export const stampedLogLua = `
 ${journalLua}
@@ -266,7 +249,6 @@ export const slidingLog: Algorithm<Journal> = {
   fields: { ...windowFields, max: dynamic(wholeNumber(0, MAX_LENGTH)) },
   limits: windowLimits,
   ...stampedLog((_since, _rule, now) => now),
-  admitLua: stampedLogAdmitLua('now'),
   lua: `
 local function stamp () return now end
 ${stampedLogLua}`

@@ -2,7 +2,7 @@ import { wholeNumber } from '../schema.ts'
 import type { Algorithm, Values } from './algorithm.ts'
 import { windowFields, windowLimits } from './fields.ts'
 import type { Journal } from './journal.ts'
-import { stampedLog, stampedLogAdmitLua, stampedLogLua } from './sliding-log.ts'
+import { stampedLog, stampedLogLua } from './sliding-log.ts'
 
 const MAX_SEGMENTS = 1000
 
@@ -20,9 +20,6 @@ export const slidingWindow: Algorithm<Journal, Segmented> = {
     const segment = Math.floor((now - since) * segments / windowMs)
     return since + Math.ceil(segment * windowMs / segments)
   }),
-
-  admitLua:
-    stampedLogAdmitLua('since + ceil(floor((now - since) * own.segments / windowMs) * windowMs / own.segments)'),
 
   lua: `
 local function stamp (since, terms)

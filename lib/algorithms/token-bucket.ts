@@ -75,20 +75,6 @@ export const tokenBucket: Algorithm<number, Refill> = {
     usage.used = used
   },
 
-  // `a` is when the bucket was last full.
-  admitLua: `
-local elapsed, refill, stepped, whole = now > since and now - since or 0, own.refill, own.stepped, used - used % 1
-if stepped then
-  elapsed = floor(elapsed / windowMs) * windowMs
-  used = used - elapsed / windowMs * refill
-else
-  used = whole + (floor((used - whole) * windowMs + 0.5) - elapsed * refill) / windowMs
-end
-if used > 0 then since = since + elapsed else since, used, a = now, 0, now end
-remaining = used <= limit - cost and limit - ceil(used + cost) or -1
-used = used + cost
-lifetimeMs = since - now + (stepped and ceil(used / refill) * windowMs or ceil(floor(used * windowMs + 0.5) / refill))`,
-
   lua: `
 ${drainLua}
 

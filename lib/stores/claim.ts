@@ -22,7 +22,7 @@ export interface Claim extends Terms {
   /** Short printable ASCII without braces. */
   readonly key: string
   readonly rule: Rule
-  /** It is counted and judged, but has no say in whether the request is admitted. */
+  /** It is counted and judged, but never refuses or delays the request. */
   readonly dryRun: boolean
 }
 
@@ -34,6 +34,12 @@ export const NO_HOLDER: Holder = { id: '', held: 0, pending: 0, leaseMs: 0 }
 export function claimOn (policy: Budget, key: string, rule: Rule, cost = 0, holder = NO_HOLDER): Claim {
   return { policy, key, rule, cost, dryRun: false, place: NO_QUEUE, holder }
 }
+
+/** Whether the claim is for slots, which only a release gives back. Time gives back any other cost. */
+export const isForSlots = ({ rule }: Claim): boolean => rule.algorithm.holds === 'leases'
+
+/** Whether the store may keep leases or tickets for the claim, under its holder's name. */
+export const needsHolder = ({ rule }: Claim): boolean => rule.algorithm.holds !== undefined
 
 /** A copy that can be kept for long, since it holds on to no request. */
 export const bare = ({ policy, key, rule, cost }: Claim, holder?: Holder): Claim =>

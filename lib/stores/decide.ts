@@ -1,10 +1,10 @@
 // What each operation means, for every store that computes in this process. redis/lua/decide.ts is its twin.
 import { clear, HORIZON_MS, LATEST, type Usage } from '../algorithms/algorithm.ts'
 import { lockOut, pardon, pause, strike, type Lockout } from '../algorithms/lockout.ts'
-import type { Claim } from './claim.ts'
+import { isForSlots, type Claim } from './claim.ts'
 import type { Change } from './store.ts'
 import {
-  spends, stopped, takesTicket, verdictOf, willWait, withSay, type Outcome, type Status, type Verdict
+  foldStatus, spends, stopped, takesTicket, verdictOf, willWait, type Outcome, type Status, type Verdict
 } from './verdict.ts'
 
 /** All that is stored for one key of one policy. */
@@ -41,7 +41,7 @@ export function acquire (claims: readonly Claim[], entries: readonly Entry[], no
   let someWait = false
   for (let index = 0; index < claims.length; index++) {
     const status = judge(claims[index], entries[index], now)
-    outcome = withSay(outcome, claims[index], status)
+    outcome = foldStatus(outcome, claims[index], status)
     someWait ||= status === 'waits'
   }
 
@@ -56,7 +56,7 @@ export function acquire (claims: readonly Claim[], entries: readonly Entry[], no
       if (takesTicket(claim, entry.status, outcome)) claim.rule.algorithm.queue!.join(entry, claim)
       entry.changed = true
     } else if (claim.dryRun ? outcome === 'admitted' : !(someWait && claim.place.waited)) {
-      // Neither a dry run that the real policies overruled, nor a waiter whose turn has yet to come.
+      // No strike for a dry run beside a real refusal, nor for a waiter that still waits for another policy.
       countRefusal(claim, entry, now)
     }
     verdicts[index] = conclude(claim, entry, now)
@@ -85,10 +85,10 @@ export function adjust (claim: Claim, change: Change, entry: Entry, now: number)
   if (change.type === 'reset') entry.empty()
   forgetOldLockout(entry, now)
 
-  // These come without a request, whose limits could be another, so they neither touch nor tell the usage.
+  // These come without a request, so the rule may not be the key's own. They neither advance nor report the usage.
   if (change.type === 'block' || change.type === 'pause' || change.type === 'unblock') {
-    const stop = change.type === 'block' ? lockOut : pause
-    entry.lockout = 'durationMs' in change ? stop(entry.lockout, now + change.durationMs) : undefined
+    const begin = change.type === 'block' ? lockOut : pause
+    entry.lockout = 'durationMs' in change ? begin(entry.lockout, now + change.durationMs) : undefined
     entry.expiresAt = Math.max(entry.expiresAt, entry.lockout?.forgetAt ?? 0)
     return verdictOf(claim, 'fits', now, rule.max)
   }
@@ -148,7 +148,7 @@ function countRefusal (claim: Claim, entry: Entry, now: number): void {
   const { status, lockout: before } = entry
   const counts = status === 'locked' || (status === 'refused' && (before?.pausedUntil ?? 0) <= now)
   if (lockout === undefined || !counts) return
-  const lifetimeMs = algorithm.holds === 'leases' ? 0 : bounded(algorithm.lifetime(entry, claim, now))
+  const lifetimeMs = isForSlots(claim) ? 0 : bounded(algorithm.lifetime(entry, claim, now))
   entry.lockout = strike(before, lockout, windowMs, lifetimeMs, now)
   entry.changed = entry.lockout !== before
   if (status === 'refused' && entry.lockout.until > now) entry.status = 'locking'
@@ -162,7 +162,7 @@ export function conclude (claim: Claim, entry: Entry, now: number): Verdict {
   const remaining = algorithm.remaining(entry, rule, now)
   const used = algorithm.used === undefined ? rule.max - remaining : algorithm.used(entry)
   const own = algorithm.own === undefined ? 0 : algorithm.own(entry, claim.holder)
-  const resetMs = algorithm.holds === 'leases' ? 0 : lifetimeMs
+  const resetMs = isForSlots(claim) ? 0 : lifetimeMs
   const verdict = verdictOf(claim, entry.status, now, remaining, used, own, resetMs, entry.waitMs)
 
   if (lifetimeMs <= 0) clear(entry)

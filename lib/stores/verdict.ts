@@ -11,11 +11,11 @@ export type Status = typeof STATUSES[number]
 /** `fallback` is local memory standing in for a shared store. With `nobody`, nothing was counted. */
 export type Source = 'store' | 'fallback' | 'nobody'
 
-/** A lockout or a pause that is in force, and what lies beneath it. */
+/** What is left of a key's lockout and of its pause. */
 export interface Stop {
   readonly blockedMs: number
   readonly pausedMs: number
-  /** Until the key's charges are all back. */
+  /** What `resetMs` would be without them: until the key's charges are all back. */
   readonly lifetimeMs: number
 }
 
@@ -43,7 +43,8 @@ export type Receipt = Pick<Verdict, 'at' | 'resetMs' | 'source'>
 export function verdictOf (
   claim: Claim, status: Status, at: number, left = 0, used = 0, own = 0, resetMs = 0, waitMs = 0
 ): Verdict {
-  const remaining = left > 0 ? left : 0
+  const { max, ceiling } = claim.rule
+  const remaining = Math.max(0, ceiling === undefined ? left : Math.min(ceiling - used, max - own))
   return { claim, status, remaining, used, own, resetMs, waitMs, stop: undefined, at, source: 'store' }
 }
 
@@ -56,7 +57,7 @@ export function stopped (verdict: Verdict, blockedMs: number, pausedMs: number):
     ...verdict,
     remaining: 0,
     resetMs: Math.max(resetMs, stoppedMs),
-    // Where only a release can tell, the end of the stop is the one time that is known.
+    // Nobody knows when a slot will be released, so the end of the lockout or pause is the best time to give.
     waitMs: waitMs === Infinity && status !== 'never' ? stoppedMs : Math.max(waitMs, stoppedMs),
     stop: { blockedMs: Math.max(0, blockedMs), pausedMs: Math.max(0, pausedMs), lifetimeMs: resetMs }
   }
@@ -64,7 +65,7 @@ export function stopped (verdict: Verdict, blockedMs: number, pausedMs: number):
 
 /** A verdict that no store gave, and so has no figures. */
 export function uncounted (claim: Claim, status: 'fits' | 'unavailable'): Verdict {
-  return { ...verdictOf(claim, status, 0), waitMs: status === 'fits' ? 0 : Infinity, source: 'nobody' }
+  return { ...verdictOf(claim, status, 0), remaining: 0, waitMs: status === 'fits' ? 0 : Infinity, source: 'nobody' }
 }
 
 export const isRefusal = (status: Status): boolean => status !== 'fits' && status !== 'waits'
@@ -72,8 +73,8 @@ export const isRefusal = (status: Status): boolean => status !== 'fits' && statu
 /** What becomes of a request. */
 export type Outcome = 'admitted' | 'waits' | 'refused'
 
-/** The outcome with one more claim's say. A refusal beats a wait, and a dry run has no say. */
-export function withSay (outcome: Outcome, { dryRun }: Claim, status: Status): Outcome {
+/** Folds one status into the outcome: refused, then waits, then admitted. A dry run changes nothing. */
+export function foldStatus (outcome: Outcome, { dryRun }: Claim, status: Status): Outcome {
   if (status === 'fits' || dryRun) return outcome
   return status === 'waits' && outcome !== 'refused' ? 'waits' : 'refused'
 }
@@ -81,7 +82,7 @@ export function withSay (outcome: Outcome, { dryRun }: Claim, status: Status): O
 export function outcomeOf (verdicts: readonly Verdict[]): Outcome {
   let outcome: Outcome = 'admitted'
   for (let index = 0; index < verdicts.length; index++) {
-    outcome = withSay(outcome, verdicts[index].claim, verdicts[index].status)
+    outcome = foldStatus(outcome, verdicts[index].claim, verdicts[index].status)
   }
   return outcome
 }

@@ -33,7 +33,7 @@ const ownFields = {
   'sliding-counter': {},
   'token-bucket': { refillMode: fc.constantFrom('smooth', 'step') },
   'leaky-bucket': { capacity: fc.oneof(fc.constant(undefined), fc.nat(6), fc.constant(5000)) },
-  concurrency: { leaseTime: between(1, 3000) },
+  concurrency: { leaseTime: between(1, 3000), learnt: fc.option(between(1, 6), { nil: undefined }) },
   'calendar-window': { period: fc.constantFrom('hour', 'day'), timeZone: fc.constantFrom('UTC', 'Asia/Kathmandu') }
 }
 

@@ -53,6 +53,12 @@ export class Holdings extends Layer {
     return andThen(this.inner.acquire(claims.map(this.#withHolder)), this.#count)
   }
 
+  /** What remains of a learnt limit depends on this limiter's own leases. */
+  override peek (claims: readonly Claim[]): MaybePromise<Verdict[]> {
+    return this.inner.peek(claims.map(claim =>
+      claim.rule.ceiling === undefined ? claim : { ...claim, holder: this.#find(claim) ?? NO_HOLDER }))
+  }
+
   override adjust (claim: Claim, change: Change): MaybePromise<Verdict> {
     if (change.type === 'release') return this.#release(claim, change)
     if (change.type !== 'reset') return this.inner.adjust(claim, change)

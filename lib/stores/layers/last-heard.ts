@@ -83,16 +83,20 @@ export class LastHeard implements Tally {
     let rule = this.#sharedRules.get(claim.rule)
     if (rule === undefined) this.#sharedRules.set(claim.rule, rule = ruleOnShare(claim.rule, share))
     if (cost > rule.largestCost && cost <= claim.rule.largestCost) {
-      rule = { ...rule, max: rule.algorithm.queue === undefined ? cost : rule.max, largestCost: cost }
+      const max = rule.algorithm.queue === undefined ? cost : rule.max
+      rule = { ...rule, max, largestCost: cost, ceiling: undefined }
     }
     return { ...claim, rule }
   }
 
   #asFallback (verdict: Verdict, claim: Claim): Verdict {
-    const used = Math.round(verdict.used * (claim.rule.max / verdict.claim.rule.max || 1))
+    const used = Math.round(verdict.used * (totalOf(claim.rule) / totalOf(verdict.claim.rule) || 1))
     return { ...verdict, claim, used, source: 'fallback' }
   }
 }
+
+/** What `used` counts towards. */
+const totalOf = ({ max, ceiling = max }: Rule): number => ceiling
 
 function ruleOnShare ({ algorithm, values, lockout }: Rule, share: number): Rule {
   const max = shareOf(values.max, share)
@@ -121,7 +125,7 @@ function heardOf (verdict: Verdict, share: number): Heard {
   const { claim: { rule, place }, status, used, own, resetMs, waitMs, stop } = verdict
   const isPlainRefusal = status === 'refused' && stop === undefined && !place.behind && place.demand === 0
   return {
-    used: share === 1 ? used : shareOf(rule.max, share) - shareOf(rule.max - used, share),
+    used: share === 1 ? used : shareOf(totalOf(rule), share) - shareOf(totalOf(rule) - used, share),
     own,
     lifetimeMs: stop?.lifetimeMs ?? resetMs,
     waitMs: isPlainRefusal && share === 1 ? waitMs : undefined

@@ -3,10 +3,11 @@ import type { Rule } from '../../../algorithms/rule.ts'
 import { NO_QUEUE, type Claim } from '../../claim.ts'
 import { CEILING } from '../../layers/silence.ts'
 import type { Change } from '../../store.ts'
+import { hasShortcut } from '../lua/shortcut-rules.ts'
 import { ALGORITHMS, OPERATIONS } from './codes.ts'
 import { markerOf, type Envelope, type Operation } from './operation.ts'
 
-/** Writing a shape anew for each request would be the dearest part of it. */
+/** Cached, since building the text would be the slowest part of encoding a plain request. */
 const usualShapes = new WeakMap<Rule, { readonly cost: number, readonly shape: string }>()
 
 export function describe (operation: Operation, envelope: Envelope): string {
@@ -35,7 +36,7 @@ function shapeOf (operation: Operation, envelope: Envelope): string {
 }
 
 const mayTakeShortcut = ({ rule, cost, place }: Claim): boolean =>
-  rule.algorithm.admitLua !== undefined && cost > 0 && cost <= rule.max && !place.behind && place.demand === 0
+  hasShortcut(rule.algorithm) && cost > 0 && cost <= rule.max && !place.behind && place.demand === 0
 
 /** A member of a JSON object, after its comma. What is off or 0 is left out. */
 const field = (name: string, value: number | boolean): string => value ? `,"${name}":${value}` : ''
