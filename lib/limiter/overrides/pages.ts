@@ -28,7 +28,7 @@ export const isLive = ([,,, expiresAt]: Stored, now: number): boolean => expires
 export const parseIndex = (text: string | null | undefined): Index => parseJson(text, '{') ?? {}
 
 export const parsePage = (text: string | null | undefined, now: number): Stored[] =>
-  (parseJson<Stored[]>(text, '[[') ?? []).filter(stored => isLive(stored, now))
+  (parseJson<Stored[]>(text, '[[') ?? []).filter(stored => Array.isArray(stored) && isLive(stored, now))
 
 /** Spoilt text counts as lost, so that it neither keeps other pages from loading nor stops the write that mends it. */
 function parseJson<Value> (text: string | null | undefined, opening: string): Value | undefined {

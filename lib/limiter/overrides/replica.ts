@@ -1,71 +1,77 @@
 import { isLive, type Index } from './pages.ts'
+import { StoreClock } from './store-clock.ts'
 import { OverrideTable, type Stored } from './table.ts'
 
 interface Page {
   readonly stamp: string
   readonly overrides: readonly Stored[]
-  /** When the first of them ends. */
-  readonly expiresAt: number
+  /** The store's time at which those that had ended were left out. */
+  readonly prunedAt: number
+  readonly firstEndsAt: number
 }
+
+/** Keeps one pruning to a few milliseconds. */
+const PAGES_PER_PRUNING = 8
 
 /** This process's copy of the overrides in the store. */
 export class Replica {
+  readonly clock = new StoreClock()
   readonly #tables = new Map<string, OverrideTable>()
   readonly #pages = new Map<string, Page>()
-  /** The store's clock minus ours. */
-  #clockOffset = 0
   #size = 0
 
   get size (): number {
     return this.#size
   }
 
-  readonly storeTime = (): number => Date.now() + this.#clockOffset
+  /** Whether it still holds an override that has ended. */
+  get hasEnded (): boolean {
+    const now = this.clock.now()
+    return [...this.#pages.values()].some(({ firstEndsAt }) => firstEndsAt <= now)
+  }
 
-  setStoreTime (now: number): void {
-    this.#clockOffset = now - Date.now()
+  sizeOf (page: string): number {
+    return this.#pages.get(page)?.overrides.length ?? 0
   }
 
   /** Also for a policy that this process has yet to meet. */
   tableOf (policy: string): OverrideTable {
-    if (!this.#tables.has(policy)) this.#tables.set(policy, new OverrideTable(this.storeTime))
+    if (!this.#tables.has(policy)) this.#tables.set(policy, new OverrideTable(this.clock.now))
     return this.#tables.get(policy)!
   }
 
   * [Symbol.iterator] (): Iterator<Stored> {
-    const now = this.storeTime()
+    const now = this.clock.now()
     for (const { overrides } of this.#pages.values()) yield * overrides.filter(stored => isLive(stored, now))
   }
 
-  /** The pages whose stamps are not those of the store's index. */
-  stalePages (index: Index): string[] {
-    return Object.keys(index).filter(page => index[page] !== this.#pages.get(page)?.stamp)
+  /** The pages that have a new stamp, or were pruned at a time that the store's clock has since gone back from. */
+  stalePages (index: Index, now: number): string[] {
+    return Object.keys(index).filter(page => {
+      const held = this.#pages.get(page)
+      return held === undefined || held.stamp !== index[page] || held.prunedAt > now
+    })
   }
 
-  /** Drops the pages that the store's index lacks. Gives whether there were any. */
-  dropPagesOutside (index: Index): boolean {
-    const gone = [...this.#pages.keys()].filter(page => !(page in index))
-    for (const page of gone) this.replace(page, undefined, [])
-    return gone.length > 0
+  /** Drops the pages that the store's index lacks, and some ended overrides. Gives whether there were any. */
+  prune (index: Index, now: number): boolean {
+    const sizeBefore = this.#size
+    for (const page of this.#pages.keys()) if (!(page in index)) this.replace(page, undefined, [], now)
+    const due = [...this.#pages].filter(([, { firstEndsAt }]) => firstEndsAt <= now).slice(0, PAGES_PER_PRUNING)
+    for (const [page, { stamp, overrides }] of due) {
+      this.replace(page, stamp, overrides.filter(stored => isLive(stored, now)), now)
+    }
+    return this.#size < sizeBefore
   }
 
-  replace (page: string, stamp: string | undefined, overrides: readonly Stored[]): void {
+  /** `overrides` are those that are live at `now`. A page without a stamp is dropped. */
+  replace (page: string, stamp: string | undefined, overrides: readonly Stored[], now: number): void {
     const before = this.#pages.get(page)?.overrides ?? []
     for (const stored of before) this.tableOf(stored[0]).delete(stored)
     for (const stored of overrides) this.tableOf(stored[0]).set(stored)
     this.#size += overrides.length - before.length
-    const expiresAt = overrides.reduce((first, [,,, expiresAt]) => Math.min(first, expiresAt || Infinity), Infinity)
+    const firstEndsAt = overrides.reduce((first, [,,, expiresAt]) => Math.min(first, expiresAt || Infinity), Infinity)
     if (stamp === undefined) this.#pages.delete(page)
-    else this.#pages.set(page, { stamp, overrides, expiresAt })
-  }
-
-  /** Drops the ended overrides of up to `pageCount` pages. Gives whether there were any. */
-  prune (pageCount: number): boolean {
-    const now = this.storeTime()
-    const due = [...this.#pages].filter(([, { expiresAt }]) => expiresAt <= now).slice(0, pageCount)
-    for (const [page, { stamp, overrides }] of due) {
-      this.replace(page, stamp, overrides.filter(stored => isLive(stored, now)))
-    }
-    return due.length > 0
+    else this.#pages.set(page, { stamp, overrides, prunedAt: now, firstEndsAt })
   }
 }

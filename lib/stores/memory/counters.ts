@@ -117,7 +117,7 @@ export class Counters implements StoreDriver {
   }
 
   update (_key: string, names: string[], change: StoreChange): void {
-    for (const { key, value } of change(names.map(name => this.#texts.get(name)), Date.now())) {
+    for (const { key, value } of change(names.map(name => this.#texts.get(name)), this.#clock.now())) {
       if (value === null) this.#texts.delete(key)
       else this.#texts.set(key, value)
     }

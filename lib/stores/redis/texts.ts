@@ -1,33 +1,53 @@
-import { createHash } from 'node:crypto'
 import type { StoreChange } from '../../../types/store.ts'
 import { MAX_DURATION_MS } from '../../duration.ts'
 import { sleep } from '../../network-clock.ts'
-import type { Call } from '../store.ts'
+import type { RemoteCall } from '../shared-store.ts'
 import type { Connection } from './connection.ts'
-import { readScript, swapScript } from './lua/upkeep.ts'
+import { readScript, swapScript } from './lua/texts.ts'
 
 /** Writers that collide each wait up to this long, so that they do not meet again. */
 const BACK_OFF_MS = 4
 
-/** A read-modify-write of text, by compare-and-swap. That is too slow for counts, but right for what seldom changes. */
+/**
+ * Reads the texts of overrides, and writes them by compare-and-swap. A write has the index as its first name. Every
+ * writer changes the index, so only the stamps of its own pages are compared and set: were the whole index compared,
+ * a far writer would never win against a near one.
+ */
 export async function updateTexts (
-  connection: Connection, names: string[], change: StoreChange, call?: Call
+  connection: Connection, names: string[], change: StoreChange, call?: RemoteCall
 ): Promise<void> {
-  const keys = names.map(name => connection.prefix + name)
+  const keysOf = (names: string[]): string[] => names.map(name => connection.prefix + name)
   for (;;) {
-    const [time, ...texts] = (await connection.run(readScript, keys, [], call)).map(String)
+    const [time, ...texts] = (await connection.run(readScript, keysOf(names), [], call)).map(String)
     if (call?.abandoned) throw new Error('Redis did not answer in time')
     const now = Number(time)
     const writes = change(texts.map(text => text || null), now)
     if (writes.length === 0) return
 
-    const args = names.flatMap((name, index) => {
-      const write = writes.find(({ key }) => key === name)
-      const expiry = write === undefined ? '' : write.expiresAt > now + MAX_DURATION_MS ? '0' : String(write.expiresAt)
-      return [createHash('sha1').update(texts[index]).digest('hex'), write?.value ?? '', expiry]
+    const [index] = names
+    const stampRead = stampsIn(texts[0])
+    const newStamp = stampsIn(writes.find(({ key }) => key === index)!.value!)
+    const pages = writes.filter(({ key }) => key !== index)
+    const args = pages.flatMap(({ key, value, expiresAt }) => {
+      const page = key.slice(key.lastIndexOf(':') + 1)
+      const expiry = expiresAt > now + MAX_DURATION_MS ? '' : String(expiresAt)
+      return [page, stampRead(page), newStamp(page), value ?? '', expiry]
     })
-    const [swapped] = await connection.run(swapScript, keys, args, call)
+    // Each round trip has the whole timeout.
+    call?.leavesLate?.()
+    const [swapped] = await connection.run(swapScript, keysOf([index, ...pages.map(({ key }) => key)]), args, call)
     if (Number(swapped) === 1) return
+    call?.leavesLate?.()
     await sleep(Math.random() * BACK_OFF_MS)
+  }
+}
+
+/** Reads an index as `swapScript` does: what is missing or spoilt is ''. */
+function stampsIn (index: string): (page: string) => string {
+  try {
+    const stamps = index.startsWith('{') ? JSON.parse(index) : {}
+    return page => typeof stamps[page] === 'string' ? stamps[page] : ''
+  } catch {
+    return () => ''
   }
 }
