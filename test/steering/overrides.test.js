@@ -220,6 +220,15 @@ test('processes that write at once lose nothing, and the last call of each wins'
   }
 })
 
+test('a longer window reaches the keys that make a request, and quiet ones expire at the old time', async (t, { store, time }) => {
+  const limiter = steered(t, store)
+  for (const key of ['busy', 'quiet']) await limiter.tryAcquire('api', key, { cost: 10 })
+  await limiter.override('api', { timeWindow: '1 hour' })
+  await limiter.tryAcquire('api', 'busy')
+  await time.advance(60_000)
+  t.strictSame([brief(await limiter.tryAcquire('api', 'busy')), brief(await limiter.tryAcquire('api', 'quiet'))], ['limit 3540000', 'ok 9'])
+})
+
 test('a duration with a fraction is rounded up, and noise is not', async (t, { store }) => {
   const limiter = steered(t, store)
   await limiter.pause('api', 'paused', 1234.5)
