@@ -19,8 +19,9 @@ export class Table {
     if (columns.length > 0) {
       checkColumns(name, columns.map(firstColumn<string>), COLUMNS)
     } else {
+      // Not WITHOUT ROWID: in the order of their insertion, the rows in use share few pages however large the table is.
       handle.exec(`
-        CREATE TABLE ${table} (key TEXT PRIMARY KEY, value TEXT NOT NULL, expires_at INTEGER NOT NULL) WITHOUT ROWID;
+        CREATE TABLE ${table} (key TEXT NOT NULL PRIMARY KEY, value TEXT NOT NULL, expires_at INTEGER NOT NULL);
         ${indexOn(name)}`)
     }
     this.#read = handle.prepare(`SELECT value FROM ${table} WHERE key = ?`)
