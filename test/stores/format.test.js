@@ -8,7 +8,8 @@ import { mapBackend, PATIENT_TIMEOUT, steerClock } from '../helpers/stores.js'
 import { limiterFor } from '../helpers/timeline.js'
 
 const fixture = name => JSON.parse(readFileSync(new URL(`../fixtures/${name}.json`, import.meta.url)))
-const { policies, keys } = fixture('redis-format-1')
+/** By the commit that wrote them. */
+const FIXTURES = { '2e028fa': 'format-1', 1389977: 'format-1-1389977' }
 const server = await serverFor(tap)
 const plain = clientFor(tap, server)
 const { client, settle } = steerClock(plain)
@@ -27,23 +28,32 @@ const FIGURES = {
 }
 
 const filledStores = {
-  async redis () {
-    for (const [key, { hex, expiresAt }] of Object.entries(keys)) await plain.set(key, Buffer.from(hex, 'hex'), 'PXAT', expiresAt)
+  async redis (name) {
+    await plain.flushall()
+    for (const [key, { hex, expiresAt }] of Object.entries(fixture(`redis-${name}`).keys)) {
+      await plain.set(key, Buffer.from(hex, 'hex'))
+      if (expiresAt > 0) await plain.pexpireat(key, expiresAt)
+    }
     return new RedisStore({ client, timeout: PATIENT_TIMEOUT })
   },
-  backend () {
-    const values = Object.entries(fixture('backend-format-1')).map(([key, value]) => [key, JSON.stringify(value)])
+  backend (name) {
+    const values = Object.entries(fixture(`backend-${name}`)).map(([key, value]) => [key, JSON.stringify(value)])
     return createStore(mapBackend(new Map(values)), { timeout: PATIENT_TIMEOUT })
   }
 }
 
-function test (name, body) {
-  for (const [kind, filled] of Object.entries(filledStores)) tap.test(`${name} (${kind})`, async t => body(t, open(t, await filled())))
+function test (name, body, { commits = Object.keys(FIXTURES), options } = {}) {
+  for (const commit of commits) {
+    const { policies } = fixture(`redis-${FIXTURES[commit]}`)
+    for (const [kind, filled] of Object.entries(filledStores)) {
+      tap.test(`${name} (${commit}, ${kind})`, async t => body(t, { commit, ...open(t, await filled(FIXTURES[commit]), policies, options) }))
+    }
+  }
 }
 
-function open (t, store) {
+function open (t, store, policies, options) {
   const time = fakeTime(t, { now: START + 30_000, settle })
-  const limiter = limiterFor(t, store, policies)
+  const limiter = limiterFor(t, store, policies, options)
   async function figures (policy, key) {
     const { remaining, resetMs } = await limiter.peek(policy, key)
     return [remaining, resetMs]
@@ -51,8 +61,12 @@ function open (t, store) {
   return { time, limiter, figures }
 }
 
-for (const [policy, [early, late]] of Object.entries(FIGURES)) {
-  test(`format 1 opens: ${policy}`, async (t, { time, limiter, figures }) => {
+/** 1389977 keeps a limiter's leases in one entry, so the second renewed the first. */
+const RENEWED_SLOTS = [[6, 0], [6, 0]]
+
+for (const policy of Object.keys(FIGURES)) {
+  test(`format 1 opens: ${policy}`, async (t, { commit, time, limiter, figures }) => {
+    const [early, late] = commit === '1389977' && policy === 'slots' ? RENEWED_SLOTS : FIGURES[policy]
     t.same(await figures(policy, 'plain'), early)
     t.has(await limiter.tryAcquire(policy, 'locked', { cost: 0 }), { reason: 'blocked', retryAfterMs: 50_000 }, 'a minute from 20 s')
 
@@ -80,3 +94,20 @@ test('format 1 opens: two strikes of three', async (t, { limiter }) => {
   await limiter.tryAcquire('strikes', 'plain')
   t.has(await limiter.tryAcquire('strikes', 'plain'), { reason: 'blocked' })
 })
+
+test('format 1 opens: a pause of a minute from 20 s, with the charges beneath it', async (t, { time, limiter, figures }) => {
+  for (const policy of Object.keys(FIGURES)) {
+    t.has(await limiter.tryAcquire(policy, 'paused', { cost: 0 }), { allowed: false, retryAfterMs: 50_000 }, policy)
+  }
+  await time.advance(50_000)
+  for (const policy of Object.keys(FIGURES)) t.same(await figures(policy, 'paused'), await figures(policy, 'plain'), policy)
+}, { commits: ['1389977'] })
+
+test("format 1 opens: a policy's override for good, and a long key's until 80 s", async (t, { time, limiter }) => {
+  const maxOf = async key => (await limiter.peek('overridden', key)).max
+  const longKey = 'é'.repeat(200)
+  t.same([await maxOf('anyone'), await maxOf(longKey)], [20, 30])
+  t.has((await limiter.overrides('overridden')).find(({ key }) => key !== undefined), { key: longKey, values: { max: 30 } })
+  time.set(START + 80_000)
+  t.equal(await maxOf(longKey), 20)
+}, { commits: ['1389977'], options: { overrides: true } })

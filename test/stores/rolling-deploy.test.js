@@ -1,4 +1,4 @@
-// Limiters of the first release and of this one, on one store, as they are while a deploy rolls.
+// Limiters of an earlier release and of this one, on one store, as they are while a deploy rolls.
 import * as current from 'fastify-limiter'
 import tap from 'tap'
 import { importCommit } from '../helpers/earlier-release.js'
@@ -8,27 +8,30 @@ import { until } from '../helpers/redis-server.js'
 import { mapBackend, PATIENT_TIMEOUT as timeout, steerClock } from '../helpers/stores.js'
 import { brief } from '../helpers/timeline.js'
 
-const releases = { old: await importCommit('2e028fa'), new: current }
+const EARLIER = { '2e028fa': await importCommit('2e028fa'), 1389977: await importCommit('1389977') }
+/** The first release has neither pauses nor overrides. */
+const [FIRST, SINCE_FIRST] = [{ commits: ['2e028fa'] }, { commits: Object.keys(EARLIER).filter(commit => commit !== '2e028fa') }]
 const server = await serverFor(tap)
 const plain = clientFor(tap, server)
 await plain.ping()
 const { client, settle } = steerClock(plain)
 const BOTH_WAYS = [['old', 'new'], ['new', 'old']]
 
-/** Runs on each shared store. `deploy(policies)` gives `{ old, new }`, two limiters that may meet no store error. */
-function test (name, body, { realTime = false } = {}) {
-  for (const kind of ['redis', 'backend']) {
-    tap.test(`${name} (${kind})`, async t => {
+/** Runs for each release and shared store. `deploy(policies)` gives `{ old, new }`, which may meet no store error. */
+function test (name, body, { realTime = false, commits = Object.keys(EARLIER) } = {}) {
+  for (const [commit, kind] of commits.flatMap(commit => [[commit, 'redis'], [commit, 'backend']])) {
+    tap.test(`${name} (${commit}, ${kind})`, async t => {
+      const releases = { old: EARLIER[commit], new: current }
       const time = realTime ? undefined : fakeTime(t, { settle })
       const [prefix, backend, limiters] = [newPrefix(), mapBackend(), []]
       const storeOf = ({ RedisStore, createStore }) =>
         kind === 'redis' ? new RedisStore({ client: realTime ? plain : client, prefix, timeout }) : createStore(backend, { timeout })
-      const deploy = policies => Object.fromEntries(Object.entries(releases).map(([age, release]) => {
-        limiters.push(release.createLimiter({ policies, store: storeOf(release) }))
+      const deploy = (policies, options) => Object.fromEntries(Object.entries(releases).map(([age, release]) => {
+        limiters.push(release.createLimiter({ policies, store: storeOf(release), ...options }))
         return [age, limiters.at(-1)]
       }))
       t.teardown(() => Promise.all(limiters.map(limiter => limiter.close())))
-      await body(t, { kind, time, prefix, deploy })
+      await body(t, { commit, kind, time, prefix, deploy })
       t.strictSame(limiters.flatMap(limiter => Object.values(limiter.stats())).filter(({ storeErrors }) => storeErrors > 0), [])
     })
   }
@@ -108,7 +111,7 @@ test('the tickets of a leaky bucket have one order, pace and capacity', async (t
   t.strictSame(await Promise.all(starts), [0, 250, 500, 750, 1000, 1250, 1500, 1750, 'queue-full', 'queue-full'])
 })
 
-test('a lockout holds for both, and grows from one to the other', async (t, { deploy, time }) => {
+test('a lockout holds for both, and grows from one to the other', async (t, { commit, deploy, time }) => {
   const fleet = deploy({ login: { max: 1, timeWindow: 1000, block: { duration: 10_000, after: 2, factor: 2, maxDuration: '1 hour' } } })
   for (const [one, other] of BOTH_WAYS) {
     const attempt = async age => brief(await fleet[age].tryAcquire('login', one))
@@ -116,8 +119,9 @@ test('a lockout holds for both, and grows from one to the other', async (t, { de
       await attempt(first)
       t.equal(await attempt(second), 'limit 1000', 'the first strike')
       await attempt(first)
-      // The old script doubles the half millisecond that marks an earned lockout too.
-      for (const age of [one, other]) t.match(await attempt(age), new RegExp(`^blocked ${lengthMs / 10}[0-2]$`))
+      // The first release's script also doubles the half millisecond that marks an earned lockout.
+      const lastDigit = commit === '2e028fa' ? '[0-2]' : '0'
+      for (const age of [one, other]) t.match(await attempt(age), new RegExp(`^blocked ${lengthMs / 10}${lastDigit}$`))
       await time.advance(lengthMs + 2)
     }
     await fleet[one].block('login', one, 5000)
@@ -138,21 +142,99 @@ test('the old code goes on counting on a paused key, and leaves the pause in pla
     await time.advance(5000)
     t.equal(brief(await fleet.new.tryAcquire(policy, 'key')), 'ok 0')
   }
-})
+}, FIRST)
 
-test('a leaky bucket that was paused keeps its pace for both', async (t, { deploy, time }) => {
+test("each keeps the other's pause", async (t, { deploy, time }) => {
+  const fleet = deploy(COUNTED)
+  for (const [one, other] of BOTH_WAYS) {
+    for (const policy of Object.keys(COUNTED)) {
+      await fleet[other].tryAcquire(policy, one, { cost: 4 })
+      await fleet[one].pause(policy, one, 5000)
+      t.has(await fleet[other].tryAcquire(policy, one), { allowed: false, retryAfterMs: 5000 }, policy)
+      await time.advance(5000)
+      t.equal(brief(await fleet[other].tryAcquire(policy, one)), 'ok 5')
+    }
+  }
+}, SINCE_FIRST)
+
+test("each follows, lists and clears the other's overrides", async (t, { deploy, time }) => {
+  const fleet = deploy({ api: { max: 10, timeWindow: '1 day' } }, { overrides: true })
+  // Overrides are polled in real time.
+  const bothSee = (ofAnyone, ofVip) => until(async () => {
+    const limits = await Promise.all([fleet.old, fleet.new].flatMap(limiter => ['anyone', 'vip'].map(key => limiter.peek('api', key))))
+    return limits.map(({ max }) => max).join() === [ofAnyone, ofVip, ofAnyone, ofVip].join()
+  })
+  for (const [one, other] of BOTH_WAYS) {
+    await fleet[one].override('api', { max: 20 })
+    await fleet[other].override('api', { max: 30 }, { key: 'vip', duration: '1 minute' })
+    t.ok(await bothSee(20, 30))
+    t.same(await fleet[one].overrides(), await fleet[other].overrides())
+    await fleet[other].clearOverride('api')
+    t.ok(await bothSee(10, 30))
+    time.set(Date.now() + 60_000)
+    t.ok(await bothSee(10, 10))
+  }
+}, SINCE_FIRST)
+
+test("each lists and resets all of the other's keys", async (t, { deploy }) => {
+  const fleet = deploy({ api: { max: 10, timeWindow: '1 day' } })
+  for (const [one, other] of BOTH_WAYS) {
+    await fleet[one].health()
+    for (const key of ['a', 'b']) await fleet[one].tryAcquire('api', key)
+    t.same((await fleet[other].list('api')).map(({ key }) => key).sort(), ['a', 'b'])
+    await fleet[other].resetAll()
+    t.same(await fleet[one].list('api'), [])
+  }
+}, SINCE_FIRST)
+
+/** Pauses a leaky bucket for 3 s. `arrive` adds a request, and `starts` gives the time at which each began. */
+async function pausedBucket ({ kind, prefix, deploy, time }) {
   const fleet = deploy({ paced: { algorithm: 'leaky-bucket', max: 4, timeWindow: 1000 } })
   await fleet.new.pause('paced', 'key', 3000)
-  const starts = []
-  for (const age of ['old', 'old', 'new', 'new']) {
-    starts.push(fleet[age].acquire('paced', 'key').then(({ allowed, reason }) => allowed ? time.elapsed() : reason))
-    await time.settle()
+  const started = []
+  return {
+    async arrive (age, options) {
+      started.push(fleet[age].acquire('paced', 'key', options).then(({ allowed, reason }) => allowed ? time.elapsed() : reason, () => 'left'))
+      await time.settle()
+    },
+    /** A waiter asks again when its subscription begins, which fake time does not steer. */
+    async subscribed (limiters) {
+      await until(async () => kind !== 'redis' || await subscribers(server, prefix) === limiters)
+      await time.settle()
+    },
+    starts: () => time.advance(6000).then(() => Promise.all(started))
   }
-  await time.advance(6000)
-  const all = await Promise.all(starts)
-  t.strictSame(all.filter((start, turn) => !(start >= (turn === 0 ? 0 : all[turn - 1] + 249))), [], `in order and apart: ${all}`)
-  t.ok(all[2] >= 3000, 'the new code waits for the end of the pause')
-})
+}
+
+test('a leaky bucket that was paused keeps its pace for both', async (t, context) => {
+  const { arrive, starts } = await pausedBucket(context)
+  for (const age of ['old', 'old', 'new', 'old']) await arrive(age)
+  t.strictSame(await starts(), [3000, 3250, 3500, 3750])
+}, SINCE_FIRST)
+
+test('a leaky bucket that was paused keeps its pace for both, though the old code ignores the pause', async (t, context) => {
+  const { arrive, subscribed, starts } = await pausedBucket(context)
+  for (const age of ['old', 'old']) await arrive(age)
+  await subscribed(1)
+  for (const age of ['new', 'new']) await arrive(age)
+  const [first, second, third, fourth] = await starts()
+  t.strictSame([first, second, fourth - third], [0, 250, 250])
+  t.ok(third >= 3000, 'the new code waits for the end of the pause')
+}, FIRST)
+
+// docs/format.md states this limit. Newer code stores a paused bucket as it will be when the pause ends, which is empty.
+test('an old waiter that asks again after the new code has written a paused bucket starts early', async (t, context) => {
+  const { arrive, subscribed, starts } = await pausedBucket(context)
+  const leaver = new AbortController()
+  for (const options of [{}, { signal: leaver.signal }, {}]) await arrive('old', options)
+  await subscribed(1)
+  await arrive('new')
+  await subscribed(2)
+  leaver.abort()
+  const all = await starts()
+  t.strictSame(all.slice(0, 3), [0, 'left', 0])
+  t.ok(all[3] >= 3000, 'the new code still waits for the end of the pause')
+}, FIRST)
 
 test("the old code's refusals on a paused key lock it out once the pause is over", async (t, { deploy, time }) => {
   const fleet = deploy({ login: { max: 1, timeWindow: '1 hour', block: { duration: '2 hours', after: 2 } } })
@@ -162,7 +244,7 @@ test("the old code's refusals on a paused key lock it out once the pause is over
   await time.advance(5000)
   for (const age of ['new', 'new', 'old']) await fleet[age].tryAcquire('login', 'key')
   t.has(await fleet.old.tryAcquire('login', 'key'), { reason: 'blocked' })
-})
+}, FIRST)
 
 test('a slot that one releases goes to a waiter of the other', async (t, { kind, deploy, prefix }) => {
   const fleet = deploy({ slot: { algorithm: 'concurrency', max: 1, queue: { max: 1 } } })
@@ -177,11 +259,11 @@ test('a slot that one releases goes to a waiter of the other', async (t, { kind,
 }, { realTime: true })
 
 tap.test("a refund by one is announced to the other's waiter, who would else sleep for a day", async t => {
-  for (const [giver, waiter] of BOTH_WAYS) {
+  for (const pair of Object.values(EARLIER).flatMap(old => [[old, current], [current, old]])) {
     const prefix = newPrefix()
-    const [giving, waiting] = [giver, waiter].map(age => releases[age].createLimiter({
+    const [giving, waiting] = pair.map(release => release.createLimiter({
       policies: { daily: { max: 1, timeWindow: '1 day', queue: { max: 1 } } },
-      store: new releases[age].RedisStore({ client: plain, prefix, timeout })
+      store: new release.RedisStore({ client: plain, prefix, timeout })
     }))
     t.teardown(() => Promise.all([giving.close(), waiting.close()]))
     const listener = clientFor(t, server)
