@@ -1,6 +1,6 @@
 import type { Duration, MaybePromise } from './policy.ts'
 
-/** Counts for a limiter. Make one with `new MemoryStore()`, `new RedisStore()` or `createStore()`. */
+/** Counts for a limiter. A `MemoryStore`, `RedisStore`, `SqliteStore` or `PostgresStore`, or from `createStore()`. */
 export abstract class Store {
   // Makes the type nominal, since a store's operations are not public.
   declare protected readonly brand: never

@@ -19,8 +19,10 @@ const prefix = Type.String({ pattern: '^[^{}]{0,200}$', description: 'text of up
 
 export const isRedisClient = (value: unknown): boolean => hasMethod(value, 'evalsha') || hasMethod(value, 'evalSha')
 export const redisClient = refined('a client of ioredis, iovalkey or node-redis', isRedisClient)
-export const store =
-  refined('a store from new MemoryStore(), new RedisStore() or createStore()', value => value instanceof Store)
+export const store = refined(
+  'a store from new MemoryStore(), new RedisStore(), new SqliteStore(), new PostgresStore() or createStore()',
+  value => value instanceof Store
+)
 
 // A Map that is always being emptied and refilled has room for about half of its 2^24 entries.
 export const memoryStoreSchema = fieldsOf({ maxKeys: wholeNumber(1, 8_000_000) })

@@ -198,6 +198,9 @@ export async function startTwemproxy (servers, { hashTag } = {}) {
     }
   }
   // Another test may take a free port first.
-  await until(async () => launch(proxy.port = await freePort(), servers))
+  await until(async () => {
+    proxy.port = await freePort()
+    return launch(proxy.port, servers)
+  })
   return proxy
 }

@@ -79,7 +79,7 @@ export class Announcements {
   }
 
   #forbidden (command: string): void {
-    this.#warnOfPolling(`Redis forbids ${command} on '${this.#channel}'`, 'Allow PUBLISH and SUBSCRIBE on that channel.')
+    this.#warnOfPolling(`Redis forbids ${command} on '${this.#channel}'`, 'Allow PUBLISH and SUBSCRIBE there.')
   }
 
   #warnOfPolling (cause: string, fix: string): void {

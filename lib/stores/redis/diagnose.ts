@@ -17,7 +17,7 @@ const FIXES: Array<[RegExp, string]> = [
       "The manual's Redis page has the ACL line."
   ],
   [
-    /unknown (\w+ )?command|(command|script).* (not allowed|not supported|disabled)|unsupported command|undeclared key/i,
+    /unknown (\w+ )?command|(command|script).* (not allowed|not supported|disabled)|unsupported command/i,
     `The limiter needs scripts, with ${COMMANDS}, and SCAN for list and resetAll. Turn them on, or use another server.`
   ],
   [

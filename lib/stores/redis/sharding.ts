@@ -19,11 +19,11 @@ const randomKey = (): string => `~${randomBytes(8).toString('hex')}`
 
 /** Keys that no client has. They are hashes, since a proxy puts names that differ only at their end on one shard. */
 export const spreadKeys = (count: number): string[] =>
-  Array.from({ length: count }, (_, number) => `~${createHash('sha1').update(String(number)).digest('hex').slice(0, 16)}`)
+  Array.from({ length: count }, (_, number) => `~${createHash('sha1').update(String(number)).digest('hex')}`)
 
 /** Rejects for a proxy that ignores hash tags, behind which one client's keys cannot be kept together. */
 export async function detectSharding (evaluate: Evaluate, prefix: string): Promise<Sharding> {
-  /** Each call is routed by a name of its own, and marks one tally. Only on one server does the tally get every mark. */
+  /** Each call is routed by its own name, and marks a shared tally. Only on one server does that get every mark. */
   async function reachOneServer (hashTag: () => string): Promise<boolean> {
     const newName = (): string => `${prefix}{${hashTag()}}:(probe):${randomKey()}`
     const tally = newName()

@@ -4,12 +4,14 @@ import { once } from 'node:events'
 import { readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { createStore, MemoryStore, RedisStore } from 'fastify-limiter'
+import { Cluster } from 'ioredis'
 import { createClient } from 'redis'
 import tap from 'tap'
 import { fakeTime } from '../../helpers/fake-time.js'
 import {
-  clientFor, countAllowed, everyAlgorithm, limiterFor, manualsUser, opened, OUTAGE_TIMEOUT_MS, PLAIN_CLIENTS, serverFor, started, subscribers, times
+  clientFor, closing, countAllowed, limiterFor, manualsUser, opened, OUTAGE_TIMEOUT_MS, PLAIN_CLIENTS, serverFor, started, subscribers, times
 } from '../../helpers/redis-apps.js'
+import { usesEveryFeature } from '../../helpers/redis-features.js'
 import { freePort, HOST, startClusterOfOne, until } from '../../helpers/redis-server.js'
 import { mapBackend, PATIENT_TIMEOUT } from '../../helpers/stores.js'
 
@@ -27,6 +29,20 @@ async function userWith (...rules) {
   const username = `user${users++}`
   await shared.command('ACL', 'SETUSER', username, 'on', '>secret', '~*', '&*', '+@all', ...rules)
   return { username, password: 'secret' }
+}
+
+/** Users have copied this line from that release's manual, so it must always be enough. Never change it. */
+async function releasedUser (server) {
+  const line = 'ACL SETUSER limiter on >secret ~fastify-limiter:* &fastify-limiter:* +eval +evalsha +time +get +getrange +set ' +
+    '+setrange +pexpireat +del +mget +scan +publish +subscribe +info +ping +quit +select +asking +cluster|slots +cluster|info'
+  await server.command(...line.split(' '))
+  return { username: 'limiter', password: 'secret' }
+}
+
+/** What the server's ACL has denied, but for the CLIENT commands that clients send by themselves. */
+async function denied (server) {
+  const entries = await server.command('ACL', 'LOG')
+  return entries.map(entry => entry.object ?? entry[entry.indexOf('object') + 1]).filter(object => !object.startsWith('client|'))
 }
 
 for (const [name, connect] of Object.entries(PLAIN_CLIENTS)) {
@@ -108,24 +124,22 @@ for (const [name, connect] of Object.entries(PLAIN_CLIENTS)) {
     })
   }
 
-  tap.test(`the manual's ACL line allows all that the limiter does (${name})`, async t => {
-    const server = await serverFor(t)
-    const login = await manualsUser(server)
-    const policies = { ...everyAlgorithm(200), queued }
-    const { limiter, lines } = await started(t, storeOn(connect(t, server, login), PATIENT_TIMEOUT), { policies, overrides: true })
-
-    for (const policy of Object.keys(policies)) await times(10, async index => (await limiter.tryAcquire(policy, index % 2)).release())
-    await limiter.override('fixed-window', { max: 300 })
-    const waiter = limiter.acquire('queued', 0)
-    await until(() => subscribers(server, 'fastify-limiter:'))
-    t.equal((await limiter.list('fixed-window')).length, 2)
-    await limiter.resetAll()
-    t.has(await waiter, { allowed: true, degraded: false })
-    await limiter.close()
-    t.same(lines.filter(({ level }) => level > 30), [])
-    t.notMatch(JSON.stringify(await server.command('ACL', 'LOG')).replace(/"client\|\w+"|"client-info",".*?"/g, ''), /"object","/, 'nothing was denied')
-  })
+  for (const [whose, makeUser] of Object.entries({ 'the manual': manualsUser, 'release 1389977': releasedUser })) {
+    tap.test(`the ACL line of ${whose} allows all that the limiter does (${name})`, async t => {
+      const server = await serverFor(t)
+      await usesEveryFeature(t, server, connect(t, server, await makeUser(server)))
+      t.same(await denied(server), [])
+    })
+  }
 }
+
+tap.test('the ACL line of release 1389977 allows all that the limiter does in cluster mode', async t => {
+  const server = await startClusterOfOne()
+  t.teardown(server.stop)
+  const redisOptions = await releasedUser(server)
+  await usesEveryFeature(t, server, closing(t, new Cluster([{ host: HOST, port: server.port }], { redisOptions })))
+  t.same(await denied(server), [])
+})
 
 tap.test('decisions need neither MGET nor SCAN', async t => {
   const { limiter } = await started(t, storeOn(clientFor(t, shared, await userWith('-mget', '-scan')), PATIENT_TIMEOUT))
