@@ -18,7 +18,7 @@ export interface Adapter {
   readonly isCluster: boolean
   /** What the client puts ahead of a script's keys. */
   readonly keyPrefix: string
-  /** It has a `keyPrefix` that it does not put on a script's keys. */
+  /** It was given a `keyPrefix` that it does not apply. */
   readonly ignoresKeyPrefix?: boolean
   /** Whether a command would be sent now. We never let the client queue one, which would keep it from closing. */
   isReady (): boolean
@@ -71,6 +71,8 @@ interface NodeRedis extends Emitter, Record<'eval' | 'evalSha', NodeRedisScript>
   slots?: Array<{ master: { address: string } } | undefined>
   /** Its `keyPrefix` option, under the one name that all four kinds of client have for it. */
   _keyPrefix?: string | Buffer
+  /** A Cluster accepts a `keyPrefix` among its nodes' `defaults`, and never applies it. */
+  _options?: { defaults?: { keyPrefix?: unknown } }
   isOpen: boolean
   isReady?: boolean
   /** A pool has none. */
@@ -177,8 +179,8 @@ function fromNodeRedis (client: NodeRedis): Adapter {
 
   return {
     isCluster: 'masters' in client,
-    keyPrefix: '',
-    ignoresKeyPrefix: Boolean(client._keyPrefix?.length),
+    keyPrefix: String(client._keyPrefix ?? ''),
+    ignoresKeyPrefix: !client._keyPrefix && Boolean(client._options?.defaults?.keyPrefix),
     isReady,
     isConnecting: () => client.isOpen,
     lastError: lastErrorOf(client, isReady),

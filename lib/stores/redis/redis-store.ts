@@ -23,8 +23,8 @@ export class RedisStore extends SharedStore {
   open (warn: (message: string) => void): RemoteStore {
     // Applying it now would move the keys, and split each limit while a deploy rolls.
     if (this.#connection.client.ignoresKeyPrefix) {
-      warn("node-redis does not put its keyPrefix on the limiter's keys. To set their prefix, use " +
-        'new RedisStore({ client, prefix }).')
+      warn("node-redis ignores a keyPrefix in a Cluster's defaults, so the limiter's keys lack it. To set their " +
+        'prefix, use new RedisStore({ client, prefix }).')
     }
     return new RedisDriver(this.#connection, this.#batchers, this.timeoutMs, warn)
   }

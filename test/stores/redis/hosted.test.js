@@ -4,9 +4,9 @@ import { once } from 'node:events'
 import { connect, createServer } from 'node:net'
 import { RedisStore } from 'fastify-limiter'
 import { Cluster } from 'ioredis'
-import { createClient, createClientPool } from 'redis'
+import { createClient, createClientPool, createCluster } from 'redis'
 import tap from 'tap'
-import { clientFor, closing, ignore, limiterFor, newPrefix, opened, serverFor, started } from '../../helpers/redis-apps.js'
+import { clientFor, closing, ignore, limiterFor, newPrefix, serverFor, started } from '../../helpers/redis-apps.js'
 import { usesEveryFeature } from '../../helpers/redis-features.js'
 import { HOST, startClusterOfOne, until } from '../../helpers/redis-server.js'
 import { PATIENT_TIMEOUT as timeout } from '../../helpers/stores.js'
@@ -174,15 +174,23 @@ tap.test('a failover that only moves the host name', async t => {
   t.ok(await until(async () => (await late.health()).store === 'up'), 'also for a limiter whose first call meets the replica')
 })
 
-tap.test("node-redis's keyPrefix is still ignored, with one warning", async t => {
-  for (const create of [createClient, createClientPool]) {
+tap.test("node-redis's keyPrefix leaves the keys where 1389977 put them, with one warning where it is ignored", async t => {
+  const cluster = await startClusterOfOne()
+  t.teardown(cluster.stop)
+  const [keyPrefix, rootNodes] = ['app:', [{ url: cluster.url }]]
+  for (const [server, client, applied] of [
+    [shared, createClient({ url: shared.url, keyPrefix }), keyPrefix],
+    [shared, createClientPool({ url: shared.url, keyPrefix }), keyPrefix],
+    [cluster, createCluster({ rootNodes, keyPrefix }), keyPrefix],
+    [cluster, createCluster({ rootNodes, defaults: { keyPrefix } }), '']
+  ]) {
     const prefix = newPrefix()
-    const client = opened(t, create({ url: shared.url, keyPrefix: 'app:' }))
-    await until(() => client.ping().catch(ignore))
+    await client.on('error', ignore).connect()
+    t.teardown(() => client.destroy())
     const { limiter, lines } = await started(t, new RedisStore({ client, prefix, timeout }))
     await limiter.tryAcquire('api', 'a')
-    t.same(await shared.command('KEYS', `*${prefix}*:api:*`), [`${prefix}v1:{a}:api:fixed-window`])
-    t.match(lines.map(({ msg }) => msg).join('\n'), /^.*keyPrefix.*RedisStore\(\{ client, prefix \}\).*$/)
+    t.same(await server.command('KEYS', `*${prefix}*:api:*`), [`${applied}${prefix}v1:{a}:api:fixed-window`])
+    t.has(await limiter.list('api'), [{ key: 'a' }])
+    t.match(lines.map(({ msg }) => msg).join('\n'), applied ? /^$/ : /^.*ignores a keyPrefix.*RedisStore\(\{ client, prefix \}\).*$/)
   }
-  t.same((await started(t, storeOn(opened(t, createClient({ url: shared.url }))))).lines, [])
 })

@@ -1,5 +1,5 @@
-// Every script but the one that decides. Unlike plain commands, scripts are routed and prefixed alike by all clients.
-import { nowLua, scriptOf } from './script.ts'
+// The scripts that check and list a server. Unlike plain commands, all clients route and prefix them alike.
+import { scriptOf } from './script.ts'
 
 /** Runs `commands`, and leaves the last reply in `answer`. An error names its command, which Redis may not do. */
 const runCommandsLua = `
@@ -48,29 +48,3 @@ local found = redis.call('SCAN', ARGV[1], 'MATCH', pattern, 'COUNT', ARGV[3])
 local reply = { found[1] }
 for i, name in ipairs(found[2]) do reply[i + 1] = string.sub(name, #prefix + 1) end
 return reply`)
-
-/** Gives Redis's clock, and the text of each key, or '' for none. */
-export const readScript = scriptOf(`${nowLua}
-local reply = { now }
-for i, key in ipairs(KEYS) do reply[i + 1] = redis.call('GET', key) or '' end
-return reply`)
-
-/**
- * Writes only if every key is still as it was read. Each key has three arguments: the SHA-1 of what was read, the
- * new text ('' deletes it), and when that expires ('' leaves the key alone, and '0' is never).
- */
-export const swapScript = scriptOf(`
-for i, key in ipairs(KEYS) do
-  if redis.sha1hex(redis.call('GET', key) or '') ~= ARGV[3 * i - 2] then return { 0 } end
-end
-for i, key in ipairs(KEYS) do
-  local value, expiresAt = ARGV[3 * i - 1], ARGV[3 * i]
-  if expiresAt == '' then -- It was only read.
-  elseif value == '' then redis.call('DEL', key)
-  elseif expiresAt == '0' then redis.call('SET', key, value)
-  else
-    redis.call('SET', key, value)
-    redis.call('PEXPIREAT', key, expiresAt)
-  end
-end
-return { 1 }`)
