@@ -14,7 +14,7 @@ const FIXES: Array<[RegExp, string]> = [
     "Grant the pool's user SELECT, INSERT, UPDATE and DELETE on the table. If that is missing and the user may not " +
       "create it, make it with the SQL on the manual's Stores page."
   ],
-  [/^(23502|23514|42P10|42809)/, USE_ANOTHER_TABLE],
+  [/^(23502|23514|42P07|42P10|42809)/, USE_ANOTHER_TABLE],
   [/^42883/, 'The limiter needs PostgreSQL 11 or later.'],
   [/unsupported startup parameter/, "Take it off the pool, or add it to PgBouncer's ignore_startup_parameters."],
   [/statement pooling mode/, "Set PgBouncer's pool_mode to transaction or session."],

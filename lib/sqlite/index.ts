@@ -1,4 +1,3 @@
-import { resolve } from 'node:path'
 import type { SqliteStoreOptions } from '../../types/sql.ts'
 import { LimiterError } from '../errors.ts'
 import { validate } from '../options/validate.ts'
@@ -6,7 +5,7 @@ import { fieldsOf, hasMethod, refined } from '../schema.ts'
 import { DEFAULT_TABLE, sqlFields } from '../stores/sql/database.ts'
 import { SqlStore } from '../stores/sql/sql-store.ts'
 import { Sqlite } from './sqlite.ts'
-import { fileSource, handleSource, type Handle, type Source } from './source.ts'
+import { handleSource, pathSource, type Handle, type Source } from './source.ts'
 
 export type { SqliteDatabase, SqliteStoreOptions } from '../../types/sql.ts'
 
@@ -34,7 +33,5 @@ function sourceOf ({ path, database }: SqliteStoreOptions): Source {
     throw new LimiterError('INVALID_OPTION',
       "SqliteStore options must have either path, such as { path: 'limits.db' }, or database, and not both.")
   }
-  if (path === undefined) return handleSource(database as Handle)
-  // The file may be opened again later, after the working directory has changed.
-  return fileSource(path === ':memory:' ? path : resolve(path))
+  return path === undefined ? handleSource(database as Handle) : pathSource(path)
 }

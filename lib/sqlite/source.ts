@@ -1,4 +1,5 @@
 // Where the handle comes from: a file that the store opens, or the user.
+import { resolve } from 'node:path'
 import { LimiterError } from '../errors.ts'
 
 export interface Statement {
@@ -23,18 +24,26 @@ export interface Source {
 /** A handle's settings may make a row an object or an array. */
 export const firstColumn = <Value>(row: object): Value => Object.values(row)[0]
 
-export function fileSource (path: string): Source {
+export function pathSource (path: string): Source {
   const sqlite = process.getBuiltinModule('node:sqlite') as { DatabaseSync: new (path: string) => Handle } | undefined
   if (sqlite === undefined) {
     throw new LimiterError('NO_SQLITE', 'SqliteStore opens a path with node:sqlite, which needs Node 22.13, but this ' +
       `is Node ${process.versions.node}. Install better-sqlite3 12, and write ` +
       "new SqliteStore({ database: new Database('limits.db') }).")
   }
+  // Closing a database in memory would erase it.
+  if (path === ':memory:') return handleSource(new sqlite.DatabaseSync(path))
+  // The file may be opened again later, after the working directory has changed.
+  const file = resolve(path)
+  return fileSource(() => new sqlite.DatabaseSync(file))
+}
+
+function fileSource (open: () => Handle): Source {
   let handle: Handle | undefined
   let isConfigured = false
   return {
     use (work) {
-      handle ??= new sqlite.DatabaseSync(path)
+      handle ??= open()
       // A commit then reaches the operating system without waiting for the disk. Switching can meet a lock.
       if (!isConfigured) handle.exec('PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL')
       isConfigured = true

@@ -170,6 +170,17 @@ tap.test('a server that refuses writes for now is an outage', async t => {
   }
 })
 
+tap.test('a table that another process is making is awaited, and not made again', async t => {
+  const place = await newPlace()
+  const other = await session(t, place)
+  await other.query(`BEGIN; SELECT pg_advisory_xact_lock(hashtextextended('rate_limits', 0));
+    CREATE TABLE rate_limits (key text PRIMARY KEY, value text NOT NULL, expires_at float8 NOT NULL)`)
+  const asked = limiterAt(t, place).limiter.tryAcquire('api', 'k')
+  await until(async () => (await query(place, 'SELECT 1 FROM pg_locks WHERE NOT granted')).length > 0)
+  await other.query('COMMIT')
+  t.match(await asked, { degraded: false })
+})
+
 tap.test('a table that exists needs no right to create, and is not locked', async t => {
   const place = await newPlace()
   await limiterAt(t, place).limiter.health()

@@ -37,6 +37,15 @@ if (hasNodeSqlite) {
     t.notOk(isOpen(), 'also after a late release')
   })
 
+  tap.test("':memory:' keeps its counts for as long as the store lives", async t => {
+    const { store } = connect({ path: ':memory:' })
+    for (const remaining of [4, 3]) {
+      const limiter = createLimiter({ policies: { api: DAY }, store })
+      t.match(await limiter.tryAcquire('api', 'k'), { remaining, degraded: false })
+      await limiter.close()
+    }
+  })
+
   tap.test('a folder that is missing stops start-up', async t => {
     await t.rejects(startUp(new SqliteStore({ path: join(newFile(t), 'limits.db') })), { code: MISCONFIGURED, message: /Make the folder/ })
   })

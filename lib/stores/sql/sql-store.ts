@@ -21,6 +21,7 @@ export abstract class SqlStore extends SharedStore {
 
   readonly #backend: StoreBackend = {
     update: (keys, change) => this.#database.update(keys, (values, now) => {
+      // A key without a row nearly always gets one.
       for (const value of values) if (value === null) this.#sweeper.rowAdded()
       return change(values, now)
     }),

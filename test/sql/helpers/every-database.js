@@ -124,6 +124,15 @@ export function testDatabase (tap, newPlace) {
     t.ok(await until(async () => !(await limiter.tryAcquire('api', 'other')).degraded))
   })
 
+  tap.test("a renamed table that has kept its index's name is a wrong set-up", async t => {
+    const place = await newPlace(t)
+    const { limiter } = limiterAt(t, place)
+    await limiter.health()
+    await query(place, 'ALTER TABLE rate_limits RENAME TO old_limits')
+    await limiter.health()
+    t.match(await limiter.health(), { store: 'misconfigured', error: { message: /rate_limits_expires_at.* already exists/ } })
+  })
+
   tap.test('a table of another shape stops start-up', async t => {
     const place = await newPlace(t)
     const expiry = place.path ? 'integer' : 'float8'
