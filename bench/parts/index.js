@@ -5,6 +5,7 @@
 //   charts    gives SVG texts by file name
 //   changes   with --against, gives [figure, its cost over the earlier commit's] pairs
 //   spreads   gives all that was measured, for whoever is tuning
+import { part as sql } from '../sql/index.js'
 import { backlog } from './backlog.js'
 import { growth } from './growth.js'
 import { instructions, redisInstructions } from './instructions.js'
@@ -18,6 +19,7 @@ export const PARTS = {
   latency,
   cluster,
   'redis-cpu': redisCpu,
+  sql,
   backlog,
   growth,
   instructions,

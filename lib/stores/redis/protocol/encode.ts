@@ -1,7 +1,7 @@
 // How a batch is written for the script.
 import { keyName, type Claim } from '../../claim.ts'
 import { PREAMBLE, SHARINGS } from './codes.ts'
-import type { Envelope, Operation } from './operation.ts'
+import { markerNames, type Envelope, type Operation } from './operation.ts'
 import { describe } from './shapes.ts'
 
 /** Redis's clock may be this far behind our estimate of it, which the calendar boundaries sent still cover. */
@@ -60,6 +60,7 @@ export function encode (operations: readonly Operation[], envelope: Envelope): E
   for (const use of uses.values()) if (!use.isJournal) use.index = keys.push(envelope.prefix + use.name)
   const preamble = `${envelope.now - CLOCK_TOLERANCE_MS},${envelope.deadline},${keys.length}`
   for (const use of uses.values()) if (use.isJournal) use.index = keys.push(envelope.prefix + use.name)
+  keys.push(...markerNames(operations, envelope.prefix))
   const codes = steps.map(step => typeof step === 'number' ? step : step.index)
   return { keys, args: [`[${preamble},${[...shapes.keys()].join()}]`, String.fromCharCode(...codes)], repeats }
 }
