@@ -21,8 +21,11 @@ export interface PolicyResult extends Quota {
 
 /** The result of the policy that refused, or else of the one with the least left. */
 export interface AcquireResult extends PolicyResult {
-  /** Gives back concurrency slots. Safe to call on any result, and more than once. */
-  release: () => Promise<void>
+  /**
+   * Gives back concurrency slots. Safe to call on any result, and more than once. `{ failed: true }` tells an adaptive
+   * limit that the work went wrong. Any other argument is ignored, so it can be passed to `then`.
+   */
+  release: (outcome?: unknown) => Promise<void>
   /** Corrects this call's charge, up or down. An overdraft delays later calls. */
   settle: (policy: string, actualCost: number) => Promise<void>
 }
@@ -103,6 +106,10 @@ export interface AcquireOptions<Request = FastifyRequest> extends TryAcquireOpti
   signal?: AbortSignal
   /** In place of the policy's `queue.priority`. Higher goes first. */
   priority?: number
+  /** The tenant, in place of the policy's `queue.fairBy`. */
+  fairBy?: Key | null
+  /** In place of the policy's `queue.weight`. */
+  weight?: number
 }
 
 export interface KeyEvent {
@@ -116,13 +123,17 @@ export interface ChargeEvent<Request = FastifyRequest> extends KeyEvent {
 }
 
 export interface LimiterEvents<Request = FastifyRequest> {
-  allowed: ChargeEvent<Request> & { remaining: number, waitedMs: number }
-  rejected: ChargeEvent<Request> & { reason: RefusalReason, retryAfterMs: number | undefined, dryRun: boolean }
+  /** `waitedMs` is the time in this policy's own queue. */
+  allowed: ChargeEvent<Request> & { remaining: number, waitedMs: number, dryRun: boolean }
+  rejected: ChargeEvent<Request> &
+    { reason: RefusalReason, retryAfterMs: number | undefined, waitedMs: number, dryRun: boolean }
   queued: ChargeEvent<Request>
   /** A lockout began. */
   blocked: KeyEvent & { retryAfterMs: number | undefined, dryRun: boolean }
   /** A full memory store forgot a live key, which it may know by its hash, or a full queue pushed out a waiter. */
   evicted: KeyEvent & { from: 'store' | 'queue' }
+  /** An adaptive policy has changed this process's limit for a key. */
+  adapted: KeyEvent & { limit: number }
   storeDown: { error: Error }
   storeUp: { downMs: number }
 }
@@ -192,7 +203,7 @@ export interface Limiter<Request = FastifyRequest, Name extends string = PolicyN
   stats: () => Record<string, PolicyStats>
   /** Asks the store now. Never rejects. */
   health: () => Promise<Health>
-  /** Refuses the waiters and stops the timers. Never closes a Redis client. */
+  /** Serves the waiters for `drainTime`, refuses the rest, and stops the timers. Never closes a Redis client. */
   close: () => Promise<void>
 }
 

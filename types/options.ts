@@ -1,4 +1,4 @@
-import type { InlinePolicy, LimiterPolicy, Policy, RateLimitChoice, SharedSettings } from './policy.ts'
+import type { Duration, InlinePolicy, LimiterPolicy, Policy, RateLimitChoice, SharedSettings } from './policy.ts'
 import type { RedisClient, Store } from './store.ts'
 
 export interface Logger {
@@ -13,6 +13,8 @@ export interface LimiterSettings {
   redis?: RedisClient | null
   /** The most requests that wait at once, over all policies and keys. Default 10,000. */
   maxWaiting?: number
+  /** On close, how long those who wait go on being served. Default 0. */
+  drainTime?: Duration
   /** Lets `override` change limits while the app runs. Default `false`. */
   overrides?: boolean
 }

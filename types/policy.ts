@@ -52,6 +52,10 @@ export interface QueueOptions<Request = FastifyRequest> {
   maxWait?: Duration
   /** Higher goes first, and pushes a lower one out of a full queue. Default 0. */
   priority?: (request: Request, key: string) => MaybePromise<number>
+  /** Names the tenant. While requests wait, tenants share the budget by their weights, however much each sends. */
+  fairBy?: (request: Request, key: string) => MaybePromise<Key | null | undefined>
+  /** The tenant's share, against those of the others. Above 0. Default 1. */
+  weight?: Dynamic<number, Request>
 }
 
 export interface BlockOptions {
@@ -123,11 +127,13 @@ interface Fields<Request> {
   capacity: number
   /** How long a shared store keeps the slot of a process that has died. Default 30 s. */
   leaseTime: Duration
+  /** Each process learns a limit of its own for each key, from `min` (default 1) up to `max`. */
+  adaptive: boolean | { min?: number }
   period: CalendarPeriod
   /** An IANA time zone. Default `'UTC'`. */
   timeZone: string
-  /** Periods start on this day and at this time, as those of a subscription do. */
-  anchor: Dynamic<Anchor, Request>
+  /** Periods start on this day and at this time, as those of a subscription do. With none, as the calendar's do. */
+  anchor: Anchor | ((request: Request, key: string) => MaybePromise<Anchor | null | undefined>)
   queue: QueueOptions<Request>
   /** The charge is given back after the response if this returns `false`. */
   countWhen: (request: FastifyRequest, reply: FastifyReply) => MaybePromise<boolean>
@@ -151,7 +157,7 @@ type AlgorithmFields<Request, Inherited extends Field> =
   | { algorithm: 'sliding-counter' } & Only<Request, Window, Counted, Inherited>
   | { algorithm: 'token-bucket' } & Only<Request, Window, Counted | 'refill' | 'refillMode', Inherited>
   | { algorithm: 'leaky-bucket' } & Only<Request, Window, 'capacity', Inherited>
-  | { algorithm: 'concurrency' } & Only<Request, 'max', 'queue' | 'leaseTime', Inherited>
+  | { algorithm: 'concurrency' } & Only<Request, 'max', 'queue' | 'leaseTime' | 'adaptive', Inherited>
   | { algorithm: 'calendar-window' } & Only<Request, 'max' | 'period', Counted | 'timeZone' | 'anchor', Inherited>
 
 interface CommonFields<Request> extends SharedSettings<Request> {

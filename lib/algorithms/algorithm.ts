@@ -98,12 +98,6 @@ export interface Algorithm<Detail = unknown, Own = unknown> {
   readonly paceFields: readonly string[]
   /** The same transitions for Redis: a Lua chunk that returns a table of them. */
   readonly lua: string
-  /**
-   * Optional, for speed: `advance` and `spend` as Lua statements on the variables `since`, `used` and `a`, given
-   * `cost`, `limit`, `windowMs` and the `own` limits. They set `lifetimeMs`, and `remaining`, which is below 0 to
-   * leave the charge to `lua`.
-   */
-  readonly admitLua?: string
   /** What a request holds in the store until it gives it up. */
   readonly holds?: 'leases' | 'tickets'
   /** In Redis its value can be long, and is read in parts. */

@@ -49,12 +49,6 @@ export const calendarWindow: Algorithm<never, { readonly calendar: Calendar }> =
     usage.used = used
   },
 
-  admitLua: `
-local start, ending = own.boundaries[2], own.boundaries[3]
-if used <= 0 or since < start then since, used = now, 0 end
-used = used + cost
-remaining, lifetimeMs = now >= start and now < ending and limit - used or -1, ending - now`,
-
   lua: `
 local function windowEnd (since, terms)
   local boundaries = terms.boundaries

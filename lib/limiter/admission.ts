@@ -8,6 +8,8 @@ import type { Policy, PolicyVerdict } from './policy.ts'
 export class Admission<Own extends Policy = Policy> {
   /** The verdict that answers for a refused request: that with the longest wait. */
   readonly refusal: PolicyVerdict<Own> | undefined
+  /** At this hook and all earlier ones. */
+  readonly waitedMs: number
   readonly #store: StoreDriver
   #verdicts: ReadonlyArray<PolicyVerdict<Own>>
   /** In the order of the verdicts. Most charges are never touched again, so their grants are made on demand. */
@@ -17,8 +19,10 @@ export class Admission<Own extends Policy = Policy> {
     store: StoreDriver,
     verdicts: ReadonlyArray<PolicyVerdict<Own>>,
     refusal: PolicyVerdict<Own> | undefined,
-    grants: Array<Grant | undefined> | undefined
+    grants: Array<Grant | undefined> | undefined,
+    waitedMs: number
   ) {
+    this.waitedMs = waitedMs
     this.refusal = refusal
     this.#store = store
     this.#verdicts = verdicts
@@ -63,13 +67,13 @@ export class Admission<Own extends Policy = Policy> {
   }
 
   /** Gives back the leases. */
-  release (): MaybePromise<unknown> {
-    return all(this.#verdicts.map((verdict, index) => isLease(verdict) ? this.#grants?.[index]?.giveBack() : undefined))
+  release (failed: boolean): MaybePromise<unknown> {
+    return all<unknown>(this.#verdicts.map((verdict, at) => isLease(verdict) && this.#grants?.[at]?.giveBack(failed)))
   }
 
   /** Gives back everything, for a request that does not go ahead after all. */
   cancel (): MaybePromise<unknown> {
-    return all(this.#verdicts.map((_, index) => this.grantAt(index)?.giveBack()))
+    return all(this.#verdicts.map((_, index) => this.grantAt(index)?.giveBack(true)))
   }
 
   #takeFigures (index: number, after: PolicyVerdict): void {

@@ -1,102 +1,92 @@
 import type { MaybePromise } from '../../types/policy.ts'
-import { andThen } from '../maybe-async.ts'
 import type { StoreDriver } from '../stores/store.ts'
 import { isRefusal, outcomeOf } from '../stores/verdict.ts'
 import { Admission } from './admission.ts'
 import { isLease, Lease, type Grant } from './grant.ts'
 import type { Monitor } from './monitor.ts'
 import type { Policy, PolicyClaim, PolicyVerdict } from './policy.ts'
-import { Queues } from './queue/queues.ts'
-import { Waiter, type WaiterHost, type WhenGone } from './queue/waiter.ts'
-import { asIfEnforced, Rehearsal } from './rehearsal.ts'
+import { Queues, type QueuesOptions } from './queue/queues.ts'
+import type { WaitTimes, WhenGone } from './queue/waiter.ts'
 import { severityOf } from './result.ts'
+import { Shadow } from './shadow.ts'
+
+/** `undefined` if the caller left while it waited. */
+type Answer<Own extends Policy = Policy> = Admission<Own> | undefined
 
 /** Takes a request's claims to the store, all or nothing, and makes it wait where the store says so. Knows no HTTP. */
 export class Admitter {
+  readonly queues: Queues
+  /** Dry runs have queues of their own, so that they take no room from a real request. */
+  readonly shadows: Queues
   readonly #store: StoreDriver
   readonly #monitor: Monitor
-  readonly #real: WaiterHost
-  /** Dry runs have queues of their own, so that they take no place from a real request. */
-  readonly #rehearsing: WaiterHost
+  readonly #hasOverrides: boolean
 
-  constructor (store: StoreDriver, monitor: Monitor, maxWaiting: number) {
-    this.#store = store
-    this.#monitor = monitor
-    const host = { store, monitor, placed: this.#placed }
-    this.#real = {
-      ...host,
-      queues: new Queues(store, maxWaiting, { keepsAlive: true }),
-      renewed: claim => claim.policy.renewed(claim)
-    }
-    this.#rehearsing = {
-      ...host,
-      queues: new Queues(store, maxWaiting, { keepsAlive: false }),
-      renewed: claim => andThen(claim.policy.renewed(claim), renewed => renewed && asIfEnforced(renewed))
-    }
+  constructor (options: Omit<QueuesOptions, 'shadows'>, hasOverrides: boolean) {
+    this.#hasOverrides = hasOverrides
+    this.shadows = new Queues({ ...options, shadows: undefined })
+    this.queues = new Queues({ ...options, shadows: this.shadows })
+    this.#store = options.store
+    this.#monitor = options.monitor
   }
 
   /**
-   * This is where a request is charged, or else by its `Waiter` later. Without `whenGone` it never waits. It gives
-   * `undefined` if the caller left while it waited, and is synchronous as long as the store is and nobody waits.
+   * This is where a request is charged, or else by its queue later. Without `whenGone` it never waits. It is
+   * synchronous as long as the store is and nobody waits. `earlier` is the request's admission at an earlier hook.
    */
   admit<Own extends Policy> (
-    claims: ReadonlyArray<PolicyClaim<Own>>, whenGone?: WhenGone
-  ): MaybePromise<Admission<Own> | undefined> {
-    const verdicts = claims.length === 0 ? [] : this.#store.acquire(this.#inTheirPlaces(claims, whenGone !== undefined))
-    const admission = Array.isArray(verdicts)
-      ? this.#proceed(verdicts as PolicyVerdict[], whenGone)
-      : this.#proceedLater(verdicts as PromiseLike<PolicyVerdict[]>, whenGone)
-    return admission as MaybePromise<Admission<Own> | undefined>
+    claims: ReadonlyArray<PolicyClaim<Own>>, whenGone?: WhenGone, earlier?: Admission<Own>
+  ): MaybePromise<Answer<Own>> {
+    const placed = claims.some(hasQueue) ? this.#placeAll(claims, whenGone !== undefined) : claims
+    const verdicts = claims.length === 0 ? [] : this.#store.acquire(placed)
+    const waitedMs = earlier === undefined ? 0 : earlier.waitedMs
+    const answer = Array.isArray(verdicts)
+      ? this.#proceed(verdicts as PolicyVerdict[], whenGone, waitedMs)
+      : this.#proceedLater(verdicts as PromiseLike<PolicyVerdict[]>, whenGone, waitedMs)
+    return answer as MaybePromise<Answer<Own>>
   }
 
   /** The total cost that waits for a claim's key. */
   queuedFor (claim: PolicyClaim): number {
-    return this.#real.queues.find(claim)?.cost ?? 0
+    return this.queues.costFor(claim)
   }
 
-  /** Lets every queue ask again, since limits or the store have changed. */
-  serveAll (): void {
-    this.#real.queues.serveAll()
-    this.#rehearsing.queues.serveAll()
-  }
-
-  /** Refuses all who wait, and from now on all who would. */
   close (): void {
-    this.#real.queues.close()
-    this.#rehearsing.queues.close()
+    this.shadows.close()
+    this.queues.close()
   }
 
-  #inTheirPlaces (claims: readonly PolicyClaim[], wantsToWait: boolean): readonly PolicyClaim[] {
-    return claims.some(hasQueue) ? this.#placeAll(claims, wantsToWait) : claims
+  // What needs a closure has a method of its own, since V8 would allocate its context on every call of `admit`.
+
+  #placeAll (claims: readonly PolicyClaim[], willQueue: boolean): PolicyClaim[] {
+    return claims.map(claim => this.queues.placed(claim, willQueue))
   }
 
-  #placeAll (claims: readonly PolicyClaim[], wantsToWait: boolean): PolicyClaim[] {
-    return claims.map(claim => this.#placed(claim, wantsToWait))
+  #proceedLater (
+    verdicts: PromiseLike<PolicyVerdict[]>, whenGone: WhenGone | undefined, waitedMs: number
+  ): PromiseLike<Answer> {
+    return verdicts.then(heard => this.#proceed(heard, whenGone, waitedMs))
   }
 
-  /** A newcomer's claim, with its place in its queue. */
-  readonly #placed = (claim: PolicyClaim, wantsToWait: boolean): PolicyClaim => {
-    const { queues } = claim.dryRun ? this.#rehearsing : this.#real
-    return hasQueue(claim) ? { ...claim, place: queues.placeOf(claim, wantsToWait, false) } : claim
+  #proceed (verdicts: PolicyVerdict[], whenGone: WhenGone | undefined, waitedMs: number): MaybePromise<Answer> {
+    return outcomeOf(verdicts) === 'waits'
+      ? this.#wait(verdicts, whenGone!, waitedMs)
+      : this.#conclude(verdicts, waitedMs, undefined)
   }
 
-  #proceedLater (verdicts: PromiseLike<PolicyVerdict[]>, whenGone?: WhenGone): PromiseLike<Admission | undefined> {
-    return verdicts.then(heard => this.#proceed(heard, whenGone))
+  #wait (verdicts: PolicyVerdict[], whenGone: WhenGone, waitedMs: number): Promise<Answer> {
+    return new Promise(resolve => this.queues.wait(verdicts, {
+      whenGone,
+      waitedMs,
+      renew: claim => claim.policy.renewed(claim),
+      answer: (last, times) => resolve(this.#conclude(last, times.waitedMs, times)),
+      abandon: () => resolve(undefined)
+    }))
   }
 
-  #proceed (verdicts: PolicyVerdict[], whenGone: WhenGone | undefined): MaybePromise<Admission | undefined> {
-    return outcomeOf(verdicts) === 'waits' ? this.#wait(verdicts, whenGone!) : this.#conclude(verdicts, 0)
-  }
-
-  /** A promise resumes the request in its own async context, not in that of whoever freed the quota. */
-  #wait (verdicts: PolicyVerdict[], whenGone: WhenGone): Promise<Admission | undefined> {
-    return new Promise(resolve => {
-      new Waiter(this.#real, (last, waited) => resolve(this.#conclude(last, waited)), () => resolve(undefined))
-        .start(verdicts, whenGone)
-    })
-  }
-
-  #conclude (verdicts: readonly PolicyVerdict[], waitedMs: number): Admission {
+  /** Picks the refusal or makes the grants, and reports each verdict. Only here is a dry run's refusal set aside. */
+  #conclude (heard: readonly PolicyVerdict[], waitedMs: number, times: WaitTimes | undefined): Admission {
+    const verdicts = this.#hasOverrides ? heard.map(withOverrideEnd) : heard
     let refusal: PolicyVerdict | undefined
     for (let index = 0; index < verdicts.length; index++) {
       const verdict = verdicts[index]
@@ -107,17 +97,23 @@ export class Admitter {
     let grants: Array<Grant | undefined> | undefined
     for (let index = 0; index < verdicts.length; index++) {
       const verdict = verdicts[index]
-      if (isRefusal(verdict.status)) {
-        this.#monitor.rejected(verdict)
-      } else if (refusal === undefined && verdict.status === 'waits') {
-        (grants ??= new Array(verdicts.length))[index] = new Rehearsal(this.#rehearsing, verdict)
+      const { claim, status } = verdict
+      if (isRefusal(status)) {
+        if (status === 'refused') claim.policy.adaptive?.limited(claim.key)
+        this.#monitor.rejected(verdict, times)
+      } else if (refusal === undefined && status === 'waits') {
+        (grants ??= new Array(verdicts.length))[index] = new Shadow(this.shadows, verdict)
       } else if (refusal === undefined) {
-        if (isLease(verdict)) (grants ??= new Array(verdicts.length))[index] = new Lease(this.#store, verdict)
-        this.#monitor.allowed(verdict, waitedMs)
+        if (hasQueue(claim) && claim.place.isOwnQueue !== true) this.queues.started(claim)
+        if (isLease(verdict)) (grants ??= new Array(verdicts.length))[index] = new Lease(this.queues, verdict)
+        this.#monitor.allowed(verdict, times)
       }
     }
-    return new Admission(this.#store, verdicts, refusal, grants)
+    return new Admission(this.#store, verdicts, refusal, grants, waitedMs)
   }
 }
+
+const withOverrideEnd = (verdict: PolicyVerdict): PolicyVerdict =>
+  isRefusal(verdict.status) ? verdict.claim.policy.withOverrideEnd(verdict) : verdict
 
 const hasQueue = ({ policy }: PolicyClaim): boolean => policy.queue !== undefined

@@ -2,11 +2,12 @@ import type { Cluster } from 'node:cluster'
 import type { Health } from '../../types/limiter.ts'
 import type { LimiterSettings, Logger } from '../../types/options.ts'
 import type { Store } from '../../types/store.ts'
+import { toMilliseconds } from '../duration.ts'
 import { networkClock } from '../network-clock.ts'
 import { assemble } from '../stores/assemble.ts'
 import { MemoryStore } from '../stores/memory/memory-store.ts'
 import { RedisStore } from '../stores/redis/redis-store.ts'
-import type { SharedStore } from '../stores/shared-store.ts'
+import { SharedStore } from '../stores/shared-store.ts'
 import { isMisconfigured, SilenceError } from '../stores/store-errors.ts'
 import type { StoreDriver } from '../stores/store.ts'
 import { Admitter } from './admitter.ts'
@@ -35,18 +36,21 @@ export class Core implements PolicyHost {
   readonly overrides: Overrides | undefined
   readonly #report: StoreReport
 
-  constructor ({ store, redis, maxWaiting = 10_000, overrides = false, logger }: CoreOptions) {
+  constructor ({ store, redis, maxWaiting = 10_000, drainTime = 0, overrides = false, logger }: CoreOptions) {
     const chosen = typeof store === 'object' ? store : redis ? new RedisStore({ client: redis }) : new MemoryStore()
-    const serveAll = (): void => this.admitter.serveAll()
     this.monitor = new Monitor(logger)
-    this.#report = new StoreReport(this.monitor, serveAll)
+    this.#report = new StoreReport(this.monitor, this.#wakeQueues)
     this.store = assemble(chosen as MemoryStore | SharedStore, this.#report)
-    this.admitter = new Admitter(this.store, this.monitor, maxWaiting)
-    this.overrides = overrides ? new Overrides(this.store, { changed: serveAll, warn: this.#report.warn }) : undefined
+    const drainMs = toMilliseconds(drainTime)
+    this.admitter = new Admitter({ store: this.store, monitor: this.monitor, maxWaiting, drainMs }, overrides)
+    const listener = { changed: this.#wakeQueues, warn: this.#report.warn }
+    const timeoutMs = chosen instanceof SharedStore ? chosen.timeoutMs : undefined
+    this.overrides = overrides ? new Overrides(this.store, listener, timeoutMs) : undefined
 
     if (chosen instanceof MemoryStore && isClusterWorker()) {
       this.monitor.warn('this is a worker of node:cluster, and each worker counts in its own memory, so together ' +
-        "they admit the limit many times over. Use store: 'redis' or another shared store, or divide max.")
+        "they admit the limit many times over. On one host, use the SqliteStore of 'fastify-limiter/sqlite'. " +
+        "Else use store: 'redis' or another shared store, or divide max.")
     }
   }
 
@@ -76,11 +80,25 @@ export class Core implements PolicyHost {
     throw health.error
   }
 
+  /** Begins to close: those who wait are served for `drainTime`, and the rest refused. */
+  drain (): void {
+    this.admitter.shadows.close()
+    this.admitter.queues.drain()
+  }
+
   async close (): Promise<void> {
-    this.admitter.close()
+    this.drain()
+    const drained = this.admitter.queues.drainAndClose()
+    if (drained !== undefined) await drained
     this.overrides?.close()
     this.#report.close()
     await this.store.close()
+  }
+
+  /** Limits or the store have changed, so waiters may fit now. */
+  readonly #wakeQueues = (): void => {
+    this.admitter.queues.wakeAll()
+    this.admitter.shadows.wakeAll()
   }
 
   async #firstAnswer (giveUpAt: number): Promise<Health> {

@@ -3,7 +3,9 @@ import type { MaybePromise } from '../../types/policy.ts'
 import { all, andThen, ignore } from '../maybe-async.ts'
 import type { Change, StoreDriver } from '../stores/store.ts'
 import type { Receipt, Verdict } from '../stores/verdict.ts'
+import type { RunningCall } from './adaptive/limits.ts'
 import type { PolicyVerdict } from './policy.ts'
+import type { Queues } from './queue/queues.ts'
 
 /** None of its calls rejects: what the store cannot take now reaches it later. */
 export interface Grant {
@@ -12,8 +14,8 @@ export interface Grant {
   readonly cost: number
   /** Corrects the charge, up or down. */
   settle (actualCost: number): MaybePromise<void>
-  /** Gives back the charge or the lease, once. */
-  giveBack (): MaybePromise<void>
+  /** Gives back the charge or the lease, once. `failed` tells an adaptive limit that the work went wrong. */
+  giveBack (failed?: boolean): MaybePromise<void>
   /** The key has been reset, and its charge has gone with the rest. */
   forget (): void
 }
@@ -87,24 +89,31 @@ function refund (
 export class Lease implements Grant {
   readonly verdict: PolicyVerdict
   readonly cost: number
-  readonly #store: StoreDriver
+  readonly #queues: Queues
+  /** For an adaptive policy, which learns from how long slots are held. */
+  readonly #call: RunningCall | undefined
   #isHeld = true
 
-  constructor (store: StoreDriver, verdict: PolicyVerdict) {
+  constructor (queues: Queues, verdict: PolicyVerdict) {
     this.verdict = verdict
     this.cost = verdict.claim.cost
-    this.#store = store
-    verdict.claim.policy.stats.inFlight += this.cost
+    this.#queues = queues
+    const { policy, key } = verdict.claim
+    policy.stats.inFlight += this.cost
+    this.#call = this.cost > 0 ? policy.adaptive?.started(key, this.cost) : undefined
   }
 
   /** Slots are not an amount that could be corrected. */
   settle (): void {}
 
-  giveBack (): MaybePromise<void> {
-    if (!this.#isHeld || this.cost === 0) return
+  giveBack (failed = false): MaybePromise<void> {
+    if (!this.#isHeld) return
     this.#isHeld = false
-    this.verdict.claim.policy.stats.inFlight -= this.cost
-    return andThen(this.#store.adjust(this.verdict.claim, { type: 'release', amount: this.cost }), ignore)
+    const { claim } = this.verdict
+    claim.policy.stats.inFlight -= this.cost
+    if (this.#call !== undefined) claim.policy.adaptive!.finished(this.#call, failed)
+    if (claim.policy.queue !== undefined) this.#queues.released(claim)
+    if (this.cost > 0) return andThen(this.#queues.store.adjust(claim, { type: 'release', amount: this.cost }), ignore)
   }
 
   /** It is still in flight. The store knows not to free a later lease in its place. */
@@ -112,6 +121,3 @@ export class Lease implements Grant {
 }
 
 export const isLease = ({ claim }: Verdict): boolean => claim.rule.algorithm.holds === 'leases'
-
-export const grantOf = (store: StoreDriver, verdict: PolicyVerdict): Grant =>
-  isLease(verdict) ? new Lease(store, verdict) : new Charge(store, verdict)

@@ -4,7 +4,10 @@ import { attempt } from '../maybe-async.ts'
 import { validate } from '../options/validate.ts'
 import { callback, oneOf } from '../schema.ts'
 import type { Policy, PolicyClaim, PolicyVerdict } from './policy.ts'
+import type { WaitTimes } from './queue/waiter.ts'
 import { reasonOf, retryAfterOf } from './result.ts'
+
+const EVICTION_WARNING_MS = 60_000
 
 type Events = LimiterEvents<unknown>
 type Listeners = { [Event in keyof Events]: ReadonlyArray<(details: Events[Event]) => unknown> }
@@ -15,7 +18,9 @@ export class Monitor {
   readonly #stats = new Map<string, PolicyStats>()
   readonly #warnings = new Set<string>()
   readonly #listeners: Listeners =
-    { allowed: [], rejected: [], queued: [], blocked: [], evicted: [], storeDown: [], storeUp: [] }
+    { allowed: [], rejected: [], queued: [], blocked: [], evicted: [], adapted: [], storeDown: [], storeUp: [] }
+
+  #evictionLoggedAt = -Infinity
 
   constructor (logger: Logger | undefined) {
     this.#logger = logger
@@ -51,18 +56,18 @@ export class Monitor {
     Object.assign(this.#listeners, { [event]: listening ? [...others, listener] : others })
   }
 
-  allowed ({ claim, remaining }: PolicyVerdict, waitedMs: number): void {
+  allowed ({ claim, remaining }: PolicyVerdict, times: WaitTimes | undefined): void {
     claim.policy.stats.allowed++
-    if (this.#listeners.allowed.length > 0) this.emit('allowed', { ...describe(claim), remaining, waitedMs })
+    if (this.#listeners.allowed.length > 0) this.emit('allowed', { ...describeEnd(claim, times), remaining })
   }
 
-  rejected (verdict: PolicyVerdict): void {
+  rejected (verdict: PolicyVerdict, times: WaitTimes | undefined): void {
     const { claim, claim: { dryRun, policy: { stats } } } = verdict
     const retryAfterMs = retryAfterOf(verdict)
     if (dryRun) stats.dryRunRejected++
     else stats.rejected++
     if (this.#listeners.rejected.length > 0) {
-      this.emit('rejected', { ...describe(claim), reason: reasonOf(verdict)!, retryAfterMs, dryRun })
+      this.emit('rejected', { ...describeEnd(claim, times), reason: reasonOf(verdict)!, retryAfterMs })
     }
     if (verdict.status === 'locking') this.blocked(claim, retryAfterMs)
   }
@@ -77,19 +82,35 @@ export class Monitor {
     this.emit('blocked', { policy: policy.name, key: client.key, retryAfterMs, dryRun })
   }
 
-  evicted ({ name, stats }: Policy, key: string, from: 'store' | 'queue'): void {
-    stats[from === 'store' ? 'evictedKeys' : 'evictedWaiters']++
-    this.emit('evicted', { policy: name, key, from })
+  waiterEvicted ({ policy: { name, stats }, client }: PolicyClaim): void {
+    stats.evictedWaiters++
+    this.emit('evicted', { policy: name, key: client.key, from: 'queue' })
+  }
+
+  keyEvicted ({ name, stats }: Policy, key: string): void {
+    stats.evictedKeys++
+    if (Math.abs(Date.now() - this.#evictionLoggedAt) >= EVICTION_WARNING_MS) {
+      this.#evictionLoggedAt = Date.now()
+      this.log('warn', { policy: name }, 'the memory store is full, and forgets keys that still count, whose clients ' +
+        'start afresh. Raise maxKeys, as in store: new MemoryStore({ maxKeys }).')
+    }
+    this.emit('evicted', { policy: name, key, from: 'store' })
+  }
+
+  adapted ({ name }: Policy, key: string, limit: number): void {
+    this.emit('adapted', { policy: name, key, limit })
   }
 
   log (level: keyof Logger, details: object, message: string): void {
     this.#logger?.[level](details, `fastify-limiter: ${message}`)
   }
 
-  /** Once for each message. */
+  /** For a set-up that does not do what its author meant: once for each message, and even without a logger. */
   warn (message: string): void {
-    if (!this.#warnings.has(message)) this.log('warn', {}, message)
+    if (this.#warnings.has(message)) return
     this.#warnings.add(message)
+    if (this.#logger === undefined) process.emitWarning(message, 'FastifyLimiterWarning')
+    else this.log('warn', {}, message)
   }
 
   emit<Event extends keyof Events> (event: Event, details: Events[Event]): void {
@@ -101,3 +122,6 @@ export class Monitor {
 
 const describe = ({ policy, client, cost }: PolicyClaim): Events['queued'] =>
   ({ policy: policy.name, key: client.key, cost, request: client.request })
+
+const describeEnd = (claim: PolicyClaim, times: WaitTimes | undefined): Omit<Events['allowed'], 'remaining'> =>
+  ({ ...describe(claim), waitedMs: times?.waitedMsFor(claim.policy) ?? 0, dryRun: claim.dryRun })

@@ -5,37 +5,48 @@ import { algorithms } from '../algorithms/registry.ts'
 import type { Rule } from '../algorithms/rule.ts'
 import { andThen, isPromise } from '../maybe-async.ts'
 import { monthWarning } from '../options/hints.ts'
-import type { PolicyOptions } from '../options/policy-options.ts'
-import { priority as prioritySchema } from '../options/policy-schemas.ts'
+import { minOf, type PolicyOptions } from '../options/policy-options.ts'
 import { wholeNumber } from '../schema.ts'
 import { NO_HOLDER, NO_QUEUE, type Budget, type Claim } from '../stores/claim.ts'
 import type { Verdict } from '../stores/verdict.ts'
+import { AdaptiveLimits } from './adaptive/limits.ts'
 import { compileAllowList, type AllowList } from './allow-list.ts'
 import type { Client } from './client.ts'
 import { checkedCall, type Dynamic } from './dynamic.ts'
 import type { Overrides } from './overrides/overrides.ts'
-import { WHOLE_POLICY, type OverrideTable } from './overrides/table.ts'
+import { WHOLE_POLICY, type Overridden, type OverrideTable } from './overrides/table.ts'
+import { PLAIN_STANDING, type Standing } from './queue/order/entry.ts'
 import { queueSettingsOf, type QueueSettings } from './queue/settings.ts'
-import { Rules, type Overridden } from './rules.ts'
+import { Rules, withLearntLimit } from './rules.ts'
+import { compileStanding, hasStanding, type GivenStanding, type StandingOf } from './standing.ts'
 
 /** A claim as the limiter knows it: with its client. */
 export interface PolicyClaim<Own extends Policy = Policy> extends Claim {
   readonly policy: Own
   readonly client: Client
-  readonly priority: number
-  /** `refusal` is the reason to give if the claim does not fit, where that is not simply the limit. */
-  readonly place: Place & { readonly refusal?: RefusalReason }
+  readonly standing: Standing
+  readonly place: Place & {
+    /** The reason to give if the claim does not fit, where that is not simply the limit. */
+    readonly refusal?: RefusalReason
+    /** It is a retry by this policy's queue. */
+    readonly isOwnQueue?: true
+  }
 }
 
 /** A store gives each claim back with its verdict. */
 export type PolicyVerdict<Own extends Policy = Policy> = Verdict<PolicyClaim<Own>>
+
+/** The verdict that one policy enforces. It goes by name, as stores do. */
+export const verdictFor = ({ name }: Policy, verdicts: readonly PolicyVerdict[]): PolicyVerdict | undefined =>
+  verdicts.find(({ claim }) => claim.policy.name === name && !claim.dryRun)
 
 /** What a policy needs of its limiter. */
 export interface PolicyHost {
   readonly overrides: Overrides | undefined
   readonly monitor: {
     statsOf (policy: string): PolicyStats
-    evicted (policy: Policy, key: string, from: 'store'): void
+    keyEvicted (policy: Policy, key: string): void
+    adapted (policy: Policy, key: string, limit: number): void
     warn (message: string): void
   }
 }
@@ -53,12 +64,13 @@ export class Policy implements Budget {
   readonly onStoreError: StoreErrorMode
   readonly ipv6Subnet: number
   readonly queue: QueueSettings | undefined
+  readonly adaptive: AdaptiveLimits | undefined
   readonly stats: PolicyStats
   readonly #host: PolicyHost
   readonly #rules: Rules
   readonly #overrides: OverrideTable | undefined
   readonly #allowList: AllowList | undefined
-  readonly #priority: Dynamic<number> | undefined
+  readonly #standingOf: StandingOf
   readonly #asksAboutClients: boolean
   readonly #cost: Cost
   readonly #dryRun: boolean
@@ -73,14 +85,16 @@ export class Policy implements Budget {
     this.onStoreError = options.onStoreError ?? 'fallback'
     this.ipv6Subnet = options.ipv6Subnet ?? 64
     this.queue = queueSettingsOf(this.algorithm, options)
+    this.adaptive = options.adaptive
+      ? new AdaptiveLimits(minOf(options), (key, limit) => host.monitor.adapted(this, key, limit))
+      : undefined
     this.stats = host.monitor.statsOf(name)
     this.#host = host
-    this.#rules = new Rules(name, this.algorithm, options)
+    this.#rules = new Rules(this, this.algorithm, options)
     this.#overrides = host.overrides?.replica.tableOf(name)
     this.#allowList = compileAllowList(options.allowList, `${path}.allowList`)
-    const priority = options.queue?.priority
-    this.#priority = priority && checkedCall(priority, 'queue.priority', name, prioritySchema)
-    this.#asksAboutClients = this.#allowList !== undefined || this.#priority !== undefined
+    this.#standingOf = compileStanding(options.queue, this)
+    this.#asksAboutClients = this.#allowList !== undefined || hasStanding(options.queue)
     this.#cost = options.cost ?? 1
     this.#dryRun = options.dryRun ?? false
     for (const warning of monthWarnings(options, path)) host.monitor.warn(warning)
@@ -92,57 +106,80 @@ export class Policy implements Budget {
     return mode === undefined ? !this.#dryRun : mode === 'enforce'
   }
 
-  /** `undefined` for a client that is exempt. `cost` and `priority` stand in for the policy's own. */
-  claim (client: Client, cost = this.#cost, priority?: number): MaybePromise<PolicyClaim<this> | undefined> {
-    if (this.#asksAboutClients || typeof cost !== 'number' || this.#host.overrides?.loading !== undefined) {
-      return this.#claimByAsking(client, cost, priority)
-    }
-    return this.#claimAt(client, cost, priority ?? 0)
+  /** `undefined` for a client that is exempt. `cost` and `given` take the place of the policy's own. */
+  claim (client: Client, cost = this.#cost, given?: GivenStanding): MaybePromise<PolicyClaim<this> | undefined> {
+    const loading = this.#host.overrides?.loading
+    if (loading !== undefined) return this.#claimAfter(loading, client, cost, given)
+    const isPlain = !this.#asksAboutClients && typeof cost === 'number' && given === undefined
+    return isPlain ? this.#claimAt(client, cost, PLAIN_STANDING) : this.#claimByAsking(client, cost, given)
   }
 
-  /** For a call that never waits, and so calls none of the queue's functions. */
+  /** For a call that never waits, and so calls none of the queue's functions, which may need a request. */
   claimWithoutWaiting (client: Client, cost: Cost | undefined): MaybePromise<PolicyClaim<this> | undefined> {
-    return this.claim(client, cost, 0)
+    return this.claim(client, cost, this.#asksAboutClients ? NEVER_WAITS : undefined)
   }
 
   /** The same demand under today's limits, for a request that has waited. */
-  renewed ({ client, cost, priority }: PolicyClaim): MaybePromise<PolicyClaim<this> | undefined> {
-    return this.#claimAt(client, cost, priority)
+  renewed ({ client, cost, standing }: PolicyClaim): MaybePromise<PolicyClaim<this> | undefined> {
+    return this.#claimAt(client, cost, standing)
   }
 
   /** For a call that needs no limits, and so calls none of the policy's functions. */
   claimWithoutRequest (client: Client): PolicyClaim<this> {
     const overridden = this.#overrides?.for(client.storeKey)
-    return this.#claimOf(client, this.#rules.withoutRequest(overridden), overridden, 0, 0)
+    return this.#claimOf(client, this.#rules.withoutRequest(overridden), overridden, 0, PLAIN_STANDING)
+  }
+
+  /** A refusal that is due to a timed override ends with that override, of which the store knows nothing. */
+  withOverrideEnd (verdict: PolicyVerdict): PolicyVerdict {
+    const { claim: { key, cost }, status, stop, used, waitMs } = verdict
+    const overridden = this.#overrides?.for(key)
+    const isOverLimit = stop === undefined && (status === 'never' || (status === 'refused' && waitMs !== Infinity))
+    if (overridden === undefined || !isOverLimit || overridden.endsInMs() >= waitMs) return verdict
+    const mayPassAfterwards = this.#dryRun || (overridden.timeWindow ?? overridden.refill) !== undefined ||
+      used + cost <= (this.#rules.constant?.max ?? Infinity)
+    return mayPassAfterwards ? { ...verdict, waitMs: overridden.endsInMs() } : verdict
   }
 
   keyEvicted (key: string): void {
-    this.#host.monitor.evicted(this, key, 'store')
+    this.#host.monitor.keyEvicted(this, key)
+  }
+
+  warn (message: string): void {
+    this.#host.monitor.warn(message)
+  }
+
+  #claimAfter (
+    loading: Promise<void>, client: Client, cost: Cost, given: GivenStanding | undefined
+  ): Promise<PolicyClaim<this> | undefined> {
+    return loading.then(() => this.#claimByAsking(client, cost, given))
   }
 
   /** The user's functions are called in this order, and none for a client that has turned out exempt. */
-  #claimByAsking (client: Client, cost: Cost, priority?: number): MaybePromise<PolicyClaim<this> | undefined> {
-    const loading = this.#host.overrides?.loading
-    if (loading !== undefined) return loading.then(() => this.claim(client, cost, priority))
+  #claimByAsking (client: Client, cost: Cost, given?: GivenStanding): MaybePromise<PolicyClaim<this> | undefined> {
     const withDemand = (claim: PolicyClaim<this>): MaybePromise<PolicyClaim<this>> =>
       andThen(typeof cost === 'number' ? cost : this.#costFunction(cost)(client), cost =>
-        andThen(priority ?? this.#priority?.(client) ?? 0, priority => ({ ...claim, cost, priority })))
+        andThen(this.#standingOf(client, given), standing => ({ ...claim, cost, standing })))
     return andThen(this.#allowList?.(client), isExempt =>
-      isExempt ? undefined : andThen(this.#claimAt(client, 0, 0), claim => claim && withDemand(claim)))
+      isExempt ? undefined : andThen(this.#claimAt(client, 0, PLAIN_STANDING), claim => claim && withDemand(claim)))
   }
 
-  #claimAt (client: Client, cost: number, priority: number): MaybePromise<PolicyClaim<this> | undefined> {
+  #claimAt (client: Client, cost: number, standing: Standing): MaybePromise<PolicyClaim<this> | undefined> {
     const overridden = this.#overrides?.for(client.storeKey)
     const rule = overridden?.mode === 'off' ? undefined : this.#ruleFor(client, overridden)
-    if (isPromise(rule)) return this.#claimLater(client, rule, overridden, cost, priority)
-    return rule && this.#claimOf(client, rule, overridden, cost, priority)
+    if (isPromise(rule)) return this.#claimLater(client, rule, overridden, cost, standing)
+    return rule && this.#claimOf(client, this.#adapted(rule, client), overridden, cost, standing)
   }
 
   async #claimLater (
-    client: Client, rule: PromiseLike<Rule | undefined>, overridden: Overrule, cost: number, priority: number
+    client: Client, rule: PromiseLike<Rule | undefined>, overridden: Overrule, cost: number, standing: Standing
   ): Promise<PolicyClaim<this> | undefined> {
     const resolved = await rule
-    return resolved && this.#claimOf(client, resolved, overridden, cost, priority)
+    return resolved && this.#claimOf(client, this.#adapted(resolved, client), overridden, cost, standing)
+  }
+
+  #adapted (rule: Rule, { storeKey }: Client): Rule {
+    return this.adaptive === undefined ? rule : withLearntLimit(rule, this.adaptive.limitOf(storeKey, rule.max))
   }
 
   #ruleFor (client: Client, overridden: Overrule): MaybePromise<Rule | undefined> {
@@ -154,18 +191,19 @@ export class Policy implements Budget {
   }
 
   #costFunction (cost: Exclude<Cost, number>): Dynamic<number> {
-    if (!this.#costFunctions.has(cost)) this.#costFunctions.set(cost, checkedCall(cost, 'cost', this.name, COST))
+    if (!this.#costFunctions.has(cost)) this.#costFunctions.set(cost, checkedCall(cost, 'cost', COST, this))
     return this.#costFunctions.get(cost)!
   }
 
-  #claimOf (client: Client, rule: Rule, overridden: Overrule, cost: number, priority: number): PolicyClaim<this> {
+  #claimOf (client: Client, rule: Rule, overridden: Overrule, cost: number, standing: Standing): PolicyClaim<this> {
     const dryRun = overridden?.mode === undefined ? this.#dryRun : overridden.mode === 'dry-run'
     const key = client.storeKey
-    return { policy: this, key, rule, cost, dryRun, place: NO_QUEUE, holder: NO_HOLDER, client, priority }
+    return { policy: this, key, rule, cost, dryRun, place: NO_QUEUE, holder: NO_HOLDER, client, standing }
   }
 }
 
 const COST = wholeNumber(0)
+const NEVER_WAITS: GivenStanding = { priority: 0, fairBy: null, weight: 1 }
 
 function monthWarnings (fields: object, path: string): string[] {
   return Object.entries(fields).flatMap(([name, value]) => name === 'block' || name === 'queue'

@@ -1,4 +1,3 @@
-import type { OverrideValues } from '../../types/limiter.ts'
 import type { BlockOptions, MaybePromise } from '../../types/policy.ts'
 import type { Algorithm, Values } from '../algorithms/algorithm.ts'
 import type { LockoutRule } from '../algorithms/lockout.ts'
@@ -9,16 +8,11 @@ import { shareOf } from '../numbers.ts'
 import type { PolicyOptions } from '../options/policy-options.ts'
 import { valueOfDynamic } from '../schema.ts'
 import type { Client } from './client.ts'
-import { checkedCall, type Dynamic } from './dynamic.ts'
+import { checkedCall, type Dynamic, type FunctionHost } from './dynamic.ts'
+import type { Overridden } from './overrides/table.ts'
 
 /** When there are more, all are forgotten, and made again as they are needed. */
 const MAX_KNOWN_RULES = 20_000
-
-/** The overrides that apply to one key, merged. `scales` is false for a field that the key has set for itself. */
-export interface Overridden extends OverrideValues {
-  readonly scalesMax: boolean
-  readonly scalesRefill: boolean
-}
 
 /** A field that can differ from one request to the next. */
 interface Variable {
@@ -42,7 +36,7 @@ export class Rules {
   #known: Known = new Map()
   #knownCount = 0
 
-  constructor (policy: string, algorithm: Algorithm, options: PolicyOptions) {
+  constructor (policy: FunctionHost, algorithm: Algorithm, options: PolicyOptions) {
     this.#algorithm = algorithm
     this.#options = options
     this.#lockout = options.block && lockoutRuleOf(options.block)
@@ -50,7 +44,7 @@ export class Rules {
       const schema = valueOfDynamic(field)
       if (schema === undefined) return []
       const value = options[name]
-      const call = typeof value === 'function' ? checkedCall(value, name, policy, schema) : undefined
+      const call = typeof value === 'function' ? checkedCall(value, name, schema, policy) : undefined
       return { name, constant: call ? undefined : value, call }
     })
     const isConstant = this.#variables.every(({ call }) => call === undefined)
@@ -108,6 +102,16 @@ export class Rules {
     }
     return rule
   }
+}
+
+const lastLearnt = new WeakMap<Rule, Rule>()
+
+/** The rule under an adaptive policy's limit of the moment. It stays one object for as long as that limit holds. */
+export function withLearntLimit (rule: Rule, learnt: number): Rule {
+  if (lastLearnt.get(rule)?.max !== learnt) {
+    lastLearnt.set(rule, createRule(rule.algorithm, { ...rule.values, learnt } as Values, rule.lockout))
+  }
+  return lastLearnt.get(rule)!
 }
 
 const inferredRules = new WeakMap<Rule, Rule>()

@@ -22,6 +22,7 @@ export interface PolicyOptions extends SharedSettings<unknown>, HttpSettings {
   countWhen?: Policy['countWhen']
   block?: BlockOptions
   dryRun?: boolean
+  adaptive?: boolean | { readonly min?: number }
 }
 
 export interface PolicyContext {
@@ -34,7 +35,7 @@ export interface PolicyContext {
 const ALGORITHM_FIELDS = new Set(Object.values(algorithms).flatMap(({ fields }) => Object.keys(fields)))
 /** Needed by each algorithm that has them. */
 const REQUIRED_FIELDS = ['max', 'timeWindow', 'period']
-const TOP_LEVEL_ONLY = new Set(['store', 'redis', 'maxWaiting', 'global', 'overrides'])
+const TOP_LEVEL_ONLY = new Set(['store', 'redis', 'maxWaiting', 'drainTime', 'global', 'overrides'])
 
 /** The fields that make a policy, as opposed to the settings that all policies share. */
 export const POLICY_FIELDS = ['algorithm', ...ALGORITHM_FIELDS, ...Object.keys(commonFields)]
@@ -69,6 +70,8 @@ export function parsePolicy (value: unknown, path: string, { http, defaults }: P
   validate(fieldsOf(fields, REQUIRED_FIELDS.filter(field => field in fields)), options, path)
 
   const { allowList, block } = options as Partial<PolicyOptions>
+  if (options.adaptive) assertValidMin(options as PolicyOptions, `${path}.adaptive`)
+  if (http && value.keyGenerator === undefined) assertNoNeedOfKey(options as PolicyOptions, path)
   // Keys are compared as text, also those that a keyGenerator gives as numbers.
   if (Array.isArray(allowList) && allowList.some(entry => typeof entry === 'number')) {
     options.allowList = allowList.map(String)
@@ -77,6 +80,27 @@ export function parsePolicy (value: unknown, path: string, { http, defaults }: P
     throw invalid(`${path}.block.maxDuration is ${show(block.maxDuration)}, but must not be shorter than its duration.`)
   }
   return options as PolicyOptions
+}
+
+/** The floor of an adaptive limit. */
+export const minOf = ({ adaptive }: PolicyOptions): number => (typeof adaptive === 'object' && adaptive.min) || 1
+
+function assertValidMin (options: PolicyOptions, path: string): void {
+  const { adaptive, max } = options
+  if (typeof adaptive !== 'object') return
+  validate(fieldsOf({ min: anything }), adaptive, path)
+  if (typeof max !== 'number' || minOf(options) <= max) return
+  throw invalid(`${path}.min is ${minOf(options)}, but must not be above max, which is ${max}.`)
+}
+
+/** Shares and a learnt limit work within a key, and would do next to nothing with a key for each address. */
+function assertNoNeedOfKey ({ queue, adaptive }: PolicyOptions, path: string): void {
+  const field = queue?.fairBy !== undefined ? 'queue.fairBy' : adaptive && 'adaptive'
+  if (!field) return
+  throw invalid(`${path}.${field} works within one key, but the policy has no keyGenerator of its own. ` +
+    "To protect one backend, write keyGenerator: () => 'all' beside it, as in { algorithm: 'concurrency', max: 200, " +
+    "adaptive: true, keyGenerator: () => 'all', statusCode: 503, " +
+    'queue: { max: 500, fairBy: request => request.tenant.id } }.')
 }
 
 function rejectForeignFields (policy: Record<string, unknown>, name: string, path: string, http: boolean): void {

@@ -12,7 +12,6 @@ const allowListEntry =
   Type.Union([Type.String(), Type.Number()], { description: 'an address, a range or a key' }) as Schema
 
 export const cost = dynamic(wholeNumber(0))
-export const priority = Type.Number({ description: 'a number' }) as Schema
 
 /** Defaults at the top level, and fields of every policy. */
 export const sharedSettings = {

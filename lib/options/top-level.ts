@@ -1,8 +1,9 @@
+import * as Type from 'typebox/type'
 import { max, timeWindow } from '../algorithms/fields.ts'
 import { LimiterError, show } from '../errors.ts'
 import { withoutNoise } from '../numbers.ts'
 import {
-  anything, boolean, either, fieldsOf, hasMethod, nothing, oneOf, refined, wholeNumber, type Schema
+  anything, boolean, duration, either, fieldsOf, hasMethod, nothing, oneOf, refined, wholeNumber, type Schema
 } from '../schema.ts'
 import {
   parseNamedPolicies, parsePolicy, POLICY_FIELDS, type PolicyContext, type PolicyOptions
@@ -16,10 +17,13 @@ type Options = Record<string, unknown>
 
 export const DEFAULT_POLICY = 'default'
 
+const TOP_LEVEL_POLICY = [...POLICY_FIELDS, 'keyGenerator']
+
 const limiterSettings = {
   policies: anything,
   redis: either(redisClient, nothing),
   maxWaiting: wholeNumber(0),
+  drainTime: either(Type.Literal(0, { description: '0' }) as Schema, duration),
   overrides: boolean,
   ...sharedSettings
 }
@@ -104,7 +108,7 @@ export function parsePluginOptions (value: unknown): ParsedPluginOptions {
     throw invalid(`options.policies has a '${DEFAULT_POLICY}', which is the name of the policy that options.max ` +
       'forms. Rename it, or set defaultPolicy.')
   }
-  return { named, topLevel: parsePolicy(pick(options, POLICY_FIELDS), 'options', inline), inline }
+  return { named, topLevel: parsePolicy(pick(options, TOP_LEVEL_POLICY), 'options', inline), inline }
 }
 
 /** `prefix` is Fastify's own, for URLs. Apps that took it for the store's would share their budgets. */

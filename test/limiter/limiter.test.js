@@ -38,10 +38,10 @@ test('events and stats tell what happened', async (t, { store, time }) => {
 
   const charge = { policy: 'api', key: 'key', cost: 1, request: undefined }
   t.strictSame(events, [
-    ['allowed', { ...charge, cost: 2, request, remaining: 0, waitedMs: 0 }],
+    ['allowed', { ...charge, cost: 2, request, remaining: 0, waitedMs: 0, dryRun: false }],
     ['queued', charge],
-    ['rejected', { ...charge, reason: 'queue-full', retryAfterMs: 1000, dryRun: false }],
-    ['allowed', { ...charge, remaining: 1, waitedMs: 1000 }],
+    ['rejected', { ...charge, reason: 'queue-full', retryAfterMs: 1000, waitedMs: 0, dryRun: false }],
+    ['allowed', { ...charge, remaining: 1, waitedMs: 1000, dryRun: false }],
     ['blocked', { policy: 'api', key: 'key', retryAfterMs: 60_000, dryRun: false }]
   ])
   t.strictSame(limiter.stats(), { api: { ...before.api, allowed: 2, rejected: 1, queued: 1, blocked: 1, waitMs: 1000 }, idle: before.idle })

@@ -42,7 +42,7 @@ for (const [name, [fields, start, ...renewals]] of Object.entries(CASES)) {
 }
 
 test('each customer has a billing day, and a true Retry-After', async (t, { store }) => {
-  const subscribed = { a: new Date('2079-05-03'), b: '2079-11-20', c: Date.UTC(2079, 0, 31) }
+  const subscribed = { a: new Date('2079-05-03'), b: '2079-11-20', c: Date.UTC(2079, 0, 31), none: null, spoilt: 'soon' }
   const app = Fastify()
   t.teardown(() => app.close())
   await app.register(plugin, { store, ...calendar({ anchor: (_request, key) => subscribed[key] }), keyGenerator: request => request.query.key })
@@ -51,7 +51,11 @@ test('each customer has a billing day, and a true Retry-After', async (t, { stor
     await app.inject(`/?key=${key}`)
     t.match(await app.inject(`/?key=${key}`), { statusCode: 429, headers: { 'retry-after': String(days * 86_400) } })
   }
-  t.match((await app.inject('/?key=unknown')).json(), { code: 'FST_LIMITER_INVALID_RESULT', message: /anchor/ })
+  for (const key of ['unknown', 'none']) {
+    await app.inject(`/?key=${key}`)
+    t.equal((await app.inject(`/?key=${key}`)).headers['retry-after'], String(31 * 86_400), "without an anchor, the calendar's own month")
+  }
+  t.match((await app.inject('/?key=spoilt')).json(), { code: 'FST_LIMITER_INVALID_RESULT', message: /anchor/ })
 })
 
 tap.test('a wrong anchor stops start-up', async t => {

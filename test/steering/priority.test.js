@@ -1,10 +1,6 @@
-import assert from 'node:assert/strict'
-import fc from 'fast-check'
 import Fastify from 'fastify'
 import plugin from 'fastify-limiter'
 import tap from 'tap'
-import { WaitingList } from '#lib/limiter/queue/waiting-list.js'
-import { between, holds, listOf } from '../helpers/property.js'
 import { until } from '../helpers/redis-server.js'
 import { onEveryStore } from '../helpers/stores.js'
 import { callers, limiterFor } from '../helpers/timeline.js'
@@ -61,25 +57,4 @@ test('paying customers leave the queue of a route first', async (t, { store, tim
   }
   await time.advance(2000)
   t.strictSame([await Promise.all(responses), served], [[200, 200], ['first', 'pro', 'free']])
-})
-
-tap.test('the waiting list is a sorted array', t => {
-  const step = fc.record({ adds: fc.boolean(), priority: between(-2, 2), cost: between(0, 3), pick: fc.nat(), amount: between(0, 8) })
-  const total = positions => positions.reduce((sum, { cost }) => sum + cost, 0)
-  const members = positions => positions.map(({ member }) => member)
-
-  return holds(t, 300, { newestFirst: fc.boolean(), steps: listOf(step, 80) }, async ({ newestFirst, steps }) => {
-    const list = new WaitingList(newestFirst)
-    const model = []
-    for (const [member, { adds, priority, cost, pick, amount }] of steps.entries()) {
-      if (adds || pick % 3 === 0 || model.length === 0) model.push(list.add(member, cost, priority))
-      else list.remove(model.splice(pick % model.length, 1)[0])
-      model.sort((one, other) => other.priority - one.priority || (one.member - other.member) * (newestFirst ? -1 : 1))
-
-      assert.deepEqual(members(list.first(Infinity)), members(model))
-      assert.deepEqual([list.cost, list.tail?.member], [total(model), model.at(-1)?.member])
-      const behindNewcomer = model.filter(each => newestFirst ? each.priority <= priority : each.priority < priority)
-      assert.equal(list.canFree(amount, priority), total(behindNewcomer) >= amount)
-    }
-  })
 })

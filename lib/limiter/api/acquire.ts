@@ -1,12 +1,13 @@
 import type { AcquireOptions, AcquireResult, PolicyResult } from '../../../types/limiter.ts'
+import { priority, tenant, weight } from '../../algorithms/fields.ts'
 import { isPromise, mapInOrder } from '../../maybe-async.ts'
 import { findPolicy, parseUses, type Use } from '../../options/choice.ts'
-import { priority } from '../../options/policy-schemas.ts'
 import { parseCost, validate } from '../../options/validate.ts'
 import { anything, fieldsOf, refined } from '../../schema.ts'
 import type { Admission } from '../admission.ts'
 import type { Policy, PolicyVerdict } from '../policy.ts'
 import { isTighter, resultOf } from '../result.ts'
+import type { GivenStanding } from '../standing.ts'
 import { untilAborted, whenAborted } from './abort.ts'
 import { assertAdjustable, clientOf, invalidArgument, policyNamed, type Context } from './arguments.ts'
 
@@ -15,23 +16,25 @@ type Answer = Admission | undefined
 
 const signal = refined('an AbortSignal', value => value instanceof AbortSignal)
 const withoutWaiting = fieldsOf({ request: anything, cost: anything })
-const withWaiting = fieldsOf({ request: anything, cost: anything, signal, priority })
+const withWaiting = fieldsOf({ request: anything, cost: anything, signal, priority, fairBy: tenant, weight: anything })
 
 export async function acquire (
   context: Context, choice: unknown, key: unknown, options: AcquireOptions<unknown> | undefined, mayWait: boolean
 ): Promise<AcquireResult> {
   if (options !== undefined) validate(mayWait ? withWaiting : withoutWaiting, options, 'options', 'INVALID_ARGUMENT')
-  // A call that never waits has no use for the policy's priority function, which may need a request.
-  const { signal, request, priority = mayWait ? undefined : 0 } = options ?? {}
+  const { signal, request } = options ?? {}
   const cost = options?.cost === undefined ? undefined : parseCost(options.cost, 'options.cost')
   const uses: Array<Use<Policy>> = typeof choice === 'string'
     ? [{ policy: policyNamed(context, choice), cost }]
     : parseUses(choice, 'policies', { named: context.policies })
+  const standing = options && standingOf(options, uses)
   signal?.throwIfAborted()
 
   // No await while all is synchronous, so that calls are decided in the order that they were made.
-  const claimed = mapInOrder(uses, use =>
-    use.policy.claim(clientOf(use.policy, use.key === undefined ? key : use.key, request), use.cost ?? cost, priority))
+  const claimed = mapInOrder(uses, ({ policy, key: ownKey = key, cost: ownCost = cost }) => {
+    const client = clientOf(policy, ownKey, request)
+    return mayWait ? policy.claim(client, ownCost, standing) : policy.claimWithoutWaiting(client, ownCost)
+  })
   const claims = isPromise(claimed) ? await untilAborted(claimed, signal) : claimed
   const answer = context.core.admitter.admit(claims, mayWait ? whenAborted(signal) : undefined)
   const admission = isPromise(answer) ? await unlessAborted(answer, signal) : answer
@@ -40,7 +43,7 @@ export async function acquire (
   const { refusal, verdicts } = admission
   return {
     ...refusal === undefined ? admittedResult(verdicts, uses[0].policy) : resultOf(refusal),
-    release: async () => { await admission.release() },
+    release: async outcome => { await admission.release((outcome as { failed?: unknown } | null)?.failed === true) },
     settle (name, actualCost) {
       const policy = findPolicy(name, 'the policy given to settle', context.policies)
       if (!uses.some(use => use.policy === policy)) {
@@ -52,6 +55,20 @@ export async function acquire (
       return Promise.resolve(index === undefined ? undefined : admission.settle(index, cost))
     }
   }
+}
+
+function standingOf (options: AcquireOptions<unknown>, uses: ReadonlyArray<Use<Policy>>): GivenStanding | undefined {
+  if (options.fairBy === undefined && options.weight === undefined) {
+    return options.priority === undefined ? undefined : options
+  }
+  const { policy } = uses.find(({ policy }) => policy.options.queue !== undefined) ?? uses[0]
+  if (policy.options.queue === undefined) {
+    throw invalidArgument(`fairBy and weight share out a queue, but policy '${policy.name}' has none. Give it a queue.`)
+  }
+  if (options.weight !== undefined) {
+    validate(weight, options.weight, `options.weight for policy '${policy.name}'`, 'INVALID_ARGUMENT')
+  }
+  return options
 }
 
 /** A call that is aborted while the store decides has spent nothing. */

@@ -1,125 +1,226 @@
-import { keyName } from '../../stores/claim.ts'
-import type { StoreDriver } from '../../stores/store.ts'
-import type { PolicyClaim } from '../policy.ts'
-import { Queue, type Member } from './queue.ts'
+import type { MaybePromise, RefusalReason } from '../../../types/policy.ts'
+import { andThen } from '../../maybe-async.ts'
+import { NO_QUEUE } from '../../stores/claim.ts'
+import { takeBack, type StoreDriver } from '../../stores/store.ts'
+import { outcomeOf } from '../../stores/verdict.ts'
+import { after } from '../../timer.ts'
+import type { Monitor } from '../monitor.ts'
+import type { Policy, PolicyClaim, PolicyVerdict } from '../policy.ts'
+import type { Event } from './events.ts'
+import { demandBehind, entryOf, victimsFor } from './place.ts'
+import type { Queue, QueueHost } from './queue.ts'
+import { QueueRegistry } from './registry.ts'
 import { TripTime } from './trip-time.ts'
-import type { Position } from './waiting-list.ts'
+import { Waiter, type Caller } from './waiter.ts'
 
-/** Where a request waits. */
-export interface Seat {
-  readonly claim: PolicyClaim
-  readonly queue: Queue
-  readonly position: Position<Member>
+type Place = PolicyClaim['place']
+type Verdicts = readonly PolicyVerdict[]
+
+/** What those who are refused after a drain are told: by then another process should have taken over. */
+const RETRY_AFTER_DRAIN_MS = 1000
+
+export interface QueuesOptions {
+  readonly store: StoreDriver
+  readonly monitor: Monitor
+  readonly maxWaiting: number
+  readonly drainMs: number
+  /** The queues in which dry runs wait. `undefined` if these are those, whose timers keep no process alive. */
+  readonly shadows: Queues | undefined
 }
 
-/** All queues of a limiter, and the rules of who may join one, which are .NET's. */
-export class Queues {
-  /** Whether their timers keep the process alive. */
+/** Takes a waiter from queue to queue until it has its answer, and tells the store where a request stands. */
+export class Queues implements QueueHost {
+  readonly store: StoreDriver
+  readonly monitor: Monitor
   readonly keepsAlive: boolean
-  readonly #store: StoreDriver
-  readonly #maxWaiting: number
-  readonly #byName = new Map<string, Queue>()
-  readonly #tripTime = new TripTime()
-  #waiting = 0
-  #closed = false
+  readonly tripTime = new TripTime()
+  readonly #options: QueuesOptions
+  readonly #registry: QueueRegistry = new QueueRegistry(this)
+  #arrivals = 0
+  #state: 'open' | 'draining' | 'closed' = 'open'
+  #drained: Promise<void> | undefined
+  #cancelDrain: (() => void) | undefined
 
-  constructor (store: StoreDriver, maxWaiting: number, { keepsAlive }: { keepsAlive: boolean }) {
-    this.keepsAlive = keepsAlive
-    this.#store = store
-    this.#maxWaiting = maxWaiting
+  constructor (options: QueuesOptions) {
+    this.store = options.store
+    this.monitor = options.monitor
+    this.keepsAlive = options.shadows !== undefined
+    this.#options = options
   }
 
-  get closed (): boolean {
-    return this.#closed
+  /** The total cost that waits for a claim's key. */
+  costFor (claim: PolicyClaim): number {
+    return this.#registry.find(claim)?.scheduler.order.cost ?? 0
   }
 
-  find (claim: PolicyClaim): Queue | undefined {
-    return this.#byName.size === 0 ? undefined : this.#byName.get(keyName(claim))
+  /** A newcomer's claim, with its place in its queue, so that one call to the store gives a final answer. */
+  placed (claim: PolicyClaim, willQueue: boolean): PolicyClaim {
+    if (claim.policy.queue === undefined) return claim
+    return { ...claim, place: this.#queuesFor(claim).#placeOf(claim, willQueue) }
   }
 
-  /** What the store must know of this process's queue, so that one call gives a final answer. */
-  placeOf (claim: PolicyClaim, wantsToWait: boolean, waited: boolean): PolicyClaim['place'] {
-    const { policy, rule, cost, priority } = claim
-    const queue = this.find(claim)
-    // The head of one queue goes ahead of all others, or two queues could pass it to and fro for ever.
-    const behind = queue !== undefined && !waited && cost > 0 && queue.goesBefore(priority)
-    // A queue that the store keeps is the store's to call full, since it knows when there will be room.
-    const mayWait = wantsToWait && (rule.algorithm.queue
-      ? this.#hasSpareSeat(waited) && cost <= policy.queue!.capacity(rule)
-      : this.hasRoom(claim, waited))
-    const demand = mayWait || queue === undefined ? 0 : demandBehind(queue, claim, wantsToWait)
-    const refusal = wantsToWait ? 'queue-full' : 'limit'
-    return { mayWait, behind, waited, hasTicket: false, demand, leadMs: 0, refusal }
-  }
-
-  /** Whether a claim can have a seat, if need be by pushing out those that it would be served before. */
-  hasRoom (claim: PolicyClaim, waited: boolean): boolean {
-    const list = this.find(claim)?.list
-    const excess = (list?.cost ?? 0) + claim.cost - claim.policy.queue!.capacity(claim.rule)
-    const toFree = this.#hasSpareSeat(waited) ? excess : Math.max(1, excess)
-    return toFree <= 0 || (list !== undefined && list.canFree(toFree, claim.priority))
-  }
-
-  /** Seats a claim that `hasRoom`. It is for the caller to call `makeRoom`, and then to start the queue. */
-  enqueue (claim: PolicyClaim, member: Member): Seat {
-    const queue = this.find(claim) ?? this.#open(claim)
-    this.#waiting++
-    claim.policy.stats.waiting++
-    // A leaky bucket's order is that of its tickets.
-    const priority = claim.rule.algorithm.queue ? 0 : claim.priority
-    return { claim, queue, position: queue.list.add(member, claim.cost, priority) }
-  }
-
-  /** A newcomer pushes out those who would be served last. */
-  makeRoom ({ claim, queue: { list }, position }: Seat): void {
-    const capacity = claim.policy.queue!.capacity(claim.rule)
-    while (position.isListed && list.tail !== position && (list.cost > capacity || this.#waiting > this.#maxWaiting)) {
-      list.tail!.member.evict()
-    }
-  }
-
-  dequeue ({ claim, queue, position }: Seat): void {
-    this.#waiting--
-    claim.policy.stats.waiting--
-    queue.remove(position)
-  }
-
-  serveAll (): void {
-    for (const queue of [...this.#byName.values()]) queue.serve()
-  }
-
-  /** Refuses all who wait, the first ones first, and from now on all who would. */
-  close (): void {
-    this.#closed = true
-    for (const queue of [...this.#byName.values()]) queue.close()
-  }
-
-  #open (claim: PolicyClaim): Queue {
-    const name = keyName(claim)
-    const queue = new Queue(claim, {
-      tripTime: this.#tripTime,
-      keepsAlive: this.keepsAlive,
-      emptied: () => {
-        if (this.#byName.get(name) !== queue) return
-        this.#byName.delete(name)
-        unwatch()
-      }
+  /** `verdicts` are those that told it to wait. */
+  wait (verdicts: Verdicts, caller: Caller): void {
+    const waiter = new Waiter(++this.#arrivals, verdicts, caller)
+    waiter.watchCaller(() => {
+      const queue = this.#registry.find(waiter.lastVerdict.claim)
+      if (queue !== undefined) this.dispatch(queue, { type: 'left', waiter })
     })
-    const unwatch = this.#store.watch(claim, queue.serve)
-    this.#byName.set(name, queue)
-    return queue
+    this.enqueue(waiter, verdicts)
   }
 
-  /** A waiter that moves to another queue brings its seat along. */
-  #hasSpareSeat (waited: boolean): boolean {
-    return waited || this.#waiting < this.#maxWaiting
+  /** Counts a request that did not wait in this claim's queue towards its tenant's share. */
+  started (claim: PolicyClaim): void {
+    // A lease is timed even while nobody waits, since it may still be held when somebody does.
+    const isTimed = claim.standing.tenant !== undefined && claim.policy.queue!.sharesTime
+    const registry = this.#queuesFor(claim).#registry
+    const isCounted = isTimed || registry.find(claim)?.scheduler.isBusy
+    if (isCounted) registry.dispatch(registry.open(claim), { type: 'started', claim })
+  }
+
+  released (claim: PolicyClaim): void {
+    const registry = this.#queuesFor(claim).#registry
+    const queue = registry.find(claim)
+    if (queue !== undefined) registry.dispatch(queue, { type: 'released', claim })
+  }
+
+  /** Lets every queue ask again, since limits or the store have changed. */
+  wakeAll (): void {
+    this.#registry.dispatchToAll({ type: 'woken' })
+  }
+
+  /** Goes on serving those who wait for `drainTime`, and then closes. Newcomers who would wait are refused. */
+  drain (): void {
+    if (this.#options.drainMs === 0) return this.close()
+    if (this.#state !== 'open') return
+    this.#state = 'draining'
+    this.#cancelDrain = after(this.#options.drainMs, () => this.close(), { unref: true })
+  }
+
+  /** Drains, and closes as soon as nobody waits. */
+  drainAndClose (): MaybePromise<void> {
+    this.drain()
+    const isDrained = (): boolean => this.#state === 'closed' || !this.#registry.isBusy
+    if (isDrained()) return this.close()
+    return (this.#drained ??= new Promise<void>(resolve => {
+      this.#registry.onSettled = () => { if (isDrained()) resolve() }
+    }).then(() => this.close()))
+  }
+
+  /** Refuses all who wait, and from now on all who would. */
+  close (): void {
+    if (this.#state === 'closed') return
+    this.#state = 'closed'
+    this.#cancelDrain?.()
+    this.#registry.dispatchToAll({ type: 'closed' })
+  }
+
+  dispatch (queue: Queue, event: Event): void {
+    this.#registry.dispatch(queue, event)
+  }
+
+  wake (queue: Queue): void {
+    this.#registry.wake(queue)
+  }
+
+  /** Puts a waiter in the queue of one of the policies that say to wait. */
+  enqueue (waiter: Waiter, verdicts: Verdicts): void {
+    const [verdict] = verdicts.filter(({ status, claim }) => status === 'waits' && !claim.dryRun).sort(byPrecedence)
+    const { claim } = waiter.lastVerdict = verdict
+    const hasWaited = claim.place.waited || waiter.waitedMs > 0
+    if (this.#state === 'closed' || (this.#state === 'draining' && !hasWaited)) this.answerClosed(waiter, verdict)
+    if (waiter.isDone) return this.discard(waiter, [])
+    this.#returnTickets(waiter, claim.policy)
+    const isAtMaxWaiting = this.#isAtMaxWaiting && !claim.place.waited
+    this.dispatch(this.#registry.open(claim), { type: 'arrived', waiter, verdict, isAtMaxWaiting })
+  }
+
+  answer (waiter: Waiter, verdicts: Verdicts): void {
+    if (waiter.isDone) return this.discard(waiter, verdicts)
+    this.#returnTickets(waiter)
+    waiter.answer(verdicts)
+  }
+
+  answerClosed (waiter: Waiter, verdict: PolicyVerdict): void {
+    const waitMs = this.#options.drainMs > 0 ? RETRY_AFTER_DRAIN_MS : Infinity
+    waiter.answer([{ ...verdict, status: 'closed', waitMs }])
+  }
+
+  /** The store gives the refusal, so that it has fresh figures and counts towards a lockout. */
+  refuse (waiter: Waiter, reason: RefusalReason): void {
+    this.#returnTickets(waiter)
+    if (waiter.isDone) return
+    const { name } = waiter.lastVerdict.claim.policy
+    andThen(this.ask(waiter, claim => {
+      const place = claim.policy.queue === undefined ? NO_QUEUE : this.#placeOf(claim, reason === 'queue-full')
+      return claim.policy.name === name ? { ...place, behind: true, mayWait: false, refusal: reason } : place
+    }), verdicts => {
+      if (outcomeOf(verdicts) !== 'waits') return this.answer(waiter, verdicts)
+      // An outage began, in which the refusing policy allows all. Another policy still says to wait.
+      waiter.keepTickets(verdicts)
+      this.enqueue(waiter, verdicts)
+    })
+  }
+
+  discard (waiter: Waiter, verdicts: Verdicts): void {
+    this.#returnTickets(waiter)
+    for (const { claim } of verdicts) this.released(claim)
+    if (outcomeOf(verdicts) === 'admitted') takeBack(this.store, verdicts)
+  }
+
+  /** A dry run has not waited, and stays a newcomer. */
+  ask (waiter: Waiter, placeOf: (claim: PolicyClaim) => Place): MaybePromise<Verdicts> {
+    const claims = waiter.claims.map(claim =>
+      claim.dryRun ? this.placed(claim, true) : { ...claim, place: placeOf(claim) })
+    return claims.length === 0 ? [] : this.store.acquire(claims) as MaybePromise<PolicyVerdict[]>
+  }
+
+  /**
+   * The first of one queue goes ahead of those in others, or two queues could pass it to and fro for ever. Only the
+   * shares of a fair queue hold against it, and only if its own queue has none.
+   */
+  placeOfRetry (claim: PolicyClaim, { arrival, lastVerdict }: Waiter): Place {
+    const queue = this.#registry.find(claim)
+    const keepsShares = queue?.isFair === true && this.#registry.find(lastVerdict.claim)?.isFair !== true
+    const place = this.#placeOf(claim, true, arrival, false)
+    return { ...place, behind: place.behind && keepsShares, waited: true }
+  }
+
+  #queuesFor ({ dryRun }: PolicyClaim): Queues {
+    return (dryRun && this.#options.shadows) || this
+  }
+
+  get #isAtMaxWaiting (): boolean {
+    return this.#registry.waiting >= this.#options.maxWaiting
+  }
+
+  #placeOf (
+    claim: PolicyClaim, willQueue: boolean, arrival = this.#arrivals + 1, isAtMaxWaiting = this.#isAtMaxWaiting
+  ): Place {
+    const { policy: { queue: settings }, rule, cost } = claim
+    const scheduler = this.#registry.find(claim)?.scheduler
+    const entry = entryOf(claim, arrival)
+    const isFirst = scheduler?.order.wouldBeFirst(entry) ?? true
+    const behind = cost > 0 && (!isFirst || scheduler?.hasBookings === true)
+    const mayWait = willQueue && (settings!.isInStore
+      ? !isAtMaxWaiting && cost <= settings!.capacity(rule)
+      : victimsFor(scheduler?.order, claim, entry, isAtMaxWaiting, Date.now()) !== undefined)
+    const demand = mayWait || isFirst ? 0 : demandBehind(scheduler!.order, claim, willQueue)
+    const refusal = willQueue ? 'queue-full' : 'limit'
+    return { mayWait, behind, waited: false, hasTicket: false, demand, leadMs: 0, refusal }
+  }
+
+  #returnTickets (waiter: Waiter, kept?: Policy): void {
+    for (const claim of waiter.takeTickets(kept)) this.store.adjust(claim, { type: 'release', amount: claim.cost })
   }
 }
 
-/** A retry succeeds once it finds room in the queue, or else once all who wait now have gone. */
-function demandBehind ({ list }: Queue, { policy, rule, cost, priority }: PolicyClaim, wantsToWait: boolean): number {
-  // A newcomer that would be served first needs only its own cost.
-  if (list.head === undefined || !list.precedes(list.head.priority, priority)) return 0
-  const excess = list.cost + cost - policy.queue!.capacity(rule)
-  return wantsToWait && excess > 0 && excess <= list.cost ? list.costToFree(excess) : list.cost + cost
+/**
+ * Which queue a request waits in: a leaky bucket's, where it has a ticket, then one whose waiters it must not pass,
+ * then that with the longest wait. Ties go by name, so that the order in which a route lists them does not matter.
+ */
+function byPrecedence (one: PolicyVerdict, other: PolicyVerdict): number {
+  const rank = ({ claim }: PolicyVerdict): number => claim.policy.queue!.isInStore ? 2 : Number(claim.place.behind)
+  const byName = one.claim.policy.name < other.claim.policy.name ? -1 : 1
+  return rank(other) - rank(one) || other.waitMs - one.waitMs || byName
 }

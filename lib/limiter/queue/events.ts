@@ -1,0 +1,50 @@
+// What a scheduler hears, and what it asks to be done.
+import type { RefusalReason } from '../../../types/policy.ts'
+import type { PolicyClaim, PolicyVerdict } from '../policy.ts'
+import type { Waiter } from './waiter.ts'
+
+/** The store's answer to one waiter's retry. It has no verdicts if the caller left before the retry was sent. */
+export interface Reply {
+  readonly waiter: Waiter
+  readonly verdicts: readonly PolicyVerdict[]
+}
+
+export type Event =
+  /** `verdict` told it to wait. `isAtMaxWaiting`: the limiter has no room for one more waiter. */
+  | { type: 'arrived', waiter: Waiter, verdict: PolicyVerdict, isAtMaxWaiting: boolean }
+  /** Its caller has gone. */
+  | { type: 'left', waiter: Waiter }
+  /** Its deadline's timer fired. */
+  | { type: 'expired', waiter: Waiter }
+  /** The trip is back, with a reply for each of its waiters, in order. */
+  | { type: 'answered', replies: readonly Reply[] }
+  /** Quota may have come back: the retry timer fired, or the store or an override said so. */
+  | { type: 'woken' }
+  /** The first booked turn begins. */
+  | { type: 'turnDue' }
+  /** A request that did not wait here was admitted, or any lease was given back. Fair shares count both. */
+  | { type: 'started' | 'released', claim: PolicyClaim }
+  | { type: 'closed' }
+
+export type Effect =
+  /** Begin, or stop, listening for the store's word that quota came back. */
+  | { type: 'watch' | 'unwatch' }
+  /** Sets the one timer for that event. `Infinity` cancels it. */
+  | { type: 'timer', event: 'woken' | 'turnDue', delayMs: number }
+  | { type: 'deadline', waiter: Waiter, delayMs: number }
+  /** Ask the store again for these waiters, in one trip. */
+  | { type: 'retry', waiters: readonly Waiter[] }
+  | { type: 'enqueued' | 'evicted', waiter: Waiter, claim: PolicyClaim }
+  | { type: 'dequeued', waiter: Waiter, claim: PolicyClaim, waitedMs: number }
+  /** Undo an admission that came out of order. Its waiter stays. */
+  | { type: 'takeBack', verdicts: readonly PolicyVerdict[] }
+  /** Tell the caller at once that the limiter has closed. A `discard` follows. */
+  | { type: 'close', waiter: Waiter, verdict: PolicyVerdict }
+
+  // Each waiter that arrives ends in exactly one of these four, and never while its retry is in flight.
+  | { type: 'answer', waiter: Waiter, verdicts: readonly PolicyVerdict[], bookedMs: number }
+  /** It must wait for another policy. */
+  | { type: 'move', waiter: Waiter, verdicts: readonly PolicyVerdict[] }
+  | { type: 'refuse', waiter: Waiter, reason: RefusalReason }
+  /** Nobody wants its answer, so all that it holds is given back. */
+  | { type: 'discard', waiter: Waiter, verdicts: readonly PolicyVerdict[] }

@@ -1,0 +1,179 @@
+import type { Demand, QueueEntry } from './entry.ts'
+import { SortedSet } from './sorted-set.ts'
+import { Tenant, type Ranked } from './tenant.ts'
+
+/** Beyond this many idle tenants, the one that owes the least is forgotten. */
+const MAX_DEBTORS = 10_000
+/** The weight of the latest lease in a moving average of hold times. */
+const SMOOTHING = 0.2
+
+/** A lease in flight, and what was reserved for it. */
+export interface Reservation<Entry extends QueueEntry> {
+  readonly tenant: Tenant<Entry>
+  readonly cost: number
+  readonly estimate: number
+  readonly startedAt: number
+}
+
+const byRank = <Entry extends QueueEntry>(one: Ranked<Entry>, other: Ranked<Entry>): number =>
+  one.rank - other.rank || one.entry.sequence - other.entry.sequence
+
+const byRankDescending: typeof byRank = (one, other) => byRank(other, one)
+
+const byService = <Entry extends QueueEntry>(one: Tenant<Entry>, other: Tenant<Entry>): number =>
+  one.service - other.service || (one.name < other.name ? -1 : Number(one.name > other.name))
+
+const smoothed = (average: number | undefined, latest: number): number =>
+  average === undefined ? latest : average + SMOOTHING * (latest - average)
+
+/**
+ * Start-time fair queueing among the waiters of one priority: the tenant with the least service goes next.
+ *
+ * - A tenant that begins to wait is raised to the virtual time, so it has saved nothing up while idle.
+ * - An idle tenant is remembered only while its service is ahead of the virtual time, and somebody waits.
+ * - A lease reserves an estimate of its slot time. Its release replaces that by the time in which it was contended.
+ */
+export class Shares<Entry extends QueueEntry> {
+  readonly priority: number
+  readonly #sharesTime: boolean
+  readonly #tenants = new Map<string, Tenant<Entry>>()
+  /** Each waiting tenant's first entry, ranked by its service. */
+  readonly #firsts = new SortedSet<Ranked<Entry>>(byRank)
+  /** Each waiting tenant's last entry, ranked by how much it has waiting for its weight. */
+  readonly #lasts = new SortedSet<Ranked<Entry>>(byRankDescending)
+  readonly #debtors = new SortedSet<Tenant<Entry>>(byService)
+  #virtualTime = 0
+  #highestService = 0
+  #holdMs: number | undefined
+  /** Since when somebody has waited while there was more than one tenant. */
+  #contendedSince = Infinity
+
+  /** `sharesTime` is true for slots, and false for a rate. */
+  constructor (priority: number, sharesTime: boolean) {
+    this.priority = priority
+    this.#sharesTime = sharesTime
+  }
+
+  get first (): Entry | undefined {
+    return this.#firsts.minKey()?.entry
+  }
+
+  get isIdle (): boolean {
+    return this.#tenants.size === 0
+  }
+
+  wouldBeFirst (entry: QueueEntry): boolean {
+    const first = this.#firsts.minKey()
+    const tenant = this.#tenants.get(entry.standing.tenant ?? '')
+    const rank = tenant?.first?.rank ?? Math.max(this.#startingService, tenant?.service ?? 0) + (tenant?.reserved ?? 0)
+    return first === undefined || (rank - first.rank || entry.sequence - first.entry.sequence) < 0
+  }
+
+  add (entry: Entry, now: number): void {
+    const tenant = this.#activate(entry)
+    tenant.entries.add(entry)
+    tenant.waitingCost += entry.cost
+    this.#update(tenant, now)
+  }
+
+  remove (entry: Entry, now: number): void {
+    const tenant = this.#tenants.get(entry.standing.tenant ?? '')!
+    tenant.entries.delete(entry)
+    tenant.waitingCost -= entry.cost
+    this.#update(tenant, now)
+  }
+
+  /** Charges a request that has been admitted. For slots, it gives what `released` needs. */
+  started (demand: Demand, now: number): Reservation<Entry> | undefined {
+    const tenant = this.#activate(demand)
+    const estimate = this.#estimate(tenant, demand.cost)
+    // New tenants all start at the virtual time. If they did not move it, a stream of them would starve the rest.
+    this.#virtualTime = tenant.isNew && this.#firsts.size > 1
+      ? this.#virtualTime + estimate / this.#firsts.size
+      : tenant.service
+    tenant.isNew = false
+    if (this.#sharesTime) {
+      tenant.reserved += estimate
+      tenant.leases++
+    } else {
+      tenant.service += estimate
+    }
+    this.#update(tenant, now)
+    return this.#sharesTime ? { tenant, cost: demand.cost, estimate, startedAt: now } : undefined
+  }
+
+  released ({ tenant, cost, estimate, startedAt }: Reservation<Entry>, now: number): void {
+    const heldMs = Math.max(1, now - startedAt)
+    tenant.holdMs = smoothed(tenant.holdMs, heldMs)
+    this.#holdMs = smoothed(this.#holdMs, heldMs)
+    tenant.reserved = --tenant.leases === 0 ? 0 : tenant.reserved - estimate
+    if (this.#contendedSince !== Infinity) {
+      tenant.service += cost * Math.min(heldMs, Math.max(1, now - this.#contendedSince)) / tenant.weight
+    }
+    this.#update(tenant, now)
+  }
+
+  /** The waiters in the order in which they would start, if nothing else happened. */
+  * upcoming (): Generator<Entry> {
+    const ranked = this.#firsts.merge(({ tenant, entry, rank }) => {
+      const next = tenant.entries.nextHigherKey(entry)
+      return next && { tenant, entry: next, rank: rank + this.#estimate(tenant, entry.cost) }
+    })
+    for (const { entry } of ranked) yield entry
+  }
+
+  /** The waiters in the order in which a full queue gives them up. */
+  * victims (): Generator<Entry> {
+    const ranked = this.#lasts.merge(({ tenant, entry, rank }) => {
+      const next = tenant.entries.nextLowerKey(entry)
+      return next && { tenant, entry: next, rank: rank - entry.cost / tenant.weight }
+    })
+    for (const { entry } of ranked) yield entry
+  }
+
+  /** The virtual time, but never so far ahead that a newcomer would wait more than one turn of each other tenant. */
+  get #startingService (): number {
+    return Math.min(this.#virtualTime, this.#firsts.maxKey()?.rank ?? Infinity)
+  }
+
+  #estimate (tenant: Tenant<Entry>, cost: number): number {
+    return cost * (this.#sharesTime ? tenant.holdMs ?? this.#holdMs ?? 1 : 1) / tenant.weight
+  }
+
+  #activate ({ standing: { tenant: name = '', weight } }: Demand): Tenant<Entry> {
+    let tenant = this.#tenants.get(name)
+    if (tenant === undefined) this.#tenants.set(name, tenant = new Tenant(name))
+    else if (!tenant.isActive) this.#debtors.delete(tenant)
+    tenant.weight = weight
+    if (tenant.entries.size === 0 && tenant.service <= this.#startingService) {
+      tenant.service = this.#startingService
+      tenant.isNew = true
+    }
+    return tenant
+  }
+
+  /** To be called after each change of a tenant. */
+  #update (tenant: Tenant<Entry>, now: number): void {
+    const { entries, service, reserved, waitingCost, weight } = tenant
+    const [first, last] = [entries.minKey(), entries.maxKey()]
+    this.#firsts.replace(tenant.first, tenant.first = first && { tenant, entry: first, rank: service + reserved })
+    this.#lasts.replace(tenant.last, tenant.last = last && { tenant, entry: last, rank: waitingCost / weight })
+
+    // When nobody waits, nobody owes anything.
+    this.#highestService = Math.max(this.#highestService, service)
+    if (this.#firsts.size === 0) this.#virtualTime = this.#highestService
+    if (!tenant.isActive) this.#debtors.add(tenant)
+    this.#forgetDebtors()
+
+    const isContended = this.#firsts.size > 0 && this.#tenants.size > 1
+    this.#contendedSince = isContended ? Math.min(this.#contendedSince, now) : Infinity
+  }
+
+  #forgetDebtors (): void {
+    for (let least = this.#debtors.minKey(); least !== undefined; least = this.#debtors.minKey()) {
+      if (least.service > this.#virtualTime && this.#debtors.size <= MAX_DEBTORS) return
+      this.#debtors.delete(least)
+      this.#tenants.delete(least.name)
+    }
+  }
+}

@@ -1,0 +1,40 @@
+import type { QueueEntry } from './entry.ts'
+import { SortedSet } from './sorted-set.ts'
+
+/** An entry with the number that it is sorted by. It never changes, so it can be a key of a `SortedSet`. */
+export interface Ranked<Entry extends QueueEntry> {
+  readonly tenant: Tenant<Entry>
+  readonly entry: Entry
+  readonly rank: number
+}
+
+const bySequence = (one: QueueEntry, other: QueueEntry): number => one.sequence - other.sequence
+
+/** One tenant's waiters of one priority, and what it has been given. */
+export class Tenant<Entry extends QueueEntry> {
+  readonly name: string
+  readonly entries = new SortedSet<Entry>(bySequence)
+  /** That of its latest request. */
+  weight = 1
+  waitingCost = 0
+  /** The cost, or the slot time, that it has been charged, divided by its weight. */
+  service = 0
+  /** Likewise, the estimates for the leases that it holds. */
+  reserved = 0
+  leases = 0
+  /** A moving average of how long it holds a slot. */
+  holdMs: number | undefined
+  /** Nothing of it has started since it joined at the virtual time. */
+  isNew = true
+  /** Its keys in the two sets of `Shares`, while it waits. */
+  first: Ranked<Entry> | undefined
+  last: Ranked<Entry> | undefined
+
+  constructor (name: string) {
+    this.name = name
+  }
+
+  get isActive (): boolean {
+    return this.entries.size > 0 || this.leases > 0
+  }
+}

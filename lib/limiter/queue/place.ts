@@ -1,0 +1,33 @@
+// The rules of who may join a queue, which are .NET's with priorities and shares added.
+import type { PolicyClaim } from '../policy.ts'
+import type { QueueEntry } from './order/entry.ts'
+import type { Order } from './order/order.ts'
+
+/** `arrival` counts the limiter's waiters, so a request keeps its age as it moves between queues. */
+export function entryOf ({ policy, cost, standing }: PolicyClaim, arrival: number): QueueEntry {
+  return { cost, standing, sequence: policy.queue!.newestFirst ? -arrival : arrival }
+}
+
+/** Who must go so that the claim's entry can join: nobody if there is room, and `undefined` if it cannot join. */
+export function victimsFor<Entry extends QueueEntry> (
+  order: Order<Entry> | undefined, claim: PolicyClaim, entry: QueueEntry, isAtMaxWaiting: boolean, now: number
+): Entry[] | undefined {
+  const capacity = claim.policy.queue!.capacity(claim.rule)
+  const excess = (order?.cost ?? 0) + entry.cost - capacity
+  if (excess <= 0 && !isAtMaxWaiting) return []
+  return entry.cost > capacity ? undefined : order?.victimsFor(entry, excess, now)
+}
+
+/**
+ * For a request that is refused behind others: how much must have fitted before its retry succeeds, from which the
+ * store works out `Retry-After`. That is enough to make room in the queue, or else all who wait and the request.
+ */
+export function demandBehind<Entry extends QueueEntry> (
+  order: Order<Entry>, { policy, rule, cost }: PolicyClaim, willQueue: boolean
+): number {
+  const excess = order.cost + cost - policy.queue!.capacity(rule)
+  if (!willQueue || excess <= 0 || excess > order.cost) return order.cost + cost
+  let freed = 0
+  for (const entry of order.upcoming()) if ((freed += entry.cost) >= excess) break
+  return freed
+}

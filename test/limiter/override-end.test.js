@@ -1,0 +1,25 @@
+import tap from 'tap'
+import { onEveryStore } from '../helpers/stores.js'
+import { brief, limiterFor } from '../helpers/timeline.js'
+
+const test = await onEveryStore(tap)
+const HOUR = 3_600_000
+
+const CASES = {
+  'ends with an override that lowered max': [10, { max: 3 }, 'limit 2000'],
+  'ends with an override that lowered what a function gives': [() => 10, { scale: 0.3 }, 'limit 2000'],
+  'ends with a suspension': [10, { max: 0 }, 'cost 2000'],
+  'outlasts an override without which the key is exhausted too': [2, { max: 3 }, `limit ${HOUR}`]
+}
+
+for (const [name, [max, values, expected]] of Object.entries(CASES)) {
+  test(`Retry-After ${name}`, async (t, { store, time }) => {
+    const limiter = limiterFor(t, store, { api: { max, timeWindow: HOUR } }, { overrides: true })
+    await limiter.charge('api', 'key', 3)
+    await limiter.override('api', values, { key: 'key', duration: 2000 })
+    const refusal = await limiter.acquire('api', 'key')
+    t.equal(brief(refusal), expected)
+    await time.advance(2000)
+    t.equal((await limiter.acquire('api', 'key')).allowed, refusal.retryAfterMs === 2000)
+  })
+}

@@ -1,0 +1,58 @@
+// What listeners and logs are told.
+import { AsyncLocalStorage } from 'node:async_hooks'
+import { once } from 'node:events'
+import { MemoryStore } from 'fastify-limiter'
+import tap from 'tap'
+import { fakeTime } from '../helpers/fake-time.js'
+import { onEveryStore } from '../helpers/stores.js'
+import { limiterFor } from '../helpers/timeline.js'
+
+const test = await onEveryStore(tap)
+
+test("listeners run in the request's own async context, and hear each policy's own wait", async (t, { store, time }) => {
+  const limiter = limiterFor(t, store, { queued: { max: 1, timeWindow: 1000, queue: { max: 5, maxWait: 1500 } }, plain: { max: 9, timeWindow: 1000 } })
+  const trace = new AsyncLocalStorage()
+  const heard = []
+  for (const event of ['allowed', 'rejected']) limiter.on(event, ({ policy, waitedMs }) => heard.push(`${trace.getStore()} ${event} ${policy} ${waitedMs}`))
+  for (const name of 'abc') trace.run(name, () => limiter.acquire(['queued', 'plain'], 'key'))
+  await time.advance(2000)
+  t.strictSame(heard, ['a allowed queued 0', 'a allowed plain 0', 'b allowed queued 1000', 'b allowed plain 0', 'c rejected queued 1500'])
+})
+
+test('a listener may call the limiter while a queue is being served', async (t, { store, time }) => {
+  const limiter = limiterFor(t, store, { slot: { algorithm: 'concurrency', max: 1, queue: { max: 50 } } })
+  const served = []
+  const call = name => limiter.acquire('slot', 'key').then(({ release }) => served.push(name) && release())
+  const later = [...'def']
+  limiter.on('allowed', () => served.length > 0 && later.length > 0 && call(later.shift()))
+  for (const name of 'abc') call(name)
+  await time.advance(500)
+  t.equal(served.join(''), 'abcdef')
+})
+
+const loggerInto = warnings => ({ info () {}, error () {}, warn: (_, message) => warnings.push(message) })
+
+tap.test('a full store warns once a minute', async t => {
+  const time = fakeTime(t)
+  const warnings = []
+  const limiter = limiterFor(t, new MemoryStore({ maxKeys: 10 }), { api: { max: 5, timeWindow: '1 hour' } }, { logger: loggerInto(warnings) })
+  for (let key = 0; key < 100; key++) {
+    await limiter.acquire('api', key)
+    await time.advance(1000)
+  }
+  t.equal(warnings.length, 2)
+  t.match(warnings[0], /store is full.*maxKeys/)
+})
+
+tap.test("'1M' from a function warns once", async t => {
+  const warnings = []
+  const limiter = limiterFor(t, 'memory', { api: { max: 5, timeWindow: (_, key) => key === 'a' ? '1M' : '1h' } }, { logger: loggerInto(warnings) })
+  for (const key of 'abab') await limiter.acquire('api', key)
+  t.equal(warnings.length, 1)
+  t.match(warnings[0], /timeWindow in policy 'api' is '1M', which means minutes/)
+})
+
+tap.test("'1M' in a limiter without a logger is a warning of the process", async t => {
+  limiterFor(t, 'memory', { api: { max: 5, timeWindow: '1M' } })
+  t.match((await once(process, 'warning'))[0], { name: 'FastifyLimiterWarning', message: /'1M', which means minutes/ })
+})
