@@ -2,7 +2,8 @@ import { networkClock } from '../../network-clock.ts'
 import { inOneGroup } from '../across-groups.ts'
 import type { RemoteCall } from '../shared-store.ts'
 import type { Reply, ScriptCall } from './client.ts'
-import { isCrossSlot, isNoScript, type Connection } from './connection.ts'
+import type { Connection } from './connection.ts'
+import { isCrossSlot, isNoScript } from './diagnose.ts'
 import { batchScript } from './lua/batch.ts'
 import { MAX_CLAIMS_PER_CALL } from './protocol/codes.ts'
 import { encode } from './protocol/encode.ts'
@@ -68,7 +69,7 @@ export class Batcher {
     if (operations.length === 0) return
     if (!connection.isReady) {
       connection.whenReady(() => !operations.every(isAbandoned))
-        .then(() => this.#send(operations, command), error => rejectAll(operations, error))
+        .then(() => this.#sendAgain(operations, command), error => rejectAll(operations, error))
       return
     }
 
@@ -103,11 +104,11 @@ export class Batcher {
     if (isNoScript(error) && command === 'evalsha') return this.#sendAgain(operations, 'eval')
     const hasSeveralKeys = !inOneGroup(operations.flatMap(({ claims }) => claims), itself)
     if (!isCrossSlot(error) || !hasSeveralKeys) return rejectAll(operations, connection.diagnosed(error))
-    connection.hasHashSlots = true
+    connection.server.sharding = 'cluster'
     this.#sendAgain(operations, 'evalsha')
   }
 
-  /** After a reply that decided nothing, which still shows that Redis is alive. */
+  /** Redis has answered without deciding, which shows that it is alive, so the calls' timeouts start again. */
   #sendAgain (operations: Operation[], command: ScriptCall['command']): void {
     for (const { call } of operations) (call as RemoteCall | undefined)?.leavesLate?.()
     this.#send(operations, command)
