@@ -1,5 +1,5 @@
 import { ignore } from '../maybe-async.ts'
-import type { Claim } from '../stores/claim.ts'
+import type { Budget, Claim } from '../stores/claim.ts'
 import { isMisconfigured, NotSentError, SilenceError, UnreadableKeyError } from '../stores/store-errors.ts'
 import type { StoreListener } from '../stores/store.ts'
 import { after } from '../timer.ts'
@@ -15,6 +15,7 @@ export class StoreReport implements StoreListener {
   readonly #outages = new Map<string, Error>()
   #downSince = 0
   #warnedAt = -Infinity
+  #evictionLoggedAt = -Infinity
   #cancelReminder: () => void = ignore
 
   /** `onChange` is called when any part goes down or comes back. */
@@ -35,6 +36,16 @@ export class StoreReport implements StoreListener {
       ? 'onStoreError decides for a key until it is reset'
       : 'a call to the store failed, so onStoreError decided for it'
     this.#monitor.log('warn', { err, policies }, `${effect}: ${err.message}`)
+  }
+
+  evicted ({ name }: Budget, key: string): void {
+    this.#monitor.statsOf(name).evictedKeys++
+    if (Math.abs(Date.now() - this.#evictionLoggedAt) >= REPEAT_MS) {
+      this.#evictionLoggedAt = Date.now()
+      this.#monitor.log('warn', { policy: name }, 'the fallback is full, and forgets its least used keys. Their ' +
+        'clients start afresh, and the store will not hear of their charges.')
+    }
+    this.#monitor.emit('evicted', { policy: name, key, from: 'store' })
   }
 
   down (error: Error, part: string): void {

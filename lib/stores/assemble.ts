@@ -1,9 +1,9 @@
 import { Breaker } from './layers/breaker.ts'
 import { Deadline } from './layers/deadline.ts'
 import { Fallback } from './layers/fallback.ts'
-import { Holdings } from './layers/holdings.ts'
-import { LastHeard } from './layers/last-heard.ts'
-import { Parts, WHOLE } from './layers/parts.ts'
+import { Holders } from './layers/holders.ts'
+import { Outages, WHOLE } from './layers/outages.ts'
+import { PerPart, SplitByPart } from './layers/parts.ts'
 import { RefusalCache } from './layers/refusal-cache.ts'
 import type { MemoryStore } from './memory/memory-store.ts'
 import { SharedStore } from './shared-store.ts'
@@ -11,30 +11,26 @@ import type { StoreDriver, StoreListener } from './store.ts'
 
 /** Puts the layers around a user's store that one limiter needs. */
 export function assemble (chosen: MemoryStore | SharedStore, listener: StoreListener): StoreDriver {
-  if (!(chosen instanceof SharedStore)) return new Holdings(chosen.counters, { leasesExpire: false })
+  if (!(chosen instanceof SharedStore)) return new Holders(chosen.counters)
 
-  const { timeoutMs, fallbackShare } = chosen
+  const { timeoutMs, fallbackShare: share } = chosen
   const remote = chosen.open(listener.warn)
-  const lastHeard = new LastHeard(fallbackShare)
-
-  function guard (part: string): StoreDriver {
-    const breaker = new Breaker(new Deadline(remote, timeoutMs), {
-      down (error) {
-        holdings.partDown(part)
-        listener.down(error, part)
-      },
-      up () {
-        fallback.payDebts()
-        holdings.partUp(part)
-        listener.up(part)
-      }
-    })
-    const fallback = new Fallback(breaker, lastHeard, listener.failed)
-    return fallback
-  }
-
   const { partOf } = remote
-  const guarded = partOf === undefined ? guard(WHOLE) : new Parts(partOf, guard)
-  const holdings = new Holdings(guarded, { leasesExpire: true, partOf })
-  return new RefusalCache(holdings)
+  const outages = new Outages(timeoutMs, partOf)
+  const guard = (inner: StoreDriver, part: string): StoreDriver =>
+    new Breaker(new Deadline(inner, timeoutMs), outages, part)
+
+  // In the order in which a call passes them.
+  const layers: Array<(inner: StoreDriver) => StoreDriver> = [
+    inner => new RefusalCache(inner),
+    inner => new Holders(inner, { outages, warn: listener.warn }),
+    inner => partOf ? new SplitByPart(inner, partOf) : inner,
+    inner => new Fallback(inner, { outages, listener, timeoutMs, share }),
+    inner => partOf ? new PerPart(partOf, part => guard(inner, part)) : guard(inner, WHOLE)
+  ]
+  const store = layers.reduceRight<StoreDriver>((inner, wrap) => wrap(inner), remote)
+
+  // Last, so that the layers have caught up by the time that users hear of a change.
+  outages.on('down', (cause, part) => listener.down(cause, part)).on('up', part => listener.up(part))
+  return store
 }

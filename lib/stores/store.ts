@@ -2,7 +2,7 @@
 import type { MaybePromise } from '../../types/policy.ts'
 import type { StoreChange } from '../../types/store.ts'
 import type { DatedCharge } from '../algorithms/algorithm.ts'
-import type { Budget, Claim, StoredKey } from './claim.ts'
+import { isForSlots, type Budget, type Claim, type StoredKey } from './claim.ts'
 import { outcomeOf, spends, takesTicket, type Receipt, type Verdict } from './verdict.ts'
 
 /** A change to one key that needs no permission. */
@@ -21,9 +21,12 @@ export type Change =
   /** `unblock` forgets the lockout and the pause, and `reset` the charges too. */
   | { readonly type: 'unblock' | 'reset' }
 
-/** Tells a store that the caller has had another answer, so that the call must no longer take effect. */
+/** What a caller and a store tell each other about a call that takes too long. */
 export interface Call {
+  /** The caller has had another answer, so the call must no longer take effect. */
   readonly abandoned: boolean
+  /** Gets the answer that came after the call had timed out, and so took effect after all. */
+  answeredLate? (answer: unknown): void
 }
 
 /** A store in this process answers at once, and any other with a promise. */
@@ -57,16 +60,20 @@ export interface StoreListener {
   /** An outage begins, or goes on for another reason. On Cluster, `part` is the master. */
   down (error: Error, part: string): void
   up (part: string): void
+  /** The fallback is full, and has forgotten a key whose count the store lacks or cannot give. */
+  evicted (policy: Budget, key: string): void
   warn (message: string): void
 }
 
 /** Gives back all that an `acquire` took. It never rejects. */
-export function takeBack (store: StoreDriver, verdicts: readonly Verdict[]): Promise<unknown> {
+export function takeBack (
+  store: { adjust (claim: Claim, change: Change): unknown }, verdicts: readonly Verdict[]
+): Promise<unknown> {
   const outcome = outcomeOf(verdicts)
   return Promise.allSettled(verdicts.map(verdict => {
     const { claim, status } = verdict
     const spent = spends(claim, status, outcome)
-    if (spent && claim.rule.algorithm.holds !== 'leases') {
+    if (spent && !isForSlots(claim)) {
       return store.adjust(claim, { type: 'refund', amount: claim.cost, receipt: verdict })
     }
     const holds = spent || takesTicket(claim, status, outcome)

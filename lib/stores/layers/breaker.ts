@@ -3,58 +3,51 @@ import { ignore } from '../../maybe-async.ts'
 import { after } from '../../timer.ts'
 import type { Claim } from '../claim.ts'
 import { isMisconfigured, NotSentError, SilenceError, UnreadableKeyError } from '../store-errors.ts'
-import type { Change, StoreDriver } from '../store.ts'
+import type { Call, Change, StoreDriver } from '../store.ts'
 import type { Verdict } from '../verdict.ts'
 import { Layer } from './layer.ts'
+import type { Outages } from './outages.ts'
 
 const PROBE_INTERVAL_MS = 250
 
-export interface BreakerListener {
-  /** Also called again, if the outage turns out to be a wrong set-up, or stops being one. */
-  down (error: Error): void
-  up (): void
-}
-
 /**
- * Knows whether a store is down. While it is, calls fail at once, and a probe looks for it. A call that fails
- * shows nothing by itself: the store is down only if it is silent, or if a probe fails too.
+ * A circuit breaker for one part of a store. While that is down, calls fail at once, and a probe looks for it.
+ * One failed call is no outage: the store is down only if it is silent or unreachable, or if a probe fails too.
  */
 export class Breaker extends Layer {
-  readonly #listener: BreakerListener
-  #state: 'up' | 'in doubt' | 'down' = 'up'
+  readonly #outages: Outages
+  readonly #part: string
+  #state: 'up' | 'in doubt' | 'down' | 'closed' = 'up'
+  /** Of the outage. It is told again only if it turns out to be a wrong set-up, or stops being one. */
   #cause: Error | undefined
-  #outage: NotSentError | undefined
   #cancelProbe: () => void = ignore
-  #closed = false
 
-  constructor (inner: StoreDriver, listener: BreakerListener) {
+  constructor (inner: StoreDriver, outages: Outages, part: string) {
     super(inner)
-    this.#listener = listener
+    this.#outages = outages
+    this.#part = part
   }
 
-  /** What calls fail with, while the store is down. */
-  get outage (): Error | undefined {
-    return this.#outage
+  override acquire (claims: readonly Claim[], call?: Call): Promise<Verdict[]> {
+    const [{ key }] = claims
+    return this.#watched(key, this.#outages.errorFor(key) ?? this.inner.acquire(claims, call))
   }
 
-  override acquire (claims: readonly Claim[]): Promise<Verdict[]> {
-    return this.#watched(claims[0].key, this.#outage ?? this.inner.acquire(claims))
+  override peek (claims: readonly Claim[], call?: Call): Promise<Verdict[]> {
+    const [{ key }] = claims
+    return this.#watched(key, this.#outages.errorFor(key) ?? this.inner.peek(claims, call))
   }
 
-  override peek (claims: readonly Claim[]): Promise<Verdict[]> {
-    return this.#watched(claims[0].key, this.#outage ?? this.inner.peek(claims))
+  override adjust (claim: Claim, change: Change, call?: Call): Promise<Verdict> {
+    return this.#watched(claim.key, this.#outages.errorFor(claim.key) ?? this.inner.adjust(claim, change, call))
   }
 
-  override adjust (claim: Claim, change: Change): Promise<Verdict> {
-    return this.#watched(claim.key, this.#outage ?? this.inner.adjust(claim, change))
-  }
-
-  override update (key: string, names: string[], change: StoreChange): Promise<unknown> {
-    return this.#watched(key, this.#outage ?? this.inner.update(key, names, change))
+  override update (key: string, names: string[], change: StoreChange, call?: Call): Promise<unknown> {
+    return this.#watched(key, this.#outages.errorFor(key) ?? this.inner.update(key, names, change, call))
   }
 
   override close (): ReturnType<StoreDriver['close']> {
-    this.#closed = true
+    this.#state = 'closed'
     this.#cancelProbe()
     return this.inner.close()
   }
@@ -68,33 +61,38 @@ export class Breaker extends Layer {
   }
 
   #failed (key: string, error: Error): void {
-    if (this.#state === 'down' || this.#closed || error instanceof UnreadableKeyError) return
+    if (this.#state === 'down' || this.#state === 'closed' || error instanceof UnreadableKeyError) return
     if (error instanceof SilenceError || error instanceof NotSentError) return this.#goDown(key, error)
     if (this.#state === 'in doubt') return
     this.#state = 'in doubt'
-    Promise.resolve(this.inner.probe(key)).then(() => {
-      if (this.#state === 'in doubt') this.#state = 'up'
+    this.#probe(key)
+  }
+
+  /** Its result counts only if the state is still the one in which it left. */
+  #probe (key: string): Promise<void> {
+    const state = this.#state
+    if (state === 'closed') return Promise.resolve()
+    return Promise.resolve(this.inner.probe(key)).then(() => {
+      if (this.#state === state) this.#goUp()
     }, cause => {
-      if (this.#state === 'in doubt') this.#goDown(key, cause)
+      if (this.#state === state) this.#goDown(key, cause)
     })
   }
 
   #goDown (key: string, cause: Error): void {
-    if (this.#closed) return
+    const probe = (): Promise<void> => this.#probe(key)
     const isNews = this.#cause === undefined || isMisconfigured(cause) !== isMisconfigured(this.#cause)
     this.#state = 'down'
     this.#cause = cause
-    this.#outage = new NotSentError(cause.message)
-    this.#cancelProbe = after(PROBE_INTERVAL_MS, () => {
-      Promise.resolve(this.inner.probe(key)).then(() => this.#recover(), cause => this.#goDown(key, cause))
-    }, { unref: true })
-    if (isNews) this.#listener.down(cause)
+    this.#cancelProbe()
+    this.#cancelProbe = after(PROBE_INTERVAL_MS, probe, { unref: true })
+    if (isNews) this.#outages.begin(this.#part, cause, probe)
   }
 
-  #recover (): void {
-    if (this.#closed) return
+  #goUp (): void {
     this.#state = 'up'
-    this.#cause = this.#outage = undefined
-    this.#listener.up()
+    this.#cause = undefined
+    this.#cancelProbe()
+    this.#outages.end(this.#part)
   }
 }

@@ -4,46 +4,44 @@ import { ignore } from '../../maybe-async.ts'
 import { networkClock } from '../../network-clock.ts'
 import type { Budget, Claim, StoredKey } from '../claim.ts'
 import { safeError, SilenceError } from '../store-errors.ts'
-import { takeBack, type Call, type Change, type StoreDriver } from '../store.ts'
-import { outcomeOf, type Verdict } from '../verdict.ts'
+import type { Call, Change, StoreDriver } from '../store.ts'
+import type { Verdict } from '../verdict.ts'
 import { Layer } from './layer.ts'
 import { CEILING, SilenceTimer } from './silence.ts'
 
 /**
- * Rejects a call that the store has left unanswered for `timeoutMs`, and takes back what a late answer charged.
+ * Rejects a call that the store has left unanswered for `timeoutMs`, and hands a later answer to `answeredLate`.
  * The error is a `SilenceError` if the store answered nothing else in that time either.
  */
 export class Deadline extends Layer {
   readonly #timeoutMs: number
   readonly #timer: SilenceTimer
-  #witnessDueAt = 0
+  #probeDueAt = 0
 
   constructor (inner: StoreDriver, timeoutMs: number) {
     super(inner)
     this.#timeoutMs = timeoutMs
-    this.#timer = new SilenceTimer(timeoutMs, key => this.#callWitness(key))
+    this.#timer = new SilenceTimer(timeoutMs, key => this.#probeForLife(key))
   }
 
-  override acquire (claims: readonly Claim[]): Promise<Verdict[]> {
-    return this.#within(claims[0].key, call => this.inner.acquire(claims, call), this.#takeBack)
+  override acquire (claims: readonly Claim[], call?: Call): Promise<Verdict[]> {
+    return this.#within(claims[0].key, call, timed => this.inner.acquire(claims, timed))
   }
 
-  override peek (claims: readonly Claim[]): Promise<Verdict[]> {
-    return this.#within(claims[0].key, call => this.inner.peek(claims, call))
+  override peek (claims: readonly Claim[], call?: Call): Promise<Verdict[]> {
+    return this.#within(claims[0].key, call, timed => this.inner.peek(claims, timed))
   }
 
-  override adjust (claim: Claim, change: Change): Promise<Verdict> {
-    return this.#within(claim.key, call => this.inner.adjust(claim, change, call), async receipt => {
-      if (change.type === 'charge') await this.inner.adjust(claim, { type: 'refund', amount: change.amount, receipt })
-    })
+  override adjust (claim: Claim, change: Change, call?: Call): Promise<Verdict> {
+    return this.#within(claim.key, call, timed => this.inner.adjust(claim, change, timed))
   }
 
-  override update (key: string, names: string[], change: StoreChange): Promise<unknown> {
-    return this.#within(key, call => this.inner.update(key, names, change, call))
+  override update (key: string, names: string[], change: StoreChange, call?: Call): Promise<unknown> {
+    return this.#within(key, call, timed => this.inner.update(key, names, change, timed))
   }
 
-  override probe (key?: string): Promise<unknown> {
-    return this.#within(key, call => this.inner.probe(key, call))
+  override probe (key?: string, call?: Call): Promise<unknown> {
+    return this.#within(key, call, timed => this.inner.probe(key, timed))
   }
 
   /** No request waits for these steps, and a backend's first one may be a long query, so each has the ceiling. */
@@ -70,7 +68,7 @@ export class Deadline extends Layer {
   }
 
   #within<Result> (
-    key: string | undefined, run: (call: Call) => MaybePromise<Result>, undo?: (result: Result) => Promise<unknown>
+    key: string | undefined, call: Call | undefined, run: (timed: Call) => MaybePromise<Result>
   ): Promise<Result> {
     return new Promise((resolve, reject) => {
       const pending = this.#timer.start(key, storeIsSilent => {
@@ -78,7 +76,7 @@ export class Deadline extends Layer {
       })
       Promise.resolve(run(pending)).then(result => {
         this.#timer.answered(pending)
-        if (pending.abandoned) undo?.(result).catch(ignore)
+        if (pending.abandoned) call?.answeredLate?.(result)
         else resolve(result)
       }, error => {
         if (!pending.abandoned) this.#timer.stop(pending)
@@ -87,20 +85,13 @@ export class Deadline extends Layer {
     })
   }
 
-  /** Leases are left out, since their holder's next call sets the record straight. */
-  readonly #takeBack = async (verdicts: Verdict[]): Promise<void> => {
-    if (outcomeOf(verdicts) !== 'admitted') return
-    const charges = verdicts.filter(({ claim, status }) => status === 'fits' && claim.rule.algorithm.holds !== 'leases')
-    await takeBack(this.inner, charges)
-  }
-
   /** Tells one slow call from a store that has stopped, where there is no other traffic to show it. */
-  #callWitness (key: string | undefined): void {
-    if (networkClock.now() < this.#witnessDueAt) return
-    const dueAt = this.#witnessDueAt = networkClock.now() + this.#timeoutMs
+  #probeForLife (key: string | undefined): void {
+    if (networkClock.now() < this.#probeDueAt) return
+    const dueAt = this.#probeDueAt = networkClock.now() + this.#timeoutMs
     const call = { get abandoned () { return networkClock.now() > dueAt } }
     Promise.resolve(this.inner.probe(key, call)).then(() => {
-      this.#witnessDueAt = 0
+      this.#probeDueAt = 0
       this.#timer.answered()
     }, ignore)
   }

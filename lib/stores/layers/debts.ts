@@ -1,92 +1,199 @@
-import { bare, keyName, type Claim } from '../claim.ts'
-import type { Change } from '../store.ts'
+import { ignore } from '../../maybe-async.ts'
+import { networkClock, nextTurn } from '../../network-clock.ts'
+import { after } from '../../timer.ts'
+import { bare, isForSlots, nameEnding, type Claim, type StoredKey } from '../claim.ts'
+import { NotSentError, UnreadableKeyError } from '../store-errors.ts'
+import type { Change, StoreDriver } from '../store.ts'
+import type { Verdict } from '../verdict.ts'
+import { Debt, type Mark, type Payment } from './debt.ts'
+import type { LastHeard } from './last-heard.ts'
+import type { Outages } from './outages.ts'
+import { CEILING } from './silence.ts'
 
-const MAX_KEYS = 100_000
-/** Past this many, a key's refunds are summed under the earliest, which the store is the most likely to ignore. */
-const MAX_REFUNDS_PER_KEY = 16
+/** Debts are paid this many keys at a time, each step after the last one's answer. */
+const KEYS_PER_STEP = 64
+const RETRY_MS = 250
+/** Each new debt and each call looks at this many old debts, so that no timer has to sweep. */
+const SWEPT_PER_USE = 2
 
-interface Debt {
-  readonly claim: Claim
-  charged: number
-  /** By when their charge was made, on the store's clock. */
-  readonly refunds: Map<number, number>
-}
+const nameOf = ({ key, policy }: StoredKey): string => key + nameEnding(policy)
 
-/** This process's own count of each key. */
-export interface Tally {
-  /** How much of a key's charges time has not given back. No more than that is owed. */
-  unreturned (claim: Claim): number
-  /** The names of the keys whose count here holds charges that the store's lacks. */
-  readonly ahead: Set<string>
-}
-
-/** The charges and refunds that a shared store has yet to hear of, summed by key. When full, it drops the oldest. */
+/**
+ * The charges and refunds that a shared store has missed, by key, and the sending of them. A debt is only a sum:
+ * `LastHeard` knows when its charges were made, and which of them time has given back. So a debt goes when
+ * `LastHeard` drops its key, which bounds the debts and keeps the heaviest.
+ */
 export class Debts {
+  readonly #store: StoreDriver
+  readonly #outages: Outages
+  readonly #lastHeard: LastHeard
+  /** No call is under way for longer. A paid debt is kept this long, for the calls that left before it was paid. */
+  readonly #longestCallMs: number
   readonly #byName = new Map<string, Debt>()
-  /** One iterator for all, since a new one would walk past every deleted entry again. */
-  #oldest = this.#byName.values()
-  readonly #tally: Tally
+  readonly #unpaid = new Set<Debt>()
+  readonly #changesUnderWay = new Set<Promise<unknown>>()
+  #swept = this.#byName.values()
+  #paying: Promise<void> = Promise.resolve()
+  #cancelRetry: (() => void) | undefined
+  /** Set by `close`: when to stop paying. */
+  #giveUpAt = Infinity
 
-  constructor (tally: Tally) {
-    this.#tally = tally
+  constructor (store: StoreDriver, outages: Outages, lastHeard: LastHeard, timeoutMs: number) {
+    this.#store = store
+    this.#outages = outages
+    this.#lastHeard = lastHeard
+    this.#longestCallMs = CEILING * timeoutMs
+    outages.on('up', () => this.payAll())
   }
 
   get size (): number {
     return this.#byName.size
   }
 
-  charge (claim: Claim, amount: number): void {
-    const debt = this.#debtOf(claim)
-    debt.charged = Math.min(debt.charged + amount, this.#tally.unreturned(claim))
-    this.#tally.ahead.add(keyName(debt.claim))
+  find (key: StoredKey): Debt | undefined {
+    return this.#byName.size === 0 ? undefined : this.#byName.get(nameOf(key))
   }
 
-  refund (claim: Claim, amount: number, spentAt: number): void {
-    const { refunds } = this.#debtOf(claim)
-    const at = refunds.size < MAX_REFUNDS_PER_KEY || refunds.has(spentAt) ? spentAt : Math.min(...refunds.keys())
-    refunds.set(at, (refunds.get(at) ?? 0) + amount)
+  /** Notes a cost that the fallback has admitted. Slots are not owed, since their holder tells the store of them. */
+  admitted ({ claim, used }: Verdict): void {
+    const debt = this.#open(claim)
+    debt.total += claim.cost
+    if (isForSlots(claim)) return
+    // An overdraft that time has given back must not let this charge pass the limit.
+    debt.overdraft = Math.min(debt.overdraft, Math.max(0, used - claim.cost))
+    this.#owe(debt, claim.cost, 0)
   }
 
-  /** Takes a refund off the charges that are owed. Gives whether any were. */
-  offset (claim: Claim, amount: number): boolean {
-    const debt = this.#byName.get(keyName(claim))
-    if (!debt?.charged) return false
-    debt.charged = Math.max(0, debt.charged - amount)
-    return true
-  }
-
-  /** Takes out a key's debt, as the changes that pay it. */
-  take (claim: Claim): Array<[Claim, Change]> {
-    const debt = this.#byName.get(keyName(claim))
-    if (debt === undefined) return []
-    this.#byName.delete(keyName(claim))
-    this.#tally.ahead.delete(keyName(claim))
-    const changes = [...debt.refunds].map(([at, amount]) => refundOf(amount, at))
-    const amount = Math.min(debt.charged, this.#tally.unreturned(debt.claim))
-    if (amount > 0) changes.push({ type: 'charge', amount })
-    return changes.map(change => [debt.claim, change])
-  }
-
-  /** Takes out the debts of up to `count` keys, the oldest first. */
-  takeOldest (count: number): Array<[Claim, Change]> {
-    const payments: Array<[Claim, Change]> = []
-    for (let taken = 0; taken < count && this.size > 0; taken++) {
-      payments.push(...this.take(this.#oldest.next().value!.claim))
+  /** Notes a change that has failed. In doubt, a charge is sent again and a refund is not. */
+  failed (claim: Claim, change: Change, error: Error): void {
+    if (change.type === 'charge' && !(error instanceof UnreadableKeyError)) {
+      const debt = this.#open(claim)
+      debt.total += change.amount
+      this.#owe(debt, change.amount, change.amount)
+    } else if (change.type === 'refund' && error instanceof NotSentError) {
+      const debt = this.#open(claim)
+      debt.addRefund(change.amount, change.receipt!.at)
+      this.#owe(debt, 0, 0)
     }
-    return payments
   }
 
-  #debtOf (claim: Claim): Debt {
-    let debt = this.#byName.get(keyName(claim))
+  /** Gives whether anything was owed. */
+  forget (key: StoredKey): boolean {
+    const debt = this.find(key)
+    return debt !== undefined && this.#byName.delete(nameOf(key)) && this.#unpaid.delete(debt)
+  }
+
+  /** Sends the keys' debts ahead of a call on them, so that the store judges it by the whole count. */
+  payAheadOf (claims: readonly Claim[]): Array<Mark | undefined> | undefined {
+    if (this.#byName.size === 0) return undefined
+    this.#sweep()
+    return claims.map(claim => {
+      const debt = this.find(claim)
+      if (debt !== undefined) this.#pay(debt)
+      return debt?.mark()
+    })
+  }
+
+  /** Tries each debt once, after the rounds that are under way. It never rejects. */
+  payAll (): Promise<void> {
+    return (this.#paying = this.#paying.then(async () => {
+      const debts = [...this.#unpaid]
+      for (let start = 0; start < debts.length && networkClock.now() < this.#giveUpAt; start += KEYS_PER_STEP) {
+        if (start > 0) await nextTurn()
+        await Promise.all(debts.slice(start, start + KEYS_PER_STEP).map(debt => this.#pay(debt)))
+      }
+    }))
+  }
+
+  /** Sends a change that `close` waits for. */
+  send (claim: Claim, change: Change, answeredLate: (verdict: Verdict) => void = ignore): Promise<Verdict> {
+    const sent = Promise.resolve(this.#store.adjust(claim, change, { abandoned: false, answeredLate }))
+    const ended = (): void => { this.#changesUnderWay.delete(sent) }
+    this.#changesUnderWay.add(sent)
+    sent.then(ended, ended)
+    return sent
+  }
+
+  /** Sends a change that nobody waits for, and owes it if it fails. */
+  sendOrOwe (claim: Claim, change: Change): Promise<unknown> {
+    return this.send(claim, change).catch(error => this.failed(claim, change, error))
+  }
+
+  /** Pays what it can, and gives the number of keys whose debts are lost. */
+  async close (): Promise<number> {
+    this.#giveUpAt = networkClock.now() + this.#longestCallMs
+    this.#cancelRetry?.()
+    if ([...this.#unpaid].some(this.#matters)) await this.#outages.probeBeforeClose()
+    await this.payAll()
+    await Promise.allSettled(this.#changesUnderWay)
+    return [...this.#unpaid].filter(this.#matters).length
+  }
+
+  readonly #matters = (debt: Debt): boolean =>
+    debt.hasRefunds || (debt.owed > 0 && this.#lastHeard.peek(debt.claim).resetMs > 0)
+
+  #open (claim: Claim): Debt {
+    let debt = this.find(claim)
     if (debt === undefined) {
-      if (this.size === 0) this.#oldest = this.#byName.values()
-      if (this.size === MAX_KEYS) this.takeOldest(1)
-      debt = { claim: bare(claim), charged: 0, refunds: new Map() }
-      this.#byName.set(keyName(debt.claim), debt)
+      this.#sweep()
+      debt = new Debt(claim)
+      this.#byName.set(nameOf(debt.claim), debt)
     }
+    if (debt.claim.rule !== claim.rule) debt.claim = bare(claim)
+    debt.changedAt = networkClock.now()
     return debt
   }
-}
 
-const refundOf = (amount: number, at: number): Change =>
-  ({ type: 'refund', amount, receipt: { at, resetMs: 0, source: 'store' } })
+  #owe (debt: Debt, amount: number, overdraft: number): void {
+    debt.owed += amount
+    debt.overdraft += overdraft
+    this.#unpaid.add(debt)
+    // The end of an outage starts the payment. This timer is for a call that has failed alone.
+    if (this.#outages.errorFor(debt.claim.key) !== undefined || this.#giveUpAt < Infinity) return
+    this.#cancelRetry ??= after(RETRY_MS, () => {
+      this.#cancelRetry = undefined
+      this.payAll()
+    }, { unref: true })
+  }
+
+  /** Refunds go first, since they make room for the charges. */
+  #pay (debt: Debt): Promise<unknown> | undefined {
+    if (this.#outages.errorFor(debt.claim.key) !== undefined || !this.#unpaid.delete(debt)) return undefined
+    debt.changedAt = networkClock.now()
+    const refunds = debt.takeRefunds().map(refund => this.sendOrOwe(debt.claim, refund))
+    return Promise.all([...refunds, this.#payCharges(debt)])
+  }
+
+  #payCharges (debt: Debt): Promise<unknown> | undefined {
+    const { claim, owed: amount, overdraft } = debt
+    const charges = amount > 0 ? this.#lastHeard.latestCharges(claim, amount) : []
+    debt.reduce(amount)
+    if (charges.length === 0) return undefined
+
+    const payment: Payment = {
+      amount: Math.ceil(charges.reduce((sum, [, amount]) => sum + amount, 0)),
+      madeAt: Infinity,
+      ended: this.send(claim, { type: 'backdate', charges, overdraft }, () => debt.reduce(amount)).then(({ at }) => {
+        payment.madeAt = at
+      }, error => {
+        if (this.find(claim) === debt && !(error instanceof UnreadableKeyError)) this.#owe(debt, amount, overdraft)
+      }).then(() => {
+        debt.payments = debt.payments.filter(other => other !== payment)
+        debt.changedAt = networkClock.now()
+      })
+    }
+    debt.payments = [...debt.payments, payment]
+    return payment.ended
+  }
+
+  /** Removes debts that are paid, or that time has given back. */
+  #sweep (): void {
+    const changedBefore = networkClock.now() - this.#longestCallMs
+    for (let count = 0; count < SWEPT_PER_USE; count++) {
+      const { value: debt } = this.#swept.next()
+      if (debt === undefined) this.#swept = this.#byName.values()
+      if (debt === undefined || debt.changedAt >= changedBefore || debt.payments.length > 0) continue
+      if (!this.#matters(debt)) this.forget(debt.claim)
+    }
+  }
+}

@@ -1,61 +1,64 @@
 import type { MaybePromise } from '../../../types/policy.ts'
 import { LATEST } from '../../algorithms/algorithm.ts'
-import { ignore } from '../../maybe-async.ts'
-import { nextTurn } from '../../network-clock.ts'
-import { after } from '../../timer.ts'
-import type { Budget, Claim, StoredKey } from '../claim.ts'
-import { NotSentError, UnreadableKeyError } from '../store-errors.ts'
-import type { Change, StoreDriver, StoreListener } from '../store.ts'
+import { isForSlots, needsHolder, type Budget, type Claim, type StoredKey } from '../claim.ts'
+import { UnreadableKeyError } from '../store-errors.ts'
+import { takeBack, type Change, type StoreDriver, type StoreListener } from '../store.ts'
 import { outcomeOf, spends, uncounted, type Receipt, type Verdict } from '../verdict.ts'
+import type { Debt, Mark } from './debt.ts'
 import { Debts } from './debts.ts'
-import type { LastHeard } from './last-heard.ts'
+import { LastHeard } from './last-heard.ts'
 import { Layer } from './layer.ts'
+import type { Outages } from './outages.ts'
 
-/** Debts are paid this many keys at a time, each step after the last one's answer. */
-const KEYS_PER_STEP = 64
-const RETRY_MS = 250
+export interface FallbackOptions {
+  readonly outages: Outages
+  readonly listener: StoreListener
+  readonly timeoutMs: number
+  readonly share: number
+  readonly maxKeys?: number
+}
 
-type Guarded = StoreDriver & { readonly outage: Error | undefined }
-
-/** A look tells nothing of who holds what, nor of a refusal. One without a say is part of a survey of all keys. */
-const isWorthLearning = ({ claim: { policy, rule, dryRun } }: Verdict): boolean =>
-  policy.onStoreError === 'fallback' && rule.algorithm.holds === undefined && !dryRun
+/** For each claim of a call, if any key had a debt when it left. */
+type Marks = ReadonlyArray<Mark | undefined> | undefined
 
 /**
  * Answers for a store that fails, as each policy's `onStoreError` says, and tells the store afterwards what it has
  * missed. `acquire` never rejects. Nor does a change that can reach the store later: a charge, the refund of one,
  * a release or a renewal. Any other change is made locally, and rejects.
+ *
+ * One process admits nothing over its limit, because each side's admissions are checked against the other's. The
+ * fallback counts on from every answer of the store, and an answer of the store must leave room for whatever the
+ * fallback admitted while it was on its way.
  */
-export class Fallback extends Layer<Guarded> {
+export class Fallback extends Layer {
+  readonly #outages: Outages
+  readonly #listener: StoreListener
   readonly #lastHeard: LastHeard
-  readonly #onFailure: StoreListener['failed']
   readonly #debts: Debts
-  readonly #changesUnderWay = new Set<Promise<unknown>>()
-  #payer: 'idle' | 'due' | 'paying' | 'closed' = 'idle'
-  #cancelPayment: () => void = ignore
 
-  constructor (inner: Guarded, lastHeard: LastHeard, onFailure: StoreListener['failed']) {
+  constructor (inner: StoreDriver, { outages, listener, timeoutMs, share, maxKeys }: FallbackOptions) {
     super(inner)
-    this.#lastHeard = lastHeard
-    this.#onFailure = onFailure
-    this.#debts = new Debts(lastHeard)
+    this.#outages = outages
+    this.#listener = listener
+    this.#lastHeard = new LastHeard(share, (policy, key) => this.#evicted(policy, key), maxKeys)
+    this.#debts = new Debts(inner, outages, this.#lastHeard, timeoutMs)
   }
 
   override acquire (claims: readonly Claim[]): MaybePromise<Verdict[]> {
-    if (this.inner.outage !== undefined) return this.#standIn(claims, this.inner.outage)
-    this.#payFirst(claims)
-    return Promise.resolve(this.inner.acquire(claims)).then(this.#learn, error => this.#standIn(claims, error))
+    return this.#ask(claims, false)
   }
 
-  /** A look that fails gives the fallback's estimate, or what `onStoreError` would say. */
+  /** A peek that fails gives the fallback's estimate, or what `onStoreError` would say. */
   override async peek (claims: readonly Claim[]): Promise<Verdict[]> {
-    this.#payFirst(claims)
+    const marks = this.#debts.payAheadOf(claims)
     try {
       const verdicts = await this.inner.peek(claims)
-      this.#learn(verdicts.filter(isWorthLearning))
+      verdicts.forEach((verdict, index) => {
+        if (isWorthLearning(verdict) && this.#unknownTo(verdict, marks?.[index]) === 0) this.#lastHeard.learn(verdict)
+      })
       return verdicts
     } catch (error) {
-      this.#onFailure(claims, error as Error)
+      this.#listener.failed(claims, error as Error)
       return claims.map(claim => this.#byMode(claim) ?? this.#lastHeard.peek(claim))
     }
   }
@@ -64,52 +67,110 @@ export class Fallback extends Layer<Guarded> {
     if (change.type === 'refund' && change.receipt !== undefined && change.receipt.source !== 'store') {
       return this.#refundLocalCharge(claim, change.amount, change.receipt)
     }
-    if (change.type === 'reset') this.#debts.take(claim)
-    this.#payFirst([claim])
-    return this.#send(claim, change).then(verdict => {
-      this.#lastHeard.follow(verdict, change)
+    if (change.type === 'reset') this.#debts.forget(claim)
+    const mark = this.#debts.payAheadOf([claim])?.[0]
+    // By the time of a late answer, the charge is owed as well.
+    const answeredLate = (receipt: Verdict): unknown =>
+      change.type === 'charge' && this.#debts.sendOrOwe(claim, { type: 'refund', amount: change.amount, receipt })
+    return this.#debts.send(claim, change, answeredLate).then(verdict => {
+      this.#lastHeard.follow(verdict, change, this.#unknownTo(verdict, mark) === 0)
       return verdict
     }, error => this.#adjustLocally(claim, change, error))
   }
 
   override watch (claim: Claim, wake: () => void): () => void {
-    const stops = [this.inner.watch(claim, wake), this.#lastHeard.watch(claim, wake)]
-    return () => stops.forEach(stop => stop())
+    const unwatchers = [this.inner.watch(claim, wake), this.#lastHeard.watch(claim, wake)]
+    return () => unwatchers.forEach(unwatch => unwatch())
   }
 
   /** Debts go first, so that the keys which only the fallback has charged are among them. */
   override async * keys (policies: readonly Budget[]): AsyncIterable<StoredKey[]> {
-    await this.#payAll()
+    await this.#debts.payAll()
     yield * this.inner.keys(policies)
   }
 
-  /** Ends once the last changes have left, so that the user may close the client next. */
+  /** Ends once the last changes have been answered, so that the user may close the client next. */
   override async close (): Promise<void> {
-    this.#payer = 'closed'
-    this.#cancelPayment()
-    await this.#payAll()
-    await Promise.allSettled(this.#changesUnderWay)
+    const lost = await this.#debts.close()
+    if (lost > 0) {
+      this.#listener.warn(`closed before the store could be told what the fallback counted for ${lost} key(s). ` +
+        'Those charges and refunds are lost.')
+    }
     await this.inner.close()
   }
 
-  /** To be called when the store is back. */
-  payDebts (): void {
-    if (this.#payer === 'paying' || this.#payer === 'closed') return
-    this.#cancelPayment()
-    this.#payer = 'paying'
-    this.#payAll().then(() => {
-      if (this.#payer === 'paying') this.#payer = 'idle'
-      this.#payLater()
+  #ask (claims: readonly Claim[], isSecondTry: boolean): MaybePromise<Verdict[]> {
+    const outage = this.#outages.errorFor(claims[0].key)
+    if (outage !== undefined) return this.#decideLocally(claims, outage)
+
+    const marks = this.#debts.payAheadOf(claims)
+    // Kept here, since a late answer may come after these debts have been paid and removed.
+    let debts: Array<Debt | undefined> | undefined
+    const answeredLate = (verdicts: Verdict[]): void => this.#takeBack(verdicts, marks, debts)
+
+    return Promise.resolve(this.inner.acquire(claims, { abandoned: false, answeredLate })).then(verdicts => {
+      // Whether the store knew of a debt that was sent ahead shows only in that payment's answer.
+      const payments = marks?.flatMap(mark => mark?.payments.map(({ ended }) => ended) ?? [])
+      if (!payments?.length) return this.#accept(claims, verdicts, marks, isSecondTry)
+      return Promise.all(payments).then(() => this.#accept(claims, verdicts, marks, isSecondTry))
+    }, error => {
+      const verdicts = this.#decideLocally(claims, error)
+      debts = claims.map(claim => this.#debts.find(claim))
+      return verdicts
     })
   }
 
-  readonly #learn = (verdicts: Verdict[]): Verdict[] => {
-    for (const verdict of verdicts) this.#lastHeard.learn(verdict)
-    return verdicts
+  /** Takes the store's answer, unless it admits what no longer fits beside the charges that it knew nothing of. */
+  #accept (claims: readonly Claim[], verdicts: Verdict[], marks: Marks, isSecondTry: boolean): MaybePromise<Verdict[]> {
+    if (this.#debts.size === 0) {
+      for (const verdict of verdicts) this.#lastHeard.learn(verdict)
+      return verdicts
+    }
+
+    const outcome = outcomeOf(verdicts)
+    const unknown = verdicts.map((verdict, index) => this.#unknownTo(verdict, marks?.[index]))
+    const isOver = (verdict: Verdict, index: number): boolean =>
+      spends(verdict.claim, verdict.status, outcome) && !verdict.claim.dryRun && !leavesRoomFor(verdict, unknown[index])
+    if (verdicts.some(isOver)) {
+      this.#takeBack(verdicts, marks)
+      if (!isSecondTry) return this.#ask(claims, true)
+      return this.#decideLocally(claims, new Error('its answer came after the fallback had used up the same key'))
+    }
+
+    return verdicts.map((verdict, index) => {
+      const { claim, status, remaining, used } = verdict
+      if (unknown[index] === 0) {
+        this.#lastHeard.learn(verdict)
+        return verdict
+      }
+      // Learning these figures would wipe out the charges that they lack.
+      if (spends(claim, status, outcome)) this.#lastHeard.adjust(claim, { type: 'charge', amount: claim.cost })
+      return { ...verdict, remaining: Math.max(0, remaining - unknown[index]), used: used + unknown[index] }
+    })
   }
 
-  /** Still all or nothing. */
-  #standIn (claims: readonly Claim[], error: Error): Verdict[] {
+  /**
+   * Gives back what an answer charged that is not used. A debt fills a key only to its limit. So if one has been sent
+   * since, and found no room behind this charge, then this charge stands for it and must stay.
+   */
+  #takeBack (verdicts: Verdict[], marks: Marks, debts?: Array<Debt | undefined>): void {
+    if (outcomeOf(verdicts) !== 'admitted') return
+    const unused = verdicts.filter((verdict, index) => {
+      // After a late answer the fallback has decided, and the holder's renewal will correct its slots.
+      if (isForSlots(verdict.claim)) return debts === undefined
+      const debt = debts?.[index] ?? this.#debts.find(verdict.claim)
+      const unknown = debt?.unknownTo(marks?.[index], verdict.at) ?? 0
+      return verdict.status === 'fits' && (unknown <= (debt?.owed ?? 0) || leavesRoomFor(verdict, unknown))
+    })
+    takeBack({ adjust: (claim, change) => this.#debts.sendOrOwe(claim, change) }, unused)
+  }
+
+  #unknownTo ({ claim, at }: Verdict, mark: Mark | undefined): number {
+    return this.#debts.find(claim)?.unknownTo(mark, at) ?? 0
+  }
+
+  /** Like the store, it charges all claims or none. */
+  #decideLocally (claims: readonly Claim[], error: Error): Verdict[] {
     const byMode = claims.map(claim => this.#byMode(claim))
     const local = claims.filter((_, index) => byMode[index] === undefined)
     const othersAdmit = outcomeOf(byMode.filter(verdict => verdict !== undefined)) === 'admitted'
@@ -117,11 +178,11 @@ export class Fallback extends Layer<Guarded> {
     const verdicts = byMode.map(verdict => verdict ?? counted.shift()!)
 
     const outcome = outcomeOf(verdicts)
-    for (const { claim, status, source } of verdicts) {
-      const isCharge = spends(claim, status, outcome) && claim.rule.algorithm.holds !== 'leases'
-      if (isCharge && source === 'fallback') this.#owe(claim, { type: 'charge', amount: claim.cost }, error)
+    for (const verdict of verdicts) {
+      const isCharged = verdict.source === 'fallback' && spends(verdict.claim, verdict.status, outcome)
+      if (isCharged && !(error instanceof UnreadableKeyError)) this.#debts.admitted(verdict)
     }
-    this.#onFailure(claims, error)
+    this.#listener.failed(claims, error)
     return verdicts
   }
 
@@ -134,71 +195,38 @@ export class Fallback extends Layer<Guarded> {
   }
 
   #adjustLocally (claim: Claim, change: Change, error: Error): Verdict {
-    if (change.type !== 'renew') this.#onFailure([claim], error)
+    if (change.type !== 'renew') this.#listener.failed([claim], error)
     if (change.type === 'refund' && change.receipt !== undefined) {
-      // The store's charge is not told apart here, so its refund must not free what the fallback has charged.
-      this.#owe(claim, change, error)
+      // The charge was the store's. Refunding it here would take it off the fallback's own, which are owed.
+      this.#debts.failed(claim, change, error)
       return this.#lastHeard.peek(claim)
     }
     const verdict = this.#lastHeard.adjust(claim, change)
-    if (change.type === 'charge') this.#owe(claim, change, error)
+    if (change.type === 'charge') this.#debts.failed(claim, change, error)
     else if (change.type !== 'release' && change.type !== 'renew') throw error
     return verdict
   }
 
-  /** Refunds a charge that the fallback took, whether or not the store has heard of it by now. */
+  /** Refunds a charge that the fallback took: from what is still owed, and the rest in the store. */
   #refundLocalCharge (claim: Claim, amount: number, receipt: Receipt): MaybePromise<Verdict> {
     if (receipt.source === 'nobody' || Date.now() >= receipt.at + receipt.resetMs) return uncounted(claim, 'fits')
+    const paid = amount - (this.#debts.find(claim)?.reduce(amount) ?? 0)
     const verdict = this.#lastHeard.adjust(claim, { type: 'refund', amount, receipt })
-    if (this.#debts.offset(claim, amount)) return verdict
-    return this.adjust(claim, { type: 'refund', amount, receipt: { ...receipt, at: LATEST, source: 'store' } })
+    if (paid === 0) return verdict
+    return this.adjust(claim, { type: 'refund', amount: paid, receipt: { ...receipt, at: LATEST, source: 'store' } })
   }
 
-  /** In doubt, a charge is sent again and a refund is not. */
-  #owe (claim: Claim, change: Change, error: Error): void {
-    if (error instanceof UnreadableKeyError) return
-    if (change.type === 'charge') this.#debts.charge(claim, change.amount)
-    if (change.type === 'refund' && error instanceof NotSentError) {
-      this.#debts.refund(claim, change.amount, change.receipt!.at)
-    }
-    this.#payLater()
-  }
-
-  /** For calls that failed alone. After an outage, its end starts the payment. */
-  #payLater (): void {
-    if (this.#payer !== 'idle' || this.#debts.size === 0 || this.inner.outage !== undefined) return
-    this.#payer = 'due'
-    this.#cancelPayment = after(RETRY_MS, () => this.payDebts(), { unref: true })
-  }
-
-  /** A key's debt goes ahead of any call on that key, so that the store judges the call by the whole count. */
-  #payFirst (claims: readonly Claim[]): void {
-    if (this.#debts.size === 0 || this.inner.outage !== undefined) return
-    for (const claim of claims) this.#pay(this.#debts.take(claim))
-  }
-
-  /** Stops at the first step that fails. */
-  async #payAll (): Promise<void> {
-    while (this.#debts.size > 0 && this.inner.outage === undefined) {
-      if (!await this.#pay(this.#debts.takeOldest(KEYS_PER_STEP))) return
-      await nextTurn()
-    }
-  }
-
-  /** Gives whether all arrived. */
-  async #pay (payments: Array<[Claim, Change]>): Promise<boolean> {
-    const arrivals = payments.map(([claim, change]) => this.#send(claim, change).then(() => true, error => {
-      this.#owe(claim, change, error)
-      return false
-    }))
-    return !(await Promise.all(arrivals)).includes(false)
-  }
-
-  #send (claim: Claim, change: Change): Promise<Verdict> {
-    const sent = Promise.resolve(this.inner.adjust(claim, change))
-    const forget = (): void => { this.#changesUnderWay.delete(sent) }
-    this.#changesUnderWay.add(sent)
-    sent.then(forget, forget)
-    return sent
+  /** While the store answers and nothing is owed, only a copy is lost, and the limit is still exact. */
+  #evicted (policy: Budget, key: string): void {
+    const wasOwed = this.#debts.forget({ policy, key })
+    if (wasOwed || this.#outages.errorFor(key) !== undefined) this.#listener.evicted(policy, key)
   }
 }
+
+/** What remains of a leaky bucket is room to wait, and says nothing of a turn that the fallback has used. */
+const leavesRoomFor = ({ claim, remaining }: Verdict, amount: number): boolean =>
+  amount <= (claim.rule.algorithm.queue === undefined ? remaining : 0)
+
+/** A peek does not show whose the slots or tickets are. Dry-run peeks come from `list()`, and would crowd out keys. */
+const isWorthLearning = ({ claim }: Verdict): boolean =>
+  claim.policy.onStoreError === 'fallback' && !needsHolder(claim) && !claim.dryRun

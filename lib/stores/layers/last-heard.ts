@@ -1,43 +1,42 @@
-import { clear, type Heard } from '../../algorithms/algorithm.ts'
+import { clear, type DatedCharge, type Heard } from '../../algorithms/algorithm.ts'
 import { createRule, type Rule } from '../../algorithms/rule.ts'
-import { ignore } from '../../maybe-async.ts'
 import { shareOf } from '../../numbers.ts'
-import { keyName, type Budget, type Claim } from '../claim.ts'
+import { needsHolder, type Budget, type Claim } from '../claim.ts'
 import { conclude, type Entry } from '../decide.ts'
 import { Counters, DEFAULT_MAX_KEYS } from '../memory/counters.ts'
 import type { Change } from '../store.ts'
 import { isRefusal, type Stop, type Verdict } from '../verdict.ts'
-import type { Tally } from './debts.ts'
 
 /**
  * A copy in memory of what a shared store last said of each key, cut down to this process's share. In an outage
  * it goes on counting from there. It is as bounded as any memory store, and keeps the heaviest keys.
  */
-export class LastHeard implements Tally {
-  readonly ahead = new Set<string>()
-  readonly #counters = new Counters(DEFAULT_MAX_KEYS, ignore)
+export class LastHeard {
+  readonly #counters: Counters
   readonly #share: number
   readonly #sharedRules = new WeakMap<Rule, Rule>()
 
-  constructor (share: number) {
+  constructor (share: number, onEvicted: (policy: Budget, key: string) => void, maxKeys = DEFAULT_MAX_KEYS) {
+    this.#counters = new Counters(maxKeys, onEvicted)
     this.#share = share
   }
 
-  /** The store's count of a key that is `ahead` would wipe out the charges that are owed. */
+  /** Replaces the key's count, so the verdict must include all that was charged here. */
   learn (verdict: Verdict): void {
-    if (verdict.status === 'never' || (this.ahead.size > 0 && this.ahead.has(keyName(verdict.claim)))) return
+    if (verdict.status === 'never') return
     const heard = heardOf(verdict, this.#shareFor(verdict.claim.policy))
     const onShare = this.#onShare(verdict.claim, 0)
     this.#counters.rewrite(onShare, (claim, entry, now) => resume(entry, claim, heard, verdict, now))
   }
 
   /** Takes in a change that the store has confirmed, and wakes this process's waiters. */
-  follow (verdict: Verdict, change: Change): void {
-    if (!('amount' in change) && change.type !== 'renew') {
+  follow (verdict: Verdict, change: Change, includesAllCharges: boolean): void {
+    const hasFigures = 'amount' in change || change.type === 'renew'
+    if (!hasFigures || (change.type === 'charge' && !includesAllCharges)) {
       this.adjust(verdict.claim, change)
       return
     }
-    this.learn(verdict)
+    if (includesAllCharges) this.learn(verdict)
     if (change.type !== 'renew') this.#counters.wake(verdict.claim)
   }
 
@@ -54,15 +53,24 @@ export class LastHeard implements Tally {
     return this.#asFallback(this.#counters.adjust(this.#onShare(claim), change), claim)
   }
 
-  /** What time has not given back, of what was heard and of what has been charged here since. */
-  unreturned (claim: Claim): number {
-    return this.#counters.peek([this.#onShare(claim)])[0].used
+  /** What time has not given back of the last `amount` that the key was charged. */
+  latestCharges (asked: Claim, amount: number): DatedCharge[] {
+    const status = this.#counters.wasRefused(asked) ? 'refused' : 'fits'
+    let charges: DatedCharge[] = []
+    this.#counters.rewrite(this.#onShare(asked), (claim, entry, now) => {
+      const { rule, rule: { algorithm } } = claim
+      algorithm.advance(entry, claim, now, entry.lockout?.pausedUntil ?? 0)
+      charges = algorithm.latestCharges!(entry, rule, amount, now)
+      entry.status = status
+      return conclude(claim, entry, now)
+    })
+    return charges
   }
 
   /** The store's last refusal of this key, if it would still stand. A slot may be free the next moment. */
   standingRefusal (claim: Claim): Verdict | undefined {
     if (!this.#counters.wasRefused(claim)) return undefined
-    // A look costs 0, which no refusal covers.
+    // A peek costs 0, which would always fit.
     const verdict = this.peek({ ...claim, cost: claim.cost || 1 })
     return verdict.status !== 'fits' && verdict.waitMs !== Infinity ? { ...verdict, claim } : undefined
   }
@@ -106,8 +114,8 @@ function ruleOnShare ({ algorithm, values, lockout }: Rule, share: number): Rule
 function resume (entry: Entry, claim: Claim, heard: Heard, { stop, status }: Verdict, now: number): Verdict {
   const { algorithm } = claim.rule
   algorithm.advance(entry, claim, now, 0)
-  // A share may round the count down to nothing, which leaves the holder's own leases, or a bucket's pace.
-  if (heard.used > 0 || algorithm.holds !== undefined) algorithm.resume(entry, claim, heard, now)
+  // A share may round the count down to 0. The holder's own slots, or a leaky bucket's pace, still count then.
+  if (heard.used > 0 || needsHolder(claim)) algorithm.resume(entry, claim, heard, now)
   else clear(entry)
 
   entry.lockout = stop && lockoutOf(stop, now)

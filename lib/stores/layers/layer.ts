@@ -1,27 +1,27 @@
 import type { MaybePromise } from '../../../types/policy.ts'
 import type { StoreChange } from '../../../types/store.ts'
 import type { Budget, Claim, StoredKey } from '../claim.ts'
-import type { Change, StoreDriver } from '../store.ts'
+import type { Call, Change, StoreDriver } from '../store.ts'
 import type { Verdict } from '../verdict.ts'
 
 /** A store around a store. It passes every call on, so that a layer holds only what it does differently. */
-export class Layer<Inner extends StoreDriver = StoreDriver> implements StoreDriver {
-  protected readonly inner: Inner
+export class Layer implements StoreDriver {
+  protected readonly inner: StoreDriver
 
-  constructor (inner: Inner) {
+  constructor (inner: StoreDriver) {
     this.inner = inner
   }
 
-  acquire (claims: readonly Claim[]): MaybePromise<Verdict[]> {
-    return this.inner.acquire(claims)
+  acquire (claims: readonly Claim[], call?: Call): MaybePromise<Verdict[]> {
+    return this.inner.acquire(claims, call)
   }
 
-  peek (claims: readonly Claim[]): MaybePromise<Verdict[]> {
-    return this.inner.peek(claims)
+  peek (claims: readonly Claim[], call?: Call): MaybePromise<Verdict[]> {
+    return this.inner.peek(claims, call)
   }
 
-  adjust (claim: Claim, change: Change): MaybePromise<Verdict> {
-    return this.inner.adjust(claim, change)
+  adjust (claim: Claim, change: Change, call?: Call): MaybePromise<Verdict> {
+    return this.inner.adjust(claim, change, call)
   }
 
   watch (claim: Claim, wake: () => void): () => void {
@@ -32,12 +32,12 @@ export class Layer<Inner extends StoreDriver = StoreDriver> implements StoreDriv
     return this.inner.keys(policies)
   }
 
-  update (key: string, names: string[], change: StoreChange): MaybePromise<unknown> {
-    return this.inner.update(key, names, change)
+  update (key: string, names: string[], change: StoreChange, call?: Call): MaybePromise<unknown> {
+    return this.inner.update(key, names, change, call)
   }
 
-  probe (key?: string): MaybePromise<unknown> {
-    return this.inner.probe(key)
+  probe (key?: string, call?: Call): MaybePromise<unknown> {
+    return this.inner.probe(key, call)
   }
 
   close (): MaybePromise<unknown> {

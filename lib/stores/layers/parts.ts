@@ -1,43 +1,62 @@
+// For a store whose parts fail alone, such as the masters of a Cluster.
 import type { MaybePromise } from '../../../types/policy.ts'
 import type { StoreChange } from '../../../types/store.ts'
 import { acquireAcross, inOneGroup, peekAcross } from '../across-groups.ts'
 import type { Claim } from '../claim.ts'
-import type { Change, StoreDriver } from '../store.ts'
+import type { Call, Change, StoreDriver } from '../store.ts'
 import type { Verdict } from '../verdict.ts'
 import { Layer } from './layer.ts'
+import { WHOLE } from './outages.ts'
 
-/** The part for calls that have no key, and for keys whose part is not known yet. */
-export const WHOLE = ''
+type PartOf = (key: string) => string
 
-/** Gives each part of a store, such as a master of a Cluster, layers of its own, so that a fault stays there. */
-export class Parts extends Layer {
-  readonly #partOf: (key: string) => string
-  readonly #guard: (part: string) => StoreDriver
+/** Splits a request whose keys lie in several parts, so that only the keys of a part that is down fall back. */
+export class SplitByPart extends Layer {
+  readonly #partOf: PartOf
+
+  constructor (inner: StoreDriver, partOf: PartOf) {
+    super(inner)
+    this.#partOf = partOf
+  }
+
+  override acquire (claims: readonly Claim[], call?: Call): MaybePromise<Verdict[]> {
+    if (inOneGroup(claims, this.#partOf)) return this.inner.acquire(claims, call)
+    return acquireAcross(this, claims, this.#partOf, call)
+  }
+
+  override peek (claims: readonly Claim[], call?: Call): MaybePromise<Verdict[]> {
+    if (inOneGroup(claims, this.#partOf)) return this.inner.peek(claims, call)
+    return peekAcross(this, claims, this.#partOf, call)
+  }
+}
+
+/** Gives each part layers of its own, so that a fault stays there. The keys of a call must lie in one part. */
+export class PerPart extends Layer {
+  readonly #partOf: PartOf
+  readonly #layersFor: (part: string) => StoreDriver
   readonly #stores: Map<string, StoreDriver>
 
-  constructor (partOf: (key: string) => string, guard: (part: string) => StoreDriver) {
-    super(guard(WHOLE))
+  constructor (partOf: PartOf, layersFor: (part: string) => StoreDriver) {
+    super(layersFor(WHOLE))
     this.#partOf = partOf
-    this.#guard = guard
+    this.#layersFor = layersFor
     this.#stores = new Map([[WHOLE, this.inner]])
   }
 
-  override acquire (claims: readonly Claim[]): MaybePromise<Verdict[]> {
-    if (!inOneGroup(claims, this.#partOf)) return acquireAcross(this, claims, this.#partOf)
-    return this.#storeOf(claims[0].key).acquire(claims)
+  override acquire (claims: readonly Claim[], call?: Call): MaybePromise<Verdict[]> {
+    return this.#storeOf(claims[0].key).acquire(claims, call)
   }
 
-  override peek (claims: readonly Claim[]): MaybePromise<Verdict[]> {
-    if (!inOneGroup(claims, this.#partOf)) return peekAcross(this, claims, this.#partOf)
-    return this.#storeOf(claims[0].key).peek(claims)
+  override peek (claims: readonly Claim[], call?: Call): MaybePromise<Verdict[]> {
+    return this.#storeOf(claims[0].key).peek(claims, call)
   }
 
-  override adjust (claim: Claim, change: Change): MaybePromise<Verdict> {
-    return this.#storeOf(claim.key).adjust(claim, change)
+  override adjust (claim: Claim, change: Change, call?: Call): MaybePromise<Verdict> {
+    return this.#storeOf(claim.key).adjust(claim, change, call)
   }
 
-  override update (key: string, names: string[], change: StoreChange): MaybePromise<unknown> {
-    return this.#storeOf(key).update(key, names, change)
+  override update (key: string, names: string[], change: StoreChange, call?: Call): MaybePromise<unknown> {
+    return this.#storeOf(key).update(key, names, change, call)
   }
 
   override close (): Promise<unknown> {
@@ -47,7 +66,7 @@ export class Parts extends Layer {
   #storeOf (key: string): StoreDriver {
     const part = this.#partOf(key)
     let store = this.#stores.get(part)
-    if (store === undefined) this.#stores.set(part, store = this.#guard(part))
+    if (store === undefined) this.#stores.set(part, store = this.#layersFor(part))
     return store
   }
 }

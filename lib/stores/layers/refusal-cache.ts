@@ -2,7 +2,7 @@ import { LruMap } from 'toad-cache'
 import type { MaybePromise } from '../../../types/policy.ts'
 import { andThen, isPromise } from '../../maybe-async.ts'
 import { bare, keyName, type Claim } from '../claim.ts'
-import type { Change } from '../store.ts'
+import type { Call, Change } from '../store.ts'
 import { isRefusal, uncounted, type Verdict } from '../verdict.ts'
 import { Layer } from './layer.ts'
 
@@ -14,30 +14,30 @@ interface Remembered {
   readonly verdict: Verdict
   readonly heardAt: number
   readonly trustedUntil: number
-  /** The client came back while its last refusal was still trusted, beside keys that we had not heard of. */
+  /** The store was asked again while this refusal was trusted, because the request's other keys were new. */
   readonly insistent: boolean
 }
 
 /** Answers the repeats of a refused request from the store's last verdicts, so that a flood costs the store little. */
 export class RefusalCache extends Layer {
   readonly #byName = new LruMap<Remembered>(MAX_REMEMBERED)
-  /** After this no entry is trusted, and a request need not look. */
+  /** After this no entry is trusted, so requests skip the cache. */
   #trustedUntil = 0
 
-  override acquire (claims: readonly Claim[]): MaybePromise<Verdict[]> {
+  override acquire (claims: readonly Claim[], call?: Call): MaybePromise<Verdict[]> {
     const askedAt = Date.now()
     const known = askedAt < this.#trustedUntil ? this.#recall(claims, askedAt) : undefined
-    return known ?? andThen(this.inner.acquire(claims), verdicts => {
+    return known ?? andThen(this.inner.acquire(claims, call), verdicts => {
       if (verdicts.some(isLastingRefusal)) this.#remember(verdicts, askedAt)
       else if (askedAt < this.#trustedUntil) for (const claim of claims) this.#forget(claim)
       return verdicts
     })
   }
 
-  override adjust (claim: Claim, change: Change): MaybePromise<Verdict> {
+  override adjust (claim: Claim, change: Change, call?: Call): MaybePromise<Verdict> {
     const forget = (): void => this.#forget(claim)
     forget()
-    const verdict = this.inner.adjust(claim, change)
+    const verdict = this.inner.adjust(claim, change, call)
     // Again, for a refusal that was on its way.
     if (isPromise(verdict)) verdict.then(forget, forget)
     return verdict
@@ -62,12 +62,12 @@ export class RefusalCache extends Layer {
 
   /** The verdicts for a request that the store would refuse again, and has no need to see. */
   #recall (claims: readonly Claim[], now: number): Verdict[] | undefined {
-    // A waiter has its place, so a refusal of newcomers says nothing of it.
+    // A waiter is already in the queue, so a refusal of newcomers says nothing of it.
     if (claims.some(({ place }) => place.waited)) return undefined
     const found = claims.map(claim => this.#trusted(claim, now))
     const refusals = found.filter(each => each !== undefined && isLastingRefusal(each.verdict)) as Remembered[]
     if (refusals.length === 0 || refusals.some(({ verdict }) => countsTowardsLockout(verdict))) return undefined
-    // Another policy may have a longer wait, so the store is asked once. A flood that keeps changing one key is not.
+    // An unknown key may have a longer wait, so the store is asked. Only once, or a flood could vary that key.
     if (found.includes(undefined) && !refusals.some(({ insistent }) => insistent)) return undefined
     return found.map((known, index) => known ? aged(known, claims[index], now) : uncounted(claims[index], 'fits'))
   }

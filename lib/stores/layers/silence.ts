@@ -12,7 +12,7 @@ export class Pending implements RemoteCall {
   readonly key: string | undefined
   readonly expire: (storeIsSilent: boolean) => void
   readonly startedAt: number
-  /** On the listening clock: when it began, or when a call made before it was last answered. */
+  /** In the timer's listened time: when it began, or when a call made before it was last answered. */
   quietSince: number
   earlier: Pending | undefined
   later: Pending | undefined
@@ -41,7 +41,7 @@ export class SilenceTimer {
   readonly #timeoutMs: number
   readonly #tickMs: number
   readonly #onHalfway: (key: string | undefined) => void
-  /** These may reach the ceiling before the calls ahead of them do. */
+  /** Calls that were moved to the back, and so may reach the ceiling before those ahead of them do. */
   readonly #moved = new Set<Pending>()
   #oldest: Pending | undefined
   #newest: Pending | undefined

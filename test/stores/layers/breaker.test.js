@@ -1,12 +1,14 @@
 import tap from 'tap'
 import { Breaker } from '#lib/stores/layers/breaker.js'
+import { Outages, WHOLE } from '#lib/stores/layers/outages.js'
 import { misconfigured, NotSentError, SilenceError, UnreadableKeyError } from '#lib/stores/store-errors.js'
 import { fakeTime } from '../../helpers/fake-time.js'
 import { claimFor, stubStore } from './stub.js'
 
 function setUp (t) {
   const [time, store, changes] = [fakeTime(t), stubStore(), []]
-  const breaker = new Breaker(store, { down: ({ message }) => changes.push(message), up: () => changes.push('up') })
+  const outages = new Outages(250).on('down', ({ message }) => changes.push(message)).on('up', () => changes.push('up'))
+  const breaker = new Breaker(store, outages, WHOLE)
   /** Ends the latest call, with the error if there is one. */
   function answer (error) {
     store.calls.at(-1)[error ? 'reject' : 'resolve'](error)
@@ -14,7 +16,7 @@ function setUp (t) {
   }
   const ask = () => breaker.acquire([claimFor('a')]).catch(error => error)
   const fail = error => ask() && answer(error)
-  return { time, breaker, changes, ask, answer, fail, methods: () => store.calls.map(({ method }) => method) }
+  return { time, breaker, outages, changes, ask, answer, fail, methods: () => store.calls.map(({ method }) => method) }
 }
 
 tap.test('a failed call is an outage only if a probe fails too', async t => {
@@ -34,7 +36,7 @@ tap.test('an unreadable key is not worth a probe', async t => {
 })
 
 tap.test('after silence no call is sent, and one probe at a time looks for the store', async t => {
-  const { time, breaker, changes, ask, answer, fail, methods } = setUp(t)
+  const { time, outages, changes, ask, answer, fail, methods } = setUp(t)
   await fail(new SilenceError('silent'))
   t.type(await ask(), NotSentError)
   await time.advance(5000)
@@ -42,7 +44,7 @@ tap.test('after silence no call is sent, and one probe at a time looks for the s
   await answer(new Error('still gone'))
   await time.advance(250)
   await answer()
-  t.same([changes, breaker.outage], [['silent', 'up'], undefined])
+  t.same([changes, outages.errorFor('a')], [['silent', 'up'], undefined])
 })
 
 tap.test('an outage that turns out to be a wrong set-up is told again, once', async t => {

@@ -73,14 +73,13 @@ tap.test('a call that leaves late waits behind those that were made meanwhile', 
   t.same(await late, [])
 })
 
-tap.test('what a late answer charged is refunded', async t => {
-  const { calls, ask, deadline } = setUp(20)
-  await Promise.all([ask(), t.rejects(deadline.adjust(claim, { type: 'charge', amount: 7 }))])
+tap.test('a late answer is handed to the caller', async t => {
+  const { calls, deadline } = setUp(20)
+  const late = []
+  await t.rejects(deadline.acquire([claim], { abandoned: false, answeredLate: answer => late.push(answer) }))
   calls[0].resolve([fits(claim)])
-  calls[1].resolve(fits(claim, 8))
   await turns()
-  const changes = calls.slice(2).filter(({ method }) => method === 'adjust').map(({ details }) => details[1])
-  t.has(changes, [{ type: 'refund', amount: 1 }, { type: 'refund', amount: 7 }])
+  t.has(late, [[{ status: 'fits' }]])
 })
 
 tap.test("a client's error keeps its words, and loses its keys", async t => {

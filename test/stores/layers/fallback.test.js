@@ -1,24 +1,26 @@
 import tap from 'tap'
-import { Debts } from '#lib/stores/layers/debts.js'
+import { Debt } from '#lib/stores/layers/debt.js'
 import { Fallback } from '#lib/stores/layers/fallback.js'
-import { LastHeard } from '#lib/stores/layers/last-heard.js'
+import { Outages, WHOLE } from '#lib/stores/layers/outages.js'
 import { NotSentError } from '#lib/stores/store-errors.js'
 import { fakeTime } from '../../helpers/fake-time.js'
 import { claimFor, fits, stubStore, WINDOW_MS } from './stub.js'
 
 const claim = claimFor('a')
 
+const amountOf = ({ amount, charges }) => amount ?? charges.reduce((sum, [, amount]) => sum + amount, 0)
+
 function setUp (t, share = 1) {
-  const [time, store] = [fakeTime(t), stubStore()]
-  const fallback = new Fallback(store, new LastHeard(share), () => {})
+  const [time, store, outages] = [fakeTime(t), stubStore(), new Outages(250)]
+  const fallback = new Fallback(store, { outages, listener: { failed () {} }, timeoutMs: 250, share })
   return {
     time,
     fallback,
     calls: store.calls,
-    goDown () { store.outage = new NotSentError('down') },
+    goDown () { outages.begin(WHOLE, new Error('down')) },
     comeBack () {
-      store.outage = undefined
-      fallback.payDebts()
+      outages.end(WHOLE)
+      return time.settle()
     },
     async hear (used) {
       const asked = fallback.acquire([claim])
@@ -30,7 +32,7 @@ function setUp (t, share = 1) {
       store.calls.pop().reject(error)
       await asked
     },
-    sent: () => store.calls.map(({ details: [{ key }, { type, amount }] }) => `${type} ${key} ${amount}`)
+    sent: () => store.calls.map(({ details: [{ key }, change] }) => `${change.type} ${key} ${amountOf(change)}`)
   }
 }
 
@@ -39,8 +41,8 @@ tap.test('it admits its share of what was left, and owes the sum', async t => {
   await hear(90)
   goDown()
   t.same(Array.from({ length: 5 }, () => fallback.acquire([claim])[0].status), ['fits', 'fits', 'fits', 'fits', 'refused'])
-  comeBack()
-  t.same(sent(), ['charge a 4'])
+  await comeBack()
+  t.same(sent(), ['backdate a 4'])
 })
 
 tap.test('what time has given back is not owed', async t => {
@@ -49,8 +51,8 @@ tap.test('what time has given back is not owed', async t => {
   for (const key of ['a', 'b']) fallback.acquire([claimFor(key, 50)])
   await time.advance(WINDOW_MS)
   fallback.acquire([claimFor('b', 2)])
-  comeBack()
-  t.same(sent(), ['charge b 2'])
+  await comeBack()
+  t.same(sent(), ['backdate b 2'])
 })
 
 tap.test('a refund of its own charge comes off the debt', async t => {
@@ -58,23 +60,23 @@ tap.test('a refund of its own charge comes off the debt', async t => {
   goDown()
   const [receipt] = fallback.acquire([claimFor('a', 10)])
   fallback.adjust(claim, { type: 'refund', amount: 4, receipt })
-  comeBack()
-  t.same(sent(), ['charge a 6'])
+  await comeBack()
+  t.same(sent(), ['backdate a 6'])
 })
 
 tap.test("debts are paid in steps, but a key's own goes ahead of a call on it", async t => {
   const { time, fallback, calls, goDown, comeBack, sent } = setUp(t)
   goDown()
   for (let key = 0; key < 150; key++) fallback.acquire([claimFor(`${key}`)])
-  comeBack()
+  await comeBack()
   await time.advance(1000)
   t.equal(calls.length, 64)
-  for (const { resolve } of calls.splice(0)) resolve()
+  for (const { resolve } of calls.splice(0)) resolve(fits(claim))
   await time.settle()
   t.equal(calls.splice(0).length, 64)
   fallback.acquire([claimFor('149')])
   t.equal(calls.pop().method, 'acquire')
-  t.same(sent(), ['charge 149 1'])
+  t.same(sent(), ['backdate 149 1'])
 })
 
 tap.test('in doubt a charge is sent again, and a refund is not', async t => {
@@ -83,10 +85,10 @@ tap.test('in doubt a charge is sent again, and a refund is not', async t => {
   await failing({ type: 'refund', amount: 3, receipt }, new Error('no answer'))
   await failing({ type: 'charge', amount: 7 }, new Error('no answer'))
   await time.advance(250)
-  t.same(sent(), ['charge a 7'])
+  t.same(sent(), ['backdate a 7'])
   calls.pop().reject(new Error('no answer'))
   await time.advance(250)
-  t.same(sent(), ['charge a 7'])
+  t.same(sent(), ['backdate a 7'])
 })
 
 tap.test('a refund that never left is sent later', async t => {
@@ -102,16 +104,12 @@ tap.test('an answer that knows nothing of a debt does not shrink it', async t =>
   await failing({ type: 'charge', amount: 80 }, new Error('no answer'))
   calls.pop().resolve([fits(claim, 1)])
   await time.advance(250)
-  t.same(sent(), ['charge a 80'])
+  t.same(sent(), ['backdate a 80'])
 })
 
-tap.test('debts are bounded, and the oldest go', async t => {
-  const tally = { unreturned: () => Infinity, ahead: new Set() }
-  const debts = new Debts(tally)
-  for (let key = 0; key < 100_010; key++) debts.charge(claimFor(`${key}`), 1)
-  t.same([debts.size, tally.ahead.size, debts.takeOldest(1)[0][0].key], [100_000, 100_000, '10'])
-
-  for (let at = 1; at <= 100; at++) debts.refund(claim, 1, at)
-  const amounts = debts.take(claim).map(([, { amount }]) => amount)
+tap.test("a key's owed refunds are bounded, and keep their sum", async t => {
+  const debt = new Debt(claim)
+  for (let at = 1; at <= 100; at++) debt.addRefund(1, at)
+  const amounts = debt.takeRefunds().map(amountOf)
   t.same([amounts.length, amounts.reduce((sum, amount) => sum + amount)], [16, 100])
 })

@@ -17,5 +17,5 @@ export function stubStore () {
   const methods = ['acquire', 'peek', 'adjust', 'probe'].map(method => [
     method, (...details) => new Promise((resolve, reject) => calls.push({ method, details, resolve, reject }))
   ])
-  return { ...Object.fromEntries(methods), calls, outage: undefined, close () {} }
+  return { ...Object.fromEntries(methods), calls, close () {} }
 }

@@ -1,8 +1,8 @@
 import type { Holder } from '../../algorithms/algorithm.ts'
-import { bare, type Claim } from '../claim.ts'
+import { bare, isForSlots, type Claim } from '../claim.ts'
 
 /** What one limiter holds of one key, in leases or in tickets, and how far the store is known to agree. */
-export class Holding implements Holder {
+export class KeyHolder implements Holder {
   readonly id: string
   readonly leaseMs: number
   /** For the calls that no request makes. */
@@ -16,7 +16,7 @@ export class Holding implements Holder {
    * - `doubted`: a call failed, so its record may be wrong until a renewal mends it.
    */
   record: 'unsent' | 'agreed' | 'crossed' | 'doubted' = 'unsent'
-  /** Since the store last confirmed a call. */
+  /** Renewals that were tried since the store last confirmed a call. */
   retries = 0
   #calls = 0
 
@@ -32,13 +32,13 @@ export class Holding implements Holder {
 
   callBegins (amount: number, storeIsDown: boolean): void {
     if (this.record === 'unsent' && !storeIsDown) this.record = 'agreed'
-    const mayCross = this.#calls > 0 && this.claim.rule.algorithm.holds === 'leases'
+    const mayCross = this.#calls > 0 && isForSlots(this.claim)
     if (this.record === 'agreed' && mayCross) this.record = 'crossed'
     this.#calls++
     this.pending += amount
   }
 
-  /** Alone, it makes the record exact. Beside other calls it cannot, and must be repeated. */
+  /** A renewal makes the record exact only if no other call is under way. Otherwise it must be repeated. */
   renewalBegins (storeIsDown: boolean): void {
     if (this.isQuiet && this.record !== 'unsent') this.record = 'agreed'
     this.callBegins(0, storeIsDown)

@@ -2,7 +2,8 @@ import tap from 'tap'
 import { concurrency } from '#lib/algorithms/concurrency.js'
 import { createRule } from '#lib/algorithms/rule.js'
 import { claimOn } from '#lib/stores/claim.js'
-import { Holdings } from '#lib/stores/layers/holdings.js'
+import { Holders } from '#lib/stores/layers/holders.js'
+import { Outages } from '#lib/stores/layers/outages.js'
 import { fakeTime } from '../../helpers/fake-time.js'
 import { fits, stubStore } from './stub.js'
 
@@ -13,7 +14,8 @@ const byFallback = claim => ({ ...fits(claim), source: 'fallback' })
 /** Each key is a part of its own. `answer` replies to the open calls, and names each as "<type> <key>". */
 function open (t) {
   const [time, store] = [fakeTime(t), stubStore()]
-  const holdings = new Holdings(store, { leasesExpire: true, partOf: key => key })
+  const outages = new Outages(250, key => key)
+  const holders = new Holders(store, { outages })
 
   async function answer (verdictFor) {
     const names = store.calls.splice(0).map(({ method, details: [claims, change], resolve }) => {
@@ -26,18 +28,18 @@ function open (t) {
 
   /** Takes a lease, and gives it back in a call that fails. */
   async function failToRelease (key) {
-    const asked = holdings.acquire([claimOn(policy, key, rule, 1)])
+    const asked = holders.acquire([claimOn(policy, key, rule, 1)])
     await answer(claim => fits(claim))
-    holdings.adjust((await asked)[0].claim, { type: 'release', amount: 1 })
+    holders.adjust((await asked)[0].claim, { type: 'release', amount: 1 })
     await answer(byFallback)
   }
 
-  return { time, holdings, answer, failToRelease }
+  return { time, holders, outages, answer, failToRelease }
 }
 
 tap.test('a release that failed alone is made good, though another part is down', async t => {
-  const { time, holdings, answer, failToRelease } = open(t)
-  holdings.partDown('other')
+  const { time, outages, answer, failToRelease } = open(t)
+  outages.begin('other', new Error('down'))
   await failToRelease('a')
   await time.advance(250)
   t.same(await answer(claim => fits(claim)), ['renew a'])
@@ -45,13 +47,13 @@ tap.test('a release that failed alone is made good, though another part is down'
 })
 
 tap.test('one that failed in an outage waits for its end', async t => {
-  const { time, holdings, answer, failToRelease } = open(t)
+  const { time, outages, answer, failToRelease } = open(t)
   const failing = failToRelease('a')
-  holdings.partDown('a')
+  outages.begin('a', new Error('down'))
   await failing
   await time.advance(60_000)
   t.same(await answer(byFallback), [])
-  holdings.partUp('a')
+  outages.end('a')
   t.same(await answer(claim => fits(claim)), ['renew a'])
   t.equal(time.pending(), 0)
 })
@@ -65,4 +67,11 @@ tap.test('a key that fails for good is given up', async t => {
     renewals += (await answer(byFallback)).length
   }
   t.same([renewals, time.pending()], [20, 0])
+})
+
+tap.test('two objects with one name are one policy', async t => {
+  const { holders, answer } = open(t)
+  const asked = [policy, { ...policy }].map(each => holders.acquire([claimOn(each, 'a', rule, 1)]))
+  await answer(claim => fits(claim))
+  t.same((await Promise.all(asked)).map(([{ claim }]) => claim.holder.held), [2, 2])
 })

@@ -1,0 +1,78 @@
+import { networkClock } from '../../network-clock.ts'
+import { bare, type Claim } from '../claim.ts'
+import type { Change } from '../store.ts'
+
+/** Past this many, a key's refunds are summed under the earliest, which the store is the most likely to ignore. */
+const MAX_REFUNDS = 16
+
+/** Owed charges on their way to the store. */
+export interface Payment {
+  readonly amount: number
+  /** On the store's clock. `Infinity` until the store has confirmed it. */
+  madeAt: number
+  /** Resolves when it has been answered or has failed. */
+  ended: Promise<unknown>
+}
+
+/** A debt as it stood when a call on its key left, and all that was owed had been sent ahead. */
+export interface Mark {
+  readonly debt: Debt
+  readonly total: number
+  readonly payments: readonly Payment[]
+}
+
+/** What one key was charged and refunded without the store. */
+export class Debt {
+  claim: Claim
+  /** The charges that have yet to be sent. Time may have given some of them back. */
+  owed = 0
+  /** The part of `owed` that came from `settle` and `charge`, and so may pass the limit. */
+  overdraft = 0
+  /** All that was ever charged, slots too. It only grows, so it shows what was charged while a call was under way. */
+  total = 0
+  /** On the network clock. */
+  changedAt = networkClock.now()
+  /** Those under way. The list is replaced and never altered, since marks keep it. */
+  payments: readonly Payment[] = []
+  /** Amounts, by when their charge was made on the store's clock. */
+  #refunds: Map<number, number> | undefined
+
+  constructor (claim: Claim) {
+    this.claim = bare(claim)
+  }
+
+  get hasRefunds (): boolean {
+    return this.#refunds !== undefined
+  }
+
+  addRefund (amount: number, spentAt: number): void {
+    const refunds = this.#refunds ??= new Map<number, number>()
+    const at = refunds.size < MAX_REFUNDS || refunds.has(spentAt) ? spentAt : Math.min(...refunds.keys())
+    refunds.set(at, (refunds.get(at) ?? 0) + amount)
+  }
+
+  takeRefunds (): Change[] {
+    const refunds = [...this.#refunds ?? []]
+    this.#refunds = undefined
+    return refunds.map(([at, amount]) => ({ type: 'refund', amount, receipt: { at, resetMs: 0, source: 'store' } }))
+  }
+
+  /** Takes up to `amount` off what is owed, and gives how much that was. */
+  reduce (amount: number): number {
+    const taken = Math.min(amount, this.owed)
+    this.owed -= taken
+    this.overdraft = Math.max(0, this.overdraft - taken)
+    return taken
+  }
+
+  mark (): Mark {
+    return { debt: this, total: this.total, payments: this.payments }
+  }
+
+  /** The charges that the store knew nothing of when, at `decidedAt`, it decided a call that left at `mark`. */
+  unknownTo (mark: Mark | undefined, decidedAt: number): number {
+    if (mark?.debt !== this) return this.total
+    const overtaken = mark.payments.filter(({ madeAt }) => madeAt > decidedAt)
+    return overtaken.reduce((sum, { amount }) => sum + amount, this.total - mark.total)
+  }
+}

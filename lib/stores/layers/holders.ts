@@ -1,0 +1,217 @@
+import { randomBytes } from 'node:crypto'
+import type { MaybePromise } from '../../../types/policy.ts'
+import type { LeaseLimits } from '../../algorithms/concurrency.ts'
+import { all, andThen, ignore, isPromise } from '../../maybe-async.ts'
+import { nextTurn } from '../../network-clock.ts'
+import { after } from '../../timer.ts'
+import { isForSlots, needsHolder, NO_HOLDER, type Claim } from '../claim.ts'
+import type { Call, Change, StoreDriver, StoreListener } from '../store.ts'
+import { outcomeOf, spends, takesTicket, uncounted, type Verdict } from '../verdict.ts'
+import { KeyHolder } from './holder.ts'
+import { Layer } from './layer.ts'
+import type { Outages } from './outages.ts'
+
+/** Two renewals may fail before a lease expires. */
+const RENEWALS_PER_LEASE = 3
+/** Keys are renewed this many at a time, each step after the last one's answer. */
+const KEYS_PER_STEP = 64
+const RETRY_MS = 250
+/** A key that the store cannot read fails for good. */
+const MAX_RETRIES = 20
+
+/** For a shared store. Leases in memory need no expiry or renewal, since they end with the process. */
+interface Shared {
+  readonly outages: Outages
+  readonly warn: StoreListener['warn']
+}
+
+interface PolicyHolders {
+  readonly byKey: Map<string, KeyHolder>
+  cancelRenewal: () => void
+}
+
+/**
+ * Keeps count of the leases and tickets that this limiter holds. The store has one entry for all of them on a key,
+ * which each call mends from this count. Leases are renewed, or the store would take this process for dead.
+ */
+export class Holders extends Layer {
+  readonly #id = randomBytes(6).toString('base64url')
+  readonly #shared: Shared | undefined
+  /** By the policy's name, as in the store. */
+  readonly #byPolicy = new Map<string, PolicyHolders>()
+  readonly #doubted = new Set<KeyHolder>()
+  #cancelRetry: (() => void) | undefined
+  #closed = false
+
+  constructor (inner: StoreDriver, shared?: Shared) {
+    super(inner)
+    this.#shared = shared
+    // The store may have lost its records, and has missed what was taken and given up meanwhile.
+    shared?.outages.on('up', () => this.#renewInSteps(this.#all()))
+  }
+
+  override acquire (claims: readonly Claim[], call?: Call): MaybePromise<Verdict[]> {
+    if (!claims.some(needsHolder)) return this.inner.acquire(claims, call)
+    return andThen(this.inner.acquire(claims.map(this.#withHolder), call), this.#count)
+  }
+
+  /** What remains of a learnt limit depends on this limiter's own leases. */
+  override peek (claims: readonly Claim[], call?: Call): MaybePromise<Verdict[]> {
+    return this.inner.peek(claims.map(claim =>
+      claim.rule.ceiling === undefined ? claim : { ...claim, holder: this.#find(claim) ?? NO_HOLDER }), call)
+  }
+
+  override adjust (claim: Claim, change: Change, call?: Call): MaybePromise<Verdict> {
+    if (change.type === 'release') return this.#release(claim, change)
+    if (change.type !== 'reset') return this.inner.adjust(claim, change, call)
+    this.#forget(this.#find(claim))
+    // Without a holder, or the store would restore its entry from what it held.
+    return this.inner.adjust({ ...claim, holder: NO_HOLDER }, change, call)
+  }
+
+  override close (): MaybePromise<unknown> {
+    return this.#allDoubted().length === 0 ? this.#close() : this.#renewDoubted().then(() => this.#close())
+  }
+
+  /** The store may still count slots that were released while it was away, and nobody else will correct that. */
+  async #renewDoubted (): Promise<void> {
+    await this.#shared?.outages.probeBeforeClose()
+    await this.#renewInSteps(this.#allDoubted())
+    const left = this.#allDoubted().length
+    if (left === 0) return
+    this.#shared?.warn(`closed before the store could be told of the slots and queue places on ${left} key(s). ` +
+      'They stay taken until they expire.')
+  }
+
+  #close (): MaybePromise<unknown> {
+    this.#closed = true
+    this.#cancelRetry?.()
+    for (const { cancelRenewal } of this.#byPolicy.values()) cancelRenewal()
+    const busy = this.#all().filter(({ isQuiet }) => !isQuiet)
+    return busy.length === 0 ? this.inner.close() : this.#drain(busy).then(() => this.inner.close())
+  }
+
+  #allDoubted (): KeyHolder[] {
+    return this.#all().filter(({ record }) => record === 'doubted')
+  }
+
+  #all (): KeyHolder[] {
+    return [...this.#byPolicy.values()].flatMap(({ byKey }) => [...byKey.values()])
+  }
+
+  /**
+   * Peeks queue behind calls in flight, so awaiting one drains them. What those calls were granted too late is
+   * then given back before the user closes the client.
+   */
+  async #drain (holders: KeyHolder[]): Promise<void> {
+    await Promise.allSettled(holders.map(({ claim }) => this.inner.peek([claim])))
+    await nextTurn()
+  }
+
+  #isDown ({ key }: Claim): boolean {
+    return this.#shared?.outages.errorFor(key) !== undefined
+  }
+
+  #find ({ policy, key }: Claim): KeyHolder | undefined {
+    return this.#byPolicy.get(policy.name)?.byKey.get(key)
+  }
+
+  readonly #withHolder = (claim: Claim): Claim => {
+    if (!needsHolder(claim)) return claim
+    const holder = this.#find(claim) ?? this.#open(claim)
+    holder.callBegins(claim.cost, this.#isDown(claim))
+    return { ...claim, holder }
+  }
+
+  readonly #count = (verdicts: Verdict[]): Verdict[] => {
+    const outcome = outcomeOf(verdicts)
+    for (const { claim, status, source } of verdicts) {
+      const { holder, cost, place } = claim
+      if (!(holder instanceof KeyHolder)) continue
+      if (takesTicket(claim, status, outcome)) holder.add(cost)
+      if (spends(claim, status, outcome)) {
+        if (isForSlots(claim)) holder.add(cost)
+        else if (place.hasTicket) holder.add(-cost)
+      }
+      holder.callEnds(cost, source === 'store')
+      this.#tidy(holder)
+    }
+    return verdicts
+  }
+
+  #release (claim: Claim, change: Change & { amount: number }): MaybePromise<Verdict> {
+    const holder = this.#find(claim)
+    // What was held before a reset went with it, and must free nothing that was taken since.
+    if (holder !== claim.holder) return uncounted(claim, 'fits')
+    holder.add(-change.amount)
+    holder.callBegins(change.amount, this.#isDown(claim))
+    return this.#send(holder, change, change.amount)
+  }
+
+  #renew (holder: KeyHolder): MaybePromise<Verdict> | undefined {
+    if (this.#closed || this.#find(holder.claim) !== holder) return undefined
+    holder.renewalBegins(this.#isDown(holder.claim))
+    return this.#send(holder, { type: 'renew' }, 0)
+  }
+
+  #send (holder: KeyHolder, change: Change, amount: number): MaybePromise<Verdict> {
+    return andThen(this.inner.adjust(holder.claim, change), verdict => {
+      holder.callEnds(amount, verdict.source === 'store')
+      this.#tidy(holder)
+      return verdict
+    })
+  }
+
+  /** Once no call is under way: mends the store's record if it may be wrong, or lets go of a holder that is empty. */
+  #tidy (holder: KeyHolder): void {
+    if (!holder.isQuiet) return
+    if (holder.record === 'crossed') this.#renew(holder)
+    else if (holder.record === 'doubted' && holder.retries < MAX_RETRIES) this.#retryLater(holder)
+    else if (holder.held === 0) this.#forget(holder)
+  }
+
+  /** For a call that failed alone. After an outage, its end renews all. */
+  #retryLater (holder: KeyHolder): void {
+    if (this.#isDown(holder.claim) || this.#closed || this.#doubted.has(holder)) return
+    holder.retries++
+    this.#doubted.add(holder)
+    this.#cancelRetry ??= after(RETRY_MS, () => {
+      const doubted = [...this.#doubted]
+      this.#doubted.clear()
+      this.#cancelRetry = undefined
+      this.#renewInSteps(doubted)
+    }, { unref: true })
+  }
+
+  async #renewInSteps (holders: KeyHolder[]): Promise<void> {
+    for (let start = 0; start < holders.length; start += KEYS_PER_STEP) {
+      const step = all(holders.slice(start, start + KEYS_PER_STEP).map(holder => this.#renew(holder)))
+      if (isPromise(step)) await step
+    }
+  }
+
+  #open (claim: Claim): KeyHolder {
+    const { leaseMs = Infinity } = this.#shared ? claim.rule as Partial<LeaseLimits> : {}
+    const holder = new KeyHolder(this.#id, leaseMs, claim)
+    let own = this.#byPolicy.get(claim.policy.name)
+    if (own === undefined) this.#byPolicy.set(claim.policy.name, own = { byKey: new Map(), cancelRenewal: ignore })
+    if (own.byKey.size === 0 && leaseMs < Infinity) this.#keepRenewing(own, leaseMs)
+    own.byKey.set(holder.claim.key, holder)
+    return holder
+  }
+
+  #keepRenewing (own: PolicyHolders, leaseMs: number): void {
+    if (this.#closed) return
+    own.cancelRenewal = after(leaseMs / RENEWALS_PER_LEASE, () => {
+      this.#keepRenewing(own, leaseMs)
+      this.#renewInSteps([...own.byKey.values()])
+    }, { unref: true })
+  }
+
+  #forget (holder: KeyHolder | undefined): void {
+    if (holder === undefined || this.#find(holder.claim) !== holder) return
+    const { byKey, cancelRenewal } = this.#byPolicy.get(holder.claim.policy.name)!
+    byKey.delete(holder.claim.key)
+    if (byKey.size === 0) cancelRenewal()
+  }
+}
