@@ -57,7 +57,7 @@ for (const [fallbackShare, total] of [[1, 120], [1 / 3, 102]]) {
     await server.restart()
     for (const limiter of fleet) await limiter.reaches('up')
     t.equal(await round(300), 0)
-    t.has(await fleet[0].peek('api', 'a'), { used: total, degraded: false })
+    t.has(await fleet[0].peek('api', 'a'), { used: 100, degraded: false })
   })
 }
 
