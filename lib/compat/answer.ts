@@ -1,4 +1,4 @@
-// The headers, callbacks and errors of that plugin, for a request that the gate has judged.
+// The headers, callbacks and errors of upstream, for a request that the gate has judged.
 import { format } from '@lukeed/ms'
 import type { FastifyReply } from 'fastify'
 import type { RateLimitListener } from '../../types/compat.ts'
@@ -7,39 +7,39 @@ import { toSeconds } from '../http/headers.ts'
 import type { RouteVerdict } from '../http/route-policy.ts'
 import { isLease } from '../limiter/grant.ts'
 import { isPromise } from '../maybe-async.ts'
-import { mannerOf, type HeaderNames, type Manner } from './manner.ts'
+import { extrasOf, type HeaderNames, type Extras } from './extras.ts'
 import type { Penalty } from './penalties.ts'
 
 export function answerAdmitted (reply: FastifyReply, verdicts: readonly RouteVerdict[]): void {
   for (let index = 0; index < verdicts.length; index++) {
     const verdict = verdicts[index]
-    const manner = mannerOf(verdict.claim.policy)
-    if (manner === undefined || verdict.status !== 'fits') continue
-    if (manner.admittedHeaders !== undefined && verdict.source !== 'nobody' && !verdict.claim.dryRun) {
-      setHeaders(reply, manner.admittedHeaders, verdict, isLease(verdict) ? undefined : verdict.resetMs)
+    const extras = extrasOf(verdict.claim.policy)
+    if (extras === undefined || verdict.status !== 'fits') continue
+    if (extras.admittedHeaders !== undefined && verdict.source !== 'nobody' && !verdict.claim.dryRun) {
+      setHeaders(reply, extras.admittedHeaders, verdict, isLease(verdict) ? undefined : verdict.resetMs)
     }
-    tell(manner.onExceeding, reply, verdict)
+    notify(extras.onExceeding, reply, verdict)
   }
 }
 
 /** Gives what the error handler is to get, or a promise of that. */
-export function answerRefused (reply: FastifyReply, refusal: RouteVerdict, manner: Manner, penalty: Penalty): unknown {
+export function answerRefused (reply: FastifyReply, refusal: RouteVerdict, extras: Extras, penalty: Penalty): unknown {
   const { waitMs, isBanned } = penalty
   const { policy, rule: { max } } = refusal.claim
-  // There the error alone carries the status.
+  // Undoes the gate's 429. Upstream, the error alone carries the status.
   reply.raw.statusCode = 200
-  tell(manner.onExceeded, reply, refusal)
-  if (manner.refusedHeaders !== undefined) setHeaders(reply, manner.refusedHeaders, refusal, waitMs)
-  if (manner.sendsRetryAfter && waitMs !== undefined) reply.header('retry-after', toSeconds(waitMs))
+  notify(extras.onExceeded, reply, refusal)
+  if (extras.refusedHeaders !== undefined) setHeaders(reply, extras.refusedHeaders, refusal, waitMs)
+  if (extras.sendsRetryAfter && waitMs !== undefined) reply.header('retry-after', toSeconds(waitMs))
   else reply.removeHeader('retry-after')
-  if (isBanned) tell(manner.onBanReach, reply, refusal)
+  if (isBanned) notify(extras.onBanReach, reply, refusal)
 
   const { statusCode: usual = 429, block } = policy.options
   const statusCode = isBanned ? 403 : (refusal.status === 'locked' ? block?.statusCode : undefined) ?? usual
   const ttl = waitMs ?? 0
   const after = format(toSeconds(ttl) * 1000, true)
-  if (manner.errorResponseBuilder !== undefined) {
-    return manner.errorResponseBuilder(reply.request, { statusCode, ban: isBanned, max, ttl, after })
+  if (extras.errorResponseBuilder !== undefined) {
+    return extras.errorResponseBuilder(reply.request, { statusCode, ban: isBanned, max, ttl, after })
   }
   return plainError(waitMs === undefined ? 'Rate limit exceeded' : `Rate limit exceeded, retry in ${after}`, statusCode)
 }
@@ -56,8 +56,8 @@ function setHeaders (reply: FastifyReply, names: HeaderNames, verdict: RouteVerd
   if (names.reset !== undefined && resetMs !== undefined) reply.header(names.reset, toSeconds(resetMs))
 }
 
-/** A throw fails the request, as it does there. A rejection, which there ends the process, is logged. */
-function tell (listener: RateLimitListener | undefined, reply: FastifyReply, { claim }: RouteVerdict): void {
+/** A throw fails the request, as it does upstream. A rejection is logged, where upstream would crash. */
+function notify (listener: RateLimitListener | undefined, reply: FastifyReply, { claim }: RouteVerdict): void {
   if (listener === undefined) return
   const result: unknown = listener(reply.request, claim.client.given)
   if (!isPromise(result)) return
@@ -65,7 +65,7 @@ function tell (listener: RateLimitListener | undefined, reply: FastifyReply, { c
   result.then(undefined, err => reply.log.error({ err }, message))
 }
 
-/** Error handlers may send its name and fields, so it has no more of those than there. A stack would only be dear. */
+/** The same name and fields as upstream's, since error handlers may send them. A stack would only cost time. */
 function plainError (message: string, statusCode: number): Error {
   const { stackTraceLimit } = Error
   Reflect.set(Error, 'stackTraceLimit', 0)

@@ -8,12 +8,12 @@ import { unavailable } from '../limiter/api/arguments.ts'
 import type { Core } from '../limiter/core.ts'
 import type { PolicyClaim } from '../limiter/policy.ts'
 import type { Verdict } from '../stores/verdict.ts'
-import { mannerOf, type Manner } from './manner.ts'
+import { extrasOf, type Extras } from './extras.ts'
 import type { Penalties } from './penalties.ts'
 
 const CALL = 'a check from createRateLimit'
 
-interface Standing {
+interface KeyState {
   readonly remaining: number
   readonly ttl: number
   readonly isExceeded: boolean
@@ -36,7 +36,7 @@ export class Checks {
       throw new LimiterError('INVALID_OPTION',
         `createRateLimit cannot hold a place under '${policy.algorithm.name}'. Use app.limiter.acquire.`)
     }
-    const manner = mannerOf(policy)!
+    const extras = extrasOf(policy)!
     return async (request, options) => {
       bind?.(request)
       const client = await this.#identifier.identify(policy, request)
@@ -47,46 +47,46 @@ export class Checks {
       if (claim === undefined) return { isAllowed: true, key }
 
       const { remaining, ttl, isExceeded, isBanned } = await (options?.refund === true
-        ? this.#refund(claim, manner)
-        : options?.increment === false ? this.#look(claim, manner) : this.#count(claim, manner))
+        ? this.#refund(claim, extras)
+        : options?.increment === false ? this.#peek(claim, extras) : this.#count(claim, extras))
       const { max, windowMs: timeWindow } = claim.rule
       const ttlInSeconds = toSeconds(ttl)
       return { isAllowed: false, key, max, timeWindow, remaining, ttl, ttlInSeconds, isExceeded, isBanned }
     }
   }
 
-  async #count (claim: PolicyClaim, manner: Manner): Promise<Standing> {
+  async #count (claim: PolicyClaim, extras: Extras): Promise<KeyState> {
     const { verdicts: [verdict], refusal } = (await this.#core.admitter.admit([claim]))!
     const figures = figuresOf(verdict)
     if (refusal === undefined) return { ...figures, isExceeded: false, isBanned: false }
-    const { waitMs = figures.ttl, isBanned } = await this.#penalties.impose(refusal, manner, true)
+    const { waitMs = figures.ttl, isBanned } = await this.#penalties.impose(refusal, extras, true)
     return { ...figures, ttl: waitMs, isExceeded: true, isBanned }
   }
 
-  /** A look asks about the next request, so a key that has just reached its limit has exceeded it. */
-  async #look (claim: PolicyClaim, manner: Manner): Promise<Standing> {
+  /** It asks whether the next request would fit, so a key that has just reached its limit counts as exceeded. */
+  async #peek (claim: PolicyClaim, extras: Extras): Promise<KeyState> {
     const [verdict] = await this.#core.store.peek([claim])
     const figures = figuresOf(verdict)
-    const isBanned = manner.ban !== Infinity && await this.#penalties.excessOf(verdict, claim, manner) > manner.ban
+    const isBanned = extras.ban !== Infinity && await this.#penalties.excessOf(verdict, claim, extras) > extras.ban
     return { ...figures, isExceeded: verdict.status !== 'fits' && !claim.dryRun, isBanned }
   }
 
-  async #refund (claim: PolicyClaim, manner: Manner): Promise<Standing> {
+  async #refund (claim: PolicyClaim, extras: Extras): Promise<KeyState> {
     const { store } = this.#core
     let verdict: Verdict
     try {
       verdict = await store.adjust(claim, { type: 'refund', amount: claim.cost })
     } catch {
-      // The refund was made locally. A look says what `skipOnError` makes of the outage.
+      // The store is down, and the refund was made locally. A peek gives the answer that `skipOnError` asks for.
       [verdict] = await store.peek([claim])
     }
     const figures = figuresOf(verdict)
-    const excess = await this.#penalties.excessOf(verdict, claim, manner)
-    return { ...figures, isExceeded: excess > 0, isBanned: excess > manner.ban }
+    const excess = await this.#penalties.excessOf(verdict, claim, extras)
+    return { ...figures, isExceeded: excess > 0, isBanned: excess > extras.ban }
   }
 }
 
-function figuresOf ({ claim, status, source, remaining, resetMs }: Verdict): Pick<Standing, 'remaining' | 'ttl'> {
+function figuresOf ({ claim, status, source, remaining, resetMs }: Verdict): Pick<KeyState, 'remaining' | 'ttl'> {
   if (status === 'unavailable') throw unavailable(CALL)
   return { remaining: source === 'nobody' ? claim.rule.max : remaining, ttl: resetMs }
 }

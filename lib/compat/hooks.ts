@@ -5,19 +5,19 @@ import { planOf, type Plan, type RouteUse } from '../http/plan.ts'
 import { PROGRESS, type LimitedRequest } from '../http/progress.ts'
 import { RateLimitError } from '../http/rate-limit-error.ts'
 import { answerAdmitted, answerRefused, asError } from './answer.ts'
-import { mannerOf } from './manner.ts'
+import { extrasOf } from './extras.ts'
 import type { Penalties } from './penalties.ts'
 
 type Marked = FastifyRequest & Record<symbol, 'route' | 'decorator' | null | undefined>
 
-const isTranslated = ({ policy }: RouteUse): boolean => mannerOf(policy) !== undefined
+const isTranslated = ({ policy }: RouteUse): boolean => extrasOf(policy) !== undefined
 
 /**
- * Takes requests through the gate, and then answers as that plugin does. There, only the first limit of a
+ * Takes requests through the gate, and then answers as upstream does. Upstream, only the first limit of a
  * registration that meets a request counts it: the route's, or a hook from `fastify.rateLimit()`.
  */
 export class Hooks {
-  /** Where a request says which of the two has met it. */
+  /** The request property that records which of the two has counted it. */
   readonly mark = Symbol('fastify-limiter.limitedBy')
   readonly #gate: Gate
   readonly #penalties: Penalties
@@ -64,16 +64,16 @@ export class Hooks {
   /** The gate's 503s, and the refusals of named policies, go on as they are. */
   #fail (error: Error, reply: FastifyReply, done: Done): void {
     const refusal = (reply.request as LimitedRequest)[PROGRESS]?.admission.refusal
-    const manner = refusal && mannerOf(refusal.claim.policy)
+    const extras = refusal && extrasOf(refusal.claim.policy)
     const isOverLimit = error instanceof RateLimitError && !['closed', 'store-unavailable'].includes(error.reason)
-    if (!isOverLimit || manner === undefined) return done(error)
+    if (!isOverLimit || extras === undefined) return done(error)
     const fail = (value: unknown): void => done(asError(value))
-    this.#penalties.impose(refusal!, manner, false)
-      .then(penalty => answerRefused(reply, refusal!, manner, penalty))
+    this.#penalties.impose(refusal!, extras, false)
+      .then(penalty => answerRefused(reply, refusal!, extras, penalty))
       .then(fail, fail)
   }
 
-  /** Named policies are ours, and no other limit stands in for them. */
+  /** Named policies still apply after a decorator's hook has counted the request. */
   #namedPartOf (plan: Plan): Plan {
     if (!this.#namedParts.has(plan)) this.#namedParts.set(plan, planOf(plan.uses.filter(use => !isTranslated(use))))
     return this.#namedParts.get(plan)!

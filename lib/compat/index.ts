@@ -1,4 +1,4 @@
-// The interface of @fastify/rate-limit 11, translated onto this limiter.
+// The interface of @fastify/rate-limit 11, translated onto this limiter. Comments here call that plugin "upstream".
 import type { FastifyPluginAsync } from 'fastify'
 import fp from 'fastify-plugin'
 import '../../types/compat.ts'
@@ -6,7 +6,8 @@ import type { CompatOptions } from '../../types/compat.ts'
 import { normalizeIP } from '../addresses.ts'
 import { plugin } from './plugin.ts'
 
-const fastifyRateLimit: FastifyPluginAsync<CompatOptions> = fp(plugin, { name: 'fastify-limiter', fastify: '5.x || 6.x' })
+const fastifyRateLimit: FastifyPluginAsync<CompatOptions> =
+  fp(plugin, { name: 'fastify-limiter', fastify: '5.x || 6.x' })
 
 export default fastifyRateLimit
 export { fastifyRateLimit, normalizeIP }

@@ -1,4 +1,4 @@
-// Sorts what the user wrote into that plugin's options and ours.
+// Sorts what the user wrote into upstream's options and ours.
 import { parse } from '@lukeed/ms'
 import type { CompatFields } from '../../types/compat.ts'
 import { andThen } from '../maybe-async.ts'
@@ -25,7 +25,7 @@ const switches = refined(
 )
 
 const theirFields = {
-  // -1 is that plugin's word for no ban.
+  // -1 is upstream's word for no ban.
   ban: wholeNumber(-1),
   skipOnError: boolean,
   continueExceeding: boolean,
@@ -47,7 +47,9 @@ const LEVELS = {
   inline: { schema: fieldsOf(theirFields), ourNames: ourFields },
   top: {
     schema: fieldsOf({ ...theirFields, nameSpace: text }),
-    ourNames: [...ourFields, 'global', 'redis', 'policies', 'always', 'defaultPolicy', 'maxWaiting', 'overrides']
+    ourNames: [
+      ...ourFields, 'global', 'redis', 'policies', 'always', 'defaultPolicy', 'maxWaiting', 'drainTime', 'overrides'
+    ]
   }
 }
 
@@ -61,7 +63,7 @@ const truncated = (value: unknown): unknown =>
 const asMilliseconds = (value: unknown): unknown =>
   truncated(typeof value === 'string' && /^[\d.]+$/.test(value) ? parse(value) ?? value : value)
 
-/** That plugin does arithmetic on what a function gives, so digits from a header or a database work there. */
+/** Upstream does arithmetic on what a function gives, so digits from a header or a database work in it. */
 const asCount = (value: unknown): unknown =>
   truncated(typeof value === 'string' && /^\d+$/.test(value) ? Number(value) : value)
 
@@ -70,7 +72,7 @@ function withResult (value: unknown, convert: (result: unknown) => unknown): unk
   return (request: unknown, key: unknown) => andThen(call(request, key), convert)
 }
 
-/** Values that work in that plugin, but that the main entry would refuse. */
+/** Values that work in upstream, but that the main entry would refuse. */
 const CONVERSIONS: Record<string, ((value: unknown) => unknown) | undefined> = {
   max: value => typeof value === 'function' ? withResult(value, asCount) : truncated(value),
   timeWindow: value => typeof value === 'function' ? withResult(value, asMilliseconds) : asMilliseconds(value),

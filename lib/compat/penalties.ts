@@ -8,7 +8,7 @@ import { ignore } from '../maybe-async.ts'
 import { claimOn, type Budget, type Claim } from '../stores/claim.ts'
 import type { Change, StoreDriver } from '../stores/store.ts'
 import type { Verdict } from '../stores/verdict.ts'
-import type { Manner } from './manner.ts'
+import type { Extras } from './extras.ts'
 
 const DAY_MS = 86_400_000
 const CHARGE: Change = { type: 'charge', amount: 1 }
@@ -33,28 +33,28 @@ export class Penalties {
   }
 
   /** `mayBeRefunded`: the refusal must be charged in any case, or its refund would free another request's charge. */
-  async impose (refusal: PolicyVerdict, manner: Manner, mayBeRefunded: boolean): Promise<Penalty> {
-    if (manner.growth !== undefined) return this.#prolong(refusal, manner)
+  async impose (refusal: PolicyVerdict, extras: Extras, mayBeRefunded: boolean): Promise<Penalty> {
+    if (extras.growth !== undefined) return this.#prolong(refusal, extras)
     const { claim, claim: { rule: { max } }, status, used } = refusal
     const waitMs = retryAfterOf(refusal)
-    const isBanned = used - max > manner.ban
+    const isBanned = used - max > extras.ban
     const isOverLimit = (status === 'refused' || status === 'never') && used >= max && isCountedSingly(claim)
     // Once a client is banned there is no more to learn, and its flood need not reach the store.
-    const matters = mayBeRefunded || max === 0 || (manner.ban !== Infinity && !isBanned)
+    const matters = mayBeRefunded || max === 0 || (extras.ban !== Infinity && !isBanned)
     if (!isOverLimit || !matters) return { waitMs, isBanned }
 
     const after = await this.#store.adjust(claim, CHARGE)
-    return { waitMs: waitMs ?? after.resetMs, isBanned: after.used - max > manner.ban }
+    return { waitMs: waitMs ?? after.resetMs, isBanned: after.used - max > extras.ban }
   }
 
   /** How many requests the key has made beyond its limit. It changes nothing. */
-  async excessOf ({ used, stop }: Verdict, claim: PolicyClaim, { growth }: Manner): Promise<number> {
+  async excessOf ({ used, stop }: Verdict, claim: PolicyClaim, { growth }: Extras): Promise<number> {
     if (growth === undefined || !stop?.blockedMs) return used - claim.rule.max
     const [tally] = await this.#store.peek([this.#tallyOf(claim)])
     return Math.max(1, tally.used)
   }
 
-  async #prolong (refusal: PolicyVerdict, { growth, ban }: Manner): Promise<Penalty> {
+  async #prolong (refusal: PolicyVerdict, { growth, ban }: Extras): Promise<Penalty> {
     const { claim, stop } = refusal
     const refusals = growth === 1 && ban === Infinity ? 1 : await this.#count(refusal)
     const durationMs = Math.min(MAX_DURATION_MS, claim.rule.windowMs * growth! ** (refusals - 1))

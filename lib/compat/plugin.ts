@@ -6,7 +6,7 @@ import type { Hook } from '../../types/policy.ts'
 import { Gate } from '../http/gate.ts'
 import { Identifier } from '../http/identify.ts'
 import { keepAddresses } from '../http/internals/lost-address.ts'
-import type { Plan, RouteUse } from '../http/plan.ts'
+import type { RouteUse } from '../http/plan.ts'
 import { asWritten, Planner } from '../http/planner.ts'
 import { hasRoutes } from '../http/internals/has-routes.ts'
 import { decorate, laterHooks, openCore, type RequestHook } from '../http/plugin.ts'
@@ -21,7 +21,7 @@ import { Penalties } from './penalties.ts'
 import { CompatRoutes } from './routes.ts'
 import { Translation } from './translate.ts'
 
-/** For plugins that list that one among their dependencies. */
+/** Satisfies plugins that list upstream among their dependencies. */
 const alias = fp(async () => {}, { name: '@fastify/rate-limit' })
 
 /** Those of this entry, which may nest in each other. */
@@ -61,19 +61,14 @@ export async function plugin (app: FastifyInstance, given: CompatOptions): Promi
   await core.start()
 }
 
-/** That plugin leaves them unlimited. The instance's `preParsing` is the first hook after all their `onRequest`s. */
+/** Upstream leaves them unlimited. The instance's `preParsing` is the first hook after all their `onRequest`s. */
 function coverEarlierRoutes (
   app: FastifyInstance, routes: Routes, hookFor: (hook: Hook) => RequestHook, monitor: Monitor
 ): void {
-  // Each route has a plan of its own, and asking the request is dear.
-  const seen = new WeakMap<Plan, boolean>()
   const ifEarlier = (hook: Hook): RequestHook => {
     const run = hookFor(hook)
     return (request, reply, done) => {
-      const plan = routes.planFor(request)
-      if (plan.stages[hook] === undefined) return done()
-      if (!seen.has(plan)) seen.set(plan, routes.hasSeen(request))
-      if (seen.get(plan)) return done()
+      if (routes.hasSeen(request) || routes.planFor(request).stages[hook] === undefined) return done()
       monitor.warn('routes that were declared before the plugin loaded are limited too, unlike under ' +
         "@fastify/rate-limit. Write 'await app.register(rateLimit)' ahead of them, so that the limit follows all " +
         'their hooks, and config: { rateLimit: false } on those that need none.')

@@ -1,4 +1,4 @@
-// Turns that plugin's options into policies.
+// Turns upstream's options into policies.
 import type { FastifyInstance } from 'fastify'
 import type { HeaderSwitches } from '../../types/compat.ts'
 import type { PluginOptions } from '../../types/options.ts'
@@ -14,7 +14,7 @@ import { parsePluginOptions, type ParsedPluginOptions } from '../options/top-lev
 import { DEFAULT_MAX_KEYS } from '../stores/memory/counters.ts'
 import { MemoryStore } from '../stores/memory/memory-store.ts'
 import { RedisStore } from '../stores/redis/redis-store.ts'
-import type { HeaderNames, Manner } from './manner.ts'
+import type { HeaderNames, Extras } from './extras.ts'
 import { OptionSorter, type Options, type Sorted } from './options.ts'
 
 const DEFAULT_MAX = 1000
@@ -51,7 +51,7 @@ export class Translation implements InlineReader {
     return this.#translate(policy, own)
   }
 
-  /** There a HEAD route has a budget of its own, and so has each registration that covers a route. */
+  /** Upstream, a HEAD route has a budget of its own, and so has each registration that covers a route. */
   budgetName (route: Route): string {
     const { overlapping, label } = this.#registration
     const name = route.method === 'HEAD' ? budgetName(route).replace('GET', 'HEAD') : budgetName(route)
@@ -60,25 +60,25 @@ export class Translation implements InlineReader {
 
   #translate (policy: PolicyOptions, own: Sorted): PolicyOptions {
     const { allowList, headers } = { ...this.#top.ours, ...own.ours }
-    const manner = this.#mannerOf(policy, own, headers !== undefined)
+    const extras = this.#extrasOf(policy, own, headers !== undefined)
     const { groupId } = own.theirs
     const { timeWindow } = policy
     return {
       ...policy,
-      manner,
+      extras,
       errorResponseBuilder: undefined,
-      headers: manner.admittedHeaders === undefined ? policy.headers : false,
-      // There a list holds keys, not ranges, and is read anew for each request.
+      headers: extras.admittedHeaders === undefined ? policy.headers : false,
+      // Upstream, a list holds keys, not ranges, and is read anew for each request.
       allowList: Array.isArray(allowList) ? (_request, key) => allowList.includes(key) : policy.allowList,
       keyGenerator: groupId ? groupedKeys(policy, groupId) : policy.keyGenerator,
-      // A window that only a request can tell is added to the lockout after the refusal.
-      block: manner.growth === undefined
+      // With a function for `timeWindow`, the lockout starts at 1 ms, and `Penalties` extends it to the window.
+      block: extras.growth === undefined
         ? policy.block
         : { duration: typeof timeWindow === 'function' ? 1 : timeWindow!, extend: true }
     }
   }
 
-  #mannerOf (policy: PolicyOptions, own: Sorted, hasOwnHeaders: boolean): Manner {
+  #extrasOf (policy: PolicyOptions, own: Sorted, hasOwnHeaders: boolean): Extras {
     const top = this.#top.theirs
     const theirs = { ...top, ...own.theirs }
     const penalties = obstacleToPenalties(policy) === undefined ? theirs : {}
@@ -102,7 +102,7 @@ export class Translation implements InlineReader {
       onExceeding: theirs.onExceeding,
       onExceeded: theirs.onExceeded,
       onBanReach: theirs.onBanReach,
-      errorResponseBuilder: policy.errorResponseBuilder as Manner['errorResponseBuilder']
+      errorResponseBuilder: policy.errorResponseBuilder as Extras['errorResponseBuilder']
     }
   }
 }
@@ -112,7 +112,7 @@ function headerNames (prefix: string, isShown: (name: string) => boolean): Heade
   return { limit: nameOf('limit'), remaining: nameOf('remaining'), reset: nameOf('reset') }
 }
 
-/** That plugin's penalties count single requests in a fixed window. */
+/** Upstream's penalties count single requests in a fixed window. */
 function obstacleToPenalties (policy: PolicyOptions): string | undefined {
   if (policy.algorithm !== 'fixed-window') return `algorithm '${policy.algorithm}'`
   return ['block', 'queue', 'cost'].find(field => policy[field] !== undefined)
@@ -135,8 +135,8 @@ function storeOf (app: FastifyInstance, options: PluginOptions, theirs: Sorted['
   const { nameSpace, cache = 0 } = theirs
   if (typeof options.store === 'object') return options.store
   const client = redisOf(app, options)
-  // Braces would put all keys in one hash slot, and hide ours.
+  // Redis Cluster would read braces as a hash tag, and put all keys in one slot.
   if (client !== undefined) return new RedisStore({ client, prefix: nameSpace?.replace(/[{}]/g, encodeURIComponent) })
-  // There `cache` is the room of one route. Here all share a store, so a small one must not shrink it.
+  // Upstream, `cache` is the room of one route. Here all share a store, so a small one must not shrink it.
   return new MemoryStore({ maxKeys: Math.min(MOST_KEYS, Math.max(cache, DEFAULT_MAX_KEYS)) })
 }

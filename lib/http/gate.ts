@@ -8,6 +8,7 @@ import type { PolicyClaim } from '../limiter/policy.ts'
 import type { WhenGone } from '../limiter/queue/waiter.ts'
 import { ignore, isPromise, mapInOrder } from '../maybe-async.ts'
 import { giveBackAfterResponse } from './after-response.ts'
+import { endKeepAliveIfClosing } from './closing.ts'
 import { setHeaders } from './headers.ts'
 import type { Identifier } from './identify.ts'
 import { hasTimedOut, whenTimedOut } from './internals/handler-timeout.ts'
@@ -26,8 +27,8 @@ type Claim = PolicyClaim<RoutePolicy>
 type Answer = Admission<RoutePolicy> | undefined
 
 /**
- * Takes a request through one stage of its plan: claims, the admission, headers, and then on or away. What waits
- * for a promise has a method of its own, so that the synchronous way makes no closure.
+ * Takes a request through one stage of its plan: claims, admission, headers, and then the next hook or a refusal.
+ * The `…Later` functions hold the closures for promises, so that the synchronous path allocates none.
  */
 export class Gate {
   readonly #admitter: Admitter
@@ -41,7 +42,7 @@ export class Gate {
   /** With the memory store and sync options, `done` is called before this returns. */
   pass (plan: Plan, stage: Stage | undefined, request: FastifyRequest, reply: FastifyReply, done: Done): void {
     if (stage === undefined) return done()
-    // Nobody waits for an answer, and nobody could be charged.
+    // The client has left and its address is lost, so the request cannot be charged, and must not run.
     if (hasLostAddress(reply) && stage.uses.some(isEnforced)) return
     if (isUpgrade(request)) closeUnlessUpgraded(reply)
 
@@ -52,8 +53,8 @@ export class Gate {
     } catch (error) {
       return fail(done, error)
     }
-    if (isPromise(answer)) actLater(answer, plan, stage, reply, done)
-    else act(answer, plan, stage, reply, done)
+    if (isPromise(answer)) respondLater(answer, plan, stage, reply, done)
+    else respond(answer, plan, stage, reply, done)
   }
 
   readonly #claim = (use: RouteUse, request: FastifyRequest): MaybePromise<Claim | undefined> => {
@@ -63,7 +64,8 @@ export class Gate {
   }
 
   #admit (claims: Claim[], stage: Stage, reply: FastifyReply): MaybePromise<Answer> {
-    return this.#admitter.admit(claims, stage.mayWait ? whenClientLeaves(reply) : undefined)
+    const earlier = (reply.request as LimitedRequest)[PROGRESS]?.admission
+    return this.#admitter.admit(claims, stage.mayWait ? whenClientLeaves(reply) : undefined, earlier)
   }
 
   #admitLater (claims: PromiseLike<Claim[]>, stage: Stage, reply: FastifyReply): PromiseLike<Answer> {
@@ -77,17 +79,18 @@ async function claimLater (use: RouteUse, client: PromiseLike<Client>): Promise<
   return use.policy.claim(await client, use.cost)
 }
 
-function actLater (answer: PromiseLike<Answer>, plan: Plan, stage: Stage, reply: FastifyReply, done: Done): void {
-  answer.then(admission => act(admission, plan, stage, reply, done), error => fail(done, error))
+function respondLater (answer: PromiseLike<Answer>, plan: Plan, stage: Stage, reply: FastifyReply, done: Done): void {
+  answer.then(admission => respond(admission, plan, stage, reply, done), error => fail(done, error))
 }
 
-function act (admission: Answer, plan: Plan, stage: Stage, reply: FastifyReply, done: Done): void {
+function respond (admission: Answer, plan: Plan, stage: Stage, reply: FastifyReply, done: Done): void {
   if (admission === undefined) return
   const request: LimitedRequest = reply.request
   const { refusal } = admission
   const progress = request[PROGRESS] = { admission, earlier: request[PROGRESS] ?? undefined, plan, reply }
   try {
     if (refusal === undefined && stage.givesBack) giveBackAfterResponse(admission, reply)
+    if (stage.mayWait) endKeepAliveIfClosing(reply)
     setHeaders(reply, plan.formats, verdictsOf(progress), refusal)
     // A timeout may have answered while the store decided.
     if (refusal !== undefined && !reply.sent && !hasTimedOut(request)) refuse(reply, admission, failing(done))

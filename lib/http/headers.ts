@@ -26,18 +26,18 @@ export function setHeaders (
     const format = formats[index]
     hasDraft ||= format !== 'x-ratelimit'
     if (format !== 'x-ratelimit' && format !== 'draft-6') continue
-    const verdict = mostTelling(verdicts, refusal, format)
+    const verdict = verdictToShow(verdicts, refusal, format)
     if (verdict !== undefined) setSingle(reply, format === 'draft-6' ? DRAFT_6 : X_RATELIMIT, verdict)
   }
   if (hasDraft) setLists(reply, verdicts, refusal)
 }
 
-/** A verdict that nobody counted has no figures, and none are made up. */
+/** A request that was let through uncounted, in an outage, has no figures to show. */
 const shows = ({ claim, source }: RouteVerdict, format: HeaderFormat): boolean =>
   source !== 'nobody' && !claim.dryRun && claim.policy.hasFormat(format)
 
 /** For a format that describes one policy: the one that refused, or else the tightest. */
-function mostTelling (verdicts: Verdicts, refusal: Refusal, format: HeaderFormat): RouteVerdict | undefined {
+function verdictToShow (verdicts: Verdicts, refusal: Refusal, format: HeaderFormat): RouteVerdict | undefined {
   if (refusal !== undefined && shows(refusal, format)) return refusal
   let found: RouteVerdict | undefined
   for (let index = 0; index < verdicts.length; index++) {
@@ -46,7 +46,7 @@ function mostTelling (verdicts: Verdicts, refusal: Refusal, format: HeaderFormat
   return found
 }
 
-/** For a policy that refuses it is the `Retry-After`, so that the two never disagree. A slot has no time. */
+/** In seconds. On a refusal it equals `Retry-After`, so that the two never disagree. Concurrency has none. */
 function resetOf (verdict: RouteVerdict): number | undefined {
   if (isRefusal(verdict.status) && verdict.waitMs !== Infinity) return toSeconds(verdict.waitMs)
   return isLease(verdict) ? undefined : toSeconds(verdict.resetMs)
@@ -69,7 +69,7 @@ function setLists (reply: FastifyReply, verdicts: Verdicts, refusal: Refusal): v
     reply.header('ratelimit-policy', listed.map(policyItem).join(', '))
     return
   }
-  const verdict = mostTelling(verdicts, refusal, 'draft-6')
+  const verdict = verdictToShow(verdicts, refusal, 'draft-6')
   if (verdict === undefined) return
   const window = windowOf(verdict)
   // Draft 6 requires the window. An earlier stage may have described another policy.

@@ -2,11 +2,13 @@ import type { FastifyInstance, FastifyReply, FastifyRequest } from 'fastify'
 import type { PluginOptions } from '../../types/options.ts'
 import type { Hook } from '../../types/policy.ts'
 import type { RedisClient } from '../../types/store.ts'
+import { toMilliseconds } from '../duration.ts'
 import { LimiterError } from '../errors.ts'
 import { limiterOver } from '../limiter/api/limiter.ts'
 import { Core } from '../limiter/core.ts'
 import { isRedisClient } from '../options/store-schemas.ts'
 import { parsePluginOptions } from '../options/top-level.ts'
+import { closeWithApp } from './closing.ts'
 import { Gate, type Done } from './gate.ts'
 import { Identifier } from './identify.ts'
 import { hasRoutes } from './internals/has-routes.ts'
@@ -46,11 +48,9 @@ export async function plugin (app: FastifyInstance, options: PluginOptions): Pro
 
 /** The limiter of one registration, which closes with the app. */
 export function openCore (app: FastifyInstance, options: PluginOptions): Core {
-  const { store, maxWaiting, overrides } = options
-  const core = new Core({ store, redis: redisOf(app, options), maxWaiting, overrides, logger: app.log })
-  // `onClose` would be too late for the waiters: it waits for the very requests that wait here.
-  app.addHook('preClose', async () => core.admitter.close())
-  app.addHook('onClose', () => core.close())
+  const { store, maxWaiting, drainTime = 0, overrides } = options
+  const core = new Core({ store, redis: redisOf(app, options), maxWaiting, drainTime, overrides, logger: app.log })
+  closeWithApp(app, core, toMilliseconds(drainTime) > 0)
   return core
 }
 

@@ -4,6 +4,7 @@ import type { RoutePolicy } from './route-policy.ts'
 import type { SeenRoute } from './routes.ts'
 
 const HEADINGS = ['ROUTE', 'POLICY', 'ALGORITHM', 'LIMIT', 'HOOK', 'NOTES']
+const NOTED_FIELDS = ['adaptive', 'keyGenerator', 'allowList', 'countWhen', 'block', 'dryRun']
 
 /** `incomplete`: some routes were declared before the plugin loaded, and Fastify cannot list those. */
 export function printRateLimits (routes: readonly SeenRoute[], notFound: Plan, incomplete: boolean): string {
@@ -41,6 +42,7 @@ function notesOf ({ policy: { options }, cost = options.cost }: Use<RoutePolicy>
   return [
     cost !== undefined && `cost ${fixed(cost)}`,
     options.queue && `queue ${options.queue.max}`,
-    ...(['keyGenerator', 'allowList', 'countWhen', 'block', 'dryRun'] as const).filter(field => options[field])
+    options.queue?.fairBy && 'fairBy',
+    ...NOTED_FIELDS.filter(field => options[field])
   ].filter(Boolean).join(', ')
 }

@@ -11,7 +11,7 @@ export class RateLimitError extends Error {
   declare readonly retryAfterMs: number | undefined
 
   constructor (message: string, details: Pick<RateLimitError, 'statusCode' | 'policy' | 'reason' | 'retryAfterMs'>) {
-    // A stack would say nothing, and be the dearest part of a refusal. Without a limit, V8 does not look for one.
+    // A stack would say nothing, and be the slowest part of a refusal. V8 collects none if the limit is undefined.
     const { stackTraceLimit } = errorSettings
     errorSettings.stackTraceLimit = undefined
     super(message)

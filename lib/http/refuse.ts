@@ -6,6 +6,7 @@ import { LimiterError, show } from '../errors.ts'
 import type { Admission } from '../limiter/admission.ts'
 import { reasonOf, retryAfterOf } from '../limiter/result.ts'
 import { isRefusal } from '../stores/verdict.ts'
+import { logAsInfo } from './closing.ts'
 import { toSeconds } from './headers.ts'
 import { headersOf } from './internals/reply-headers.ts'
 import { sendsReply } from './internals/sends-reply.ts'
@@ -36,12 +37,10 @@ export function refuse (reply: FastifyReply, admission: Admission<RoutePolicy>, 
   // Not `reply.code`, which would also be the status of a redirect, and of an error that a callback throws.
   reply.raw.statusCode = refusal.statusCode
   if (retryAfterMs !== undefined) headersOf(reply)['retry-after'] = toSeconds(retryAfterMs)
-  // Or the connection would idle, and hold up the shutdown.
-  if (reason === 'closed' && reply.request.raw.httpVersionMajor === 1) reply.header('connection', 'close')
 
   const { onRejected, errorResponseBuilder } = policy.options
   if (onRejected === undefined && errorResponseBuilder === undefined) answer(reply, refusal, fail)
-  else answerAsTold(reply, refusal, fail).catch(fail)
+  else answerWithCallbacks(reply, refusal, fail).catch(fail)
 }
 
 function statusOf (reason: RefusalReason, { options }: RoutePolicy): number {
@@ -63,7 +62,12 @@ function messageOf ({ admission, reason, retryAfterMs }: Refusal): string {
 
 function answer (reply: FastifyReply, refusal: Refusal, fail: Fail): void {
   if (refusal.admission.refusal!.claim.policy.options.problemDetails) sendProblem(reply, refusal)
-  else fail(new RateLimitError(messageOf(refusal), refusal))
+  else sendError(reply, refusal, new RateLimitError(messageOf(refusal), refusal), fail)
+}
+
+function sendError (reply: FastifyReply, { reason }: Refusal, error: Body, fail: Fail): void {
+  if (reason === 'closed') logAsInfo(reply, error)
+  fail(error)
 }
 
 function sendProblem (reply: FastifyReply, refusal: Refusal): void {
@@ -80,7 +84,7 @@ function sendProblem (reply: FastifyReply, refusal: Refusal): void {
   }))
 }
 
-async function answerAsTold (reply: FastifyReply, refusal: Refusal, fail: Fail): Promise<void> {
+async function answerWithCallbacks (reply: FastifyReply, refusal: Refusal, fail: Fail): Promise<void> {
   const { admission, statusCode, policy, reason, retryAfterMs: ttl = 0 } = refusal
   const { claim } = admission.refusal!
   const { onRejected, errorResponseBuilder } = claim.policy.options
@@ -96,17 +100,20 @@ async function answerAsTold (reply: FastifyReply, refusal: Refusal, fail: Fail):
       `${show(body)}, but must be an object, an error or text.`)
   }
   if (!carriesStatus(body, statusCode)) reply.code(statusCode)
-  fail(withSendableStatus(body, statusCode))
+  sendError(reply, refusal, withSendableStatus(body, statusCode), fail)
 }
 
 type Body = string | { statusCode?: unknown }
 
 const isErrorStatus = (status: unknown): boolean => typeof status === 'number' && status >= 400 && status <= 599
 
-/** A builder may give one object for all refusals, whose statuses differ. */
+/** Bodies whose `statusCode` is ours. A builder may return one object each time, so it must be set again. */
 const lentStatus = new WeakSet<object>()
 
-/** Lends a body without a status one that is not serialized, for error handlers that take it from the error. */
+/**
+ * Whether the body carries an error status. One that has none gets a non-enumerable `statusCode`, which error handlers
+ * can read but JSON leaves out.
+ */
 function carriesStatus (body: Body, statusCode: number): boolean {
   if (typeof body === 'string') return false
   if (body.statusCode !== undefined && !lentStatus.has(body)) return isErrorStatus(body.statusCode)

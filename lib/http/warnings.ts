@@ -13,7 +13,7 @@ export function warnOfEarlyRedis (app: FastifyInstance, options: PluginOptions, 
     "Write store: 'redis' to use @fastify/redis, or redis: null if you mean it.")
 }
 
-/** To be called as the plugin loads. It looks once all plugins have. */
+/** Call it while the plugin loads. It checks at `onReady`, when all plugins have loaded. */
 export function warnOfLateCors (app: FastifyInstance, routes: Routes, monitor: Monitor): void {
   if (app.hasPlugin(CORS)) return
   app.addHook('onReady', async () => {

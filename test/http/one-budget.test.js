@@ -79,6 +79,13 @@ test('GET and HEAD wait in one queue for a window', async (t, { store, time }) =
   t.same(await answers, [200, 200, 200])
 })
 
+tap.test('not-found handlers that share a config object have a budget each', async t => {
+  const app = await limitedApp(t, { global: false })
+  const options = limit({ max: 1 })
+  for (const prefix of ['/a', '/b']) app.register(async scope => scope.setNotFoundHandler(options, ok), { prefix })
+  t.same(await statuses(app, ['/a/x', '/b/x', '/a/y', '/b/y']), [200, 200, 429, 429])
+})
+
 tap.test('routes that share a policy each call their own functions', async t => {
   const app = bareApp(t).register(limiter, { global: false })
   const upTo = max => limit({ max: () => max, errorResponseBuilder: () => ({ max }) })

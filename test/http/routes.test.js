@@ -160,6 +160,12 @@ tap.test('printRateLimits lists each route with its policies', async t => {
   ])
 })
 
+tap.test('printRateLimits notes fairBy and adaptive', async t => {
+  const app = await limitedApp(t, { global: false })
+  app.post('/', limit({ algorithm: 'concurrency', max: 9, adaptive: true, keyGenerator: () => 'all', queue: { max: 4, fairBy: request => request.ip } }), ok)
+  t.match(app.printRateLimits(), 'queue 4, fairBy, adaptive, keyGenerator')
+})
+
 tap.test('printRateLimits says when there are routes that it cannot list', async t => {
   const app = bareApp(t).register(limiter).get('/early', ok)
   await app.ready()

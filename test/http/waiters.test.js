@@ -3,10 +3,10 @@ import { connect } from 'node:net'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { createStore } from 'fastify-limiter'
 import tap from 'tap'
-import { limit, ok, perMinute, times } from '../helpers/http-app.js'
+import { limit, limitedApp, ok, perMinute, times } from '../helpers/http-app.js'
 import { aMoment, assertAllReleased, deferred, NEEDS_HANDLER_TIMEOUT, onEverySocket, serve as serveOn, statsOf } from '../helpers/http-sockets.js'
 import { HOST, until } from '../helpers/redis-server.js'
-import { mapBackend, PATIENT_TIMEOUT } from '../helpers/stores.js'
+import { mapBackend, onEveryStore, PATIENT_TIMEOUT } from '../helpers/stores.js'
 
 const test = await onEverySocket(tap)
 const QUEUED_SLOT = { algorithm: 'concurrency', max: 1, leaseTime: '10 minutes', queue: { max: 100 } }
@@ -225,4 +225,23 @@ test('with countWhen, a client that hangs up stays charged', async (t, { serve }
   await aMoment()
   await until(async () => (await app.limiter.peek('login', HOST)).remaining >= 4)
   t.equal((await app.limiter.peek('login', HOST)).remaining, 4)
+})
+
+const onFakeTime = await onEveryStore(tap)
+
+onFakeTime('maxWait counts the waiting at earlier hooks', async (t, { store, time }) => {
+  const slot = hook => ({ algorithm: 'concurrency', max: 1, hook, leaseTime: '10 minutes', queue: { max: 1, maxWait: 1000 } })
+  const app = await limitedApp(t, { store, policies: { early: slot('onRequest'), late: slot('preHandler') } })
+  app.get('/', limit(['early', 'late']), ok)
+  const early = await app.limiter.acquire('early', HOST)
+  await app.limiter.acquire('late', HOST)
+  const answer = app.inject('/').then(({ statusCode }) => statusCode)
+  await until(() => statsOf(app, 'early').waiting === 1)
+  await time.advance(600)
+  await early.release()
+  await until(() => statsOf(app, 'late').waiting === 1)
+  await time.advance(399)
+  t.equal(statsOf(app, 'late').rejected, 0)
+  await time.advance(1)
+  t.equal(await answer, 429)
 })

@@ -14,7 +14,7 @@ const WORK = Symbol('fastify-limiter.work')
 type WorkingRequest = FastifyRequest & { [WORK]?: Work }
 
 export interface Held {
-  readonly lease: { giveBack (): unknown }
+  readonly lease: { giveBack (failed: boolean): unknown }
   /** How long to wait for a callback's reply once the client has gone. */
   readonly graceMs: number
   /** A dry run must not keep a handler from running. */
@@ -51,7 +51,7 @@ type HandlerState = 'idle' | 'running' | 'awaiting' | 'resumed' | 'callback' | '
  */
 type ReplyState = 'unsent' | 'sent' | 'timing out' | 'timed out'
 
-/** What Fastify gets in place of a handler's promise, where it must not reply ahead of the handler's callback. */
+/** Returned to Fastify in place of a handler's promise, so that it does not reply ahead of the handler's callback. */
 const never = (): Promise<never> => new Promise(ignore)
 
 class Work {
@@ -60,6 +60,8 @@ class Work {
   #handler: HandlerState = 'idle'
   #replyState: ReplyState = 'unsent'
   #responseIsOver = false
+  /** The handler threw, rejected or sent an error. */
+  #hasFailed = false
   #send: FastifyReply['send'] | undefined
   #then: FastifyReply['then'] | undefined
   #cancelGrace: (() => void) | undefined
@@ -95,18 +97,22 @@ class Work {
       if (result === undefined || result === reply) next = 'callback'
       else if (isPromise(result)) next = this.#handler
       return next === 'idle' || next === 'callback' ? result : this.#follow(result)
+    } catch (error) {
+      this.#hasFailed = true
+      throw error
     } finally {
       this.#enter(next)
     }
   }
 
-  /** One promise for us and Fastify, since some query builders run again for each `then`. */
+  /** Calls `then` on the handler's result only once, since some query builders run again for each call. */
   #follow (result: unknown): Promise<unknown> {
     return Promise.resolve(result).then(payload => {
       const callbackIsAtWork = this.#handler === 'resumed' && payload === undefined && !this.#hasReplied()
       this.#enter(callbackIsAtWork ? 'callback' : 'idle')
       return callbackIsAtWork ? never() : payload
     }, error => {
+      this.#hasFailed = true
       this.#enter('idle')
       throw error
     })
@@ -114,7 +120,8 @@ class Work {
 
   static #watchedSend (this: FastifyReply, payload?: unknown): FastifyReply {
     const work = (this.request as WorkingRequest)[WORK]!
-    // A timeout that comes after the handler's own reply leaves no other to wait for.
+    if (payload instanceof Error) work.#hasFailed = true
+    // After a timeout's reply, the handler's own is still to come, unless it was sent first.
     if (work.#replyState === 'unsent' && isHandlerTimeout(payload)) work.#replyState = 'timing out'
     else if (work.#replyState !== 'timing out') work.#replyState = 'sent'
     try {
@@ -147,13 +154,13 @@ class Work {
 
   #check (): void {
     if (!this.#responseIsOver || this.#held === undefined) return
-    if (this.#handler === 'awaiting') this.#giveUpOnWaking()
+    if (this.#handler === 'awaiting') this.#expectWaking()
     else if (this.#handler === 'callback' && !this.#hasReplied()) this.#cancelGrace ??= this.#startGrace(this.#held)
     else if (this.#handler !== 'running' && this.#handler !== 'resumed') this.#release(this.#held)
   }
 
-  /** If the reply is going to wake the handler, it does so within this turn. */
-  #giveUpOnWaking (): void {
+  /** If the reply's `then` is going to resolve, it does so within this turn. Otherwise only a callback is left. */
+  #expectWaking (): void {
     networkClock.setImmediate(() => { if (this.#handler === 'awaiting') this.#enter('callback') })
   }
 
@@ -170,9 +177,11 @@ class Work {
   #release (held: Held[]): void {
     this.#cancelGrace?.()
     this.#held = undefined
+    const neverRan = this.#send === undefined
+    const failed = neverRan || this.#hasFailed || this.#reply.statusCode >= 500
     for (const { lease, dryRun } of held) {
       if (!dryRun) this.#handler = 'barred'
-      lease.giveBack()
+      lease.giveBack(failed)
     }
   }
 }

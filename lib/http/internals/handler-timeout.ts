@@ -5,7 +5,7 @@ import { ignore } from '../../maybe-async.ts'
 export const isHandlerTimeout = (error: unknown): boolean =>
   (error as { code?: unknown } | undefined)?.code === 'FST_ERR_HANDLER_TIMEOUT'
 
-/** Reading `request.signal` would else create one. */
+/** Only for a route with a timeout, since reading `request.signal` creates one. */
 const signalOf = (request: FastifyRequest): AbortSignal | undefined =>
   request.routeOptions.handlerTimeout > 0 ? request.signal : undefined
 

@@ -1,4 +1,4 @@
-// Node cannot tell the address of a client that has left. Counted as somebody else, it would pass its limit.
+// Node cannot tell the address of a client that has left. Counted under another key, it would escape its limit.
 import type { Server, Socket } from 'node:net'
 import type { FastifyReply } from 'fastify'
 import { hasEnded } from './response-end.ts'
@@ -12,7 +12,7 @@ export function keepAddresses (server: Server): void {
   for (const event of ['connection', 'secureConnection']) server.on(event, (socket: Socket) => socket.remoteAddress)
 }
 
-/** That does not help a cancelled HTTP/2 stream. Clients on a Unix socket never had an address. */
+/** True for a cancelled HTTP/2 stream, whose socket is gone. Clients on a Unix socket never had an address. */
 export function hasLostAddress (reply: FastifyReply): boolean {
   if (reply.request.raw.socket?.remoteAddress !== undefined) return false
   return hasEnded(reply) && !reply.request.ip && typeof reply.server.server.address() !== 'string'

@@ -1,5 +1,5 @@
-// `reply.header` serves all names from one line, which V8 cannot make fast: three calls are a quarter of what we add
-// to a request. So we write where it does, to an object that each reply holds under a private symbol.
+// `reply.header` stores all names from one line, which V8 cannot make fast: three calls add 18% to the instructions
+// that a limit costs. So we write where it does, to an object that each reply holds under a private symbol.
 import type { FastifyReply } from 'fastify'
 
 /** By their names in lower case. It is for writing only. */

@@ -27,9 +27,6 @@ function findContext (request: FastifyRequest): RouteContext | undefined {
   }
 }
 
-/** One object for all requests of a route. The documented one is dear: `routeOptions` is built anew for each use. */
-export const routeIdentity = (request: FastifyRequest): object => contextOf(request) ?? request.routeOptions.config
-
 const wrappers = new WeakSet<Handler>()
 
 /**

@@ -9,7 +9,7 @@ export async function sendsReply (reply: FastifyReply, call: () => unknown): Pro
       sending = true
       return send.call(reply, payload)
     },
-    // A callback that returns the reply, as `reply.header()` does, would else wait for a response that waits for it.
+    // A reply is thenable. Awaiting a callback that returns it, as `reply.header()` does, would deadlock.
     then: undefined
   })
   try {

@@ -4,7 +4,7 @@ import type { FastifyReply, FastifyRequest } from 'fastify'
 
 export const isUpgrade = (request: FastifyRequest): boolean => (request.raw as { upgrade?: boolean }).upgrade === true
 
-/** An upgrade that succeeds takes over the socket, and never finishes the response. */
+/** Closes the socket after an ordinary response. An upgrade that succeeds never finishes its response. */
 export function closeUnlessUpgraded ({ raw: response, request: { raw: { socket } } }: FastifyReply): void {
   response.shouldKeepAlive = false
   response.once('finish', () => socket.destroy())

@@ -8,8 +8,8 @@ export interface HeaderNames {
   readonly reset: string | undefined
 }
 
-/** What a policy in that plugin's form does beyond what our own options can say. */
-export interface Manner extends Pick<CompatFields, 'onExceeding' | 'onExceeded' | 'onBanReach'> {
+/** What a policy in upstream's form does beyond what our own options can say. */
+export interface Extras extends Pick<CompatFields, 'onExceeding' | 'onExceeded' | 'onBanReach'> {
   /** `undefined` where the limiter's own headers are the right ones. */
   readonly admittedHeaders: HeaderNames | undefined
   readonly refusedHeaders: HeaderNames | undefined
@@ -22,4 +22,4 @@ export interface Manner extends Pick<CompatFields, 'onExceeding' | 'onExceeded' 
 }
 
 /** `undefined` for a named policy, which answers as it does in the main entry. */
-export const mannerOf = ({ options }: Policy): Manner | undefined => options.manner as Manner | undefined
+export const extrasOf = ({ options }: Policy): Extras | undefined => options.extras as Extras | undefined

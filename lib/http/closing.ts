@@ -1,0 +1,42 @@
+// How a limiter closes with its app.
+import type { FastifyInstance, FastifyReply } from 'fastify'
+import type { Core } from '../limiter/core.ts'
+import { networkClock } from '../network-clock.ts'
+
+const SWEEP_MS = 50
+
+/** The servers of apps that have begun to close. */
+const closing = new WeakSet<object>()
+
+export function closeWithApp (app: FastifyInstance, core: Core, drains: boolean): void {
+  let sweep: NodeJS.Timeout | undefined
+  // Node closes idle connections once, and a request that is in flight then leaves its own open for a minute.
+  const closeIdleConnections = (): void => {
+    app.server.closeIdleConnections?.()
+    sweep = networkClock.setTimeout(closeIdleConnections, SWEEP_MS).unref()
+  }
+  // `onClose` is too late to begin: it runs after the waiting requests. This hook must not outlast `pluginTimeout`.
+  app.addHook('preClose', async () => {
+    closing.add(app.server)
+    core.drain()
+    if (drains && app.server.listening) closeIdleConnections()
+  })
+  app.addHook('onClose', () => {
+    networkClock.clearTimeout(sweep)
+    return core.close()
+  })
+}
+
+/** Tells the client of a request that is decided during the shutdown not to reuse its connection. */
+export function endKeepAliveIfClosing (reply: FastifyReply): void {
+  const isHttp1 = reply.request.raw.httpVersionMajor === 1
+  if (isHttp1 && closing.has(reply.server.server)) reply.header('connection', 'close')
+}
+
+/** Fastify logs every 5xx as an error, but this refusal is part of a healthy shutdown. */
+export function logAsInfo (reply: FastifyReply, refusal: unknown): void {
+  const { log } = reply
+  const error = (details: { err?: unknown } | undefined, ...rest: [string?]): void =>
+    log[details?.err === refusal ? 'info' : 'error'](details, ...rest)
+  reply.log = Object.create(log, { error: { value: error } })
+}
