@@ -21,8 +21,8 @@ function setUp (t, expired) {
 }
 
 tap.test('small steps follow each other while there is a backlog, and a fault only delays them', async t => {
-  const { table, step } = setUp(t, 250)
-  t.strictSame([await step(), table.expired], [25, 150])
+  const { table, step } = setUp(t, 125)
+  t.strictSame([await step(), table.expired], [25, 75])
   table.isAway = true
   t.equal(await step(), 15_000)
   table.isAway = false
@@ -31,7 +31,7 @@ tap.test('small steps follow each other while there is a backlog, and a fault on
 
 tap.test('a step outgrows the rows added since the last, up to a bound', async t => {
   const { sweeper, table, step } = setUp(t, 10_000)
-  for (const [added, deleted] of [[500, 600], [0, 100], [5000, 1000]]) {
+  for (const [added, deleted] of [[500, 550], [0, 50], [5000, 1000]]) {
     const before = table.expired
     for (let row = 0; row < added; row++) sweeper.rowAdded()
     await step()

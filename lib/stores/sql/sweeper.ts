@@ -4,7 +4,7 @@ const FIRST_STEP_MS = 1000
 /** Longer than a pg.Pool keeps an idle connection by default, so sweeping does not hold one open. */
 const IDLE_MS = 15_000
 const BETWEEN_STEPS_MS = 25
-const ROWS_PER_STEP = 100
+const ROWS_PER_STEP = 50
 const MOST_ROWS_PER_STEP = 1000
 
 /**
