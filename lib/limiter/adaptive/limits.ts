@@ -34,8 +34,9 @@ export class AdaptiveLimits {
 
   started (storeKey: string, cost: number): RunningCall {
     const controller = this.#controllerOf(storeKey)
-    controller.started(cost)
-    return { storeKey, controller, cost, startedAt: Date.now() }
+    const startedAt = Date.now()
+    controller.started(cost, startedAt)
+    return { storeKey, controller, cost, startedAt }
   }
 
   /** Once for each call. */
