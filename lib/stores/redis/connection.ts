@@ -1,14 +1,13 @@
 import hashSlotOf from 'cluster-key-slot'
 import { ignore } from '../../maybe-async.ts'
 import { networkClock, sleep } from '../../network-clock.ts'
+import type { RemoteCall } from '../shared-store.ts'
 import { isMisconfigured, NotSentError, withoutKeys, wordsOf } from '../store-errors.ts'
 import type { Call } from '../store.ts'
 import type { Adapter, Reply, ScriptCall } from './client.ts'
 import { diagnosed, isNoScript } from './diagnose.ts'
 import type { Script } from './lua/script.ts'
 import { detectSharding, type Sharding } from './sharding.ts'
-
-export { isCrossSlot, isNoScript } from './diagnose.ts'
 
 const READY_POLL_MS = 2
 const HASH_SLOTS = 16_384
@@ -22,7 +21,9 @@ const CHECK_PATIENCE_MS = 1000
 interface Server {
   /** Nothing is counted while this is unknown, since a batch could go to the wrong shard. */
   sharding: Sharding | undefined
+  /** When the latest check began, and that check while it is under way. */
   checkedAt: number
+  check?: Promise<void>
 }
 
 /** Stores on one client share what is known of its server. */
@@ -34,7 +35,6 @@ export class Connection {
   /** Starts every key, after the client's own prefix. */
   readonly prefix: string
   readonly server: Server
-  #check: Promise<void> | undefined
   #wasConnected = false
   #pause: Promise<void> | undefined
 
@@ -50,11 +50,6 @@ export class Connection {
     return this.server.sharding !== 'none'
   }
 
-  /** For a server that says CROSSSLOT only later, as one does that has been scaled out. */
-  set hasHashSlots (_: true) {
-    this.server.sharding = 'cluster'
-  }
-
   /** Whether a call can be sent now. Asking also starts the periodic check, so an idle limiter sends nothing. */
   get isReady (): boolean {
     if (!this.#isConnected()) return false
@@ -62,13 +57,13 @@ export class Connection {
     return this.server.sharding !== undefined
   }
 
-  /** The client's key is the hash tag, unless the client's own prefix has one. */
+  /** `key` is the hash tag, unless the Redis client's `keyPrefix` has one. */
   readonly masterOf = (key: string): string => {
     const { client } = this
     return client.masterOf(hashSlotOf(client.keyPrefix.includes('{') ? `${client.keyPrefix}{${key}}` : key))
   }
 
-  /** A key that no client has, for each master. */
+  /** For each master, a key that routes there. */
   keyForEachMaster (): string[] {
     const length = this.client.isCluster ? HASH_SLOTS : 0
     const masters = new Set(Array.from({ length }, (_, hashSlot) => this.client.masterOf(hashSlot)))
@@ -84,6 +79,13 @@ export class Connection {
     while (!this.isReady) await (this.#isConnected() ? this.#checkSharding() : this.#awaitConnection(isWanted))
   }
 
+  /** Only a `call` waits for the connection, since nothing would end another's wait. Its timeout then starts again. */
+  async whenReadyFor (call: RemoteCall | undefined): Promise<void> {
+    if (this.isReady) return
+    await this.whenReady(() => call?.abandoned === false)
+    call?.leavesLate?.()
+  }
+
   run (script: Script, keys: string[], args: string[], call?: Call): Promise<Reply> {
     return this.send({ command: 'evalsha', script: script.sha, keys, args }, call).catch(error => {
       if (!isNoScript(error)) throw error
@@ -91,9 +93,8 @@ export class Connection {
     })
   }
 
-  /** Only a `call` waits for the connection, since nothing would end another's wait. */
   async send (scriptCall: ScriptCall, call?: Call): Promise<Reply> {
-    await this.whenReady(() => call?.abandoned === false)
+    await this.whenReadyFor(call)
     return this.#sendNow(scriptCall)
   }
 
@@ -134,15 +135,17 @@ export class Connection {
   }
 
   #checkSharding (): Promise<void> {
-    if (this.#check !== undefined && !this.#checkIsOlderThan(CHECK_PATIENCE_MS)) return this.#check
+    const { server } = this
+    if (server.check !== undefined && !this.#checkIsOlderThan(CHECK_PATIENCE_MS)) return server.check
     const evaluate = ({ source }: Script, keys: string[], args: string[]): Promise<Reply> =>
       this.#sendNow({ command: 'eval', script: source, keys, args })
-    this.server.checkedAt = networkClock.now()
-    return (this.#check = detectSharding(evaluate, this.prefix).then(sharding => {
-      this.server.sharding = sharding
+    server.checkedAt = networkClock.now()
+    server.check = detectSharding(evaluate, this.prefix).finally(() => { server.check = undefined }).then(sharding => {
+      server.sharding = sharding
     }, error => {
-      if (isMisconfigured(error)) this.server.sharding = undefined
+      if (isMisconfigured(error)) server.sharding = undefined
       throw error
-    }).finally(() => { this.#check = undefined }))
+    })
+    return server.check
   }
 }

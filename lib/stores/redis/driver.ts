@@ -73,7 +73,7 @@ export class RedisDriver implements RemoteStore {
 
   async probe (key?: string, call?: Call): Promise<unknown> {
     const connection = this.#connection
-    await connection.whenReady(() => !call?.abandoned)
+    await connection.whenReadyFor(call)
     const hidesShards = connection.hasHashSlots && !connection.client.isCluster
     const keys = key !== undefined ? [key] : hidesShards ? SPREAD_KEYS : connection.keyForEachMaster()
     return Promise.all(keys.map(key => this.#probeKey(key, call)))

@@ -2,11 +2,12 @@
 import { createHash } from 'node:crypto'
 import { once } from 'node:events'
 import { connect, createServer } from 'node:net'
+import { setTimeout as sleep } from 'node:timers/promises'
 import { RedisStore } from 'fastify-limiter'
 import { Cluster } from 'ioredis'
 import { createClient, createClientPool, createCluster } from 'redis'
 import tap from 'tap'
-import { clientFor, closing, ignore, limiterFor, newPrefix, serverFor, started } from '../../helpers/redis-apps.js'
+import { clientFor, closing, ignore, limiterFor, newPrefix, OUTAGE_TIMEOUT_MS, serverFor, started } from '../../helpers/redis-apps.js'
 import { usesEveryFeature } from '../../helpers/redis-features.js'
 import { HOST, startClusterOfOne, until } from '../../helpers/redis-server.js'
 import { PATIENT_TIMEOUT as timeout } from '../../helpers/stores.js'
@@ -193,4 +194,19 @@ tap.test("node-redis's keyPrefix leaves the keys where 1389977 put them, with on
     t.has(await limiter.list('api'), [{ key: 'a' }])
     t.match(lines.map(({ msg }) => msg).join('\n'), applied ? /^$/ : /^.*ignores a keyPrefix.*RedisStore\(\{ client, prefix \}\).*$/)
   }
+})
+
+tap.test("the check for a proxy does not use up the first call's timeout on a far server", async t => {
+  const farClient = () => {
+    const client = clientFor(t, shared)
+    for (const method of ['eval', 'evalsha']) {
+      const send = client[method].bind(client)
+      client[method] = (...args) => sleep(0.6 * OUTAGE_TIMEOUT_MS).then(() => send(...args))
+    }
+    return client
+  }
+  const policies = { api: { max: 5, timeWindow: '1 hour' } }
+  await limiterFor(t, clientFor(t, shared), policies).health()
+  const [asking, probing] = [farClient(), farClient()].map(client => limiterFor(t, client, policies, { timeout: OUTAGE_TIMEOUT_MS }))
+  t.has(await Promise.all([asking.tryAcquire('api', 'a'), probing.health()]), [{ degraded: false }, { store: 'up' }])
 })
