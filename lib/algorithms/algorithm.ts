@@ -29,6 +29,8 @@ export interface Place {
   readonly behind: boolean
   /** The request has waited, and this is a retry. */
   readonly waited: boolean
+  /** It is a retry by this very key's queue, and not by that of another of the request's policies. */
+  readonly isOwnQueue?: true
   /** It holds a ticket in the store's own queue. */
   readonly hasTicket: boolean
   /** What must fit before it is admitted, if that is not its cost. Else 0. */
@@ -117,9 +119,9 @@ export interface Algorithm<Detail = unknown, Own = unknown> {
   own? (usage: Usage<Detail>, holder: Holder): number
   /**
    * Milliseconds until `amount` can have been admitted: 0 if it fits now, `Infinity` if only a release can
-   * tell. An amount above `max` stands for several requests in a row.
+   * tell. An amount above `max` stands for several requests in a row. `reserved` of it is other processes'.
    */
-  wait (usage: Usage<Detail>, terms: Terms<Own>, amount: number, now: number): number
+  wait (usage: Usage<Detail>, terms: Terms<Own>, amount: number, now: number, reserved?: number): number
   /** Where a turn can be spent ahead of its time: milliseconds until the charge may start, if it is spent now. */
   startIn? (usage: Usage<Detail>, terms: Terms<Own>, now: number): number
   /** Milliseconds until the key is as good as unused. */

@@ -79,13 +79,13 @@ export const concurrency: Algorithm<Leases, LeaseLimits> = {
 
   own: (usage, holder) => heldBy(holder, usage),
 
-  wait (usage, { rule, cost, holder }, amount) {
+  wait (usage, { rule, cost, holder }, amount, _now, reserved = 0) {
     const alreadyCounted = holder.pending > 0 ? Math.max(0, heldBy(holder, usage) + cost - mostFor(holder)) : 0
     if (usage.used - alreadyCounted + amount > (rule.ceiling ?? rule.max)) return Infinity
     if (rule.ceiling === undefined || amount === 0) return 0
     // A cost above the learnt limit runs alone.
     const own = heldBy(holder, usage) - alreadyCounted
-    return own <= 0 || own + amount <= rule.max ? 0 : Infinity
+    return own <= 0 || own + amount - reserved <= rule.max ? 0 : Infinity
   },
 
   lifetime: ({ used }, { holder }) => used > 0 ? holder.leaseMs : 0,
@@ -144,12 +144,12 @@ return {
     hold(usage, max(terms.held, min(usage.own, terms.held + terms.pending)))
   end,
   remaining = function (usage, terms) return terms.max - usage.used end,
-  wait = function (usage, terms, amount)
+  wait = function (usage, terms, amount, reserved)
     local alreadyCounted = terms.pending > 0 and max(0, usage.own + terms.cost - terms.held - terms.pending) or 0
     if usage.used - alreadyCounted + amount > (terms.ceiling or terms.max) then return math.huge end
     if not terms.ceiling or amount == 0 then return 0 end
     local own = usage.own - alreadyCounted
-    return (own <= 0 or own + amount <= terms.max) and 0 or math.huge
+    return (own <= 0 or own + amount - (reserved or 0) <= terms.max) and 0 or math.huge
   end,
   lifetime = function (usage, terms) return usage.used > 0 and terms.leaseMs or 0 end,
   spend = function (usage, terms, amount) hold(usage, min(usage.own + amount, terms.held + terms.pending)) end,

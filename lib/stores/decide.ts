@@ -1,6 +1,9 @@
 // What each operation means, for every store that computes in this process. redis/lua/decide.ts is its twin.
-import { clear, HORIZON_MS, LATEST, type Usage } from '../algorithms/algorithm.ts'
+import { clear, HORIZON_MS, LATEST, type Terms, type Usage } from '../algorithms/algorithm.ts'
 import { lockOut, pardon, pause, strike, type Lockout } from '../algorithms/lockout.ts'
+import {
+  awaitTurn, endTurn, precedenceOf, turns, type Line, type Precedence, type TurnLimits
+} from '../algorithms/turns.ts'
 import { isForSlots, type Claim } from './claim.ts'
 import type { Change } from './store.ts'
 import {
@@ -40,7 +43,8 @@ export function acquire (claims: readonly Claim[], entries: readonly Entry[], no
   let outcome: Outcome = 'admitted'
   let someWait = false
   for (let index = 0; index < claims.length; index++) {
-    const status = judge(claims[index], entries[index], now)
+    const precedence = index > 0 ? precedenceFrom(claims[index - 1], entries[index - 1], now) : undefined
+    const status = judge(claims[index], entries[index], now, precedence)
     outcome = foldStatus(outcome, claims[index], status)
     someWait ||= status === 'waits'
   }
@@ -49,7 +53,9 @@ export function acquire (claims: readonly Claim[], entries: readonly Entry[], no
   for (let index = 0; index < claims.length; index++) {
     const claim = claims[index]
     const entry = entries[index]
-    if (spends(claim, entry.status, outcome)) {
+    if (claim.rule.algorithm === turns) {
+      updateTurn(claim as TurnsClaim, entry, claims[index + 1], entries[index + 1], outcome, now)
+    } else if (spends(claim, entry.status, outcome)) {
       claim.rule.algorithm.spend(entry, claim, claim.cost, now)
       entry.changed = true
     } else if (willWait(claim, entry.status, outcome)) {
@@ -62,6 +68,23 @@ export function acquire (claims: readonly Claim[], entries: readonly Entry[], no
     verdicts[index] = conclude(claim, entry, now)
   }
   return verdicts
+}
+
+/** A claim on `turns`, whose entry is the line of processes. */
+type TurnsClaim = Claim & Terms<TurnLimits>
+
+function precedenceFrom (claim: Claim, line: Entry, now: number): Precedence | undefined {
+  return claim.rule.algorithm === turns ? precedenceOf(line as Line, claim as TurnsClaim, now) : undefined
+}
+
+/** An admission uses up the process's turn. It keeps one while its first waiter, which made `claim`, has to wait. */
+function updateTurn (own: TurnsClaim, line: Entry, claim: Claim, entry: Entry, outcome: Outcome, now: number): void {
+  if (outcome === 'admitted') {
+    line.changed = endTurn(line as Line, own.rule)
+  } else if (own.place.waited && claim.place.demand === 0 && willWait(claim, entry.status, outcome)) {
+    awaitTurn(line as Line, own.rule, claim.cost, entry.waitMs, now)
+    line.changed = true
+  }
 }
 
 export function peek (claims: readonly Claim[], entries: readonly Entry[], now: number): Verdict[] {
@@ -116,7 +139,7 @@ function forgetOldLockout (entry: Entry, now: number): void {
 }
 
 /** Advances the entry, and notes on it whether the claim fits, and else when. */
-function judge (claim: Claim, entry: Entry, now: number): Status {
+function judge (claim: Claim, entry: Entry, now: number, precedence?: Precedence): Status {
   const { rule, cost, place } = claim
   const { algorithm } = rule
   forgetOldLockout(entry, now)
@@ -127,10 +150,16 @@ function judge (claim: Claim, entry: Entry, now: number): Status {
   if (entry.lockout !== undefined && entry.lockout.until > now) {
     return note(entry, 'locked', algorithm.wait(entry, claim, cost, now))
   }
-  const waitMs = algorithm.wait(entry, claim, place.demand || cost, now)
+  const demand = place.demand || cost
+  let waitMs = algorithm.wait(entry, claim, demand, now)
+  if (precedence !== undefined && precedence.reserved > 0) {
+    const { reserved, lapsesInMs } = precedence
+    waitMs = Math.max(waitMs, Math.min(lapsesInMs, algorithm.wait(entry, claim, demand + reserved, now, reserved)))
+  }
   if (!place.behind && pausedUntil <= now) {
     if (waitMs === 0) return note(entry, 'fits', 0)
-    if (waitMs <= place.leadMs && algorithm.startIn) return note(entry, 'fits', algorithm.startIn(entry, claim, now))
+    const mayBook = waitMs <= Math.max(precedence?.leadMs ?? 0, place.leadMs)
+    if (mayBook && algorithm.startIn) return note(entry, 'fits', algorithm.startIn(entry, claim, now))
   }
   const forRoomMs = place.mayWait ? algorithm.queue?.waitForRoom(entry, claim, now) ?? 0 : 0
   if (forRoomMs > 0) return note(entry, 'refused', forRoomMs)

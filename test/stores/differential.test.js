@@ -6,6 +6,7 @@ import { Redis } from 'ioredis'
 import tap from 'tap'
 import { algorithms } from '#lib/algorithms/registry.js'
 import { createRule } from '#lib/algorithms/rule.js'
+import { turns } from '#lib/algorithms/turns.js'
 import { createStore } from '#lib/stores/backend/backend-store.js'
 import { NO_HOLDER, NO_QUEUE } from '#lib/stores/claim.js'
 import { MemoryStore } from '#lib/stores/memory/memory-store.js'
@@ -64,7 +65,8 @@ const step = fc.record({
   place: fc.oneof(fc.constant(NO_QUEUE), place),
   holder: fc.record({ id: fc.constantFrom('one', 'other', 'third'), held: fc.nat(3), pending: fc.nat(3) }),
   earlier: fc.option(fc.nat(6), { nil: undefined }),
-  withNeighbour: rarely(fc.boolean(), false)
+  withNeighbour: rarely(fc.boolean(), false),
+  turn: fc.option(fc.record({ patienceMs: fc.constantFrom(0, 30), joins: fc.boolean() }), { nil: undefined, freq: 2 })
 })
 
 // Mostly admissions, close together, with refunds from deep in the journal and pauses that expire much of it.
@@ -84,7 +86,7 @@ const neighbourRule = createRule(neighbour.algorithm, { max: 2, timeWindow: 500 
 let prefixes = 0
 
 /** Gives a function that runs the step on a store, or `undefined` for a step that its algorithm does not have. */
-function operationOf ({ action, cost, limits, place, holder, earlier, withNeighbour }, { policy, rules, dryRun, times }) {
+function operationOf ({ action, cost, limits, place, holder, earlier, withNeighbour, turn }, { policy, rules, dryRun, times }) {
   const { algorithm } = policy
   const rule = action === 'survey' ? { ...rules[limits], inferred: true } : rules[limits]
   if ((/refund|backdate/.test(action) && !algorithm[action]) || (/release|renew/.test(action) && !algorithm.holds)) return undefined
@@ -101,6 +103,7 @@ function operationOf ({ action, cost, limits, place, holder, earlier, withNeighb
   if (action === 'peek' || action === 'survey') return store => store.peek([claim])
   if (action === 'acquire') {
     const claims = withNeighbour ? [claim, { ...claim, policy: neighbour, rule: neighbourRule, dryRun, place: NO_QUEUE }] : [claim]
+    if (turn && !algorithm.queue) claims.unshift(turnsClaim(claim, holder.id, turn))
     return store => store.acquire(claims)
   }
   if (action === 'backdate') {
@@ -112,6 +115,13 @@ function operationOf ({ action, cost, limits, place, holder, earlier, withNeighb
     ? { type: action, durationMs: 300 }
     : { type: action, ...!/renew|reset|unblock/.test(action) && { amount: cost + 1 }, receipt: at && { at } }
   return async store => [await store.adjust(claim, change)]
+}
+
+const turnsBudget = budget('policy', turns)
+
+function turnsClaim (claim, id, { patienceMs, joins }) {
+  const rule = createRule(turns, { max: claim.rule.max, id, patienceMs })
+  return { ...claim, policy: turnsBudget, rule, cost: 0, place: { ...NO_QUEUE, waited: joins }, holder: NO_HOLDER }
 }
 
 /** What a fallback would owe after some charges, which lie further apart the larger `spread` is. */

@@ -30,16 +30,21 @@ local function buildAlgorithm (code)
 ${algorithmsLua}
 end
 
-local function judge (usage, claim, algorithm)
+local function judge (usage, claim, algorithm, reserved, lapsesInMs, leadMs)
   local lockout = usage.lockout
   local pausedUntil = lockout and lockout.pausedUntil or 0
   algorithm.advance(usage, claim, pausedUntil)
   if claim.never then return NEVER, math.huge end
   if lockout and lockout.lockedUntil > now then return LOCKED, algorithm.wait(usage, claim, claim.cost) end
-  local waitMs = algorithm.wait(usage, claim, claim.demand or claim.cost)
+  local demand = claim.demand or claim.cost
+  local waitMs = algorithm.wait(usage, claim, demand)
+  if reserved and reserved > 0 then
+    waitMs = max(waitMs, min(lapsesInMs, algorithm.wait(usage, claim, demand + reserved, reserved)))
+  end
   if pausedUntil <= now and not claim.behind then
     if waitMs == 0 then return FITS, 0 end
-    if waitMs <= (claim.leadMs or 0) and algorithm.startIn then return FITS, algorithm.startIn(usage, claim) end
+    local mayBook = waitMs <= max(leadMs or 0, claim.leadMs or 0)
+    if mayBook and algorithm.startIn then return FITS, algorithm.startIn(usage, claim) end
   end
   local forRoomMs = claim.mayWait and algorithm.waitForRoom and algorithm.waitForRoom(usage, claim) or 0
   if forRoomMs > 0 then return REFUSED, forRoomMs end
@@ -86,9 +91,12 @@ local usages = {}
 
 local function acquire (claims)
   local admitted, refused, someWait = true, false, false
+  local reserved, lapsesInMs, leadMs
   for i = 1, #claims do
     local usage, claim = usages[i], claims[i]
-    local status, waitMs = judge(usage, claim, claim.algorithm)
+    local status, waitMs = judge(usage, claim, claim.algorithm, reserved, lapsesInMs, leadMs)
+    reserved, leadMs = nil, nil
+    if claim.algorithm.precedence then reserved, lapsesInMs, leadMs = claim.algorithm.precedence(usage, claim) end
     usage.status, usage.waitMs = status, waitMs
     if status ~= FITS then
       someWait = someWait or status == WAITS
@@ -99,7 +107,15 @@ local function acquire (claims)
   for i = 1, #claims do
     local usage, claim = usages[i], claims[i]
     local algorithm, status = claim.algorithm, usage.status
-    if status == FITS then
+    if algorithm.precedence then
+      local ordered, itsUsage = claims[i + 1], usages[i + 1]
+      if admitted then
+        usage.changed = algorithm.endTurn(usage, claim) or usage.changed
+      elseif claim.waited and not ordered.demand and itsUsage.status == WAITS and not refused then
+        algorithm.awaitTurn(usage, claim, ordered.cost, itsUsage.waitMs)
+        usage.changed = true
+      end
+    elseif status == FITS then
       if admitted and claim.cost > 0 then
         algorithm.spend(usage, claim, claim.cost)
         usage.changed = true

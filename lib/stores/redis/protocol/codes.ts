@@ -1,5 +1,6 @@
 // The numbers that the script and its callers agree on.
 import { algorithms } from '../../../algorithms/registry.ts'
+import { turns } from '../../../algorithms/turns.ts'
 import { STATUSES } from '../../verdict.ts'
 
 /** `admit` is an `acquire` that the script's shortcut may serve. Those after `peek` are changes. */
@@ -7,7 +8,7 @@ export const OPERATIONS = [
   'admit', 'acquire', 'peek', 'charge', 'backdate', 'refund', 'release', 'renew', 'block', 'pause', 'unblock', 'reset'
 ] as const
 
-export const ALGORITHMS = Object.values(algorithms)
+export const ALGORITHMS = [...Object.values(algorithms), turns]
 
 /** How a step uses a key: it is the only one to, or later steps go on with its usage, or it is the last of these. */
 export const SHARINGS = ['alone', 'kept', 'last'] as const

@@ -1,0 +1,92 @@
+import { randomBytes } from 'node:crypto'
+import type { MaybePromise } from '../../../types/policy.ts'
+import type { Values } from '../../algorithms/algorithm.ts'
+import { createRule, type Rule } from '../../algorithms/rule.ts'
+import { turns } from '../../algorithms/turns.ts'
+import { andThen, attempt, ignore } from '../../maybe-async.ts'
+import { claimOn, isForSlots, keyName, NO_QUEUE, type Budget, type Claim } from '../claim.ts'
+import type { Call } from '../store.ts'
+import { outcomeOf, type Verdict } from '../verdict.ts'
+import { Watchers } from '../watchers.ts'
+import { Layer } from './layer.ts'
+
+/** A slot that is kept for another process lies idle until that hears of it, so slots change hands no more often. */
+const SLOT_PATIENCE_MS = 60
+
+const JOINS = { ...NO_QUEUE, waited: true }
+
+/**
+ * Keeps a process with a backlog from starving the others. A claim that would wait is sent with a claim on its key's
+ * `turns`, and so leaves room for the first waiters of the processes whose turn comes before ours.
+ */
+export class TurnTaking extends Layer {
+  readonly #id = randomBytes(6).toString('base64url')
+  readonly #budgets = new WeakMap<Budget, Budget>()
+  readonly #rules = new WeakMap<Rule, Rule>()
+  readonly #watchers = new Watchers()
+  /** The claims on `turns` with which this process is in line, by the name of the key that it waits for. */
+  readonly #inLine = new Map<string, Claim>()
+
+  override acquire (claims: readonly Claim[], call?: Call): MaybePromise<Verdict[]> {
+    return claims.some(takesTurns) ? this.#acquireInTurn(claims, call) : this.inner.acquire(claims, call)
+  }
+
+  override watch (claim: Claim, wake: () => void): () => void {
+    const name = keyName(claim)
+    const unwatch = this.inner.watch(claim, wake)
+    this.#watchers.add(name, wake)
+    return () => {
+      unwatch()
+      this.#watchers.delete(name, wake)
+      this.#leaveIfUnwatched(name)
+    }
+  }
+
+  #acquireInTurn (claims: readonly Claim[], call: Call | undefined): MaybePromise<Verdict[]> {
+    const withTurns = claims.flatMap(claim => takesTurns(claim) ? [this.#turnsOf(claim), claim] : claim)
+    return andThen(this.inner.acquire(withTurns, call), verdicts => {
+      const outcome = outcomeOf(verdicts)
+      verdicts.forEach(({ claim }, index) => {
+        if (claim.place !== JOINS) return
+        const name = keyName(withTurns[index + 1])
+        if (outcome === 'admitted') this.#inLine.delete(name)
+        else this.#inLine.set(name, claim)
+        this.#leaveIfUnwatched(name)
+      })
+      return verdicts.filter(({ claim }) => claim.rule.algorithm !== turns)
+    })
+  }
+
+  /** If this fails, the turn lapses by itself. */
+  #leaveIfUnwatched (name: string): void {
+    const claim = this.#inLine.get(name)
+    if (claim === undefined || this.#watchers.has(name)) return
+    this.#inLine.delete(name)
+    attempt(() => this.inner.adjust(claim, { type: 'release', amount: 0 }), ignore)
+  }
+
+  #turnsOf (claim: Claim): Claim {
+    const { policy, key, rule, place } = claim
+    if (!this.#budgets.has(policy)) {
+      const { name, onStoreError } = policy
+      this.#budgets.set(policy, { name, algorithm: turns, onStoreError, keyEvicted: ignore })
+    }
+    if (!this.#rules.has(rule)) {
+      // With the same `max`, the two stay side by side where claims are sorted by it.
+      const values = { max: rule.max, id: this.#id, patienceMs: isForSlots(claim) ? SLOT_PATIENCE_MS : 0 }
+      this.#rules.set(rule, createRule(turns, values as Values))
+    }
+    const own = claimOn(this.#budgets.get(policy)!, key, this.#rules.get(rule)!)
+    return place.isOwnQueue ? { ...own, place: JOINS } : own
+  }
+}
+
+/**
+ * A newcomer yields only for slots, which a caller can release and take again without ever waiting. A leaky bucket's
+ * tickets already order the processes.
+ */
+function takesTurns (claim: Claim): boolean {
+  const { place, cost, dryRun, rule } = claim
+  return place.mayWait && !place.behind && !dryRun && cost > 0 &&
+    (isForSlots(claim) || (place.waited && rule.algorithm.queue === undefined))
+}
