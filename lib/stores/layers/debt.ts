@@ -28,7 +28,7 @@ export class Debt {
   owed = 0
   /** The part of `owed` that came from `settle` and `charge`, and so may pass the limit. */
   overdraft = 0
-  /** All that was ever charged, slots too. It only grows, so it shows what was charged while a call was under way. */
+  /** All that was ever charged. It only grows, so it shows what was charged while a call was under way. */
   total = 0
   /** On the network clock. */
   changedAt = networkClock.now()

@@ -1,7 +1,7 @@
 import { ignore } from '../../maybe-async.ts'
 import { networkClock, nextTurn } from '../../network-clock.ts'
 import { after } from '../../timer.ts'
-import { bare, isForSlots, nameEnding, type Claim, type StoredKey } from '../claim.ts'
+import { bare, nameEnding, type Claim, type StoredKey } from '../claim.ts'
 import { NotSentError, UnreadableKeyError } from '../store-errors.ts'
 import type { Change, StoreDriver } from '../store.ts'
 import type { Verdict } from '../verdict.ts'
@@ -54,11 +54,10 @@ export class Debts {
     return this.#byName.size === 0 ? undefined : this.#byName.get(nameOf(key))
   }
 
-  /** Notes a cost that the fallback has admitted. Slots are not owed, since their holder tells the store of them. */
+  /** Notes a charge that the fallback has admitted. */
   admitted ({ claim, used }: Verdict): void {
     const debt = this.#open(claim)
     debt.total += claim.cost
-    if (isForSlots(claim)) return
     // An overdraft that time has given back must not let this charge pass the limit.
     debt.overdraft = Math.min(debt.overdraft, Math.max(0, used - claim.cost))
     this.#owe(debt, claim.cost, 0)
@@ -170,10 +169,12 @@ export class Debts {
     debt.reduce(amount)
     if (charges.length === 0) return undefined
 
+    // If it filled the key, the store may have taken only part of it. Then it is sent again like a lost one.
+    const answeredLate = ({ remaining }: Verdict): unknown => remaining > 0 && debt.reduce(amount)
     const payment: Payment = {
       amount: Math.ceil(charges.reduce((sum, [, amount]) => sum + amount, 0)),
       madeAt: Infinity,
-      ended: this.send(claim, { type: 'backdate', charges, overdraft }, () => debt.reduce(amount)).then(({ at }) => {
+      ended: this.send(claim, { type: 'backdate', charges, overdraft }, answeredLate).then(({ at }) => {
         payment.madeAt = at
       }, error => {
         if (this.find(claim) === debt && !(error instanceof UnreadableKeyError)) this.#owe(debt, amount, overdraft)

@@ -179,7 +179,9 @@ export class Fallback extends Layer {
 
     const outcome = outcomeOf(verdicts)
     for (const verdict of verdicts) {
-      const isCharged = verdict.source === 'fallback' && spends(verdict.claim, verdict.status, outcome)
+      const { claim, status, source } = verdict
+      // Slots are not owed: their holder tells the store of them, and checks its answers.
+      const isCharged = source === 'fallback' && spends(claim, status, outcome) && !isForSlots(claim)
       if (isCharged && !(error instanceof UnreadableKeyError)) this.#debts.admitted(verdict)
     }
     this.#listener.failed(claims, error)

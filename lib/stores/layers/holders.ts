@@ -5,7 +5,7 @@ import { all, andThen, ignore, isPromise } from '../../maybe-async.ts'
 import { nextTurn } from '../../network-clock.ts'
 import { after } from '../../timer.ts'
 import { isForSlots, needsHolder, NO_HOLDER, type Claim } from '../claim.ts'
-import type { Call, Change, StoreDriver, StoreListener } from '../store.ts'
+import { takeBack, type Call, type Change, type StoreDriver, type StoreListener } from '../store.ts'
 import { outcomeOf, spends, takesTicket, uncounted, type Verdict } from '../verdict.ts'
 import { KeyHolder } from './holder.ts'
 import { Layer } from './layer.ts'
@@ -123,8 +123,12 @@ export class Holders extends Layer {
     return { ...claim, holder }
   }
 
-  readonly #count = (verdicts: Verdict[]): Verdict[] => {
+  readonly #count = (verdicts: Verdict[]): MaybePromise<Verdict[]> => {
     const outcome = outcomeOf(verdicts)
+    if (this.#shared !== undefined && outcome === 'admitted' && verdicts.some(grantsTooMuch)) {
+      takeBack(this.inner, verdicts)
+      return andThen(this.inner.acquire(verdicts.map(({ claim }) => claim)), this.#count)
+    }
     for (const { claim, status, source } of verdicts) {
       const { holder, cost, place } = claim
       if (!(holder instanceof KeyHolder)) continue
@@ -214,4 +218,15 @@ export class Holders extends Layer {
     byKey.delete(holder.claim.key)
     if (byKey.size === 0) cancelRenewal()
   }
+}
+
+/**
+ * Whether slots were granted that do not fit beside those held now. The store counts too few of them while calls
+ * that left before the fallback granted one are still under way.
+ */
+function grantsTooMuch ({ claim, source, used, own }: Verdict): boolean {
+  const { holder, cost, dryRun, rule: { max, ceiling = max } } = claim
+  if (!isForSlots(claim) || cost === 0 || dryRun || source === 'nobody' || holder.held + cost <= own) return false
+  const others = source === 'store' ? used - own : 0
+  return others + holder.held + cost > ceiling
 }

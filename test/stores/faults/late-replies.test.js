@@ -2,7 +2,7 @@ import { once } from 'node:events'
 import { connect, createServer } from 'node:net'
 import { setTimeout as sleep } from 'node:timers/promises'
 import tap from 'tap'
-import { clientFor, ignore, limiterFor, OUTAGE_TIMEOUT_MS, serverFor, times } from '../../helpers/redis-apps.js'
+import { clientFor, countAllowed, ignore, limiterFor, OUTAGE_TIMEOUT_MS, serverFor, times } from '../../helpers/redis-apps.js'
 import { HOST, until } from '../../helpers/redis-server.js'
 
 tap.jobs = 4
@@ -148,3 +148,37 @@ tap.test('a probe that is answered after close tells nobody', async t => {
   await sleep(10)
   t.same(limiter.changes, ['down'])
 })
+
+for (const policy of ['api', 'slots']) {
+  tap.test(`calls in flight when Redis stalls are not admitted beside the fallback's (${policy})`, async t => {
+    const { server, limiter, left, caughtUp } = await setUp(t)
+    const wave = () => times(policies[policy].max, () => limiter.tryAcquire(policy, 'a'))
+    server.freeze()
+    const first = wave()
+    await sleep(0.7 * OUTAGE_TIMEOUT_MS)
+    const second = wave()
+    await first
+    server.thaw()
+    t.equal(countAllowed([...await first, ...await second]), policies[policy].max)
+    await caughtUp()
+    t.equal(await left(policy), 0)
+  })
+}
+
+for (const [name, giveBack] of Object.entries({
+  'a refund': limiter => limiter.refund('api', 'a', 40),
+  'a settle downwards': (_limiter, result) => result.settle('api', 60)
+})) {
+  tap.test(`${name} that the client sends again is made once`, async t => {
+    const { relay, client, left, limiter: { prefix } } = await setUp(t)
+    const limiter = limiterFor(t, client, policies, { prefix })
+    const result = await limiter.tryAcquire('api', 'a', { cost: 100 })
+    relay.hold()
+    const asked = giveBack(limiter, result)
+    await until(async () => await left('api') === 40)
+    relay.cut()
+    await asked
+    t.equal(await left('api'), 40)
+    t.equal((await limiter.list('api')).length, 1, 'its marker is not listed')
+  })
+}

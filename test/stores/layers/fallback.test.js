@@ -1,4 +1,6 @@
 import tap from 'tap'
+import { Monitor } from '#lib/limiter/monitor.js'
+import { StoreReport } from '#lib/limiter/store-report.js'
 import { Debt } from '#lib/stores/layers/debt.js'
 import { Fallback } from '#lib/stores/layers/fallback.js'
 import { Outages, WHOLE } from '#lib/stores/layers/outages.js'
@@ -10,9 +12,9 @@ const claim = claimFor('a')
 
 const amountOf = ({ amount, charges }) => amount ?? charges.reduce((sum, [, amount]) => sum + amount, 0)
 
-function setUp (t, share = 1) {
+function setUp (t, share = 1, options = {}) {
   const [time, store, outages] = [fakeTime(t), stubStore(), new Outages(250)]
-  const fallback = new Fallback(store, { outages, listener: { failed () {} }, timeoutMs: 250, share })
+  const fallback = new Fallback(store, { outages, listener: { failed () {} }, timeoutMs: 250, share, ...options })
   return {
     time,
     fallback,
@@ -112,4 +114,19 @@ tap.test("a key's owed refunds are bounded, and keep their sum", async t => {
   for (let at = 1; at <= 100; at++) debt.addRefund(1, at)
   const amounts = debt.takeRefunds().map(amountOf)
   t.same([amounts.length, amounts.reduce((sum, amount) => sum + amount)], [16, 100])
+})
+
+tap.test('when it is full it limits new keys, keeps the heaviest debts, and says so once', async t => {
+  const lines = []
+  const monitor = new Monitor({ warn: (_details, message) => lines.push(message) })
+  const { fallback, goDown, comeBack, sent } = setUp(t, 1, { maxKeys: 50, listener: new StoreReport(monitor, () => {}) })
+  goDown()
+  fallback.acquire([claimFor('exhausted', 100)])
+  for (let key = 0; key < 200; key++) fallback.acquire([claimFor(`light${key}`, 2)])
+  const statuses = Array.from({ length: 400 }, (_, index) => fallback.acquire([claimFor(`new${index % 2}`)])[0].status)
+  t.equal(statuses.filter(status => status === 'fits').length, 200)
+  await comeBack()
+  t.same(sent().filter(line => !line.includes('light')), ['backdate exhausted 100', 'backdate new0 100', 'backdate new1 100'])
+  t.same([sent().length, monitor.statsOf('api').evictedKeys], [50, 203 - 50])
+  t.match(lines.join('\n'), /^[^\n]*the fallback is full[^\n]*$/)
 })
