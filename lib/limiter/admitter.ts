@@ -51,11 +51,6 @@ export class Admitter {
     return this.queues.costFor(claim)
   }
 
-  close (): void {
-    this.shadows.close()
-    this.queues.close()
-  }
-
   // What needs a closure has a method of its own, since V8 would allocate its context on every call of `admit`.
 
   #placeAll (claims: readonly PolicyClaim[], willQueue: boolean): PolicyClaim[] {

@@ -218,8 +218,14 @@ local function run (operation, claims, repeats, at)
     end
     usages[i] = usage
   end
-  local action = operation <= ACQUIRE and acquire or operation == PEEK and peek or adjust
-  for _ = 1, repeats do action(claims, operation) end
+  if operation ~= PEEK then
+    for _ = 1, repeats do (operation <= ACQUIRE and acquire or adjust)(claims, operation) end
+    return
+  end
+  -- A peek advances the usage that it read, so its repeats copy its verdicts.
+  local before = replied
+  peek(claims)
+  for i = 1, (replied - before) * (repeats - 1) do reply[replied + 1], replied = reply[before + i], replied + 1 end
 end
 
 return function (shape, repeats, at)
