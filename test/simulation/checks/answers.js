@@ -1,0 +1,85 @@
+// Each request whose client stays gets one answer, the right one for what happened, by its deadline.
+import { isHttp, stagesOf } from '../script.js'
+import { BOOKING_MS, sum } from './timing.js'
+
+const DEFAULT_MAX_WAIT_MS = 30_000
+/** However the store fails, a call ends within this many timeouts. */
+const TIMEOUTS_PER_CALL = 10
+
+export function * answers (history) {
+  for (const request of history.requests.values()) {
+    const { id, entries, answered, left, finished, refused, process } = request
+    const count = type => entries.filter(entry => entry.type === type).length
+    if (!answered && !left && !history.deathOf(process)) yield `request ${id} was never answered`
+    if (count('answered') > 1 || count('finished') + count('refused') > 1) yield `request ${id} was handled more than once`
+    if (!answered || !isHttp(request)) continue
+
+    const isUnavailable = ['closed', 'store-unavailable'].includes(refused?.reason)
+    const status = refused ? (isUnavailable ? 503 : 429) : finished && (request.fails ? 500 : 200)
+    if (answered.status !== status) yield `request ${id} got ${answered.status} in place of ${status}: ${answered.body}`
+    const seconds = Math.ceil(refused?.retryAfterMs / 1000)
+    if (seconds > 0 && Number(answered.retryAfter) !== seconds) yield `request ${id} got Retry-After ${answered.retryAfter} in place of ${seconds}`
+  }
+}
+
+const maxWaitOf = ({ queue, timeWindow = 0 }) => queue.maxWait ?? timeWindow + DEFAULT_MAX_WAIT_MS
+
+/** A leaky bucket has no deadline but the waiter's turn, which `waits` checks. */
+function * lateness (history, attempt, policies, since) {
+  const { timing, script, calls } = history
+  const enforced = attempt.request.via === 'tryAcquire' ? [] : policies.filter(({ dryRun }) => !dryRun)
+  if (enforced.some(({ algorithm }) => algorithm === 'leaky-bucket')) return
+  const waitMs = Math.max(0, ...enforced.filter(({ queue }) => queue).map(maxWaitOf))
+  const pausedMs = policies.some(({ queue }) => queue && !queue.maxWait) ? sum(calls.filter(({ step }) => step === 'pause'), call => call.durationMs) : 0
+  const faultMs = timing.isTroubled(since, attempt.to) ? 2 * policies.length * TIMEOUTS_PER_CALL * script.timeout + sum(timing.all('freeze'), fault => fault.forMs) : 0
+  const storeMs = timing.isShared ? 4 * timing.decisionMs + (waitMs > 0 ? BOOKING_MS : 0) : 0
+  const deadline = since + waitMs + pausedMs + faultMs + storeMs + timing.clockStepsMs + 1
+  const end = Math.min(attempt.to, attempt.request.left?.at ?? Infinity)
+  if (end > deadline) yield `request ${attempt.id} was held from ${since} to ${end} ms, past its deadline of ${deadline}`
+}
+
+export function * deadlines (history) {
+  for (const attempt of history.attempts) {
+    yield * lateness(history, attempt, attempt.policies, attempt.from)
+    if (attempt.refused?.reason !== 'queue-timeout') continue
+    const shortestMs = Math.min(...attempt.request.policies.filter(({ queue }) => queue).map(maxWaitOf))
+    const waitedMs = attempt.to - attempt.request.sent.at
+    if (waitedMs + history.timing.clockStepsMs + 1 < shortestMs) yield `request ${attempt.id} timed out after only ${waitedMs} ms`
+  }
+}
+
+/** `maxWait` counts all of a request's waiting, at whichever hooks. */
+export function * totalWait (history) {
+  for (const attempt of history.attempts) {
+    const { request } = attempt
+    if (attempt.began !== request.sent) yield * lateness(history, attempt, stagesOf(request).flat(), request.sent.at)
+  }
+}
+
+/** A waiter whose client has left never gets further. */
+export function * leavers ({ attempts }) {
+  for (const { id, queued, admitted, request: { left } } of attempts) {
+    if (queued?.order < left?.order && admitted?.at > left.at) yield `request ${id} left its queue at ${left.at} ms, and was admitted later`
+  }
+}
+
+/** Listeners run in the async context of their own request, where its trace is. */
+export function * contexts ({ log }) {
+  for (const { type, id, contextId } of log) {
+    const isOfRequest = type === 'event allowed' || type === 'event rejected'
+    if (isOfRequest && id !== contextId) yield `the '${type}' of request ${id} ran in the context of ${contextId}`
+  }
+}
+
+/** Without a fault, nothing is an error and no steering call fails. */
+export function * errors (history) {
+  const { timing, calls } = history
+  for (const { at, type, level, text, process } of history.log) {
+    const isAlarm = type === 'event storeDown' || (type === 'logged' && level === 'error')
+    if (isAlarm && !timing.isTroubled(at)) yield `process ${process} raised an alarm at ${at} ms, with no fault near: ${text ?? type}`
+  }
+  for (const { step, process, from, to, hasReturned, code } of calls) {
+    const isExcused = history.deathOf(process) || (code === 'FST_LIMITER_STORE_UNAVAILABLE' && timing.isTroubled(from, to))
+    if (!hasReturned && !isExcused) yield `${step}() at ${from} ms ${to === Infinity ? 'never returned' : `threw ${code}`}`
+  }
+}

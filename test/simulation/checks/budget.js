@@ -1,0 +1,117 @@
+// One policy and one key, over the whole fleet. The log does not show the instant at which the store acted, nor
+// always whether it did. So a budget has what was surely spent and what may have been, each within a span of time.
+import { isRate } from '../script.js'
+import { limitsDuring } from './overrides.js'
+import { BOOKING_MS, overlaps } from './timing.js'
+
+export class Budget {
+  attempts = []
+  #history
+  #timing
+  #sureSpends
+  #possibleSpends
+
+  constructor (history, name, policy, key) {
+    this.#history = history
+    this.#timing = history.timing
+    this.name = name
+    this.policy = policy
+    this.key = key
+    this.holdsSlots = policy.algorithm === 'concurrency'
+    this.calls = history.calls.filter(call => call.policy === policy && (call.key ?? key) === key)
+    this.evictions = history.all('event evicted').filter(event => event.from === 'store' && event.policy === policy.name && event.key === key)
+  }
+
+  callsOf (...steps) {
+    return this.calls.filter(({ step }) => steps.includes(step))
+  }
+
+  limitsDuring (from, to) {
+    return limitsDuring(this, this.#timing, from - this.#timing.decisionMs, to)
+  }
+
+  /** The admissions that the policy surely judged and counted. */
+  get sureSpends () {
+    return (this.#sureSpends ??= this.attempts.filter(attempt => attempt.admitted).flatMap(attempt => {
+      const isDegraded = attempt.admitted.degraded.includes(this.policy.name)
+      const isExempt = this.policy.dryRun || this.limitsDuring(attempt.from, attempt.to).mayBeOff
+      if (isExempt || (isDegraded && this.policy.onStoreError === 'allow')) return []
+      return { attempt, cost: attempt.cost, process: attempt.process, isDegraded, from: this.#earliestCharge(attempt), to: attempt.to }
+    }))
+  }
+
+  /** All that may have counted at some time. A slot counts from `from` to `to`, and a charge was made between them. */
+  get possibleSpends () {
+    return (this.#possibleSpends ??= [
+      ...this.attempts.flatMap(attempt => this.#possibleSpend(attempt)),
+      ...[...this.callsOf('charge'), ...this.#settlements().filter(({ cost }) => cost > 0)]
+        .map(({ cost, from }) => this.#repeatable({ cost, from, to: from }))
+    ])
+  }
+
+  /** What may have been given back. */
+  get refunds () {
+    const failures = !this.policy.refundsFailures
+      ? []
+      : this.attempts.filter(({ admitted, request }) => admitted && request.answered?.status === 500)
+        .map(({ cost, request }) => ({ cost: Math.max(cost, request.settled?.cost ?? 0), from: request.answered.at }))
+    const settlements = this.#settlements().filter(({ cost }) => cost < 0).map(({ cost, from }) => ({ cost: -cost, from }))
+    return [...this.callsOf('refund'), ...failures, ...settlements].map(({ cost, from }) => ({ cost, from, to: this.#timing.heardBy(from) }))
+  }
+
+  /** The spans in which the key may have started afresh. */
+  get freshStarts () {
+    const resets = this.callsOf('reset', 'resetAll').map(({ from, to }) => ({ from, to: this.#timing.heardBy(to) }))
+    const losses = this.#timing.all('data loss').map(({ from, to }) => ({ from, to: this.#timing.heardBy(to) }))
+    return [...resets, ...losses, ...this.evictions.map(({ at }) => ({ from: at, to: at }))]
+  }
+
+  /** The attempts that may be waiting for this budget at some time in the span. */
+  waitersDuring (from, to) {
+    const { policy } = this
+    if (policy.queue === undefined && policy.algorithm !== 'leaky-bucket') return []
+    return this.attempts.filter(attempt => (attempt.queued || this.#timing.isShared || this.calls.length > 0) &&
+      overlaps({ from: attempt.from, to: this.#timing.heardBy(attempt.to) }, from, to))
+  }
+
+  #earliestCharge ({ from, to }) {
+    if (!this.#timing.isShared) return to
+    return this.#timing.isTroubled(from, to) ? from : Math.max(from, to - this.#timing.decisionMs - BOOKING_MS)
+  }
+
+  #possibleSpend (attempt) {
+    const { cost, admitted, refused, budgets, request } = attempt
+    const { isShared } = this.#timing
+    // A Cluster charges keys one after another, and a dry run is charged whatever the others say.
+    const isAllOrNothing = (this.#history.script.store !== 'cluster' || budgets.length === 1) && !this.#mayBeShadow(attempt)
+    const isInDoubt = this.#timing.isTroubled(attempt.from, attempt.to) || !isAllOrNothing || (isShared && refused?.reason === 'closed')
+    if (refused && !isInDoubt) return []
+    const from = isAllOrNothing ? this.#earliestCharge(attempt) : attempt.from
+    if (this.#mayBeShadow(attempt)) return { attempt, cost, from, to: Infinity }
+    if (!this.holdsSlots) return this.#repeatable({ attempt, cost, from, to: attempt.to })
+
+    const released = Math.max(...['finished', 'answered', 'left', 'refused'].map(type => request[type]?.at ?? 0), attempt.to)
+    const end = this.#history.endOf(attempt.process)
+    const mayExpire = end !== undefined && (request.answered === undefined || this.#timing.heardBy(released) >= end.at)
+    const to = mayExpire ? Math.max(end.at, released) + this.policy.leaseTime : released
+    return { attempt, cost, from, to: this.#timing.heardBy(to) + (mayExpire ? 1000 : 0) }
+  }
+
+  /** Under a dry run, a stand-in may wait and spend long after the request has gone on. */
+  #mayBeShadow ({ from, to }) {
+    return this.policy.dryRun || this.limitsDuring(from, to).mayBeOff
+  }
+
+  /** In a fault, a charge may be made by the call, by the client that sends it again, and as a debt. */
+  #repeatable (spend) {
+    const times = this.#timing.isShared && this.#timing.isTroubled(spend.from, spend.to) ? 3 : 1
+    return { ...spend, cost: spend.cost * times, to: this.#timing.heardBy(spend.to) }
+  }
+
+  /** By how much each `settle` changed a charge. */
+  #settlements () {
+    if (!isRate(this.policy)) return []
+    return this.attempts.filter(({ request }) => request.settled?.policy === this.policy.name)
+      .map(({ cost, request: { settled } }) => ({ cost: settled.cost - cost, from: settled.at }))
+  }
+}

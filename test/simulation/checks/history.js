@@ -1,0 +1,75 @@
+// Reads the log into requests, their attempts, and the budgets that those were made on.
+import { keyOf, stagesOf } from '../script.js'
+import { Budget } from './budget.js'
+import { Timing } from './timing.js'
+
+export class History {
+  /** Each has the first entry of each type that the log holds for it, such as `sent`, `left` and `answered`. */
+  requests = new Map()
+  /** An attempt is one request at one hook, from when it arrives there until it is admitted, is refused or leaves. */
+  attempts = []
+  #budgets = new Map()
+
+  constructor (script, log) {
+    this.script = script
+    this.log = log
+    this.timing = new Timing(script, log)
+    log.forEach((entry, order) => { entry.order = order })
+    this.calls = this.all('called').map(({ number, at }) => {
+      const { type, at: to = Infinity, code } = log.find(entry => entry.number === number && entry.type !== 'called') ?? {}
+      return { ...script.calls[number], from: at, to, hasReturned: type === 'returned', code }
+    })
+    for (const entry of log) if (entry.id !== undefined) this.#file(entry)
+    for (const request of this.requests.values()) this.#addAttempts(request)
+    for (const call of this.calls) if (call.key !== undefined) this.budgetOf(call.policy, call.key)
+  }
+
+  get budgets () {
+    return [...this.#budgets.values()]
+  }
+
+  all (type) {
+    return this.log.filter(entry => entry.type === type)
+  }
+
+  /** The entry with which a process began to close, or died. */
+  endOf (process) {
+    return this.log.find(entry => entry.process === process && (entry.type === 'closing' || entry.step === 'death'))
+  }
+
+  deathOf (process) {
+    return this.timing.all('death').find(death => death.process === process)
+  }
+
+  budgetOf (policy, key) {
+    const name = `${policy.name} of ${key}`
+    if (!this.#budgets.has(name)) this.#budgets.set(name, new Budget(this, name, policy, key))
+    return this.#budgets.get(name)
+  }
+
+  #file (entry) {
+    const { id, type } = entry
+    if (type === 'sent') this.requests.set(id, { ...this.script.requests[parseInt(id)], id, entries: [] })
+    const request = this.requests.get(id)
+    request.entries.push(entry)
+    request[type] ??= entry
+  }
+
+  #addAttempts (request) {
+    const { id, process, cost, entries, refused, left } = request
+    let began = request.sent
+    for (const [stage, policies] of stagesOf(request).entries()) {
+      const admitted = entries.find(entry => entry.type === 'admitted' && entry.stage === stage)
+      const ended = admitted ?? refused ?? left ?? this.deathOf(process) ?? { at: Infinity, order: Infinity }
+      const enforced = policies.filter(({ dryRun }) => !dryRun)
+      const queued = entries.find(({ type, policy }) => type === 'event queued' && enforced.some(({ name }) => name === policy))
+      const attempt = { id, request, process, policies, cost, began, ended, from: began.at, to: ended.at, admitted, queued }
+      attempt.refused = admitted ? undefined : refused
+      attempt.budgets = enforced.map(policy => this.budgetOf(policy, keyOf(policy, request)))
+      for (const policy of policies) this.budgetOf(policy, keyOf(policy, request)).attempts.push(attempt)
+      if (policies.length > 0) this.attempts.push(attempt)
+      if (admitted === undefined) return
+      began = admitted
+    }
+  }
+}

@@ -1,0 +1,46 @@
+// When traffic has ended, nothing is left behind, and the store's counts are what was admitted.
+import { sum } from './timing.js'
+
+export function * leftovers (history) {
+  for (const { process, stats } of history.all('stats')) {
+    for (const [name, { waiting, inFlight }] of Object.entries(stats)) {
+      if (mayHaveShadows(history, name)) continue
+      if (waiting !== 0 || inFlight !== 0) yield `process ${process} ends with ${waiting} waiting and ${inFlight} in flight for ${name}`
+    }
+  }
+  for (const { process, timers, subscribers } of history.all('left over')) {
+    if (!history.all('closed').some(closed => closed.process === process)) yield `process ${process} never finished closing`
+    if (timers.length > 0) yield `process ${process} has closed, and still has ${timers[0]}`
+    if (subscribers > 0) yield `process ${process} has closed, and is still subscribed`
+  }
+  for (const { process, policy, key, degraded } of history.all('peeked')) {
+    if (degraded) yield `process ${process} still falls back for ${policy} of ${key}, long after the last fault`
+  }
+}
+
+/** The stand-ins of a dry run may still be waiting. */
+const mayHaveShadows = ({ budgets }, name) =>
+  budgets.some(budget => budget.policy.name === name && (budget.policy.dryRun || budget.limitsDuring(0, Infinity).mayBeOff))
+
+export function * counts (history) {
+  const { script, timing } = history
+  for (const { at, policy: name, key, used } of history.all('peeked')) {
+    const policy = script.named.find(policy => policy.name === name)
+    const budget = history.budgetOf(policy, key)
+    const stillCount = budget.possibleSpends.filter(({ to }) => !budget.holdsSlots || to >= at - timing.decisionMs)
+    const most = sum(stillCount, ({ cost }) => cost)
+    if (used > most) yield `${budget.name} ends with ${used} used, and at most ${most} can have been`
+
+    if (!keepsAllUntil(history, budget, at) || budget.limitsDuring(at, at).mayBeOff) continue
+    // The debts of a process are lost if it ends before the store is back. They fill a key to its limit at most.
+    const told = budget.sureSpends.filter(({ isDegraded, process, to }) => !isDegraded || !(history.endOf(process)?.at < timing.heardBy(to)))
+    const least = Math.min(budget.limitsDuring(0, at).lowest.max, sum(told, ({ cost }) => cost)) - sum(budget.refunds, ({ cost }) => cost)
+    if (used < least) yield `${budget.name} ends with ${used} used, though ${least} were admitted`
+  }
+}
+
+/** Whether nothing that was spent has come back by `time`. */
+function keepsAllUntil ({ script, timing }, { policy, freshStarts }, time) {
+  const windowMs = policy.algorithm === 'calendar-window' ? script.hourEndsInMs : policy.timeWindow * 0.75
+  return /^(fixed|sliding|calendar)/.test(policy.algorithm) && freshStarts.length === 0 && time + timing.clockStepsMs < windowMs
+}

@@ -1,0 +1,94 @@
+// No budget admits, or runs, more than its limit.
+import { overlaps, sum } from './timing.js'
+
+const HOUR_MS = 3_600_000
+/** A leaky bucket's waiters that are this late may catch up. */
+const CATCH_UP_MS = 100
+
+/** `opensWindow`: nothing was spent for a while before the span, so no window was open when it began. */
+const fixedWindows = ({ max, timeWindow }, { ms, opensWindow }) => max * (1 + (opensWindow ? Math.floor : Math.ceil)(ms / timeWindow))
+
+/** The most that each algorithm may admit within a span, from the table in docs/algorithms.md. */
+const MOST = {
+  'fixed-window': fixedWindows,
+  'sliding-counter': fixedWindows,
+  'sliding-log': ({ max, timeWindow }, { ms }) => max * (1 + Math.floor(ms / timeWindow)),
+  'sliding-window': ({ max, timeWindow, segments }, { ms }) => max * (1 + Math.floor(ms / (timeWindow - timeWindow / segments))),
+  'calendar-window': ({ max }, { hours }) => max * hours,
+  'token-bucket': ({ max, refill, refillMode, timeWindow }, { ms }) =>
+    max + refill * (refillMode === 'step' ? Math.ceil(ms / timeWindow) : ms / timeWindow),
+  'leaky-bucket': ({ max, timeWindow }, { ms, largestCost }) => largestCost + max * (ms + CATCH_UP_MS) / timeWindow
+}
+
+/** While the store answers, the fleet as a whole keeps the limit. Each process keeps it always. */
+function groupsOf (spends) {
+  const exact = { who: 'the fleet', spends: spends.filter(({ isDegraded }) => !isDegraded) }
+  const fellBack = new Set(spends.filter(({ isDegraded }) => isDegraded).map(({ process }) => process))
+  return [exact, ...[...fellBack].map(number => ({ who: `process ${number}`, spends: spends.filter(({ process }) => process === number) }))]
+}
+
+export function * rate (history) {
+  for (const budget of history.budgets.filter(({ holdsSlots }) => !holdsSlots)) {
+    for (const { who, spends } of groupsOf(budget.sureSpends)) yield * excesses(history, budget, who, spends)
+  }
+}
+
+/** Tries every span from the start of one spend to the end of another. */
+export function * excesses ({ timing, script }, budget, who, spends, share = 1) {
+  const { policy, refunds, freshStarts, possibleSpends } = budget
+  const byEnd = spends.toSorted((one, other) => one.to - other.to)
+  const hourOf = time => Math.floor((time - script.hourEndsInMs) / HOUR_MS)
+  // Clocks count whole milliseconds.
+  const slackMs = timing.clockStepsMs + (timing.isShared ? 1 : 0)
+  const idleMs = policy.timeWindow * (policy.algorithm === 'sliding-counter' ? 2 : 1) + slackMs
+
+  for (const from of new Set(spends.map(spend => spend.from))) {
+    const opensWindow = !possibleSpends.some(spend => spend.from < from && spend.to + idleMs > from)
+    let admitted = 0
+    let largestCost = 0
+    for (const { cost, to } of byEnd.filter(spend => spend.from >= from)) {
+      admitted += cost
+      largestCost = Math.max(largestCost, cost)
+      const within = span => overlaps(span, from, to)
+      const span = { ms: to - from + slackMs, hours: 1 + hourOf(to + slackMs) - hourOf(from - slackMs), opensWindow, largestCost }
+      const once = Math.ceil(share * MOST[policy.algorithm]({ ...policy, ...budget.limitsDuring(from, to).highest }, span) - 1e-9)
+      const most = once * (1 + freshStarts.filter(within).length) + sum(refunds.filter(within), refund => refund.cost)
+      if (admitted > most) yield `${budget.name}: ${who} admitted ${admitted} from ${from} to ${to} ms, and at most ${most} fit`
+    }
+  }
+}
+
+export function * slots (history) {
+  const { timing } = history
+  for (const budget of history.budgets.filter(({ holdsSlots }) => holdsSlots)) {
+    // Leases that the store has lost, or that could not be renewed, protect only within their process.
+    const mayLoseLeases = timing.all('data loss').length > 0 || sum(timing.faults, ({ forMs }) => forMs) > budget.policy.leaseTime / 3
+    const held = budget.sureSpends.map(spend => ({ ...spend, start: spend.attempt.admitted.order, end: endOfHold(history, spend.attempt) }))
+    for (const newest of held) {
+      const isSeenBy = other => other.process === newest.process || !(mayLoseLeases || newest.isDegraded || other.isDegraded)
+      const running = held.filter(other => other.start <= newest.start && newest.start < other.end && isSeenBy(other))
+      const { max } = budget.limitsDuring(Math.min(...running.map(({ from }) => from), newest.from), newest.to).highest
+      const total = sum(running, ({ cost }) => cost)
+      if (total > max) yield `${budget.name}: ${total} ran at ${newest.to} ms (${running.map(({ attempt }) => attempt.id)}), and the limit is ${max}`
+    }
+  }
+}
+
+/** The place in the log up to which a slot is surely held. A handler keeps it though its client has left. */
+function endOfHold (history, { request, process }) {
+  const { finished, refused, left } = request
+  return Math.min((finished ?? refused ?? left)?.order ?? Infinity, history.endOf(process)?.order ?? Infinity)
+}
+
+/** Nothing starts on a key that is paused or blocked. */
+export function * stops ({ budgets, timing }) {
+  for (const budget of budgets) {
+    for (const stop of budget.callsOf('pause', 'block').filter(({ hasReturned }) => hasReturned)) {
+      const replacements = stop.step === 'block' ? budget.callsOf('block').filter(other => other !== stop) : []
+      const endings = [...budget.freshStarts, ...replacements].filter(({ to }) => to >= stop.from)
+      const until = Math.min(stop.from + stop.durationMs - timing.clockStepsMs - 1, ...endings.map(({ from }) => from))
+      const spend = budget.sureSpends.find(({ from, to, isDegraded }) => !isDegraded && from > stop.to && to < until)
+      if (spend) yield `${budget.name}: request ${spend.attempt.id} was admitted at ${spend.to} ms, during a ${stop.step}`
+    }
+  }
+}

@@ -1,0 +1,133 @@
+// Nobody is refused, or kept waiting, while there is room for them and nobody goes before.
+import { BOOKING_MS, overlaps, SPREAD_MS, sum } from './timing.js'
+
+const HOUR_MS = 3_600_000
+/** How often the first waiter asks a backend, which cannot announce a free slot. */
+const BACKEND_POLL_MS = 100
+const SAMPLES_PER_WAIT = 12
+
+const spentWithin = windows => ({ max, timeWindow }, spends, time) =>
+  max - sum(spends.filter(({ to }) => to + windows * timeWindow > time), ({ cost }) => cost)
+
+/** The most that a bucket can lack at `time`: all that was spent since some moment, less what came back since then. */
+function mostMissing (spends, time, returnedIn) {
+  let spent = 0
+  let missing = 0
+  for (const { cost, to } of spends.toSorted((one, other) => other.to - one.to)) {
+    spent += cost
+    missing = Math.max(missing, spent - returnedIn(Math.max(0, time - to)))
+  }
+  return missing
+}
+
+/** The least that each algorithm has left at `time`, if all of `spends` count. */
+const LEAST_LEFT = {
+  'fixed-window': spentWithin(1),
+  'sliding-log': spentWithin(1),
+  'sliding-window': spentWithin(1),
+  'sliding-counter': spentWithin(2),
+  concurrency: ({ max }, spends, time) => max - sum(spends.filter(({ to }) => to >= time), ({ cost }) => cost),
+  'calendar-window': ({ max }, spends, time, hourOf) => max - sum(spends.filter(({ to }) => hourOf(to) >= hourOf(time)), ({ cost }) => cost),
+  'token-bucket': ({ max, refill, refillMode, timeWindow }, spends, time) =>
+    max - mostMissing(spends, time, ms => refill * (refillMode === 'step' ? Math.floor(ms / timeWindow) : ms / timeWindow)) - 1e-9,
+  'leaky-bucket': ({ max, timeWindow }, spends, time) => max > 0 && mostMissing(spends, time + 1e-9, ms => max * ms / timeWindow) === 0 ? Infinity : 0
+}
+
+/** Whether the budget may have had no room for `cost` at some time in the span, leaving aside `attempt` itself. */
+export function mayBeFull ({ timing, script }, budget, attempt, cost, from, to) {
+  const { policy } = budget
+  const slackMs = 2 * timing.clockStepsMs + (timing.isShared ? 2 : 0)
+  const stops = budget.callsOf('pause', 'block').map(stop => ({ from: stop.from, to: timing.heardBy(stop.to) + stop.durationMs }))
+  if (stops.some(stop => overlaps(stop, from - slackMs, to))) return true
+
+  const resets = budget.holdsSlots ? [] : budget.callsOf('reset', 'resetAll').filter(call => call.hasReturned && timing.knownBy(call.to) < from)
+  const spends = budget.possibleSpends
+    .filter(spend => spend.attempt !== attempt && spend.from <= to && !resets.some(reset => reset.from > spend.to))
+  // A leaky bucket's pace begins anew at the end of a pause.
+  if (policy.algorithm === 'leaky-bucket') spends.push(...stops.filter(stop => stop.from <= to).map(({ to }) => ({ cost: sum(spends, ({ cost }) => cost), to })))
+  const isBucket = policy.algorithm.endsWith('bucket')
+  const limits = { ...policy, ...budget.limitsDuring(isBucket ? 0 : from, to).lowest }
+  if (policy.adaptive) limits.max = Math.min(limits.max, cost)
+  const hourOf = time => Math.floor((time - script.hourEndsInMs) / HOUR_MS)
+  return LEAST_LEFT[policy.algorithm](limits, spends, from - slackMs, hourOf) < cost - 2e-9
+}
+
+export function * refusals (history) {
+  for (const attempt of history.attempts.filter(({ refused }) => refused)) {
+    const { policy, reason } = attempt.refused
+    const budget = attempt.budgets.find(budget => budget.policy.name === policy)
+    if (budget === undefined || !isJustified(history, budget, attempt)) {
+      yield `request ${attempt.id} was refused by ${policy} at ${attempt.to} ms with '${reason}', for which the log shows no cause`
+    }
+  }
+}
+
+function isJustified (history, budget, attempt) {
+  const { timing } = history
+  const { from, to, cost, refused: { reason } } = attempt
+  const { policy } = budget
+  // A refusal is remembered for a second, and an outage keeps it.
+  const since = from - (timing.isShared ? SPREAD_MS : 0)
+  if (reason === 'closed') return history.endOf(attempt.process)?.at <= to
+  if (reason === 'store-unavailable') return policy.onStoreError === 'reject' && timing.isTroubled(from, to)
+  if (timing.isShared && timing.isTroubled(since, to)) return true
+  if (reason === 'cost') return cost > budget.limitsDuring(since, to).lowest.max
+  if (reason === 'blocked') return mayBeLockedOut(timing, budget, attempt)
+
+  const hasRivals = budget.waitersDuring(from, to).some(other => other !== attempt)
+  const mayBeRemembered = budget.refunds.length > 0 || budget.calls.length > 0 || attempt.budgets.length > 1 || budget.attempts.some(({ admitted, refused }) => !admitted && !refused)
+  return hasRivals || mayBeFull(history, budget, attempt, cost, mayBeRemembered ? since : from, to)
+}
+
+function mayBeLockedOut (timing, budget, attempt) {
+  const lasts = (start, ms) => start.from <= attempt.to && timing.heardBy(start.to) + ms + 2 * timing.clockStepsMs >= attempt.from
+  const mayHaveStruck = other => other !== attempt && (!other.admitted || timing.isTroubled(other.from, other.to) || budget.calls.length > 0)
+  return budget.callsOf('block').some(call => lasts(call, call.durationMs)) ||
+    budget.attempts.some(other => mayHaveStruck(other) && lasts(other, budget.policy.lockoutMs))
+}
+
+export function * waits (history) {
+  const { timing, script } = history
+  const delayMs = 2 + (timing.isShared ? BOOKING_MS + 2 * timing.decisionMs : 0) + (script.store === 'backend' ? BACKEND_POLL_MS : 0)
+  for (const attempt of history.attempts) {
+    const end = Math.min(attempt.to, attempt.request.left?.at ?? Infinity, history.log.at(-1).at)
+    const stepMs = Math.max(delayMs, (end - attempt.from) / SAMPLES_PER_WAIT)
+    for (let to = end - 1; to - delayMs > attempt.from; to -= stepMs) {
+      const from = to - delayMs
+      const isHeldUp = budget => {
+        // A waiter for whom there is room still waits behind a costlier one.
+        const cost = Math.max(attempt.cost, ...budget.waitersDuring(from, to).map(waiter => waiter.cost))
+        return mayBeFull(history, budget, attempt, cost, from - lateNewsMs(history, budget), to)
+      }
+      if (timing.isTroubled(from - SPREAD_MS, to) || attempt.budgets.some(isHeldUp)) continue
+      yield `request ${attempt.id} waited from ${from} to ${to} ms, though there was room`
+    }
+  }
+}
+
+/** Some room is announced by nobody: that of a process which has gone, and on a backend that of a steering call. */
+function lateNewsMs ({ timing, script }, budget) {
+  if (!timing.isShared) return 0
+  const hasLeavers = budget.policy.algorithm === 'leaky-bucket' && timing.all('death').length > 0
+  const mayMissReset = script.store === 'backend' && budget.calls.length > 0
+  return hasLeavers || mayMissReset ? Infinity : 0
+}
+
+/** A retry at `Retry-After` is admitted, if nothing else happened to its budgets meanwhile. */
+export function * retries ({ requests, attempts, timing }) {
+  for (const retry of attempts.filter(({ id, refused }) => id.endsWith("'") && refused)) {
+    const request = requests.get(retry.id.slice(0, -1))
+    const first = attempts.findLast(attempt => attempt.request === request)
+    const since = first.from - timing.decisionMs
+    const isUndisturbed = budget => !budget.policy.lockoutMs && !budget.holdsSlots && budget.calls.length === 0 &&
+      !budget.possibleSpends.some(spend => spend.attempt !== retry && overlaps(spend, first.to - timing.decisionMs, retry.to) && !isKnownTo(first, spend, timing)) &&
+      !budget.waitersDuring(since, retry.to).some(other => other !== first && other !== retry)
+    const isSameHook = first.budgets[0] === retry.budgets[0]
+    if (!isSameHook || request.refused.reason !== 'limit' || timing.faults.length > 0 || !retry.budgets.every(isUndisturbed)) continue
+    yield `request ${request.id} was told to retry in ${request.refused.retryAfterMs} ms, did so, and was refused`
+  }
+}
+
+/** With one process, what was admitted before a refusal was also counted before it. */
+const isKnownTo = (refused, { attempt }, timing) =>
+  attempt?.admitted?.order < refused.ended.order && (!timing.isShared || attempt.to <= refused.from)

@@ -1,0 +1,49 @@
+// A simulator that never reaches a feature says nothing about it. So each run counts what took effect.
+
+const ALGORITHMS = [
+  'fixed-window', 'sliding-window', 'sliding-log', 'sliding-counter', 'token-bucket', 'leaky-bucket', 'concurrency', 'calendar-window'
+]
+const REASONS = ['limit', 'cost', 'queue-full', 'queue-timeout', 'queue-evicted', 'blocked', 'store-unavailable', 'closed']
+const STEERING = ['override', 'clearOverride', 'reset', 'resetAll', 'refund', 'charge', 'pause', 'block']
+/** The simulated network notes these itself. */
+const OF_THE_NETWORK = ['stalled call', 'late reply', 'lost reply', 'repeated call', 'error reply', 'announcement']
+
+const anyAttempt = test => history => history.attempts.some(attempt => test(attempt, history))
+const anyEntry = (type, test = () => true) => history => history.all(type).some(test)
+const waited = ({ queued, admitted }) => queued && admitted
+const each = (names, entryOf) => Object.fromEntries(names.map(entryOf))
+const struckWaiter = step => anyAttempt((attempt, { timing }) =>
+  attempt.queued && timing.all(step).some(({ at, process }) => process === attempt.process && attempt.from <= at && at <= attempt.to))
+
+const SIGNS = {
+  ...each(['memory', 'redis', 'cluster', 'backend'], store =>
+    [`waited on ${store}`, anyAttempt((attempt, { script }) => script.store === store && waited(attempt))]),
+  ...each(ALGORITHMS, name =>
+    [`waited for ${name}`, anyAttempt(attempt => waited(attempt) && attempt.budgets.some(({ policy }) => policy.algorithm === name))]),
+  ...each(REASONS, name => [`refused with ${name}`, anyEntry('refused', ({ reason }) => reason === name)]),
+  ...each(STEERING, name => [`${name}() on a key in use`, ({ budgets }) =>
+    budgets.some(budget => budget.callsOf(name).some(call => call.hasReturned && budget.attempts.some(({ from }) => from < call.from)))]),
+  ...each(['freeze', 'clock step', 'death'], step => [`${step} with waiters`, struckWaiter(step)]),
+  'HEAD waited for an inline policy': anyAttempt(attempt =>
+    waited(attempt) && attempt.request.via === 'HEAD' && attempt.budgets.some(({ policy }) => policy.isInline)),
+  'waited for several policies': anyAttempt(attempt => waited(attempt) && attempt.budgets.length > 1),
+  'waited at a later hook': anyAttempt(attempt => waited(attempt) && attempt.began.type === 'admitted'),
+  'waiter left': anyAttempt(({ queued, admitted, request }) => queued && request.left && !admitted),
+  'handler outlived its client': anyAttempt(({ request }) => request.left?.order < request.finished?.order),
+  'handler failed': anyEntry('answered', ({ status }) => status === 500),
+  'retry admitted': anyAttempt(({ id, admitted }) => admitted && id.endsWith("'")),
+  settled: anyEntry('settled'),
+  'dry run refused': anyEntry('event rejected', ({ dryRun }) => dryRun),
+  'key evicted': anyEntry('event evicted', ({ from }) => from === 'store'),
+  'admitted by the fallback': anyEntry('admitted', ({ degraded }) => degraded.length > 0),
+  'outage ended': anyEntry('event storeUp'),
+  'data loss after a charge': anyAttempt(({ admitted }, { timing }) => timing.all('data loss').some(({ at }) => admitted?.at < at))
+}
+
+export function noteWhatWasReached (history, reached) {
+  for (const [name, isShownBy] of Object.entries(SIGNS)) if (isShownBy(history)) reached(name)
+}
+
+/** `off` names the features that were left out, whose signs start with their name. */
+export const neverReached = (reached, off = []) => [...Object.keys(SIGNS), ...OF_THE_NETWORK]
+  .filter(name => !reached.has(name) && !off.some(feature => name.startsWith(feature)))

@@ -1,0 +1,148 @@
+// What one seed draws. A scenario is plain data, so fast-check can shrink it and a report can print it.
+// Lists refer to each other by a number, modulo their length, so that any part can shrink alone.
+import fc from 'fast-check'
+
+const oneOf = fc.constantFrom
+const between = (min, max) => fc.integer({ min, max })
+const listOf = (item, minLength, maxLength) => fc.array(item, { minLength, maxLength, size: 'max' })
+const record = fields => fc.record(fields, { noNullPrototype: true })
+const weighted = (...pairs) => fc.oneof({ withCrossShrink: true }, ...pairs.map(([weight, arbitrary]) => ({ weight, arbitrary })))
+/** Present in one case of `cases`. */
+const oneIn = (cases, arbitrary = fc.constant(true)) => weighted([cases - 1, fc.constant(undefined)], [1, arbitrary])
+const index = between(0, 11)
+
+const queue = record({
+  max: oneOf(30, 5, 2),
+  order: oneIn(4, oneOf('newest-first')),
+  maxWait: oneIn(2, oneOf(5000, 1500, 300)),
+  fair: oneIn(3)
+})
+
+const policyOf = (algorithm, fields) => record({
+  algorithm: oneOf(algorithm),
+  max: oneOf(1, 2, 3, 5, 10, 20),
+  ...fields,
+  /** One key for everybody, in place of the client's. */
+  shared: oneIn(3),
+  hook: oneIn(5, oneOf('preHandler')),
+  asyncKey: oneIn(6),
+  dryRun: oneIn(12),
+  lockoutMs: oneIn(12, oneOf(300, 2000)),
+  onStoreError: oneIn(6, oneOf('reject', 'allow'))
+})
+
+const rate = { timeWindow: oneOf(60_000, 1000, 400, 3000), queue: oneIn(2, queue), refundsFailures: oneIn(8) }
+const policy = weighted(
+  [3, policyOf('fixed-window', rate)],
+  [4, policyOf('concurrency', { leaseTime: oneOf(30_000, 3000), queue: weighted([1, oneOf(undefined)], [3, queue]), adaptive: oneIn(6) })],
+  [2, policyOf('token-bucket', { ...rate, refill: oneOf(1, 3, 10), refillMode: oneIn(3, oneOf('step')) })],
+  [2, policyOf('leaky-bucket', { timeWindow: oneOf(1000, 400), capacity: oneOf(10, 3, 0) })],
+  [1, policyOf('sliding-log', rate)],
+  [1, policyOf('sliding-window', { ...rate, segments: oneOf(4, 10) })],
+  [1, policyOf('sliding-counter', rate)],
+  [1, policyOf('calendar-window', { period: oneOf('hour'), queue: oneIn(3, queue) })]
+)
+
+const route = record({
+  shape: oneOf('plain', 'hand-written HEAD', 'root of a scope', 'setRateLimit'),
+  named: weighted([3, listOf(index, 1, 1)], [1, listOf(index, 0, 3)]),
+  inline: oneIn(3, policy),
+  /** With an inline policy, whether the named ones apply too. */
+  mixed: oneIn(3)
+})
+
+const fewClients = oneOf('a', 'a', 'a', 'a', 'b', 'a and b')
+const manyClients = oneOf('a', 'a crowd', 'a crowd', 'two newcomers')
+const changingClients = oneOf('a', 'the latest', 'the latest')
+
+const burstOf = clients => record({
+  step: oneOf('burst'),
+  count: weighted([3, between(1, 6)], [2, between(7, 24)]),
+  everyMs: oneOf(0, 0, 1, 20, 150),
+  route: index,
+  via: weighted([5, oneOf('GET')], [3, oneOf('GET and HEAD')], [2, oneOf('acquire')], [1, oneOf('tryAcquire')]),
+  /** Absent: all processes in turn. */
+  process: oneIn(2, index),
+  clients,
+  cost: oneIn(4, oneOf(2, 3, 7)),
+  workMs: oneOf(0, 10, 100, 700, 4000),
+  fails: oneIn(8),
+  leavesAfterMs: oneIn(5, oneOf(0, 1, 5, 30, 200, 1000)),
+  settlesAt: oneIn(10, oneOf(0, 1, 4)),
+  priority: oneIn(5, between(-1, 2)),
+  tenant: oneOf(0, 1, 2),
+  retries: oneIn(4)
+})
+
+const call = (step, fields) => record({ step: oneOf(step), process: index, policy: index, client: oneOf('a', 'a', 'b'), ...fields })
+const durationMs = oneOf(100, 700, 2500)
+const override = call('override', {
+  values: fc.oneof(record({ max: oneOf(1, 0, 4, 15) }), record({ scale: oneOf(0.5, 2) }), record({ mode: oneOf('off', 'dry-run') })),
+  forAllKeys: fc.boolean(),
+  durationMs: oneIn(2, durationMs)
+})
+const steering = weighted(
+  [4, override],
+  [1, call('clearOverride', { forAllKeys: fc.boolean() })],
+  [1, call('reset')],
+  [1, call('resetAll')],
+  [1, call('refund', { cost: between(1, 3) })],
+  [1, call('charge', { cost: between(1, 6) })],
+  [2, call('pause', { durationMs })],
+  [1, call('block', { durationMs })]
+)
+
+const linkFault = record({
+  step: oneOf('stall', 'stall', 'late replies', 'late replies', 'disconnect', 'disconnect', 'disconnect', 'errors', 'data loss'),
+  node: index,
+  /** Absent: the links of all processes. */
+  process: oneIn(3, index),
+  forMs: oneOf(30, 130, 330, 330, 900, 3000)
+})
+const processFault = fc.oneof(
+  record({ step: oneOf('close', 'death'), process: index }),
+  record({ step: oneOf('freeze'), process: index, forMs: oneOf(130, 900, 2500) }),
+  record({ step: oneOf('clock step'), process: index, byMs: oneOf(-300, 300, -20_000, 20_000) })
+)
+
+const shortGap = oneOf(0, 1, 10, 60, 170, 400)
+const anyGap = oneOf(0, 1, 10, 60, 170, 400, 1100, 3000)
+const timeline = (afterMs, ...steps) => listOf(record({ afterMs, does: weighted(...steps) }), 1, 14)
+
+const setting = (store, timelines) => ({
+  timeline: timelines,
+  store,
+  maxKeys: oneOf(undefined, 10, 20),
+  /** One for each process: the time that a message takes to or from the store. */
+  latenciesMs: weighted([1, listOf(oneOf(1, 0.25, 5, 35), 1, 1)], [2, listOf(oneOf(1, 0.25, 5, 35), 2, 4)]),
+  timeout: oneOf(250, 100),
+  fallbackShare: oneIn(4, oneOf(0.5, 0.25)),
+  /** Whether the client sends again what a lost connection left unanswered, as ioredis does. */
+  resends: fc.boolean(),
+  drainTime: oneIn(3, oneOf(200, 2000)),
+  /** How long before a full hour it begins. */
+  hourEndsInMs: oneOf(1_800_000, 2000),
+  policies: listOf(policy, 1, 3),
+  always: oneIn(6, index),
+  routes: listOf(route, 1, 2)
+})
+
+const traffic = burstOf(fewClients)
+const anyStore = oneOf('memory', 'redis', 'backend', 'cluster')
+const sharedStore = oneOf('redis', 'redis', 'backend', 'cluster')
+
+/** Each scenario has a theme. With everything in each, one part would hide the next, since a fault excuses much. */
+export const scenarios = weighted(...[
+  [3, anyStore, timeline(anyGap, [1, traffic])],
+  [3, anyStore, timeline(anyGap, [3, traffic], [1, steering])],
+  [2, oneOf('memory'), timeline(shortGap, [8, burstOf(manyClients)], [1, steering], [1, processFault])],
+  [4, sharedStore, timeline(shortGap, [3, burstOf(changingClients)], [1, linkFault])],
+  [3, anyStore, timeline(anyGap, [6, traffic], [2, linkFault], [1, processFault])],
+  [2, anyStore, timeline(anyGap, [6, traffic], [2, steering], [1, linkFault], [1, processFault])]
+].map(([weight, store, timelines]) => [weight, record(setting(store, timelines))]))
+
+/** Options that can be left out by name, so that a seed also runs on a build that lacks them. */
+export const FEATURES = ['fair', 'adaptive', 'drainTime']
+
+export const without = (names, scenario) =>
+  JSON.parse(JSON.stringify(scenario, (name, value) => FEATURES.includes(name) && names.includes(name) ? undefined : value))

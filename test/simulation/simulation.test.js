@@ -1,0 +1,27 @@
+import t from 'tap'
+import { neverReached } from './coverage.js'
+import { Simulator } from './simulator.js'
+
+const SEEDS = 150
+const OFF = ['errors', 'contexts', 'totalWait']
+
+t.setTimeout(600_000)
+const simulator = new Simulator({ off: OFF })
+t.teardown(() => simulator.close())
+
+t.test('the scenarios of the first seeds show no fault, and reach every feature and fault', async t => {
+  for (let seed = 1; seed <= SEEDS; seed++) {
+    const { fault } = await simulator.run(simulator.scenarioOf(seed))
+    t.equal(fault?.message, undefined, `npm run simulate -- --seed ${seed}`)
+  }
+  t.same(neverReached(simulator.reached, OFF), [])
+})
+
+t.test('a seed replays exactly, whatever ran before it', async t => {
+  const fresh = new Simulator({ off: OFF })
+  t.teardown(() => fresh.close())
+  for (let seed = 12; seed > 0; seed--) {
+    const logOn = async simulator => (await simulator.run(simulator.scenarioOf(seed), { withLog: true })).log
+    t.equal(JSON.stringify(await logOn(fresh)), JSON.stringify(await logOn(simulator)), `seed ${seed}`)
+  }
+})

@@ -1,0 +1,96 @@
+// Those who use a process: HTTP clients, code that acquires, and operators who steer.
+import { Duplex } from 'node:stream'
+import { isHttp, keyOf } from '../script.js'
+import { work } from './app.js'
+import { IO } from './event-loop.js'
+
+/** A longer Retry-After would only stretch the run. */
+const LONGEST_RETRY_MS = 5000
+
+export async function send (world, request) {
+  const host = world.hosts[request.process]
+  const { id, via, client, cost, priority, tenant } = request
+  world.requests.set(id, request)
+  const retryAfterMs = await host.run(request, () => {
+    host.log('sent', { id, via, client, cost, priority, tenant })
+    return isHttp(request) ? overHttp(world, host, request) : fromCode(world, host, request)
+  })
+  if (!request.retries || !(retryAfterMs <= LONGEST_RETRY_MS)) return
+  await world.loop.sleep(retryAfterMs)
+  await send(world, { ...request, id: `${id}'`, retries: false })
+}
+
+function leaveLater ({ loop }, host, { id, leavesAfterMs }, leave) {
+  if (leavesAfterMs === undefined) return undefined
+  return loop.add(leavesAfterMs, IO, () => {
+    host.log('left', { id })
+    leave()
+  })
+}
+
+/** Node's own HTTP server reads the request from a stream, so a hang-up takes the path that it takes on a socket. */
+function overHttp (world, host, request) {
+  const { id, via, url } = request
+  return new Promise(resolve => {
+    const socket = new Duplex({
+      read () {},
+      write (chunk, _encoding, done) {
+        const [head, body] = String(chunk).split('\r\n\r\n')
+        done()
+        if (!head.startsWith('HTTP/1.1')) return
+        const status = Number(head.split(' ')[1])
+        const retryAfter = /retry-after: (\d+)/i.exec(head)?.[1]
+        world.loop.cancel(leaving)
+        host.log('answered', { id, status, retryAfter, body: status === 500 ? body : undefined })
+        world.loop.add(0, IO, () => socket.destroy())
+        resolve(retryAfter * 1000)
+      }
+    })
+    const leaving = leaveLater(world, host, request, () => resolve(socket.destroy() && undefined))
+    socket.remoteAddress = '203.0.113.7'
+    host.app.server.emit('connection', socket)
+    socket.push(`${via} ${url} HTTP/1.1\r\nhost: app\r\nx-id: ${id}\r\n\r\n`)
+  })
+}
+
+async function fromCode (world, host, request) {
+  const { id, via, policies } = request
+  const controller = new AbortController()
+  const leaving = via === 'acquire' ? leaveLater(world, host, request, () => controller.abort()) : undefined
+  const uses = policies.map(policy => ({ policy: policy.name, key: keyOf(policy, request) }))
+  const options = { request: { headers: { 'x-id': id } }, ...leaving && { signal: controller.signal } }
+  const result = await host.app.limiter[via](uses, request.client, options).catch(error => {
+    if (error !== controller.signal.reason) throw error
+  })
+  world.loop.cancel(leaving)
+  if (result === undefined) return
+
+  const { allowed, policy, reason, retryAfterMs, degraded } = result
+  if (allowed) {
+    host.log('admitted', { id, stage: 0, degraded: degraded ? policies.map(({ name }) => name) : [] })
+    await work(world, host, request, result).then(() => result.release(), () => result.release({ failed: true }))
+  } else {
+    host.log('refused', { id, policy, reason, retryAfterMs })
+  }
+  host.log('answered', { id })
+  return allowed ? undefined : retryAfterMs
+}
+
+export function steer (world, call, number) {
+  const { step, policy: { name }, key, values, cost, durationMs } = call
+  const host = world.hosts[call.process]
+  const target = key === undefined ? {} : { key }
+  const args = {
+    override: [values, { ...target, ...durationMs && { duration: durationMs } }],
+    clearOverride: [target],
+    resetAll: [],
+    reset: [key]
+  }[step] ?? [key, cost ?? durationMs]
+
+  return host.run(undefined, () => {
+    host.log('called', { number, step, policy: name, args })
+    return host.app.limiter[step](name, ...args).then(
+      () => host.log('returned', { number }),
+      error => host.log('threw', { number, code: error.code, text: error.message }))
+  })
+}
