@@ -18,8 +18,8 @@ export async function list (context: Context, name: unknown, options: ListOption
 
   await confirmed(`list for policy '${policy.name}'`, async () => {
     for await (const keys of store.keys([policy])) {
-      const looks = keys.map(({ key }) => store.peek([lookAt(policy, key)]))
-      for (const [{ claim: { key }, used, resetMs, stop, source }] of await all(looks)) {
+      const peeks = keys.map(({ key }) => store.peek([listingClaim(policy, key)]))
+      for (const [{ claim: { key }, used, resetMs, stop, source }] of await all(peeks)) {
         if (source !== 'store') throw new Error('it failed on a key')
         const blockedMs = stop?.blockedMs ?? 0
         if (blockedMs > 0 || (!blocked && used > 0)) heaviest.offer({ key, used, resetMs, blockedMs })
@@ -29,8 +29,8 @@ export async function list (context: Context, name: unknown, options: ListOption
   return heaviest.keys
 }
 
-/** A dry run, which tells the store's layers that this look is no client's. */
-const lookAt = (policy: Policy, key: string): PolicyClaim =>
+/** Marked as a dry run, so that the fallback and the refusal cache do not remember every key that is listed. */
+const listingClaim = (policy: Policy, key: string): PolicyClaim =>
   ({ ...policy.claimWithoutRequest(storedClient(key)), dryRun: true })
 
 export async function resetAll (context: Context, name: unknown): Promise<void> {
@@ -71,6 +71,6 @@ class Heaviest {
   }
 }
 
-/** Equals go by name, so that every store gives the same list. */
+/** Ties go by name, so that every store gives the same list. */
 const goesBefore = (one: ListedKey, other: ListedKey): boolean =>
   one.used === other.used ? one.key < other.key : one.used > other.used

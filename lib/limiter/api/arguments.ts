@@ -1,4 +1,4 @@
-// What the calls of the API for code share.
+// Checks of arguments, and errors, that the limiter's methods share.
 import { isIPv6 } from 'node:net'
 import type { MaybePromise } from '../../../types/policy.ts'
 import { normalizeIP } from '../../addresses.ts'
@@ -33,7 +33,7 @@ export function clientOf (policy: Policy, given: unknown, request?: unknown): Cl
   return createClient(key, storeKey(key), request, typeof given === 'string' ? key : given, address)
 }
 
-/** For a key as the store knows it. */
+/** The client for a key in its stored form, as `list` gives it. */
 export const storedClient = (key: string): Client => createClient(key, key, undefined)
 
 export function parseDuration ({ core }: Context, value: unknown, path: string): number {
@@ -49,7 +49,7 @@ export function parseComputedDuration (context: Context, value: unknown, path: s
   return parseDuration(context, isAmount ? shareOf(value, 1) : value, path)
 }
 
-/** Slots and turns are not amounts that could be corrected afterwards. */
+/** A concurrency policy takes no charge or refund, and a leaky bucket no refund: a slot or a turn is no count. */
 export function assertAdjustable ({ name, algorithm }: Policy, call: string): void {
   if (algorithm.holds === undefined || (call === 'charge' && algorithm.holds === 'tickets')) return
   throw invalidArgument(`${call} makes no sense for policy '${name}', which is a '${algorithm.name}'.`)
@@ -62,7 +62,7 @@ export function unavailable (what: string, cause?: unknown): unknown {
   return new LimiterError('STORE_UNAVAILABLE', `the store did not confirm ${what}: ${why}`, { cause })
 }
 
-/** For a call that means nothing unless the store has taken it. */
+/** Runs a call that has no fallback. If the store fails, it rejects with STORE_UNAVAILABLE. */
 export function confirmed<Result> (what: string, call: () => MaybePromise<Result>): MaybePromise<Result> {
   const answer = call()
   return isPromise(answer) ? answer.then(undefined, cause => { throw unavailable(what, cause) }) : answer

@@ -48,7 +48,7 @@ export async function chargeOrRefund (
 export async function reset (context: Context, name: unknown, key: unknown): Promise<void> {
   const policy = policyNamed(context, name)
   const client = clientOf(policy, key)
-  // Such text may be a key from `list`, or a client's own.
+  // Text like '~hash' may be a stored key from `list`, or a client's real key. Both are reset.
   const clients = isStoredForm(client.key) ? [client, storedClient(client.key)] : [client]
   await Promise.all(clients.map(client => adjust(context, policy.claimWithoutRequest(client), { type: 'reset' })))
 }

@@ -1,4 +1,4 @@
-// How overrides lie in a store, which docs/format.md describes. They are spread over pages, and an index holds a
+// How overrides are stored, which docs/format.md describes. They are spread over pages, and an index holds a
 // stamp for each page. So a process reads one small text to learn of changes, and then only the pages that changed.
 import { randomBytes } from 'node:crypto'
 import type { StoreWrite } from '../../../types/store.ts'
@@ -7,7 +7,7 @@ import type { Stored } from './table.ts'
 
 const PAGES = 512
 
-/** No client's key is stored in this form. */
+/** The hash tag of all names here. It cannot collide with a client's key, which is hashed if it holds a `~`. */
 export const STORE_KEY = '~overrides'
 export const INDEX = `{${STORE_KEY}}:index`
 export const pageName = (page: string): string => `{${STORE_KEY}}:page:${page}`

@@ -15,7 +15,7 @@ export interface Overridden extends OverrideValues {
   endsInMs (): number
 }
 
-/** An override, with what it came to when it was last merged with the policy's. */
+/** An override. `merged` caches its merge with `mergedWith`, the whole policy's, which is `null` before the first. */
 interface Entry {
   readonly values: OverrideValues
   readonly expiresAt: number

@@ -8,6 +8,7 @@ export class Clock {
   #last = 0
   /** How far this clock is ahead of the wall clock. */
   #ahead = 0
+  /** The size of the last step back, and this clock's time when it came. */
   #lastStep = 0
   #steppedAt = 0
   /** `performance.now()` at the last reading while ahead, which tells a jump from time that has passed. */
@@ -36,6 +37,7 @@ export class Clock {
   }
 
   #corrected (wall: number): number {
+    // By how much the wall clock has moved, and by how much more than real time.
     const gained = wall + this.#ahead - this.#last
     const jumped = gained - Math.floor(performance.now() - this.#readAt)
     this.#readAt = performance.now()
@@ -44,7 +46,7 @@ export class Clock {
       this.#ahead -= gained
       this.#steppedAt = this.#last
     } else if (jumped >= this.#lastStep / 2) {
-      // A much smaller jump is a fake timer's tick.
+      // This jump undoes the last step back. A much smaller one is a fake timer's tick, and counts as time.
       this.#ahead -= Math.min(this.#ahead, jumped)
     }
     return wall + this.#ahead

@@ -17,6 +17,7 @@ import { Rows } from './rows.ts'
 export const DEFAULT_MAX_KEYS = 250_000
 /** Each new key removes up to this many old ones, so that no timer has to sweep. */
 const REMOVALS_PER_KEY = 2
+/** `keys` looks at this many rows in one turn of the event loop. */
 const ROWS_PER_STEP = 256
 
 /** The keys of one policy. */
@@ -26,12 +27,12 @@ interface Table {
   readonly rows: KeyIndex
 }
 
-/** An entry that knows where it came from. */
+/** An entry, and the row that it was loaded from. */
 class Cursor extends Entry {
   row = NO_ROW
 }
 
-/** The memory store's operations. */
+/** The memory store's driver: loads each claim's row, lets ../decide.ts decide, and saves the rows. */
 export class Counters implements StoreDriver {
   readonly #clock = new Clock()
   readonly #rows = new Rows()
@@ -41,7 +42,7 @@ export class Counters implements StoreDriver {
   readonly #tablesByPolicy = new WeakMap<Budget, Table>()
   readonly #watchers = new Watchers()
   readonly #texts = new Map<string, string>()
-  /** Used again by every call, so that none allocates entries. */
+  /** Reused by every call, so that none allocates entries. */
   readonly #cursors = Array.from({ length: MAX_POLICIES }, () => new Cursor())
 
   constructor (maxKeys: number, onEvicted: (policy: Budget, key: string) => void) {
@@ -71,7 +72,7 @@ export class Counters implements StoreDriver {
     return verdict
   }
 
-  /** Lets `edit` change the claim's entry, and wakes nobody. */
+  /** Lets `edit` change the claim's entry. Unlike `adjust`, it wakes no waiters. */
   rewrite (claim: Claim, edit: (claim: Claim, entry: Entry, now: number) => Verdict): Verdict {
     const now = this.#clock.now()
     const verdict = edit(this.#load([claim], now)[0], this.#cursors[0], now)
@@ -156,6 +157,7 @@ export class Counters implements StoreDriver {
     return this.#clock.isAhead ? claims.map(this.#aligned) : claims
   }
 
+  /** After the wall clock was set back, a calendar's periods have to be shifted onto this store's clock. */
   readonly #aligned = (claim: Claim): Claim => {
     if (!('calendar' in claim.rule)) return claim
     const rule = { ...claim.rule, calendar: this.#clock.align(claim.rule.calendar as Calendar) }
@@ -178,9 +180,10 @@ export class Counters implements StoreDriver {
   }
 
   #write (row: number, entry: Entry, verdict: Verdict): void {
+    const hasNewExpiry = entry.expiresAt !== this.#rows.expiryOf(row)
     if (entry.changed) this.#rows.write(row, entry)
     this.#rows.setRank(row, standingOf(verdict, entry), spentShareOf(verdict))
-    this.#eviction.used(row)
+    this.#eviction.used(row, hasNewExpiry)
   }
 
   #addKeys (verdicts: readonly Verdict[], newKeys: number): void {

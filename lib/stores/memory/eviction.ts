@@ -50,7 +50,7 @@ export class Eviction {
       this.#trackedUpTo = 0
       return
     }
-    const { byExpiry } = this.#tracking ??= emptyTracking(rows)
+    const { byExpiry } = this.#tracking ??= emptyTracking(rows, this.#maxKeys)
     const end = Math.min(rows.end, fullness > 1 ? Infinity : this.#trackedUpTo + newKeys * ROWS_TRACKED_PER_KEY)
     for (; this.#trackedUpTo < end; this.#trackedUpTo++) {
       const row = this.#trackedUpTo
@@ -77,10 +77,10 @@ export class Eviction {
   }
 
   /** To be called after a row was written. */
-  used (row: number): void {
+  used (row: number, hasNewExpiry: boolean): void {
     if (this.#tracking === undefined) return
     const { byExpiry, recent, byRank } = this.#tracking
-    byExpiry.set(row)
+    if (hasNewExpiry || !byExpiry.has(row)) byExpiry.set(row)
     byRank.delete(row)
     recent.add(row)
     if (recent.size <= this.#maxRecent) return
@@ -113,8 +113,8 @@ export class Eviction {
   }
 }
 
-const emptyTracking = (rows: Rows): Tracking => ({
-  byExpiry: new Heap((row, other) => rows.expiryOf(row) < rows.expiryOf(other)),
-  recent: new RecentRows(),
-  byRank: new Heap((row, other) => ranksBelow(rows, row, other))
+const emptyTracking = (rows: Rows, maxKeys: number): Tracking => ({
+  byExpiry: new Heap(maxKeys, (row, other) => rows.expiryOf(row) < rows.expiryOf(other)),
+  recent: new RecentRows(maxKeys),
+  byRank: new Heap(maxKeys, (row, other) => ranksBelow(rows, row, other))
 })

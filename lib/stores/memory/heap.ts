@@ -1,51 +1,63 @@
-import { reaching } from './columns.ts'
+import { lengthFor, resized } from './columns.ts'
 
 /** A binary heap of row numbers, in which any row can be moved or removed. */
 export class Heap {
   readonly #precedes: (row: number, other: number) => boolean
-  #rows = new Int32Array()
-  #positions = new Int32Array()
+  /** The row at each position, from 1 on. */
+  #rows: Int32Array
+  /** The position of each row, or 0. */
+  #positions: Int32Array
   #size = 0
 
-  constructor (precedes: (row: number, other: number) => boolean) {
+  constructor (expectedRows: number, precedes: (row: number, other: number) => boolean) {
+    this.#rows = new Int32Array(expectedRows + 1)
+    this.#positions = new Int32Array(expectedRows)
     this.#precedes = precedes
   }
 
   get first (): number | undefined {
-    return this.#size > 0 ? this.#rows[0] : undefined
+    return this.#size > 0 ? this.#rows[1] : undefined
   }
 
   has (row: number): boolean {
-    return row < this.#positions.length && this.#positions[row] < this.#size && this.#rows[this.#positions[row]] === row
+    return row < this.#positions.length && this.#positions[row] !== 0
   }
 
   /** Adds the row, or moves it to where it now belongs. */
   set (row: number): void {
-    if (this.has(row)) return this.#sift(row, this.#positions[row])
-    this.#rows = reaching(this.#rows, this.#size)
-    this.#positions = reaching(this.#positions, row)
-    this.#sift(row, this.#size++)
+    if (this.has(row)) return this.#refill(this.#positions[row], row)
+    if (row >= this.#positions.length) {
+      this.#positions = resized(this.#positions, lengthFor(row))
+      this.#rows = resized(this.#rows, lengthFor(row) + 1)
+    }
+    this.#siftUp(row, ++this.#size)
   }
 
   delete (row: number): void {
     if (!this.has(row)) return
-    const last = this.#rows[--this.#size]
-    if (last !== row) this.#sift(last, this.#positions[row])
+    const last = this.#rows[this.#size--]
+    if (last !== row) this.#refill(this.#positions[row], last)
+    this.#positions[row] = 0
   }
 
-  #sift (row: number, position: number): void {
+  /**
+   * Moves the gap down to a leaf, and lets `row` rise from there. Most rows belong near the leaves, so this takes
+   * half the comparisons of sifting the row down.
+   */
+  #refill (gap: number, row: number): void {
     const rows = this.#rows
-    while (position > 0) {
-      const parent = (position - 1) >> 1
-      if (!this.#precedes(row, rows[parent])) break
-      this.#place(rows[parent], position)
-      position = parent
+    for (let child = 2 * gap; child <= this.#size; child = 2 * gap) {
+      if (child < this.#size && this.#precedes(rows[child + 1], rows[child])) child++
+      this.#place(rows[child], gap)
+      gap = child
     }
-    for (let child = 2 * position + 1; child < this.#size; child = 2 * position + 1) {
-      if (child + 1 < this.#size && this.#precedes(rows[child + 1], rows[child])) child++
-      if (!this.#precedes(rows[child], row)) break
-      this.#place(rows[child], position)
-      position = child
+    this.#siftUp(row, gap)
+  }
+
+  #siftUp (row: number, position: number): void {
+    const rows = this.#rows
+    for (; position > 1 && this.#precedes(row, rows[position >> 1]); position >>= 1) {
+      this.#place(rows[position >> 1], position)
     }
     this.#place(row, position)
   }

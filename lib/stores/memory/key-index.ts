@@ -6,7 +6,7 @@ export const NO_ROW = -1
 const SHARD_BITS = 6
 const SHARDS = 2 ** SHARD_BITS
 const FIRST_CAPACITY = 8
-/** So that nobody can choose keys that collide. */
+/** Random for each process, so that clients cannot choose keys that collide. */
 const SEED = randomInt(2 ** 31)
 
 function mixed (bits: number): number {
@@ -14,7 +14,7 @@ function mixed (bits: number): number {
   return product ^ product >>> 15
 }
 
-/** No two numbers have one hash. Of text every character counts, since keys may all begin alike, or end alike. */
+/** Distinct numbers get distinct hashes. Text is hashed whole, since keys often share their start or their end. */
 function hashOf (key: PackedKey): number {
   let hash = SEED
   if (typeof key === 'number') hash = mixed(hash ^ key)
@@ -22,7 +22,7 @@ function hashOf (key: PackedKey): number {
   return mixed(hash + SEED | 0)
 }
 
-/** Numbers have shards of their own, in which the hash alone tells the key. */
+/** Numbers have shards of their own, where equal hashes mean equal keys, so a look-up need not read the key. */
 export const shardOf = (key: PackedKey, hash = hashOf(key)): number =>
   (hash >>> 32 - SHARD_BITS) + (typeof key === 'number' ? SHARDS : 0)
 
@@ -50,7 +50,7 @@ export class KeyIndex {
     return NO_ROW
   }
 
-  /** For a key that it does not hold. */
+  /** The key must not be in the index yet. */
   add (key: PackedKey, row: number): void {
     const hash = hashOf(key)
     const shard = shardOf(key, hash)

@@ -22,7 +22,8 @@ export function spentShareOf ({ used, claim: { rule } }: Verdict): number {
 
 export function ranksBelow (rows: Rows, row: number, other: number): boolean {
   const standing = rows.standingOf(row)
-  if (standing !== rows.standingOf(other)) return standing < rows.standingOf(other)
+  const otherStanding = rows.standingOf(other)
+  if (standing !== otherStanding) return standing < otherStanding
   // A key that is refused has nothing left that its client can use, whatever the count says.
   const spentMore = standing === COUNTING ? rows.spentShareOf(row) - rows.spentShareOf(other) : 0
   return spentMore === 0 ? rows.expiryOf(row) < rows.expiryOf(other) : spentMore < 0

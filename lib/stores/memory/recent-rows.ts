@@ -1,4 +1,4 @@
-import { reaching } from './columns.ts'
+import { lengthFor, resized } from './columns.ts'
 
 /** The list is a ring with one node that is no row, between the newest and the oldest. Node 0 means "not listed". */
 const HEAD = 1
@@ -6,9 +6,15 @@ const FIRST_ROW_NODE = 2
 
 /** Row numbers in the order of their last use: a doubly linked list, whose links are columns. */
 export class RecentRows {
-  #older = Int32Array.of(0, HEAD)
-  #newer = Int32Array.of(0, HEAD)
+  #older: Int32Array
+  #newer: Int32Array
   #size = 0
+
+  constructor (expectedRows: number) {
+    this.#older = new Int32Array(FIRST_ROW_NODE + expectedRows)
+    this.#newer = new Int32Array(FIRST_ROW_NODE + expectedRows)
+    this.#link(HEAD, HEAD)
+  }
 
   get size (): number {
     return this.#size
@@ -27,8 +33,10 @@ export class RecentRows {
   add (row: number): void {
     this.delete(row)
     const node = row + FIRST_ROW_NODE
-    this.#older = reaching(this.#older, node)
-    this.#newer = reaching(this.#newer, node)
+    if (node >= this.#older.length) {
+      this.#older = resized(this.#older, lengthFor(node))
+      this.#newer = resized(this.#newer, lengthFor(node))
+    }
     this.#link(this.#older[HEAD], node)
     this.#link(node, HEAD)
     this.#size++

@@ -1,11 +1,11 @@
 import type { Lockout } from '../../algorithms/lockout.ts'
 import type { Entry } from '../decide.ts'
-import { reaching } from './columns.ts'
+import { lengthFor, resized } from './columns.ts'
 import type { PackedKey } from './packed-key.ts'
 import type { Standing } from './rank.ts'
 
-// The numbers of a row lie side by side, so that a decision reads one cache line.
-const [SINCE, USED, EXPIRES_AT, SPENT_SHARE, WIDTH] = [0, 1, 2, 3, 4]
+// The numbers of a row lie side by side, so that a decision finds them together in the cache.
+const [SINCE, USED, EXPIRES_AT, WIDTH] = [0, 1, 2, 3]
 
 /** Entries by row number, in columns: an object for each would take three times the memory. */
 export class Rows {
@@ -15,6 +15,7 @@ export class Rows {
   readonly #free: number[] = []
   #tables = new Int32Array()
   #standings = new Uint8Array()
+  #spentShares = new Float32Array()
   #numbers = new Float64Array()
 
   /** The rows in use. */
@@ -48,12 +49,12 @@ export class Rows {
   }
 
   spentShareOf (row: number): number {
-    return this.#numbers[row * WIDTH + SPENT_SHARE]
+    return this.#spentShares[row]
   }
 
   setRank (row: number, standing: Standing, spentShare: number): void {
     this.#standings[row] = standing
-    this.#numbers[row * WIDTH + SPENT_SHARE] = spentShare
+    this.#spentShares[row] = spentShare
   }
 
   read (row: number, entry: Entry): void {
@@ -78,9 +79,7 @@ export class Rows {
   /** Gives a row for the caller to write. */
   add (table: number, key: PackedKey): number {
     const row = this.#free.pop() ?? this.#keys.length
-    this.#tables = reaching(this.#tables, row)
-    this.#standings = reaching(this.#standings, row)
-    this.#numbers = reaching(this.#numbers, row * WIDTH + WIDTH - 1)
+    if (row >= this.#tables.length) this.#grow(lengthFor(row))
     this.#keys[row] = key
     this.#tables[row] = table
     return row
@@ -92,5 +91,12 @@ export class Rows {
     if (row < this.#details.length) this.#details[row] = undefined
     if (this.#lockouts.size > 0) this.#lockouts.delete(row)
     this.#free.push(row)
+  }
+
+  #grow (length: number): void {
+    this.#tables = resized(this.#tables, length)
+    this.#standings = resized(this.#standings, length)
+    this.#spentShares = resized(this.#spentShares, length)
+    this.#numbers = resized(this.#numbers, length * WIDTH)
   }
 }
