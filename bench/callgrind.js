@@ -1,9 +1,10 @@
 // Counts a program's instructions in user space. Unlike its CPU time, they hardly depend on what else the machine does.
-import { spawn } from 'node:child_process'
+import { execFile, spawn } from 'node:child_process'
 import { once } from 'node:events'
 import { mkdtempSync, readFileSync, rmSync } from 'node:fs'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
+import { promisify } from 'node:util'
 import { Redis } from 'ioredis'
 import { freePort, HOST } from '../test/helpers/redis-server.js'
 import { REDIS_SERVER } from './page.js'
@@ -30,11 +31,22 @@ function counting (countAt, mark) {
   }
 }
 
-/** On one thread, the compiler and the collector do the same work in every run. */
+/**
+ * Counting starts with the first `during`, since Node's start and warm-up would take minutes under it.
+ * On one thread, the compiler and the collector do the same work in every run.
+ */
 export async function countedWorker (scope, name) {
   const { command, countAt } = counter(scope, 'uv_os_getppid')
-  const call = await scope.worker(name, { command: [...command, process.execPath, '--single-threaded', '--random-seed=1'], timeoutMs: 900_000 })
-  return { call, during: counting(countAt, () => call('mark')) }
+  const node = [process.execPath, '--single-threaded', '--random-seed=1']
+  const call = await scope.worker(name, { command: [...command, '--instr-atstart=no', ...node], timeoutMs: 900_000 })
+  const during = counting(countAt, () => call('mark'))
+  return {
+    call,
+    async during (work) {
+      await promisify(execFile)('callgrind_control', ['--instr=on', await call('pid')])
+      return during(work)
+    }
+  }
 }
 
 export async function countedRedis (scope) {

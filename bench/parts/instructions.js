@@ -8,7 +8,7 @@ import { takeTurns } from '../rounds.js'
 import { withScope } from '../scope.js'
 import { admissionRows, admissions, refusalRows, refusals } from './memory.js'
 
-const REQUESTS_IN_NODE = 20_000
+const REQUESTS_IN_NODE = 10_000
 const CLIENTS_ON_REDIS = 500
 const BATCH = 20
 
@@ -17,12 +17,15 @@ const eachOnce = (entrants, count) =>
 
 const inNode = (entrants, baseline, shared) => settings => eachOnce({ ...plain(baseline), ...chosen(entrants, settings) }, async (options, scope) => {
   const { call, during } = await countedWorker(scope, 'requests')
-  await call('prepare', { ...options, ...shared, warmUpRounds: 3 })
+  await call('prepare', { ...options, ...shared, warmUpRounds: 2 })
   return { instructions: await during(() => call('send', { count: REQUESTS_IN_NODE })) / REQUESTS_IN_NODE }
 })
 
+// Setting the overrides would take minutes under valgrind.
+const { overrides, ...quickToStart } = admissions
+
 export const instructions = comparison({
-  admissions: { run: inNode(admissions, HEADERS_ONLY), rows: admissionRows('instructions') },
+  admissions: { run: inNode(quickToStart, HEADERS_ONLY), rows: admissionRows('instructions') },
   refusals: { run: inNode(refusals, REFUSAL_ONLY, { max: 1 }), rows: refusalRows('instructions') }
 }, { programs: ['valgrind'] })
 

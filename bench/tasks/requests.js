@@ -49,3 +49,5 @@ export async function timeRound () {
 
 /** Enters the C function at which ../callgrind.js takes a count. */
 export const mark = () => process.ppid
+
+export const pid = () => process.pid

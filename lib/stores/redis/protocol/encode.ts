@@ -4,7 +4,7 @@ import { PREAMBLE, SHARINGS } from './codes.ts'
 import { markerNames, type Envelope, type Operation } from './operation.ts'
 import { describe } from './shapes.ts'
 
-/** Redis's clock may be this far behind our estimate of it, which the calendar boundaries sent still cover. */
+/** A batch runs only if Redis's clock is at most this far behind our estimate, since its calendar dates depend on it. */
 const CLOCK_TOLERANCE_MS = 600_000
 const [ALONE, KEPT, LAST] = SHARINGS.keys()
 
@@ -27,6 +27,9 @@ interface KeyUse {
   sharingAt: number
 }
 
+/** A key stands in for its place in KEYS, which is known only at the end. */
+type Steps = Array<number | KeyUse>
+
 /**
  * The first argument is JSON: the times between which the batch may run, how many of the keys can be read whole,
  * and the shapes. A shape is an operation without its keys, and is sent once however often it occurs. The second
@@ -36,7 +39,7 @@ interface KeyUse {
 export function encode (operations: readonly Operation[], envelope: Envelope): Encoded {
   const shapes = new Map<string, number>()
   const uses = new Map<string, KeyUse>()
-  const steps: Array<number | KeyUse> = []
+  const steps: Steps = []
   const repeats: number[] = []
   let previous: Operation | undefined
   let previousShape = ''
@@ -51,15 +54,17 @@ export function encode (operations: readonly Operation[], envelope: Envelope): E
     if (!shapes.has(shape)) shapes.set(shape, PREAMBLE + shapes.size + 1)
     repeatsAt = steps.push(shapes.get(shape)!, 1) - 1
     repeats.push(1)
-    for (const claim of operation.claims) addKey(steps, uses, claim, standsAlone(operation))
+    const isAlone = standsAlone(operation)
+    for (const claim of operation.claims) addKey(steps, uses, envelope.prefix + keyName(claim), claim, isAlone)
     previous = operation
     previousShape = shape
   }
 
+  // Journals come last, since the script reads them in parts and not with MGET.
   const keys: string[] = []
-  for (const use of uses.values()) if (!use.isJournal) use.index = keys.push(envelope.prefix + use.name)
+  for (const use of uses.values()) if (!use.isJournal) use.index = keys.push(use.name)
   const preamble = `${envelope.now - CLOCK_TOLERANCE_MS},${envelope.deadline},${keys.length}`
-  for (const use of uses.values()) if (use.isJournal) use.index = keys.push(envelope.prefix + use.name)
+  for (const use of uses.values()) if (use.isJournal) use.index = keys.push(use.name)
   keys.push(...markerNames(operations, envelope.prefix))
   const codes = steps.map(step => typeof step === 'number' ? step : step.index)
   return { keys, args: [`[${preamble},${[...shapes.keys()].join()}]`, String.fromCharCode(...codes)], repeats }
@@ -68,13 +73,12 @@ export function encode (operations: readonly Operation[], envelope: Envelope): E
 const haveSameKeys = (one: Operation, other: Operation): boolean =>
   one.claims.every(({ key, policy }, index) => key === other.claims[index].key && policy === other.claims[index].policy)
 
-/** A look advances a usage without keeping that, and a stop keeps it without advancing it. */
+/** These cannot share a usage with other steps: a peek must not store it, and a block or pause does not advance it. */
 const standsAlone = ({ action }: Operation): boolean =>
   action === 'peek' || (action !== 'acquire' && (action.type === 'unblock' || 'durationMs' in action))
 
-/** A usage that one step has advanced is right for the next only under the same limits. */
-function addKey (steps: Array<number | KeyUse>, uses: Map<string, KeyUse>, claim: Claim, isAlone: boolean): void {
-  const name = keyName(claim)
+/** Steps on one key share its usage, so that it is read and written once, while their rule and holder are the same. */
+function addKey (steps: Steps, uses: Map<string, KeyUse>, name: string, claim: Claim, isAlone: boolean): void {
   let use = uses.get(name)
   if (use === undefined) {
     use = { name, isJournal: claim.rule.algorithm.journal === true, index: 0, claim: undefined, sharingAt: 0 }
