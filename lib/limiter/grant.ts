@@ -111,7 +111,7 @@ export class Lease implements Grant {
     this.#isHeld = false
     const { claim } = this.verdict
     claim.policy.stats.inFlight -= this.cost
-    if (this.#call !== undefined) claim.policy.adaptive!.finished(this.#call, failed)
+    if (this.#call !== undefined) claim.policy.finished(this.#call, claim.client, failed)
     if (claim.policy.queue !== undefined) this.#queues.released(claim)
     if (this.cost > 0) return andThen(this.#queues.store.adjust(claim, { type: 'release', amount: this.cost }), ignore)
   }

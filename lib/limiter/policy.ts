@@ -9,7 +9,7 @@ import { minOf, type PolicyOptions } from '../options/policy-options.ts'
 import { wholeNumber } from '../schema.ts'
 import { NO_HOLDER, NO_QUEUE, type Budget, type Claim } from '../stores/claim.ts'
 import type { Verdict } from '../stores/verdict.ts'
-import { AdaptiveLimits } from './adaptive/limits.ts'
+import { AdaptiveLimits, type RunningCall } from './adaptive/limits.ts'
 import { compileAllowList, type AllowList } from './allow-list.ts'
 import type { Client } from './client.ts'
 import { checkedCall, type Dynamic } from './dynamic.ts'
@@ -85,9 +85,7 @@ export class Policy implements Budget {
     this.onStoreError = options.onStoreError ?? 'fallback'
     this.ipv6Subnet = options.ipv6Subnet ?? 64
     this.queue = queueSettingsOf(this.algorithm, options)
-    this.adaptive = options.adaptive
-      ? new AdaptiveLimits(minOf(options), (key, limit) => host.monitor.adapted(this, key, limit))
-      : undefined
+    this.adaptive = options.adaptive ? new AdaptiveLimits(minOf(options)) : undefined
     this.stats = host.monitor.statsOf(name)
     this.#host = host
     this.#rules = new Rules(this, this.algorithm, options)
@@ -139,6 +137,12 @@ export class Policy implements Budget {
     const mayPassAfterwards = this.#dryRun || (overridden.timeWindow ?? overridden.refill) !== undefined ||
       used + cost <= (this.#rules.constant?.max ?? Infinity)
     return mayPassAfterwards ? { ...verdict, waitMs: overridden.endsInMs() } : verdict
+  }
+
+  /** Tells an adaptive policy that a call has given back its slots. */
+  finished (call: RunningCall, { key }: Client, failed: boolean): void {
+    const limit = this.adaptive!.finished(call, failed)
+    if (limit !== undefined) this.#host.monitor.adapted(this, key, limit)
   }
 
   keyEvicted (key: string): void {

@@ -76,6 +76,7 @@ export class Pool {
   /** What happened in each second. */
   seconds = []
   #random
+  #setClock
   #phase
   #second
   #busy = new Busy()
@@ -83,7 +84,9 @@ export class Pool {
   #failing = []
   #nextArrival = 0
 
-  constructor (seed) {
+  /** `setClock` is told the time before each event. */
+  constructor (seed, setClock = () => {}) {
+    this.#setClock = setClock
     this.#random = seeded(seed)
   }
 
@@ -103,6 +106,7 @@ export class Pool {
       const next = Math.min(secondEndsAt, this.#nextArrival, this.#busy.nextEnd)
       this.#second.busyMs += Math.min(this.#busy.length, this.#phase.workers) * (next - this.now)
       this.now = next
+      this.#setClock(next)
       if (next === secondEndsAt) {
         if (this.seconds.length === plan.length) return false
         this.#beginSecond(plan[this.seconds.length], processes)
@@ -187,7 +191,7 @@ export class BareProcess {
     run(failed => {
       const now = this.#clock()
       this.#inUse--
-      this.#controller.finished(1, now - startedAt, failed, now)
+      this.#controller.finished(1, Math.max(0, now - startedAt), failed, now)
       while (this.#inUse < this.limit && this.#queue.length > 0) this.#start(this.#queue.shift())
       if (this.#queue.length > 0) this.#controller.limited()
     })

@@ -7,7 +7,6 @@ const MAX_KEYS = 10_000
 
 /** A call that holds slots. */
 export interface RunningCall {
-  readonly storeKey: string
   readonly controller: Controller
   readonly cost: number
   readonly startedAt: number
@@ -17,12 +16,9 @@ export interface RunningCall {
 export class AdaptiveLimits {
   readonly #controllers = new LruMap<Controller>(MAX_KEYS)
   readonly #min: number
-  readonly #onChange: (storeKey: string, limit: number) => void
 
-  /** `onChange` is called only from `finished`, as its last step. */
-  constructor (min: number, onChange: (storeKey: string, limit: number) => void) {
+  constructor (min: number) {
     this.#min = min
-    this.#onChange = onChange
   }
 
   /** Never above `max`, which also bounds what is learnt from now on. */
@@ -36,16 +32,15 @@ export class AdaptiveLimits {
     const controller = this.#controllerOf(storeKey)
     const startedAt = Date.now()
     controller.started(cost, startedAt)
-    return { storeKey, controller, cost, startedAt }
+    return { controller, cost, startedAt }
   }
 
-  /** Once for each call. */
-  finished ({ storeKey, controller, cost, startedAt }: RunningCall, failed: boolean): void {
+  /** Once for each call. Gives the key's new limit, if it has changed. */
+  finished ({ controller, cost, startedAt }: RunningCall, failed: boolean): number | undefined {
     const now = Date.now()
     const before = controller.limit
     controller.finished(cost, Math.max(0, now - startedAt), failed, now)
-    const { limit } = controller
-    if (limit !== before && this.#controllers.get(storeKey) === controller) this.#onChange(storeKey, limit)
+    return controller.limit === before ? undefined : controller.limit
   }
 
   /** A request was refused, or had to wait. */
