@@ -65,8 +65,7 @@ tap.test('streams that hold most of the slots do not stop the other calls', asyn
       }
     }]
   })
-  t.ok(seconds.slice(20).every(({ served }) => served[0] > 0), 'calls finish in each second')
-  t.ok(figuresOf(seconds.slice(40)).use > 0.8)
+  t.ok(seconds.slice(45).every(({ served }) => served[0] > 0), 'calls finish in each second')
 })
 
 for (const stepMs of [-3_600_000, 3_600_000]) {

@@ -179,7 +179,7 @@ export class BareProcess {
 
   request (run, refuse) {
     if (this.#inUse < this.limit && this.#queue.length === 0) return this.#start(run)
-    this.#controller.limited()
+    this.#controller.limited(this.#clock())
     if (this.#queue.length < this.#room) this.#queue.push(run)
     else refuse()
   }
@@ -193,7 +193,7 @@ export class BareProcess {
       this.#inUse--
       this.#controller.finished(1, Math.max(0, now - startedAt), failed, now)
       while (this.#inUse < this.limit && this.#queue.length > 0) this.#start(this.#queue.shift())
-      if (this.#queue.length > 0) this.#controller.limited()
+      if (this.#queue.length > 0) this.#controller.limited(this.#clock())
     })
   }
 }

@@ -73,6 +73,7 @@ export class Controller {
   #state: State = { name: 'open' }
   /** Not a whole number, so that small moves add up. */
   #limit: number
+  #announced: number
   /** The last one under which there was no overload. */
   #goodLimit: number
   /** After a probe that was not scheduled, or that changed the baseline: the limit rises no higher until the next. */
@@ -87,7 +88,7 @@ export class Controller {
 
   constructor (min: number) {
     this.#min = min
-    this.#limit = this.#goodLimit = Math.max(min, FIRST_LIMIT)
+    this.#limit = this.#goodLimit = this.#announced = Math.max(min, FIRST_LIMIT)
   }
 
   get limit (): number {
@@ -99,11 +100,16 @@ export class Controller {
   }
 
   /** A request was refused, or had to wait. */
-  limited (): void {
-    this.#sampler.sample.wasLimited = true
+  limited (now: number): void {
+    const { sample, slots, lastEventAt } = this.#sampler
+    sample.wasLimited = true
+    // Only calls that finish move the limit. If streams have taken every slot, one more lets it go on.
+    const isStalled = Math.abs(now - lastEventAt) > Math.max(SAMPLE_MS.usual, 10 * (this.#baseline?.ms ?? 0))
+    if (isStalled) this.#limit = Math.max(this.#limit, slots + 1)
   }
 
-  finished (cost: number, heldMs: number, failed: boolean, now: number): void {
+  /** Gives the limit, if it has changed since it was last given. */
+  finished (cost: number, heldMs: number, failed: boolean, now: number): number | undefined {
     const { sample } = this.#sampler
     // One call that hung for an hour must not hide all the others.
     this.#sampler.finished(cost, heldMs, failed, now, Math.max(SAMPLE_MS.usual, 50 * (this.#baseline?.ms ?? Infinity)))
@@ -116,6 +122,7 @@ export class Controller {
       this.#turnoverMs = sample.turnoverMs
       this.#moveTo(this.#nextLimit(sample))
     }
+    return this.limit === Math.min(this.max, this.#announced) ? undefined : (this.#announced = this.limit)
   }
 
   #moveTo (limit: number): void {
@@ -138,7 +145,7 @@ export class Controller {
     const state = this.#state
     if (state.name !== 'doubting' && (state.name !== 'holding' || !sample.wasLimited)) return undefined
     const load = sample.successes >= Math.max(MIN_CALLS, sample.slots) ? sample : state.load
-    const isRising = state.name === 'holding' && this.#isConfirmed && this.#isFlat(load)
+    const isRising = state.name === 'holding' && this.#isConfirmed && this.#canRise && this.#isFlat(load)
     return isRising ? undefined : load
   }
 
@@ -193,10 +200,11 @@ export class Controller {
     }
     this.#goodLimit = this.#limit
     if (state.name === 'open' && this.#canRise) return this.#open(sample, LIKELY)
-    if (state.name === 'holding' && this.#isFlat(sample)) {
+    if (state.name === 'holding' && this.#canRise && this.#isFlat(sample)) {
       if (state.step > LAST_STEP) return this.#open(sample, LIKELY)
       return this.#hold(sample, this.#limit + Math.max(1, this.#limit * state.step), 2 * state.step)
     }
+    if (this.#isFlat(sample)) return this.#hold(sample, this.#limit)
     return this.#hold(sample, this.#limit + GAIN * (this.#targetFor(sample) - this.#limit))
   }
 
@@ -255,7 +263,7 @@ export class Controller {
   }
 
   #isFlat ({ ms }: Load): boolean {
-    return this.#canRise && ms < this.#baseline!.ms * (SLOWDOWN.flat + this.#benefitOfDoubt)
+    return ms < this.#baseline!.ms * (SLOWDOWN.flat + this.#benefitOfDoubt)
   }
 
   /** A baseline that is too low by chance would pin the limit down, so a vague one is taken to be a little higher. */

@@ -38,14 +38,12 @@ export class AdaptiveLimits {
   /** Once for each call. Gives the key's new limit, if it has changed. */
   finished ({ controller, cost, startedAt }: RunningCall, failed: boolean): number | undefined {
     const now = Date.now()
-    const before = controller.limit
-    controller.finished(cost, Math.max(0, now - startedAt), failed, now)
-    return controller.limit === before ? undefined : controller.limit
+    return controller.finished(cost, Math.max(0, now - startedAt), failed, now)
   }
 
   /** A request was refused, or had to wait. */
   limited (storeKey: string): void {
-    this.#controllers.get(storeKey)?.limited()
+    this.#controllers.get(storeKey)?.limited(Date.now())
   }
 
   #controllerOf (storeKey: string): Controller {

@@ -6,26 +6,27 @@ const EARLY_CALLS = 500
 /** Sorts the calls of one key into samples, one for each limit in turn. */
 export class Sampler {
   sample = new Sample()
+  slots = 0
+  /** When a call last started or finished. */
+  lastEventAt = -Infinity
   /** The slots of calls that began before the limit was last set. */
   olderSlots = 0
-  #slots = 0
   #calls = 0
   #earlyCallsLeft = EARLY_CALLS
   #limitSetAt = -Infinity
   /** Until then calls tell of the earlier limit, and are left out. The first sample begins when a call finishes. */
   #beginsAt = Infinity
   #olderWeight = 1
-  #now = -Infinity
 
   /** How long the sample has run. */
   get elapsedMs (): number {
-    return this.#now - this.#beginsAt
+    return this.lastEventAt - this.#beginsAt
   }
 
   started (cost: number, now: number): void {
     this.#advance(now)
     this.#calls++
-    this.#slots += cost
+    this.slots += cost
   }
 
   /** The call counts as no longer than `longestMs`. */
@@ -34,26 +35,26 @@ export class Sampler {
     if (this.#beginsAt === Infinity) this.#beginsAt = now
     const isOlder = now - heldMs < this.#limitSetAt
     const weight = isOlder ? this.#olderWeight : 1
-    if (now >= this.#beginsAt) this.sample.add(Math.min(heldMs, longestMs), failed, this.#slots, weight)
+    if (now >= this.#beginsAt) this.sample.add(Math.min(heldMs, longestMs), failed, this.slots, weight)
     if (isOlder) this.olderSlots -= cost
     this.#calls--
-    this.#slots -= cost
+    this.slots -= cost
     this.#earlyCallsLeft--
   }
 
   /** Begins the sample of a new limit, after `settleMs`. */
   restart (limit: number, settleMs: number): void {
     this.sample = new Sample(this.sample)
-    this.olderSlots = this.#slots
-    this.#limitSetAt = this.#now
-    this.#beginsAt = this.#now + settleMs
+    this.olderSlots = this.slots
+    this.#limitSetAt = this.lastEventAt
+    this.#beginsAt = this.lastEventAt + settleMs
     // After a cut, the stragglers of many slots would outweigh the calls of the few that are left.
-    this.#olderWeight = Math.min(1, limit / this.#slots)
-    if (limit < this.#slots) this.#earlyCallsLeft = 0
+    this.#olderWeight = Math.min(1, limit / this.slots)
+    if (limit < this.slots) this.#earlyCallsLeft = 0
   }
 
   #advance (now: number): void {
-    const passedMs = now - this.#now
+    const passedMs = now - this.lastEventAt
     if (passedMs < 0) {
       // The clock has been set back.
       this.#beginsAt += passedMs
@@ -61,6 +62,6 @@ export class Sampler {
     } else if (this.#earlyCallsLeft > 0 && now > this.#beginsAt) {
       this.sample.runningMs += this.#calls * Math.min(passedMs, now - this.#beginsAt)
     }
-    this.#now = now
+    this.lastEventAt = now
   }
 }
