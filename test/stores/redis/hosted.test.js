@@ -39,7 +39,7 @@ local function refusal (command, ...)
 end
 local redis = setmetatable({}, { __index = real })
 function redis.pcall (...) local err = refusal(...) return err and { err = err } or real.pcall(...) end
-function redis.call (...) local err = refusal(...) if err then error({ err = err }) end return real.call(...) end`
+function redis.call (...) local err = refusal(...) if err then error(err, 0) end return real.call(...) end`
 
 const forbidding = (command, words = 'ERR This Redis command is not allowed from script') =>
   refusing(`if command == '${command}' then return '${words}' end`)
