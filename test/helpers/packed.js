@@ -14,8 +14,8 @@ export const ENTRIES = Object.keys(manifest.exports).filter(subpath => subpath !
 
 export const tool = name => join(ROOT, 'node_modules', '.bin', name)
 
-/** Installs the tarball in a new project, which is removed when the test ends. */
-export async function installPacked (t) {
+/** Installs the tarball in a new project, which is removed when the test ends. `peers` are optional ones to add. */
+export async function installPacked (t, peers = []) {
   const project = mkdtempSync(join(tmpdir(), 'fastify-limiter-'))
   t.teardown(() => rmSync(project, { recursive: true, force: true }))
   const write = (name, text) => writeFileSync(join(project, name), text)
@@ -36,7 +36,7 @@ export async function installPacked (t) {
   const installed = join(project, 'node_modules', manifest.name)
   mkdirSync(installed, { recursive: true })
   await run('tar', ['-xzf', tarball, '--strip-components=1', '-C', installed])
-  for (const name of [...Object.keys(manifest.dependencies), 'fastify', '@types/node']) {
+  for (const name of [...Object.keys(manifest.dependencies), 'fastify', '@types/node', ...peers]) {
     mkdirSync(join(project, 'node_modules', name, '..'), { recursive: true })
     symlinkSync(join(ROOT, 'node_modules', name), join(project, 'node_modules', name))
   }

@@ -1,7 +1,7 @@
 import tap from 'tap'
 import { ENTRIES, installPacked, tool } from '../helpers/packed.js'
 
-const { tarball, run, write } = await installPacked(tap)
+const { tarball, run, write } = await installPacked(tap, ['@opentelemetry/api'])
 
 const augment = (name, field) => `declare module 'fastify-limiter' { interface ${name} { ${field}: true } }`
 
