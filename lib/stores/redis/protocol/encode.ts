@@ -4,7 +4,7 @@ import { PREAMBLE, SHARINGS } from './codes.ts'
 import { markerNames, type Envelope, type Operation } from './operation.ts'
 import { describe } from './shapes.ts'
 
-/** A batch runs only if Redis's clock is at most this far behind our estimate, since its calendar dates depend on it. */
+/** A batch runs only if Redis's clock is at most this far behind our estimate, on which its calendar dates rest. */
 const CLOCK_TOLERANCE_MS = 600_000
 const [ALONE, KEPT, LAST] = SHARINGS.keys()
 
