@@ -1,6 +1,6 @@
 import type { StoreBackend, StoreChange, StoreWrite } from '../../../types/store.ts'
 import { LimiterError } from '../../errors.ts'
-import { networkClock, nextTurn } from '../../network-clock.ts'
+import { nextTurn } from '../../network-clock.ts'
 import { FORMAT, keyName, parseKeyNames, type Budget, type Claim, type StoredKey } from '../claim.ts'
 import { acquire, adjust, peek } from '../decide.ts'
 import type { RemoteStore } from '../shared-store.ts'
@@ -8,9 +8,8 @@ import type { Call, Change } from '../store.ts'
 import type { Verdict } from '../verdict.ts'
 import { checkedUpdate, type Decide } from './operations.ts'
 import type { Scheduler } from './scheduler.ts'
+import { SlotPolls } from './slot-polls.ts'
 
-/** A backend cannot announce a release, so the first waiter for a slot asks this often. */
-const LEASE_POLL_MS = 100
 const NAMES_PER_STEP = 256
 
 /** Turns the limiter's calls into updates of a backend. The scheduler chooses which of them share an update. */
@@ -18,6 +17,7 @@ export class BackendDriver implements RemoteStore {
   readonly partOf = undefined
   readonly #backend: StoreBackend
   readonly #scheduler: Scheduler
+  readonly #polls = new SlotPolls()
 
   constructor (backend: StoreBackend, scheduler: Scheduler) {
     this.#backend = backend
@@ -25,7 +25,7 @@ export class BackendDriver implements RemoteStore {
   }
 
   acquire (claims: readonly Claim[], call?: Call): Promise<Verdict[]> {
-    return this.#enqueue(claims, call, (entries, now) => acquire(claims, entries, now))
+    return this.#enqueue(claims, call, (entries, now) => acquire(claims, entries, now)).then(this.#polls.observe)
   }
 
   peek (claims: readonly Claim[], call?: Call): Promise<Verdict[]> {
@@ -38,9 +38,7 @@ export class BackendDriver implements RemoteStore {
   }
 
   watch (claim: Claim, wake: () => void): () => void {
-    const isLease = claim.rule.algorithm.holds === 'leases'
-    const timer = isLease ? networkClock.setInterval(wake, LEASE_POLL_MS).unref() : undefined
-    return () => networkClock.clearInterval(timer)
+    return this.#polls.watch(claim, wake)
   }
 
   async * keys (policies: readonly Budget[]): AsyncIterable<StoredKey[]> {
