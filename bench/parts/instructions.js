@@ -10,6 +10,7 @@ import { admissionRows, admissions, refusalRows, refusals } from './memory.js'
 
 const REQUESTS_IN_NODE = 10_000
 const CLIENTS_ON_REDIS = 500
+const REQUESTS_ON_REDIS = 2000
 const BATCH = 20
 
 const eachOnce = (entrants, count) =>
@@ -17,7 +18,7 @@ const eachOnce = (entrants, count) =>
 
 const inNode = (entrants, baseline, shared) => settings => eachOnce({ ...plain(baseline), ...chosen(entrants, settings) }, async (options, scope) => {
   const { call, during } = await countedWorker(scope, 'requests')
-  await call('prepare', { ...options, ...shared, warmUpRounds: 2 })
+  await call('prepare', { ...options, ...shared, warmUpRounds: 4 })
   return { instructions: await during(() => call('send', { count: REQUESTS_IN_NODE })) / REQUESTS_IN_NODE }
 })
 
@@ -33,7 +34,7 @@ async function inRedis (options, scope) {
   const { url, during } = await countedRedis(scope)
   const call = await scope.worker('requests')
   await call('prepare', { ...options, redisUrl: url, clients: CLIENTS_ON_REDIS, warmUpRounds: 0 })
-  const count = async together => await during(() => call('send', { count: CLIENTS_ON_REDIS, together })) / CLIENTS_ON_REDIS
+  const count = async together => await during(() => call('send', { count: REQUESTS_ON_REDIS, together })) / REQUESTS_ON_REDIS
   return { batched: await count(BATCH), lone: await count(1) }
 }
 
