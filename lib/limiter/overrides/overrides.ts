@@ -110,7 +110,9 @@ export class Overrides {
   async #withinTimeout (read: Promise<void>): Promise<void> {
     let timer: NodeJS.Timeout | undefined
     const timeout = new Promise(resolve => { timer = networkClock.setTimeout(resolve, this.#timeoutMs).unref() })
-    await Promise.race([read, Promise.allSettled([timeout, this.#sync.lastCall])])
+    // The read may be in line behind a call that has just been answered, and then leaves within this turn.
+    const call = nextTurn().then(() => this.#sync.lastCall)
+    await Promise.race([read, Promise.allSettled([timeout, call])])
     networkClock.clearTimeout(timer)
   }
 
