@@ -9,16 +9,16 @@ const healthy = (load, pool) => ({ ...atLoad(load, pool), isHealthy: true })
 
 /** Each gives its phases for a pool of `{ workers, ms, spread, seconds }`. */
 export const SCENARIOS = {
-  'starts in a long flood': pool => [flooded({ ...pool, seconds: pool.floodSeconds ?? 600 })],
+  'is flooded from the start': pool => [flooded({ ...pool, seconds: pool.floodSeconds ?? 600 })],
   'loses two thirds, then grows tenfold' (pool) {
     const few = Math.max(4, Math.round(pool.workers / 3))
     const before = flooded({ ...pool, workers: 3 * few })
     return [before, { ...before, workers: few }, flooded({ ...pool, workers: 10 * few })]
   },
-  'four times slower, then quick again': pool => [flooded(pool), { ...flooded(pool), ms: 4 * pool.ms }, flooded(pool)],
-  'a flood after a quiet spell': pool => [healthy(0.1, pool), flooded(pool)],
-  'half of the calls fail at once': pool => [flooded(pool), { ...atLoad(6, pool), failing: 0.5 }],
-  'quick and slow calls, and traffic doubles': pool => [0.25, 0.5].map(load => healthy(load, { ...pool, spread: 'mixed' }))
+  'gets four times slower, then quick again': pool => [flooded(pool), { ...flooded(pool), ms: 4 * pool.ms }, flooded(pool)],
+  'is flooded after a quiet spell': pool => [healthy(0.1, pool), flooded(pool)],
+  'fails half of its calls at once': pool => [flooded(pool), { ...atLoad(6, pool), failing: 0.5 }],
+  'has quick and slow calls, while traffic doubles': pool => [0.25, 0.5].map(load => healthy(load, { ...pool, spread: 'mixed' }))
 }
 
 const sum = (items, valueOf) => items.reduce((total, item) => total + valueOf(item), 0)

@@ -21,7 +21,7 @@ const CASES = [
 ]
 
 for (const [name, phasesOf] of Object.entries(SCENARIOS)) {
-  tap.test(name, async t => {
+  tap.test(`a pool that ${name}`, async t => {
     for (const { queue, processes, ...pool } of CASES) {
       const phases = phasesOf({ ...pool, seconds: 44 })
       const missed = [1, 2].flatMap(seed => misses(simulate(phases, newController, { seed, queue, processes })))
@@ -30,7 +30,7 @@ for (const [name, phasesOf] of Object.entries(SCENARIOS)) {
   })
 
   for (const queue of [undefined, { max: 50 }]) {
-    tap.test(`${name}, through createLimiter ${queue ? 'with' : 'without'} a queue`, async t => {
+    tap.test(`a pool that ${name}, through createLimiter ${queue ? 'with' : 'without'} a queue`, async t => {
       const time = fakeTime(t)
       const limiter = createLimiter({ policies: { db: { algorithm: 'concurrency', max: 200, adaptive: true, queue } } })
       const request = async (run, refuse) => {
