@@ -176,8 +176,17 @@ export class Controller {
     const state = this.#state
     if (sample.successes === 0) return this.#isFull(sample) ? this.limit / 2 : this.#limit
     if (state.name === 'probing') return this.#afterProbe(sample, state)
-    if (this.#baseline === undefined || sample.errorsAbove(this.#baseline, 0.9) < -CERTAIN) this.#baseline = sample
+    if (this.#baseline === undefined || this.#replaces(sample, this.#baseline)) this.#baseline = sample
     return this.#isFull(sample) ? this.#atLimit(sample, this.#baseline) : this.#belowLimit(sample, this.#baseline)
+  }
+
+  /**
+   * Whether the sample is a better baseline. It is if it is clearly quicker. And a new key may have had no time to see
+   * its slow calls: those leave the quick ones as quick as they were, whereas a queue delays every call.
+   */
+  #replaces (sample: Sample, baseline: Estimate): boolean {
+    if (sample.errorsAbove(baseline, 0.9) < -CERTAIN) return true
+    return (this.#sampler.leastDelayMs ?? Infinity) < (sample.ms - baseline.ms) / 4
   }
 
   /** Clients that wait for each answer can overload a backend without ever reaching the limit. */
@@ -194,10 +203,9 @@ export class Controller {
 
   #atLimit (sample: Sample, baseline: Estimate): number {
     const state = this.#state
-    if (sample.errorsAbove(baseline, state.name === 'open' ? SLOWDOWN.whileGrowing : SLOWDOWN.whileHolding) > LIKELY) {
-      if (state.name === 'doubting') return this.#doubt(sample, this.#limit)
-      return this.#probe(sample, DEPTH.usual * this.#capacityAt(sample), false)
-    }
+    const errors = sample.errorsAbove(baseline, state.name === 'open' ? SLOWDOWN.whileGrowing : SLOWDOWN.whileHolding)
+    if (state.name === 'doubting' && errors > -LIKELY) return this.#doubt(sample, this.#limit)
+    if (errors > LIKELY) return this.#probe(sample, DEPTH.usual * this.#capacityAt(sample), false)
     this.#goodLimit = this.#limit
     if (state.name === 'open' && this.#canRise) return this.#open(sample, LIKELY)
     if (state.name === 'holding' && this.#canRise && this.#isFlat(sample)) {

@@ -20,8 +20,6 @@ export class Sample implements Estimate {
   failures = 0
   peakSlots = 0
   wasLimited = false
-  /** The time that calls have run during the sample, whether or not they have finished. 0 if it is not counted. */
-  runningMs = 0
   #totalMs = 0
   #successMs = 0
   #squares = 0
@@ -49,7 +47,7 @@ export class Sample implements Estimate {
   }
 
   get ms (): number {
-    return Math.max(SHORTEST_MS, Math.max(this.#totalMs, this.runningMs) / this.successes)
+    return Math.max(SHORTEST_MS, this.#totalMs / this.successes)
   }
 
   /** The mean of the slots that were in use when a call finished. */
@@ -74,8 +72,7 @@ export class Sample implements Estimate {
 
   /** Of one call's time, relative to the mean. */
   get #variance (): number {
-    const { successes } = this
-    const ms = Math.max(SHORTEST_MS, this.#totalMs / successes)
+    const { ms, successes } = this
     const residuals = successes === 0 ? 0 : (this.#squares - 2 * ms * this.#successMs) / (ms * ms) + successes
     const { variance, calls } = this.#prior
     return Math.max(MIN_VARIANCE, (residuals + variance * calls) / (successes + calls))
