@@ -21,6 +21,12 @@ export class AdaptiveLimits {
     this.#min = min
   }
 
+  /** `undefined` unless it knows exactly one key. */
+  get soleLimit (): number | undefined {
+    const [key] = this.#controllers.keys()
+    return this.#controllers.size === 1 ? this.#controllers.get(key)!.limit : undefined
+  }
+
   /** Never above `max`, which also bounds what is learnt from now on. */
   limitOf (storeKey: string, max: number): number {
     const controller = this.#controllerOf(storeKey)
