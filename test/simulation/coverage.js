@@ -32,6 +32,13 @@ const SIGNS = {
   'handler outlived its client': anyAttempt(({ request }) => request.left?.order < request.finished?.order),
   'handler failed': anyEntry('answered', ({ status }) => status === 500),
   'retry admitted': anyAttempt(({ id, admitted }) => admitted && id.endsWith("'")),
+  'fair queue held two tenants': ({ budgets }) => budgets.some(({ policy, attempts }) =>
+    policy.queue?.fair && new Set(attempts.filter(waited).map(({ request }) => request.tenant)).size > 1),
+  'two processes waited for one key': ({ budgets }) =>
+    budgets.some(({ attempts }) => new Set(attempts.filter(waited).map(({ process }) => process)).size > 1),
+  'adaptive limit changed': anyEntry('event adapted'),
+  'drainTime served a waiter': anyAttempt((attempt, history) =>
+    history.script.drainTime && waited(attempt) && history.endOf(attempt.process)?.at < attempt.to),
   settled: anyEntry('settled'),
   'dry run refused': anyEntry('event rejected', ({ dryRun }) => dryRun),
   'key evicted': anyEntry('event evicted', ({ from }) => from === 'store'),

@@ -18,30 +18,45 @@ const queue = record({
   fair: oneIn(3)
 })
 
-const policyOf = (algorithm, fields) => record({
-  algorithm: oneOf(algorithm),
-  max: oneOf(1, 2, 3, 5, 10, 20),
-  ...fields,
-  /** One key for everybody, in place of the client's. */
-  shared: oneIn(3),
-  hook: oneIn(5, oneOf('preHandler')),
-  asyncKey: oneIn(6),
-  dryRun: oneIn(12),
-  lockoutMs: oneIn(12, oneOf(300, 2000)),
-  onStoreError: oneIn(6, oneOf('reject', 'allow'))
-})
+/** `overrides` replaces the fields that an algorithm has, to steer a theme. */
+function policyWith (overrides = {}) {
+  const policyOf = (algorithm, ownFields) => {
+    const fields = {
+      algorithm: oneOf(algorithm),
+      max: oneOf(1, 2, 3, 5, 10, 20),
+      ...ownFields,
+      // One key for everybody, in place of the client's.
+      shared: oneIn(3),
+      hook: oneIn(5, oneOf('preHandler')),
+      asyncKey: oneIn(6),
+      dryRun: oneIn(12),
+      lockoutMs: oneIn(12, oneOf(300, 2000)),
+      onStoreError: oneIn(6, oneOf('reject', 'allow'))
+    }
+    return record(Object.fromEntries(Object.entries(fields).map(([name, arbitrary]) => [name, overrides[name] ?? arbitrary])))
+  }
+  const rate = { timeWindow: oneOf(60_000, 1000, 400, 3000), queue: oneIn(2, queue), refundsFailures: oneIn(6) }
+  return weighted(
+    [3, policyOf('fixed-window', rate)],
+    [4, policyOf('concurrency', { leaseTime: oneOf(30_000, 3000), queue: weighted([1, oneOf(undefined)], [3, queue]), adaptive: oneIn(5) })],
+    [2, policyOf('token-bucket', { ...rate, refill: oneOf(1, 3, 10), refillMode: oneIn(3, oneOf('step')) })],
+    [2, policyOf('leaky-bucket', { timeWindow: oneOf(1000, 400), capacity: oneOf(10, 3, 0) })],
+    [1, policyOf('sliding-log', rate)],
+    [1, policyOf('sliding-window', { ...rate, segments: oneOf(4, 10) })],
+    [1, policyOf('sliding-counter', rate)],
+    [1, policyOf('calendar-window', { period: oneOf('hour'), queue: oneIn(2, queue) })]
+  )
+}
 
-const rate = { timeWindow: oneOf(60_000, 1000, 400, 3000), queue: oneIn(2, queue), refundsFailures: oneIn(8) }
-const policy = weighted(
-  [3, policyOf('fixed-window', rate)],
-  [4, policyOf('concurrency', { leaseTime: oneOf(30_000, 3000), queue: weighted([1, oneOf(undefined)], [3, queue]), adaptive: oneIn(6) })],
-  [2, policyOf('token-bucket', { ...rate, refill: oneOf(1, 3, 10), refillMode: oneIn(3, oneOf('step')) })],
-  [2, policyOf('leaky-bucket', { timeWindow: oneOf(1000, 400), capacity: oneOf(10, 3, 0) })],
-  [1, policyOf('sliding-log', rate)],
-  [1, policyOf('sliding-window', { ...rate, segments: oneOf(4, 10) })],
-  [1, policyOf('sliding-counter', rate)],
-  [1, policyOf('calendar-window', { period: oneOf('hour'), queue: oneIn(3, queue) })]
-)
+const policy = policyWith()
+/** One that keeps a long queue moving. */
+const busyPolicy = policyWith({
+  max: oneOf(1, 2, 3),
+  timeWindow: oneOf(400, 1000),
+  capacity: oneOf(30),
+  queue: record({ max: oneOf(60, 20), fair: fc.boolean() }),
+  shared: oneOf(true)
+})
 
 const route = record({
   shape: oneOf('plain', 'hand-written HEAD', 'root of a scope', 'setRateLimit'),
@@ -68,14 +83,14 @@ const burstOf = clients => record({
   workMs: oneOf(0, 10, 100, 700, 4000),
   fails: oneIn(8),
   leavesAfterMs: oneIn(5, oneOf(0, 1, 5, 30, 200, 1000)),
-  settlesAt: oneIn(10, oneOf(0, 1, 4)),
+  settlesAt: oneIn(7, oneOf(0, 1, 4)),
   priority: oneIn(5, between(-1, 2)),
   tenant: oneOf(0, 1, 2),
   retries: oneIn(4)
 })
 
 const call = (step, fields) => record({ step: oneOf(step), process: index, policy: index, client: oneOf('a', 'a', 'b'), ...fields })
-const durationMs = oneOf(100, 700, 2500)
+const durationMs = oneOf(100, 700.5, 2500)
 const override = call('override', {
   values: fc.oneof(record({ max: oneOf(1, 0, 4, 15) }), record({ scale: oneOf(0.5, 2) }), record({ mode: oneOf('off', 'dry-run') })),
   forAllKeys: fc.boolean(),
@@ -97,7 +112,10 @@ const linkFault = record({
   node: index,
   /** Absent: the links of all processes. */
   process: oneIn(3, index),
-  forMs: oneOf(30, 130, 330, 330, 900, 3000)
+  /** It lasts this many times the store's `timeout`. */
+  timeouts: oneOf(0.2, 1.3, 1.3, 4, 12),
+  /** It holds off until the store has served this many calls, so that it meets a reply on its way. */
+  afterCalls: oneIn(2, between(1, 4))
 })
 const processFault = fc.oneof(
   record({ step: oneOf('close', 'death'), process: index }),
@@ -107,39 +125,44 @@ const processFault = fc.oneof(
 
 const shortGap = oneOf(0, 1, 10, 60, 170, 400)
 const anyGap = oneOf(0, 1, 10, 60, 170, 400, 1100, 3000)
-const timeline = (afterMs, ...steps) => listOf(record({ afterMs, does: weighted(...steps) }), 1, 14)
-
-const setting = (store, timelines) => ({
-  timeline: timelines,
-  store,
-  maxKeys: oneOf(undefined, 10, 20),
-  /** One for each process: the time that a message takes to or from the store. */
-  latenciesMs: weighted([1, listOf(oneOf(1, 0.25, 5, 35), 1, 1)], [2, listOf(oneOf(1, 0.25, 5, 35), 2, 4)]),
-  timeout: oneOf(250, 100),
-  fallbackShare: oneIn(4, oneOf(0.5, 0.25)),
-  /** Whether the client sends again what a lost connection left unanswered, as ioredis does. */
-  resends: fc.boolean(),
-  drainTime: oneIn(3, oneOf(200, 2000)),
-  /** How long before a full hour it begins. */
-  hourEndsInMs: oneOf(1_800_000, 2000),
-  policies: listOf(policy, 1, 3),
-  always: oneIn(6, index),
-  routes: listOf(route, 1, 2)
-})
+const timelineOf = (afterMs, ...steps) => listOf(record({ afterMs, does: weighted(...steps) }), 1, 14)
 
 const traffic = burstOf(fewClients)
-const anyStore = oneOf('memory', 'redis', 'backend', 'cluster')
 const sharedStore = oneOf('redis', 'redis', 'backend', 'cluster')
+const latencyMs = oneOf(1, 0.25, 5, 35)
+
+const theme = (timeline, fields) => record({
+  timeline,
+  policies: listOf(policy, 1, 3),
+  routes: listOf(route, 1, 2),
+  always: oneIn(6, index),
+  store: oneOf('memory', 'redis', 'backend', 'cluster'),
+  maxKeys: oneOf(undefined, 10),
+  // One for each process: the time that a message takes to or from the store.
+  latenciesMs: weighted([1, listOf(latencyMs, 1, 1)], [2, listOf(latencyMs, 2, 4)]),
+  timeout: oneOf(250, 100),
+  fallbackShare: oneIn(4, oneOf(0.5, 0.25)),
+  // Whether the client sends again what a lost connection left unanswered, as ioredis does.
+  resends: oneOf(true, true, false),
+  drainTime: oneIn(2, oneOf(200, 2000)),
+  hourEndsInMs: oneOf(1_800_000, 2000),
+  ...fields
+})
+
+const onePolicy = policy => ({ policies: listOf(policy, 1, 1), routes: oneOf([{ shape: 'plain', named: [0] }]) })
 
 /** Each scenario has a theme. With everything in each, one part would hide the next, since a fault excuses much. */
-export const scenarios = weighted(...[
-  [3, anyStore, timeline(anyGap, [1, traffic])],
-  [3, anyStore, timeline(anyGap, [3, traffic], [1, steering])],
-  [2, oneOf('memory'), timeline(shortGap, [8, burstOf(manyClients)], [1, steering], [1, processFault])],
-  [4, sharedStore, timeline(shortGap, [3, burstOf(changingClients)], [1, linkFault])],
-  [3, anyStore, timeline(anyGap, [6, traffic], [2, linkFault], [1, processFault])],
-  [2, anyStore, timeline(anyGap, [6, traffic], [2, steering], [1, linkFault], [1, processFault])]
-].map(([weight, store, timelines]) => [weight, record(setting(store, timelines))]))
+const THEMES = {
+  traffic: [3, theme(timelineOf(anyGap, [1, traffic]))],
+  steering: [3, theme(timelineOf(anyGap, [2, traffic], [1, steering]))],
+  backlog: [3, theme(timelineOf(shortGap, [10, traffic], [1, steering], [1, processFault]), onePolicy(busyPolicy))],
+  crowd: [2, theme(timelineOf(shortGap, [8, burstOf(manyClients)], [1, steering]), { store: oneOf('memory'), maxKeys: oneOf(10, 20) })],
+  outage: [4, theme(timelineOf(shortGap, [2, burstOf(changingClients)], [1, linkFault]), { ...onePolicy(policy), store: sharedStore })],
+  faults: [3, theme(timelineOf(anyGap, [6, traffic], [2, linkFault], [1, processFault]))],
+  everything: [2, theme(timelineOf(anyGap, [6, traffic], [2, steering], [1, linkFault], [1, processFault]))]
+}
+
+export const scenarios = fc.oneof(...Object.values(THEMES).map(([weight, arbitrary]) => ({ weight, arbitrary })))
 
 /** Options that can be left out by name, so that a seed also runs on a build that lacks them. */
 export const FEATURES = ['fair', 'adaptive', 'drainTime']

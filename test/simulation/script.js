@@ -3,6 +3,9 @@
 export const WEIGHTS = [1, 1, 3]
 export const isRate = ({ algorithm }) => algorithm !== 'concurrency' && algorithm !== 'leaky-bucket'
 
+/** The requests that a crowd adds to a burst. Each of its clients sends two. */
+const CROWD = 20
+
 const pick = (list, index) => list[index % list.length]
 
 export function scriptOf (scenario) {
@@ -18,7 +21,7 @@ export function scriptOf (scenario) {
     at += afterMs
     if (does.step === 'burst') addBurst(script, does, at, number)
     else if ('policy' in does) addCall(script, does, at)
-    else script.faults.push({ ...does, at, process: does.process && does.process % latenciesMs.length })
+    else addFault(script, does, at)
   }
   return script
 }
@@ -34,7 +37,8 @@ function addBurst (script, burst, at, number) {
   const route = pick(script.routes, burst.route)
   const fromCode = route.policies.filter(policy => !policy.isInline)
   const isHttp = burst.via.startsWith('GET') || fromCode.length === 0
-  for (let nth = 0; nth < burst.count; nth++) {
+  const count = burst.count + (burst.clients === 'a crowd' ? CROWD : 0)
+  for (let nth = 0; nth < count; nth++) {
     script.requests.push({
       ...burst,
       id: String(script.requests.length),
@@ -62,7 +66,14 @@ function addCall (script, call, at) {
   if (call.step === 'refund' && !isRate(policy)) return
   if (call.step === 'charge' && policy.algorithm === 'concurrency') return
   const key = call.forAllKeys || call.step === 'resetAll' ? undefined : keyOf(policy, call)
-  script.calls.push({ ...call, at, policy, key, process: call.process % script.latenciesMs.length })
+  // lib rounds up a duration with a fraction.
+  const durationMs = call.durationMs && Math.ceil(call.durationMs)
+  script.calls.push({ ...call, at, policy, key, askedMs: call.durationMs, durationMs, process: call.process % script.latenciesMs.length })
+}
+
+function addFault (script, fault, at) {
+  const forMs = fault.forMs ?? Math.round((fault.timeouts ?? 0) * script.timeout)
+  script.faults.push({ ...fault, at, forMs, process: fault.process && fault.process % script.latenciesMs.length })
 }
 
 export const keyOf = (policy, { client }) => policy.shared ? 'all' : client

@@ -31,7 +31,8 @@ function * lateness (history, attempt, policies, since) {
   if (enforced.some(({ algorithm }) => algorithm === 'leaky-bucket')) return
   const waitMs = Math.max(0, ...enforced.filter(({ queue }) => queue).map(maxWaitOf))
   const pausedMs = policies.some(({ queue }) => queue && !queue.maxWait) ? sum(calls.filter(({ step }) => step === 'pause'), call => call.durationMs) : 0
-  const faultMs = timing.isTroubled(since, attempt.to) ? 2 * policies.length * TIMEOUTS_PER_CALL * script.timeout + sum(timing.all('freeze'), fault => fault.forMs) : 0
+  const frozenMs = sum(timing.all('freeze'), ({ forMs }) => forMs)
+  const faultMs = timing.isTroubled(since, attempt.to) ? 2 * policies.length * TIMEOUTS_PER_CALL * script.timeout + frozenMs : 0
   const storeMs = timing.isShared ? 4 * timing.decisionMs + (waitMs > 0 ? BOOKING_MS : 0) : 0
   const deadline = since + waitMs + pausedMs + faultMs + storeMs + timing.clockStepsMs + 1
   const end = Math.min(attempt.to, attempt.request.left?.at ?? Infinity)
@@ -63,11 +64,20 @@ export function * leavers ({ attempts }) {
   }
 }
 
-/** Listeners run in the async context of their own request, where its trace is. */
-export function * contexts ({ log }) {
-  for (const { type, id, contextId } of log) {
-    const isOfRequest = type === 'event allowed' || type === 'event rejected'
-    if (isOfRequest && id !== contextId) yield `the '${type}' of request ${id} ran in the context of ${contextId}`
+/** On close, waiters are served for `drainTime`. The rest are then told to try again. */
+export function * drain (history) {
+  const { timing, script: { drainTime = 0 } } = history
+  for (const attempt of history.attempts.filter(({ queued }) => queued)) {
+    const { id, process, queued, refused, request } = attempt
+    const closing = history.endOf(process)
+    if (closing?.type !== 'closing' || timing.isTroubled(closing.at, attempt.to) || timing.clockStepsMs > 0) continue
+    const drainedAt = closing.at + drainTime
+    const lastWordMs = timing.isShared ? 2 * timing.decisionMs + BOOKING_MS : 0
+    const end = Math.min(attempt.to, request.left?.at ?? Infinity)
+    if (end > Math.max(drainedAt, queued.at) + lastWordMs + 1 && !history.deathOf(process)) yield `request ${id} still waited after the drain`
+    if (refused?.reason !== 'closed') continue
+    if (refused.at < drainedAt && queued.order < closing.order) yield `request ${id} was turned away ${drainedAt - refused.at} ms before the drain ended`
+    if (drainTime > 0 && refused.retryAfterMs !== 1000) yield `request ${id} was not told to retry in a second after the drain`
   }
 }
 

@@ -19,7 +19,9 @@ export class Budget {
     this.key = key
     this.holdsSlots = policy.algorithm === 'concurrency'
     this.calls = history.calls.filter(call => call.policy === policy && (call.key ?? key) === key)
-    this.evictions = history.all('event evicted').filter(event => event.from === 'store' && event.policy === policy.name && event.key === key)
+    const eventsOf = name => history.all(`event ${name}`).filter(event => event.policy === policy.name && event.key === key)
+    this.evictions = eventsOf('evicted').filter(({ from }) => from === 'store')
+    this.learntLimits = eventsOf('adapted')
   }
 
   callsOf (...steps) {
@@ -80,7 +82,7 @@ export class Budget {
   }
 
   #possibleSpend (attempt) {
-    const { cost, admitted, refused, budgets, request } = attempt
+    const { cost, refused, budgets, request } = attempt
     const { isShared } = this.#timing
     // A Cluster charges keys one after another, and a dry run is charged whatever the others say.
     const isAllOrNothing = (this.#history.script.store !== 'cluster' || budgets.length === 1) && !this.#mayBeShadow(attempt)

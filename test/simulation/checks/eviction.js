@@ -24,7 +24,8 @@ export function * eviction ({ budgets, script: { maxKeys = Infinity } }) {
       if (usedSince < Math.floor(maxKeys / 10)) yield `${dropped}, though only ${usedSince} of ${maxKeys} keys were used after it`
 
       if (budget.holdsSlots && lastUse.request.finished?.order > order) yield `${dropped}, while it had slots`
-      if (budget.attempts.some(waiter => waiter.budgets.length === 1 && waiter.queued?.at < at && waitedUntil(waiter) > at)) yield `${dropped}, while it had waiters`
+      const isWaiting = waiter => waiter.budgets.length === 1 && waiter.queued?.at < at && waitedUntil(waiter) > at
+      if (budget.attempts.some(isWaiting)) yield `${dropped}, while it had waiters`
     }
   }
 }

@@ -1,15 +1,21 @@
 // The checks read the script and the log, and import nothing from lib. Each yields a sentence for each fault.
 import { noteWhatWasReached } from '../coverage.js'
-import { answers, contexts, deadlines, errors, leavers, totalWait } from './answers.js'
+import { answers, deadlines, drain, errors, leavers, totalWait } from './answers.js'
+import { contexts, events } from './events.js'
 import { eviction } from './eviction.js'
 import { History } from './history.js'
 import { counts, leftovers } from './leftovers.js'
-import { rate, slots, stops } from './limit.js'
+import { fallbackShare, learntLimit, rate, slots, stops } from './limit.js'
 import { length, order } from './queues.js'
-import { refusals, retries, waits } from './room.js'
+import { longRetryAfter, shortRetryAfter } from './retry-after.js'
+import { refusals, waits } from './room.js'
+import { shares, starvation } from './shares.js'
 
 export const CHECKS = {
-  answers, rate, slots, stops, eviction, deadlines, totalWait, leavers, refusals, waits, retries, order, length, errors, leftovers, counts, contexts
+  ...{ answers, deadlines, totalWait, drain, leavers, errors },
+  ...{ rate, slots, learntLimit, fallbackShare, stops, eviction },
+  ...{ refusals, waits, order, length, shares, starvation },
+  ...{ shortRetryAfter, longRetryAfter, leftovers, counts, events, contexts }
 }
 
 /** Gives the first fault, as `{ check, message }`, if there is one. */

@@ -1,5 +1,6 @@
 // When traffic has ended, nothing is left behind, and the store's counts are what was admitted.
-import { sum } from './timing.js'
+import { isRate } from '../script.js'
+import { overlaps, sum } from './timing.js'
 
 export function * leftovers (history) {
   for (const { process, stats } of history.all('stats')) {
@@ -31,12 +32,25 @@ export function * counts (history) {
     const most = sum(stillCount, ({ cost }) => cost)
     if (used > most) yield `${budget.name} ends with ${used} used, and at most ${most} can have been`
 
+    // The fallback's charges fill a key to its limit and no further.
+    const mayOverdraw = budget.possibleSpends.some(({ attempt }) => attempt === undefined) || budget.calls.length > 0
+    const { max } = policy
+    if (used > max && !mayOverdraw && isRate(policy)) yield `${budget.name} ends with ${used} used, above its limit of ${max}`
+
     if (!keepsAllUntil(history, budget, at) || budget.limitsDuring(at, at).mayBeOff) continue
-    // The debts of a process are lost if it ends before the store is back. They fill a key to its limit at most.
-    const told = budget.sureSpends.filter(({ isDegraded, process, to }) => !isDegraded || !(history.endOf(process)?.at < timing.heardBy(to)))
+    const told = budget.sureSpends.filter(spend => !spend.isDegraded || hasPaidDebts(history, spend))
     const least = Math.min(budget.limitsDuring(0, at).lowest.max, sum(told, ({ cost }) => cost)) - sum(budget.refunds, ({ cost }) => cost)
     if (used < least) yield `${budget.name} ends with ${used} used, though ${least} were admitted`
   }
+}
+
+/** Debts are lost if their process dies soon, or closes while the store is still away. */
+function hasPaidDebts (history, { process, to }) {
+  const { timing, script } = history
+  const end = history.endOf(process)
+  if (end === undefined || end.at > timing.heardBy(to)) return true
+  const isStoreAway = timing.faults.some(fault => overlaps(fault, end.at - timing.decisionMs, end.at + 10 * script.timeout))
+  return history.deathOf(process) === undefined && !isStoreAway
 }
 
 /** Whether nothing that was spent has come back by `time`. */

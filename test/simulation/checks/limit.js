@@ -34,7 +34,7 @@ export function * rate (history) {
 }
 
 /** Tries every span from the start of one spend to the end of another. */
-export function * excesses ({ timing, script }, budget, who, spends, share = 1) {
+function * excesses ({ timing, script }, budget, who, spends, share = 1) {
   const { policy, refunds, freshStarts, possibleSpends } = budget
   const byEnd = spends.toSorted((one, other) => one.to - other.to)
   const hourOf = time => Math.floor((time - script.hourEndsInMs) / HOUR_MS)
@@ -58,6 +58,21 @@ export function * excesses ({ timing, script }, budget, who, spends, share = 1) 
   }
 }
 
+/** In one outage, a process admits its share of the limit, and of what time gives back. */
+export function * fallbackShare (history) {
+  const { script: { fallbackShare: share, latenciesMs }, timing } = history
+  if (share === undefined || timing.faults.length !== 1) return
+  for (const budget of history.budgets.filter(({ policy }) => /window|log/.test(policy.algorithm) && !(policy.timeWindow < 60_000))) {
+    for (const process of latenciesMs.keys()) {
+      const spends = budget.sureSpends.filter(spend => spend.isDegraded && spend.process === process)
+      // Each answer of the store tells the process afresh what is left.
+      const wasAnsweredBetween = budget.attempts.some(attempt => attempt.process === process && attempt.to >= spends[0]?.to &&
+        attempt.from <= spends.at(-1).to && attempt.to >= timing.faults[0].to)
+      if (!wasAnsweredBetween) yield * excesses(history, budget, `the fallback of process ${process}`, spends, share)
+    }
+  }
+}
+
 export function * slots (history) {
   const { timing } = history
   for (const budget of history.budgets.filter(({ holdsSlots }) => holdsSlots)) {
@@ -71,6 +86,23 @@ export function * slots (history) {
       const total = sum(running, ({ cost }) => cost)
       if (total > max) yield `${budget.name}: ${total} ran at ${newest.to} ms (${running.map(({ attempt }) => attempt.id)}), and the limit is ${max}`
     }
+  }
+}
+
+/** An adaptive policy's limit stays within `max`, and a process holds no more than it has learnt, unless one call runs alone. */
+export function * learntLimit (history) {
+  for (const budget of history.budgets.filter(({ policy }) => policy.adaptive)) {
+    for (const { attempt, process, from, to } of budget.sureSpends) {
+      const changes = budget.learntLimits.filter(change => change.process === process && change.at <= to)
+      const earlier = changes.findLastIndex(({ at }) => at < from)
+      const running = budget.sureSpends.filter(other => other.process === process &&
+        other.attempt.admitted.order <= attempt.admitted.order && attempt.admitted.order < endOfHold(history, other.attempt))
+      const limit = Math.max(...changes.slice(earlier).map(({ limit }) => limit))
+      const total = sum(running, ({ cost }) => cost)
+      if (earlier >= 0 && running.length > 1 && total > limit) yield `${budget.name}: ${total} ran at ${to} ms, above the learnt ${limit}`
+    }
+    const wrong = budget.learntLimits.find(({ at, limit }) => limit < 1 || limit > budget.limitsDuring(0, at).highest.max)
+    if (wrong) yield `${budget.name} learnt a limit of ${wrong.limit}`
   }
 }
 

@@ -44,7 +44,8 @@ export function mayBeFull ({ timing, script }, budget, attempt, cost, from, to) 
   const spends = budget.possibleSpends
     .filter(spend => spend.attempt !== attempt && spend.from <= to && !resets.some(reset => reset.from > spend.to))
   // A leaky bucket's pace begins anew at the end of a pause.
-  if (policy.algorithm === 'leaky-bucket') spends.push(...stops.filter(stop => stop.from <= to).map(({ to }) => ({ cost: sum(spends, ({ cost }) => cost), to })))
+  const backlog = sum(spends, ({ cost }) => cost)
+  if (policy.algorithm === 'leaky-bucket') spends.push(...stops.filter(stop => stop.from <= to).map(({ to }) => ({ cost: backlog, to })))
   const isBucket = policy.algorithm.endsWith('bucket')
   const limits = { ...policy, ...budget.limitsDuring(isBucket ? 0 : from, to).lowest }
   if (policy.adaptive) limits.max = Math.min(limits.max, cost)
@@ -75,8 +76,8 @@ function isJustified (history, budget, attempt) {
   if (reason === 'blocked') return mayBeLockedOut(timing, budget, attempt)
 
   const hasRivals = budget.waitersDuring(from, to).some(other => other !== attempt)
-  const mayBeRemembered = budget.refunds.length > 0 || budget.calls.length > 0 || attempt.budgets.length > 1 || budget.attempts.some(({ admitted, refused }) => !admitted && !refused)
-  return hasRivals || mayBeFull(history, budget, attempt, cost, mayBeRemembered ? since : from, to)
+  // A remembered refusal ends with its Retry-After, so it outlasts its cause only where that was taken away.
+  return hasRivals || mayBeFull(history, budget, attempt, cost, budget.calls.length > 0 ? since : from, to)
 }
 
 function mayBeLockedOut (timing, budget, attempt) {
@@ -112,22 +113,3 @@ function lateNewsMs ({ timing, script }, budget) {
   const mayMissReset = script.store === 'backend' && budget.calls.length > 0
   return hasLeavers || mayMissReset ? Infinity : 0
 }
-
-/** A retry at `Retry-After` is admitted, if nothing else happened to its budgets meanwhile. */
-export function * retries ({ requests, attempts, timing }) {
-  for (const retry of attempts.filter(({ id, refused }) => id.endsWith("'") && refused)) {
-    const request = requests.get(retry.id.slice(0, -1))
-    const first = attempts.findLast(attempt => attempt.request === request)
-    const since = first.from - timing.decisionMs
-    const isUndisturbed = budget => !budget.policy.lockoutMs && !budget.holdsSlots && budget.calls.length === 0 &&
-      !budget.possibleSpends.some(spend => spend.attempt !== retry && overlaps(spend, first.to - timing.decisionMs, retry.to) && !isKnownTo(first, spend, timing)) &&
-      !budget.waitersDuring(since, retry.to).some(other => other !== first && other !== retry)
-    const isSameHook = first.budgets[0] === retry.budgets[0]
-    if (!isSameHook || request.refused.reason !== 'limit' || timing.faults.length > 0 || !retry.budgets.every(isUndisturbed)) continue
-    yield `request ${request.id} was told to retry in ${request.refused.retryAfterMs} ms, did so, and was refused`
-  }
-}
-
-/** With one process, what was admitted before a refusal was also counted before it. */
-const isKnownTo = (refused, { attempt }, timing) =>
-  attempt?.admitted?.order < refused.ended.order && (!timing.isShared || attempt.to <= refused.from)

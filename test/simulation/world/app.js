@@ -24,7 +24,7 @@ export async function startApp (world, host) {
   // Errors that reach the default handler are logged, and the log should hold only lib's own lines.
   app.setErrorHandler((error, _request, reply) => reply.code(error.statusCode ?? 500).send(error.message))
   for (const route of routes) addRoute(world, host, app, route)
-  listen(host, app.limiter)
+  listen(world, host, app.limiter)
   await app.ready()
   return app
 }
@@ -84,9 +84,9 @@ export async function work (world, host, { id, workMs, fails, settlesAt, policie
   return 'done'
 }
 
-function listen (host, limiter) {
-  for (const event of ['allowed', 'rejected', 'queued', 'evicted', 'blocked', 'adapted', 'storeDown', 'storeUp']) {
-    if (event === 'adapted' && !host.isAdaptive) continue
+function listen ({ script }, host, limiter) {
+  const ofAdaptive = script.policies.some(({ adaptive }) => adaptive) ? ['adapted'] : []
+  for (const event of ['allowed', 'rejected', 'queued', 'evicted', 'storeDown', 'storeUp', ...ofAdaptive]) {
     limiter.on(event, ({ request, error, ...details }) => {
       host.log(`event ${event}`, { id: request?.headers['x-id'], contextId: context.getStore()?.request?.id, ...details })
     })

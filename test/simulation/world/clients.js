@@ -77,15 +77,15 @@ async function fromCode (world, host, request) {
 }
 
 export function steer (world, call, number) {
-  const { step, policy: { name }, key, values, cost, durationMs } = call
+  const { step, policy: { name }, key, values, cost, askedMs } = call
   const host = world.hosts[call.process]
   const target = key === undefined ? {} : { key }
   const args = {
-    override: [values, { ...target, ...durationMs && { duration: durationMs } }],
+    override: [values, { ...target, ...askedMs && { duration: askedMs } }],
     clearOverride: [target],
     resetAll: [],
     reset: [key]
-  }[step] ?? [key, cost ?? durationMs]
+  }[step] ?? [key, cost ?? askedMs]
 
   return host.run(undefined, () => {
     host.log('called', { number, step, policy: name, args })

@@ -15,20 +15,32 @@ const ofProcess = {
   death: host => host.die()
 }
 
-export async function inject (world, fault) {
-  const { loop, hosts, nodes } = world
-  const { step, forMs = 0, byMs } = fault
-  if (step === 'close') return hosts[fault.process].close()
-  if (step in ofLink && nodes.length === 0) return
+/** A fault that waits for calls strikes after this long, if they do not come. */
+const LONGEST_AMBUSH_MS = 500
 
-  const process = step === 'data loss' ? undefined : fault.process
-  world.log('fault', { step, process, forMs, byMs })
+export async function inject (world, fault) {
+  const { step, process, forMs, byMs } = fault
+  if (step === 'close') return world.hosts[process].close()
   if (step in ofProcess) {
-    ofProcess[step](hosts[process], fault, loop.now)
-  } else {
-    const node = fault.node % nodes.length
-    for (const host of process === undefined ? hosts : [hosts[process]]) ofLink[step](host.links[node], loop.now + forMs)
-    if (step === 'data loss') await nodes[node].loseData()
+    world.log('fault', { step, process, forMs, byMs })
+    ofProcess[step](world.hosts[process], fault, world.loop.now)
+  } else if (world.nodes.length > 0) {
+    await strikeLinks(world, fault)
   }
-  await loop.sleep(forMs)
+  await world.loop.sleep(forMs)
 }
+
+async function strikeLinks (world, { step, forMs, afterCalls, ...fault }) {
+  const { loop, hosts, nodes } = world
+  const node = fault.node % nodes.length
+  const process = step === 'data loss' ? undefined : fault.process
+  const links = (process === undefined ? hosts : [hosts[process]]).map(host => host.links[node])
+  if (afterCalls !== undefined) await Promise.race([served(links, afterCalls), loop.sleep(LONGEST_AMBUSH_MS)])
+  world.log('fault', { step, process, node, forMs })
+  for (const link of links) ofLink[step](link, loop.now + forMs)
+  if (step === 'data loss') await nodes[node].loseData()
+}
+
+const served = (links, calls) => new Promise(resolve => {
+  for (const link of links) link.on('served', () => --calls === 0 && resolve())
+})

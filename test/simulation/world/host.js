@@ -18,7 +18,6 @@ export class Host {
     this.#world = world
     this.number = number
     this.latencyMs = latencyMs
-    this.isAdaptive = world.script.policies.some(policy => policy.adaptive)
     this.links = world.nodes.map(() => new Link(world, this))
   }
 

@@ -2,7 +2,7 @@
 import { EventEmitter } from 'node:events'
 import { IO } from './event-loop.js'
 
-/** Emits 'down' and 'up' in its process. */
+/** Emits 'up' in its process when it has reconnected, and 'served' at the store for each call. */
 export class Link extends EventEmitter {
   isUp = true
   #world
@@ -52,7 +52,6 @@ export class Link extends EventEmitter {
     const connection = ++this.#connection
     this.#inHost(() => {
       this.isUp = false
-      this.emit('down')
       for (const call of this.#unanswered) if (!call.resends) this.#fail(call)
       loop.add(Math.max(0, this.#downUntil - loop.now), IO, () => connection === this.#connection && this.#reconnect())
     })
@@ -73,6 +72,7 @@ export class Link extends EventEmitter {
       const result = loop.now < this.#failsUntil ? this.#refuse() : call.serve()
       await Promise.allSettled([result])
       this.deliver(() => this.#unanswered.delete(call) && call.resolve(result))
+      this.emit('served')
     })
   }
 
