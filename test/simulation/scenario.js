@@ -68,12 +68,12 @@ const route = record({
 
 const fewClients = oneOf('a', 'a', 'a', 'a', 'b', 'a and b')
 const manyClients = oneOf('a', 'a crowd', 'a crowd', 'two newcomers')
-const changingClients = oneOf('a', 'the latest', 'the latest')
+const changingClients = oneOf('a', 'new at each fault')
 
 const burstOf = clients => record({
   step: oneOf('burst'),
   count: weighted([3, between(1, 6)], [2, between(7, 24)]),
-  everyMs: oneOf(0, 0, 1, 20, 150),
+  everyMs: oneOf(0, 0, 1, 20, 40, 150),
   route: index,
   via: weighted([5, oneOf('GET')], [3, oneOf('GET and HEAD')], [2, oneOf('acquire')], [1, oneOf('tryAcquire')]),
   /** Absent: all processes in turn. */

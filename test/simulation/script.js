@@ -47,17 +47,19 @@ function addBurst (script, burst, at, number) {
       via: !isHttp ? burst.via : burst.via === 'GET and HEAD' && nth % 4 >= 2 ? 'HEAD' : 'GET',
       url: route.shape === 'root of a scope' && nth % 2 === 1 ? `${route.url}/` : route.url,
       policies: isHttp ? route.policies : fromCode,
-      client: clientOf(burst.clients, number, nth),
+      client: clientOf(burst.clients, number, nth, script.faults.length),
       cost: burst.cost ?? 1,
-      priority: burst.priority ?? 0
+      priority: burst.priority ?? 0,
+      // A call that never waits has neither a priority nor a tenant.
+      ...!isHttp && burst.via === 'tryAcquire' && { priority: 0, tenant: undefined }
     })
   }
 }
 
-function clientOf (clients, number, nth) {
+function clientOf (clients, number, nth, faultsSoFar) {
   if (clients === 'a crowd') return `c${number}-${nth >> 1}`
   if (clients === 'two newcomers') return `n${number}-${nth % 2}`
-  if (clients === 'the latest') return `l${number >> 2}`
+  if (clients === 'new at each fault') return `f${faultsSoFar}`
   return clients === 'a and b' ? 'ab'[nth % 2] : clients
 }
 

@@ -81,7 +81,8 @@ export function * slots (history) {
     const held = budget.sureSpends.map(spend => ({ ...spend, start: spend.attempt.admitted.order, end: endOfHold(history, spend.attempt) }))
     for (const newest of held) {
       const isSeenBy = other => other.process === newest.process || !(mayLoseLeases || newest.isDegraded || other.isDegraded)
-      const running = held.filter(other => other.start <= newest.start && newest.start < other.end && isSeenBy(other))
+      const running = held.filter(other => other.start <= newest.start && newest.start < other.end && isSeenBy(other) &&
+        (other === newest || !wasReset(history, budget, other.from, newest.to)))
       const { max } = budget.limitsDuring(Math.min(...running.map(({ from }) => from), newest.from), newest.to).highest
       const total = sum(running, ({ cost }) => cost)
       if (total > max) yield `${budget.name}: ${total} ran at ${newest.to} ms (${running.map(({ attempt }) => attempt.id)}), and the limit is ${max}`
@@ -95,7 +96,7 @@ export function * learntLimit (history) {
     for (const { attempt, process, from, to } of budget.sureSpends) {
       const changes = budget.learntLimits.filter(change => change.process === process && change.at <= to)
       const earlier = changes.findLastIndex(({ at }) => at < from)
-      const running = budget.sureSpends.filter(other => other.process === process &&
+      const running = budget.sureSpends.filter(other => other.process === process && !wasReset(history, budget, other.from, to) &&
         other.attempt.admitted.order <= attempt.admitted.order && attempt.admitted.order < endOfHold(history, other.attempt))
       const limit = Math.max(...changes.slice(earlier).map(({ limit }) => limit))
       const total = sum(running, ({ cost }) => cost)
@@ -105,6 +106,9 @@ export function * learntLimit (history) {
     if (wrong) yield `${budget.name} learnt a limit of ${wrong.limit}`
   }
 }
+
+/** `reset` frees the slots of a key though their calls still run. */
+const wasReset = ({ timing }, budget, from, to) => budget.callsOf('reset').some(call => call.from <= to && timing.heardBy(call.to) >= from)
 
 /** The place in the log up to which a slot is surely held. A handler keeps it though its client has left. */
 function endOfHold (history, { request, process }) {
