@@ -138,7 +138,7 @@ export interface LimiterEvents<Request = FastifyRequest> {
   storeUp: { downMs: number }
 }
 
-/** Counters since the start, and the gauges `waiting` and `inFlight`, for one process. */
+/** Counters since the start, and the gauges `waiting`, `inFlight`, `storeDown` and `limit`, for one process. */
 export interface PolicyStats {
   allowed: number
   rejected: number
@@ -152,6 +152,10 @@ export interface PolicyStats {
   evictedKeys: number
   evictedWaiters: number
   storeErrors: number
+  /** 1 during an outage of the store, and else 0. */
+  storeDown: number
+  /** What an adaptive policy has learnt, while it has exactly one key. */
+  limit?: number
 }
 
 /** A policy in a call from code: by name, or with a cost or a key of its own. */

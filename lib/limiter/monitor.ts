@@ -20,6 +20,7 @@ export class Monitor {
   readonly #listeners: Listeners =
     { allowed: [], rejected: [], queued: [], blocked: [], evicted: [], adapted: [], storeDown: [], storeUp: [] }
 
+  #storeIsDown = false
   #evictionLoggedAt = -Infinity
 
   constructor (logger: Logger | undefined) {
@@ -39,14 +40,16 @@ export class Monitor {
         waitMs: 0,
         evictedKeys: 0,
         evictedWaiters: 0,
-        storeErrors: 0
+        storeErrors: 0,
+        storeDown: 0
       })
     }
     return this.#stats.get(policy)!
   }
 
   snapshot (): Record<string, PolicyStats> {
-    return Object.fromEntries([...this.#stats].map(([policy, stats]) => [policy, { ...stats }]))
+    const storeDown = Number(this.#storeIsDown)
+    return Object.fromEntries([...this.#stats].map(([policy, stats]) => [policy, { ...stats, storeDown }]))
   }
 
   listen (event: keyof Events, listener: (details: never) => unknown, listening: boolean): void {
@@ -114,6 +117,7 @@ export class Monitor {
   }
 
   emit<Event extends keyof Events> (event: Event, details: Events[Event]): void {
+    if (event === 'storeDown' || event === 'storeUp') this.#storeIsDown = event === 'storeDown'
     for (const listener of this.#listeners[event]) {
       attempt(() => listener(details), err => this.log('error', { err }, `a listener of '${event}' failed`))
     }

@@ -25,12 +25,8 @@ export interface PolicyClaim<Own extends Policy = Policy> extends Claim {
   readonly policy: Own
   readonly client: Client
   readonly standing: Standing
-  readonly place: Place & {
-    /** The reason to give if the claim does not fit, where that is not simply the limit. */
-    readonly refusal?: RefusalReason
-    /** It is a retry by this policy's queue. */
-    readonly isOwnQueue?: true
-  }
+  /** `refusal` is the reason to give if the claim does not fit, where that is not simply the limit. */
+  readonly place: Place & { readonly refusal?: RefusalReason }
 }
 
 /** A store gives each claim back with its verdict. */
@@ -87,6 +83,7 @@ export class Policy implements Budget {
     this.queue = queueSettingsOf(this.algorithm, options)
     this.adaptive = options.adaptive ? new AdaptiveLimits(minOf(options)) : undefined
     this.stats = host.monitor.statsOf(name)
+    if (options.adaptive) Object.defineProperty(this.stats, 'limit', live(() => this.adaptive!.soleLimit))
     this.#host = host
     this.#rules = new Rules(this, this.algorithm, options)
     this.#overrides = host.overrides?.replica.tableOf(name)
@@ -114,7 +111,7 @@ export class Policy implements Budget {
 
   /** For a call that never waits, and so calls none of the queue's functions, which may need a request. */
   claimWithoutWaiting (client: Client, cost: Cost | undefined): MaybePromise<PolicyClaim<this> | undefined> {
-    return this.claim(client, cost, this.#asksAboutClients ? NEVER_WAITS : undefined)
+    return this.claim(client, cost, this.#asksAboutClients ? PLAIN_STANDING : undefined)
   }
 
   /** The same demand under today's limits, for a request that has waited. */
@@ -207,7 +204,8 @@ export class Policy implements Budget {
 }
 
 const COST = wholeNumber(0)
-const NEVER_WAITS: GivenStanding = { priority: 0, fairBy: null, weight: 1 }
+
+const live = (get: () => unknown): PropertyDescriptor => ({ get, enumerable: true, configurable: true })
 
 function monthWarnings (fields: object, path: string): string[] {
   return Object.entries(fields).flatMap(([name, value]) => name === 'block' || name === 'queue'

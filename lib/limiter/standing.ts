@@ -9,7 +9,7 @@ import { PLAIN_STANDING, type Standing } from './queue/order/entry.ts'
 /** Dividing by a smaller weight could overflow. */
 const SMALLEST_WEIGHT = 1e-12
 
-/** What a call from code gives in place of the policy's own. */
+/** What a call from code gives in place of the policy's own. One that never waits gives `PLAIN_STANDING`. */
 export interface GivenStanding {
   readonly priority?: number
   readonly fairBy?: unknown
@@ -32,7 +32,7 @@ export function compileStanding (queue: QueueOptions<unknown> | undefined, host:
     return typeof value === 'function' ? checkedCall(value, field, schema, host) : () => value as Value
   }
 
-  return (client, given = {}) =>
+  const asked: StandingOf = (client, given = {}) =>
     andThen(given.priority ?? priorityOf(client), priority =>
       andThen(given.fairBy === undefined ? tenantOf(client) : given.fairBy, tenant =>
         andThen(given.weight ?? weightOf(client), weight => ({
@@ -40,6 +40,7 @@ export function compileStanding (queue: QueueOptions<unknown> | undefined, host:
           tenant: tenant === undefined && fairBy === undefined ? undefined : nameOf(tenant),
           weight: Math.max(SMALLEST_WEIGHT, weight)
         }))))
+  return (client, given) => given === PLAIN_STANDING ? PLAIN_STANDING : asked(client, given)
 }
 
 /** A long name is hashed, since a tenant may be remembered after its request has gone. */
