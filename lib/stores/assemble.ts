@@ -5,6 +5,7 @@ import { Holders } from './layers/holders.ts'
 import { Outages, WHOLE } from './layers/outages.ts'
 import { PerPart, SplitByPart } from './layers/parts.ts'
 import { RefusalCache } from './layers/refusal-cache.ts'
+import { TurnTaking } from './layers/turn-taking.ts'
 import type { MemoryStore } from './memory/memory-store.ts'
 import { SharedStore } from './shared-store.ts'
 import type { StoreDriver, StoreListener } from './store.ts'
@@ -26,7 +27,8 @@ export function assemble (chosen: MemoryStore | SharedStore, listener: StoreList
     inner => new Holders(inner, { outages, warn: listener.warn }),
     inner => partOf ? new SplitByPart(inner, partOf) : inner,
     inner => new Fallback(inner, { outages, listener, timeoutMs, share }),
-    inner => partOf ? new PerPart(partOf, part => guard(inner, part)) : guard(inner, WHOLE)
+    inner => partOf ? new PerPart(partOf, part => guard(inner, part)) : guard(inner, WHOLE),
+    inner => new TurnTaking(inner)
   ]
   const store = layers.reduceRight<StoreDriver>((inner, wrap) => wrap(inner), remote)
 
