@@ -1,7 +1,7 @@
 // `npm run build`. tsc compiles each source file into build/, which tests of internals import. From that comes
 // dist/, which is published: CommonJS, since Jest and `module: node16` need it, with ES modules that re-export it.
 import { spawnSync } from 'node:child_process'
-import { existsSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
+import { readFileSync, rmSync, writeFileSync } from 'node:fs'
 import { fileURLToPath } from 'node:url'
 import { bundle } from './bundle.js'
 import { writeDeclarations } from './declarations.js'
@@ -11,7 +11,7 @@ const { exports } = JSON.parse(readFileSync('package.json', 'utf8'))
 /** The entries are those of `exports` in package.json: `.` is index.ts, and `./name` is lib/name/index.ts. */
 const entries = Object.keys(exports).filter(subpath => subpath !== './package.json').map(subpath => subpath === '.'
   ? { name: 'index', module: 'index' }
-  : { name: subpath.slice(2), module: `lib/${subpath.slice(2)}/index` }).filter(({ module }) => existsSync(`${module}.ts`))
+  : { name: subpath.slice(2), module: `lib/${subpath.slice(2)}/index` })
 
 for (const folder of ['build', 'dist']) rmSync(folder, { recursive: true, force: true })
 

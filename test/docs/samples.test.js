@@ -61,7 +61,7 @@ tap.test('the samples have no type errors', async t => {
   writeFileSync(join(folder, 'surroundings.d.ts'), SURROUNDINGS)
   const typed = samples.filter(({ source }) => source.endsWith('.ts'))
   const groups = [typed.filter(({ standsAlone }) => !standsAlone), ...typed.filter(({ standsAlone }) => standsAlone).map(sample => [sample])]
-  const settings = { strict: true, module: 'nodenext', moduleDetection: 'force', skipLibCheck: true, types: ['node'] }
+  const settings = { strict: true, experimentalDecorators: true, module: 'nodenext', moduleDetection: 'force', skipLibCheck: true, types: ['node'] }
   const { options } = ts.convertCompilerOptionsFromJson(settings, ROOT)
   const host = { getCurrentDirectory: () => folder, getCanonicalFileName: name => name, getNewLine: () => '\n' }
   t.ok(typed.length > 10)
