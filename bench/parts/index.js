@@ -5,6 +5,7 @@
 //   charts    gives SVG texts by file name
 //   changes   with --against, gives [figure, its cost over the earlier commit's] pairs
 //   spreads   gives all that was measured, for whoever is tuning
+import { parts as protection } from '../protection/index.js'
 import { part as sql } from '../sql/index.js'
 import { backlog } from './backlog.js'
 import { growth } from './growth.js'
@@ -20,6 +21,7 @@ export const PARTS = {
   cluster,
   'redis-cpu': redisCpu,
   sql,
+  ...protection,
   backlog,
   growth,
   instructions,

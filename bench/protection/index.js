@@ -55,10 +55,12 @@ const report = ({ real, compared, settling }) => [
     [`${workers} workers, ${ms} ms a call`, ...results.map(({ within, phases }) => within ? `${within} s` : marked(phases))]))
 ].join('\n\n')
 
-export const part = {
+const part = {
   page: 'protecting-a-backend.md',
   programs: ['wrk'],
   run,
   report,
   charts: ({ waits, timeline }) => ({ 'fair-shares.svg': fairnessChart(waits), 'adaptive-limit.svg': limitChart(timeline) })
 }
+
+export const parts = { protection: part }
