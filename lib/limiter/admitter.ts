@@ -46,11 +46,6 @@ export class Admitter {
     return answer as MaybePromise<Answer<Own>>
   }
 
-  /** The total cost that waits for a claim's key. */
-  queuedFor (claim: PolicyClaim): number {
-    return this.queues.costFor(claim)
-  }
-
   // What needs a closure has a method of its own, since V8 would allocate its context on every call of `admit`.
 
   #placeAll (claims: readonly PolicyClaim[], willQueue: boolean): PolicyClaim[] {

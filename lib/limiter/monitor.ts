@@ -7,7 +7,7 @@ import type { Policy, PolicyClaim, PolicyVerdict } from './policy.ts'
 import type { WaitTimes } from './queue/waiter.ts'
 import { reasonOf, retryAfterOf } from './result.ts'
 
-const EVICTION_WARNING_MS = 60_000
+const MINUTE_MS = 60_000
 
 type Events = LimiterEvents<unknown>
 type Listeners = { [Event in keyof Events]: ReadonlyArray<(details: Events[Event]) => unknown> }
@@ -17,11 +17,12 @@ export class Monitor {
   readonly #logger: Logger | undefined
   readonly #stats = new Map<string, PolicyStats>()
   readonly #warnings = new Set<string>()
+  /** When each topic of `warnOnceAMinute` was last logged. */
+  readonly #warnedAt = new Map<string, number>()
   readonly #listeners: Listeners =
     { allowed: [], rejected: [], queued: [], blocked: [], evicted: [], adapted: [], storeDown: [], storeUp: [] }
 
   #storeIsDown = false
-  #evictionLoggedAt = -Infinity
 
   constructor (logger: Logger | undefined) {
     this.#logger = logger
@@ -92,11 +93,8 @@ export class Monitor {
 
   keyEvicted ({ name, stats }: Policy, key: string): void {
     stats.evictedKeys++
-    if (Math.abs(Date.now() - this.#evictionLoggedAt) >= EVICTION_WARNING_MS) {
-      this.#evictionLoggedAt = Date.now()
-      this.log('warn', { policy: name }, 'the memory store is full, and forgets keys that still count, whose clients ' +
-        'start afresh. Raise maxKeys, as in store: new MemoryStore({ maxKeys }).')
-    }
+    this.warnOnceAMinute('full store', { policy: name }, 'the memory store is full, and forgets keys that still ' +
+      'count, whose clients start afresh. Raise maxKeys, as in store: new MemoryStore({ maxKeys }).')
     this.emit('evicted', { policy: name, key, from: 'store' })
   }
 
@@ -114,6 +112,19 @@ export class Monitor {
     this.#warnings.add(message)
     if (this.#logger === undefined) process.emitWarning(message, 'FastifyLimiterWarning')
     else this.log('warn', {}, message)
+  }
+
+  /** For what can happen on every request. A clock that is set back does not silence it. */
+  warnOnceAMinute (topic: string, details: object, message: string): void {
+    if (Math.abs(Date.now() - (this.#warnedAt.get(topic) ?? -Infinity)) < MINUTE_MS) return
+    this.#warnedAt.set(topic, Date.now())
+    this.log('warn', details, message)
+  }
+
+  /** Logs an error in the set-up each time. Without a logger, it warns of it once. */
+  setUpError (err: Error, message: string): void {
+    if (this.#logger === undefined) this.warn(message)
+    else this.log('error', { err }, message)
   }
 
   emit<Event extends keyof Events> (event: Event, details: Events[Event]): void {

@@ -30,7 +30,7 @@ export async function peek (context: Context, name: unknown, key: unknown, optio
   if (claim === undefined) return { ...EXEMPT }
   const [{ remaining, resetMs, used, stop, source }] = await context.core.store.peek([claim])
   if (source === 'nobody') throw unavailable(`peek for policy '${policy.name}'`)
-  const queued = context.core.admitter.queuedFor(claim)
+  const queued = context.core.admitter.queues.costFor(claim)
   const blockedMs = stop?.blockedMs ?? 0
   return { max: claim.rule.max, remaining, resetMs, queued, used, blockedMs, degraded: source !== 'store' }
 }
