@@ -5,6 +5,8 @@ import { fileURLToPath } from 'node:url'
 import { promisify } from 'node:util'
 import { TARGETS } from '../../test/adaptive/scenarios.js'
 import { startPostgres } from '../../test/sql/helpers/servers.js'
+import { number, table } from '../format.js'
+import { withScope } from '../scope.js'
 
 /** The query sleeps, so that the pool is the bottleneck and not the CPU. That also lets all entrants run at once. */
 const DATABASE = { connections: 12, ms: 100 }
@@ -52,9 +54,17 @@ async function measure (apps) {
   return (await Promise.all([observe(), ...loads]))[0]
 }
 
-export async function trial (scope) {
+async function run (scope) {
   const { connection } = scope.own(await startPostgres())
   const fleets = await Promise.all(Object.values(ENTRANTS).map(entrant => startApps(scope, { ...DATABASE, connection }, entrant)))
   const figures = await Promise.all(fleets.map(measure))
   return Object.keys(ENTRANTS).map((name, index) => ({ name, ...figures[index] }))
+}
+
+export const trial = {
+  page: 'protecting-a-backend.md',
+  programs: ['wrk'],
+  run: () => withScope(run),
+  report: results => table(['', 'Served a second', 'Time in the handler'],
+    results.map(({ name, perSecond, heldMs }) => [name, number(perSecond), `${number(heldMs)} ms`]))
 }
