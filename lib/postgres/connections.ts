@@ -1,8 +1,8 @@
 import type { EventEmitter } from 'node:events'
 import { ignore } from '../maybe-async.ts'
-import { networkClock } from '../network-clock.ts'
+import { withTimeout } from '../stores/timeout.ts'
 
-interface QueryResult {
+export interface QueryResult {
   readonly rows: string[][]
   readonly rowCount: number
 }
@@ -24,14 +24,14 @@ export type Send = (...statements: string[]) => Promise<QueryResult>
 /** Borrows connections from the user's pool, which by default would wait for ever for a connection or an answer. */
 export class Connections {
   readonly #pool: Pool
-  readonly #limitMs: number
+  readonly #timeoutMs: number
   /** Requests for a connection that nobody waits for any more. A pool cannot cancel one. */
   #overdue = 0
   #isListening = false
 
-  constructor (pool: Pool, limitMs: number) {
+  constructor (pool: Pool, timeoutMs: number) {
     this.#pool = pool
-    this.#limitMs = limitMs
+    this.#timeoutMs = timeoutMs
   }
 
   async use<Result> (work: (send: Send) => Promise<Result>): Promise<Result> {
@@ -40,7 +40,7 @@ export class Connections {
     client.on('error', ignore)
     let failed = true
     try {
-      const result = await this.#inTime('no answer', work(async (...statements) => {
+      const result = await this.#orTimeOut('no answer', work(async (...statements) => {
         const results = await client.query({ text: statements.join(';'), rowMode: 'array' })
         return Array.isArray(results) ? results.at(-1)! : results
       }))
@@ -66,7 +66,7 @@ export class Connections {
     if (this.#overdue > 0 && this.#pool.idleCount === 0) throw new Error('the pool has no connection to give')
     const connecting = this.#pool.connect()
     try {
-      return await this.#inTime('no connection from the pool', connecting)
+      return await this.#orTimeOut('no connection from the pool', connecting)
     } catch (error) {
       this.#overdue++
       connecting.then(client => client.release(), ignore).finally(() => this.#overdue--)
@@ -74,11 +74,8 @@ export class Connections {
     }
   }
 
-  #inTime<Result> (what: string, promise: Promise<Result>): Promise<Result> {
-    return new Promise((resolve, reject) => {
-      const expire = (): void => reject(new Error(`${what} within ${this.#limitMs} ms`))
-      const timer = networkClock.setTimeout(expire, this.#limitMs).unref()
-      promise.then(resolve, reject).finally(() => networkClock.clearTimeout(timer))
-    })
+  #orTimeOut<Result> (cause: string, promise: Promise<Result>): Promise<Result> {
+    const fail = (): Promise<never> => Promise.reject(new Error(`${cause} within ${this.#timeoutMs} ms`))
+    return withTimeout(promise, this.#timeoutMs, fail, { unref: true })
   }
 }

@@ -15,6 +15,7 @@ const FIXES: Array<[RegExp, string]> = [
       "create it, make it with the SQL on the manual's Stores page."
   ],
   [/^(23502|23514|42P07|42P10|42809)/, USE_ANOTHER_TABLE],
+  [/after calling end on the pool/, 'End the pool only after the limiter has closed.'],
   [/^42883/, 'The limiter needs PostgreSQL 11 or later.'],
   [/unsupported startup parameter/, "Take it off the pool, or add it to PgBouncer's ignore_startup_parameters."],
   [/statement pooling mode/, "Set PgBouncer's pool_mode to transaction or session."],

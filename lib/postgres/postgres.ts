@@ -1,7 +1,7 @@
 import type { StoreChange } from '../../types/store.ts'
 import type { BatchLimits } from '../stores/backend/batches.ts'
-import { checkColumns, LOCK_TIMEOUTS, type Database } from '../stores/sql/database.ts'
-import { Connections, type Pool, type Send } from './connections.ts'
+import { checkColumns, LOCK_TIMEOUTS, type Database, type Reading } from '../stores/sql/database.ts'
+import { Connections, type Pool, type QueryResult, type Send } from './connections.ts'
 import { diagnosed } from './diagnose.ts'
 import * as sql from './statements.ts'
 
@@ -17,7 +17,7 @@ export class Postgres implements Database {
   readonly limits: BatchLimits
   readonly #connections: Connections
   readonly #table: string
-  readonly #begin: string
+  readonly #settings: string
   #hasTable = false
 
   constructor (pool: Pool, table: string, timeoutMs: number) {
@@ -25,35 +25,36 @@ export class Postgres implements Database {
     this.limits = { keysPerUpdate: KEYS_PER_UPDATE, updatesAtOnce: Math.max(1, Math.min(MOST_CONNECTIONS, halfOfPool)) }
     this.#connections = new Connections(pool, STUCK_TIMEOUTS * timeoutMs)
     this.#table = table
-    this.#begin = sql.begin(LOCK_TIMEOUTS * timeoutMs, STUCK_TIMEOUTS * timeoutMs)
+    this.#settings = sql.settings(LOCK_TIMEOUTS * timeoutMs, STUCK_TIMEOUTS * timeoutMs)
   }
 
   /** Two round trips. The read is a statement after the locks, since a statement sees only what preceded its start. */
   update (keys: string[], change: StoreChange): Promise<void> {
     return this.#onTable(async send => {
-      const { rows: [[now, values]] } = await send(this.#begin, sql.lock(keys), sql.read(this.#table, keys))
-      await send(...sql.write(this.#table, change(JSON.parse(values), Number(now))), 'COMMIT')
+      const [values, now] = toReading(await send('BEGIN', this.#settings, sql.lock(keys), sql.read(this.#table, keys)))
+      await send(...sql.write(this.#table, change(values, now)), 'COMMIT')
     })
   }
 
-  keysAfter (key: string, limit: number): Promise<string[]> {
-    return this.#onTable(async send => {
-      const { rows } = await send(this.#begin, sql.keysAfter(this.#table, key, limit))
-      await send('COMMIT')
-      return rows.flat()
-    })
+  async read (keys: string[]): Promise<Reading> {
+    return toReading(await this.#query(sql.read(this.#table, keys)))
   }
 
-  deleteExpired (limit: number): Promise<number> {
-    return this.#onTable(async send => {
-      const { rowCount } = await send(this.#begin, sql.deleteExpired(this.#table, limit))
-      await send('COMMIT')
-      return rowCount
-    })
+  async keysAfter (key: string, limit: number): Promise<string[]> {
+    return (await this.#query(sql.keysAfter(this.#table, key, limit))).rows.flat()
+  }
+
+  async deleteExpired (limit: number): Promise<number> {
+    return (await this.#query(sql.deleteExpired(this.#table, limit))).rowCount
   }
 
   close (): void {
     this.#connections.close()
+  }
+
+  /** One round trip: without BEGIN, the statements of a message are a transaction that commits at its end. */
+  #query (statement: string): Promise<QueryResult> {
+    return this.#onTable(send => send(this.#settings, statement))
   }
 
   async #onTable<Result> (work: (send: Send) => Promise<Result>): Promise<Result> {
@@ -74,10 +75,12 @@ export class Postgres implements Database {
     let { rows } = await send(sql.columns(table))
     if (rows.length === 0) {
       // Of processes that start at once, the first to get this lock makes the table, and the others find it.
-      ({ rows } = await send(this.#begin, sql.lock([table]), sql.columns(table)))
+      ({ rows } = await send('BEGIN', this.#settings, sql.lock([table]), sql.columns(table)))
       await send(...rows.length === 0 ? [sql.create(table)] : [], 'COMMIT')
     }
     if (rows.length > 0) checkColumns(table, rows.flat(), sql.COLUMNS)
     this.#hasTable = true
   }
 }
+
+const toReading = ({ rows: [[now, values]] }: QueryResult): Reading => [JSON.parse(values), Math.floor(Number(now))]

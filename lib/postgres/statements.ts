@@ -15,11 +15,11 @@ const json = (value: unknown): string => literal(JSON.stringify(value))
 const rowsOf = (keys: string[]): string => `json_array_elements_text(${json(keys)})`
 
 /**
- * At this isolation level, a read sees what the last holder of its locks wrote. The idle timeout frees the locks of a
- * process that has stalled. `SET LOCAL` ends with the transaction, as PgBouncer needs.
+ * For each transaction. At this isolation level, a read sees what the last holder of its locks wrote. The idle timeout
+ * frees the locks of a process that has stalled. `SET LOCAL` ends with the transaction, as PgBouncer needs.
  */
-export const begin = (lockWaitMs: number, idleMs: number): string => `
-  BEGIN ISOLATION LEVEL READ COMMITTED;
+export const settings = (lockWaitMs: number, idleMs: number): string => `
+  SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
   SET LOCAL lock_timeout = ${lockWaitMs};
   SET LOCAL idle_in_transaction_session_timeout = ${idleMs}`
 

@@ -1,7 +1,7 @@
 import type { StoreChange } from '../../types/store.ts'
 import { attempt, ignore } from '../maybe-async.ts'
 import { sleep } from '../network-clock.ts'
-import { LOCK_TIMEOUTS, type Database } from '../stores/sql/database.ts'
+import { LOCK_TIMEOUTS, type Database, type Reading } from '../stores/sql/database.ts'
 import { diagnosed, isLocked } from './diagnose.ts'
 import type { Handle, Source } from './source.ts'
 import { Table } from './table.ts'
@@ -26,6 +26,10 @@ export class Sqlite implements Database {
 
   update (keys: string[], change: StoreChange): Promise<void> {
     return this.#whenUnlocked(table => table.update(keys, change))
+  }
+
+  read (keys: string[]): Promise<Reading> {
+    return this.#whenUnlocked(table => table.read(keys))
   }
 
   keysAfter (key: string, limit: number): Promise<string[]> {

@@ -1,5 +1,5 @@
 import type { StoreChange } from '../../types/store.ts'
-import { checkColumns, indexOn, quoteName } from '../stores/sql/database.ts'
+import { checkColumns, indexOn, quoteName, type Reading } from '../stores/sql/database.ts'
 import { firstColumn, type Handle, type Statement } from './source.ts'
 
 const COLUMNS = ['key text', 'value text', 'expires_at integer']
@@ -35,10 +35,13 @@ export class Table {
       `DELETE FROM ${table} WHERE key IN (SELECT key FROM ${table} WHERE expires_at <= ? LIMIT ?)`)
   }
 
-  update (keys: string[], change: StoreChange): void {
+  read (keys: string[]): Reading {
     const rows = keys.map(key => this.#read.get(key))
-    const values = rows.map(row => row === undefined ? null : String(firstColumn(row)))
-    for (const { key, value, expiresAt } of change(values, Date.now())) {
+    return [rows.map(row => row === undefined ? null : String(firstColumn(row))), Date.now()]
+  }
+
+  update (keys: string[], change: StoreChange): void {
+    for (const { key, value, expiresAt } of change(...this.read(keys))) {
       if (value === null) this.#delete.run(key)
       else this.#write(key, value, expiresAt)
     }

@@ -121,6 +121,17 @@ tap.test('the server frees the locks of a process that stalls in a transaction, 
   t.ok(await until(async () => !(await limiter.tryAcquire('api', 'k')).degraded))
 })
 
+tap.test('reading overrides takes no lock, so the polls of a fleet do not wait for each other', async t => {
+  const place = await newPlace()
+  const { limiter } = limiterAt(t, place, { overrides: true })
+  await limiter.override('api', { max: 7 })
+  const other = await session(t, place)
+  await other.query("BEGIN; SELECT pg_advisory_xact_lock(hashtextextended('v1:{~overrides}:index', 0))")
+  const reader = limiterAt(t, as(place, { max: 1 }), { overrides: true }).limiter
+  t.match(await reader.tryAcquire('api', 'k'), { max: 7, degraded: false })
+  await other.query('COMMIT')
+})
+
 tap.test('an exhausted pool is an outage, in which requests do not pile up in its queue', async t => {
   const { limiter, pool, events } = limiterAt(t, await newPlace({ max: 2 }), { timeout: 50 })
   const taken = [await pool.connect(), await pool.connect()]
@@ -209,6 +220,12 @@ tap.test('a wrong set-up stops start-up, with its fix', async t => {
     await t.rejects(startUp(store), { code: 'FST_LIMITER_STORE_MISCONFIGURED', message })
     await end()
   }
+})
+
+tap.test('a pool that has ended is a wrong set-up', async t => {
+  const { store, end } = connect(server)
+  await end()
+  await t.rejects(startUp(store), { code: 'FST_LIMITER_STORE_MISCONFIGURED', message: /End the pool only after/ })
 })
 
 tap.test('a server that is away does not stop start-up', async t => {

@@ -111,6 +111,20 @@ tap.test('a far reader has every page after two round trips, while edits go on',
   t.equal(roundTrips, 4)
 })
 
+for (const [what, name] of [['the index', ':index'], ['a page', ':page:']]) {
+  tap.test(`a store that serves requests but cannot read ${what} gets one warning`, async t => {
+    const { update } = mapBackend()
+    await steered(t, backendStore(update)).override('api', { max: 1 })
+    const warnings = []
+    const logger = { info () {}, error () {}, warn: (_details, message) => warnings.push(message) }
+    const store = backendStore((keys, change) => keys[0].includes(name) ? Promise.reject(new Error('no right')) : update(keys, change))
+    const limiter = limiterFor(t, store, policies, { overrides: true, logger })
+    for (let read = 0; read < 8; read++) await limiter.overrides()
+    t.match(warnings, { length: 1, 0: /overrides cannot be read.*no right/ })
+    t.match(await limiter.tryAcquire('api', 'key'), { max: 10, degraded: false })
+  })
+}
+
 test('a process that was frozen reads before it decides', async (t, { store, time }) => {
   const [support, limiter] = [steered(t, store), steered(t, store)]
   for (const max of [1, 2, 3]) {

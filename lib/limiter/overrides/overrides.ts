@@ -1,8 +1,9 @@
 import type { MaybePromise } from '../../../types/policy.ts'
 import { ignore, isPromise } from '../../maybe-async.ts'
 import { networkClock, nextTurn } from '../../network-clock.ts'
-import { SilenceError } from '../../stores/store-errors.ts'
+import { NotSentError, SilenceError, wordsOf } from '../../stores/store-errors.ts'
 import type { StoreDriver } from '../../stores/store.ts'
+import { withTimeout } from '../../stores/timeout.ts'
 import type { Edit } from './edits.ts'
 import { STORE_KEY } from './pages.ts'
 import type { Replica } from './replica.ts'
@@ -14,6 +15,8 @@ const POLL_MS = 400
 const LONG_GAP_MS = 2 * POLL_MS
 /** A new connection may take longer than `timeout`, so a store that is silent at first is given this long. */
 const FIRST_ANSWER_MS = 2000
+/** By then a change is overdue, and a store that has failed altogether is known to be down. */
+const FAILED_READS_TO_WARN = 3
 
 /**
  * Keeps this process's overrides in step with the store's: it decides when to read and to write, and when decisions
@@ -33,6 +36,7 @@ export class Overrides {
   #lastInLine: Promise<void> | undefined
   /** A read that is in line and has not begun, which later callers can share. */
   #nextRead: Promise<void> | undefined
+  #failedReads = 0
   #isWriting = false
   #isClosed = false
 
@@ -107,22 +111,24 @@ export class Overrides {
    * A silent store fails the call under way at about the same time. That is waited for, since a decision that
    * went ahead of it would not know of the outage, and would wait a whole timeout more.
    */
-  async #withinTimeout (read: Promise<void>): Promise<void> {
-    let timer: NodeJS.Timeout | undefined
-    const timeout = new Promise(resolve => { timer = networkClock.setTimeout(resolve, this.#timeoutMs).unref() })
+  #withinTimeout (read: Promise<void>): Promise<unknown> {
     // The read may be in line behind a call that has just been answered, and then leaves within this turn.
-    const call = nextTurn().then(() => this.#sync.lastCall)
-    await Promise.race([read, Promise.allSettled([timeout, call])])
-    networkClock.clearTimeout(timer)
+    const call = nextTurn().then(() => this.#sync.lastCall).catch(ignore)
+    return withTimeout<unknown>(read, this.#timeoutMs, () => Promise.race([read, call]), { unref: true })
   }
 
   /** A read that begins no earlier than now. `undefined` if it is done already, as on the memory store. */
   #read (): Promise<void> | undefined {
-    if (this.#lastInLine === undefined) return this.#joinLine(() => this.#sync.read())
+    if (this.#lastInLine === undefined) return this.#joinLine(() => this.#readNow())
     return (this.#nextRead ??= this.#joinLine(() => {
       this.#nextRead = undefined
-      return this.#sync.read()
+      return this.#readNow()
     }))
+  }
+
+  #readNow (): MaybePromise<void> {
+    const read = this.#sync.read()
+    return isPromise(read) ? read.then(() => { this.#failedReads = 0 }, this.#readFailed) : read
   }
 
   async #writeAll (): Promise<void> {
@@ -140,14 +146,19 @@ export class Overrides {
   #joinLine (task: () => MaybePromise<void>): Promise<void> | undefined {
     const running = this.#lastInLine === undefined ? task() : this.#lastInLine.then(task)
     if (!isPromise(running)) return undefined
-    const done = this.#lastInLine = Promise.resolve(running).catch(this.#readFailed).catch(ignore).then(() => {
+    const done = this.#lastInLine = Promise.resolve(running).catch(ignore).then(() => {
       if (this.#lastInLine === done) this.#lastInLine = undefined
     })
     return done
   }
 
-  /** In an outage nothing is pruned, but waiters still have to hear that an override has ended. */
-  readonly #readFailed = (): void => {
+  readonly #readFailed = (error: unknown): void => {
+    // An outage has its own log line.
+    if (error instanceof NotSentError) this.#failedReads = 0
+    else if (++this.#failedReads === FAILED_READS_TO_WARN) {
+      this.#listener.warn(`the overrides cannot be read, so changes to them do not apply here: ${wordsOf(error)}`)
+    }
+    // Nothing is pruned without a read, but waiters still have to hear that an override has ended.
     if (this.replica.hasEnded) this.#listener.changed()
   }
 }

@@ -66,8 +66,10 @@ export class Sync {
       const index = parseIndex(reading.texts.get(INDEX))
       if (this.#follow(reading, index)) this.#listener.changed()
       const stale = this.replica.stalePages(index, reading.now)
-      const reads = chunksOf(stale, PAGES_PER_READ).map(pages => this.#readPages(pages))
-      return andThen(all(reads), pages => this.#replacePages(pages.flat(), index))
+      const failures: unknown[] = []
+      const reads = chunksOf(stale, PAGES_PER_READ).map(pages => this.#readPages(pages, failures))
+      const replaced = andThen(all(reads), pages => this.#replacePages(pages.flat(), index))
+      return andThen(replaced, () => { if (failures.length > 0) throw failures[0] })
     })
   }
 
@@ -86,6 +88,7 @@ export class Sync {
     } catch (error) {
       // A store that reports conflicts is busy and not down, so the edits stay for the next write.
       if (attempts > 1 && ++this.#lostWrites < MAX_LOST_WRITES) return
+      this.#lostWrites = 0
       for (const { reject } of this.edits.remove(batch)) reject(error)
       return
     }
@@ -121,12 +124,16 @@ export class Sync {
     return this.replica.prune(index, now)
   }
 
-  /** Gives nothing if the store fails. Those pages stay stale, and the others that are read with them still count. */
-  #readPages (pages: string[]): MaybePromise<PageText[]> {
+  /** If the store fails, it gives no pages and adds to `failures`, so that the other reads still count. */
+  #readPages (pages: string[], failures: unknown[]): MaybePromise<PageText[]> {
     const textsOf = ({ texts, now }: Reading): PageText[] =>
       pages.map(page => ({ page, text: texts.get(pageName(page)), now }))
     const reading = this.#update(pages.map(pageName))
-    return isPromise(reading) ? reading.then(textsOf, () => []) : textsOf(reading)
+    if (!isPromise(reading)) return textsOf(reading)
+    return reading.then(textsOf, error => {
+      failures.push(error)
+      return []
+    })
   }
 
   /** A page may be newer than its stamp in `index`. Then the next read finds another stamp, and fetches it again. */

@@ -1,3 +1,4 @@
+import { EventEmitter } from 'node:events'
 import type { StoreBackend } from '../../../types/store.ts'
 import { networkClock } from '../../network-clock.ts'
 import type { Call } from '../store.ts'
@@ -24,19 +25,18 @@ const isTask = (work: Operation | Task): work is Task => 'run' in work
  * Work starts in the order that it came, and an operation starts only once no update under way holds one of its keys.
  * The backend must settle every call in bounded time.
  */
-export class Batches implements Scheduler {
+export class Batches extends EventEmitter<{ idle: [] }> implements Scheduler {
   readonly #backend: StoreBackend
   readonly #limits: BatchLimits
-  readonly #onIdle: () => void
   readonly #waiting: Array<Operation | Task> = []
   /** The keys of each update under way. */
   readonly #running = new Set<ReadonlySet<string>>()
   #isScheduled = false
 
-  constructor (backend: StoreBackend, limits: BatchLimits, onIdle: () => void) {
+  constructor (backend: StoreBackend, limits: BatchLimits) {
+    super()
     this.#backend = backend
     this.#limits = limits
-    this.#onIdle = onIdle
   }
 
   get isIdle (): boolean {
@@ -72,7 +72,7 @@ export class Batches implements Scheduler {
     done.then(() => {
       this.#running.delete(keys)
       if (this.#waiting.length > 0) this.#schedule()
-      else if (this.isIdle) this.#onIdle()
+      else if (this.isIdle) this.emit('idle')
     })
   }
 

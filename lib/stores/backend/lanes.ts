@@ -1,5 +1,5 @@
 import type { StoreBackend } from '../../../types/store.ts'
-import { networkClock } from '../../network-clock.ts'
+import { withTimeout } from '../timeout.ts'
 import { runTogether, type Operation } from './operations.ts'
 import type { Scheduler } from './scheduler.ts'
 
@@ -50,13 +50,8 @@ export class Lanes implements Scheduler {
       const operations = takeBatch(lane.waiting)
       // In a backend's pool of connections, this update waits behind those that other lanes have begun meanwhile.
       if (followsAnswer) for (const { call } of operations) call?.leavesLate?.()
-      followsAnswer = await new Promise<boolean>(resolve => {
-        const timer = networkClock.setTimeout(resolve, this.#timeoutMs, false).unref()
-        runTogether(this.#backend, operations).then(() => {
-          networkClock.clearTimeout(timer)
-          resolve(true)
-        })
-      })
+      const answered = runTogether(this.#backend, operations).then(() => true)
+      followsAnswer = await withTimeout(answered, this.#timeoutMs, () => false, { unref: true })
       for (const key of operations.flatMap(({ keys }) => keys)) this.#leave(lane, key)
     }
   }

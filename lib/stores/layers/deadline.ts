@@ -5,6 +5,7 @@ import { networkClock } from '../../network-clock.ts'
 import type { Budget, Claim, StoredKey } from '../claim.ts'
 import { safeError, SilenceError } from '../store-errors.ts'
 import type { Call, Change, StoreDriver } from '../store.ts'
+import { withTimeout } from '../timeout.ts'
 import type { Verdict } from '../verdict.ts'
 import { Layer } from './layer.ts'
 import { CEILING, SilenceTimer } from './silence.ts'
@@ -48,12 +49,10 @@ export class Deadline extends Layer {
   override async * keys (policies: readonly Budget[]): AsyncIterable<StoredKey[]> {
     const steps = this.inner.keys(policies)[Symbol.asyncIterator]()
     const limitMs = CEILING * this.#timeoutMs
+    const fail = (): Promise<never> => Promise.reject(new Error(`no answer within ${limitMs} ms`))
     try {
       for (;;) {
-        const step = await new Promise<IteratorResult<StoredKey[]>>((resolve, reject) => {
-          const timer = networkClock.setTimeout(() => reject(new Error(`no answer within ${limitMs} ms`)), limitMs)
-          steps.next().then(resolve, error => reject(safeError(error))).finally(() => networkClock.clearTimeout(timer))
-        })
+        const step = await withTimeout(steps.next(), limitMs, fail).catch(error => { throw safeError(error) })
         if (step.done) return
         yield step.value
       }

@@ -11,11 +11,16 @@ const LONGEST_TABLE_NAME = 52
 /** A lock is awaited for this many timeouts, by when those who asked have had another answer. */
 export const LOCK_TIMEOUTS = 2
 
+/** The value of each key, and the database's time in whole milliseconds. */
+export type Reading = [values: Array<string | null>, now: number]
+
 /** One table of limits. Each call makes the table if it is missing, and settles in bounded time. */
 export interface Database {
   readonly limits: BatchLimits
   /** As `StoreBackend.update`. A key may be written and then deleted. */
   update (keys: string[], change: StoreChange): Promise<void>
+  /** Holds no lock while this process does other work. */
+  read (keys: string[]): Promise<Reading>
   /** Up to `limit` keys that sort after `key`, in order. */
   keysAfter (key: string, limit: number): Promise<string[]>
   /** Deletes up to `limit` expired rows, and gives their number. */

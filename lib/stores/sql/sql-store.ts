@@ -1,14 +1,14 @@
-import type { SharedStoreOptions, StoreBackend, StoreWrite } from '../../../types/store.ts'
-import { networkClock } from '../../network-clock.ts'
+import { once } from 'node:events'
+import type { SharedStoreOptions, StoreBackend } from '../../../types/store.ts'
+import { ignore } from '../../maybe-async.ts'
 import { Batches } from '../backend/batches.ts'
-import { BackendDriver } from '../backend/driver.ts'
 import { SharedStore, type RemoteStore } from '../shared-store.ts'
+import { withTimeout } from '../timeout.ts'
 import type { Database } from './database.ts'
+import { SqlDriver } from './driver.ts'
 import { Sweeper } from './sweeper.ts'
 
 const KEYS_PER_PAGE = 1000
-/** Larger than a page of SQLite, so that a full disk has no room for it. */
-const PROBE_VALUE = ' '.repeat(10_000)
 
 /** What `SqliteStore` and `PostgresStore` have in common. The limiters of one store share its transactions. */
 export abstract class SqlStore extends SharedStore {
@@ -17,7 +17,6 @@ export abstract class SqlStore extends SharedStore {
   readonly #sweeper = new Sweeper(limit => this.#batches.runAlone(() => this.#database.deleteExpired(limit)))
   /** One for each limiter that is open. */
   readonly #drivers = new Set<SqlDriver>()
-  readonly #awaitingIdle = new Set<() => void>()
 
   readonly #backend: StoreBackend = {
     update: (keys, change) => this.#database.update(keys, (values, now) => {
@@ -32,16 +31,14 @@ export abstract class SqlStore extends SharedStore {
   constructor (options: SharedStoreOptions, databaseWith: (timeoutMs: number) => Database) {
     super(options)
     this.#database = databaseWith(this.timeoutMs)
-    this.#batches = new Batches(this.#backend, this.#database.limits, () => {
-      for (const resume of this.#awaitingIdle) resume()
-      // A slot may be released after its limiter has closed, which opens the database again.
-      this.#closeIfUnused()
-    })
+    this.#batches = new Batches(this.#backend, this.#database.limits)
+    // A slot may be released after its limiter has closed, which opens the database again.
+    this.#batches.on('idle', () => this.#closeIfUnused())
   }
 
   /** @internal */
   open (): RemoteStore {
-    const driver: SqlDriver = new SqlDriver(this.#backend, this.#batches, () => this.#release(driver))
+    const driver: SqlDriver = new SqlDriver(this.#backend, this.#batches, this.#database, () => this.#release(driver))
     if (this.#drivers.size === 0) this.#sweeper.start()
     this.#drivers.add(driver)
     return driver
@@ -52,20 +49,8 @@ export abstract class SqlStore extends SharedStore {
     if (this.#drivers.size > 0) return
     this.#sweeper.stop()
     // The app may end its pool next, so what was asked until now is stored first.
-    if (!this.#batches.isIdle) await this.#idleOrTimeout()
+    if (!this.#batches.isIdle) await withTimeout<unknown>(once(this.#batches, 'idle'), this.timeoutMs, ignore)
     this.#closeIfUnused()
-  }
-
-  #idleOrTimeout (): Promise<void> {
-    return new Promise(resolve => {
-      const resume = (): void => {
-        networkClock.clearTimeout(timer)
-        this.#awaitingIdle.delete(resume)
-        resolve()
-      }
-      const timer = networkClock.setTimeout(resume, this.timeoutMs)
-      this.#awaitingIdle.add(resume)
-    })
   }
 
   #closeIfUnused (): void {
@@ -80,23 +65,5 @@ export abstract class SqlStore extends SharedStore {
       if (page.length < KEYS_PER_PAGE) return
       last = page.at(-1)!
     }
-  }
-}
-
-class SqlDriver extends BackendDriver {
-  readonly #onClose: () => Promise<void>
-
-  constructor (backend: StoreBackend, batches: Batches, onClose: () => Promise<void>) {
-    super(backend, batches)
-    this.#onClose = onClose
-  }
-
-  override close (): Promise<void> {
-    return this.#onClose()
-  }
-
-  /** Deleting a row that is not there needs neither disk space nor the right to insert, so one is written first. */
-  protected override probeWrites (key: string, now: number): StoreWrite[] {
-    return [{ key, value: PROBE_VALUE, expiresAt: now }, ...super.probeWrites(key, now)]
   }
 }

@@ -3,7 +3,7 @@ import Fastify from 'fastify'
 import plugin, { createLimiter } from 'fastify-limiter'
 import { storeConformance } from 'fastify-limiter/testing'
 import { until } from '../../helpers/redis-server.js'
-import { connect, DAY, limiterAt, query } from './databases.js'
+import { connect, DAY, limiterAt, PATIENT, query } from './databases.js'
 import { startWorker } from './processes.js'
 
 const times = (count, make) => Array.from({ length: count }, (_, index) => make(index))
@@ -78,6 +78,27 @@ export function testDatabase (tap, newPlace) {
     await query(place, "UPDATE rate_limits SET value = 'words'")
     t.match(await Promise.all(['spoilt', 'sound'].map(key => limiter.tryAcquire('api', key))), [{ degraded: true }, { degraded: false }])
     t.strictSame(events, [])
+  })
+
+  tap.test('four writers of overrides at once lose none', async t => {
+    const place = await newPlace(t)
+    const writers = times(4, () => limiterAt(t, place, { overrides: true }).limiter)
+    await Promise.all(times(4000, key => writers[key % 4].override('api', { max: key }, { key })))
+    t.equal(count(await writers[0].overrides(), ({ key, values }) => values.max === Number(key)), 4000)
+  })
+
+  tap.test('limiters take turns on a slot, and leave no row behind', async t => {
+    const place = await newPlace(t)
+    const policies = { slot: { algorithm: 'concurrency', max: 1, queue: { max: 10, maxWait: PATIENT } } }
+    const [holder, waiter] = times(2, () => limiterAt(t, place, { policies }).limiter)
+    const rows = async () => (await query(place, 'SELECT key FROM rate_limits ORDER BY key')).map(({ key }) => key)
+    const held = await holder.acquire('slot', 'k')
+    const waiting = waiter.acquire('slot', 'k')
+    await until(async () => (await rows()).includes('v1:{k}:slot:turns'))
+    t.match(await holder.list('slot'), { length: 1, 0: { key: 'k', used: 1 } }, 'the turns are not listed')
+    await held.release()
+    await (await waiting).release()
+    t.strictSame(await rows(), [])
   })
 
   tap.test('expired rows are removed, and no others', async t => {

@@ -1,0 +1,42 @@
+import type { StoreBackend, StoreChange, StoreWrite } from '../../../types/store.ts'
+import type { Batches } from '../backend/batches.ts'
+import { BackendDriver } from '../backend/driver.ts'
+import { FORMAT } from '../claim.ts'
+import type { RemoteCall } from '../shared-store.ts'
+import type { Database } from './database.ts'
+
+/** Larger than a page of SQLite, so that a full disk has no room for it. */
+const PROBE_VALUE = ' '.repeat(10_000)
+
+/** One limiter's calls to a SQL store. */
+export class SqlDriver extends BackendDriver {
+  readonly #batches: Batches
+  readonly #database: Database
+  override readonly close: () => Promise<void>
+
+  constructor (backend: StoreBackend, batches: Batches, database: Database, close: () => Promise<void>) {
+    super(backend, batches)
+    this.#batches = batches
+    this.#database = database
+    this.close = close
+  }
+
+  /**
+   * Reads first, and locks only if there is something to write. Every process polls the index of the overrides, so a
+   * lock for each poll would let one slow process hold up all others.
+   */
+  override async update (key: string, names: string[], change: StoreChange, call?: RemoteCall): Promise<void> {
+    const keys = names.map(name => FORMAT + name)
+    const [read, readAt] = await this.#batches.runAlone(() => this.#database.read(keys), call)
+    const writes = change(read, readAt)
+    if (writes.length === 0) return
+    call?.leavesLate?.()
+    await super.update(key, names, (values, now) =>
+      values.every((value, index) => (value ?? null) === read[index]) ? writes : change(values, now), call)
+  }
+
+  /** Deleting a row that is not there needs neither disk space nor the right to insert, so one is written first. */
+  protected override probeWrites (key: string, now: number): StoreWrite[] {
+    return [{ key, value: PROBE_VALUE, expiresAt: now }, ...super.probeWrites(key, now)]
+  }
+}
