@@ -1,6 +1,6 @@
 // Tells the errors of PostgreSQL that pass from those that need a person.
 import { USE_ANOTHER_TABLE } from '../stores/sql/database.ts'
-import { misconfigured, wordsOf } from '../stores/store-errors.ts'
+import { misconfigured, messageOf } from '../stores/store-errors.ts'
 
 /** Matched against the SQLSTATE and the words. PgBouncer has one SQLSTATE for all, and pg's own errors have none. */
 const FIXES: Array<[RegExp, string]> = [
@@ -27,7 +27,7 @@ const FIXES: Array<[RegExp, string]> = [
 
 /** The error itself, unless it shows a wrong set-up. */
 export function diagnosed (error: unknown): unknown {
-  const words = wordsOf(error)
+  const words = messageOf(error)
   const code = (error as { code?: unknown } | undefined)?.code
   const fix = FIXES.find(([pattern]) => pattern.test(`${code} ${words}`))?.[1]
   return fix === undefined ? error : misconfigured(`PostgreSQL: ${words}`, fix)

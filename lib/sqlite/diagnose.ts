@@ -1,6 +1,6 @@
 // Tells the errors of SQLite that pass from those that need a person. The drivers share its words, but not its codes.
 import { USE_ANOTHER_TABLE } from '../stores/sql/database.ts'
-import { misconfigured, wordsOf } from '../stores/store-errors.ts'
+import { misconfigured, messageOf } from '../stores/store-errors.ts'
 
 /** Held by another connection, by a transaction of the user's on this one, or by an iterator of better-sqlite3. */
 const LOCKED = /^database (table |schema )?is locked|^locking protocol|within a transaction|connection is busy/
@@ -13,11 +13,11 @@ const FIXES: Array<[RegExp, string]> = [
   [/constraint failed|ON CONFLICT clause|because it is a view|already (exists|an? )|reserved for/, USE_ANOTHER_TABLE]
 ]
 
-export const isLocked = (error: unknown): boolean => LOCKED.test(wordsOf(error))
+export const isLocked = (error: unknown): boolean => LOCKED.test(messageOf(error))
 
 /** The error itself, unless it shows a wrong set-up. */
 export function diagnosed (error: unknown): unknown {
-  const words = wordsOf(error)
+  const words = messageOf(error)
   const fix = FIXES.find(([pattern]) => pattern.test(words))?.[1]
   return fix === undefined ? error : misconfigured(`SQLite: ${words}`, fix)
 }

@@ -7,7 +7,7 @@ const DEFAULT_TIMEOUT = 250
 /** @internal */
 export interface RemoteCall extends Call {
   /** Says that the store has just answered, and that the call leaves now, behind those that were made meanwhile. */
-  leavesLate? (): void
+  restartTimeout? (): void
 }
 
 /** @internal A store outside this process, which can be slow or gone. All of its answers are promises. */

@@ -22,7 +22,7 @@ export const isMisconfigured = (error: unknown): boolean =>
 /** Keys may be secrets. */
 export const withoutKeys = (words: string): string => words.replace(/\{[^}]*\}?/g, '{...}')
 
-export function wordsOf (error: unknown): string {
+export function messageOf (error: unknown): string {
   const hasMessage = typeof error === 'object' && error !== null && 'message' in error
   return String(hasMessage ? error.message || error.constructor.name : error)
 }
@@ -30,5 +30,5 @@ export function wordsOf (error: unknown): string {
 /** A client's error carries its command, and so its keys. Only its words are kept. */
 export function safeError (error: unknown): Error {
   const isOurs = [UnreadableKeyError, NotSentError, SilenceError, LimiterError].some(kind => error instanceof kind)
-  return isOurs ? error as Error : new Error(withoutKeys(wordsOf(error)))
+  return isOurs ? error as Error : new Error(withoutKeys(messageOf(error)))
 }

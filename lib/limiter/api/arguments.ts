@@ -10,7 +10,7 @@ import { findPolicy } from '../../options/choice.ts'
 import { monthWarning } from '../../options/hints.ts'
 import { validate } from '../../options/validate.ts'
 import { duration } from '../../schema.ts'
-import { NotSentError, wordsOf } from '../../stores/store-errors.ts'
+import { NotSentError, messageOf } from '../../stores/store-errors.ts'
 import { createClient, describeKey, keyText, storeKey, type Client } from '../client.ts'
 import type { Core } from '../core.ts'
 import type { Policy } from '../policy.ts'
@@ -57,7 +57,7 @@ export function assertAdjustable ({ name, algorithm }: Policy, call: string): vo
 
 export function unavailable (what: string, cause?: unknown): unknown {
   if (cause instanceof LimiterError && cause.code !== 'FST_LIMITER_STORE_MISCONFIGURED') return cause
-  const words = cause === undefined ? 'it failed' : wordsOf(cause)
+  const words = cause === undefined ? 'it failed' : messageOf(cause)
   const why = cause instanceof NotSentError ? `it is down: ${words}` : words
   return new LimiterError('STORE_UNAVAILABLE', `the store did not confirm ${what}: ${why}`, { cause })
 }

@@ -1,7 +1,7 @@
 import type { MaybePromise } from '../../../types/policy.ts'
 import { ignore, isPromise } from '../../maybe-async.ts'
 import { networkClock, nextTurn } from '../../network-clock.ts'
-import { NotSentError, SilenceError, wordsOf } from '../../stores/store-errors.ts'
+import { NotSentError, SilenceError, messageOf } from '../../stores/store-errors.ts'
 import type { StoreDriver } from '../../stores/store.ts'
 import { withTimeout } from '../../stores/timeout.ts'
 import type { Edit } from './edits.ts'
@@ -156,7 +156,7 @@ export class Overrides {
     // An outage has its own log line.
     if (error instanceof NotSentError) this.#failedReads = 0
     else if (++this.#failedReads === FAILED_READS_TO_WARN) {
-      this.#listener.warn(`the overrides cannot be read, so changes to them do not apply here: ${wordsOf(error)}`)
+      this.#listener.warn(`the overrides cannot be read, so changes to them do not apply here: ${messageOf(error)}`)
     }
     // Nothing is pruned without a read, but waiters still have to hear that an override has ended.
     if (this.replica.hasEnded) this.#listener.changed()

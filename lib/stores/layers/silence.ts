@@ -28,7 +28,7 @@ export class Pending implements RemoteCall {
     this.quietSince = quietSince
   }
 
-  leavesLate (): void {
+  restartTimeout (): void {
     if (this.isTimed) this.timer.moveToBack(this)
   }
 }

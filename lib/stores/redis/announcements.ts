@@ -1,6 +1,6 @@
 import { ignore } from '../../maybe-async.ts'
 import { networkClock } from '../../network-clock.ts'
-import { isMisconfigured, wordsOf } from '../store-errors.ts'
+import { isMisconfigured, messageOf } from '../store-errors.ts'
 import { Watchers } from '../watchers.ts'
 import type { Subscriber } from './client.ts'
 import type { Connection } from './connection.ts'
@@ -56,7 +56,7 @@ export class Announcements {
         // The other processes most likely have the same permissions as this one.
         connection.run(announceScript, [`${connection.prefix}{~0}`], [this.#channel]).then(
           () => { polled = this.#alwaysPolled },
-          error => { if (isMisconfigured(error) || /publish/i.test(wordsOf(error))) this.#forbidden('PUBLISH') }
+          error => { if (isMisconfigured(error) || /publish/i.test(messageOf(error))) this.#forbidden('PUBLISH') }
         )
       }
     })

@@ -110,7 +110,7 @@ export class Batcher {
 
   /** Redis has answered without deciding, which shows that it is alive, so the calls' timeouts start again. */
   #sendAgain (operations: Operation[], command: ScriptCall['command']): void {
-    for (const { call } of operations) (call as RemoteCall | undefined)?.leavesLate?.()
+    for (const { call } of operations) (call as RemoteCall | undefined)?.restartTimeout?.()
     this.#send(operations, command)
   }
 

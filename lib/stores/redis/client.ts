@@ -3,7 +3,7 @@ import { errorMonitor } from 'node:events'
 import type { Writable } from 'node:stream'
 import type { RedisClient } from '../../../types/store.ts'
 import { attempt, ignore } from '../../maybe-async.ts'
-import { misconfigured, wordsOf } from '../store-errors.ts'
+import { misconfigured, messageOf } from '../store-errors.ts'
 
 export interface ScriptCall {
   readonly command: 'eval' | 'evalsha'
@@ -144,7 +144,7 @@ function fromIoredis (client: Ioredis): Adapter {
 
   /** A pipeline follows no redirection of a single command. Such a command has not run, so it goes again alone. */
   const pipelinedWithRedirections = (calls: ScriptCall[]): Array<Promise<Reply>> => pipelined(calls)
-    .map((reply, index) => reply.catch(error => REDIRECTED.test(wordsOf(error)) ? send(calls[index]) : reply))
+    .map((reply, index) => reply.catch(error => REDIRECTED.test(messageOf(error)) ? send(calls[index]) : reply))
 
   return {
     isCluster: client.isCluster,

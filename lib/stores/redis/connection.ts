@@ -2,7 +2,7 @@ import hashSlotOf from 'cluster-key-slot'
 import { ignore } from '../../maybe-async.ts'
 import { networkClock, sleep } from '../../network-clock.ts'
 import type { RemoteCall } from '../shared-store.ts'
-import { isMisconfigured, NotSentError, withoutKeys, wordsOf } from '../store-errors.ts'
+import { isMisconfigured, NotSentError, withoutKeys, messageOf } from '../store-errors.ts'
 import type { Call } from '../store.ts'
 import type { Adapter, Reply, ScriptCall } from './client.ts'
 import { diagnosed, isNoScript } from './diagnose.ts'
@@ -83,7 +83,7 @@ export class Connection {
   async whenReadyFor (call: RemoteCall | undefined): Promise<void> {
     if (this.isReady) return
     await this.whenReady(() => call?.abandoned === false)
-    call?.leavesLate?.()
+    call?.restartTimeout?.()
   }
 
   run (script: Script, keys: string[], args: string[], call?: Call): Promise<Reply> {
@@ -126,7 +126,7 @@ export class Connection {
 
   #notConnected (error: unknown): unknown {
     if (error !== undefined && this.diagnosed(error) !== error) return this.diagnosed(error)
-    const cause = error === undefined ? '' : `: ${withoutKeys(wordsOf(error))}`
+    const cause = error === undefined ? '' : `: ${withoutKeys(messageOf(error))}`
     return new NotSentError(`the Redis client has no connection${cause}`)
   }
 

@@ -1,5 +1,5 @@
 // Tells the errors of Redis that pass from those that need a person.
-import { misconfigured, wordsOf } from '../store-errors.ts'
+import { misconfigured, messageOf } from '../store-errors.ts'
 
 const COMMANDS = 'EVAL, EVALSHA, TIME, GET, GETRANGE, SET, SETRANGE, PEXPIREAT and DEL'
 const USE_CLUSTER_CLIENT = 'That server is one of a Cluster. Use a Cluster client, such as new Cluster() of ioredis.'
@@ -31,8 +31,8 @@ const FIXES: Array<[RegExp, string]> = [
   [/ERR syntax error/, 'The limiter needs Redis 6.0 or later, or Valkey.']
 ]
 
-export const isNoScript = (error: unknown): boolean => wordsOf(error).includes('NOSCRIPT')
-export const isCrossSlot = (error: unknown): boolean => wordsOf(error).includes('CROSSSLOT')
+export const isNoScript = (error: unknown): boolean => messageOf(error).includes('NOSCRIPT')
+export const isCrossSlot = (error: unknown): boolean => messageOf(error).includes('CROSSSLOT')
 
 /** The error itself, unless there is a fix to name. */
 export function diagnosed (error: unknown, isCluster: boolean): unknown {
@@ -41,7 +41,7 @@ export function diagnosed (error: unknown, isCluster: boolean): unknown {
   if (cause !== undefined && diagnosed(cause, isCluster) !== cause) return diagnosed(cause, isCluster)
 
   // The scripts of lua/upkeep.ts name the failed command last, since clients act on an error's first word.
-  const words = wordsOf(error).replace(/^(.*) \(in ([A-Z]+)\)$/s, '$2: $1')
+  const words = messageOf(error).replace(/^(.*) \(in ([A-Z]+)\)$/s, '$2: $1')
   if (PASSING.test(words)) return error
   if (/\bREADONLY\b/.test(words)) return isCluster ? error : new Error(`${words.replace(/\.$/, '')}. ${RECONNECT}`)
   if (!isCluster && /^MOVED /.test(words)) return misconfigured(words, USE_CLUSTER_CLIENT)

@@ -34,10 +34,10 @@ export async function updateTexts (
       return [page, stampRead(page), newStamp(page), value ?? '', expiry]
     })
     // Each round trip has the whole timeout.
-    call?.leavesLate?.()
+    call?.restartTimeout?.()
     const [swapped] = await connection.run(swapScript, keysOf([index, ...pages.map(({ key }) => key)]), args, call)
     if (Number(swapped) === 1) return
-    call?.leavesLate?.()
+    call?.restartTimeout?.()
     await sleep(Math.random() * BACK_OFF_MS)
   }
 }

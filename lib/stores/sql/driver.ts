@@ -30,7 +30,7 @@ export class SqlDriver extends BackendDriver {
     const [read, readAt] = await this.#batches.runAlone(() => this.#database.read(keys), call)
     const writes = change(read, readAt)
     if (writes.length === 0) return
-    call?.leavesLate?.()
+    call?.restartTimeout?.()
     await super.update(key, names, (values, now) =>
       values.every((value, index) => (value ?? null) === read[index]) ? writes : change(values, now), call)
   }

@@ -57,7 +57,7 @@ tap.test('a call that leaves late reaches its ceiling before the calls that are 
   const late = ask()
   stall(1500)
   const ahead = ask()
-  calls[0].details[1].leavesLate()
+  calls[0].details[1].restartTimeout()
   stall(500)
   t.type(await late, Error)
   calls[1].resolve([])
@@ -68,7 +68,7 @@ tap.test('a call that leaves late waits behind those that were made meanwhile', 
   const { calls, ask } = setUp(500)
   const [late] = Array.from({ length: 31 }, ask)
   const [first, ...ahead] = calls
-  first.details[1].leavesLate()
+  first.details[1].restartTimeout()
   for (const { resolve } of [...ahead, first]) resolve(await sleep(20, []))
   t.same(await late, [])
 })
