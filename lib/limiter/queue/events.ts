@@ -9,9 +9,18 @@ export interface Reply {
   readonly verdicts: readonly PolicyVerdict[]
 }
 
+export interface Arrival {
+  readonly waiter: Waiter
+  /** What told it to wait. */
+  readonly verdict: PolicyVerdict
+  /** The lower, the earlier it counts as having come. */
+  readonly number: number
+  /** The limiter has no room for one more waiter. */
+  readonly isAtMaxWaiting: boolean
+}
+
 export type Event =
-  /** `verdict` told it to wait. `isAtMaxWaiting`: the limiter has no room for one more waiter. */
-  | { type: 'arrived', waiter: Waiter, verdict: PolicyVerdict, isAtMaxWaiting: boolean }
+  | { type: 'arrived' } & Arrival
   /** Its caller has gone. */
   | { type: 'left', waiter: Waiter }
   /** Its deadline's timer fired. */

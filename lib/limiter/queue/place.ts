@@ -3,7 +3,6 @@ import type { PolicyClaim } from '../policy.ts'
 import type { QueueEntry } from './order/entry.ts'
 import type { Order } from './order/order.ts'
 
-/** `arrival` counts the limiter's waiters, so a request keeps its age as it moves between queues. */
 export function entryOf ({ policy, cost, standing }: PolicyClaim, arrival: number): QueueEntry {
   return { cost, standing, sequence: policy.queue!.newestFirst ? -arrival : arrival }
 }

@@ -132,7 +132,9 @@ export class Queues implements QueueHost {
     if (waiter.isDone) return this.discard(waiter, [])
     this.#returnTickets(waiter, claim.policy)
     const isAtMaxWaiting = this.#isAtMaxWaiting && !claim.place.waited
-    this.dispatch(this.#registry.open(claim), { type: 'arrived', waiter, verdict, isAtMaxWaiting })
+    // A request keeps its age as it moves between queues, but a leaky bucket goes by its ticket, which is new.
+    const number = claim.policy.queue!.isInStore ? ++this.#arrivals : waiter.arrival
+    this.dispatch(this.#registry.open(claim), { type: 'arrived', waiter, verdict, number, isAtMaxWaiting })
   }
 
   answer (waiter: Waiter, verdicts: Verdicts): void {

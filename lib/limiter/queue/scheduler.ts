@@ -2,7 +2,7 @@ import type { RefusalReason } from '../../../types/policy.ts'
 import type { Rule } from '../../algorithms/rule.ts'
 import { outcomeOf } from '../../stores/verdict.ts'
 import { verdictFor, type PolicyClaim, type PolicyVerdict } from '../policy.ts'
-import type { Effect, Event, Reply } from './events.ts'
+import type { Arrival, Effect, Event, Reply } from './events.ts'
 import type { QueueEntry } from './order/entry.ts'
 import { Order } from './order/order.ts'
 import { Pauses } from './pauses.ts'
@@ -76,7 +76,7 @@ export class Scheduler {
     const effects = this.#effects = []
     this.#now = now
     switch (event.type) {
-      case 'arrived': this.#arrive(event.waiter, event.verdict, event.isAtMaxWaiting); break
+      case 'arrived': this.#arrive(event); break
       case 'left': this.#dismiss(event.waiter, undefined); break
       case 'expired': this.#expire(event.waiter); break
       case 'answered': this.#receive(event.replies); break
@@ -91,9 +91,9 @@ export class Scheduler {
     return effects
   }
 
-  #arrive (waiter: Waiter, verdict: PolicyVerdict, isAtMaxWaiting: boolean): void {
+  #arrive ({ waiter, verdict, number, isAtMaxWaiting }: Arrival): void {
     const { claim } = verdict
-    const position = entryOf(claim, waiter.arrival)
+    const position = entryOf(claim, number)
     const victims = victimsFor(this.order, claim, position, isAtMaxWaiting, this.#now)
     if (victims === undefined) return this.#emit({ type: 'refuse', waiter, reason: 'queue-full' })
 
