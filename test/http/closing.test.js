@@ -61,11 +61,11 @@ for (const [entry, plugin] of Object.entries({ main: limiter, compat })) {
 }
 
 tap.test('an error in answering such a refusal is still logged', async t => {
-  const { app, lines, waiters, finish } = await busyApp(t, { drainTime: 1, onRejected () { throw new Error('broken') } })
+  const { app, lines, holder, waiters, finish } = await busyApp(t, { drainTime: 1, onRejected () { throw new Error('broken') } })
   const closed = app.close()
   await waiters
   finish()
-  await closed
+  await Promise.all([holder, closed])
   t.same(lines.map(({ level, msg }) => [level, msg]), [[50, 'broken'], [50, 'broken']])
 })
 

@@ -1,9 +1,11 @@
-import { setFlagsFromString } from 'node:v8'
-import { runInNewContext } from 'node:vm'
+import { execFile } from 'node:child_process'
+import { fileURLToPath } from 'node:url'
+import { promisify } from 'node:util'
 import Fastify from 'fastify'
 import plugin, { createLimiter } from 'fastify-limiter'
 import tap from 'tap'
 import { fakeTime } from '../helpers/fake-time.js'
+import { withoutTap } from '../helpers/plain-process.js'
 import { onEveryStore } from '../helpers/stores.js'
 import { callers, leftovers, limiterFor } from '../helpers/timeline.js'
 
@@ -173,16 +175,7 @@ tap.test('in the plugin, fairBy and adaptive need a keyGenerator beside them', a
 })
 
 tap.test('tenants that come once leave nothing behind, even while the queue never empties', async t => {
-  setFlagsFromString('--expose-gc')
-  const collect = runInNewContext('gc')
-  const limiter = limiterFor(t, 'memory', { db: slots(2) })
-  let tenants = 0
-  const sizes = []
-  await Promise.all(Array.from({ length: 10 }, async () => {
-    while (++tenants <= 60_000) {
-      if (tenants % 20_000 === 0) sizes.push(collect() ?? process.memoryUsage().heapUsed)
-      await (await limiter.acquire('db', 'all', { fairBy: `tenant ${tenants}` })).release()
-    }
-  }))
-  t.ok(sizes[2] - sizes[0] < 1_000_000, `the heap grew by ${sizes[2] - sizes[0]} bytes for 40,000 tenants`)
+  const program = fileURLToPath(new URL('../helpers/passing-tenants.js', import.meta.url))
+  const { stdout } = await promisify(execFile)(...withoutTap(process.execPath, ['--expose-gc', program]))
+  t.ok(Number.parseInt(stdout) < 1_000_000, `the heap grew by ${stdout.trim()} bytes for 100,000 tenants`)
 })

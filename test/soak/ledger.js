@@ -3,7 +3,7 @@
 //
 //   ceil(fallbackShare × what was left when it last heard)
 //
-// and afterwards Redis counts every admission, but for those that it had before it lost its data.
+// and afterwards Redis counts every admission up to the limit, but for those that it had before it lost its data.
 import { CLIENTS, LEDGER_MAX, LEDGERS, shareOf } from './policies.js'
 
 /** Gives a line for each stretch without Redis in which one process's answers, in their order, admit too much. */
@@ -55,7 +55,7 @@ export class Ledger {
     const counted = await this.#apps[0].ask('counted', this.#key)
     return Object.keys(LEDGERS).flatMap(name => {
       const admitted = this.#answers.slice(this.#lost).filter(({ policy, allowed }) => allowed && policy === name).length
-      return counted[name] >= admitted ? [] : `Redis counts ${counted[name]} of the ${admitted} admitted under ${name}`
+      return counted[name] >= Math.min(admitted, LEDGER_MAX) ? [] : `Redis counts ${counted[name]} of the ${admitted} admitted under ${name}`
     })
   }
 }

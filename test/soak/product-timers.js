@@ -1,7 +1,8 @@
 import { createHook } from 'node:async_hooks'
 import { fileURLToPath } from 'node:url'
 
-const PRODUCT = fileURLToPath(new URL('.', import.meta.resolve('fastify-limiter')))
+/** A stack names the source where source maps are on, as under tap. */
+const PRODUCT = ['../../dist/', '../../lib/'].map(folder => fileURLToPath(new URL(folder, import.meta.url)))
 
 /** Gives a function that lists where the limiter made each timer that is still set. Node's own list omits the unreferenced. */
 export function watchProductTimers () {
@@ -12,7 +13,7 @@ export function watchProductTimers () {
       if (type !== 'Timeout') return
       const frames = new Error().stack.split('\n').slice(2)
       const maker = frames[frames.findIndex(frame => /at (setTimeout|setInterval) /.test(frame)) + 1]
-      if (!maker?.includes(PRODUCT)) return
+      if (!PRODUCT.some(folder => maker?.includes(folder))) return
       live.set(id, maker.trim())
       seenAny = true
     },
