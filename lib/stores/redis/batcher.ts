@@ -10,10 +10,8 @@ import { encode } from './protocol/encode.ts'
 import type { Operation } from './protocol/operation.ts'
 import { answer } from './protocol/reply.ts'
 
-/** This many of a turn's requests leave ahead of the rest, so that Redis works while this process reads on. */
+/** This many of a turn's requests are sent ahead of the rest, so that their round trip overlaps reading the others. */
 const EARLY_BATCH = 32
-/** After this many turns of one request each, the next is unlikely to get company, and does not wait for any. */
-const LONE_TURNS = 8
 
 export interface BatcherOptions {
   readonly connection: Connection
@@ -29,7 +27,6 @@ export class Batcher {
   #operations: Operation[] = []
   #claims = 0
   #requestsInTurn = 0
-  #loneTurns = 0
   #turnIsOpen = false
   /** The server's clock minus `networkClock.now()`. Each reply corrects it. */
   #clockOffset = networkClock.origin
@@ -42,16 +39,14 @@ export class Batcher {
     if (this.#claims + operation.claims.length > MAX_CLAIMS_PER_CALL) this.#flush()
     this.#operations.push(operation)
     this.#claims += operation.claims.length
-    const earlyBatch = this.#loneTurns < LONE_TURNS ? EARLY_BATCH : 1
     // Waiters are not counted, since those of one queue should be judged at one instant.
-    if (!operation.claims[0].place.waited && ++this.#requestsInTurn === earlyBatch) this.#flush()
+    if (!operation.claims[0].place.waited && ++this.#requestsInTurn === EARLY_BATCH) this.#flush()
     if (!this.#turnIsOpen) networkClock.setImmediate(this.#endTurn)
     this.#turnIsOpen = true
   }
 
   readonly #endTurn = (): void => {
     this.#turnIsOpen = false
-    this.#loneTurns = this.#requestsInTurn === 1 ? this.#loneTurns + 1 : 0
     this.#requestsInTurn = 0
     this.#flush()
   }

@@ -27,25 +27,6 @@ tap.test('a lone decision leaves in its own turn', async t => {
   await asked
 })
 
-tap.test('where decisions come one at a time, each leaves at once, and a burst still shares its calls', async t => {
-  const limiter = limiterFor(t, client, { api: hourly(100) })
-  async function leavesAtOnce () {
-    await nextTurn()
-    const written = client.stream.bytesWritten
-    const asked = limiter.tryAcquire('api', 'a')
-    const hasLeft = client.stream.bytesWritten > written
-    await asked
-    return hasLeft
-  }
-  for (let count = 0; count < 8; count++) t.notOk(await leavesAtOnce())
-  t.ok(await leavesAtOnce())
-
-  let results
-  t.equal(await scriptCallsDuring(server, async () => { results = await times(20, () => limiter.tryAcquire('api', 'b')) }), 2)
-  t.same(results.map(({ remaining }) => remaining), results.map((_, index) => 99 - index))
-  t.notOk(await leavesAtOnce(), 'after a burst it waits for company again')
-})
-
 tap.test('the first decisions of a busy turn leave before its end', async t => {
   const limiter = limiterFor(t, client, { api: hourly(40) })
   const written = client.stream.bytesWritten
