@@ -114,6 +114,26 @@ for (const [kind, prepare] of Object.entries(STORES)) {
     await fleet.end(time)
   })
 
+  tap.test(`those who yielded a free slot to a slow process hear of its release (${kind})`, async t => {
+    const [time, open] = prepare(t)
+    const [policy] = POLICIES['one slot']
+    const slowPolicy = { ...policy, max: () => sleep(10).then(() => 1) }
+    const [quick, slow] = [policy, slowPolicy].map(api => createLimiter({ policies: { api }, store: open() }))
+    const first = quick.acquire('api', 'key')
+    await time.advance(10)
+    const second = slow.acquire('api', 'key')
+    await time.advance(200)
+    const third = quick.acquire('api', 'key')
+    await time.advance(20)
+    for (const holder of [first, second]) {
+      (await holder).release()
+      await time.advance(150)
+    }
+    t.match(await Promise.race([third, 'waits']), { allowed: true })
+    for (const limiter of [quick, slow]) limiter.close()
+    await time.advance(100)
+  })
+
   tap.test(`a process whose waiter has left holds nobody up (${kind})`, async t => {
     const [time, open] = prepare(t)
     const [one, other] = [open(), open()].map(store => createLimiter({ policies: { api: POLICIES['one slot'][0] }, store }))

@@ -111,6 +111,8 @@ local function acquire (claims)
       local ordered, itsUsage = claims[i + 1], usages[i + 1]
       if admitted then
         usage.changed = algorithm.endTurn(usage, claim) or usage.changed
+        -- Those still in line may have asked while the key held nothing, and such a key keeps no mark.
+        if usage.tail ~= '' then itsUsage.mark = WATCHED end
       elseif claim.waited and not ordered.demand and itsUsage.status == WAITS and not refused then
         algorithm.awaitTurn(usage, claim, ordered.cost, itsUsage.waitMs)
         usage.changed = true
