@@ -58,7 +58,7 @@ function setSingle (reply: FastifyReply, names: typeof DRAFT_6, verdict: RouteVe
   headers[names.limit] = verdict.claim.rule.max
   headers[names.remaining] = verdict.remaining
   if (reset !== undefined) headers[names.reset] = reset
-  else if (reply.hasHeader(names.reset)) reply.removeHeader(names.reset)
+  else if (headers[names.reset] !== undefined) reply.removeHeader(names.reset)
 }
 
 /** Sets `RateLimit`, and `RateLimit-Policy`, which draft 6 shares with the later drafts in another syntax. */

@@ -1,6 +1,7 @@
 import type { FastifyInstance, FastifyRequest, RouteOptions } from 'fastify'
 import type { Hook } from '../../types/policy.ts'
 import { LimiterError } from '../errors.ts'
+import { routeIdentity } from './internals/route-context.ts'
 import { contains } from './internals/scopes.ts'
 import { HOOKS, type Plan } from './plan.ts'
 import type { Planner, Route } from './planner.ts'
@@ -52,8 +53,7 @@ export class Routes {
   }
 
   planFor (request: FastifyRequest): Plan {
-    // Each route has a config of its own, but the not-found handlers of several scopes may share one.
-    const route = request.is404 ? request.server : configOf(request)
+    const route = routeIdentity(request)
     let plan = this.#plans.get(route)
     if (plan === undefined) this.#plans.set(route, plan = this.#firstPlan(request, configOf(request)))
     return plan

@@ -2,7 +2,7 @@
 // that a limit costs. So we write where it does, to an object that each reply holds under a private symbol.
 import type { FastifyReply } from 'fastify'
 
-/** By their names in lower case. It is for writing only. */
+/** By their names in lower case. It lacks those that were set on the raw response. */
 export type ReplyHeaders = Record<string, string | number>
 
 const MARK = 'fastify-limiter-mark'
@@ -17,7 +17,9 @@ function findHeaders (reply: FastifyReply): ReplyHeaders {
   reply.header(MARK, MARK)
   const symbol = Object.getOwnPropertySymbols(reply).find(own => Reflect.get(reply, own)?.[MARK] === MARK)
   reply.removeHeader(MARK)
-  if (symbol === undefined) return new Proxy({}, { set: (_, name: string, value) => !!reply.header(name, value) })
-  headersSymbol = symbol
-  return Reflect.get(reply, symbol)
+  if (symbol !== undefined) return Reflect.get(reply, headersSymbol = symbol)
+  return new Proxy({}, {
+    get: (_, name: string) => reply.getHeader(name),
+    set: (_, name: string, value) => !!reply.header(name, value)
+  })
 }

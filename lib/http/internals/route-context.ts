@@ -27,6 +27,9 @@ function findContext (request: FastifyRequest): RouteContext | undefined {
   }
 }
 
+/** One object for all requests of a route. `routeOptions` is built anew on each read, at a tenth of a limit's cost. */
+export const routeIdentity = (request: FastifyRequest): object => contextOf(request) ?? request.routeOptions.config
+
 const wrappers = new WeakSet<Handler>()
 
 /**

@@ -35,7 +35,8 @@ interface PolicyHolders {
  * which each call mends from this count. Leases are renewed, or the store would take this process for dead.
  */
 export class Holders extends Layer {
-  readonly #id = randomBytes(6).toString('base64url')
+  /** Leases are stored under this name. V8 is quick with a property name only if it is the very string that it keeps. */
+  readonly #id = Object.keys({ [randomBytes(6).toString('base64url')]: 0 })[0]
   readonly #shared: Shared | undefined
   /** By the policy's name, as in the store. */
   readonly #byPolicy = new Map<string, PolicyHolders>()
