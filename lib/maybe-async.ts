@@ -1,6 +1,7 @@
 // Users' functions may be sync or async. These helpers create no promise until one of them does.
 import type { MaybePromise } from '../types/policy.ts'
 
+/** It sees values of every shape, which makes it slow. For our own objects, a request's path asks `'then' in value`. */
 export function isPromise<Value> (value: MaybePromise<Value>): value is PromiseLike<Value> {
   return typeof (value as PromiseLike<Value> | undefined)?.then === 'function'
 }

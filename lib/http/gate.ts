@@ -6,7 +6,7 @@ import type { Admitter } from '../limiter/admitter.ts'
 import type { Client } from '../limiter/client.ts'
 import type { PolicyClaim } from '../limiter/policy.ts'
 import type { WhenGone } from '../limiter/queue/waiter.ts'
-import { ignore, isPromise, mapInOrder } from '../maybe-async.ts'
+import { ignore, mapInOrder } from '../maybe-async.ts'
 import { giveBackAfterResponse } from './after-response.ts'
 import { endKeepAliveIfClosing } from './closing.ts'
 import { setHeaders } from './headers.ts'
@@ -53,14 +53,14 @@ export class Gate {
     } catch (error) {
       return fail(done, error)
     }
-    if (isPromise(answer)) respondLater(answer, plan, stage, reply, done)
+    if (answer !== undefined && 'then' in answer) respondLater(answer, plan, stage, reply, done)
     else respond(answer, plan, stage, reply, done)
   }
 
   readonly #claim = (use: RouteUse, request: FastifyRequest): MaybePromise<Claim | undefined> => {
     use.bind?.(request)
     const client = this.#identifier.identify(use.policy, request)
-    return isPromise(client) ? claimLater(use, client) : use.policy.claim(client, use.cost)
+    return 'then' in client ? claimLater(use, client) : use.policy.claim(client, use.cost)
   }
 
   #admit (claims: Claim[], stage: Stage, reply: FastifyReply): MaybePromise<Answer> {

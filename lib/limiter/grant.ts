@@ -113,7 +113,9 @@ export class Lease implements Grant {
     claim.policy.stats.inFlight -= this.cost
     if (this.#call !== undefined) claim.policy.finished(this.#call, claim.client, failed)
     if (claim.policy.queue !== undefined) this.#queues.released(claim)
-    if (this.cost > 0) return andThen(this.#queues.store.adjust(claim, { type: 'release', amount: this.cost }), ignore)
+    if (this.cost === 0) return
+    const released = this.#queues.store.adjust(claim, { type: 'release', amount: this.cost })
+    if ('then' in released) return released.then(ignore)
   }
 
   /** It is still in flight. The store knows not to free a later lease in its place. */

@@ -3,7 +3,7 @@ import type { Dynamic as DynamicOption, MaybePromise, RefusalReason, StoreErrorM
 import type { Algorithm, Place } from '../algorithms/algorithm.ts'
 import { algorithms } from '../algorithms/registry.ts'
 import type { Rule } from '../algorithms/rule.ts'
-import { andThen, isPromise } from '../maybe-async.ts'
+import { andThen } from '../maybe-async.ts'
 import { monthWarning } from '../options/hints.ts'
 import { minOf, type PolicyOptions } from '../options/policy-options.ts'
 import { wholeNumber } from '../schema.ts'
@@ -168,8 +168,9 @@ export class Policy implements Budget {
   #claimAt (client: Client, cost: number, standing: Standing): MaybePromise<PolicyClaim<this> | undefined> {
     const overridden = this.#overrides?.for(client.storeKey)
     const rule = overridden?.mode === 'off' ? undefined : this.#ruleFor(client, overridden)
-    if (isPromise(rule)) return this.#claimLater(client, rule, overridden, cost, standing)
-    return rule && this.#claimOf(client, this.#adapted(rule, client), overridden, cost, standing)
+    if (rule === undefined) return undefined
+    if ('then' in rule) return this.#claimLater(client, rule, overridden, cost, standing)
+    return this.#claimOf(client, this.#adapted(rule, client), overridden, cost, standing)
   }
 
   async #claimLater (

@@ -18,6 +18,8 @@ export class KeyHolder implements Holder {
   record: 'unsent' | 'agreed' | 'crossed' | 'doubted' = 'unsent'
   /** Renewals that were tried since the store last confirmed a call. */
   retries = 0
+  /** It was empty, or its key was reset. The key's next call makes a new holder. */
+  isForgotten = false
   #calls = 0
 
   constructor (id: string, leaseMs: number, claim: Claim) {

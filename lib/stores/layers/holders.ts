@@ -1,7 +1,7 @@
 import { randomBytes } from 'node:crypto'
 import type { MaybePromise } from '../../../types/policy.ts'
 import type { LeaseLimits } from '../../algorithms/concurrency.ts'
-import { all, andThen, ignore, isPromise } from '../../maybe-async.ts'
+import { all, ignore, isPromise } from '../../maybe-async.ts'
 import { nextTurn } from '../../network-clock.ts'
 import { after } from '../../timer.ts'
 import { isForSlots, needsHolder, NO_HOLDER, type Claim } from '../claim.ts'
@@ -53,7 +53,7 @@ export class Holders extends Layer {
 
   override acquire (claims: readonly Claim[], call?: Call): MaybePromise<Verdict[]> {
     if (!claims.some(needsHolder)) return this.inner.acquire(claims, call)
-    return andThen(this.inner.acquire(claims.map(this.#withHolder), call), this.#count)
+    return this.#ask(claims.map(this.#withHolder), call)
   }
 
   /** What remains of a learnt limit depends on this limiter's own leases. */
@@ -124,11 +124,16 @@ export class Holders extends Layer {
     return { ...claim, holder }
   }
 
+  #ask (claims: readonly Claim[], call?: Call): MaybePromise<Verdict[]> {
+    const verdicts = this.inner.acquire(claims, call)
+    return Array.isArray(verdicts) ? this.#count(verdicts) : verdicts.then(this.#count)
+  }
+
   readonly #count = (verdicts: Verdict[]): MaybePromise<Verdict[]> => {
     const outcome = outcomeOf(verdicts)
     if (this.#shared !== undefined && outcome === 'admitted' && verdicts.some(grantsTooMuch)) {
       takeBack(this.inner, verdicts)
-      return andThen(this.inner.acquire(verdicts.map(({ claim }) => claim)), this.#count)
+      return this.#ask(verdicts.map(({ claim }) => claim))
     }
     for (const { claim, status, source } of verdicts) {
       const { holder, cost, place } = claim
@@ -145,26 +150,28 @@ export class Holders extends Layer {
   }
 
   #release (claim: Claim, change: Change & { amount: number }): MaybePromise<Verdict> {
-    const holder = this.#find(claim)
+    const { holder } = claim
     // What was held before a reset went with it, and must free nothing that was taken since.
-    if (holder !== claim.holder) return uncounted(claim, 'fits')
+    if (!(holder instanceof KeyHolder) || holder.isForgotten) return uncounted(claim, 'fits')
     holder.add(-change.amount)
     holder.callBegins(change.amount, this.#isDown(claim))
     return this.#send(holder, change, change.amount)
   }
 
   #renew (holder: KeyHolder): MaybePromise<Verdict> | undefined {
-    if (this.#closed || this.#find(holder.claim) !== holder) return undefined
+    if (this.#closed || holder.isForgotten) return undefined
     holder.renewalBegins(this.#isDown(holder.claim))
     return this.#send(holder, { type: 'renew' }, 0)
   }
 
   #send (holder: KeyHolder, change: Change, amount: number): MaybePromise<Verdict> {
-    return andThen(this.inner.adjust(holder.claim, change), verdict => {
+    const answer = this.inner.adjust(holder.claim, change)
+    const callEnds = (verdict: Verdict): Verdict => {
       holder.callEnds(amount, verdict.source === 'store')
       this.#tidy(holder)
       return verdict
-    })
+    }
+    return 'then' in answer ? answer.then(callEnds) : callEnds(answer)
   }
 
   /** Once no call is under way: mends the store's record if it may be wrong, or lets go of a holder that is empty. */
@@ -214,7 +221,8 @@ export class Holders extends Layer {
   }
 
   #forget (holder: KeyHolder | undefined): void {
-    if (holder === undefined || this.#find(holder.claim) !== holder) return
+    if (holder === undefined || holder.isForgotten) return
+    holder.isForgotten = true
     const { byKey, cancelRenewal } = this.#byPolicy.get(holder.claim.policy.name)!
     byKey.delete(holder.claim.key)
     if (byKey.size === 0) cancelRenewal()
