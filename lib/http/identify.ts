@@ -27,7 +27,7 @@ export class Identifier {
 
   #byAddress (policy: RoutePolicy, request: FastifyRequest): Client {
     if (!this.#isProxyChecked) this.#checkProxy(request)
-    const ip = request.ip || NO_ADDRESS
+    const ip = request.ip || this.#withoutAddress(request)
     // Most addresses need neither normalising nor escaping.
     if (ipv4ToNumber(ip) !== undefined) return createClient(ip, ip, request)
     const key = normalizeIP(ip, policy.ipv6Subnet)
@@ -60,19 +60,32 @@ export class Identifier {
     this.#isProxyChecked = ips !== undefined && ips.length > 1
     if (this.#isProxyChecked) return
     // A generated key matters only if it is made from the address.
-    if (generatedKey !== undefined && !generatedKey.includes(String(request.ip))) return
+    if (generatedKey !== undefined && !isMadeFrom(generatedKey, String(request.ip))) return
+    this.#warnOfProxy(request)
+  }
+
+  /** A Unix socket has a proxy before it, even one that sends no X-Forwarded-For. */
+  #withoutAddress (request: FastifyRequest): string {
+    if (!this.#isProxyChecked && typeof request.server.server.address() === 'string') this.#warnOfProxy(request)
+    return NO_ADDRESS
+  }
+
+  #warnOfProxy (request: FastifyRequest): void {
     this.#isProxyChecked = true
-    this.#log.warn(`fastify-limiter: X-Forwarded-For arrived ${proxyAdvice(request)}`)
+    this.#log.warn(`fastify-limiter: ${proxyAdvice(request)}`)
   }
 }
+
+const isMadeFrom = (key: string, ip: string): boolean => key.includes(ip) || key.includes(normalizeIP(ip))
 
 function proxyAdvice ({ ip, ips }: FastifyRequest): string {
   const effect = 'so all clients behind the proxy share its budget.'
   if (!ip) {
-    return `on a socket without an address, such as a Unix socket, and trustProxy does not trust it, ${effect} ` +
-      "Set Fastify's trustProxy to (address, hop) => hop === 0."
+    return `a request arrived without an address, as on a Unix socket, ${effect} ` +
+      "Have the proxy send X-Forwarded-For, and set Fastify's trustProxy to (address, hop) => hop === 0."
   }
-  if (ips === undefined) return `while trustProxy is off, ${effect} Set Fastify's trustProxy to the proxy's addresses.`
-  return `from a peer that trustProxy does not trust, ${effect} ` +
-    "Set Fastify's trustProxy to the proxy's addresses. Newer versions of Fastify trust nobody if it is a number."
+  const advice = `${effect} Set Fastify's trustProxy to the proxy's addresses.`
+  if (ips === undefined) return `X-Forwarded-For arrived while trustProxy is off, ${advice}`
+  return `X-Forwarded-For arrived from a peer that trustProxy does not trust, ${advice} ` +
+    'Newer versions of Fastify trust nobody if it is a number.'
 }

@@ -2,6 +2,7 @@ import { get } from 'node:http'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
 import fc from 'fast-check'
+import { normalizeIP } from 'fastify-limiter'
 import tap from 'tap'
 import { asUser, byUser, capturedLog, limit, limitedApp, ok, perMinute, statuses, times } from '../helpers/http-app.js'
 import { onEveryStore } from '../helpers/stores.js'
@@ -143,6 +144,28 @@ tap.test('a proxy on a Unix socket gets a warning whose fix works', async t => {
     t.same([await send('192.0.2.1'), await send('192.0.2.2')], [200, expected])
     t.same(lines.map(({ msg }) => msg.includes('(address, hop) => hop === 0')), times(warnings, true))
     await app.close()
+  }
+})
+
+tap.test('a Unix socket gets the warning though its proxy sends no X-Forwarded-For', async t => {
+  for (const [options, warnings] of [[{}, 1], [{ keyGenerator: () => 'all' }, 0]]) {
+    const { lines, logger } = capturedLog()
+    const app = await oneEach(t, options, { logger })
+    const socketPath = join(tmpdir(), `limiter-bare-${process.pid}.sock`)
+    await app.listen({ path: socketPath })
+    const send = () => new Promise(resolve => get({ socketPath, agent: false }, response => resolve(response.resume().statusCode)))
+    t.same([await send(), await send()], [200, 429])
+    t.same(lines.map(({ msg }) => msg.includes('send X-Forwarded-For')), times(warnings, true))
+    await app.close()
+  }
+})
+
+tap.test("a key made from the proxy's normalised address gets the warning", async t => {
+  for (const remoteAddress of ['::ffff:10.0.0.1', '2001:db8::7']) {
+    const { lines, logger } = capturedLog()
+    const app = await oneEach(t, { keyGenerator: request => normalizeIP(request.ip) }, { logger })
+    await app.inject({ ...forwarded('192.0.2.1'), remoteAddress })
+    t.same(lines.map(({ msg }) => /trustProxy/.test(msg)), [true], remoteAddress)
   }
 })
 
