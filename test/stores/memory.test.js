@@ -223,6 +223,16 @@ tap.test('limiters that share a store share its budgets by name and algorithm', 
   t.strictSame(answers, ['ok 4', 'ok 3', 'ok 4'])
 })
 
+tap.test('a store that outlives a limiter tells the next one of its evictions', async t => {
+  const store = new MemoryStore({ maxKeys: 10 })
+  const first = limiterFor(t, store, { api: hourly })
+  await first.acquire('api', 'key')
+  await first.close()
+  const next = limiterFor(t, store, { api: hourly })
+  await flood(next, 'api', 20)
+  t.equal(next.stats().api.evictedKeys, 11)
+})
+
 tap.test('a window of 40 days sets no timer, and a wait for it overflows none', async t => {
   const limiter = limiterFor(t, undefined, { api: { max: 1, timeWindow: '40 days', queue: { max: 1 } } })
   const warnings = []

@@ -11,7 +11,7 @@ import { Clock } from './clock.ts'
 import { Eviction } from './eviction.ts'
 import { KeyIndex, NO_ROW } from './key-index.ts'
 import { pack, unpack, type PackedKey } from './packed-key.ts'
-import { COUNTING, spentShareOf, standingOf } from './rank.ts'
+import { COUNTING, spentShareOf, tierOf } from './rank.ts'
 import { Rows } from './rows.ts'
 
 export const DEFAULT_MAX_KEYS = 250_000
@@ -23,7 +23,8 @@ const ROWS_PER_STEP = 256
 /** The keys of one policy. */
 interface Table {
   readonly number: number
-  readonly policy: Budget
+  /** That of the latest limiter to use the table. Its limiter hears of evictions. */
+  policy: Budget
   readonly rows: KeyIndex
 }
 
@@ -41,6 +42,7 @@ export class Counters implements StoreDriver {
   readonly #tables: Table[] = []
   readonly #tablesByPolicy = new WeakMap<Budget, Table>()
   readonly #watchers = new Watchers()
+  /** What `update` keeps, such as overrides. */
   readonly #texts = new Map<string, string>()
   /** Reused by every call, so that none allocates entries. */
   readonly #cursors = Array.from({ length: MAX_POLICIES }, () => new Cursor())
@@ -83,7 +85,7 @@ export class Counters implements StoreDriver {
   /** Whether the last verdict on the claim's key was a refusal, or found it locked out or paused. */
   wasRefused (claim: Claim): boolean {
     const row = this.#rowOf(claim)
-    return row !== NO_ROW && this.#rows.standingOf(row) !== COUNTING
+    return row !== NO_ROW && this.#rows.tierOf(row) !== COUNTING
   }
 
   wake (claim: Claim): void {
@@ -129,13 +131,14 @@ export class Counters implements StoreDriver {
   close (): void {}
 
   #tableOf (policy: Budget): Table {
-    return this.#tablesByPolicy.get(policy) ?? this.#firstTableOf(policy)
+    return this.#tablesByPolicy.get(policy) ?? this.#tableByName(policy)
   }
 
   /** Limiters that share a store share its budgets by name, as they would on Redis. */
-  #firstTableOf (policy: Budget): Table {
+  #tableByName (policy: Budget): Table {
     let table = this.#tables.find(other => nameEnding(other.policy) === nameEnding(policy))
     table ??= { number: this.#tables.length, policy, rows: new KeyIndex(this.#rows) }
+    table.policy = policy
     this.#tables[table.number] = table
     this.#tablesByPolicy.set(policy, table)
     return table
@@ -182,7 +185,7 @@ export class Counters implements StoreDriver {
   #write (row: number, entry: Entry, verdict: Verdict): void {
     const hasNewExpiry = entry.expiresAt !== this.#rows.expiryOf(row)
     if (entry.changed) this.#rows.write(row, entry)
-    this.#rows.setRank(row, standingOf(verdict, entry), spentShareOf(verdict))
+    this.#rows.setRank(row, tierOf(verdict, entry), spentShareOf(verdict))
     this.#eviction.used(row, hasNewExpiry)
   }
 
@@ -204,6 +207,7 @@ export class Counters implements StoreDriver {
     for (const [policy, key] of evicted) this.#onEvicted(policy, unpack(key))
   }
 
+  /** Removes expired keys, and then live ones if the new keys would not fit. Gives the live ones. */
   #makeRoom (newKeys: number, now: number): Array<[Budget, PackedKey]> {
     const evicted: Array<[Budget, PackedKey]> = []
     this.#eviction.prepare(newKeys)

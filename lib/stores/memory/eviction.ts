@@ -3,7 +3,7 @@ import { ranksBelow } from './rank.ts'
 import { RecentRows } from './recent-rows.ts'
 import type { Rows } from './rows.ts'
 
-/** The keys used last are never dropped. A new key has spent least, so it would else go before it could count up. */
+/** The keys used last are never dropped. A new key ranks lowest, and would otherwise never reach its limit. */
 const RECENT_SHARE = 1 / 10
 /**
  * Tracking costs time and memory, so it begins only when the store is this full. More than `RECENT_SHARE` is left,
@@ -41,7 +41,7 @@ export class Eviction {
     this.#maxRecent = Math.round(maxKeys * RECENT_SHARE)
   }
 
-  /** To be called before new keys are added. */
+  /** Starts, extends or stops the tracking. Call it before new keys are added. */
   prepare (newKeys: number): void {
     const rows = this.#rows
     const fullness = (rows.size + newKeys) / this.#maxKeys
@@ -56,10 +56,11 @@ export class Eviction {
       const row = this.#trackedUpTo
       if (rows.isFree(row) || byExpiry.has(row)) continue
       byExpiry.set(row)
-      this.#offer(row)
+      this.#addCandidate(row)
     }
   }
 
+  /** A row that has expired, if one is found within a few steps. */
   expired (now: number): number | undefined {
     const rows = this.#rows
     const first = this.#tracking?.byExpiry.first
@@ -76,7 +77,7 @@ export class Eviction {
     return this.#rows.size + newKeys > this.#maxKeys ? this.#tracking!.byRank.first : undefined
   }
 
-  /** To be called after a row was written. */
+  /** Makes a row that was just written the newest, which may turn the oldest recent row into a candidate. */
   used (row: number, hasNewExpiry: boolean): void {
     if (this.#tracking === undefined) return
     const { byExpiry, recent, byRank } = this.#tracking
@@ -86,7 +87,7 @@ export class Eviction {
     if (recent.size <= this.#maxRecent) return
     const { oldest } = recent
     recent.delete(oldest)
-    this.#offer(oldest)
+    this.#addCandidate(oldest)
   }
 
   waitersCame (row: number): void {
@@ -96,7 +97,7 @@ export class Eviction {
 
   waitersLeft (row: number): void {
     this.#waitedFor.delete(row)
-    if (this.#tracking?.byExpiry.has(row) && !this.#tracking.recent.has(row)) this.#offer(row)
+    if (this.#tracking?.byExpiry.has(row) && !this.#tracking.recent.has(row)) this.#addCandidate(row)
   }
 
   removed (row: number): void {
@@ -108,7 +109,7 @@ export class Eviction {
   }
 
   /** Lets a row be dropped, unless it has waiters or leases. Only a row with leases never expires. */
-  #offer (row: number): void {
+  #addCandidate (row: number): void {
     if (this.#rows.expiryOf(row) < Infinity && !this.#waitedFor.has(row)) this.#tracking!.byRank.set(row)
   }
 }

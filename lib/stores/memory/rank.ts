@@ -1,16 +1,14 @@
-// A full store drops the key of the lowest rank: by standing, then by the share of its quota spent, then by expiry.
+// A full store drops the key of the lowest rank: by tier, then by the share of its quota spent, then by expiry.
 import type { Entry } from '../decide.ts'
 import type { Verdict } from '../verdict.ts'
 import type { Rows } from './rows.ts'
 
-/** The last request fitted, or could wait. */
+/** The key's last request fitted, or could wait. */
 export const COUNTING = 0
 const REFUSED = 1
 const LOCKED_OR_PAUSED = 2
 
-export type Standing = typeof COUNTING | typeof REFUSED | typeof LOCKED_OR_PAUSED
-
-export function standingOf ({ status, at }: Verdict, { lockout }: Entry): Standing {
+export function tierOf ({ status, at }: Verdict, { lockout }: Entry): number {
   if (lockout !== undefined && Math.max(lockout.until, lockout.pausedUntil ?? 0) > at) return LOCKED_OR_PAUSED
   return status === 'refused' ? REFUSED : COUNTING
 }
@@ -21,10 +19,10 @@ export function spentShareOf ({ used, claim: { rule } }: Verdict): number {
 }
 
 export function ranksBelow (rows: Rows, row: number, other: number): boolean {
-  const standing = rows.standingOf(row)
-  const otherStanding = rows.standingOf(other)
-  if (standing !== otherStanding) return standing < otherStanding
+  const tier = rows.tierOf(row)
+  const otherTier = rows.tierOf(other)
+  if (tier !== otherTier) return tier < otherTier
   // A key that is refused has nothing left that its client can use, whatever the count says.
-  const spentMore = standing === COUNTING ? rows.spentShareOf(row) - rows.spentShareOf(other) : 0
+  const spentMore = tier === COUNTING ? rows.spentShareOf(row) - rows.spentShareOf(other) : 0
   return spentMore === 0 ? rows.expiryOf(row) < rows.expiryOf(other) : spentMore < 0
 }

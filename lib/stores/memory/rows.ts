@@ -2,7 +2,6 @@ import type { Lockout } from '../../algorithms/lockout.ts'
 import type { Entry } from '../decide.ts'
 import { lengthFor, resized } from './columns.ts'
 import type { PackedKey } from './packed-key.ts'
-import type { Standing } from './rank.ts'
 
 // The numbers of a row lie side by side, so that a decision finds them together in the cache.
 const [SINCE, USED, EXPIRES_AT, WIDTH] = [0, 1, 2, 3]
@@ -14,7 +13,7 @@ export class Rows {
   readonly #lockouts = new Map<number, Lockout>()
   readonly #free: number[] = []
   #tables = new Int32Array()
-  #standings = new Uint8Array()
+  #tiers = new Uint8Array()
   #spentShares = new Float32Array()
   #numbers = new Float64Array()
 
@@ -44,16 +43,16 @@ export class Rows {
     return this.#numbers[row * WIDTH + EXPIRES_AT]
   }
 
-  standingOf (row: number): Standing {
-    return this.#standings[row] as Standing
+  tierOf (row: number): number {
+    return this.#tiers[row]
   }
 
   spentShareOf (row: number): number {
     return this.#spentShares[row]
   }
 
-  setRank (row: number, standing: Standing, spentShare: number): void {
-    this.#standings[row] = standing
+  setRank (row: number, tier: number, spentShare: number): void {
+    this.#tiers[row] = tier
     this.#spentShares[row] = spentShare
   }
 
@@ -95,7 +94,7 @@ export class Rows {
 
   #grow (length: number): void {
     this.#tables = resized(this.#tables, length)
-    this.#standings = resized(this.#standings, length)
+    this.#tiers = resized(this.#tiers, length)
     this.#spentShares = resized(this.#spentShares, length)
     this.#numbers = resized(this.#numbers, length * WIDTH)
   }
