@@ -3,7 +3,7 @@ import { format } from '@lukeed/ms'
 import type { FastifyReply } from 'fastify'
 import type { RateLimitListener } from '../../types/compat.ts'
 import { LimiterError, show } from '../errors.ts'
-import { toSeconds } from '../http/headers.ts'
+import { isShown, toSeconds } from '../http/headers.ts'
 import type { RouteVerdict } from '../http/route-policy.ts'
 import { isLease } from '../limiter/grant.ts'
 import { isPromise } from '../maybe-async.ts'
@@ -15,7 +15,7 @@ export function answerAdmitted (reply: FastifyReply, verdicts: readonly RouteVer
     const verdict = verdicts[index]
     const extras = extrasOf(verdict.claim.policy)
     if (extras === undefined || verdict.status !== 'fits') continue
-    if (extras.admittedHeaders !== undefined && verdict.source !== 'nobody' && !verdict.claim.dryRun) {
+    if (extras.admittedHeaders !== undefined && isShown(verdict)) {
       setHeaders(reply, extras.admittedHeaders, verdict, isLease(verdict) ? undefined : verdict.resetMs)
     }
     notify(extras.onExceeding, reply, verdict)

@@ -7,7 +7,7 @@ import type { RouteUse } from '../http/plan.ts'
 import { unavailable } from '../limiter/api/arguments.ts'
 import type { Core } from '../limiter/core.ts'
 import type { PolicyClaim } from '../limiter/policy.ts'
-import type { Verdict } from '../stores/verdict.ts'
+import { refuses, type Verdict } from '../stores/verdict.ts'
 import { extrasOf, type Extras } from './extras.ts'
 import type { Penalties } from './penalties.ts'
 
@@ -63,12 +63,12 @@ export class Checks {
     return { ...figures, ttl: waitMs, isExceeded: true, isBanned }
   }
 
-  /** It asks whether the next request would fit, so a key that has just reached its limit counts as exceeded. */
+  /** Asks whether the next request would fit, so a key that has just reached its limit counts as exceeded. */
   async #peek (claim: PolicyClaim, extras: Extras): Promise<KeyState> {
     const [verdict] = await this.#core.store.peek([claim])
     const figures = figuresOf(verdict)
     const isBanned = extras.ban !== Infinity && await this.#penalties.excessOf(verdict, claim, extras) > extras.ban
-    return { ...figures, isExceeded: verdict.status !== 'fits' && !claim.dryRun, isBanned }
+    return { ...figures, isExceeded: refuses(verdict), isBanned }
   }
 
   async #refund (claim: PolicyClaim, extras: Extras): Promise<KeyState> {

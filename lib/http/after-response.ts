@@ -1,10 +1,8 @@
 // What remains to be done for an admitted request, once it is over.
 import type { FastifyReply } from 'fastify'
-import type { LeaseLimits } from '../algorithms/concurrency.ts'
-import type { Rule } from '../algorithms/rule.ts'
 import { LimiterError } from '../errors.ts'
 import type { Admission } from '../limiter/admission.ts'
-import type { Grant } from '../limiter/grant.ts'
+import { isLease, type Grant } from '../limiter/grant.ts'
 import { andThen, attempt } from '../maybe-async.ts'
 import { releaseAfterWork } from './internals/handler-end.ts'
 import { whenResponseEnds } from './internals/response-end.ts'
@@ -14,11 +12,11 @@ export function giveBackAfterResponse (admission: Admission<RoutePolicy>, reply:
   const { verdicts } = admission
   try {
     for (let index = 0; index < verdicts.length; index++) {
-      const { policy, rule, dryRun } = verdicts[index].claim
-      const isLease = policy.algorithm.holds === 'leases'
-      const grant = isLease || policy.options.countWhen !== undefined ? admission.grantAt(index) : undefined
+      const verdict = verdicts[index]
+      const { policy } = verdict.claim
+      const grant = policy.actsAfterResponse ? admission.grantAt(index) : undefined
       if (grant === undefined) continue
-      if (isLease) releaseAfterWork(reply.request, reply, { lease: grant, graceMs: leaseMsOf(rule), dryRun })
+      if (isLease(verdict)) releaseAfterWork(reply.request, reply, grant)
       else refundUnlessCounted(grant, policy, reply)
     }
   } catch (error) {
@@ -26,8 +24,6 @@ export function giveBackAfterResponse (admission: Admission<RoutePolicy>, reply:
     throw error
   }
 }
-
-const leaseMsOf = (rule: Rule): number => (rule as Rule & LeaseLimits).leaseMs
 
 function refundUnlessCounted (grant: Grant, { name, options }: RoutePolicy, reply: FastifyReply): void {
   whenResponseEnds(reply, () => {

@@ -89,7 +89,7 @@ function respond (admission: Answer, plan: Plan, stage: Stage, reply: FastifyRep
   const { refusal } = admission
   const progress = request[PROGRESS] = { admission, earlier: request[PROGRESS] ?? undefined, plan, reply }
   try {
-    if (refusal === undefined && stage.givesBack) giveBackAfterResponse(admission, reply)
+    if (refusal === undefined && stage.actsAfterResponse) giveBackAfterResponse(admission, reply)
     if (stage.mayWait) endKeepAliveIfClosing(reply)
     setHeaders(reply, plan.formats, verdictsOf(progress), refusal)
     // A timeout may have answered while the store decided.

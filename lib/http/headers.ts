@@ -27,14 +27,16 @@ export function setHeaders (
     hasDraft ||= format !== 'x-ratelimit'
     if (format !== 'x-ratelimit' && format !== 'draft-6') continue
     const verdict = verdictToShow(verdicts, refusal, format)
-    if (verdict !== undefined) setSingle(reply, format === 'draft-6' ? DRAFT_6 : X_RATELIMIT, verdict)
+    if (verdict !== undefined) setFigures(reply, format === 'draft-6' ? DRAFT_6 : X_RATELIMIT, verdict)
   }
   if (hasDraft) setLists(reply, verdicts, refusal)
 }
 
-/** A request that was let through uncounted, in an outage, has no figures to show. */
-const shows = ({ claim, source }: RouteVerdict, format: HeaderFormat): boolean =>
-  source !== 'nobody' && !claim.dryRun && claim.policy.hasFormat(format)
+/** Clients learn nothing of a dry run, and a request that an outage let through uncounted has no figures. */
+export const isShown = ({ claim, source }: RouteVerdict): boolean => source !== 'nobody' && !claim.dryRun
+
+const shows = (verdict: RouteVerdict, format: HeaderFormat): boolean =>
+  isShown(verdict) && verdict.claim.policy.hasFormat(format)
 
 /** For a format that describes one policy: the one that refused, or else the tightest. */
 function verdictToShow (verdicts: Verdicts, refusal: Refusal, format: HeaderFormat): RouteVerdict | undefined {
@@ -52,7 +54,8 @@ function resetOf (verdict: RouteVerdict): number | undefined {
   return isLease(verdict) ? undefined : toSeconds(verdict.resetMs)
 }
 
-function setSingle (reply: FastifyReply, names: typeof DRAFT_6, verdict: RouteVerdict): void {
+/** For the formats that have a header for each figure. It replaces all that an earlier stage has set. */
+function setFigures (reply: FastifyReply, names: typeof DRAFT_6, verdict: RouteVerdict): void {
   const reset = resetOf(verdict)
   const headers = headersOf(reply)
   headers[names.limit] = verdict.claim.rule.max

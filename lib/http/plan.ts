@@ -2,7 +2,7 @@ import type { HeaderFormat, Hook } from '../../types/policy.ts'
 import type { Use } from '../options/choice.ts'
 import type { RoutePolicy } from './route-policy.ts'
 
-/** A route's reference to a policy, with what is the route's own. */
+/** A route's reference to a policy. Routes share the policy, but each has its own cost and inline functions. */
 export interface RouteUse extends Use<RoutePolicy> {
   /** Of an inline policy: makes it call this route's functions for a request. */
   readonly bind?: (request: object) => void
@@ -14,8 +14,7 @@ export type Uses = readonly RouteUse[]
 export interface Stage {
   readonly uses: Uses
   readonly mayWait: boolean
-  /** Some policy has more to do once the request is admitted: a lease to return, or a `countWhen`. */
-  readonly givesBack: boolean
+  readonly actsAfterResponse: boolean
 }
 
 /** What a route's requests go through, worked out once. */
@@ -25,8 +24,7 @@ export interface Plan {
   readonly formats: readonly HeaderFormat[]
 }
 
-export const LATER_HOOKS = ['preParsing', 'preValidation', 'preHandler'] as const
-export const HOOKS = ['onRequest', ...LATER_HOOKS] as const
+export const HOOKS = ['onRequest', 'preParsing', 'preValidation', 'preHandler'] as const
 
 export function planOf (uses: Uses): Plan {
   const stageAt = (hook: Hook): Stage | undefined => {
@@ -35,7 +33,7 @@ export function planOf (uses: Uses): Plan {
     return {
       uses: own,
       mayWait: own.some(({ policy }) => policy.queue !== undefined),
-      givesBack: own.some(({ policy }) => policy.algorithm.holds === 'leases' || policy.options.countWhen !== undefined)
+      actsAfterResponse: own.some(({ policy }) => policy.actsAfterResponse)
     }
   }
   return {

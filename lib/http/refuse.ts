@@ -5,7 +5,7 @@ import type { RefusalInfo, RefusalReason } from '../../types/policy.ts'
 import { LimiterError, show } from '../errors.ts'
 import type { Admission } from '../limiter/admission.ts'
 import { reasonOf, retryAfterOf } from '../limiter/result.ts'
-import { isRefusal } from '../stores/verdict.ts'
+import { refuses } from '../stores/verdict.ts'
 import { logAsInfo } from './closing.ts'
 import { toSeconds } from './headers.ts'
 import { headersOf } from './internals/reply-headers.ts'
@@ -72,7 +72,7 @@ function sendError (reply: FastifyReply, { reason }: Refusal, error: Body, fail:
 
 function sendProblem (reply: FastifyReply, refusal: Refusal): void {
   const { admission, statusCode, reason } = refusal
-  const violated = admission.verdicts.filter(({ status, claim }) => isRefusal(status) && !claim.dryRun)
+  const violated = admission.verdicts.filter(refuses)
   const overLimit = reason === 'blocked' ? 'abnormal-usage-detected' : 'quota-exceeded'
   // Sent as text, so that neither an error handler nor a response schema reshapes it.
   reply.type('application/problem+json').send(JSON.stringify({

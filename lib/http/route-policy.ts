@@ -7,6 +7,9 @@ export class RoutePolicy extends Policy {
   readonly formats: readonly HeaderFormat[] =
     [this.options.headers ?? 'x-ratelimit'].flat().filter(format => format !== false)
 
+  /** It has a lease to return, or a `countWhen` to ask. */
+  readonly actsAfterResponse = this.algorithm.holds === 'leases' || this.options.countWhen !== undefined
+
   hasFormat (format: HeaderFormat): boolean {
     return this.formats[0] === format || this.formats.includes(format)
   }

@@ -1,6 +1,6 @@
 import type { MaybePromise } from '../../types/policy.ts'
 import type { StoreDriver } from '../stores/store.ts'
-import { isRefusal, outcomeOf } from '../stores/verdict.ts'
+import { isRefusal, outcomeOf, refuses } from '../stores/verdict.ts'
 import { Admission } from './admission.ts'
 import { isLease, Lease, type Grant } from './grant.ts'
 import type { Monitor } from './monitor.ts'
@@ -20,10 +20,8 @@ export class Admitter {
   readonly shadows: Queues
   readonly #store: StoreDriver
   readonly #monitor: Monitor
-  readonly #hasOverrides: boolean
 
-  constructor (options: Omit<QueuesOptions, 'shadows'>, hasOverrides: boolean) {
-    this.#hasOverrides = hasOverrides
+  constructor (options: Omit<QueuesOptions, 'shadows'>) {
     this.shadows = new Queues({ ...options, shadows: undefined })
     this.queues = new Queues({ ...options, shadows: this.shadows })
     this.#store = options.store
@@ -31,8 +29,8 @@ export class Admitter {
   }
 
   /**
-   * This is where a request is charged, or else by its queue later. Without `whenGone` it never waits. It is
-   * synchronous as long as the store is and nobody waits. `earlier` is the request's admission at an earlier hook.
+   * Charges a request, or hands it to a queue that charges it later. Without `whenGone` it never waits. The answer is
+   * synchronous if the store's is and the request does not wait. `earlier` is its admission at an earlier hook.
    */
   admit<Own extends Policy> (
     claims: ReadonlyArray<PolicyClaim<Own>>, whenGone?: WhenGone, earlier?: Admission<Own>
@@ -46,7 +44,7 @@ export class Admitter {
     return answer as MaybePromise<Answer<Own>>
   }
 
-  // What needs a closure has a method of its own, since V8 would allocate its context on every call of `admit`.
+  // Code that needs a closure has a method of its own, since V8 would allocate its context on every call of `admit`.
 
   #placeAll (claims: readonly PolicyClaim[], willQueue: boolean): PolicyClaim[] {
     return claims.map(claim => this.queues.placed(claim, willQueue))
@@ -55,7 +53,7 @@ export class Admitter {
   #proceedLater (
     verdicts: PromiseLike<PolicyVerdict[]>, whenGone: WhenGone | undefined, waitedMs: number
   ): PromiseLike<Answer> {
-    return verdicts.then(heard => this.#proceed(heard, whenGone, waitedMs))
+    return verdicts.then(arrived => this.#proceed(arrived, whenGone, waitedMs))
   }
 
   #proceed (verdicts: PolicyVerdict[], whenGone: WhenGone | undefined, waitedMs: number): MaybePromise<Answer> {
@@ -74,15 +72,11 @@ export class Admitter {
     }))
   }
 
-  /** Picks the refusal or makes the grants, and reports each verdict. Only here is a dry run's refusal set aside. */
-  #conclude (heard: readonly PolicyVerdict[], waitedMs: number, times: WaitTimes | undefined): Admission {
-    const verdicts = this.#hasOverrides ? heard.map(withOverrideEnd) : heard
-    let refusal: PolicyVerdict | undefined
-    for (let index = 0; index < verdicts.length; index++) {
-      const verdict = verdicts[index]
-      if (!isRefusal(verdict.status) || verdict.claim.dryRun) continue
-      if (refusal === undefined || severityOf(verdict) > severityOf(refusal)) refusal = verdict
-    }
+  /** Picks the refusal or makes the grants, and reports each verdict. */
+  #conclude (fromStore: readonly PolicyVerdict[], waitedMs: number, times: WaitTimes | undefined): Admission {
+    const hasRefusal = fromStore.some(isRefused)
+    const verdicts = hasRefusal ? fromStore.map(withOverrideEnd) : fromStore
+    const refusal = hasRefusal ? verdicts.reduce(severerRefusal, undefined) : undefined
 
     let grants: Array<Grant | undefined> | undefined
     for (let index = 0; index < verdicts.length; index++) {
@@ -92,6 +86,7 @@ export class Admitter {
         if (status === 'refused') claim.policy.adaptive?.limited(claim.key)
         this.#monitor.rejected(verdict, times)
       } else if (refusal === undefined && status === 'waits') {
+        // Only a dry run still waits when its request is admitted.
         (grants ??= new Array(verdicts.length))[index] = new Shadow(this.shadows, verdict)
       } else if (refusal === undefined) {
         if (hasQueue(claim) && claim.place.isOwnQueue !== true) this.queues.started(claim)
@@ -103,7 +98,11 @@ export class Admitter {
   }
 }
 
-const withOverrideEnd = (verdict: PolicyVerdict): PolicyVerdict =>
-  isRefusal(verdict.status) ? verdict.claim.policy.withOverrideEnd(verdict) : verdict
+const isRefused = ({ status }: PolicyVerdict): boolean => isRefusal(status)
+
+const withOverrideEnd = (verdict: PolicyVerdict): PolicyVerdict => verdict.claim.policy.withOverrideEnd(verdict)
+
+const severerRefusal = (found: PolicyVerdict | undefined, verdict: PolicyVerdict): PolicyVerdict | undefined =>
+  refuses(verdict) && (found === undefined || severityOf(verdict) > severityOf(found)) ? verdict : found
 
 const hasQueue = ({ policy }: PolicyClaim): boolean => policy.queue !== undefined

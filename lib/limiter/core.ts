@@ -42,7 +42,7 @@ export class Core implements PolicyHost {
     this.#report = new StoreReport(this.monitor, this.#wakeQueues)
     this.store = assemble(chosen as MemoryStore | SharedStore, this.#report)
     const drainMs = toMilliseconds(drainTime)
-    this.admitter = new Admitter({ store: this.store, monitor: this.monitor, maxWaiting, drainMs }, overrides)
+    this.admitter = new Admitter({ store: this.store, monitor: this.monitor, maxWaiting, drainMs })
     const listener = { changed: this.#wakeQueues, warn: this.#report.warn }
     const timeoutMs = chosen instanceof SharedStore ? chosen.timeoutMs : undefined
     this.overrides = overrides ? new Overrides(this.store, listener, timeoutMs) : undefined

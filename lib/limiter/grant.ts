@@ -1,6 +1,7 @@
 // What an admitted request holds of one policy.
 import type { MaybePromise } from '../../types/policy.ts'
 import { all, andThen, ignore } from '../maybe-async.ts'
+import { isForSlots } from '../stores/claim.ts'
 import type { Change, StoreDriver } from '../stores/store.ts'
 import type { Receipt, Verdict } from '../stores/verdict.ts'
 import type { RunningCall } from './adaptive/limits.ts'
@@ -20,7 +21,7 @@ export interface Grant {
   forget (): void
 }
 
-/** A part of the cost, and proof of when it was charged. */
+/** A part of the cost, and when it was charged. Each `settle` upwards adds one, perhaps in a later window. */
 interface Portion {
   amount: number
   readonly receipt: MaybePromise<Receipt>
@@ -118,8 +119,8 @@ export class Lease implements Grant {
     if ('then' in released) return released.then(ignore)
   }
 
-  /** It is still in flight. The store knows not to free a later lease in its place. */
+  /** The work is still running. `Holders` sees to it that its release frees no lease that was taken after the reset. */
   forget (): void {}
 }
 
-export const isLease = ({ claim }: Verdict): boolean => claim.rule.algorithm.holds === 'leases'
+export const isLease = ({ claim }: Verdict): boolean => isForSlots(claim)

@@ -20,7 +20,7 @@ import { queueSettingsOf, type QueueSettings } from './queue/settings.ts'
 import { Rules, withLearntLimit } from './rules.ts'
 import { compileStanding, hasStanding, type GivenStanding, type StandingOf } from './standing.ts'
 
-/** A claim as the limiter knows it: with its client. */
+/** A claim with what stores need not know: its client, and its priority and tenant in a queue. */
 export interface PolicyClaim<Own extends Policy = Policy> extends Claim {
   readonly policy: Own
   readonly client: Client
@@ -32,7 +32,7 @@ export interface PolicyClaim<Own extends Policy = Policy> extends Claim {
 /** A store gives each claim back with its verdict. */
 export type PolicyVerdict<Own extends Policy = Policy> = Verdict<PolicyClaim<Own>>
 
-/** The verdict that one policy enforces. It goes by name, as stores do. */
+/** The verdict of one policy, unless that is a dry run. */
 export const verdictFor = ({ name }: Policy, verdicts: readonly PolicyVerdict[]): PolicyVerdict | undefined =>
   verdicts.find(({ claim }) => claim.policy.name === name && !claim.dryRun)
 
@@ -50,7 +50,7 @@ export interface PolicyHost {
 type Cost = DynamicOption<number, unknown>
 
 /** The overrides of a key, if it has any. With constant limits they make one rule, which is kept with them. */
-type Overrule = Overridden & { rule?: Rule } | undefined
+type KeyOverrides = Overridden & { rule?: Rule } | undefined
 
 /** A checked policy, ready to turn requests into claims. */
 export class Policy implements Budget {
@@ -67,10 +67,11 @@ export class Policy implements Budget {
   readonly #overrides: OverrideTable | undefined
   readonly #allowList: AllowList | undefined
   readonly #standingOf: StandingOf
-  readonly #asksAboutClients: boolean
+  /** It has an allow list, or a queue with a priority or shares. */
+  readonly #hasClientFunctions: boolean
   readonly #cost: Cost
   readonly #dryRun: boolean
-  /** Those of the policy itself, and of the routes and calls that use it. */
+  /** The checked form of each cost function: the policy's own, and those of the routes and calls that use it. */
   readonly #costFunctions = new WeakMap<object, Dynamic<number>>()
 
   /** `path` is where the user wrote the policy. */
@@ -89,7 +90,7 @@ export class Policy implements Budget {
     this.#overrides = host.overrides?.replica.tableOf(name)
     this.#allowList = compileAllowList(options.allowList, `${path}.allowList`)
     this.#standingOf = compileStanding(options.queue, this)
-    this.#asksAboutClients = this.#allowList !== undefined || hasStanding(options.queue)
+    this.#hasClientFunctions = this.#allowList !== undefined || hasStanding(options.queue)
     this.#cost = options.cost ?? 1
     this.#dryRun = options.dryRun ?? false
     for (const warning of monthWarnings(options, path)) host.monitor.warn(warning)
@@ -104,19 +105,19 @@ export class Policy implements Budget {
   /** `undefined` for a client that is exempt. `cost` and `given` take the place of the policy's own. */
   claim (client: Client, cost = this.#cost, given?: GivenStanding): MaybePromise<PolicyClaim<this> | undefined> {
     const loading = this.#host.overrides?.loading
-    if (loading !== undefined) return this.#claimAfter(loading, client, cost, given)
-    const isPlain = !this.#asksAboutClients && typeof cost === 'number' && given === undefined
-    return isPlain ? this.#claimAt(client, cost, PLAIN_STANDING) : this.#claimByAsking(client, cost, given)
+    if (loading !== undefined) return this.#claimOnceLoaded(loading, client, cost, given)
+    const isPlain = !this.#hasClientFunctions && typeof cost === 'number' && given === undefined
+    return isPlain ? this.#claimAtCost(client, cost, PLAIN_STANDING) : this.#claimWithFunctions(client, cost, given)
   }
 
   /** For a call that never waits, and so calls none of the queue's functions, which may need a request. */
   claimWithoutWaiting (client: Client, cost: Cost | undefined): MaybePromise<PolicyClaim<this> | undefined> {
-    return this.claim(client, cost, this.#asksAboutClients ? PLAIN_STANDING : undefined)
+    return this.claim(client, cost, this.#hasClientFunctions ? PLAIN_STANDING : undefined)
   }
 
-  /** The same demand under today's limits, for a request that has waited. */
+  /** The same client and cost under the limits of the moment, for a request that has waited. */
   renewed ({ client, cost, standing }: PolicyClaim): MaybePromise<PolicyClaim<this> | undefined> {
-    return this.#claimAt(client, cost, standing)
+    return this.#claimAtCost(client, cost, standing)
   }
 
   /** For a call that needs no limits, and so calls none of the policy's functions. */
@@ -150,22 +151,23 @@ export class Policy implements Budget {
     this.#host.monitor.warn(message)
   }
 
-  #claimAfter (
+  #claimOnceLoaded (
     loading: Promise<void>, client: Client, cost: Cost, given: GivenStanding | undefined
   ): Promise<PolicyClaim<this> | undefined> {
-    return loading.then(() => this.#claimByAsking(client, cost, given))
+    return loading.then(() => this.#claimWithFunctions(client, cost, given))
   }
 
-  /** The user's functions are called in this order, and none for a client that has turned out exempt. */
-  #claimByAsking (client: Client, cost: Cost, given?: GivenStanding): MaybePromise<PolicyClaim<this> | undefined> {
-    const withDemand = (claim: PolicyClaim<this>): MaybePromise<PolicyClaim<this>> =>
+  /** Calls the user's functions: allow list, limits, cost, standing. It stops once the client turns out exempt. */
+  #claimWithFunctions (client: Client, cost: Cost, given?: GivenStanding): MaybePromise<PolicyClaim<this> | undefined> {
+    const withCost = (claim: PolicyClaim<this>): MaybePromise<PolicyClaim<this>> =>
       andThen(typeof cost === 'number' ? cost : this.#costFunction(cost)(client), cost =>
         andThen(this.#standingOf(client, given), standing => ({ ...claim, cost, standing })))
-    return andThen(this.#allowList?.(client), isExempt =>
-      isExempt ? undefined : andThen(this.#claimAt(client, 0, PLAIN_STANDING), claim => claim && withDemand(claim)))
+    return andThen(this.#allowList?.(client), isExempt => isExempt
+      ? undefined
+      : andThen(this.#claimAtCost(client, 0, PLAIN_STANDING), claim => claim && withCost(claim)))
   }
 
-  #claimAt (client: Client, cost: number, standing: Standing): MaybePromise<PolicyClaim<this> | undefined> {
+  #claimAtCost (client: Client, cost: number, standing: Standing): MaybePromise<PolicyClaim<this> | undefined> {
     const overridden = this.#overrides?.for(client.storeKey)
     const rule = overridden?.mode === 'off' ? undefined : this.#ruleFor(client, overridden)
     if (rule === undefined) return undefined
@@ -174,7 +176,7 @@ export class Policy implements Budget {
   }
 
   async #claimLater (
-    client: Client, rule: PromiseLike<Rule | undefined>, overridden: Overrule, cost: number, standing: Standing
+    client: Client, rule: PromiseLike<Rule | undefined>, overridden: KeyOverrides, cost: number, standing: Standing
   ): Promise<PolicyClaim<this> | undefined> {
     const resolved = await rule
     return resolved && this.#claimOf(client, this.#adapted(resolved, client), overridden, cost, standing)
@@ -184,7 +186,7 @@ export class Policy implements Budget {
     return this.adaptive === undefined ? rule : withLearntLimit(rule, this.adaptive.limitOf(storeKey, rule.max))
   }
 
-  #ruleFor (client: Client, overridden: Overrule): MaybePromise<Rule | undefined> {
+  #ruleFor (client: Client, overridden: KeyOverrides): MaybePromise<Rule | undefined> {
     const { constant } = this.#rules
     if (constant === undefined) return this.#rules.for(client, overridden)
     if (overridden === undefined) return constant
@@ -197,7 +199,7 @@ export class Policy implements Budget {
     return this.#costFunctions.get(cost)!
   }
 
-  #claimOf (client: Client, rule: Rule, overridden: Overrule, cost: number, standing: Standing): PolicyClaim<this> {
+  #claimOf (client: Client, rule: Rule, overridden: KeyOverrides, cost: number, standing: Standing): PolicyClaim<this> {
     const dryRun = overridden?.mode === undefined ? this.#dryRun : overridden.mode === 'dry-run'
     const key = client.storeKey
     return { policy: this, key, rule, cost, dryRun, place: NO_QUEUE, holder: NO_HOLDER, client, standing }

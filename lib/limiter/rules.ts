@@ -21,7 +21,7 @@ interface Variable {
   readonly call: Dynamic<unknown> | undefined
 }
 
-/** Rules by the value of each variable in turn. */
+/** A tree of rules, with a level for the value of each variable. */
 type Known = Map<unknown, Known | Rule>
 
 /** Finds the rule of a policy for each request. Equal limits give the same object, which a batch then sends once. */
@@ -51,7 +51,7 @@ export class Rules {
     this.constant = isConstant ? this.#ruleOf(this.#variables.map(({ constant }) => constant)) : undefined
   }
 
-  /** `undefined` where `max` is `Infinity`. */
+  /** `undefined` where `max` is `Infinity`. `values` holds those found so far, to go on after a promise. */
   for (client: Client, overridden?: Overridden, values: unknown[] = []): MaybePromise<Rule | undefined> {
     while (values.length < this.#variables.length) {
       if (values[0] === Infinity) return undefined
@@ -63,7 +63,10 @@ export class Rules {
     return values[0] === Infinity ? undefined : this.#ruleOf(this.#scaled(values, overridden))
   }
 
-  /** For a call that has no request to give to the functions. They stand as 1, and the store infers the pace. */
+  /**
+   * For a call that has no request to give to the functions. Each counts as 1, and where one sets how fast quota
+   * returns, the store infers that from the key's expiry.
+   */
   withoutRequest (overridden?: Overridden): Rule {
     const known = ({ name, constant }: Variable): unknown => overridden?.[name as 'max'] ?? constant
     const unknown = this.#variables.filter(variable => variable.call !== undefined && known(variable) === undefined)

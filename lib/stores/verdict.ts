@@ -70,6 +70,9 @@ export function uncounted (claim: Claim, status: 'fits' | 'unavailable'): Verdic
 
 export const isRefusal = (status: Status): boolean => status !== 'fits' && status !== 'waits'
 
+/** Whether a verdict refuses its request, which that of a dry run never does. */
+export const refuses = ({ status, claim }: Verdict): boolean => isRefusal(status) && !claim.dryRun
+
 /** What becomes of a request. */
 export type Outcome = 'admitted' | 'waits' | 'refused'
 

@@ -20,8 +20,8 @@ for (const [what, failed, route] of [
   tap.test(`${what} ${failed ? 'is' : 'is not'} a failure`, async t => {
     const app = bareApp(t)
     const returned = deferred()
-    const lease = { giveBack: returned.resolve }
-    app.addHook('onRequest', async (request, reply) => releaseAfterWork(request, reply, { lease, graceMs: 60_000, dryRun: false }))
+    const lease = { verdict: { claim: { dryRun: false } }, giveBack: returned.resolve }
+    app.addHook('onRequest', async (request, reply) => releaseAfterWork(request, reply, lease))
     app.route({ method: 'GET', url: '/', ...route })
     await app.inject('/')
     t.equal(await returned.promise, failed)

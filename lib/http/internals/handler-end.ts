@@ -1,6 +1,9 @@
 // Says when a request's work is over, for which Fastify has no hook: a handler goes on after its client has left,
 // and may hand its work to a callback. So the handler is wrapped, and the reply's `send` and `then` are watched.
 import type { FastifyReply, FastifyRequest } from 'fastify'
+import type { LeaseLimits } from '../../algorithms/concurrency.ts'
+import type { Rule } from '../../algorithms/rule.ts'
+import type { Grant } from '../../limiter/grant.ts'
 import { ignore, isPromise } from '../../maybe-async.ts'
 import { networkClock } from '../../network-clock.ts'
 import { after } from '../../timer.ts'
@@ -13,19 +16,11 @@ const WORK = Symbol('fastify-limiter.work')
 
 type WorkingRequest = FastifyRequest & { [WORK]?: Work }
 
-export interface Held {
-  readonly lease: { giveBack (failed: boolean): unknown }
-  /** How long to wait for a callback's reply once the client has gone. */
-  readonly graceMs: number
-  /** A dry run must not keep a handler from running. */
-  readonly dryRun: boolean
-}
-
-/** This is where a lease returns: once the handler has finished, and the response is over or the client gone. */
-export function releaseAfterWork (request: WorkingRequest, reply: FastifyReply, held: Held): void {
+/** Returns a lease once the handler has finished, and the response is over or the client gone. */
+export function releaseAfterWork (request: WorkingRequest, reply: FastifyReply, lease: Grant): void {
   wrapHandler(request, runHandler)
   const work = request[WORK] ??= new Work(reply)
-  work.hold(held)
+  work.hold(lease)
 }
 
 function runHandler (handler: Handler, request: WorkingRequest, reply: FastifyReply): unknown {
@@ -54,9 +49,10 @@ type ReplyState = 'unsent' | 'sent' | 'timing out' | 'timed out'
 /** Returned to Fastify in place of a handler's promise, so that it does not reply ahead of the handler's callback. */
 const never = (): Promise<never> => new Promise(ignore)
 
+/** One request's handler and response, and the leases that return when both are over. */
 class Work {
   readonly #reply: FastifyReply
-  #held: Held[] | undefined
+  #leases: Grant[] | undefined
   #handler: HandlerState = 'idle'
   #replyState: ReplyState = 'unsent'
   #responseIsOver = false
@@ -71,13 +67,13 @@ class Work {
     whenResponseEnds(reply, () => {
       this.#responseIsOver = true
       if (this.#replyState === 'timing out') this.#replyState = 'timed out'
-      this.#check()
+      this.#releaseIfOver()
     })
   }
 
-  hold (held: Held): void {
-    this.#held = this.#held === undefined ? [held] : [...this.#held, held]
-    this.#check()
+  hold (lease: Grant): void {
+    this.#leases = this.#leases === undefined ? [lease] : [...this.#leases, lease]
+    this.#releaseIfOver()
   }
 
   run (handler: Handler, request: FastifyRequest): unknown {
@@ -127,7 +123,7 @@ class Work {
     try {
       return work.#send!.call(this, payload)
     } finally {
-      work.#check()
+      work.#releaseIfOver()
     }
   }
 
@@ -144,19 +140,20 @@ class Work {
       wake('running')
       rejected?.(error)
     })
-    work.#check()
+    work.#releaseIfOver()
   }
 
   #enter (state: HandlerState): void {
     this.#handler = state
-    this.#check()
+    this.#releaseIfOver()
   }
 
-  #check (): void {
-    if (!this.#responseIsOver || this.#held === undefined) return
+  #releaseIfOver (): void {
+    const leases = this.#leases
+    if (!this.#responseIsOver || leases === undefined) return
     if (this.#handler === 'awaiting') this.#expectWaking()
-    else if (this.#handler === 'callback' && !this.#hasReplied()) this.#cancelGrace ??= this.#startGrace(this.#held)
-    else if (this.#handler !== 'running' && this.#handler !== 'resumed') this.#release(this.#held)
+    else if (this.#handler === 'callback' && !this.#hasReplied()) this.#cancelGrace ??= this.#startGrace(leases)
+    else if (this.#handler !== 'running' && this.#handler !== 'resumed') this.#release(leases)
   }
 
   /** If the reply's `then` is going to resolve, it does so within this turn. Otherwise only a callback is left. */
@@ -164,9 +161,10 @@ class Work {
     networkClock.setImmediate(() => { if (this.#handler === 'awaiting') this.#enter('callback') })
   }
 
-  /** A callback that has seen its client leave may never reply. */
-  #startGrace (held: Held[]): () => void {
-    return after(Math.max(...held.map(({ graceMs }) => graceMs)), () => this.#enter('idle'), { unref: true })
+  /** A callback that has seen its client leave may never reply, so it gets the longest `leaseTime` and no more. */
+  #startGrace (leases: Grant[]): () => void {
+    const graceMs = Math.max(...leases.map(({ verdict }) => (verdict.claim.rule as Rule & LeaseLimits).leaseMs))
+    return after(graceMs, () => this.#enter('idle'), { unref: true })
   }
 
   #hasReplied (): boolean {
@@ -174,13 +172,14 @@ class Work {
     return this.#replyState === 'unsent' ? this.#reply.sent || this.#reply.raw.headersSent : this.#replyState === 'sent'
   }
 
-  #release (held: Held[]): void {
+  #release (leases: Grant[]): void {
     this.#cancelGrace?.()
-    this.#held = undefined
+    this.#leases = undefined
     const neverRan = this.#send === undefined
     const failed = neverRan || this.#hasFailed || this.#reply.statusCode >= 500
-    for (const { lease, dryRun } of held) {
-      if (!dryRun) this.#handler = 'barred'
+    for (const lease of leases) {
+      // A dry run must not keep a handler from running.
+      if (!lease.verdict.claim.dryRun) this.#handler = 'barred'
       lease.giveBack(failed)
     }
   }

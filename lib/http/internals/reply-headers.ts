@@ -17,9 +17,12 @@ function findHeaders (reply: FastifyReply): ReplyHeaders {
   reply.header(MARK, MARK)
   const symbol = Object.getOwnPropertySymbols(reply).find(own => Reflect.get(reply, own)?.[MARK] === MARK)
   reply.removeHeader(MARK)
-  if (symbol !== undefined) return Reflect.get(reply, headersSymbol = symbol)
-  return new Proxy({}, {
-    get: (_, name: string) => reply.getHeader(name),
-    set: (_, name: string, value) => !!reply.header(name, value)
-  })
+  if (symbol === undefined) return throughPublicMethods(reply)
+  headersSymbol = symbol
+  return Reflect.get(reply, symbol)
 }
+
+const throughPublicMethods = (reply: FastifyReply): ReplyHeaders => new Proxy({}, {
+  get: (_, name: string) => reply.getHeader(name),
+  set: (_, name: string, value) => !!reply.header(name, value)
+})

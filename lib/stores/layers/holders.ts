@@ -35,7 +35,7 @@ interface PolicyHolders {
  * which each call mends from this count. Leases are renewed, or the store would take this process for dead.
  */
 export class Holders extends Layer {
-  /** Leases are stored under this name. V8 is quick with a property name only if it is the very string that it keeps. */
+  /** It is the property name of our leases. `Object.keys` gives the interned string, which V8 looks up faster. */
   readonly #id = Object.keys({ [randomBytes(6).toString('base64url')]: 0 })[0]
   readonly #shared: Shared | undefined
   /** By the policy's name, as in the store. */
