@@ -48,23 +48,24 @@ export class Penalties {
   }
 
   /** How many requests the key has made beyond its limit. It changes nothing. */
-  async excessOf ({ used, stop }: Verdict, claim: PolicyClaim, { growth }: Extras): Promise<number> {
-    if (growth === undefined || !stop?.blockedMs) return used - claim.rule.max
+  async excessOf ({ used, lockout }: Verdict, claim: PolicyClaim, { growth }: Extras): Promise<number> {
+    if (growth === undefined || !lockout?.blockedMs) return used - claim.rule.max
     const [tally] = await this.#store.peek([this.#tallyOf(claim)])
     return Math.max(1, tally.used)
   }
 
   async #prolong (refusal: PolicyVerdict, { growth, ban }: Extras): Promise<Penalty> {
-    const { claim, stop } = refusal
+    const { claim, lockout } = refusal
     const refusals = growth === 1 && ban === Infinity ? 1 : await this.#count(refusal)
     const durationMs = Math.min(MAX_DURATION_MS, claim.rule.windowMs * growth! ** (refusals - 1))
-    if (durationMs > (stop?.blockedMs ?? 0)) await this.#attempt(claim, { type: 'block', durationMs })
-    return { waitMs: Math.max(durationMs, stop?.blockedMs ?? 0, retryAfterOf(refusal) ?? 0), isBanned: refusals > ban }
+    const blockedMs = lockout?.blockedMs ?? 0
+    if (durationMs > blockedMs) await this.#attempt(claim, { type: 'block', durationMs })
+    return { waitMs: Math.max(durationMs, blockedMs, retryAfterOf(refusal) ?? 0), isBanned: refusals > ban }
   }
 
-  async #count ({ claim, status, stop }: PolicyVerdict): Promise<number> {
+  async #count ({ claim, status, lockout }: PolicyVerdict): Promise<number> {
     const tally = this.#tallyOf(claim)
-    const isFirst = status === 'locking' || stop === undefined
+    const isFirst = status === 'locking' || lockout === undefined
     // Both are sent at once, so that no refusal which came with the first is wiped out by its reset.
     const [, { used }] = await Promise.all([
       isFirst && this.#attempt(tally, { type: 'reset' }),

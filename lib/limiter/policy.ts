@@ -128,9 +128,9 @@ export class Policy implements Budget {
 
   /** A refusal that is due to a timed override ends with that override, of which the store knows nothing. */
   withOverrideEnd (verdict: PolicyVerdict): PolicyVerdict {
-    const { claim: { key, cost }, status, stop, used, waitMs } = verdict
+    const { claim: { key, cost }, status, lockout, used, waitMs } = verdict
     const overridden = this.#overrides?.for(key)
-    const isOverLimit = stop === undefined && (status === 'never' || (status === 'refused' && waitMs !== Infinity))
+    const isOverLimit = lockout === undefined && (status === 'never' || (status === 'refused' && waitMs !== Infinity))
     if (overridden === undefined || !isOverLimit || overridden.endsInMs() >= waitMs) return verdict
     const mayPassAfterwards = this.#dryRun || (overridden.timeWindow ?? overridden.refill) !== undefined ||
       used + cost <= (this.#rules.constant?.max ?? Infinity)

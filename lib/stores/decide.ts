@@ -7,7 +7,7 @@ import {
 import { isForSlots, type Claim } from './claim.ts'
 import type { Change } from './store.ts'
 import {
-  foldStatus, spends, stopped, takesTicket, verdictOf, willWait, type Outcome, type Status, type Verdict
+  foldStatus, spends, takesTicket, underLockout, verdictOf, willWait, type Outcome, type Status, type Verdict
 } from './verdict.ts'
 
 /** All that is stored for one key of one policy. */
@@ -25,11 +25,11 @@ export class Entry implements Stored {
   lockout: Lockout | undefined = undefined
   expiresAt = 0
   changed = false
-  /** Between judging all claims of a request and acting on them. */
+  /** Set by `judge`, and read once all claims of the request have been judged. */
   status: Status = 'fits'
   waitMs = 0
 
-  /** Makes it that of a key which holds nothing. */
+  /** Resets it to the state of a key that was never used. */
   empty (): this {
     clear(this)
     this.lockout = undefined
@@ -171,7 +171,7 @@ function note (entry: Entry, status: Status, waitMs: number): Status {
   return (entry.status = status)
 }
 
-/** A refusal by a pause is no strike. */
+/** Counts a strike towards the policy's `block`. A refusal by a pause is none. */
 function countRefusal (claim: Claim, entry: Entry, now: number): void {
   const { lockout, algorithm, windowMs } = claim.rule
   const { status, lockout: before } = entry
@@ -199,7 +199,8 @@ export function conclude (claim: Claim, entry: Entry, now: number): Verdict {
   // A refusal under a new window must move the expiry too, or its Retry-After would be wrong.
   entry.changed ||= expiresAt !== entry.expiresAt
   entry.expiresAt = expiresAt
-  return lockout === undefined ? verdict : stopped(verdict, lockout.until - now, (lockout.pausedUntil ?? 0) - now)
+  if (lockout === undefined) return verdict
+  return underLockout(verdict, lockout.until - now, (lockout.pausedUntil ?? 0) - now)
 }
 
 const bounded = (milliseconds: number): number =>

@@ -11,15 +11,15 @@ export type Status = typeof STATUSES[number]
 /** `fallback` is local memory standing in for a shared store. With `nobody`, nothing was counted. */
 export type Source = 'store' | 'fallback' | 'nobody'
 
-/** What is left of a key's lockout and of its pause. */
-export interface Stop {
+/** The time that is left of a key's `Lockout`, which holds its pause too. */
+export interface LockoutLeft {
   readonly blockedMs: number
   readonly pausedMs: number
   /** What `resetMs` would be without them: until the key's charges are all back. */
   readonly lifetimeMs: number
 }
 
-/** The store owns the clock, so durations are relative. */
+/** Times are durations, since the store's clock may differ from this process's. */
 export interface Verdict<Asked extends Claim = Claim> {
   readonly claim: Asked
   readonly status: Status
@@ -30,36 +30,36 @@ export interface Verdict<Asked extends Claim = Claim> {
   readonly resetMs: number
   /** Until the cost fits, or a turn that was booked ahead begins. `Infinity` where no time can be given. */
   readonly waitMs: number
-  readonly stop: Stop | undefined
+  readonly lockout: LockoutLeft | undefined
   /** The store's clock. */
   readonly at: number
   readonly source: Source
 }
 
-/** Proof of a charge, which a refund of it shows. */
+/** When and where a charge was made, so that a refund is taken from the same window. */
 export type Receipt = Pick<Verdict, 'at' | 'resetMs' | 'source'>
 
-/** The verdict for the figures of a usage alone. */
+/** A verdict without a lockout. `left` is what the algorithm says remains, which is below 0 in an overdraft. */
 export function verdictOf (
   claim: Claim, status: Status, at: number, left = 0, used = 0, own = 0, resetMs = 0, waitMs = 0
 ): Verdict {
   const { max, ceiling } = claim.rule
   const remaining = Math.max(0, ceiling === undefined ? left : Math.min(ceiling - used, max - own))
-  return { claim, status, remaining, used, own, resetMs, waitMs, stop: undefined, at, source: 'store' }
+  return { claim, status, remaining, used, own, resetMs, waitMs, lockout: undefined, at, source: 'store' }
 }
 
-/** The same verdict under a lockout or a pause, of which nothing remains until that ends. */
-export function stopped (verdict: Verdict, blockedMs: number, pausedMs: number): Verdict {
-  const stoppedMs = Math.max(blockedMs, pausedMs)
-  if (stoppedMs <= 0) return verdict
+/** The same verdict under a lockout or a pause: no quota remains until that ends. */
+export function underLockout (verdict: Verdict, blockedMs: number, pausedMs: number): Verdict {
+  const lockedMs = Math.max(blockedMs, pausedMs)
+  if (lockedMs <= 0) return verdict
   const { status, resetMs, waitMs } = verdict
   return {
     ...verdict,
     remaining: 0,
-    resetMs: Math.max(resetMs, stoppedMs),
+    resetMs: Math.max(resetMs, lockedMs),
     // Nobody knows when a slot will be released, so the end of the lockout or pause is the best time to give.
-    waitMs: waitMs === Infinity && status !== 'never' ? stoppedMs : Math.max(waitMs, stoppedMs),
-    stop: { blockedMs: Math.max(0, blockedMs), pausedMs: Math.max(0, pausedMs), lifetimeMs: resetMs }
+    waitMs: waitMs === Infinity && status !== 'never' ? lockedMs : Math.max(waitMs, lockedMs),
+    lockout: { blockedMs: Math.max(0, blockedMs), pausedMs: Math.max(0, pausedMs), lifetimeMs: resetMs }
   }
 }
 

@@ -137,7 +137,7 @@ function chargesElsewhere (claim, spread) {
 
 function comparable ({ claim: { rule }, used, ...verdict }) {
   // A survey is after these figures alone.
-  if (rule.inferred) return { used, resetMs: verdict.resetMs, stop: verdict.stop }
+  if (rule.inferred) return { used, resetMs: verdict.resetMs, lockout: verdict.lockout }
   // After a short verdict of a leaky bucket, `used` is only worked out from the time to drain.
   return rule.algorithm.used && verdict.status === 'fits' ? verdict : { ...verdict, used }
 }

@@ -19,9 +19,9 @@ export async function list (context: Context, name: unknown, options: ListOption
   await confirmed(`list for policy '${policy.name}'`, async () => {
     for await (const keys of store.keys([policy])) {
       const peeks = keys.map(({ key }) => store.peek([listingClaim(policy, key)]))
-      for (const [{ claim: { key }, used, resetMs, stop, source }] of await all(peeks)) {
+      for (const [{ claim: { key }, used, resetMs, lockout, source }] of await all(peeks)) {
         if (source !== 'store') throw new Error('it failed on a key')
-        const blockedMs = stop?.blockedMs ?? 0
+        const blockedMs = lockout?.blockedMs ?? 0
         if (blockedMs > 0 || (!blocked && used > 0)) heaviest.offer({ key, used, resetMs, blockedMs })
       }
     }

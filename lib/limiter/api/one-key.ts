@@ -28,10 +28,10 @@ export async function peek (context: Context, name: unknown, key: unknown, optio
   const policy = policyNamed(context, name)
   const claim = await policy.claimWithoutWaiting(clientOf(policy, key, requestOf(options)), 0)
   if (claim === undefined) return { ...EXEMPT }
-  const [{ remaining, resetMs, used, stop, source }] = await context.core.store.peek([claim])
+  const [{ remaining, resetMs, used, lockout, source }] = await context.core.store.peek([claim])
   if (source === 'nobody') throw unavailable(`peek for policy '${policy.name}'`)
   const queued = context.core.admitter.queues.costFor(claim)
-  const blockedMs = stop?.blockedMs ?? 0
+  const blockedMs = lockout?.blockedMs ?? 0
   return { max: claim.rule.max, remaining, resetMs, queued, used, blockedMs, degraded: source !== 'store' }
 }
 

@@ -267,9 +267,9 @@ export class Scheduler {
     }
   }
 
-  #observe ({ claim, stop }: PolicyVerdict): void {
+  #observe ({ claim, lockout }: PolicyVerdict): void {
     this.#rule = claim.rule
-    this.#pauses.update(stop?.pausedMs ?? 0, this.#now)
+    this.#pauses.update(lockout?.pausedMs ?? 0, this.#now)
   }
 
   #emit (effect: Effect): void {

@@ -5,7 +5,7 @@ import { needsHolder, type Budget, type Claim } from '../claim.ts'
 import { conclude, type Entry } from '../decide.ts'
 import { Counters, DEFAULT_MAX_KEYS } from '../memory/counters.ts'
 import type { Change } from '../store.ts'
-import { isRefusal, type Stop, type Verdict } from '../verdict.ts'
+import { isRefusal, type LockoutLeft, type Verdict } from '../verdict.ts'
 
 /**
  * A copy in memory of what a shared store last said of each key, cut down to this process's share. In an outage
@@ -111,31 +111,31 @@ function ruleOnShare ({ algorithm, values, lockout }: Rule, share: number): Rule
   return createRule(algorithm, { ...values, max, refill: values.refill && shareOf(values.refill, share) }, lockout)
 }
 
-function resume (entry: Entry, claim: Claim, heard: Heard, { stop, status }: Verdict, now: number): Verdict {
+function resume (entry: Entry, claim: Claim, heard: Heard, { lockout, status }: Verdict, now: number): Verdict {
   const { algorithm } = claim.rule
   algorithm.advance(entry, claim, now, 0)
   // A share may round the count down to 0. The holder's own slots, or a leaky bucket's pace, still count then.
   if (heard.used > 0 || needsHolder(claim)) algorithm.resume(entry, claim, heard, now)
   else clear(entry)
 
-  entry.lockout = stop && lockoutOf(stop, now)
+  entry.lockout = lockout && lockoutOf(lockout, now)
   entry.status = isRefusal(status) ? 'refused' : 'fits'
   entry.changed = true
   return conclude(claim, entry, now)
 }
 
-function lockoutOf ({ blockedMs, pausedMs }: Stop, now: number): Entry['lockout'] {
+function lockoutOf ({ blockedMs, pausedMs }: LockoutLeft, now: number): Entry['lockout'] {
   const [until, pausedUntil] = [now + blockedMs, now + pausedMs]
   return { strikes: 0, lengthMs: 0, until, pausedUntil, forgetAt: Math.max(until, pausedUntil) }
 }
 
 function heardOf (verdict: Verdict, share: number): Heard {
-  const { claim: { rule, place }, status, used, own, resetMs, waitMs, stop } = verdict
-  const isPlainRefusal = status === 'refused' && stop === undefined && !place.behind && place.demand === 0
+  const { claim: { rule, place }, status, used, own, resetMs, waitMs, lockout } = verdict
+  const isPlainRefusal = status === 'refused' && lockout === undefined && !place.behind && place.demand === 0
   return {
     used: share === 1 ? used : shareOf(totalOf(rule), share) - shareOf(totalOf(rule) - used, share),
     own,
-    lifetimeMs: stop?.lifetimeMs ?? resetMs,
+    lifetimeMs: lockout?.lifetimeMs ?? resetMs,
     waitMs: isPlainRefusal && share === 1 ? waitMs : undefined
   }
 }

@@ -1,7 +1,7 @@
 import type { Rule } from '../../../algorithms/rule.ts'
 import type { Claim } from '../../claim.ts'
 import { UnreadableKeyError, withoutKeys } from '../../store-errors.ts'
-import { STATUSES, stopped, verdictOf, type Status, type Verdict } from '../../verdict.ts'
+import { STATUSES, underLockout, verdictOf, type Status, type Verdict } from '../../verdict.ts'
 import { UNREADABLE } from './codes.ts'
 import type { Operation } from './operation.ts'
 
@@ -25,7 +25,7 @@ export function answer (operations: readonly Operation[], repeats: readonly numb
     if (isShort) return verdictOf(claim, status, at, remaining, usedOf(claim.rule, remaining, resetMs), own, resetMs)
     const [used, waitMs] = [next(), next()]
     const verdict = verdictOf(claim, status, at, remaining, used, own, resetMs, waitMs < 0 ? Infinity : waitMs)
-    return stopped(verdict, next(), next())
+    return underLockout(verdict, next(), next())
   }
 
   let answered = 0
