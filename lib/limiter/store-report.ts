@@ -5,7 +5,7 @@ import type { StoreListener } from '../stores/store.ts'
 import { after } from '../timer.ts'
 import type { Monitor } from './monitor.ts'
 
-const REPEAT_MS = 60_000
+const REMINDER_MS = 60_000
 
 /** Tells users how the store is: one outage for all of its parts, and few lines however many calls fail. */
 export class StoreReport implements StoreListener {
@@ -14,8 +14,6 @@ export class StoreReport implements StoreListener {
   /** The cause, by part. */
   readonly #outages = new Map<string, Error>()
   #downSince = 0
-  #warnedAt = -Infinity
-  #evictionLoggedAt = -Infinity
   #cancelReminder: () => void = ignore
 
   /** `onChange` is called when any part goes down or comes back. */
@@ -29,22 +27,18 @@ export class StoreReport implements StoreListener {
   readonly failed = (claims: readonly Claim[], err: Error): void => {
     for (const { policy } of claims) this.#monitor.statsOf(policy.name).storeErrors++
     const isOutage = err instanceof NotSentError || err instanceof SilenceError || this.#outages.size > 0
-    if (isOutage || Date.now() - this.#warnedAt < REPEAT_MS) return
-    this.#warnedAt = Date.now()
+    if (isOutage) return
     const policies = claims.map(({ policy }) => policy.name)
     const effect = err instanceof UnreadableKeyError
       ? 'onStoreError decides for a key until it is reset'
       : 'a call to the store failed, so onStoreError decided for it'
-    this.#monitor.log('warn', { err, policies }, `${effect}: ${err.message}`)
+    this.#monitor.warnOnceAMinute('failed call', { err, policies }, `${effect}: ${err.message}`)
   }
 
   evicted ({ name }: Budget, key: string): void {
     this.#monitor.statsOf(name).evictedKeys++
-    if (Math.abs(Date.now() - this.#evictionLoggedAt) >= REPEAT_MS) {
-      this.#evictionLoggedAt = Date.now()
-      this.#monitor.log('warn', { policy: name }, 'the fallback is full, and forgets its least used keys. Their ' +
-        'clients start afresh, and the store will not hear of their charges.')
-    }
+    this.#monitor.warnOnceAMinute('full fallback', { policy: name }, 'the fallback is full, and forgets its least ' +
+      'used keys. Their clients start afresh, and the store will not hear of their charges.')
     this.#monitor.emit('evicted', { policy: name, key, from: 'store' })
   }
 
@@ -75,12 +69,12 @@ export class StoreReport implements StoreListener {
     this.#cancelReminder = ignore
   }
 
-  /** A wrong set-up does not pass by itself, so it is logged until somebody mends it. */
+  /** A wrong set-up does not pass by itself, so it is logged until somebody fixes it. */
   #remind (): void {
     const err = [...this.#outages.values()].find(isMisconfigured)
     if (err === undefined || this.#cancelReminder !== ignore) return
-    this.#monitor.log('error', { err }, `the store is set up wrongly, so onStoreError decides. ${err.message}`)
-    this.#cancelReminder = after(REPEAT_MS, () => {
+    this.#monitor.setUpError(err, `the store is set up wrongly, so onStoreError decides. ${err.message}`)
+    this.#cancelReminder = after(REMINDER_MS, () => {
       this.#cancelReminder = ignore
       this.#remind()
     }, { unref: true })

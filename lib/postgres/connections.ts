@@ -25,7 +25,7 @@ export type Send = (...statements: string[]) => Promise<QueryResult>
 export class Connections {
   readonly #pool: Pool
   readonly #timeoutMs: number
-  /** Requests for a connection that nobody waits for any more. A pool cannot cancel one. */
+  /** Our requests for a connection that have timed out, but are still in the pool's queue. It cannot cancel them. */
   #overdue = 0
   #isListening = false
 

@@ -1,8 +1,8 @@
-// Tells the errors of PostgreSQL that pass from those that need a person.
+// Finds the errors of PostgreSQL that show a wrong set-up.
 import { USE_ANOTHER_TABLE } from '../stores/sql/database.ts'
 import { misconfigured, messageOf } from '../stores/store-errors.ts'
 
-/** Matched against the SQLSTATE and the words. PgBouncer has one SQLSTATE for all, and pg's own errors have none. */
+/** Matched against the SQLSTATE and the message. PgBouncer has one SQLSTATE for all, and pg's own errors have none. */
 const FIXES: Array<[RegExp, string]> = [
   [
     /^28...|authentication failed|no such user|password must be a/,
@@ -27,8 +27,8 @@ const FIXES: Array<[RegExp, string]> = [
 
 /** The error itself, unless it shows a wrong set-up. */
 export function diagnosed (error: unknown): unknown {
-  const words = messageOf(error)
+  const message = messageOf(error)
   const code = (error as { code?: unknown } | undefined)?.code
-  const fix = FIXES.find(([pattern]) => pattern.test(`${code} ${words}`))?.[1]
-  return fix === undefined ? error : misconfigured(`PostgreSQL: ${words}`, fix)
+  const fix = FIXES.find(([pattern]) => pattern.test(`${code} ${message}`))?.[1]
+  return fix === undefined ? error : misconfigured(`PostgreSQL: ${message}`, fix)
 }

@@ -9,7 +9,7 @@ import * as sql from './statements.ts'
 const STUCK_TIMEOUTS = 10
 /** Each key takes a place in the server's lock table, which by default has room for 6,400 over all clients. */
 const KEYS_PER_UPDATE = 128
-/** The server works on one transaction while this process prepares the other. More would only be smaller. */
+/** The server works on one transaction while this process prepares the other. More would only split the batch. */
 const MOST_CONNECTIONS = 2
 
 /** Keeps nothing on a connection between transactions, so any connection will do, also behind PgBouncer. */

@@ -1,4 +1,4 @@
-// Tells the errors of SQLite that pass from those that need a person. The drivers share its words, but not its codes.
+// Finds the errors of SQLite that show a wrong set-up. It goes by messages, since the drivers differ in their codes.
 import { USE_ANOTHER_TABLE } from '../stores/sql/database.ts'
 import { misconfigured, messageOf } from '../stores/store-errors.ts'
 
@@ -17,7 +17,7 @@ export const isLocked = (error: unknown): boolean => LOCKED.test(messageOf(error
 
 /** The error itself, unless it shows a wrong set-up. */
 export function diagnosed (error: unknown): unknown {
-  const words = messageOf(error)
-  const fix = FIXES.find(([pattern]) => pattern.test(words))?.[1]
-  return fix === undefined ? error : misconfigured(`SQLite: ${words}`, fix)
+  const message = messageOf(error)
+  const fix = FIXES.find(([pattern]) => pattern.test(message))?.[1]
+  return fix === undefined ? error : misconfigured(`SQLite: ${message}`, fix)
 }

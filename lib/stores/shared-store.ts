@@ -6,7 +6,7 @@ const DEFAULT_TIMEOUT = 250
 
 /** @internal */
 export interface RemoteCall extends Call {
-  /** Says that the store has just answered, and that the call leaves now, behind those that were made meanwhile. */
+  /** For a call that is sent, or sent again, only now that the store has answered. It goes behind all other calls. */
   restartTimeout? (): void
 }
 
@@ -16,7 +16,7 @@ export interface RemoteStore extends StoreDriver {
   readonly partOf: ((key: string) => string) | undefined
 }
 
-/** What `new RedisStore()` and `createStore()` have in common. */
+/** What all stores but the memory store have in common. */
 export abstract class SharedStore extends Store {
   /** @internal */
   readonly timeoutMs: number

@@ -11,8 +11,8 @@ export class NotSentError extends Error {}
 export class SilenceError extends Error {}
 
 /** The store answers, but cannot serve us until a person changes something. */
-export function misconfigured (words: string, fix: string): LimiterError {
-  const cause = withoutKeys(words).replace(/[.\s]+$/, '')
+export function misconfigured (message: string, fix: string): LimiterError {
+  const cause = withoutKeys(message).replace(/[.\s]+$/, '')
   return new LimiterError('STORE_MISCONFIGURED', `the store cannot serve us: ${cause}. ${fix}`)
 }
 
@@ -20,14 +20,14 @@ export const isMisconfigured = (error: unknown): boolean =>
   error instanceof LimiterError && error.code === 'FST_LIMITER_STORE_MISCONFIGURED'
 
 /** Keys may be secrets. */
-export const withoutKeys = (words: string): string => words.replace(/\{[^}]*\}?/g, '{...}')
+export const withoutKeys = (message: string): string => message.replace(/\{[^}]*\}?/g, '{...}')
 
 export function messageOf (error: unknown): string {
   const hasMessage = typeof error === 'object' && error !== null && 'message' in error
   return String(hasMessage ? error.message || error.constructor.name : error)
 }
 
-/** A client's error carries its command, and so its keys. Only its words are kept. */
+/** A client's error carries its command, and so its keys. Only its message is kept. */
 export function safeError (error: unknown): Error {
   const isOurs = [UnreadableKeyError, NotSentError, SilenceError, LimiterError].some(kind => error instanceof kind)
   return isOurs ? error as Error : new Error(withoutKeys(messageOf(error)))

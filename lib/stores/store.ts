@@ -5,7 +5,7 @@ import type { DatedCharge } from '../algorithms/algorithm.ts'
 import { isForSlots, type Budget, type Claim, type StoredKey } from './claim.ts'
 import { outcomeOf, spends, takesTicket, type Receipt, type Verdict } from './verdict.ts'
 
-/** A change to one key that needs no permission. */
+/** A change to one key, which the store makes without judging it. */
 export type Change =
   /** Spends whether or not it fits. */
   | { readonly type: 'charge', readonly amount: number }
@@ -15,7 +15,7 @@ export type Change =
   | { readonly type: 'refund', readonly amount: number, readonly receipt?: Receipt }
   /** Gives up leases or tickets. */
   | { readonly type: 'release', readonly amount: number }
-  /** Makes the store's record of the claim's holder true, and keeps its leases alive. */
+  /** Sets the store's record of the claim's holder to what that holds, and extends its leases. */
   | { readonly type: 'renew' }
   | { readonly type: 'block' | 'pause', readonly durationMs: number }
   /** `unblock` forgets the lockout and the pause, and `reset` the charges too. */
@@ -45,7 +45,7 @@ export interface StoreDriver {
   watch (claim: Claim, wake: () => void): () => void
   /** The keys of these policies, a few at a time. A key may come twice. */
   keys (policies: readonly Budget[]): AsyncIterable<StoredKey[]>
-  /** Reads and writes text that is no count, in one step. The names are sorted, and all start with `{key}`. */
+  /** Reads and writes the texts of overrides, in one step. The names are sorted, and all start with `{key}`. */
   update (key: string, names: string[], change: StoreChange, call?: Call): MaybePromise<unknown>
   /** Rejects unless the part of the store that holds `key` can serve us. Without a key, unless all of it can. */
   probe (key?: string, call?: Call): MaybePromise<unknown>

@@ -1,10 +1,10 @@
 // The calls of `override` and `clearOverride` that the store has yet to take, and what they do to a page.
 import type { OverrideValues } from '../../../types/limiter.ts'
 import { pageOf } from './pages.ts'
-import type { Stored } from './table.ts'
+import type { StoredOverride } from './table.ts'
 
 const MAX_PAGES_PER_BATCH = 64
-/** Of those on a batch's pages and in its edits. It keeps a write to a few milliseconds. */
+/** Counts the overrides on a batch's pages, and its edits. It keeps a write to a few milliseconds. */
 const OVERRIDES_PER_BATCH = 800
 
 export interface Edit {
@@ -63,9 +63,9 @@ export class EditQueue {
 
 /** A page after its edits. It grows by `room` at most, and the edits that would add more are refused. */
 export function applyEdits (
-  page: readonly Stored[], edits: readonly PendingEdit[], room: number, now: number
-): { overrides: Stored[], refused: PendingEdit[] } {
-  // A stored key holds no brace.
+  page: readonly StoredOverride[], edits: readonly PendingEdit[], room: number, now: number
+): { overrides: StoredOverride[], refused: PendingEdit[] } {
+  // A brace can separate the two, since neither a policy's name nor a stored key holds one.
   const byName = new Map(page.map(stored => [`${stored[0]}}${stored[1]}`, stored]))
   const refused: PendingEdit[] = []
   for (const edit of edits) {
@@ -77,7 +77,7 @@ export function applyEdits (
   return { overrides: [...byName.values()], refused }
 }
 
-function storedOf ({ policy, storeKey, key, values, durationMs }: Edit, now: number): Stored {
+function storedOf ({ policy, storeKey, key, values, durationMs }: Edit, now: number): StoredOverride {
   const expiresAt = durationMs === undefined ? 0 : now + durationMs
   const stored = [policy, storeKey, values!, expiresAt] as const
   return key === undefined || key === storeKey ? stored : [...stored, key]

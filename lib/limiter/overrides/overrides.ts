@@ -32,7 +32,7 @@ export class Overrides {
   #polledAt = Date.now()
   #firstLoad: Promise<void> | undefined
   #reload: Promise<void> | undefined
-  /** The end of the line of reads and writes, while there is one. */
+  /** Reads and writes run one after another. This is the last of them, until it is done. */
   #lastInLine: Promise<void> | undefined
   /** A read that is in line and has not begun, which later callers can share. */
   #nextRead: Promise<void> | undefined
@@ -91,7 +91,7 @@ export class Overrides {
     await this.#read()
   }
 
-  /** Also true if the clock was set back, since the store then has to tell its time again. */
+  /** Also true if the clock was set back, since the store's time must then be read again. */
   #missedPolls (): boolean {
     const gapMs = Date.now() - this.#polledAt
     return (gapMs > LONG_GAP_MS || gapMs < 0) && !this.#isClosed
@@ -108,8 +108,8 @@ export class Overrides {
   }
 
   /**
-   * A silent store fails the call under way at about the same time. That is waited for, since a decision that
-   * went ahead of it would not know of the outage, and would wait a whole timeout more.
+   * Waits for `read`, or for the timeout and the end of the call under way. If the store is silent, that call's failure
+   * begins the outage. A decision that went ahead sooner would wait a second timeout for the same store.
    */
   #withinTimeout (read: Promise<void>): Promise<unknown> {
     // The read may be in line behind a call that has just been answered, and then leaves within this turn.

@@ -3,7 +3,7 @@
 import { randomBytes } from 'node:crypto'
 import type { StoreWrite } from '../../../types/store.ts'
 import { HORIZON_MS } from '../../algorithms/algorithm.ts'
-import type { Stored } from './table.ts'
+import type { StoredOverride } from './table.ts'
 
 const PAGES = 512
 
@@ -23,14 +23,14 @@ export function pageOf (policy: string, storeKey: string): string {
   return String((hash >>> 16) % PAGES)
 }
 
-export const isLive = ([,,, expiresAt]: Stored, now: number): boolean => expiresAt === 0 || expiresAt > now
+export const isLive = ([,,, expiresAt]: StoredOverride, now: number): boolean => expiresAt === 0 || expiresAt > now
 
 export const parseIndex = (text: string | null | undefined): Index => parseJson(text, '{') ?? {}
 
-export const parsePage = (text: string | null | undefined, now: number): Stored[] =>
-  (parseJson<Stored[]>(text, '[[') ?? []).filter(stored => Array.isArray(stored) && isLive(stored, now))
+export const parsePage = (text: string | null | undefined, now: number): StoredOverride[] =>
+  (parseJson<StoredOverride[]>(text, '[[') ?? []).filter(stored => Array.isArray(stored) && isLive(stored, now))
 
-/** Spoilt text counts as lost, so that it neither keeps other pages from loading nor stops the write that mends it. */
+/** Corrupt text counts as missing, so that other pages still load and the next write can replace it. */
 function parseJson<Value> (text: string | null | undefined, opening: string): Value | undefined {
   try {
     return text?.startsWith(opening) ? JSON.parse(text) : undefined
@@ -40,7 +40,7 @@ function parseJson<Value> (text: string | null | undefined, opening: string): Va
 }
 
 /** Also stamps the page in the index. */
-export function pageWrite (page: string, overrides: Stored[], index: Index, now: number): StoreWrite {
+export function pageWrite (page: string, overrides: StoredOverride[], index: Index, now: number): StoreWrite {
   if (overrides.length === 0) {
     delete index[page]
     return { key: pageName(page), value: null, expiresAt: now }

@@ -1,10 +1,10 @@
 import { isLive, type Index } from './pages.ts'
 import { StoreClock } from './store-clock.ts'
-import { OverrideTable, type Stored } from './table.ts'
+import { OverrideTable, type StoredOverride } from './table.ts'
 
 interface Page {
   readonly stamp: string
-  readonly overrides: readonly Stored[]
+  readonly overrides: readonly StoredOverride[]
   /** The store's time at which those that had ended were left out. */
   readonly prunedAt: number
   readonly firstEndsAt: number
@@ -40,7 +40,7 @@ export class Replica {
     return this.#tables.get(policy)!
   }
 
-  * [Symbol.iterator] (): Iterator<Stored> {
+  * [Symbol.iterator] (): Iterator<StoredOverride> {
     const now = this.clock.now()
     for (const { overrides } of this.#pages.values()) yield * overrides.filter(stored => isLive(stored, now))
   }
@@ -65,7 +65,7 @@ export class Replica {
   }
 
   /** `overrides` are those that are live at `now`. A page without a stamp is dropped. */
-  replace (page: string, stamp: string | undefined, overrides: readonly Stored[], now: number): void {
+  replace (page: string, stamp: string | undefined, overrides: readonly StoredOverride[], now: number): void {
     const before = this.#pages.get(page)?.overrides ?? []
     for (const stored of before) this.tableOf(stored[0]).delete(stored)
     for (const stored of overrides) this.tableOf(stored[0]).set(stored)

@@ -16,7 +16,7 @@ export class StoreClock {
     return wall + this.#wallOffset
   }
 
-  /** The store read its clock between `askedAt` and now, so an offset within those bounds is as good as any. */
+  /** The store read its clock between `askedAt` and now. The offset moves only as far as those bounds demand. */
   synchronize (storeTime: number, askedAt: number): void {
     this.#lastWall = Date.now()
     this.#wallOffset = Math.max(storeTime - this.#lastWall, Math.min(this.#wallOffset, storeTime - askedAt))

@@ -7,15 +7,15 @@ import type { StoreDriver } from '../../stores/store.ts'
 import { applyEdits, EditQueue, type Batch, type PendingEdit } from './edits.ts'
 import { INDEX, indexWrite, pageName, pageWrite, parseIndex, parsePage, STORE_KEY, type Index } from './pages.ts'
 import { Replica } from './replica.ts'
-import type { Stored } from './table.ts'
+import type { StoredOverride } from './table.ts'
 
 const MAX_OVERRIDES = 100_000
 /** Keeps one answer small enough to arrive within the timeout. */
 const PAGES_PER_READ = 32
 /** Keeps the parsing in one turn of the event loop to a few milliseconds. */
 const CHARACTERS_PER_TURN = 100_000
-/** After this many writes in a row that lost to other writers until their time ran out, the edits fail. */
-const MAX_LOST_WRITES = 10
+/** Edits fail after this many writes in a row that timed out on conflicts with other writers. */
+const MAX_CONFLICTED_WRITES = 10
 
 export interface OverridesListener {
   changed (): void
@@ -39,7 +39,7 @@ interface PageText {
 /** What a batch of edits makes of the pages that were read. */
 interface Draft {
   readonly batch: Batch
-  readonly pages: Map<string, Stored[]>
+  readonly pages: Map<string, StoredOverride[]>
   readonly index: Index
   readonly refused: PendingEdit[]
   readonly writes: StoreWrite[]
@@ -53,7 +53,7 @@ export class Sync {
   lastCall: MaybePromise<unknown>
   readonly #store: StoreDriver
   readonly #listener: OverridesListener
-  #lostWrites = 0
+  #conflictedWrites = 0
 
   constructor (store: StoreDriver, listener: OverridesListener) {
     this.#store = store
@@ -64,7 +64,7 @@ export class Sync {
   read (): MaybePromise<void> {
     return andThen(this.#update([INDEX]), reading => {
       const index = parseIndex(reading.texts.get(INDEX))
-      if (this.#follow(reading, index)) this.#listener.changed()
+      if (this.#prune(reading, index)) this.#listener.changed()
       const stale = this.replica.stalePages(index, reading.now)
       const failures: unknown[] = []
       const reads = chunksOf(stale, PAGES_PER_READ).map(pages => this.#readPages(pages, failures))
@@ -73,7 +73,7 @@ export class Sync {
     })
   }
 
-  /** Writes the next batch of edits, or a part of it, and settles the calls of those that it is done with. */
+  /** Writes the next batch of edits, or a part of it, and settles the calls of the edits that are done. */
   async write (): Promise<void> {
     const batch = this.edits.nextBatch(page => this.replica.sizeOf(page))
     let attempts = 0
@@ -87,13 +87,13 @@ export class Sync {
       })
     } catch (error) {
       // A store that reports conflicts is busy and not down, so the edits stay for the next write.
-      if (attempts > 1 && ++this.#lostWrites < MAX_LOST_WRITES) return
-      this.#lostWrites = 0
+      if (attempts > 1 && ++this.#conflictedWrites < MAX_CONFLICTED_WRITES) return
+      this.#conflictedWrites = 0
       for (const { reject } of this.edits.remove(batch)) reject(error)
       return
     }
-    this.#lostWrites = 0
-    this.#follow(reading, draft.index)
+    this.#conflictedWrites = 0
+    this.#prune(reading, draft.index)
     for (const [page, overrides] of draft.pages) this.replica.replace(page, draft.index[page], overrides, reading.now)
     for (const { reject } of draft.refused) {
       reject(new LimiterError('TOO_MANY_OVERRIDES', `there are ${MAX_OVERRIDES} overrides already. Clear some first.`))
@@ -116,7 +116,7 @@ export class Sync {
   }
 
   /** Drops from the replica what the store no longer has. Gives whether there was any. */
-  #follow ({ texts, now }: Reading, index: Index): boolean {
+  #prune ({ texts, now }: Reading, index: Index): boolean {
     // The store keeps its index even when the last override is cleared.
     if (!texts.get(INDEX) && this.replica.size > 0) {
       this.#listener.warn('the store has lost its overrides, so the options apply again. Set the overrides anew.')

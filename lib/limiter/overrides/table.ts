@@ -1,7 +1,7 @@
 import type { OverrideValues } from '../../../types/limiter.ts'
 
 /** An override as it is stored: the policy, the store's key or '', the values, its end or 0, and the user's key. */
-export type Stored =
+export type StoredOverride =
   readonly [policy: string, storeKey: string, values: OverrideValues, expiresAt: number, key?: string]
 
 export const WHOLE_POLICY = ''
@@ -15,7 +15,7 @@ export interface Overridden extends OverrideValues {
   endsInMs (): number
 }
 
-/** An override. `merged` caches its merge with `mergedWith`, the whole policy's, which is `null` before the first. */
+/** An override. `merged` caches its merge with the whole policy's override `mergedWith`, which is `null` at first. */
 interface Entry {
   readonly values: OverrideValues
   readonly expiresAt: number
@@ -33,13 +33,13 @@ export class OverrideTable {
     this.#storeTime = storeTime
   }
 
-  set ([, storeKey, values, expiresAt]: Stored): void {
+  set ([, storeKey, values, expiresAt]: StoredOverride): void {
     const entry = { values, expiresAt, mergedWith: null, merged: undefined }
     if (storeKey === WHOLE_POLICY) this.#whole = entry
     else this.#byKey.set(storeKey, entry)
   }
 
-  delete ([, storeKey]: Stored): void {
+  delete ([, storeKey]: StoredOverride): void {
     if (storeKey === WHOLE_POLICY) this.#whole = undefined
     else this.#byKey.delete(storeKey)
   }

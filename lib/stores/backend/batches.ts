@@ -2,12 +2,12 @@ import { EventEmitter } from 'node:events'
 import type { StoreBackend } from '../../../types/store.ts'
 import { networkClock } from '../../network-clock.ts'
 import type { Call } from '../store.ts'
-import { runTogether, tooLate, type Operation } from './operations.ts'
-import type { Scheduler } from './scheduler.ts'
+import { runTogether, abandonedError, type Operation } from './operations.ts'
+import type { Dispatcher } from './dispatcher.ts'
 
 export interface BatchLimits {
   readonly keysPerUpdate: number
-  /** Counts work that runs alone too, so it bounds the connections that a backend needs. */
+  /** It includes the work of `runAlone`, so it bounds the connections that a backend needs. */
   readonly updatesAtOnce: number
 }
 
@@ -19,13 +19,13 @@ interface Task {
 const isTask = (work: Operation | Task): work is Task => 'run' in work
 
 /**
- * The scheduler for a database, where a transaction costs far more than a key. All operations of one turn of the
+ * The dispatcher for a database, where a transaction costs far more than a key. All operations of one turn of the
  * event loop share an update, and so do those that come while the backend is busy. No timer waits for more.
  *
  * Work starts in the order that it came, and an operation starts only once no update under way holds one of its keys.
  * The backend must settle every call in bounded time.
  */
-export class Batches extends EventEmitter<{ idle: [] }> implements Scheduler {
+export class Batches extends EventEmitter<{ idle: [] }> implements Dispatcher {
   readonly #backend: StoreBackend
   readonly #limits: BatchLimits
   readonly #waiting: Array<Operation | Task> = []
@@ -50,7 +50,7 @@ export class Batches extends EventEmitter<{ idle: [] }> implements Scheduler {
 
   runAlone<Result> (work: () => Promise<Result>, call?: Call): Promise<Result> {
     return new Promise((resolve, reject) => {
-      this.add({ run: async () => call?.abandoned ? reject(tooLate()) : work().then(resolve, reject) })
+      this.add({ run: async () => call?.abandoned ? reject(abandonedError()) : work().then(resolve, reject) })
     })
   }
 
@@ -84,7 +84,7 @@ export class Batches extends EventEmitter<{ idle: [] }> implements Scheduler {
       if (isTask(next) || this.#mustWait(next, keys) || keys.size >= this.#limits.keysPerUpdate) break
       taken++
       if (next.call?.abandoned) {
-        next.reject(tooLate())
+        next.reject(abandonedError())
       } else {
         batch.push(next)
         for (const key of next.keys) keys.add(key)

@@ -7,21 +7,21 @@ import type { RemoteStore } from '../shared-store.ts'
 import type { Call, Change } from '../store.ts'
 import type { Verdict } from '../verdict.ts'
 import { checkedUpdate, type Decide } from './operations.ts'
-import type { Scheduler } from './scheduler.ts'
+import type { Dispatcher } from './dispatcher.ts'
 import { SlotPolls } from './slot-polls.ts'
 
 const NAMES_PER_STEP = 256
 
-/** Turns the limiter's calls into updates of a backend. The scheduler chooses which of them share an update. */
+/** Turns the limiter's calls into updates of a backend. The dispatcher chooses which of them share an update. */
 export class BackendDriver implements RemoteStore {
   readonly partOf = undefined
   readonly #backend: StoreBackend
-  readonly #scheduler: Scheduler
+  readonly #dispatcher: Dispatcher
   readonly #polls = new SlotPolls()
 
-  constructor (backend: StoreBackend, scheduler: Scheduler) {
+  constructor (backend: StoreBackend, dispatcher: Dispatcher) {
     this.#backend = backend
-    this.#scheduler = scheduler
+    this.#dispatcher = dispatcher
   }
 
   acquire (claims: readonly Claim[], call?: Call): Promise<Verdict[]> {
@@ -69,17 +69,17 @@ export class BackendDriver implements RemoteStore {
 
   close (): void | Promise<void> {}
 
-  /** They must leave nothing behind. */
+  /** What a probe writes. It must leave no key behind. */
   protected probeWrites (key: string, now: number): StoreWrite[] {
     return [{ key, value: null, expiresAt: now }]
   }
 
   #enqueue (claims: readonly Claim[], call: Call | undefined, decide: Decide, overwrites = false): Promise<Verdict[]> {
     const keys = claims.map(claim => FORMAT + keyName(claim))
-    return new Promise((resolve, reject) => this.#scheduler.add({ keys, overwrites, decide, call, resolve, reject }))
+    return new Promise((resolve, reject) => this.#dispatcher.add({ keys, overwrites, decide, call, resolve, reject }))
   }
 
   #updateAlone (keys: string[], call: Call | undefined, change: StoreChange): Promise<void> {
-    return this.#scheduler.runAlone(() => checkedUpdate(this.#backend, keys, change), call)
+    return this.#dispatcher.runAlone(() => checkedUpdate(this.#backend, keys, change), call)
   }
 }

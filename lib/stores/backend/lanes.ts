@@ -1,7 +1,7 @@
 import type { StoreBackend } from '../../../types/store.ts'
 import { withTimeout } from '../timeout.ts'
 import { runTogether, type Operation } from './operations.ts'
-import type { Scheduler } from './scheduler.ts'
+import type { Dispatcher } from './dispatcher.ts'
 
 /** Keeps one update short, and its list of locks too. */
 const MAX_KEYS_PER_UPDATE = 128
@@ -13,11 +13,11 @@ interface Lane {
 }
 
 /**
- * The scheduler for a user's backend, where unrelated keys may live apart and so never share an update. Operations
+ * The dispatcher for a user's backend, where unrelated keys may live apart and so never share an update. Operations
  * that share a key form a lane, which runs one update at a time, and lanes run side by side. What comes during an
  * update shares the next one, so a busy key does not queue on its own lock.
  */
-export class Lanes implements Scheduler {
+export class Lanes implements Dispatcher {
   readonly #backend: StoreBackend
   readonly #timeoutMs: number
   readonly #laneOf = new Map<string, Lane>()

@@ -8,7 +8,7 @@ import { parse, toEntry, toValue, toWrite, UNREADABLE, type Value } from './valu
 
 const CHANGE_CONTRACT = 'change(values, now) takes a value for each key, as text or null, and a time in milliseconds'
 const NOT_A_LIMIT = 'a key holds a value that is not a rate limit'
-const MEND_UPDATE = "Mend the backend's update."
+const FIX_UPDATE = "Mend the backend's update."
 
 export type Decide = (entries: Entry[], now: number) => Verdict[]
 
@@ -23,7 +23,7 @@ export interface Operation {
   readonly reject: (error: unknown) => void
 }
 
-export const tooLate = (): Error => new Error('the backend did not answer in time')
+export const abandonedError = (): Error => new Error('the backend did not answer in time')
 
 /** Decides the operations in their order, and settles them once the update is stored. It never rejects. */
 export async function runTogether (backend: StoreBackend, operations: Operation[]): Promise<void> {
@@ -57,13 +57,13 @@ export async function checkedUpdate (backend: StoreBackend, keys: string[], chan
     changed = false
     const now = Math.floor(Number(time ?? NaN))
     if (!Number.isFinite(now) || values?.length !== keys.length || !values.every(isText)) {
-      throw misconfigured(CHANGE_CONTRACT, MEND_UPDATE)
+      throw misconfigured(CHANGE_CONTRACT, FIX_UPDATE)
     }
     const writes = change(values.map(value => value?.toString()), now)
     changed = true
     return writes
   })
-  if (!changed) throw misconfigured("the backend's update ended without calling change", MEND_UPDATE)
+  if (!changed) throw misconfigured("the backend's update ended without calling change", FIX_UPDATE)
 }
 
 const isText = (value: unknown): boolean =>
@@ -72,7 +72,7 @@ const isText = (value: unknown): boolean =>
 /** Applies one operation to `values`. An error is returned, since it must not fail the others of the update. */
 function perform (operation: Operation, values: Map<string, Value>, now: number): Verdict[] | Error {
   const { keys, overwrites, decide, call } = operation
-  if (call?.abandoned) return tooLate()
+  if (call?.abandoned) return abandonedError()
   const own = keys.map(key => overwrites ? undefined : values.get(key))
   if (!own.every(value => value !== UNREADABLE)) return new UnreadableKeyError(NOT_A_LIMIT)
   try {
@@ -81,7 +81,7 @@ function perform (operation: Operation, values: Map<string, Value>, now: number)
     entries.forEach((entry, index) => entry.changed && values.set(keys[index], toValue(entry)))
     return verdicts
   } catch (cause) {
-    // Only its algorithm can tell that an entry's detail is spoilt, and that must not look like an outage.
+    // Only its algorithm can tell that an entry's detail is corrupt, and that must not look like an outage.
     return new UnreadableKeyError(`${NOT_A_LIMIT}: ${(cause as Error).message}`)
   }
 }

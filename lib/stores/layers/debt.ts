@@ -2,20 +2,20 @@ import { networkClock } from '../../network-clock.ts'
 import { bare, type Claim } from '../claim.ts'
 import type { Change } from '../store.ts'
 
-/** Past this many, a key's refunds are summed under the earliest, which the store is the most likely to ignore. */
+/** Further refunds of a key are added to its oldest. That errs towards too little, as its window ends first. */
 const MAX_REFUNDS = 16
 
 /** Owed charges on their way to the store. */
 export interface Payment {
   readonly amount: number
-  /** On the store's clock. `Infinity` until the store has confirmed it. */
+  /** When the store applied it, on the store's clock. `Infinity` until the store has confirmed it. */
   madeAt: number
   /** Resolves when it has been answered or has failed. */
   ended: Promise<unknown>
 }
 
-/** A debt as it stood when a call on its key left, and all that was owed had been sent ahead. */
-export interface Mark {
+/** A debt at the moment that a call on its key was sent, just behind the payment of all that was owed. */
+export interface DebtSnapshot {
   readonly debt: Debt
   readonly total: number
   readonly payments: readonly Payment[]
@@ -30,9 +30,9 @@ export class Debt {
   overdraft = 0
   /** All that was ever charged. It only grows, so it shows what was charged while a call was under way. */
   total = 0
-  /** On the network clock. */
+  /** By `networkClock.now()`. */
   changedAt = networkClock.now()
-  /** Those under way. The list is replaced and never altered, since marks keep it. */
+  /** The payments under way. The list is replaced and never altered, since snapshots keep it. */
   payments: readonly Payment[] = []
   /** Amounts, by when their charge was made on the store's clock. */
   #refunds: Map<number, number> | undefined
@@ -65,14 +65,14 @@ export class Debt {
     return taken
   }
 
-  mark (): Mark {
+  snapshot (): DebtSnapshot {
     return { debt: this, total: this.total, payments: this.payments }
   }
 
-  /** The charges that the store knew nothing of when, at `decidedAt`, it decided a call that left at `mark`. */
-  unknownTo (mark: Mark | undefined, decidedAt: number): number {
-    if (mark?.debt !== this) return this.total
-    const overtaken = mark.payments.filter(({ madeAt }) => madeAt > decidedAt)
-    return overtaken.reduce((sum, { amount }) => sum + amount, this.total - mark.total)
+  /** The charges that the store lacked when it decided a call at `decidedAt`. `snapshot` is that call's. */
+  missedBy (snapshot: DebtSnapshot | undefined, decidedAt: number): number {
+    if (snapshot?.debt !== this) return this.total
+    const overtaken = snapshot.payments.filter(({ madeAt }) => madeAt > decidedAt)
+    return overtaken.reduce((sum, { amount }) => sum + amount, this.total - snapshot.total)
   }
 }

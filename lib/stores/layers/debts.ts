@@ -5,15 +5,15 @@ import { bare, nameEnding, type Claim, type StoredKey } from '../claim.ts'
 import { NotSentError, UnreadableKeyError } from '../store-errors.ts'
 import type { Change, StoreDriver } from '../store.ts'
 import type { Verdict } from '../verdict.ts'
-import { Debt, type Mark, type Payment } from './debt.ts'
+import { Debt, type DebtSnapshot, type Payment } from './debt.ts'
 import type { LastHeard } from './last-heard.ts'
 import type { Outages } from './outages.ts'
-import { CEILING } from './silence.ts'
+import { MAX_TIMEOUTS } from './silence.ts'
 
 /** Debts are paid this many keys at a time, each step after the last one's answer. */
 const KEYS_PER_STEP = 64
 const RETRY_MS = 250
-/** Each new debt and each call looks at this many old debts, so that no timer has to sweep. */
+/** Each new debt and each call checks this many old debts for removal, so that no timer is needed. */
 const SWEPT_PER_USE = 2
 
 const nameOf = ({ key, policy }: StoredKey): string => key + nameEnding(policy)
@@ -27,7 +27,7 @@ export class Debts {
   readonly #store: StoreDriver
   readonly #outages: Outages
   readonly #lastHeard: LastHeard
-  /** No call is under way for longer. A paid debt is kept this long, for the calls that left before it was paid. */
+  /** No call is under way for longer. A paid debt is kept this long, for the snapshots of earlier calls. */
   readonly #longestCallMs: number
   readonly #byName = new Map<string, Debt>()
   readonly #unpaid = new Set<Debt>()
@@ -42,7 +42,7 @@ export class Debts {
     this.#store = store
     this.#outages = outages
     this.#lastHeard = lastHeard
-    this.#longestCallMs = CEILING * timeoutMs
+    this.#longestCallMs = MAX_TIMEOUTS * timeoutMs
     outages.on('up', () => this.payAll())
   }
 
@@ -76,24 +76,24 @@ export class Debts {
     }
   }
 
-  /** Gives whether anything was owed. */
+  /** Drops the key's debt, and gives whether any of it was unpaid. */
   forget (key: StoredKey): boolean {
     const debt = this.find(key)
     return debt !== undefined && this.#byName.delete(nameOf(key)) && this.#unpaid.delete(debt)
   }
 
   /** Sends the keys' debts ahead of a call on them, so that the store judges it by the whole count. */
-  payAheadOf (claims: readonly Claim[]): Array<Mark | undefined> | undefined {
+  payAheadOf (claims: readonly Claim[]): Array<DebtSnapshot | undefined> | undefined {
     if (this.#byName.size === 0) return undefined
     this.#sweep()
     return claims.map(claim => {
       const debt = this.find(claim)
       if (debt !== undefined) this.#pay(debt)
-      return debt?.mark()
+      return debt?.snapshot()
     })
   }
 
-  /** Tries each debt once, after the rounds that are under way. It never rejects. */
+  /** Tries to pay each debt once, after earlier calls of this have ended. It never rejects. */
   payAll (): Promise<void> {
     return (this.#paying = this.#paying.then(async () => {
       const debts = [...this.#unpaid]
@@ -122,13 +122,13 @@ export class Debts {
   async close (): Promise<number> {
     this.#giveUpAt = networkClock.now() + this.#longestCallMs
     this.#cancelRetry?.()
-    if ([...this.#unpaid].some(this.#matters)) await this.#outages.probeBeforeClose()
+    if ([...this.#unpaid].some(this.#isWorthSending)) await this.#outages.probeBeforeClose()
     await this.payAll()
     await Promise.allSettled(this.#changesUnderWay)
-    return [...this.#unpaid].filter(this.#matters).length
+    return [...this.#unpaid].filter(this.#isWorthSending).length
   }
 
-  readonly #matters = (debt: Debt): boolean =>
+  readonly #isWorthSending = (debt: Debt): boolean =>
     debt.hasRefunds || (debt.owed > 0 && this.#lastHeard.peek(debt.claim).resetMs > 0)
 
   #open (claim: Claim): Debt {
@@ -169,7 +169,7 @@ export class Debts {
     debt.reduce(amount)
     if (charges.length === 0) return undefined
 
-    // If it filled the key, the store may have taken only part of it. Then it is sent again like a lost one.
+    // A payment that times out is owed again. A late answer cancels that, unless the key had no room for all of it.
     const answeredLate = ({ remaining }: Verdict): unknown => remaining > 0 && debt.reduce(amount)
     const payment: Payment = {
       amount: Math.ceil(charges.reduce((sum, [, amount]) => sum + amount, 0)),
@@ -194,7 +194,7 @@ export class Debts {
       const { value: debt } = this.#swept.next()
       if (debt === undefined) this.#swept = this.#byName.values()
       if (debt === undefined || debt.changedAt >= changedBefore || debt.payments.length > 0) continue
-      if (!this.#matters(debt)) this.forget(debt.claim)
+      if (!this.#isWorthSending(debt)) this.forget(debt.claim)
     }
   }
 }

@@ -4,7 +4,7 @@ import { isForSlots, needsHolder, type Budget, type Claim, type StoredKey } from
 import { UnreadableKeyError } from '../store-errors.ts'
 import { takeBack, type Change, type StoreDriver, type StoreListener } from '../store.ts'
 import { outcomeOf, spends, uncounted, type Receipt, type Verdict } from '../verdict.ts'
-import type { Debt, Mark } from './debt.ts'
+import type { Debt, DebtSnapshot } from './debt.ts'
 import { Debts } from './debts.ts'
 import { LastHeard } from './last-heard.ts'
 import { Layer } from './layer.ts'
@@ -18,8 +18,8 @@ export interface FallbackOptions {
   readonly maxKeys?: number
 }
 
-/** For each claim of a call, if any key had a debt when it left. */
-type Marks = ReadonlyArray<Mark | undefined> | undefined
+/** One for each claim of a call whose key had a debt. `undefined` if there were no debts at all. */
+type Snapshots = ReadonlyArray<DebtSnapshot | undefined> | undefined
 
 /**
  * Answers for a store that fails, as each policy's `onStoreError` says, and tells the store afterwards what it has
@@ -50,16 +50,17 @@ export class Fallback extends Layer {
 
   /** A peek that fails gives the fallback's estimate, or what `onStoreError` would say. */
   override async peek (claims: readonly Claim[]): Promise<Verdict[]> {
-    const marks = this.#debts.payAheadOf(claims)
+    const snapshots = this.#debts.payAheadOf(claims)
     try {
       const verdicts = await this.inner.peek(claims)
       verdicts.forEach((verdict, index) => {
-        if (isWorthLearning(verdict) && this.#unknownTo(verdict, marks?.[index]) === 0) this.#lastHeard.learn(verdict)
+        const isComplete = this.#missedBy(verdict, snapshots?.[index]) === 0
+        if (isComplete && isWorthLearning(verdict)) this.#lastHeard.learn(verdict)
       })
       return verdicts
     } catch (error) {
       this.#listener.failed(claims, error as Error)
-      return claims.map(claim => this.#byMode(claim) ?? this.#lastHeard.peek(claim))
+      return claims.map(claim => this.#fixedVerdict(claim) ?? this.#lastHeard.peek(claim))
     }
   }
 
@@ -68,12 +69,12 @@ export class Fallback extends Layer {
       return this.#refundLocalCharge(claim, change.amount, change.receipt)
     }
     if (change.type === 'reset') this.#debts.forget(claim)
-    const mark = this.#debts.payAheadOf([claim])?.[0]
-    // By the time of a late answer, the charge is owed as well.
+    const snapshot = this.#debts.payAheadOf([claim])?.[0]
+    // A charge that timed out has become a debt. If the store made it after all, it would count twice.
     const answeredLate = (receipt: Verdict): unknown =>
       change.type === 'charge' && this.#debts.sendOrOwe(claim, { type: 'refund', amount: change.amount, receipt })
     return this.#debts.send(claim, change, answeredLate).then(verdict => {
-      this.#lastHeard.follow(verdict, change, this.#unknownTo(verdict, mark) === 0)
+      this.#lastHeard.follow(verdict, change, this.#missedBy(verdict, snapshot) === 0)
       return verdict
     }, error => this.#adjustLocally(claim, change, error))
   }
@@ -103,16 +104,16 @@ export class Fallback extends Layer {
     const outage = this.#outages.errorFor(claims[0].key)
     if (outage !== undefined) return this.#decideLocally(claims, outage)
 
-    const marks = this.#debts.payAheadOf(claims)
-    // Kept here, since a late answer may come after these debts have been paid and removed.
+    const snapshots = this.#debts.payAheadOf(claims)
+    // Set when the call fails. `#debts` may have paid and removed them by the time of a late answer.
     let debts: Array<Debt | undefined> | undefined
-    const answeredLate = (verdicts: Verdict[]): void => this.#takeBack(verdicts, marks, debts)
+    const answeredLate = (verdicts: Verdict[]): void => this.#takeBack(verdicts, snapshots, debts)
 
     return Promise.resolve(this.inner.acquire(claims, { abandoned: false, answeredLate })).then(verdicts => {
       // Whether the store knew of a debt that was sent ahead shows only in that payment's answer.
-      const payments = marks?.flatMap(mark => mark?.payments.map(({ ended }) => ended) ?? [])
-      if (!payments?.length) return this.#accept(claims, verdicts, marks, isSecondTry)
-      return Promise.all(payments).then(() => this.#accept(claims, verdicts, marks, isSecondTry))
+      const payments = snapshots?.flatMap(snapshot => snapshot?.payments.map(({ ended }) => ended) ?? [])
+      if (!payments?.length) return this.#accept(claims, verdicts, snapshots, isSecondTry)
+      return Promise.all(payments).then(() => this.#accept(claims, verdicts, snapshots, isSecondTry))
     }, error => {
       const verdicts = this.#decideLocally(claims, error)
       debts = claims.map(claim => this.#debts.find(claim))
@@ -120,67 +121,69 @@ export class Fallback extends Layer {
     })
   }
 
-  /** Takes the store's answer, unless it admits what no longer fits beside the charges that it knew nothing of. */
-  #accept (claims: readonly Claim[], verdicts: Verdict[], marks: Marks, isSecondTry: boolean): MaybePromise<Verdict[]> {
+  /** Takes the store's answer, unless it admits what no longer fits beside the charges that it missed. */
+  #accept (
+    claims: readonly Claim[], verdicts: Verdict[], snapshots: Snapshots, isSecondTry: boolean
+  ): MaybePromise<Verdict[]> {
     if (this.#debts.size === 0) {
       for (const verdict of verdicts) this.#lastHeard.learn(verdict)
       return verdicts
     }
 
     const outcome = outcomeOf(verdicts)
-    const unknown = verdicts.map((verdict, index) => this.#unknownTo(verdict, marks?.[index]))
+    const missed = verdicts.map((verdict, index) => this.#missedBy(verdict, snapshots?.[index]))
     const isOver = (verdict: Verdict, index: number): boolean =>
-      spends(verdict.claim, verdict.status, outcome) && !verdict.claim.dryRun && !leavesRoomFor(verdict, unknown[index])
+      spends(verdict.claim, verdict.status, outcome) && !verdict.claim.dryRun && !leavesRoomFor(verdict, missed[index])
     if (verdicts.some(isOver)) {
-      this.#takeBack(verdicts, marks)
+      this.#takeBack(verdicts, snapshots)
       if (!isSecondTry) return this.#ask(claims, true)
       return this.#decideLocally(claims, new Error('its answer came after the fallback had used up the same key'))
     }
 
     return verdicts.map((verdict, index) => {
       const { claim, status, remaining, used } = verdict
-      if (unknown[index] === 0) {
+      if (missed[index] === 0) {
         this.#lastHeard.learn(verdict)
         return verdict
       }
-      // Learning these figures would wipe out the charges that they lack.
+      // `learn` would replace the local count, and so lose the charges that the store has missed.
       if (spends(claim, status, outcome)) this.#lastHeard.adjust(claim, { type: 'charge', amount: claim.cost })
-      return { ...verdict, remaining: Math.max(0, remaining - unknown[index]), used: used + unknown[index] }
+      return { ...verdict, remaining: Math.max(0, remaining - missed[index]), used: used + missed[index] }
     })
   }
 
   /**
-   * Gives back what an answer charged that is not used. A debt fills a key only to its limit. So if one has been sent
-   * since, and found no room behind this charge, then this charge stands for it and must stay.
+   * Refunds what the store charged for an answer that is not used. A payment fills a key only to its limit, so this
+   * charge may have crowded one out. It then stays, in that payment's place.
    */
-  #takeBack (verdicts: Verdict[], marks: Marks, debts?: Array<Debt | undefined>): void {
+  #takeBack (verdicts: Verdict[], snapshots: Snapshots, debts?: Array<Debt | undefined>): void {
     if (outcomeOf(verdicts) !== 'admitted') return
     const unused = verdicts.filter((verdict, index) => {
       // After a late answer the fallback has decided, and the holder's renewal will correct its slots.
       if (isForSlots(verdict.claim)) return debts === undefined
       const debt = debts?.[index] ?? this.#debts.find(verdict.claim)
-      const unknown = debt?.unknownTo(marks?.[index], verdict.at) ?? 0
-      return verdict.status === 'fits' && (unknown <= (debt?.owed ?? 0) || leavesRoomFor(verdict, unknown))
+      const missed = debt?.missedBy(snapshots?.[index], verdict.at) ?? 0
+      return verdict.status === 'fits' && (missed <= (debt?.owed ?? 0) || leavesRoomFor(verdict, missed))
     })
     takeBack({ adjust: (claim, change) => this.#debts.sendOrOwe(claim, change) }, unused)
   }
 
-  #unknownTo ({ claim, at }: Verdict, mark: Mark | undefined): number {
-    return this.#debts.find(claim)?.unknownTo(mark, at) ?? 0
+  #missedBy ({ claim, at }: Verdict, snapshot: DebtSnapshot | undefined): number {
+    return this.#debts.find(claim)?.missedBy(snapshot, at) ?? 0
   }
 
   /** Like the store, it charges all claims or none. */
   #decideLocally (claims: readonly Claim[], error: Error): Verdict[] {
-    const byMode = claims.map(claim => this.#byMode(claim))
-    const local = claims.filter((_, index) => byMode[index] === undefined)
-    const othersAdmit = outcomeOf(byMode.filter(verdict => verdict !== undefined)) === 'admitted'
+    const fixed = claims.map(claim => this.#fixedVerdict(claim))
+    const local = claims.filter((_, index) => fixed[index] === undefined)
+    const othersAdmit = outcomeOf(fixed.filter(verdict => verdict !== undefined)) === 'admitted'
     const counted = othersAdmit ? this.#lastHeard.acquire(local) : local.map(claim => this.#lastHeard.peek(claim))
-    const verdicts = byMode.map(verdict => verdict ?? counted.shift()!)
+    const verdicts = fixed.map(verdict => verdict ?? counted.shift()!)
 
     const outcome = outcomeOf(verdicts)
     for (const verdict of verdicts) {
       const { claim, status, source } = verdict
-      // Slots are not owed: their holder tells the store of them, and checks its answers.
+      // Slots are no debt: `Holders` renews them in the store.
       const isCharged = source === 'fallback' && spends(claim, status, outcome) && !isForSlots(claim)
       if (isCharged && !(error instanceof UnreadableKeyError)) this.#debts.admitted(verdict)
     }
@@ -188,8 +191,8 @@ export class Fallback extends Layer {
     return verdicts
   }
 
-  /** `undefined` for a claim that the fallback counts. In every mode, a client that was refused stays refused. */
-  #byMode (claim: Claim): Verdict | undefined {
+  /** The verdict of `'allow'` and `'reject'`, under which a refused client stays refused. `'fallback'` has none. */
+  #fixedVerdict (claim: Claim): Verdict | undefined {
     const { onStoreError } = claim.policy
     if (onStoreError === 'fallback') return undefined
     const status = onStoreError === 'reject' && !claim.dryRun ? 'unavailable' : 'fits'
@@ -225,10 +228,10 @@ export class Fallback extends Layer {
   }
 }
 
-/** What remains of a leaky bucket is room to wait, and says nothing of a turn that the fallback has used. */
+/** A leaky bucket never has room: its `remaining` counts places in the queue, and not requests that may start. */
 const leavesRoomFor = ({ claim, remaining }: Verdict, amount: number): boolean =>
   amount <= (claim.rule.algorithm.queue === undefined ? remaining : 0)
 
-/** A peek does not show whose the slots or tickets are. Dry-run peeks come from `list()`, and would crowd out keys. */
+/** A peek does not say who holds the slots or tickets. Dry-run peeks come from `list()`, and would crowd out keys. */
 const isWorthLearning = ({ claim }: Verdict): boolean =>
   claim.policy.onStoreError === 'fallback' && !needsHolder(claim) && !claim.dryRun

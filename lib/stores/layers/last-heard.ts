@@ -53,7 +53,7 @@ export class LastHeard {
     return this.#asFallback(this.#counters.adjust(this.#onShare(claim), change), claim)
   }
 
-  /** What time has not given back of the last `amount` that the key was charged. */
+  /** The key's latest charges, up to `amount`, with their times. Those that have expired are left out. */
   latestCharges (asked: Claim, amount: number): DatedCharge[] {
     const status = this.#counters.wasRefused(asked) ? 'refused' : 'fits'
     let charges: DatedCharge[] = []
@@ -67,7 +67,7 @@ export class LastHeard {
     return charges
   }
 
-  /** The store's last refusal of this key, if it would still stand. A slot may be free the next moment. */
+  /** The store's last refusal of this key, until its wait is over. One without a known wait does not stand. */
   standingRefusal (claim: Claim): Verdict | undefined {
     if (!this.#counters.wasRefused(claim)) return undefined
     // A peek costs 0, which would always fit.
@@ -79,12 +79,12 @@ export class LastHeard {
     return this.#counters.watch(claim, wake)
   }
 
-  /** The other modes count nothing here, and need only the store's own figures. */
+  /** `'allow'` and `'reject'` count nothing here. They keep the store's own figures, for `standingRefusal`. */
   #shareFor ({ onStoreError }: Budget): number {
     return onStoreError === 'fallback' ? this.#share : 1
   }
 
-  /** A cost that the whole limit would admit, but not the share, is admitted on an unused key. */
+  /** The claim with its rule cut to the share. A cost above the share but within the limit fits on an unused key. */
   #onShare (claim: Claim, cost = claim.cost): Claim {
     const share = this.#shareFor(claim.policy)
     if (share === 1) return claim

@@ -6,7 +6,7 @@ import { NotSentError } from '../store-errors.ts'
 export const WHOLE = ''
 
 /** However long `timeout` is, a store that refuses connections delays a close by no more than this. */
-const LONGEST_WAIT_MS = 2000
+const LONGEST_CLOSE_MS = 2000
 const LAST_PROBES_INTERVAL_MS = 20
 
 interface Outage {
@@ -45,7 +45,7 @@ export class Outages extends EventEmitter<{ down: [cause: Error, part: string], 
 
   /** For a close that has something to send: probes until all parts are up, or the timeout is over. It runs once. */
   probeBeforeClose (): Promise<void> {
-    return (this.#lastProbes ??= this.#probeUntil(networkClock.now() + Math.min(this.#timeoutMs, LONGEST_WAIT_MS)))
+    return (this.#lastProbes ??= this.#probeUntil(networkClock.now() + Math.min(this.#timeoutMs, LONGEST_CLOSE_MS)))
   }
 
   async #probeUntil (giveUpAt: number): Promise<void> {

@@ -14,8 +14,8 @@ interface Remembered {
   readonly verdict: Verdict
   readonly heardAt: number
   readonly trustedUntil: number
-  /** The store was asked again while this refusal was trusted, because the request's other keys were new. */
-  readonly insistent: boolean
+  /** The store was asked again while this refusal was trusted, because the request had other keys, not cached. */
+  readonly askedAgain: boolean
 }
 
 /** Answers the repeats of a refused request from the store's last verdicts, so that a flood costs the store little. */
@@ -38,7 +38,7 @@ export class RefusalCache extends Layer {
     const forget = (): void => this.#forget(claim)
     forget()
     const verdict = this.inner.adjust(claim, change, call)
-    // Again, for a refusal that was on its way.
+    // A refusal that was in flight is remembered after the first `forget`.
     if (isPromise(verdict)) verdict.then(forget, forget)
     return verdict
   }
@@ -54,8 +54,8 @@ export class RefusalCache extends Layer {
       const { dryRun, place } = verdict.claim
       const claim = { ...bare(verdict.claim), dryRun, place }
       const trustedUntil = askedAt + Math.min(TRUST_MS, verdict.status === 'fits' ? Infinity : verdict.waitMs)
-      const insistent = this.#trusted(claim, heardAt) !== undefined
-      this.#byName.set(keyName(claim), { verdict: { ...verdict, claim }, heardAt, trustedUntil, insistent })
+      const askedAgain = this.#trusted(claim, heardAt) !== undefined
+      this.#byName.set(keyName(claim), { verdict: { ...verdict, claim }, heardAt, trustedUntil, askedAgain })
       this.#trustedUntil = Math.max(this.#trustedUntil, trustedUntil)
     }
   }
@@ -68,7 +68,7 @@ export class RefusalCache extends Layer {
     const refusals = found.filter(each => each !== undefined && isLastingRefusal(each.verdict)) as Remembered[]
     if (refusals.length === 0 || refusals.some(({ verdict }) => countsTowardsLockout(verdict))) return undefined
     // An unknown key may have a longer wait, so the store is asked. Only once, or a flood could vary that key.
-    if (found.includes(undefined) && !refusals.some(({ insistent }) => insistent)) return undefined
+    if (found.includes(undefined) && !refusals.some(({ askedAgain }) => askedAgain)) return undefined
     return found.map((known, index) => known ? aged(known, claims[index], now) : uncounted(claims[index], 'fits'))
   }
 

@@ -2,24 +2,24 @@ import { networkClock } from '../../network-clock.ts'
 import type { RemoteCall } from '../shared-store.ts'
 
 /** However busy this process or the store is, no call waits longer than this many timeouts. */
-export const CEILING = 10
+export const MAX_TIMEOUTS = 10
 const LONGEST_TICK_MS = 25
 
-/** A call that waits for its answer. */
-export class Pending implements RemoteCall {
+/** A call that waits for its answer. The timer keeps these in a linked list, oldest first. */
+class TimedCall implements RemoteCall {
   abandoned = false
   isTimed = false
   readonly key: string | undefined
   readonly expire: (storeIsSilent: boolean) => void
   readonly startedAt: number
-  /** In the timer's listened time: when it began, or when a call made before it was last answered. */
+  /** On the timer's own clock: when the call began, or when the store last answered one that is ahead of it. */
   quietSince: number
-  earlier: Pending | undefined
-  later: Pending | undefined
+  previous: TimedCall | undefined
+  next: TimedCall | undefined
   readonly timer: SilenceTimer
 
   constructor (
-    timer: SilenceTimer, key: string | undefined, expire: Pending['expire'], startedAt: number, quietSince: number
+    timer: SilenceTimer, key: string | undefined, expire: TimedCall['expire'], startedAt: number, quietSince: number
   ) {
     this.timer = timer
     this.key = key
@@ -40,106 +40,107 @@ export class Pending implements RemoteCall {
 export class SilenceTimer {
   readonly #timeoutMs: number
   readonly #tickMs: number
-  readonly #onHalfway: (key: string | undefined) => void
-  /** Calls that were moved to the back, and so may reach the ceiling before those ahead of them do. */
-  readonly #moved = new Set<Pending>()
-  #oldest: Pending | undefined
-  #newest: Pending | undefined
+  readonly #onHalfTimeout: (key: string | undefined) => void
+  /** Calls that were moved to the back, and so may reach the longest wait before those ahead of them do. */
+  readonly #moved = new Set<TimedCall>()
+  #oldest: TimedCall | undefined
+  #newest: TimedCall | undefined
   #timer: NodeJS.Timeout | undefined
   #tickedAt = 0
   #listenedMs = 0
   #answeredAt = -Infinity
 
-  /** `onHalfway` is called at each tick while the store has been silent for half of the timeout. */
-  constructor (timeoutMs: number, onHalfway: (key: string | undefined) => void) {
+  /** `onHalfTimeout` is called at each tick while the store has been silent for half of the timeout. */
+  constructor (timeoutMs: number, onHalfTimeout: (key: string | undefined) => void) {
     this.#timeoutMs = timeoutMs
     this.#tickMs = Math.max(1, Math.min(LONGEST_TICK_MS, timeoutMs / 10))
-    this.#onHalfway = onHalfway
+    this.#onHalfTimeout = onHalfTimeout
   }
 
-  start (key: string | undefined, expire: Pending['expire']): Pending {
+  start (key: string | undefined, expire: TimedCall['expire']): TimedCall {
     const now = networkClock.now()
     if (this.#timer === undefined) {
       this.#tickedAt = now
-      this.#timer = networkClock.setTimeout(this.#afterReading, this.#tickMs)
+      this.#timer = networkClock.setTimeout(this.#tickAfterIo, this.#tickMs)
     }
-    return this.#append(new Pending(this, key, expire, now, this.#listened(now)))
+    return this.#append(new TimedCall(this, key, expire, now, this.#listened(now)))
   }
 
-  moveToBack (pending: Pending): void {
-    this.answered(pending)
-    this.#moved.add(this.#append(pending))
+  moveToBack (call: TimedCall): void {
+    this.answered(call)
+    this.#moved.add(this.#append(call))
   }
 
-  /** The store is alive. The calls made after `pending`, if it is given, have their whole timeout again. */
-  answered (pending?: Pending): void {
+  /** Notes an answer of the store. The calls made after `call`, if it is given, have their whole timeout again. */
+  answered (call?: TimedCall): void {
     this.#answeredAt = this.#listened(networkClock.now())
-    if (pending === undefined || pending.abandoned) return
-    pending.quietSince = this.#answeredAt
-    this.stop(pending)
+    if (call === undefined || call.abandoned) return
+    call.quietSince = this.#answeredAt
+    this.remove(call)
   }
 
-  stop (pending: Pending): void {
-    const { earlier, later, quietSince } = pending
-    pending.isTimed = false
-    // Else a finished call in V8's old generation would keep the calls after it alive.
-    pending.earlier = pending.later = undefined
-    if (this.#moved.size > 0) this.#moved.delete(pending)
-    if (earlier === undefined) this.#oldest = later
-    else earlier.later = later
-    if (later === undefined) {
-      this.#newest = earlier
+  remove (call: TimedCall): void {
+    const { previous, next, quietSince } = call
+    call.isTimed = false
+    // Otherwise a finished call in V8's old generation would keep the calls after it alive.
+    call.previous = call.next = undefined
+    if (this.#moved.size > 0) this.#moved.delete(call)
+    if (previous === undefined) this.#oldest = next
+    else previous.next = next
+    if (next === undefined) {
+      this.#newest = previous
     } else {
-      later.earlier = earlier
-      later.quietSince = Math.max(later.quietSince, quietSince)
+      next.previous = previous
+      next.quietSince = Math.max(next.quietSince, quietSince)
     }
   }
 
-  /** Ends the timer now, and not at its next tick, unless calls wait. */
-  rest (): void {
+  /** Lets the process exit without waiting for the next tick. */
+  stopIfIdle (): void {
     if (this.#oldest !== undefined) return
     networkClock.clearTimeout(this.#timer)
     this.#timer = undefined
   }
 
-  #append (pending: Pending): Pending {
-    pending.earlier = this.#newest
-    pending.isTimed = true
-    if (this.#newest === undefined) this.#oldest = pending
-    else this.#newest.later = pending
-    return (this.#newest = pending)
+  #append (call: TimedCall): TimedCall {
+    call.previous = this.#newest
+    call.isTimed = true
+    if (this.#newest === undefined) this.#oldest = call
+    else this.#newest.next = call
+    return (this.#newest = call)
   }
 
-  #expire (pending: Pending, storeIsSilent: boolean): void {
-    pending.abandoned = true
-    this.stop(pending)
-    pending.expire(storeIsSilent)
+  #expire (call: TimedCall, storeIsSilent: boolean): void {
+    call.abandoned = true
+    this.remove(call)
+    call.expire(storeIsSilent)
   }
 
+  /** The timer's own clock. */
   #listened (now: number): number {
     return this.#listenedMs + Math.min(now - this.#tickedAt, 2 * this.#tickMs)
   }
 
-  /** Timers run ahead of I/O, so replies that have arrived would else count as missing. */
-  readonly #afterReading = (): void => { networkClock.setImmediate(this.#tick) }
+  /** Node runs timers before I/O, so a tick straight from the timer would miss replies that have arrived. */
+  readonly #tickAfterIo = (): void => { networkClock.setImmediate(this.#tick) }
 
   readonly #tick = (): void => {
     const now = networkClock.now()
     const listened = this.#listenedMs = this.#listened(now)
     this.#tickedAt = now
-    const tooEarly = now - CEILING * this.#timeoutMs
+    const overdueIfStartedBy = now - MAX_TIMEOUTS * this.#timeoutMs
 
-    for (const pending of this.#moved) if (pending.startedAt <= tooEarly) this.#expire(pending, false)
-    for (let pending = this.#oldest; pending !== undefined; pending = this.#oldest) {
-      const leftMs = pending.quietSince + this.#timeoutMs - listened
-      const storeIsSilent = this.#answeredAt <= pending.quietSince
-      if (leftMs > 0 && pending.startedAt > tooEarly) {
-        const silentMs = listened - Math.max(this.#answeredAt, pending.quietSince)
-        if (silentMs >= this.#timeoutMs / 2) this.#onHalfway(pending.key)
-        this.#timer = networkClock.setTimeout(this.#afterReading, Math.min(this.#tickMs, Math.ceil(leftMs)))
+    for (const call of this.#moved) if (call.startedAt <= overdueIfStartedBy) this.#expire(call, false)
+    for (let call = this.#oldest; call !== undefined; call = this.#oldest) {
+      const leftMs = call.quietSince + this.#timeoutMs - listened
+      const storeIsSilent = this.#answeredAt <= call.quietSince
+      if (leftMs > 0 && call.startedAt > overdueIfStartedBy) {
+        const silentMs = listened - Math.max(this.#answeredAt, call.quietSince)
+        if (silentMs >= this.#timeoutMs / 2) this.#onHalfTimeout(call.key)
+        this.#timer = networkClock.setTimeout(this.#tickAfterIo, Math.min(this.#tickMs, Math.ceil(leftMs)))
         return
       }
-      this.#expire(pending, storeIsSilent && leftMs <= 0)
+      this.#expire(call, storeIsSilent && leftMs <= 0)
     }
     this.#timer = undefined
   }

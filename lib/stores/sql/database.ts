@@ -8,7 +8,7 @@ import { misconfigured } from '../store-errors.ts'
 export const DEFAULT_TABLE = 'rate_limits'
 /** PostgreSQL cuts a name at 63 bytes, and that of the index is 11 longer than the table's. */
 const LONGEST_TABLE_NAME = 52
-/** A lock is awaited for this many timeouts, by when those who asked have had another answer. */
+/** A lock is awaited for this many timeouts. By then `onStoreError` has decided the requests that needed it. */
 export const LOCK_TIMEOUTS = 2
 
 /** The value of each key, and the database's time in whole milliseconds. */
@@ -25,7 +25,7 @@ export interface Database {
   keysAfter (key: string, limit: number): Promise<string[]>
   /** Deletes up to `limit` expired rows, and gives their number. */
   deleteExpired (limit: number): Promise<number>
-  /** Lets go of what the store itself opened. A later call opens it again. */
+  /** Closes what the store itself opened. A later call opens it again. */
   close (): void
 }
 
@@ -48,6 +48,6 @@ export const USE_ANOTHER_TABLE = "Name another `table`, or make this one with th
 /** Throws unless the table has all `wanted` columns. Each is a name and a type, such as `key text`. */
 export function checkColumns (table: string, found: string[], wanted: string[]): void {
   if (wanted.every(column => found.includes(column))) return
-  const words = `table ${quoteName(table)} has the columns (${found.join(', ')}), but needs (${wanted.join(', ')})`
-  throw misconfigured(words, USE_ANOTHER_TABLE)
+  const message = `table ${quoteName(table)} has the columns (${found.join(', ')}), but needs (${wanted.join(', ')})`
+  throw misconfigured(message, USE_ANOTHER_TABLE)
 }

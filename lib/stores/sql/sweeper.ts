@@ -37,7 +37,7 @@ export class Sweeper {
     const timer = networkClock.setTimeout(async () => {
       const limit = Math.min(ROWS_PER_STEP + this.#addedRows, MOST_ROWS_PER_STEP)
       this.#addedRows = 0
-      // Requests meet the same fault, and report it.
+      // A fault of the database fails requests too, which report it.
       const deleted = await this.#deleteExpired(limit).catch(() => 0)
       const wasStopped = this.#timer !== timer
       if (!wasStopped) this.#stepIn(deleted < limit ? IDLE_MS : BETWEEN_STEPS_MS)

@@ -40,7 +40,7 @@ tap.test('time in which the process is busy does not count', async t => {
   t.same(await asked, [])
 })
 
-tap.test('answers to earlier calls give the later ones their time again, up to the ceiling', async t => {
+tap.test('answers to earlier calls give the later ones their time again, up to ten timeouts', async t => {
   const { calls, ask } = setUp(200)
   const asked = Array.from({ length: 200 }, ask)
   for (const { resolve } of calls.slice(0, 200)) {
@@ -52,7 +52,7 @@ tap.test('answers to earlier calls give the later ones their time again, up to t
   t.notOk(await asked[199] instanceof SilenceError)
 })
 
-tap.test('a call that leaves late reaches its ceiling before the calls that are then ahead of it', async t => {
+tap.test('a call whose timeout restarts reaches the longest wait before the calls that are then ahead of it', async t => {
   const { calls, ask } = setUp(200)
   const late = ask()
   stall(1500)
@@ -64,7 +64,7 @@ tap.test('a call that leaves late reaches its ceiling before the calls that are 
   t.same(await ahead, [])
 })
 
-tap.test('a call that leaves late waits behind those that were made meanwhile', async t => {
+tap.test('a call whose timeout restarts waits behind those that were made meanwhile', async t => {
   const { calls, ask } = setUp(500)
   const [late] = Array.from({ length: 31 }, ask)
   const [first, ...ahead] = calls

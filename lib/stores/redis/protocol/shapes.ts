@@ -1,7 +1,7 @@
 // A shape is an operation without its keys, as JSON.
 import type { Rule } from '../../../algorithms/rule.ts'
 import { NO_QUEUE, type Claim } from '../../claim.ts'
-import { CEILING } from '../../layers/silence.ts'
+import { MAX_TIMEOUTS } from '../../layers/silence.ts'
 import type { Change } from '../../store.ts'
 import { hasShortcut } from '../lua/shortcut-rules.ts'
 import { ALGORITHMS, OPERATIONS } from './codes.ts'
@@ -68,6 +68,6 @@ function changeFields (change: Change, operation: Operation, { channel, now, dea
   const text = `,"amount":${amount},"channel":${JSON.stringify(channel)}`
   if (change.type !== 'refund') return text
   // A call may be sent until it reaches the ceiling, and each send may run for one more timeout.
-  const markerMs = (CEILING + 1) * (deadline - now)
+  const markerMs = (MAX_TIMEOUTS + 1) * (deadline - now)
   return `${text},"marker":"${markerOf(operation)}","markerMs":${markerMs}${field('spentAt', change.receipt?.at ?? 0)}`
 }
