@@ -6,85 +6,61 @@
 // Processes that share a backend cannot empty its queue alone. Each would take the others' load for the baseline, and
 // they would outbid one another. So probes are scheduled by the time of day, at which all of them step back together,
 // and no other probe may raise the baseline.
-import { pooled, type Estimate, type Sample } from './sample.ts'
+import { Probe, type Load } from './probe.ts'
+import { CERTAIN, LIKELY, pooled, PRECISE, type Estimate, type Sample } from './sample.ts'
 import { Sampler } from './sampler.ts'
 
 const FIRST_LIMIT = 10
 /** Without overload, the limit is this many times the most slots that were in use, so that traffic can double. */
 const HEADROOM = 2.5
-/** The first rise of a limit that has been held. It doubles while the time stays flat. */
-const FIRST_STEP = 0.15
-const LAST_STEP = 0.3
-/** A limit that is held moves this part of the way to its target, since one sample is noisy. */
+/** The part by which a held limit rises while calls meet no queue. It doubles with each rise in a row. */
+const STEP = { first: 0.15, largest: 1.2 }
+/** A held limit moves only this part of the way to its target, since one sample is noisy. */
 const GAIN = 0.6
 
-/** Times the baseline, what counts as no queue, and as overload in each case. */
-const SLOWDOWN = { flat: 1.12, whileGrowing: 1.3, whileHolding: 1.7, belowLimit: 2 }
-/** In standard errors. */
-const [LIKELY, SIGNIFICANT, CERTAIN] = [1, 2, 3]
+/** Multiples of the baseline: below the first there is no queue, and above each of the others there is overload. */
+const SLOWDOWN = { noQueue: 1.12, whileGrowing: 1.3, whileHolding: 1.7, belowLimit: 2 }
 
 const PROBE_EVERY_MS = 8000
-/** The part of the backend's capacity that a probe leaves in use. */
-const DEPTH = { usual: 0.8, unconfirmed: 0.65, doubted: 0.45 }
-/** Under a queue the time falls in step with the slots. It counts as falling from this power of their ratio. */
-const FALLING = 0.35
+/** For this part of each period other processes may still be probing, so quick calls do not show spare capacity. */
+const PROBING_PART = 3 / 8
+/** The part of the backend's capacity that a probe leaves in use. The less sure the baseline, the deeper it cuts. */
+const PROBE_DEPTH = { usual: 0.8, unconfirmed: 0.65, undecided: 0.45 }
 
 const MIN_CALLS = 8
-const SAMPLE_MS = { least: 100, preciseProbe: 400, usual: 1000 }
-/** A sample with this standard error needs no more calls. */
-const PRECISE = 0.04
+const SAMPLE_MS = { least: 100, usual: 1000 }
 /** A baseline of so many calls takes in no more, or it would drift up with a slow overload. */
 const SETTLED_CALLS = 1000
 /** With fewer slots in use, slowness is hardly this process's doing. */
 const FEW_SLOTS = 5
 
-/** Slots in use, and the time for which they were held. Their ratio is the throughput. */
-interface Load {
-  readonly slots: number
-  readonly ms: number
-}
-
 /**
- * - `open`: no queue has shown, and the limit keeps ahead of the traffic.
+ * - `growing`: no queue has shown, and the limit keeps ahead of the traffic.
  * - `holding`: the limit is kept where the backend has a short queue.
- * - `probing`: the limit is lowered, to measure the baseline.
- * - `doubting`: calls are slow and a cut has not helped, or none was tried. The next scheduled probe will tell why.
+ * - `undecided`: calls are slow, from a queue or a slower backend. The next scheduled probe will tell which.
  */
-type State =
-  | { readonly name: 'open' }
-  | { readonly name: 'holding', readonly load: Load, readonly step: number }
-  | { readonly name: 'doubting', readonly load: Load }
-  | Probing
-
-interface Probing {
-  readonly name: 'probing'
-  readonly isScheduled: boolean
-  readonly limitBefore: number
-  /** With the highest throughput, of the load before the probe and those during it. */
-  readonly best: Load
-  readonly previous: Load
-}
+type State = 'growing' | 'holding' | 'undecided' | Probe
 
 /** Learns the limit of one key. Time is an argument: there is no clock or timer here. */
 export class Controller {
   max = Infinity
   readonly #min: number
   readonly #sampler = new Sampler()
-  #state: State = { name: 'open' }
+  #state: State = 'growing'
   /** Not a whole number, so that small moves add up. */
   #limit: number
   #announced: number
-  /** The last one under which there was no overload. */
+  /** The last limit under which there was no overload. */
   #goodLimit: number
-  /** After a probe that was not scheduled, or that changed the baseline: the limit rises no higher until the next. */
+  /** Set by a probe that leaves the baseline in doubt, and lifted by a scheduled one that confirms it. */
   #cap = Infinity
+  #step = STEP.first
   #baseline: Estimate | undefined
   /** A scheduled probe has found the baseline as expected. */
   #isConfirmed = false
+  /** What a scheduled probe starts from, if the sample under way is too small. */
+  #lastLoad: Load | undefined
   #lastFinishedAt = 0
-  #turnoverMs = 0
-  /** Held by calls that have outlasted a whole sample, such as streams. A cut to these would stop all else. */
-  #lingeringSlots = 0
 
   constructor (min: number) {
     this.#min = min
@@ -113,13 +89,12 @@ export class Controller {
     const { sample } = this.#sampler
     // One call that hung for an hour must not hide all the others.
     this.#sampler.finished(cost, heldMs, failed, now, Math.max(SAMPLE_MS.usual, 50 * (this.#baseline?.ms ?? Infinity)))
-    const load = this.#isNewPeriod(now) ? this.#loadToProbe(sample) : undefined
+    const isNewPeriod = Math.floor(this.#periodsAt(now)) !== Math.floor(this.#periodsAt(this.#lastFinishedAt))
     this.#lastFinishedAt = now
-    if (load !== undefined) {
-      this.#moveTo(this.#beginScheduledProbe(load))
-    } else if (this.#isEnough(sample)) {
-      this.#lingeringSlots = this.#sampler.olderSlots
-      this.#turnoverMs = sample.turnoverMs
+    if (isNewPeriod && (this.#state === 'undecided' || (this.#state === 'holding' && sample.wasLimited))) {
+      this.#moveTo(this.#beginScheduledProbe(sample))
+    } else if (this.#isComplete(sample)) {
+      this.#sampler.complete()
       this.#moveTo(this.#nextLimit(sample))
     }
     return this.limit === Math.min(this.max, this.#announced) ? undefined : (this.#announced = this.limit)
@@ -127,151 +102,126 @@ export class Controller {
 
   #moveTo (limit: number): void {
     const before = this.limit
-    const floor = Math.max(this.#min, Math.min(before, this.#lingeringSlots + 1))
+    const floor = Math.max(this.#min, Math.min(before, this.#sampler.lingeringSlots + 1))
     this.#limit = Math.max(floor, Math.min(limit, this.#cap, this.max))
     const changesLoad = this.limit < before || (this.limit > before && this.#sampler.sample.wasLimited)
-    this.#sampler.restart(this.limit, changesLoad ? this.#turnoverMs : 0)
+    this.#sampler.restart(this.limit, changesLoad)
   }
 
   /** For slow calls the period doubles, so that probes take a small part of it and still fall together. */
-  #isNewPeriod (now: number): boolean {
+  #periodsAt (time: number): number {
     let periodMs = PROBE_EVERY_MS
     while (periodMs < 8 * (this.#baseline?.ms ?? 0)) periodMs *= 2
-    return Math.floor(now / periodMs) !== Math.floor(this.#lastFinishedAt / periodMs)
-  }
-
-  /** `undefined` where a probe is of no use: the limit holds nobody back, or is on its way up. */
-  #loadToProbe (sample: Sample): Load | undefined {
-    const state = this.#state
-    if (state.name !== 'doubting' && (state.name !== 'holding' || !sample.wasLimited)) return undefined
-    const load = sample.successes >= Math.max(MIN_CALLS, sample.slots) ? sample : state.load
-    const isRising = state.name === 'holding' && this.#isConfirmed && this.#canRise && this.#isFlat(load)
-    return isRising ? undefined : load
+    return time / periodMs
   }
 
   /** Whether the limit held the traffic back for much of the sample, and not only in a burst. */
-  #isFull (sample: Sample): boolean {
+  #isAtLimit (sample: Sample): boolean {
     return sample.wasLimited && sample.slots >= this.limit / 2
   }
 
-  #isEnough (sample: Sample): boolean {
+  #isComplete (sample: Sample): boolean {
     const { successes, failures, slots } = sample
     const { elapsedMs } = this.#sampler
     if (successes < MIN_CALLS && failures < 2 * MIN_CALLS) return false
     if (elapsedMs < SAMPLE_MS.least || successes + failures < slots) return false
-    if (!this.#isFull(sample)) return elapsedMs >= Math.max(SAMPLE_MS.usual, 2 * sample.turnoverMs)
+    if (!this.#isAtLimit(sample)) return elapsedMs >= Math.max(SAMPLE_MS.usual, 2 * sample.turnoverMs)
+    if (this.#state === 'growing' || successes < MIN_CALLS) return true
+    if (this.#state instanceof Probe) return elapsedMs >= Math.max(SAMPLE_MS.usual, sample.turnoverMs)
 
-    const state = this.#state
-    if (state.name === 'open' || successes < MIN_CALLS) return true
+    // A held limit waits for a precise sample, unless a rough one already shows that it is far off.
     const error = sample.errorOf(sample)
-    if (state.name === 'probing') {
-      return elapsedMs >= (error <= PRECISE ? SAMPLE_MS.preciseProbe : Math.max(SAMPLE_MS.usual, sample.turnoverMs))
-    }
-    const errorsOverTarget = Math.log(slots / this.#targetFor(sample)) / error
-    if (state.name === 'holding' && state.step > FIRST_STEP && errorsOverTarget < -LIKELY) return true
-    return successes >= 2 * slots && (error <= PRECISE || Math.abs(errorsOverTarget) > 2.5)
+    const isFarOff = Math.abs(Math.log(slots / this.#targetFor(sample))) > 2.5 * error
+    return successes >= 2 * slots && (error <= PRECISE || isFarOff)
   }
 
   #nextLimit (sample: Sample): number {
-    const state = this.#state
-    if (sample.successes === 0) return this.#isFull(sample) ? this.limit / 2 : this.#limit
-    if (state.name === 'probing') return this.#afterProbe(sample, state)
-    if (this.#baseline === undefined || this.#replaces(sample, this.#baseline)) this.#baseline = sample
-    return this.#isFull(sample) ? this.#atLimit(sample, this.#baseline) : this.#belowLimit(sample, this.#baseline)
+    if (sample.successes === 0) return this.#isAtLimit(sample) ? this.limit / 2 : this.#limit
+    if (this.#state instanceof Probe) return this.#afterProbe(sample, this.#state)
+    this.#lastLoad = sample
+    this.#baseline = this.#baselineAfter(sample)
+    return this.#isAtLimit(sample) ? this.#atLimit(sample, this.#baseline) : this.#belowLimit(sample, this.#baseline)
   }
 
-  /**
-   * Whether the sample is a better baseline. It is if it is clearly quicker. And a new key may have had no time to see
-   * its slow calls: those leave the quick ones as quick as they were, whereas a queue delays every call.
-   */
-  #replaces (sample: Sample, baseline: Estimate): boolean {
-    if (sample.errorsAbove(baseline, 0.9) < -CERTAIN) return true
-    return (this.#sampler.leastDelayMs ?? Infinity) < (sample.ms - baseline.ms) / 4
+  /** Outside a probe, a sample replaces the baseline only if it is clearly quicker, or the first calls misled. */
+  #baselineAfter (sample: Sample): Estimate {
+    const baseline = this.#baseline
+    const { firstCalls } = this.#sampler
+    if (baseline === undefined) return { ms: Math.max(sample.ms, firstCalls?.ms ?? 0), successes: sample.successes }
+    const isQuicker = sample.errorsAbove(baseline, 0.9) < -CERTAIN
+    return isQuicker || firstCalls?.isMixOfCalls(sample.ms - baseline.ms) ? sample : baseline
   }
 
   /** Clients that wait for each answer can overload a backend without ever reaching the limit. */
   #belowLimit (sample: Sample, baseline: Estimate): number {
     if (sample.errorsAbove(baseline, SLOWDOWN.belowLimit) > CERTAIN) {
-      if (sample.slots >= FEW_SLOTS) return this.#doubt(sample, this.#limit)
+      if (sample.slots >= FEW_SLOTS) return this.#enter('undecided', this.#limit)
       this.#baseline = sample
     }
     this.#goodLimit = this.#limit
-    if (this.#state.name === 'holding' && sample.errorsAbove(baseline) > CERTAIN) return this.#limit
+    if (this.#state === 'holding' && sample.errorsAbove(baseline) > CERTAIN) return this.#limit
     this.#cap = Infinity
-    return this.#open(sample, CERTAIN)
+    return this.#grow(sample, CERTAIN)
   }
 
   #atLimit (sample: Sample, baseline: Estimate): number {
     const state = this.#state
-    const errors = sample.errorsAbove(baseline, state.name === 'open' ? SLOWDOWN.whileGrowing : SLOWDOWN.whileHolding)
-    if (state.name === 'doubting' && errors > -LIKELY) return this.#doubt(sample, this.#limit)
-    if (errors > LIKELY) return this.#probe(sample, DEPTH.usual * this.#capacityAt(sample), false)
+    const hasQueue = sample.ms >= baseline.ms * (SLOWDOWN.noQueue + this.#benefitOfDoubt)
+    if (hasQueue) this.#step = STEP.first
+    const overload = sample.errorsAbove(baseline, state === 'growing' ? SLOWDOWN.whileGrowing : SLOWDOWN.whileHolding)
+    if (state === 'undecided' && overload > -LIKELY) return this.#limit
+    if (overload > LIKELY) return this.#beginProbe(sample, PROBE_DEPTH.usual * this.#capacityAt(sample), false)
+
     this.#goodLimit = this.#limit
-    if (state.name === 'open' && this.#canRise) return this.#open(sample, LIKELY)
-    if (state.name === 'holding' && this.#canRise && this.#isFlat(sample)) {
-      if (state.step > LAST_STEP) return this.#open(sample, LIKELY)
-      return this.#hold(sample, this.#limit + Math.max(1, this.#limit * state.step), 2 * state.step)
-    }
-    if (this.#isFlat(sample)) return this.#hold(sample, this.#limit)
-    return this.#hold(sample, this.#limit + GAIN * (this.#targetFor(sample) - this.#limit))
+    const canRise = this.#limit < Math.min(this.max, this.#cap)
+    if (state === 'growing' && canRise) return this.#grow(sample, LIKELY)
+    if (hasQueue) return this.#enter('holding', this.#limit + GAIN * (this.#targetFor(sample) - this.#limit))
+    const mayRise = state === 'holding' && canRise && this.#periodsAt(this.#lastFinishedAt) % 1 > PROBING_PART
+    if (!mayRise) return this.#enter('holding', this.#limit)
+    const rise = Math.max(1, this.#limit * this.#step)
+    this.#step = Math.min(STEP.largest, 2 * this.#step)
+    return this.#limit + rise
   }
 
   /** A young baseline takes in the sample, unless that is slower by `errors`. */
-  #open (sample: Sample, errors: number): number {
+  #grow (sample: Sample, errors: number): number {
     const baseline = this.#baseline!
     if (baseline !== sample && baseline.successes < SETTLED_CALLS && sample.errorsAbove(baseline) < errors) {
       this.#baseline = pooled(sample, baseline)
     }
-    this.#state = { name: 'open' }
-    return Math.max(this.#limit, HEADROOM * sample.peakSlots)
+    return this.#enter('growing', Math.max(this.#limit, HEADROOM * sample.peakSlots))
   }
 
-  #hold (load: Load, limit: number, step = FIRST_STEP): number {
-    this.#state = { name: 'holding', load, step }
+  #enter (state: State, limit: number): number {
+    this.#state = state
     return limit
   }
 
-  #doubt (load: Load, limit: number): number {
-    this.#state = { name: 'doubting', load }
-    return limit
+  #beginScheduledProbe (sample: Sample): number {
+    const load = sample.successes >= Math.max(MIN_CALLS, sample.slots) ? sample : this.#lastLoad!
+    if (this.#state === 'undecided') return this.#beginProbe(load, PROBE_DEPTH.undecided * load.slots, true)
+    const depth = this.#isConfirmed ? PROBE_DEPTH.usual : PROBE_DEPTH.unconfirmed
+    return this.#beginProbe(load, depth * this.#capacityAt(load), true)
   }
 
-  #beginScheduledProbe (load: Load): number {
-    if (this.#state.name === 'doubting') return this.#probe(load, DEPTH.doubted * load.slots, true)
-    return this.#probe(load, (this.#isConfirmed ? DEPTH.usual : DEPTH.unconfirmed) * this.#capacityAt(load), true)
+  #beginProbe (load: Load, limit: number, isScheduled: boolean): number {
+    return this.#enter(new Probe(load, this.#limit, isScheduled), Math.max(limit, load.slots / 4))
   }
 
-  #probe (load: Load, limit: number, isScheduled: boolean): number {
-    this.#state = { name: 'probing', isScheduled, limitBefore: this.#limit, best: load, previous: load }
-    return Math.max(limit, load.slots / 4)
-  }
-
-  /** The probe goes deeper until the time is the baseline, or has stopped moving. */
-  #afterProbe (sample: Sample, probing: Probing): number {
-    const { isScheduled, limitBefore } = probing
+  #afterProbe (sample: Sample, probe: Probe): number {
+    const { isScheduled, limitBefore, loadBefore } = probe
     const baseline = this.#baseline!
-    const best = sample.slots / sample.ms > probing.best.slots / probing.best.ms ? sample : probing.best
-    const isSlower = sample.errorsAbove(baseline, 1 + PRECISE) > SIGNIFICANT
-    const isExpected = !isSlower && sample.errorsAbove(baseline, 1 - PRECISE) > -1.7
-    if (!isExpected && this.limit > this.#min && isMoving(sample, probing, isSlower)) {
-      this.#state = { ...probing, best, previous: sample }
-      return sample.slots * Math.max(0.3, Math.min(0.6, baseline.ms / sample.ms))
-    }
-    if (isSlower && !isScheduled) return this.#doubt(probing.best, Math.min(limitBefore, this.#goodLimit))
+    const { finding, deeperLimit } = probe.judge(sample, baseline)
+    if (deeperLimit !== undefined && this.limit > this.#min) return deeperLimit
+    if (finding === 'slower' && !isScheduled) return this.#enter('undecided', Math.min(limitBefore, this.#goodLimit))
 
+    const isExpected = finding === 'expected'
     this.#baseline = isExpected ? pooled(sample, baseline, 3) : sample
     if (isScheduled || !isExpected) this.#isConfirmed = isExpected
     this.#cap = isScheduled && isExpected ? Infinity : Math.min(this.#cap, limitBefore)
-    const limit = Math.min(1.25 * limitBefore, this.#targetFor(best))
-    return this.#hold({ slots: limit, ms: best.ms * limit / best.slots }, limit)
-  }
-
-  get #canRise (): boolean {
-    return this.#limit < Math.min(this.max, this.#cap)
-  }
-
-  #isFlat ({ ms }: Load): boolean {
-    return ms < this.#baseline!.ms * (SLOWDOWN.flat + this.#benefitOfDoubt)
+    const limit = Math.min(1.25 * limitBefore, this.#targetFor(loadBefore))
+    this.#lastLoad = { slots: limit, ms: loadBefore.ms * limit / loadBefore.slots }
+    return this.#enter('holding', limit)
   }
 
   /** A baseline that is too low by chance would pin the limit down, so a vague one is taken to be a little higher. */
@@ -284,18 +234,9 @@ export class Controller {
     return slots * Math.min(1, this.#baseline!.ms / ms)
   }
 
-  /** The root keeps a small pool busy, and evens out the shares of processes. */
+  /** A fifth above the capacity. The square root keeps a small pool busy, and evens out the shares of processes. */
   #targetFor (load: Load): number {
     const capacity = this.#capacityAt(load) * (1 + this.#benefitOfDoubt)
     return 1.2 * capacity + 0.3 * Math.sqrt(capacity)
   }
-}
-
-/** Whether the time fell with the last cut. If it rose, the backend has changed since the sample before. */
-function isMoving (sample: Sample, { previous, isScheduled }: Probing, isSlower: boolean): boolean {
-  const change = sample.ms / previous.ms
-  const error = sample.errorOf(sample)
-  // Slow calls at an ever lower limit make for ever longer samples, so there a fall must be clear.
-  const hasFallen = change * (isSlower ? 1 + error : 1) < (sample.slots / previous.slots) ** FALLING
-  return hasFallen || (isScheduled && change > 1.2 + SIGNIFICANT * error)
 }

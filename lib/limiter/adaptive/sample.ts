@@ -4,6 +4,11 @@ export interface Estimate {
   readonly successes: number
 }
 
+/** How sure a difference is, in standard errors. */
+export const [LIKELY, SIGNIFICANT, CERTAIN] = [1, 2, 3]
+/** A sample with this relative error needs no more calls, and a smaller difference does not matter. */
+export const PRECISE = 0.04
+
 /** The clock cannot tell shorter times apart. */
 const SHORTEST_MS = 1
 /** Until calls show otherwise, their times are taken to vary widely. */
