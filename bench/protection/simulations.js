@@ -11,7 +11,7 @@ const USUAL_POOL = { workers: 30, ms: 50, spread: 'exponential', seconds: 68 }
 const SETTLING_SECONDS = [TARGETS.withinSeconds, 60, 180]
 
 const maxFor = ({ workers }) => Math.max(200, 6 * workers)
-const ours = pool => Object.assign(new Controller(1), { max: maxFor(pool) })
+const ours = pool => new Controller(1, maxFor(pool))
 const CONTROLLERS = {
   '`adaptive`': ours,
   AIMD: pool => new Aimd(maxFor(pool), TARGETS.slowdown * pool.ms),

@@ -99,9 +99,9 @@ export class Lease implements Grant {
     this.verdict = verdict
     this.cost = verdict.claim.cost
     this.#queues = queues
-    const { policy, key } = verdict.claim
+    const { policy, client, rule } = verdict.claim
     policy.stats.inFlight += this.cost
-    this.#call = this.cost > 0 ? policy.adaptive?.started(key, this.cost) : undefined
+    this.#call = this.cost > 0 ? policy.adaptive?.started(client, rule.values.max, this.cost) : undefined
   }
 
   /** Slots are not an amount that could be corrected. */
@@ -112,7 +112,7 @@ export class Lease implements Grant {
     this.#isHeld = false
     const { claim } = this.verdict
     claim.policy.stats.inFlight -= this.cost
-    if (this.#call !== undefined) claim.policy.finished(this.#call, claim.client, failed)
+    if (this.#call !== undefined) claim.policy.adaptive!.finished(this.#call, failed)
     if (claim.policy.queue !== undefined) this.#queues.released(claim)
     if (this.cost === 0) return
     const released = this.#queues.store.adjust(claim, { type: 'release', amount: this.cost })

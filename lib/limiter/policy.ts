@@ -9,7 +9,7 @@ import { minOf, type PolicyOptions } from '../options/policy-options.ts'
 import { wholeNumber } from '../schema.ts'
 import { NO_HOLDER, NO_QUEUE, type Budget, type Claim } from '../stores/claim.ts'
 import type { Verdict } from '../stores/verdict.ts'
-import { AdaptiveLimits, type RunningCall } from './adaptive/limits.ts'
+import { AdaptiveLimits } from './adaptive/limits.ts'
 import { compileAllowList, type AllowList } from './allow-list.ts'
 import type { Client } from './client.ts'
 import { checkedCall, type Dynamic } from './dynamic.ts'
@@ -82,7 +82,9 @@ export class Policy implements Budget {
     this.onStoreError = options.onStoreError ?? 'fallback'
     this.ipv6Subnet = options.ipv6Subnet ?? 64
     this.queue = queueSettingsOf(this.algorithm, options)
-    this.adaptive = options.adaptive ? new AdaptiveLimits(minOf(options)) : undefined
+    this.adaptive = options.adaptive
+      ? new AdaptiveLimits(minOf(options), (key, limit) => this.#host.monitor.adapted(this, key, limit))
+      : undefined
     this.stats = host.monitor.statsOf(name)
     if (options.adaptive) Object.defineProperty(this.stats, 'limit', live(() => this.adaptive!.soleLimit))
     this.#host = host
@@ -137,12 +139,6 @@ export class Policy implements Budget {
     return mayPassAfterwards ? { ...verdict, waitMs: overridden.endsInMs() } : verdict
   }
 
-  /** Tells an adaptive policy that a call has given back its slots. */
-  finished (call: RunningCall, { key }: Client, failed: boolean): void {
-    const limit = this.adaptive!.finished(call, failed)
-    if (limit !== undefined) this.#host.monitor.adapted(this, key, limit)
-  }
-
   keyEvicted (key: string): void {
     this.#host.monitor.keyEvicted(this, key)
   }
@@ -182,8 +178,8 @@ export class Policy implements Budget {
     return resolved && this.#claimOf(client, this.#adapted(resolved, client), overridden, cost, standing)
   }
 
-  #adapted (rule: Rule, { storeKey }: Client): Rule {
-    return this.adaptive === undefined ? rule : withLearntLimit(rule, this.adaptive.limitOf(storeKey, rule.max))
+  #adapted (rule: Rule, client: Client): Rule {
+    return this.adaptive === undefined ? rule : withLearntLimit(rule, this.adaptive.limitOf(client, rule.max))
   }
 
   #ruleFor (client: Client, overridden: KeyOverrides): MaybePromise<Rule | undefined> {

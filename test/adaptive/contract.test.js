@@ -83,6 +83,24 @@ test('calls that fail bring the limit down to min, and any other argument of rel
   t.match(await figures(limiter), { max: 20 })
 })
 
+test('when calls that never end hold every slot, the limit rises by one, and that is told', async (t, { store, time }) => {
+  const limiter = open(t, store)
+  const limits = []
+  limiter.on('adapted', ({ limit }) => limits.push(limit))
+  await ask(limiter, 10)
+  await time.advance(1100)
+  t.match(await limiter.acquire('db', 'all'), { allowed: false })
+  t.match(await limiter.acquire('db', 'all'), { allowed: true, max: 11 })
+  t.strictSame(limits, [11])
+})
+
+test('a peek at another key leaves the limit in the stats', async (t, { store }) => {
+  const limiter = open(t, store)
+  await ask(limiter, 1)
+  await limiter.peek('db', 'other')
+  t.equal(limiter.stats().db.limit, 10)
+})
+
 test('the first limit is within min and max', async (t, { newStore }) => {
   t.match(await figures(open(t, newStore(), { adaptive: { min: 30 } })), { max: 30 })
   t.match(await figures(open(t, newStore(), { max: 3 })), { max: 3 })

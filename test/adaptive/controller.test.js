@@ -2,11 +2,11 @@
 import tap from 'tap'
 import { Controller } from '#lib/limiter/adaptive/controller.js'
 import { AdaptiveLimits } from '#lib/limiter/adaptive/limits.js'
-import { fakeTime } from '../helpers/fake-time.js'
+import { fakeTime, START } from '../helpers/fake-time.js'
 import { BareProcess, Pool, simulate } from './pool.js'
 import { figuresOf, TARGETS } from './scenarios.js'
 
-const newController = () => Object.assign(new Controller(1), { max: 200 })
+const newController = () => new Controller(1, 200)
 const flood = (workers, seconds) => ({ workers, seconds, ms: 20, spread: 'narrow', perSecond: 150 * workers })
 
 function meetsTargets (t, seconds) {
@@ -71,7 +71,7 @@ tap.test('streams that hold most of the slots do not stop the other calls', asyn
 for (const stepMs of [-3_600_000, 3_600_000]) {
   tap.test(`it goes on adapting after the clock has stepped by ${stepMs} ms`, async t => {
     const seconds = run([flood(10, 10), flood(40, 44)], pool =>
-      [new BareProcess(newController(), () => Math.floor(pool.now) + (pool.now > 8010 ? stepMs : 0), 0)])
+      [new BareProcess(newController(), () => START + Math.floor(pool.now) + (pool.now > 8010 ? stepMs : 0), 0)])
     meetsTargets(t, seconds.slice(30))
   })
 }
@@ -83,17 +83,19 @@ tap.test('calls that take no time on the clock leave a limit that is a number', 
 
 tap.test('it keeps a bounded number of keys, and among them those in use', async t => {
   const time = fakeTime(t)
-  const limits = new AdaptiveLimits(1)
+  const limits = new AdaptiveLimits(1, () => {})
+  const limitOf = key => limits.limitOf({ key, storeKey: key }, 25)
+  const start = key => limits.started({ key, storeKey: key }, 25, 1)
   for (const key of ['idle', 'busy']) {
     for (let round = 0; round < 3; round++) {
-      const calls = Array.from({ length: limits.limitOf(key, 25) }, () => limits.started(key, 1))
+      const calls = Array.from({ length: limitOf(key) }, () => start(key))
       limits.limited(key)
       time.set(Date.now() + 100)
       for (const call of calls) limits.finished(call, false)
     }
-    t.equal(limits.limitOf(key, 25), 25)
+    t.equal(limitOf(key), 25)
   }
-  for (let index = 0; index < 20_000; index++) limits.limitOf(index % 100 === 0 ? 'busy' : `key ${index}`, 25)
-  t.equal(limits.limitOf('busy', 25), 25)
-  t.equal(limits.limitOf('idle', 25), 10)
+  for (let index = 0; index < 20_000; index++) start(index % 100 === 0 ? 'busy' : `key ${index}`)
+  t.equal(limitOf('busy'), 25)
+  t.equal(limitOf('idle'), 10)
 })

@@ -8,7 +8,7 @@ import { Pool, simulate } from './pool.js'
 import { judge, SCENARIOS } from './scenarios.js'
 
 const MAX = 1000
-const newController = () => Object.assign(new Controller(1), { max: MAX })
+const newController = () => new Controller(1, MAX)
 const misses = seconds => judge(seconds).filter(({ isMet }) => !isMet)
 
 const CASES = [

@@ -10,7 +10,8 @@ import { Probe, type Load } from './probe.ts'
 import { CERTAIN, LIKELY, pooled, PRECISE, type Estimate, type Sample } from './sample.ts'
 import { Sampler } from './sampler.ts'
 
-const FIRST_LIMIT = 10
+export const firstLimit = (min: number): number => Math.max(min, 10)
+
 /** Without overload, the limit is this many times the most slots that were in use, so that traffic can double. */
 const HEADROOM = 2.5
 /** The part by which a held limit rises while calls meet no queue. It doubles with each rise in a row. */
@@ -43,7 +44,7 @@ type State = 'growing' | 'holding' | 'undecided' | Probe
 
 /** Learns the limit of one key. Time is an argument: there is no clock or timer here. */
 export class Controller {
-  max = Infinity
+  max: number
   readonly #min: number
   readonly #sampler = new Sampler()
   #state: State = 'growing'
@@ -62,13 +63,19 @@ export class Controller {
   #lastLoad: Load | undefined
   #lastFinishedAt = 0
 
-  constructor (min: number) {
+  constructor (min: number, max: number) {
     this.#min = min
-    this.#limit = this.#goodLimit = this.#announced = Math.max(min, FIRST_LIMIT)
+    this.max = max
+    this.#limit = this.#goodLimit = this.#announced = firstLimit(min)
   }
 
   get limit (): number {
     return Math.min(this.max, Math.round(this.#limit))
+  }
+
+  /** Gives the limit, if it has changed since it was last given. */
+  takeChange (): number | undefined {
+    return this.limit === Math.min(this.max, this.#announced) ? undefined : (this.#announced = this.limit)
   }
 
   started (cost: number, now: number): void {
@@ -84,8 +91,7 @@ export class Controller {
     if (isStalled) this.#limit = Math.max(this.#limit, slots + 1)
   }
 
-  /** Gives the limit, if it has changed since it was last given. */
-  finished (cost: number, heldMs: number, failed: boolean, now: number): number | undefined {
+  finished (cost: number, heldMs: number, failed: boolean, now: number): void {
     const { sample } = this.#sampler
     // One call that hung for an hour must not hide all the others.
     this.#sampler.finished(cost, heldMs, failed, now, Math.max(SAMPLE_MS.usual, 50 * (this.#baseline?.ms ?? Infinity)))
@@ -97,7 +103,6 @@ export class Controller {
       this.#sampler.complete()
       this.#moveTo(this.#nextLimit(sample))
     }
-    return this.limit === Math.min(this.max, this.#announced) ? undefined : (this.#announced = this.limit)
   }
 
   #moveTo (limit: number): void {

@@ -1,13 +1,17 @@
 import { LruMap } from 'toad-cache'
 import { detach } from '../../stores/claim.ts'
-import { Controller } from './controller.ts'
+import type { Client } from '../client.ts'
+import { Controller, firstLimit } from './controller.ts'
 
 /** A key that is dropped starts afresh when it returns. */
 const MAX_KEYS = 10_000
 
+type Keys = Pick<Client, 'key' | 'storeKey'>
+
 /** A call that holds slots. */
 export interface RunningCall {
   readonly controller: Controller
+  readonly key: string
   readonly cost: number
   readonly startedAt: number
 }
@@ -16,35 +20,41 @@ export interface RunningCall {
 export class AdaptiveLimits {
   readonly #controllers = new LruMap<Controller>(MAX_KEYS)
   readonly #min: number
+  readonly #onChange: (key: string, limit: number) => void
 
-  constructor (min: number) {
+  /** `onChange` hears of each new limit before any request is judged by it. */
+  constructor (min: number, onChange: (key: string, limit: number) => void) {
     this.#min = min
+    this.#onChange = onChange
   }
 
-  /** `undefined` unless it knows exactly one key. */
+  /** `undefined` unless exactly one key has had calls. */
   get soleLimit (): number | undefined {
-    const [key] = this.#controllers.keys()
-    return this.#controllers.size === 1 ? this.#controllers.get(key)!.limit : undefined
+    return this.#controllers.size === 1 ? this.#controllers.get([...this.#controllers.keys()][0])!.limit : undefined
   }
 
   /** Never above `max`, which also bounds what is learnt from now on. */
-  limitOf (storeKey: string, max: number): number {
-    const controller = this.#controllerOf(storeKey)
+  limitOf ({ key, storeKey }: Keys, max: number): number {
+    const controller = this.#controllers.get(storeKey)
+    if (controller === undefined) return Math.min(max, firstLimit(this.#min))
     controller.max = max
+    this.#announce(controller, key)
     return controller.limit
   }
 
-  started (storeKey: string, cost: number): RunningCall {
-    const controller = this.#controllerOf(storeKey)
+  started ({ key, storeKey }: Keys, max: number, cost: number): RunningCall {
+    let controller = this.#controllers.get(storeKey)
+    if (controller === undefined) this.#controllers.set(detach(storeKey), controller = new Controller(this.#min, max))
     const startedAt = Date.now()
     controller.started(cost, startedAt)
-    return { controller, cost, startedAt }
+    return { controller, key, cost, startedAt }
   }
 
-  /** Once for each call. Gives the key's new limit, if it has changed. */
-  finished ({ controller, cost, startedAt }: RunningCall, failed: boolean): number | undefined {
+  /** Once for each call. */
+  finished ({ controller, key, cost, startedAt }: RunningCall, failed: boolean): void {
     const now = Date.now()
-    return controller.finished(cost, Math.max(0, now - startedAt), failed, now)
+    controller.finished(cost, Math.max(0, now - startedAt), failed, now)
+    this.#announce(controller, key)
   }
 
   /** A request was refused, or had to wait. */
@@ -52,9 +62,8 @@ export class AdaptiveLimits {
     this.#controllers.get(storeKey)?.limited(Date.now())
   }
 
-  #controllerOf (storeKey: string): Controller {
-    let controller = this.#controllers.get(storeKey)
-    if (controller === undefined) this.#controllers.set(detach(storeKey), controller = new Controller(this.#min))
-    return controller
+  #announce (controller: Controller, key: string): void {
+    const limit = controller.takeChange()
+    if (limit !== undefined) this.#onChange(key, limit)
   }
 }
