@@ -4,8 +4,8 @@ import type { Algorithm, Limits, Terms, Usage } from './algorithm.ts'
 
 /** A process that is this late for its turn is taken for dead. */
 const GRACE_MS = 500
-/** A process that waits for a slot asks at least this often. */
-const SLOT_POLL_MS = 1000
+/** A process that is in line asks at least this often, so that a dead one's turn lapses soon. */
+export const RENEW_MS = 1000
 /** The process whose turn it is may book as far ahead as any other can, or those would always be there first. */
 const LONGEST_LEAD_MS = 250
 
@@ -34,15 +34,15 @@ function replaceAll (line: Line, turns: readonly Turn[]): void {
   line.since = turns.reduce((last, [,,, expiresAt]) => Math.max(last, expiresAt), 0)
 }
 
-/** `place.waited` says that the claim is its process's first waiter's. Only that one can wait for a booked turn. */
 export function precedenceOf ({ detail: turns = [] }: Line, terms: Terms<TurnLimits>, now: number): Precedence {
-  const { rule: { id }, place } = terms
+  const { rule: { id }, place: { waited: isFirstWaiter } } = terms
   const position = turns.findIndex(([other]) => other === id)
   const ahead = (position < 0 ? turns : turns.slice(0, position)).filter(([,, dueAt]) => dueAt <= now)
   return {
     reserved: ahead.reduce((sum, [, cost]) => sum + cost, 0),
     lapsesInMs: ahead.reduce((first, [,,, expiresAt]) => Math.min(first, expiresAt - now), Infinity),
-    leadMs: place.waited && position === 0 && turns.length > 1 ? LONGEST_LEAD_MS : 0
+    // A newcomer has no queue in which to wait for a booked turn.
+    leadMs: isFirstWaiter && position === 0 && turns.length > 1 ? LONGEST_LEAD_MS : 0
   }
 }
 
@@ -51,7 +51,7 @@ export function awaitTurn (line: Line, rule: TurnLimits, cost: number, waitMs: n
   const { id, patienceMs } = rule
   const turns = line.detail ?? []
   const position = turns.findIndex(([other]) => other === id)
-  const expiresAt = now + (waitMs === Infinity ? SLOT_POLL_MS : waitMs) + GRACE_MS
+  const expiresAt = now + Math.min(waitMs, RENEW_MS) + GRACE_MS
   const turn = [id, cost, turns[position]?.[2] ?? now + patienceMs, expiresAt] as const
   replaceAll(line, position < 0 ? [...turns, turn] : turns.with(position, turn))
 }
@@ -121,7 +121,7 @@ return {
     return reserved, lapsesInMs, terms.waited and position == 1 and count > 1 and ${LONGEST_LEAD_MS} or 0
   end,
   awaitTurn = function (usage, terms, cost, waitMs)
-    local expiresAt = now + (waitMs == math.huge and ${SLOT_POLL_MS} or min(waitMs, HORIZON_MS)) + ${GRACE_MS}
+    local expiresAt = now + min(waitMs, ${RENEW_MS}) + ${GRACE_MS}
     local function own (dueAt) return format(',%s:%d:%d:%d', terms.id, cost, dueAt, expiresAt), expiresAt end
     if rewrite(usage, terms.id, own) then return end
     usage.tail, usage.since = usage.tail .. own(now + terms.patienceMs), max(usage.since, expiresAt)

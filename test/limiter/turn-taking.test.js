@@ -173,3 +173,25 @@ tap.test('a process that dies in line holds the others up for less than two seco
   t.ok(isDead && longest > 1000 && longest < 2000, `the longest wait was ${longest}`)
   await fleet.end(time)
 })
+
+for (const dies of [false, true]) {
+  tap.test(`a costly waiter keeps its turn through a long wait${dies ? ', but not once its process is dead' : ''}`, async t => {
+    const [time] = STORES.backend(t)
+    const backend = mapBackend()
+    let isDead = false
+    const mortal = { update: (keys, change) => isDead ? new Promise(() => {}) : backend.update(keys, change) }
+    const policies = { api: { algorithm: 'token-bucket', max: 20, refill: 20, timeWindow: 10_000, queue } }
+    const [one, other] = [mortal, backend].map(own => createLimiter({ policies, store: createStore(own, { timeout: PATIENT_TIMEOUT }) }))
+    const servedAt = {}
+    const ask = (limiter, name, cost) => limiter.acquire('api', 'key', { cost }).then(() => { servedAt[name] = time.elapsed() })
+    await one.acquire('api', 'key', { cost: 20 })
+    ask(one, 'costly', 20)
+    await time.advance(100)
+    isDead = dies
+    ask(other, 'cheap', 1)
+    await time.advance(11_000)
+    t.strictSame(servedAt, dies ? { cheap: 1500 } : { costly: 10_000, cheap: 10_500 })
+    for (const limiter of [one, other]) limiter.close()
+    await time.advance(100)
+  })
+}

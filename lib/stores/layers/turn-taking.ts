@@ -2,8 +2,9 @@ import { randomBytes } from 'node:crypto'
 import type { MaybePromise } from '../../../types/policy.ts'
 import type { Values } from '../../algorithms/algorithm.ts'
 import { createRule, type Rule } from '../../algorithms/rule.ts'
-import { turns } from '../../algorithms/turns.ts'
+import { RENEW_MS, turns } from '../../algorithms/turns.ts'
 import { andThen, attempt, ignore } from '../../maybe-async.ts'
+import { networkClock } from '../../network-clock.ts'
 import { claimOn, isForSlots, keyName, NO_QUEUE, type Budget, type Claim } from '../claim.ts'
 import type { Call } from '../store.ts'
 import { outcomeOf, type Verdict } from '../verdict.ts'
@@ -13,7 +14,14 @@ import { Layer } from './layer.ts'
 /** A slot that is kept for another process lies idle until that hears of it, so slots change hands no more often. */
 const SLOT_PATIENCE_MS = 60
 
-const JOINS = { ...NO_QUEUE, waited: true }
+/** The place of a claim on `turns` that is made for a queue's first waiter. Only such a claim joins the line. */
+const FIRST_WAITER = { ...NO_QUEUE, waited: true }
+
+/** This process's place in the line for one key. */
+interface Turn {
+  readonly claim: Claim
+  readonly renewal: NodeJS.Timeout | undefined
+}
 
 /**
  * Keeps a process with a backlog from starving the others. A claim that would wait is sent with a claim on its key's
@@ -24,8 +32,8 @@ export class TurnTaking extends Layer {
   readonly #budgets = new WeakMap<Budget, Budget>()
   readonly #rules = new WeakMap<Rule, Rule>()
   readonly #watchers = new Watchers()
-  /** The claims on `turns` with which this process is in line, by the name of the key that it waits for. */
-  readonly #inLine = new Map<string, Claim>()
+  /** By the name of the key that is waited for. */
+  readonly #inLine = new Map<string, Turn>()
 
   override acquire (claims: readonly Claim[], call?: Call): MaybePromise<Verdict[]> {
     return claims.some(takesTurns) ? this.#acquireInTurn(claims, call) : this.inner.acquire(claims, call)
@@ -47,21 +55,32 @@ export class TurnTaking extends Layer {
     return andThen(this.inner.acquire(withTurns, call), verdicts => {
       const outcome = outcomeOf(verdicts)
       verdicts.forEach(({ claim }, index) => {
-        if (claim.place !== JOINS) return
+        if (claim.place !== FIRST_WAITER) return
         const name = keyName(withTurns[index + 1])
-        if (outcome === 'admitted') this.#inLine.delete(name)
-        else this.#inLine.set(name, claim)
+        this.#forget(name)
+        if (outcome !== 'admitted') this.#inLine.set(name, { claim, renewal: this.#renewal(name, verdicts[index + 1]) })
         this.#leaveIfUnwatched(name)
       })
       return verdicts.filter(({ claim }) => claim.rule.algorithm !== turns)
     })
   }
 
+  /** Wakes a queue that would sleep past the end of its turn. Those who wait for slots are polled anyway. */
+  #renewal (name: string, { waitMs }: Verdict): NodeJS.Timeout | undefined {
+    if (waitMs <= RENEW_MS || waitMs === Infinity) return undefined
+    return networkClock.setTimeout(() => this.#watchers.wake(name), RENEW_MS).unref()
+  }
+
+  #forget (name: string): void {
+    networkClock.clearTimeout(this.#inLine.get(name)?.renewal)
+    this.#inLine.delete(name)
+  }
+
   /** If this fails, the turn lapses by itself. */
   #leaveIfUnwatched (name: string): void {
-    const claim = this.#inLine.get(name)
+    const claim = this.#inLine.get(name)?.claim
     if (claim === undefined || this.#watchers.has(name)) return
-    this.#inLine.delete(name)
+    this.#forget(name)
     attempt(() => this.inner.adjust(claim, { type: 'release', amount: 0 }), ignore)
   }
 
@@ -77,7 +96,7 @@ export class TurnTaking extends Layer {
       this.#rules.set(rule, createRule(turns, values as Values))
     }
     const own = claimOn(this.#budgets.get(policy)!, key, this.#rules.get(rule)!)
-    return place.isOwnQueue ? { ...own, place: JOINS } : own
+    return place.isOwnQueue ? { ...own, place: FIRST_WAITER } : own
   }
 }
 
