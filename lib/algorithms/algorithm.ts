@@ -100,6 +100,11 @@ export interface Algorithm<Detail = unknown, Own = unknown> {
   readonly paceFields: readonly string[]
   /** The same transitions for Redis: a Lua chunk that returns a table of them. */
   readonly lua: string
+  /**
+   * A Lua function that does `advance`, `spend`, `remaining` and `lifetime` in one, for a charge that fits.
+   * stores/redis/lua/shortcut.ts gives its parameters and results.
+   */
+  readonly luaShortcut?: string
   /** What a request holds in the store until it gives it up. */
   readonly holds?: 'leases' | 'tickets'
   /** In Redis its value can be long, and is read in parts. */

@@ -57,5 +57,12 @@ local function windowEnd (since, terms)
   end
 end
 local function infer (usage, terms) terms.boundaries = { 0, usage.expiresAt } end
-${countingWindowLua}`
+${countingWindowLua}`,
+
+  luaShortcut: `
+function (now, since, used, a, cost, limit, windowMs, terms)
+  local start, ending = terms.boundaries[2], terms.boundaries[3]
+  if used <= 0 or since < start then since, used = now, 0 end
+  return since, used + cost, a, now >= start and now < ending and limit - used - cost or -1, ending - now
+end`
 }

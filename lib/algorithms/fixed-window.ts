@@ -89,5 +89,11 @@ export const fixedWindow: Algorithm<never> = {
   lua: `
 local function windowEnd (since, terms) return since + terms.windowMs end
 local function infer (usage, terms) terms.windowMs = usage.expiresAt - usage.since end
-${countingWindowLua}`
+${countingWindowLua}`,
+
+  luaShortcut: `
+function (now, since, used, a, cost, limit, windowMs)
+  if used <= 0 or now >= since + windowMs then since, used = now, 0 end
+  return since, used + cost, a, limit - used - cost, since + windowMs - now
+end`
 }

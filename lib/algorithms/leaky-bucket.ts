@@ -196,5 +196,14 @@ return {
     local level = max(0, usage.used) + usage.a
     terms.windowMs, terms.max = max(1, usage.expiresAt - usage.since), level > 0 and level or 1
   end
-}`
+}`,
+
+  luaShortcut: `
+function (now, since, used, waiting, cost, limit, windowMs, terms)
+  local backlog = floor(used * windowMs + 0.5) - (now > since and now - since or 0) * limit
+  used = (backlog > 0 and backlog / windowMs or 0) + cost
+  local drainMs = floor(used * windowMs + 0.5) / limit
+  local room = drainMs < 1 and terms.capacity + 1 or terms.capacity
+  return now, used, waiting, backlog >= limit and -1 or room < limit and room or limit, ceil(drainMs)
+end`
 }

@@ -145,5 +145,15 @@ return {
     end
   end,
   infer = function (usage, terms) terms.windowMs = (usage.expiresAt - usage.since) / (usage.used > 0 and 2 or 1) end
-}`
+}`,
+
+  luaShortcut: `
+function (now, since, used, previous, cost, limit, windowMs)
+  if now >= since + windowMs or used + previous <= 0 then
+    local follows = now < since + 2 * windowMs and used > 0
+    since, used, previous = follows and since + windowMs or now, 0, follows and used or 0
+  end
+  local carried = previous > 0 and ceil(previous * math.min(windowMs, since + windowMs - now) / windowMs) or 0
+  return since, used + cost, previous, limit - used - cost - carried, since + 2 * windowMs - now
+end`
 }

@@ -12,7 +12,7 @@ const RESUMED_PARTS = 16
 
 /** The time under which a charge made `now` is written down. `since` is the key's first charge. */
 type Stamp<Own> = (since: number, rule: Limits & Own, now: number) => number
-type Logging<Own> = Omit<Algorithm<Journal, Own>, 'name' | 'fields' | 'limits' | 'lua'>
+type Logging<Own> = Omit<Algorithm<Journal, Own>, 'name' | 'fields' | 'limits' | 'lua' | 'luaShortcut'>
 
 /** Each charge comes back one window after its stamp. */
 export function stampedLog<Own> (stamp: Stamp<Own>): Logging<Own> {
@@ -156,7 +156,7 @@ function resume (usage: Usage<Journal>, { rule, cost }: Terms, heard: Heard, now
   usage.detail = { head: 0, pairs }
 }
 
-/** `stampedLog` in Lua, for a chunk that has defined `stamp(since, charge)`. */
+/** `stampedLog` in Lua, for a chunk that has defined `stamp(since, terms)`. */
 export const stampedLogLua = `
 ${journalLua}
 
@@ -251,5 +251,6 @@ export const slidingLog: Algorithm<Journal> = {
   ...stampedLog((_since, _rule, now) => now),
   lua: `
 local function stamp () return now end
-${stampedLogLua}`
+${stampedLogLua}`,
+  luaShortcut: 'function (now) return now end'
 }

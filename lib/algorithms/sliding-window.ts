@@ -26,5 +26,10 @@ local function stamp (since, terms)
   local segment = floor((now - since) * terms.segments / terms.windowMs)
   return since + ceil(segment * terms.windowMs / terms.segments)
 end
-${stampedLogLua}`
+${stampedLogLua}`,
+
+  luaShortcut: `
+function (now, since, windowMs, terms)
+  return since + ceil(floor((now - since) * terms.segments / windowMs) * windowMs / terms.segments)
+end`
 }

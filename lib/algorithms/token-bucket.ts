@@ -116,5 +116,22 @@ return {
   infer = function (usage, terms)
     terms.windowMs, terms.refill, terms.stepped = usage.expiresAt - usage.since, usage.used, false
   end
-}`
+}`,
+
+  luaShortcut: `
+function (now, since, used, fullAt, cost, limit, windowMs, terms)
+  local refill, stepped = terms.refill, terms.stepped
+  local elapsed, whole = now > since and now - since or 0, used - used % 1
+  if stepped then
+    elapsed = floor(elapsed / windowMs) * windowMs
+    used = used - elapsed / windowMs * refill
+  else
+    used = whole + (floor((used - whole) * windowMs + 0.5) - elapsed * refill) / windowMs
+  end
+  if used > 0 then since = since + elapsed else since, used, fullAt = now, 0, now end
+  local remaining = used <= limit - cost and limit - ceil(used + cost) or -1
+  used = used + cost
+  local refillMs = stepped and ceil(used / refill) * windowMs or ceil(floor(used * windowMs + 0.5) / refill)
+  return since, used, fullAt, remaining, since - now + refillMs
+end`
 }

@@ -20,7 +20,7 @@ local values = shapes[3] > 1 and redis.pcall('MGET', unpack(keys, 1, shapes[3]))
 local reply, replied = { now, 0, 0 }, 1
 
 local shortcutOf = ${shortcutLua}
-local code, charge, rule, isJournal
+local code, charge, shortcut, isJournal
 
 -- 'kept' holds the usages that 'perform' has yet to write.
 local perform, kept
@@ -33,18 +33,18 @@ while at < #steps do
 
   -- A step is all or nothing, so the writes of its earlier claims wait in a linked list.
   local value, lifetimeMs, offset, earlier
-  if shape[1] == ${OPERATIONS.indexOf('admit')} then
+  if shape[1] == ${OPERATIONS.indexOf('shortcut')} then
     local field = 2
     for claimAt = 2, stride, 2 do
       if value then
         earlier, index, field = { index, value, lifetimeMs, offset, earlier }, byte(steps, at + claimAt), field + 5
       end
-      if shape[field] ~= code then code, charge, rule, isJournal = shape[field], shortcutOf(shape[field]) end
+      if shape[field] ~= code then code, charge, shortcut, isJournal = shape[field], shortcutOf(shape[field]) end
       local stored = values[index]
         or isJournal and redis.pcall('GETRANGE', keys[index], '0', '${JOURNAL_READ - 1}')
         or redis.pcall('GET', keys[index]) or ''
       value, lifetimeMs, offset = charge(
-        stored, rule, shape[field + 1], shape[field + 2], shape[field + 3], shape[field + 4],
+        stored, shortcut, shape[field + 1], shape[field + 2], shape[field + 3], shape[field + 4],
         repeats, replied + claimAt, stride
       )
       if kept and kept[index] then value = nil end

@@ -6,12 +6,13 @@
 // their offset. It returns nothing if the key or a charge needs ./decide.ts.
 import { HORIZON_MS } from '../../../algorithms/algorithm.ts'
 import { ALGORITHMS } from '../protocol/codes.ts'
-import { COUNTER_RULES, JOURNAL_RULES } from './shortcut-rules.ts'
 import { JOURNAL_READ, LAYOUT, NO_LOCKOUT } from './storage.ts'
 
 const { plain, watched, sinceAt, forgetAt, usageBytes, headerBytes, pairBytes } = LAYOUT
 
-const chargeCounterLua = `function (stored, rule, cost, limit, windowMs, own, repeats, slot, stride)
+// `transition` is the algorithm's `luaShortcut`, and `terms` holds its own limits. It returns the new `since`, `used`
+// and `a`, what remains, and the lifetime. Less than 0 remains if it cannot admit the charge.
+const chargeCounterLua = `function (stored, transition, cost, limit, windowMs, terms, repeats, slot, stride)
   local mark, expiresAt, since, used, a, remaining, lifetimeMs
   if #stored == ${usageBytes} then
     mark, expiresAt, since, used, a = fromBytes('<Bdddd', stored)
@@ -22,7 +23,7 @@ const chargeCounterLua = `function (stored, rule, cost, limit, windowMs, own, re
   if not mark or expiresAt <= now then mark, expiresAt, since, used, a = ${plain}, 0, 0, 0, 0 end
 
   for slot = slot, slot + stride * (repeats - 1), stride do
-    since, used, a, remaining, lifetimeMs = rule(now, since, used, a, cost, limit, windowMs, own)
+    since, used, a, remaining, lifetimeMs = transition(now, since, used, a, cost, limit, windowMs, terms)
     if remaining < 0 or lifetimeMs > ${HORIZON_MS} then return end
     reply[slot - 1], reply[slot] = remaining, lifetimeMs
   end
@@ -30,8 +31,9 @@ const chargeCounterLua = `function (stored, rule, cost, limit, windowMs, own, re
   return toBytes('<Bddddd', mark, now + lifetimeMs, since, used, a, 0), lifetimeMs
 end`
 
-// The last pair of the journal is in `time` and `total`, and the live ones before it in `older`.
-const chargeJournalLua = `function (stored, rule, cost, limit, windowMs, own, repeats, slot, stride)
+// Here the `luaShortcut` is `stampOf`, which gives the time under which a charge is recorded. The journal's last pair
+// is in `time` and `total`, the one that it follows in `closed` if it is new, and the other live pairs in `older`.
+const chargeJournalLua = `function (stored, stampOf, cost, limit, windowMs, terms, repeats, slot, stride)
   local mark, expiresAt, since, used, time, total, older, closed = ${plain}, 0, now, 0, now, 0, '', ''
   if stored ~= '' then
     if #stored <= ${headerBytes} or #stored >= ${JOURNAL_READ} then return end
@@ -48,7 +50,7 @@ const chargeJournalLua = `function (stored, rule, cost, limit, windowMs, own, re
       while live < last and fromBytes('<d', stored, live) + windowMs <= now do live = live + ${pairBytes} end
       used = live > first and lastTotal - fromBytes('<d', stored, live - 8) or storedUsed
       since, time, total, older = storedSince, lastTime, lastTotal, sub(stored, live, last)
-      local stamp = rule(now, since, windowMs, own)
+      local stamp = stampOf(now, since, windowMs, terms)
       if stamp > time then closed, time = toBytes('<dd', time, total), stamp end
     end
   end
@@ -65,13 +67,15 @@ const chargeJournalLua = `function (stored, rule, cost, limit, windowMs, own, re
   return value, now + lifetimeMs ~= expiresAt and lifetimeMs, '0'
 end`
 
-const ruleLua = (rules: Readonly<Record<string, string>>): string => ALGORITHMS
-  .flatMap(({ name }, code) => name in rules ? `code == ${code} and ${rules[name]}` : [])
+/** A Lua expression that gives the `luaShortcut` of the algorithm with this `code`, among journals or the others. */
+const shortcutByCode = (ofJournals: boolean): string => ALGORITHMS
+  .flatMap(({ luaShortcut, journal = false }, code) =>
+    luaShortcut && journal === ofJournals ? `code == ${code} and ${luaShortcut}` : [])
   .join('\nor ')
 
-/** Given an algorithm's code, it returns the function that charges a key, its rule, and whether it is a journal. */
+/** For an algorithm's code, it gives the function that charges a key, its shortcut, and whether it is a journal. */
 export const shortcutLua = `function (code)
-  local rule = ${ruleLua(COUNTER_RULES)}
-  if rule then return ${chargeCounterLua}, rule, false end
-  return ${chargeJournalLua}, ${ruleLua(JOURNAL_RULES)}, true
+  local transition = ${shortcutByCode(false)}
+  if transition then return ${chargeCounterLua}, transition, false end
+  return ${chargeJournalLua}, ${shortcutByCode(true)}, true
 end`

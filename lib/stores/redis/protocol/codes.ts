@@ -3,9 +3,10 @@ import { algorithms } from '../../../algorithms/registry.ts'
 import { turns } from '../../../algorithms/turns.ts'
 import { STATUSES } from '../../verdict.ts'
 
-/** `admit` is an `acquire` that the script's shortcut may serve. Those after `peek` are changes. */
+/** `shortcut` is an `acquire` that ../lua/shortcut.ts may serve. The script relies on this order. */
 export const OPERATIONS = [
-  'admit', 'acquire', 'peek', 'charge', 'backdate', 'refund', 'release', 'renew', 'block', 'pause', 'unblock', 'reset'
+  'shortcut', 'acquire', 'peek',
+  'charge', 'backdate', 'refund', 'release', 'renew', 'block', 'pause', 'unblock', 'reset'
 ] as const
 
 export const ALGORITHMS = [...Object.values(algorithms), turns]

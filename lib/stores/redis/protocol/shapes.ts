@@ -3,7 +3,6 @@ import type { Rule } from '../../../algorithms/rule.ts'
 import { NO_QUEUE, type Claim } from '../../claim.ts'
 import { MAX_TIMEOUTS } from '../../layers/silence.ts'
 import type { Change } from '../../store.ts'
-import { hasShortcut } from '../lua/shortcut-rules.ts'
 import { ALGORITHMS, OPERATIONS } from './codes.ts'
 import { markerOf, type Envelope, type Operation } from './operation.ts'
 
@@ -23,7 +22,7 @@ export function describe (operation: Operation, envelope: Envelope): string {
 /** A list of the operation's code, and for each claim its algorithm, cost, `max`, window, and all else or 0. */
 function shapeOf (operation: Operation, envelope: Envelope): string {
   const { action, claims } = operation
-  const name = action === 'acquire' && claims.every(mayTakeShortcut) ? 'admit' : action
+  const name = action === 'acquire' && claims.every(mayTakeShortcut) ? 'shortcut' : action
   const ofChange = typeof action === 'string' ? '' : changeFields(action, operation, envelope)
   let shape = `[${OPERATIONS.indexOf(typeof name === 'string' ? name : name.type)}`
   for (const claim of claims) {
@@ -36,7 +35,7 @@ function shapeOf (operation: Operation, envelope: Envelope): string {
 }
 
 const mayTakeShortcut = ({ rule, cost, place }: Claim): boolean =>
-  hasShortcut(rule.algorithm) && cost > 0 && cost <= rule.max && !place.behind && place.demand === 0
+  rule.algorithm.luaShortcut !== undefined && cost > 0 && cost <= rule.max && !place.behind && place.demand === 0
 
 /** A member of a JSON object, after its comma. What is off or 0 is left out. */
 const field = (name: string, value: number | boolean): string => value ? `,"${name}":${value}` : ''
