@@ -65,7 +65,7 @@ export interface Terms<Own = unknown> {
 export interface Usage<Detail = unknown> {
   since: number
   used: number
-  /** Plain JSON data. `advance` must replace it and not alter it, since a peek discards what it did. */
+  /** Plain JSON data. `advance` must replace it and not alter it, since a peek works on a shallow copy. */
   detail: Detail | undefined
 }
 
@@ -107,7 +107,7 @@ export interface Algorithm<Detail = unknown, Own = unknown> {
   readonly luaShortcut?: string
   /** What a request holds in the store until it gives it up. */
   readonly holds?: 'leases' | 'tickets'
-  /** In Redis its value can be long, and is read in parts. */
+  /** Its `detail` is a journal, which can be long, so Redis reads it in parts. */
   readonly journal?: true
 
   limits (values: Values): Limits & Own
@@ -157,7 +157,7 @@ export interface Algorithm<Detail = unknown, Own = unknown> {
 
   /** Works out the limits in `paceFields` from when a stored usage expires, for a caller that cannot know them. */
   infer? (usage: Usage<Detail>, rule: Limits & Own, expiresAt: number): Partial<Limits & Own>
-  /** Makes a usage agree with what a shared store said. What that leaves open is taken to return late. */
+  /** Makes a usage agree with a shared store's figures. A charge of unknown age is taken to be as recent as can be. */
   resume (usage: Usage<Detail>, terms: Terms<Own>, heard: Heard, now: number): void
 }
 

@@ -44,7 +44,7 @@ export const calendarWindow: Algorithm<never, { readonly calendar: Calendar }> =
 
   infer: (_usage, _rule, expiresAt) => ({ calendar: { periodAt: () => [0, expiresAt] } }),
 
-  resume (usage, _charge, { used }, now) {
+  resume (usage, _terms, { used }, now) {
     usage.since = now
     usage.used = used
   },

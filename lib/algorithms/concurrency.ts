@@ -9,23 +9,19 @@ type Leases = Readonly<Record<string, readonly [cost: number, expiresAt: number]
 
 export interface LeaseLimits {
   readonly leaseMs: number
-  /** Only where a learnt limit is in force: the slots of all processes together. `max` then bounds the holder's own. */
-  readonly ceiling?: number
 }
 
 interface LeaseValues extends Values {
   readonly leaseTime?: Duration
-  /** What an adaptive policy has learnt for the key in this process. */
-  readonly learnt?: number
 }
 
 const DEFAULT_LEASE_MS = 30_000
-/** Stands for the other processes, in what is known of a shared store. */
+/** The id under which `resume` keeps the leases of all other holders. */
 const OTHERS = '(others)'
 
 const heldBy = ({ id }: Holder, { detail: leases }: Usage<Leases>): number => leases?.[id]?.[0] ?? 0
 
-/** No call can take the holder's entry past this. So a call that arrives twice counts once. */
+/** The most that the holder's entry can rightly be. Capping it there makes a resent call count once. */
 const mostFor = ({ held, pending }: Holder): number => held + pending
 
 function replaceAll (usage: Usage<Leases>, leases: Array<[string, Leases[string]]>): void {
@@ -46,14 +42,14 @@ function hold (usage: Usage<Leases>, holder: Holder, cost: number, now: number):
   usage.detail = cost > 0 ? alone(holder.id, lease) : undefined
 }
 
-/** A literal with a computed name takes several times as long. */
+/** `{ [id]: lease }`, which as a literal takes V8 several times as long. */
 function alone (id: string, lease: Leases[string]): Leases {
   const leases: Record<string, Leases[string]> = {}
   leases[id] = lease
   return leases
 }
 
-/** `used` is the cost in flight. No lease expires before `since`, which spares most requests a look at each. */
+/** `used` is the cost in flight. No lease expires before `since`, so until then none needs to be checked. */
 export const concurrency: Algorithm<Leases, LeaseLimits> = {
   name: 'concurrency',
   holds: 'leases',
@@ -105,7 +101,7 @@ export const concurrency: Algorithm<Leases, LeaseLimits> = {
   },
 
   // `usage.tail` holds the entries, each as ",id:cost:expiresAt". While a holder's entry is being worked on it is
-  // kept apart, in `usage.holder` and `usage.own`, so that a batch rewrites the text once.
+  // kept apart, in `usage.holder` and `usage.own`, so that a batch rewrites the text once, in `usage.finish`.
   lua: `
 local LEASE = '(,[^:]*:(%d+):(%d+))'
 

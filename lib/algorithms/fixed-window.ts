@@ -25,7 +25,7 @@ export function countingWindow<Own> (end: (since: number, rule: Limits & Own, no
 
     lifetime: ({ since, used }, { rule }, now) => used > 0 ? end(since, rule, now) - now : 0,
 
-    spend (usage, _charge, amount) {
+    spend (usage, _terms, amount) {
       usage.used += amount
     },
 
@@ -35,7 +35,7 @@ export function countingWindow<Own> (end: (since: number, rule: Limits & Own, no
 
     latestCharges: latestOfSum,
 
-    // A window that was opened since then would have been opened by this charge.
+    // The window moves back to the charge, which would have opened it.
     backdate (usage, rule, [[ageMs, amount]], overdraft, now) {
       if (now >= end(now - ageMs, rule, now)) return
       usage.since = Math.min(usage.since, now - ageMs)
@@ -44,7 +44,7 @@ export function countingWindow<Own> (end: (since: number, rule: Limits & Own, no
   }
 }
 
-/** `countingWindow` in Lua, for a chunk that has defined `windowEnd(since, charge)` and `infer`. */
+/** `countingWindow` in Lua, for a chunk that has defined `windowEnd(since, terms)` and `infer`. */
 export const countingWindowLua = `
 return {
   advance = function (usage, terms)

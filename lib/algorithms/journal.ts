@@ -42,7 +42,7 @@ local function pairAt (usage, index)
   if firstEdit and index >= firstEdit then return fromBytes('<dd', usage.edits, PAIR * (index - firstEdit) + 1) end
   local from = HEADER + PAIR * index
   if from + PAIR <= #usage.stored then return fromBytes('<dd', usage.stored, from + 1) end
-  return fromBytes('<dd', ask('GETRANGE', usage.key, text(from), text(from + PAIR - 1)))
+  return fromBytes('<dd', callServer('GETRANGE', usage.key, text(from), text(from + PAIR - 1)))
 end
 
 local function append (usage, time, total)

@@ -8,7 +8,7 @@ import { costAhead, costOf, ticketsLua, withoutTickets, withTicket, type Tickets
 const NO_SHOW_MS = 1000
 /** Waiters that are no later than this catch up, so that late timers do not slow the pace. */
 const CATCH_UP_MS = 100
-/** After a longer stall the pace begins anew, and makes up only this much. */
+/** After a longer stall the pace begins anew, and makes up only for what the clock's rounding loses. */
 const ROUNDING_MS = 1
 
 export interface Capacity {
@@ -98,7 +98,7 @@ export const leakyBucket: Algorithm<Tickets, Capacity> = {
     bucket.used = backlog + fitting(amount, Math.max(max, capacity) - backlog, overdraft)
   },
 
-  // From the last, so that the holder's other waiters move up.
+  // It takes the holder's last tickets, so that its other waiters keep the earlier ones.
   release (bucket, { holder }, amount) {
     bucket.detail = withoutTickets(bucket.detail, holder.id, amount, 'last')
   },
@@ -125,7 +125,7 @@ export const leakyBucket: Algorithm<Tickets, Capacity> = {
   infer: (bucket, _rule, expiresAt) =>
     ({ windowMs: Math.max(1, expiresAt - bucket.since), max: Math.max(0, bucket.used) + waitingIn(bucket) || 1 }),
 
-  // The rest of what the store counts is the other processes' waiters, who have their own share.
+  // Only this holder's turn and tickets are taken over, since other processes' waiters have their own share.
   resume (bucket, { rule, cost, holder }, { lifetimeMs }, now) {
     bucket.since = now
     bucket.used = Math.min(lifetimeMs * rate(rule) / rule.windowMs, Math.max(1, cost))

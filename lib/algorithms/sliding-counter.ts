@@ -50,7 +50,7 @@ export const slidingCounter: Algorithm<number> = {
     return previous > 0 ? since + windowMs - now : 0
   },
 
-  spend (usage, _charge, amount) {
+  spend (usage, _terms, amount) {
     usage.used += amount
   },
 

@@ -7,7 +7,7 @@ import { windowFields, windowLimits } from './fields.ts'
 import { compact, journalLua, lastTime, lastTotal, search, sizeOf, timeAt, totalAt, type Journal } from './journal.ts'
 
 const MAX_LENGTH = 100_000
-/** What is known of a shared store's log is kept in this many parts of a window. */
+/** `resume` keeps about this many pairs for each window, which bounds the fallback's memory. */
 const RESUMED_PARTS = 16
 
 /** The time under which a charge made `now` is written down. `since` is the key's first charge. */
@@ -131,7 +131,7 @@ function backdate (
   }
 }
 
-/** What was heard before keeps its time. What is new is stamped with the store's latest charge. */
+/** Charges that were already known keep their times. The rest get the time of the store's latest charge. */
 function resume (usage: Usage<Journal>, { rule, cost }: Terms, heard: Heard, now: number): void {
   const { used, lifetimeMs, waitMs } = heard
   const latest = now + lifetimeMs - rule.windowMs
@@ -201,17 +201,17 @@ return {
 
     local previous = first > usage.a and select(2, pairAt(usage, first - 1)) or total - usage.used
     local given = min(amount, (latest and total or select(2, pairAt(usage, first))) - previous)
-    local kept, lastTime, lastTotal = {}, false, 0
+    local packed, lastTime, lastTotal = {}, false, 0
     for index = first, latest and first or size - 1 do
       local time, sum = pairAt(usage, index)
       local lowered = (latest and total or sum) - given
       if lowered > previous then
-        if lastTime then kept[#kept + 1] = toBytes('<dd', lastTime, lastTotal) end
+        if lastTime then packed[#packed + 1] = toBytes('<dd', lastTime, lastTotal) end
         lastTime, lastTotal = time, lowered
       end
       previous = lowered
     end
-    replaceFrom(usage, first, kept, lastTime, lastTotal)
+    replaceFrom(usage, first, packed, lastTime, lastTotal)
     usage.used = usage.used - given
   end,
   backdate = function (usage, terms)

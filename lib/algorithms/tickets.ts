@@ -61,9 +61,9 @@ local function costOf (tickets, id)
 end
 
 local function entryOf (usage, id, last)
-  local mark, found = ',' .. id .. ':', nil
+  local start, found = ',' .. id .. ':', nil
   repeat
-    local position = find(usage.tail, mark, (found or 0) + 1, true)
+    local position = find(usage.tail, start, (found or 0) + 1, true)
     found = position or found
   until not (position and last)
   return found

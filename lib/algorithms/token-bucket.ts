@@ -11,7 +11,7 @@ interface Refill {
 /** Milliseconds until no more than `level` tokens are missing. */
 function timeToReach (level: number, { since, used }: Usage<number>, rule: Limits & Refill, now: number): number {
   if (used <= level) return 0
-  // Below 0, the level stands for a queue, which gets no more than a full bucket from each step.
+  // A level below 0 is that of several waiters in a row, and each step gives them a full bucket at most.
   const fromSince = rule.stepped
     ? Math.ceil((used - level) / (level < 0 ? Math.min(rule.refill, rule.max) : rule.refill)) * rule.windowMs
     : Math.ceil(scaled(used - level, rule.windowMs) / rule.refill)
@@ -51,7 +51,7 @@ export const tokenBucket: Algorithm<number, Refill> = {
 
   lifetime: (usage, { rule }, now) => timeToReach(0, usage, rule, now),
 
-  spend (usage, _charge, amount) {
+  spend (usage, _terms, amount) {
     usage.used += amount
   },
 

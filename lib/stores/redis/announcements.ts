@@ -4,9 +4,9 @@ import { isMisconfigured, messageOf } from '../store-errors.ts'
 import { Watchers } from '../watchers.ts'
 import type { Subscriber } from './client.ts'
 import type { Connection } from './connection.ts'
-import { announceScript } from './lua/upkeep.ts'
+import { announceScript } from './lua/probes.ts'
 
-/** Covers what nobody announces: a lease that expired, a message that was lost, a server without Pub/Sub. */
+/** Polling covers what nobody announces: an expired lease, a lost message, a server without Pub/Sub. */
 const POLL_MS = 1000
 
 /** Wakes waiters when any process gives quota back. It holds a connection only while requests wait. */

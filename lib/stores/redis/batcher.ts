@@ -17,7 +17,7 @@ export interface BatcherOptions {
   readonly connection: Connection
   readonly channel: string
   readonly timeoutMs: number
-  /** Takes back an operation whose keys turn out to need a script call each. */
+  /** Called in place of sending an operation whose keys lie on different shards. */
   readonly split: (operation: Operation) => void
 }
 
@@ -27,7 +27,7 @@ export class Batcher {
   #operations: Operation[] = []
   #claims = 0
   #requestsInTurn = 0
-  #turnIsOpen = false
+  #isFlushScheduled = false
   /** The server's clock minus `networkClock.now()`. Each reply corrects it. */
   #clockOffset = networkClock.origin
 
@@ -39,14 +39,14 @@ export class Batcher {
     if (this.#claims + operation.claims.length > MAX_CLAIMS_PER_CALL) this.#flush()
     this.#operations.push(operation)
     this.#claims += operation.claims.length
-    // Waiters are not counted, since those of one queue should be judged at one instant.
+    // Waiters' retries are not counted, so that one queue's stay in one call and are judged at one instant.
     if (!operation.claims[0].place.waited && ++this.#requestsInTurn === EARLY_BATCH) this.#flush()
-    if (!this.#turnIsOpen) networkClock.setImmediate(this.#endTurn)
-    this.#turnIsOpen = true
+    if (!this.#isFlushScheduled) networkClock.setImmediate(this.#endTurn)
+    this.#isFlushScheduled = true
   }
 
   readonly #endTurn = (): void => {
-    this.#turnIsOpen = false
+    this.#isFlushScheduled = false
     this.#requestsInTurn = 0
     this.#flush()
   }
@@ -68,7 +68,7 @@ export class Batcher {
       return
     }
 
-    const batches = connection.hasHashSlots ? this.#byKey(operations) : [operations]
+    const batches = connection.isSharded ? this.#batchForEachKey(operations) : [operations]
     const sentAt = networkClock.now()
     const now = Math.floor(sentAt + this.#clockOffset)
     const envelope = { prefix: connection.prefix, channel, now, deadline: now + timeoutMs + 1 }
@@ -86,10 +86,10 @@ export class Batcher {
   }
 
   #receive (operations: Operation[], repeats: number[], reply: Reply, sentAt: number): void {
-    // The server read its clock between the two instants. A reply that lay unread for long moves nothing.
+    // The server read its clock between `sentAt` and now, which bounds the offset on both sides.
     const time = Number(reply[0])
     this.#clockOffset = Math.min(Math.max(this.#clockOffset, time - networkClock.now()), time + 1 - sentAt)
-    // A reply of the clock alone says that the batch was late, or that we had the clock wrong. Nothing has run.
+    // A reply of the clock alone means that nothing ran: the batch was late, or the offset was wrong.
     if (reply.length > 1) answer(operations, repeats, reply)
     else this.#sendAgain(operations, 'evalsha')
   }
@@ -97,8 +97,9 @@ export class Batcher {
   #recover (operations: Operation[], command: ScriptCall['command'], error: unknown): void {
     const { connection } = this.#options
     if (isNoScript(error) && command === 'evalsha') return this.#sendAgain(operations, 'eval')
-    const hasSeveralKeys = !inOneGroup(operations.flatMap(({ claims }) => claims), itself)
+    const hasSeveralKeys = !inOneGroup(operations.flatMap(({ claims }) => claims), byKey)
     if (!isCrossSlot(error) || !hasSeveralKeys) return rejectAll(operations, connection.diagnosed(error))
+    // What looked like one server has become a cluster.
     connection.server.sharding = 'cluster'
     this.#sendAgain(operations, 'evalsha')
   }
@@ -109,11 +110,11 @@ export class Batcher {
     this.#send(operations, command)
   }
 
-  #byKey (operations: Operation[]): Operation[][] {
+  #batchForEachKey (operations: Operation[]): Operation[][] {
     const batches = new Map<string, Operation[]>()
     for (const operation of operations) {
       const [{ key }] = operation.claims
-      if (!inOneGroup(operation.claims, itself)) this.#options.split(operation)
+      if (!inOneGroup(operation.claims, byKey)) this.#options.split(operation)
       else if (batches.has(key)) batches.get(key)!.push(operation)
       else batches.set(key, [operation])
     }
@@ -121,7 +122,8 @@ export class Batcher {
   }
 }
 
-export const itself = (key: string): string => key
+/** Groups claims by their key, since on shards any two keys may lie apart. */
+export const byKey = (key: string): string => key
 
 const isAbandoned = ({ call }: Operation): boolean => call?.abandoned === true
 

@@ -186,7 +186,7 @@ function fromNodeRedis (client: NodeRedis): Adapter {
     lastError: lastErrorOf(client, isReady),
     masterOf: hashSlot => client.slots?.[hashSlot]?.master.address ?? '',
     send,
-    // It writes all commands of a turn at once by itself.
+    // node-redis already puts all commands of a turn in one write.
     sendTogether: calls => calls.map(send),
 
     subscribe (channel, { message, listening, refused }) {

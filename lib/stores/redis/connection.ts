@@ -11,11 +11,11 @@ import { detectSharding, type Sharding } from './sharding.ts'
 
 const READY_POLL_MS = 2
 const HASH_SLOTS = 16_384
-/** Enough keys that even a master with a few hash slots gets one. */
+/** How many keys `keyForEachMaster` tries: enough that even a master with a few hash slots gets one. */
 const KEYS_TRIED = 20_000
 /** What looked like one server is checked again this often, since a proxy may gain a shard or take one back. */
 const RECHECK_MS = 60_000
-/** Later calls do not wait for a check older than this, since a client may have dropped its commands. */
+/** A check that has taken this long is started again, since the client may have dropped its commands. */
 const CHECK_PATIENCE_MS = 1000
 
 interface Server {
@@ -45,19 +45,19 @@ export class Connection {
     servers.set(client, this.server)
   }
 
-  /** Whether keys with different hash tags need a script call each. */
-  get hasHashSlots (): boolean {
+  /** Whether keys may lie on several servers, so that each hash tag needs a script call of its own. */
+  get isSharded (): boolean {
     return this.server.sharding !== 'none'
   }
 
-  /** Whether a call can be sent now. Asking also starts the periodic check, so an idle limiter sends nothing. */
+  /** Whether a call can be sent now. The recheck starts here and not from a timer, so an idle limiter sends nothing. */
   get isReady (): boolean {
     if (!this.#isConnected()) return false
     if (this.server.sharding === 'none' && this.#checkIsOlderThan(RECHECK_MS)) this.#checkSharding().catch(ignore)
     return this.server.sharding !== undefined
   }
 
-  /** `key` is the hash tag, unless the Redis client's `keyPrefix` has one. */
+  /** The address of the master that holds `key`. The key is the hash tag, unless the client's `keyPrefix` has one. */
   readonly masterOf = (key: string): string => {
     const { client } = this
     return client.masterOf(hashSlotOf(client.keyPrefix.includes('{') ? `${client.keyPrefix}{${key}}` : key))
@@ -74,18 +74,19 @@ export class Connection {
     return keys.length > 0 ? keys : ['~0']
   }
 
-  /** Resolves when `isReady`. Those who wait go on in the order in which they came. */
+  /** Resolves when `isReady`. Callers await shared promises, and so go on in the order in which they came. */
   async whenReady (isWanted: () => boolean): Promise<void> {
     while (!this.isReady) await (this.#isConnected() ? this.#checkSharding() : this.#awaitConnection(isWanted))
   }
 
-  /** Only a `call` waits for the connection, since nothing would end another's wait. Its timeout then starts again. */
+  /** Without a `call` no timeout would end the wait, so it does not wait for the client to connect. */
   async whenReadyFor (call: RemoteCall | undefined): Promise<void> {
     if (this.isReady) return
     await this.whenReady(() => call?.abandoned === false)
     call?.restartTimeout?.()
   }
 
+  /** Runs a script by its hash, or by its source if the server lacks it. */
   run (script: Script, keys: string[], args: string[], call?: Call): Promise<Reply> {
     return this.send({ command: 'evalsha', script: script.sha, keys, args }, call).catch(error => {
       if (!isNoScript(error)) throw error

@@ -1,4 +1,4 @@
-// Tells the errors of Redis that pass from those that need a person.
+// Tells Redis's transient errors from those that need a change of set-up.
 import { misconfigured, messageOf } from '../store-errors.ts'
 
 const COMMANDS = 'EVAL, EVALSHA, TIME, GET, GETRANGE, SET, SETRANGE, PEXPIREAT and DEL'
@@ -6,8 +6,8 @@ const USE_CLUSTER_CLIENT = 'That server is one of a Cluster. Use a Cluster clien
 const RECONNECT = 'If a failover has moved the host name, the client must connect again: ' +
   "give ioredis reconnectOnError: error => error.message.includes('READONLY')."
 
-/** Redis 6 wraps these in the words of a script's error, so they may stand anywhere. */
-const PASSING = /\b(LOADING|BUSY|MASTERDOWN|CLUSTERDOWN|TRYAGAIN|OOM|MISCONF|NOREPLICAS|NOSCRIPT|CROSSSLOT)\b/
+/** Redis 6 wraps these in a script's error message, so they may stand anywhere in it. */
+const TRANSIENT = /\b(LOADING|BUSY|MASTERDOWN|CLUSTERDOWN|TRYAGAIN|OOM|MISCONF|NOREPLICAS|NOSCRIPT|CROSSSLOT)\b/
 
 const FIXES: Array<[RegExp, string]> = [
   [/NOAUTH|WRONGPASS|invalid password/, "Give the client Redis's user name and password."],
@@ -34,17 +34,17 @@ const FIXES: Array<[RegExp, string]> = [
 export const isNoScript = (error: unknown): boolean => messageOf(error).includes('NOSCRIPT')
 export const isCrossSlot = (error: unknown): boolean => messageOf(error).includes('CROSSSLOT')
 
-/** The error itself, unless there is a fix to name. */
+/** Gives an error that names the fix, if one is known, and else the error itself. */
 export function diagnosed (error: unknown, isCluster: boolean): unknown {
   // A Cluster client wraps the error of its last node.
   const cause = (error as { lastNodeError?: unknown } | undefined)?.lastNodeError
   if (cause !== undefined && diagnosed(cause, isCluster) !== cause) return diagnosed(cause, isCluster)
 
-  // The scripts of lua/upkeep.ts name the failed command last, since clients act on an error's first word.
-  const words = messageOf(error).replace(/^(.*) \(in ([A-Z]+)\)$/s, '$2: $1')
-  if (PASSING.test(words)) return error
-  if (/\bREADONLY\b/.test(words)) return isCluster ? error : new Error(`${words.replace(/\.$/, '')}. ${RECONNECT}`)
-  if (!isCluster && /^MOVED /.test(words)) return misconfigured(words, USE_CLUSTER_CLIENT)
-  const fix = FIXES.find(([pattern]) => pattern.test(words))?.[1]
-  return fix === undefined ? error : misconfigured(words, fix)
+  // The scripts of lua/probes.ts name the failed command last, since clients act on an error's first word.
+  const message = messageOf(error).replace(/^(.*) \(in ([A-Z]+)\)$/s, '$2: $1')
+  if (TRANSIENT.test(message)) return error
+  if (/\bREADONLY\b/.test(message)) return isCluster ? error : new Error(`${message.replace(/\.$/, '')}. ${RECONNECT}`)
+  if (!isCluster && /^MOVED /.test(message)) return misconfigured(message, USE_CLUSTER_CLIENT)
+  const fix = FIXES.find(([pattern]) => pattern.test(message))?.[1]
+  return fix === undefined ? error : misconfigured(message, fix)
 }

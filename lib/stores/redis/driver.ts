@@ -4,21 +4,23 @@ import { createRule } from '../../algorithms/rule.ts'
 import { ignore } from '../../maybe-async.ts'
 import { networkClock } from '../../network-clock.ts'
 import { acquireAcross, peekAcross } from '../across-groups.ts'
-import { claimOn, keyName, nameEnding, parseKeyNames, type Budget, type Claim, type StoredKey } from '../claim.ts'
+import {
+  claimOn, isForSlots, keyName, nameEnding, parseKeyNames, type Budget, type Claim, type StoredKey
+} from '../claim.ts'
 import type { RemoteStore } from '../shared-store.ts'
 import { UnreadableKeyError } from '../store-errors.ts'
 import type { Call, Change, StoreListener } from '../store.ts'
 import type { Verdict } from '../verdict.ts'
 import { Announcements } from './announcements.ts'
-import { Batcher, itself } from './batcher.ts'
+import { Batcher, byKey } from './batcher.ts'
 import type { Connection } from './connection.ts'
-import { probeScript } from './lua/upkeep.ts'
+import { probeScript } from './lua/probes.ts'
+import { updateOverrides } from './overrides.ts'
 import type { Operation } from './protocol/operation.ts'
 import { scanAll } from './scan.ts'
 import { spreadKeys } from './sharding.ts'
-import { updateTexts } from './texts.ts'
 
-/** With shards behind one address, a probe tries several. A plain client on one master of a Cluster fails on some. */
+/** A probe tries these where one address has shards. It thus finds a plain client on one master of a Cluster. */
 const SPREAD_KEYS = spreadKeys(16)
 /** The policy of a probe's decision. It admits every probe, and its keys are gone after a millisecond. */
 const PROBE_POLICY: Budget = { name: '(probe)', algorithm: fixedWindow, onStoreError: 'reject', keyEvicted: ignore }
@@ -56,7 +58,7 @@ export class RedisDriver implements RemoteStore {
   }
 
   watch (claim: Claim, wake: () => void): () => void {
-    return this.#announcements.watch(keyName(claim), claim.rule.algorithm.holds === 'leases', wake)
+    return this.#announcements.watch(keyName(claim), isForSlots(claim), wake)
   }
 
   async * keys (policies: readonly Budget[]): AsyncIterable<StoredKey[]> {
@@ -68,13 +70,13 @@ export class RedisDriver implements RemoteStore {
   }
 
   update (_key: string, names: string[], change: StoreChange, call?: Call): Promise<void> {
-    return updateTexts(this.#connection, names, change, call)
+    return updateOverrides(this.#connection, names, change, call)
   }
 
   async probe (key?: string, call?: Call): Promise<unknown> {
     const connection = this.#connection
     await connection.whenReadyFor(call)
-    const hidesShards = connection.hasHashSlots && !connection.client.isCluster
+    const hidesShards = connection.isSharded && !connection.client.isCluster
     const keys = key !== undefined ? [key] : hidesShards ? SPREAD_KEYS : connection.keyForEachMaster()
     return Promise.all(keys.map(key => this.#probeKey(key, call)))
   }
@@ -89,14 +91,15 @@ export class RedisDriver implements RemoteStore {
     const keys = [`${connection.prefix}{${key}}:(probe)`]
     const claims = [claimOn(PROBE_POLICY, key, PROBE_RULE, 1)]
     const results = await Promise.allSettled([
-      // Decisions need both EVAL and EVALSHA, though either would do while Redis has the script.
+      // Decisions need both EVAL and EVALSHA to be allowed, but use only one at a time.
       connection.send({ command: 'eval', script: probeScript.source, keys, args: [] }, call),
       connection.run(probeScript, keys, [], call),
       // An acquire that fits takes the script's shortcut, and a peek its general path.
       this.acquire(claims, call),
       this.peek(claims, call)
     ])
-    // The first failure says the most. The script reports an error of its Lua as a key that it cannot read.
+    // `probeScript` names the command that failed, so its error goes first. The batch script reports any Lua error,
+    // such as a missing library, as an unreadable key.
     const failure = results.find(result => result.status === 'rejected')
     if (failure === undefined) return
     throw failure.reason instanceof UnreadableKeyError ? connection.diagnosed(failure.reason) : failure.reason
@@ -120,6 +123,6 @@ export class RedisDriver implements RemoteStore {
   }
 
   readonly #split = ({ action, claims, call, resolve, reject }: Operation): void => {
-    (action === 'acquire' ? acquireAcross : peekAcross)(this, claims, itself, call).then(resolve, reject)
+    (action === 'acquire' ? acquireAcross : peekAcross)(this, claims, byKey, call).then(resolve, reject)
   }
 }

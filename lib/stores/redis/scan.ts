@@ -1,18 +1,18 @@
 // Lists the keys of every shard. SCAN runs in a script, which its first key routes.
 import type { Connection } from './connection.ts'
-import { beaconScript, scanScript } from './lua/upkeep.ts'
+import { beaconScript, scanScript } from './lua/scan.ts'
 import { spreadKeys } from './sharding.ts'
 
 /** Keeps one step of a scan, and the calls for its keys, to about a millisecond of Redis's time. */
 const KEYS_PER_SCAN = '200'
-/** This many beacons miss one of that many equal shards about once in a million. */
+/** With `MAX_HIDDEN_SHARDS` equal shards, one of them gets no beacon about once in a million scans. */
 const BEACONS = 256
 const MAX_HIDDEN_SHARDS = 16
 
 /** Gives the names from their brace on, a few at a time: all that end in `ending`, and perhaps others. */
 export async function * scanAll (connection: Connection, ending: string): AsyncIterable<string[]> {
   const keys = connection.keyForEachMaster()
-  if (connection.hasHashSlots && keys.length === 1) yield * scanHiddenShards(connection)
+  if (connection.isSharded && keys.length === 1) yield * scanHiddenShards(connection)
   else for (const key of keys) yield * scanShard(connection, `{${key}}`, ending)
 }
 

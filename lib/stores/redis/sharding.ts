@@ -5,7 +5,7 @@ import { misconfigured } from '../store-errors.ts'
 import type { Reply } from './client.ts'
 import { isCrossSlot } from './diagnose.ts'
 import type { Script } from './lua/script.ts'
-import { markScript } from './lua/upkeep.ts'
+import { markScript } from './lua/probes.ts'
 
 /** A `cluster` refuses a script whose keys have different hash tags. A `proxy` runs it, on the wrong shard for some. */
 export type Sharding = 'none' | 'cluster' | 'proxy'
@@ -17,7 +17,7 @@ const SAMPLES = 16
 
 const randomKey = (): string => `~${randomBytes(8).toString('hex')}`
 
-/** Keys that no client has. They are hashes, since a proxy puts names that differ only at their end on one shard. */
+/** Keys that no client can have. They are hashes, since a proxy may put names with a common start on one shard. */
 export const spreadKeys = (count: number): string[] =>
   Array.from({ length: count }, (_, number) => `~${createHash('sha1').update(String(number)).digest('hex')}`)
 

@@ -13,7 +13,7 @@ ${nowLua}
 local shapes, steps = cjson.decode(ARGV[1]), ARGV[2]
 if now < shapes[1] or now > shapes[2] then return { now } end
 
--- A key that this does not give is asked for again, since it may hold another type, or MGET may be forbidden.
+-- A key that MGET does not give is read again with GET, since it may hold another type, or MGET may be forbidden.
 local values = shapes[3] > 1 and redis.pcall('MGET', unpack(keys, 1, shapes[3])) or {}
 
 -- With room for one verdict, since growing a table is slow. What lies past the last verdict is not read.
@@ -22,7 +22,7 @@ local reply, replied = { now, 0, 0 }, 1
 local shortcutOf = ${shortcutLua}
 local code, charge, shortcut, isJournal
 
--- 'kept' holds the usages that 'perform' has yet to write.
+-- The general path, which is built only if a step needs it, and the usages that it has yet to write.
 local perform, kept
 
 local at = 1
@@ -39,12 +39,14 @@ while at < #steps do
       if value then
         earlier, index, field = { index, value, lifetimeMs, offset, earlier }, byte(steps, at + claimAt), field + 5
       end
-      if shape[field] ~= code then code, charge, shortcut, isJournal = shape[field], shortcutOf(shape[field]) end
+      if shape[field + 1] ~= code then
+        code, charge, shortcut, isJournal = shape[field + 1], shortcutOf(shape[field + 1])
+      end
       local stored = values[index]
         or isJournal and redis.pcall('GETRANGE', keys[index], '0', '${JOURNAL_READ - 1}')
         or redis.pcall('GET', keys[index]) or ''
       value, lifetimeMs, offset = charge(
-        stored, shortcut, shape[field + 1], shape[field + 2], shape[field + 3], shape[field + 4],
+        stored, shortcut, shape[field], shape[field + 2], shape[field + 3], shape[field + 4],
         repeats, replied + claimAt, stride
       )
       if kept and kept[index] then value = nil end

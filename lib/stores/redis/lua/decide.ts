@@ -2,7 +2,7 @@
 import { HORIZON_MS, LATEST } from '../../../algorithms/algorithm.ts'
 import { lockoutLua } from '../../../algorithms/lockout.ts'
 import { STATUSES } from '../../verdict.ts'
-import { ALGORITHMS, constantsLua, OPERATIONS, SHARINGS, UNREADABLE } from '../protocol/codes.ts'
+import { ALGORITHMS, constantsLua, OPERATIONS, UNREADABLE } from '../protocol/codes.ts'
 import { storageLua } from './storage.ts'
 
 // The script starts afresh for every call, and making a function takes time, so each part is built on first use.
@@ -14,7 +14,6 @@ local min, max, find = math.min, math.max, string.find
 local LATEST, HORIZON_MS = ${LATEST}, ${HORIZON_MS}
 ${constantsLua(OPERATIONS)}
 ${constantsLua(STATUSES.slice(0, STATUSES.indexOf('unavailable')))}
-${constantsLua(SHARINGS)}
 ${storageLua}
 
 local lockouts
@@ -62,16 +61,16 @@ local function countRefusal (usage, claim, algorithm, status)
   return status == REFUSED and record.lockedUntil > now and LOCKING or status
 end
 
--- The short form of a verdict is for a charge that fits at once, and has two numbers in place of seven.
+-- Adds a verdict to the reply, in a form that ../protocol/reply.ts describes, and sets when the usage expires.
 local function conclude (usage, claim, algorithm, status, waitMs, short)
   local lifetimeMs, remaining = algorithm.lifetime(usage, claim), algorithm.remaining(usage, claim)
   local lockout = usage.lockout
   if lifetimeMs > HORIZON_MS then lifetimeMs = HORIZON_MS end
-  local second = algorithm.leases and usage.own or lifetimeMs
+  local resetOrOwn = algorithm.leases and usage.own or lifetimeMs
   if short and remaining >= 0 then
-    reply[replied + 1], reply[replied + 2], replied = remaining, second, replied + 2
+    reply[replied + 1], reply[replied + 2], replied = remaining, resetOrOwn, replied + 2
   else
-    reply[replied + 1], reply[replied + 2], reply[replied + 3] = -1 - status, remaining, second
+    reply[replied + 1], reply[replied + 2], reply[replied + 3] = -1 - status, remaining, resetOrOwn
     reply[replied + 4] = algorithm.used and algorithm.used(usage) or claim.max - remaining
     reply[replied + 5] = waitMs == math.huge and -1 or min(waitMs, HORIZON_MS)
     reply[replied + 6] = lockout and max(0, lockout.lockedUntil - now) or 0
@@ -108,13 +107,14 @@ local function acquire (claims)
     local usage, claim = usages[i], claims[i]
     local algorithm, status = claim.algorithm, usage.status
     if algorithm.precedence then
-      local ordered, itsUsage = claims[i + 1], usages[i + 1]
+      -- This claim is on the turns of the next claim's key.
+      local nextClaim, nextUsage = claims[i + 1], usages[i + 1]
       if admitted then
         usage.changed = algorithm.endTurn(usage, claim) or usage.changed
-        -- Those still in line may have asked while the key held nothing, and such a key keeps no mark.
-        if usage.tail ~= '' then itsUsage.mark = WATCHED end
-      elseif claim.waited and not ordered.demand and itsUsage.status == WAITS and not refused then
-        algorithm.awaitTurn(usage, claim, ordered.cost, itsUsage.waitMs)
+        -- Those still in line may have asked while the key held nothing, and so could not be flagged.
+        if usage.tail ~= '' then nextUsage.flag = WATCHED end
+      elseif claim.waited and not nextClaim.demand and nextUsage.status == WAITS and not refused then
+        algorithm.awaitTurn(usage, claim, nextClaim.cost, nextUsage.waitMs)
         usage.changed = true
       end
     elseif status == FITS then
@@ -125,7 +125,7 @@ local function acquire (claims)
     elseif status == WAITS then
       if admitted or not (refused or claim.dryRun) then
         if algorithm.join and not claim.waited then algorithm.join(usage, claim) end
-        usage.mark, usage.changed = WATCHED, true
+        usage.flag, usage.changed = WATCHED, true
       end
     elseif claim.lockout and (admitted or not (claim.dryRun or (someWait and claim.waited))) then
       status = countRefusal(usage, claim, algorithm, status)
@@ -157,7 +157,7 @@ local function changeUsage (operation, usage, claim, algorithm)
   if operation == RELEASE then algorithm.release(usage, claim, claim.amount) end
   if operation == RENEW and algorithm.mend then algorithm.mend(usage, claim) end
   -- A client sends a call again if its reply was lost. The marker shows that this refund has been made.
-  if operation == REFUND and ask('SET', usage.key .. claim.marker, '', 'NX', 'PX', text(claim.markerMs)) then
+  if operation == REFUND and callServer('SET', usage.key .. claim.marker, '', 'NX', 'PX', text(claim.markerMs)) then
     local before = algorithm.remaining(usage, claim)
     algorithm.refund(usage, claim, claim.amount, claim.spentAt or LATEST)
     local madeRoom = algorithm.remaining(usage, claim) >= max(before + 1, claim.cost)
@@ -172,7 +172,7 @@ end
 
 local function adjust (claims, operation)
   local usage, claim = usages[1], claims[1]
-  -- The mark is not kept for a key that holds nothing, so what happens to the whole key is always announced.
+  -- A pause, unblock or reset is always announced, since a key that holds nothing cannot carry the WATCHED flag.
   local announces = operation >= PAUSE
   if operation == RESET then empty(usage) end
   if operation == BLOCK or operation == PAUSE or operation == UNBLOCK then
@@ -183,8 +183,8 @@ local function adjust (claims, operation)
     end
     reply[replied + 1], reply[replied + 2], replied = claim.max, 0, replied + 2
   else
-    if changeUsage(operation, usage, claim, claim.algorithm) and usage.mark == WATCHED then
-      usage.mark, announces = PLAIN, true
+    if changeUsage(operation, usage, claim, claim.algorithm) and usage.flag == WATCHED then
+      usage.flag, announces = PLAIN, true
     end
     conclude(usage, claim, claim.algorithm, FITS, 0, not usage.lockout and not claim.algorithm.used)
   end
@@ -192,15 +192,16 @@ local function adjust (claims, operation)
   if announces then redis.pcall('PUBLISH', claim.channel, string.match(usage.key, '{[^{]*$')) end
 end
 
+-- 'spare' holds a usage to reuse for each position in a step.
 local built, spare = {}, {}
 kept = {}
 
 local function claimsOf (shape)
   local claims = {}
   for at = 2, #shape, 5 do
-    local code, claim = shape[at], shape[at + 4] ~= 0 and shape[at + 4] or {}
+    local code, claim = shape[at + 1], shape[at + 4] ~= 0 and shape[at + 4] or {}
     built[code] = built[code] or buildAlgorithm(code)
-    claim.algorithm, claim.cost, claim.max, claim.windowMs = built[code], unpack(shape, at + 1, at + 3)
+    claim.algorithm, claim.cost, claim.max, claim.windowMs = built[code], shape[at], shape[at + 2], shape[at + 3]
     claims[#claims + 1] = claim
     spare[#claims] = spare[#claims] or newUsage()
   end
@@ -210,13 +211,13 @@ end
 
 local function run (operation, claims, repeats, at)
   for i = 1, #claims do
-    local index, sharing = byte(steps, at + 2 * i, at + 2 * i + 1)
+    local index, keep = byte(steps, at + 2 * i, at + 2 * i + 1)
     local usage = kept[index]
     if not usage then
-      usage = sharing == KEPT and newUsage() or spare[i]
+      usage = keep == 1 and newUsage() or spare[i]
       -- A reset needs nothing of the old value, and so heals a spoilt one.
       if operation == RESET then usage.key = keys[index] else read(usage, index, claims[i].algorithm.journal) end
-      if sharing == KEPT then kept[index] = usage end
+      if keep == 1 then kept[index] = usage end
     end
     usages[i] = usage
   end
@@ -236,12 +237,12 @@ return function (shape, repeats, at)
   local done, failure = pcall(run, shape[1], claims, repeats, at)
   if not done then
     failure = type(failure) == 'table' and failure.err or tostring(failure)
-    if asking and not find(failure, 'WRONGTYPE', 1, true) then error(failure, 0) end
-    reply[before + 1], reply[before + 2], replied, asking = ${UNREADABLE}, failure, before + 2, false
+    if isInCommand and not find(failure, 'WRONGTYPE', 1, true) then error(failure, 0) end
+    reply[before + 1], reply[before + 2], replied, isInCommand = ${UNREADABLE}, failure, before + 2, false
   end
   for i = 1, #claims do
-    local index, sharing = byte(steps, at + 2 * i, at + 2 * i + 1)
-    if sharing ~= KEPT then
+    local index, keep = byte(steps, at + 2 * i, at + 2 * i + 1)
+    if keep == 0 then
       local usage = kept[index] or spare[i]
       if usage.changed and (done or kept[index]) then write(usage) end
       usage.changed, kept[index], values[index] = false, nil, nil

@@ -13,14 +13,14 @@ const { plain, watched, sinceAt, forgetAt, usageBytes, headerBytes, pairBytes } 
 // `transition` is the algorithm's `luaShortcut`, and `terms` holds its own limits. It returns the new `since`, `used`
 // and `a`, what remains, and the lifetime. Less than 0 remains if it cannot admit the charge.
 const chargeCounterLua = `function (stored, transition, cost, limit, windowMs, terms, repeats, slot, stride)
-  local mark, expiresAt, since, used, a, remaining, lifetimeMs
+  local flag, expiresAt, since, used, a, remaining, lifetimeMs
   if #stored == ${usageBytes} then
-    mark, expiresAt, since, used, a = fromBytes('<Bdddd', stored)
-    if mark ~= ${plain} and mark ~= ${watched} then return end
+    flag, expiresAt, since, used, a = fromBytes('<Bdddd', stored)
+    if flag ~= ${plain} and flag ~= ${watched} then return end
   elseif stored ~= '' then
     return
   end
-  if not mark or expiresAt <= now then mark, expiresAt, since, used, a = ${plain}, 0, 0, 0, 0 end
+  if not flag or expiresAt <= now then flag, expiresAt, since, used, a = ${plain}, 0, 0, 0, 0 end
 
   for slot = slot, slot + stride * (repeats - 1), stride do
     since, used, a, remaining, lifetimeMs = transition(now, since, used, a, cost, limit, windowMs, terms)
@@ -28,21 +28,21 @@ const chargeCounterLua = `function (stored, transition, cost, limit, windowMs, t
     reply[slot - 1], reply[slot] = remaining, lifetimeMs
   end
   if now + lifetimeMs == expiresAt then return toBytes('<ddd', since, used, a), nil, '${sinceAt}' end
-  return toBytes('<Bddddd', mark, now + lifetimeMs, since, used, a, 0), lifetimeMs
+  return toBytes('<Bddddd', flag, now + lifetimeMs, since, used, a, 0), lifetimeMs
 end`
 
 // Here the `luaShortcut` is `stampOf`, which gives the time under which a charge is recorded. The journal's last pair
 // is in `time` and `total`, the one that it follows in `closed` if it is new, and the other live pairs in `older`.
 const chargeJournalLua = `function (stored, stampOf, cost, limit, windowMs, terms, repeats, slot, stride)
-  local mark, expiresAt, since, used, time, total, older, closed = ${plain}, 0, now, 0, now, 0, '', ''
+  local flag, expiresAt, since, used, time, total, older, closed = ${plain}, 0, now, 0, now, 0, '', ''
   if stored ~= '' then
     if #stored <= ${headerBytes} or #stored >= ${JOURNAL_READ} then return end
-    local storedMark, storedExpiry, storedSince, storedUsed, head, size = fromBytes('<Bddddd', stored)
+    local storedFlag, storedExpiry, storedSince, storedUsed, head, size = fromBytes('<Bddddd', stored)
     local last = ${headerBytes} + ${pairBytes} * (size - 1)
-    if storedMark ~= ${plain} and storedMark ~= ${watched} then return end
+    if storedFlag ~= ${plain} and storedFlag ~= ${watched} then return end
     if size <= head or last + ${pairBytes} > #stored or fromBytes('<d', stored, ${forgetAt + 1}) > now then return end
     local lastTime, lastTotal = fromBytes('<dd', stored, last + 1)
-    if storedExpiry > now then mark, expiresAt = storedMark, storedExpiry end
+    if storedExpiry > now then flag, expiresAt = storedFlag, storedExpiry end
 
     if storedExpiry > now and lastTime + windowMs > now then
       local first = ${headerBytes + 1} + ${pairBytes} * head
@@ -62,7 +62,7 @@ const chargeJournalLua = `function (stored, stampOf, cost, limit, windowMs, term
     reply[slot - 1], reply[slot] = limit - used, lifetimeMs
   end
   -- Redis hashes each new string, so the parts are joined only once.
-  local value = toBytes('<Bddddd', mark, now + lifetimeMs, since, used, 0, (#older + #closed) / ${pairBytes} + 1)
+  local value = toBytes('<Bddddd', flag, now + lifetimeMs, since, used, 0, (#older + #closed) / ${pairBytes} + 1)
     .. '${NO_LOCKOUT}' .. older .. closed .. toBytes('<dd', time, total)
   return value, now + lifetimeMs ~= expiresAt and lifetimeMs, '0'
 end`

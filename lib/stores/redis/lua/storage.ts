@@ -1,9 +1,9 @@
 /** Format 1, which docs/format.md describes. Numbers are stored as doubles, since Lua's text keeps only 14 digits. */
 export const LAYOUT = {
-  /** The first byte. `watched` asks whoever gives quota back to announce it. */
+  /** The values of the flag in the first byte. `watched` asks whoever gives quota back to announce it. */
   plain: 160,
   watched: 161,
-  /** Where `since` lies, and when the lockout is forgotten. */
+  /** The offsets of `since`, and of the time at which the lockout is forgotten. */
   sinceAt: 9,
   forgetAt: 65,
   usageBytes: 41,
@@ -26,12 +26,12 @@ local USAGE_BYTES, HEADER, PAIR = ${LAYOUT.usageBytes}, ${LAYOUT.headerBytes}, $
 -- Redis would print a number as a float, which is slow.
 local function text (integer) return format('%d', integer) end
 
--- While a command runs, an error is the server's, and not that of a spoilt value.
-local asking = false
-local function ask (...)
-  asking = true
+-- 'isInCommand' stays true if the command fails, which tells the server's errors from those of a spoilt value.
+local isInCommand = false
+local function callServer (...)
+  isInCommand = true
   local answer = call(...)
-  asking = false
+  isInCommand = false
   return answer
 end
 
@@ -43,7 +43,7 @@ end
 -- With every field, so that the table never has to grow.
 local function newUsage ()
   return {
-    key = '', stored = '', storedExpiry = 0, expiresAt = 0, mark = PLAIN, lockout = false, changed = false,
+    key = '', stored = '', storedExpiry = 0, expiresAt = 0, flag = PLAIN, lockout = false, changed = false,
     status = 0, waitMs = 0, since = 0, used = 0, a = 0, b = 0, tail = '', holder = false, own = 0, finish = false,
     firstEdit = false, edits = '', lastTime = false, lastTotal = 0
   }
@@ -52,11 +52,12 @@ end
 local function newLockout () return { strikes = 0, lengthMs = 0, lockedUntil = 0, forgetAt = 0, pausedUntil = 0 } end
 
 local function empty (usage)
-  usage.mark, usage.expiresAt, usage.lockout = PLAIN, 0, false
+  usage.flag, usage.expiresAt, usage.lockout = PLAIN, 0, false
   clear(usage)
 end
 
--- A pause stands in place of the strikes, below 0, and half a millisecond on the length marks an earned lockout.
+-- Format 1 has no fields for these two: a pause's end is stored as negative strikes, and 'earned' as half a
+-- millisecond on the length.
 local function readLockout (stored)
   local strikes, lengthMs, lockedUntil, forgetAt = fromBytes('<dddd', stored, USAGE_BYTES + 1)
   return forgetAt > now and {
@@ -73,15 +74,15 @@ end
 local function read (usage, index, journal)
   local key = keys[index]
   local stored = values[index]
-    or journal and ask('GETRANGE', key, '0', '${JOURNAL_READ - 1}')
-    or ask('GET', key) or ''
+    or journal and callServer('GETRANGE', key, '0', '${JOURNAL_READ - 1}')
+    or callServer('GET', key) or ''
   usage.key, usage.stored, usage.storedExpiry = key, stored, 0
   if stored == '' then return empty(usage) end
 
-  local mark, expiresAt, since, used, a, b = fromBytes('<Bddddd', stored)
-  if mark ~= PLAIN and mark ~= WATCHED then error('it is not in format 1', 0) end
+  local flag, expiresAt, since, used, a, b = fromBytes('<Bddddd', stored)
+  if flag ~= PLAIN and flag ~= WATCHED then error('it is not in format 1', 0) end
   if expiresAt <= now then return empty(usage) end
-  usage.mark, usage.storedExpiry, usage.expiresAt = mark, expiresAt, expiresAt
+  usage.flag, usage.storedExpiry, usage.expiresAt = flag, expiresAt, expiresAt
   usage.since, usage.used, usage.a, usage.b = since, used, a, b
   usage.tail, usage.lockout, usage.firstEdit, usage.lastTime, usage.holder = '', false, false, false, false
   if #stored == USAGE_BYTES then return end
@@ -90,7 +91,7 @@ local function read (usage, index, journal)
 end
 
 local function header (usage, hasTail)
-  local short = toBytes('<Bddddd', usage.mark, usage.expiresAt, usage.since, usage.used, usage.a, usage.b)
+  local short = toBytes('<Bddddd', usage.flag, usage.expiresAt, usage.since, usage.used, usage.a, usage.b)
   if usage.lockout then return short .. lockoutBytes(usage.lockout) end
   return hasTail and short .. '${NO_LOCKOUT}' or short
 end

@@ -11,13 +11,10 @@ export const OPERATIONS = [
 
 export const ALGORITHMS = [...Object.values(algorithms), turns]
 
-/** How a step uses a key: it is the only one to, or later steps go on with its usage, or it is the last of these. */
-export const SHARINGS = ['alone', 'kept', 'last'] as const
-
-/** In place of a step's verdicts, and followed by the error's words. */
+/** Stands in the reply for the verdicts of a step whose key is unreadable. The error's message follows it. */
 export const UNREADABLE = -1 - STATUSES.length
 
-/** The entries of the first argument that come ahead of the shapes. */
+/** How many entries of the first argument come ahead of the shapes. */
 export const PREAMBLE = 3
 
 /** A step gives each of its numbers as one ASCII character, which Lua reads much faster than JSON. */

@@ -23,7 +23,7 @@ export interface Envelope {
 
 const markers = new WeakMap<Operation, string>()
 
-/** A refund leaves a short-lived key behind, so that it is made once. This follows its key's name, in every send. */
+/** What follows a key's name in the marker that a refund leaves. It is the same in each resend, which then finds it. */
 export function markerOf (refund: Operation): string {
   if (!markers.has(refund)) markers.set(refund, `:refund:${randomUUID()}`)
   return markers.get(refund)!

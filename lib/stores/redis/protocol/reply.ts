@@ -1,14 +1,17 @@
 import type { Rule } from '../../../algorithms/rule.ts'
-import type { Claim } from '../../claim.ts'
+import { isForSlots, type Claim } from '../../claim.ts'
 import { UnreadableKeyError, withoutKeys } from '../../store-errors.ts'
 import { STATUSES, underLockout, verdictOf, type Status, type Verdict } from '../../verdict.ts'
 import { UNREADABLE } from './codes.ts'
 import type { Operation } from './operation.ts'
 
 /**
- * Gives each operation its verdicts. The reply is Redis's clock, and then a verdict for each claim. Its short form
- * is what remains and the lifetime, for which leases have the holder's own cost. Its long form is the status, below
- * 0, these two, what is used, the wait, and what is left of a lockout and of a pause.
+ * Gives each operation its verdicts. The reply is Redis's clock, and then a verdict for each claim:
+ *
+ *   a charge that fits at once   remaining, resetMs
+ *   any other                    -1 - status, remaining, resetMs, used, waitMs, blockedMs, pausedMs
+ *
+ * Slots have no reset, so for them the holder's own cost stands in place of `resetMs`. A `waitMs` of -1 is unknown.
  */
 export function answer (operations: readonly Operation[], repeats: readonly number[], reply: readonly unknown[]): void {
   let position = 0
@@ -20,8 +23,8 @@ export function answer (operations: readonly Operation[], repeats: readonly numb
     const isShort = Number(reply[position]) >= 0
     const status: Status = isShort ? 'fits' : STATUSES[-1 - next()]
     const remaining = next()
-    const own = claim.rule.algorithm.holds === 'leases' ? next() : 0
-    const resetMs = claim.rule.algorithm.holds === 'leases' ? 0 : next()
+    const own = isForSlots(claim) ? next() : 0
+    const resetMs = isForSlots(claim) ? 0 : next()
     if (isShort) return verdictOf(claim, status, at, remaining, usedOf(claim.rule, remaining, resetMs), own, resetMs)
     const [used, waitMs] = [next(), next()]
     const verdict = verdictOf(claim, status, at, remaining, used, own, resetMs, waitMs < 0 ? Infinity : waitMs)
@@ -40,9 +43,9 @@ export function answer (operations: readonly Operation[], repeats: readonly numb
   }
 }
 
-/** What remains of a leaky bucket is room to wait, so there the time to drain tells what is used. */
+/** A short verdict lacks `used`. A leaky bucket's `remaining` is its room to wait, so its time to drain stands in. */
 const usedOf = ({ algorithm, max, windowMs }: Rule, remaining: number, resetMs: number): number =>
   algorithm.used === undefined ? max - remaining : Math.ceil(resetMs * max / windowMs)
 
-const unreadable = (words: unknown): Error =>
-  new UnreadableKeyError(`a key holds a value that is not a rate limit: ${withoutKeys(String(words))}`)
+const unreadable = (message: unknown): Error =>
+  new UnreadableKeyError(`a key holds a value that is not a rate limit: ${withoutKeys(String(message))}`)

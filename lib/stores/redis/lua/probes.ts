@@ -1,4 +1,4 @@
-// The scripts that check and list a server. Unlike plain commands, all clients route and prefix them alike.
+// The scripts that find out what a server is, and what it allows.
 import { scriptOf } from './script.ts'
 
 /** Runs `commands`, and leaves the last reply in `answer`. An error names its command, which Redis may not do. */
@@ -31,20 +31,5 @@ if string.find(answer, '-', 1, true) then return { 0 } end
 redis.pcall('DEL', tally)
 return { 1 }`)
 
-/** Leaves a key for a scan to meet. It lasts an hour, so that it outlives the scan. */
-export const beaconScript = scriptOf("redis.call('SET', KEYS[1], '', 'PX', '3600000') return {}")
-
-/** Announces nothing, to learn whether it may. */
+/** Publishes an empty message, to learn whether PUBLISH is allowed. */
 export const announceScript = scriptOf("return { redis.call('PUBLISH', ARGV[1], '') }")
-
-/**
- * One step of SCAN on the server that holds KEYS[1], which also shows the prefix that the client puts on keys.
- * Gives the next cursor, and the names from their brace on.
- */
-export const scanScript = scriptOf(`
-local prefix = string.match(KEYS[1], '^(.*){')
-local pattern = string.gsub(prefix, '%p', '\\\\%0') .. '{*' .. string.gsub(ARGV[2], '%p', '\\\\%0')
-local found = redis.call('SCAN', ARGV[1], 'MATCH', pattern, 'COUNT', ARGV[3])
-local reply = { found[1] }
-for i, name in ipairs(found[2]) do reply[i + 1] = string.sub(name, #prefix + 1) end
-return reply`)

@@ -3,17 +3,17 @@ import { MAX_DURATION_MS } from '../../duration.ts'
 import { sleep } from '../../network-clock.ts'
 import type { RemoteCall } from '../shared-store.ts'
 import type { Connection } from './connection.ts'
-import { readScript, swapScript } from './lua/texts.ts'
+import { readScript, swapScript } from './lua/overrides.ts'
 
 /** Writers that collide each wait up to this long, so that they do not meet again. */
 const BACK_OFF_MS = 4
 
 /**
- * Reads the texts of overrides, and writes them by compare-and-swap. A write has the index as its first name. Every
- * writer changes the index, so only the stamps of its own pages are compared and set: were the whole index compared,
- * a far writer would never win against a near one.
+ * Reads the index and pages of overrides, and writes them by compare-and-swap. In a write, `names` starts with the
+ * index. Only the stamps of the pages written are compared: every write changes the index, so if that were compared
+ * whole, a distant writer would never win against a near one.
  */
-export async function updateTexts (
+export async function updateOverrides (
   connection: Connection, names: string[], change: StoreChange, call?: RemoteCall
 ): Promise<void> {
   const keysOf = (names: string[]): string[] => names.map(name => connection.prefix + name)
