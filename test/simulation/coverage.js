@@ -5,8 +5,10 @@ const ALGORITHMS = [
 ]
 const REASONS = ['limit', 'cost', 'queue-full', 'queue-timeout', 'queue-evicted', 'blocked', 'store-unavailable', 'closed']
 const STEERING = ['override', 'clearOverride', 'reset', 'resetAll', 'refund', 'charge', 'pause', 'block']
-/** The simulated network notes these itself. */
-const OF_THE_NETWORK = ['stalled call', 'late reply', 'lost reply', 'repeated call', 'error reply', 'announcement']
+/** The log does not show these, so the simulated network and stores note them. */
+const OF_THE_WORLD = [
+  'stalled call', 'late reply', 'lost reply', 'repeated call', 'error reply', 'announcement', 'sql transaction with several clients'
+]
 
 const anyAttempt = test => history => history.attempts.some(attempt => test(attempt, history))
 const anyEntry = (type, test = () => true) => history => history.all(type).some(test)
@@ -16,8 +18,8 @@ const struckWaiter = step => anyAttempt((attempt, { timing }) =>
   attempt.queued && timing.all(step).some(({ at, process }) => process === attempt.process && attempt.from <= at && at <= attempt.to))
 
 const SIGNS = {
-  ...each(['memory', 'redis', 'cluster', 'backend'], store =>
-    [`waited on ${store}`, anyAttempt((attempt, { script }) => script.store === store && waited(attempt))]),
+  ...each(['memory', 'redis', 'cluster', 'backend', 'sql'], store =>
+    [`${store} had a waiter`, anyAttempt((attempt, { script }) => script.store === store && waited(attempt))]),
   ...each(ALGORITHMS, name =>
     [`waited for ${name}`, anyAttempt(attempt => waited(attempt) && attempt.budgets.some(({ policy }) => policy.algorithm === name))]),
   ...each(REASONS, name => [`refused with ${name}`, anyEntry('refused', ({ reason }) => reason === name)]),
@@ -52,5 +54,5 @@ export function noteWhatWasReached (history, reached) {
 }
 
 /** `off` names the features that were left out, whose signs start with their name. */
-export const neverReached = (reached, off = []) => [...Object.keys(SIGNS), ...OF_THE_NETWORK]
+export const neverReached = (reached, off = []) => [...Object.keys(SIGNS), ...OF_THE_WORLD]
   .filter(name => !reached.has(name) && !off.some(feature => name.startsWith(feature)))

@@ -128,7 +128,7 @@ const anyGap = oneOf(0, 1, 10, 60, 170, 400, 1100, 3000)
 const timelineOf = (afterMs, ...steps) => listOf(record({ afterMs, does: weighted(...steps) }), 1, 14)
 
 const traffic = burstOf(fewClients)
-const sharedStore = oneOf('redis', 'redis', 'backend', 'cluster')
+const sharedStore = oneOf('redis', 'redis', 'backend', 'sql', 'cluster')
 const latencyMs = oneOf(1, 0.25, 5, 35)
 
 const theme = (timeline, fields) => record({
@@ -136,8 +136,9 @@ const theme = (timeline, fields) => record({
   policies: listOf(policy, 1, 3),
   routes: listOf(route, 1, 2),
   always: oneIn(6, index),
-  store: oneOf('memory', 'redis', 'backend', 'cluster'),
+  store: oneOf('memory', 'redis', 'backend', 'sql', 'cluster'),
   maxKeys: oneOf(undefined, 10),
+  batchLimits: record({ keysPerUpdate: oneOf(1024, 4), updatesAtOnce: oneOf(1, 4) }),
   // One for each process: the time that a message takes to or from the store.
   latenciesMs: weighted([1, listOf(latencyMs, 1, 1)], [2, listOf(latencyMs, 2, 4)]),
   timeout: oneOf(250, 100),
@@ -164,8 +165,10 @@ const THEMES = {
 
 export const scenarios = fc.oneof(...Object.values(THEMES).map(([weight, arbitrary]) => ({ weight, arbitrary })))
 
-/** Options that can be left out by name, so that a seed also runs on a build that lacks them. */
-export const FEATURES = ['fair', 'adaptive', 'drainTime']
+/** What can be left out by name, so that a seed also runs on a build that lacks it. */
+export const FEATURES = ['fair', 'adaptive', 'drainTime', 'sql']
 
-export const without = (names, scenario) =>
-  JSON.parse(JSON.stringify(scenario, (name, value) => FEATURES.includes(name) && names.includes(name) ? undefined : value))
+export function without (names, scenario) {
+  const isOff = name => FEATURES.includes(name) && names.includes(name)
+  return JSON.parse(JSON.stringify(scenario, (name, value) => isOff(name) ? undefined : isOff(value) ? 'backend' : value))
+}

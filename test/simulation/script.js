@@ -79,6 +79,7 @@ function addFault (script, fault, at) {
 }
 
 export const keyOf = (policy, { client }) => policy.shared ? 'all' : client
+export const isOnTable = ({ store }) => store === 'backend' || store === 'sql'
 export const isHttp = ({ via }) => via === 'GET' || via === 'HEAD'
 
 /** The policies that a request meets, in groups that are each all or nothing: one for each hook. */

@@ -3,10 +3,9 @@ import { neverReached } from './coverage.js'
 import { Simulator } from './simulator.js'
 
 const SEEDS = 150
-const OFF = ['errors', 'contexts', 'totalWait']
 
 t.setTimeout(600_000)
-const simulator = new Simulator({ off: OFF })
+const simulator = new Simulator()
 t.teardown(() => simulator.close())
 
 t.test('the scenarios of the first seeds show no fault, and reach every feature and fault', async t => {
@@ -14,11 +13,11 @@ t.test('the scenarios of the first seeds show no fault, and reach every feature 
     const { fault } = await simulator.run(simulator.scenarioOf(seed))
     t.equal(fault?.message, undefined, `npm run simulate -- --seed ${seed}`)
   }
-  t.same(neverReached(simulator.reached, OFF), [])
+  t.same(neverReached(simulator.reached), [])
 })
 
 t.test('a seed replays exactly, whatever ran before it', async t => {
-  const fresh = new Simulator({ off: OFF })
+  const fresh = new Simulator()
   t.teardown(() => fresh.close())
   for (let seed = 12; seed > 0; seed--) {
     const logOn = async simulator => (await simulator.run(simulator.scenarioOf(seed), { withLog: true })).log

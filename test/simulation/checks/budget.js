@@ -76,6 +76,13 @@ export class Budget {
       overlaps({ from: attempt.from, to: this.#timing.heardBy(attempt.to) }, from, to))
   }
 
+  /** Whether time, a reset or a loss has surely given nothing back by `time`. */
+  keepsAllUntil (time) {
+    const { algorithm, timeWindow } = this.policy
+    const windowMs = algorithm === 'calendar-window' ? this.#history.script.hourEndsInMs : timeWindow * 0.75
+    return /^(fixed|sliding|calendar)/.test(algorithm) && this.freshStarts.length === 0 && time + this.#timing.clockStepsMs < windowMs
+  }
+
   #earliestCharge ({ from, to }) {
     if (!this.#timing.isShared) return to
     return this.#timing.isTroubled(from, to) ? from : Math.max(from, to - this.#timing.decisionMs - BOOKING_MS)

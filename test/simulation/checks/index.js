@@ -5,7 +5,8 @@ import { contexts, events } from './events.js'
 import { eviction } from './eviction.js'
 import { History } from './history.js'
 import { counts, leftovers } from './leftovers.js'
-import { fallbackShare, learntLimit, rate, slots, stops } from './limit.js'
+import { learntLimit, rate, slots, stops } from './limit.js'
+import { fallbackShare, onStoreError, warnings } from './outages.js'
 import { length, order } from './queues.js'
 import { longRetryAfter, shortRetryAfter } from './retry-after.js'
 import { refusals, waits } from './room.js'
@@ -13,7 +14,8 @@ import { shares, starvation } from './shares.js'
 
 export const CHECKS = {
   ...{ answers, deadlines, totalWait, drain, leavers, errors },
-  ...{ rate, slots, learntLimit, fallbackShare, stops, eviction },
+  ...{ rate, slots, learntLimit, stops, eviction },
+  ...{ fallbackShare, onStoreError, warnings },
   ...{ refusals, waits, order, length, shares, starvation },
   ...{ shortRetryAfter, longRetryAfter, leftovers, counts, events, contexts }
 }

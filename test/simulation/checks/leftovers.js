@@ -37,7 +37,7 @@ export function * counts (history) {
     const { max } = policy
     if (used > max && !mayOverdraw && isRate(policy)) yield `${budget.name} ends with ${used} used, above its limit of ${max}`
 
-    if (!keepsAllUntil(history, budget, at) || budget.limitsDuring(at, at).mayBeOff) continue
+    if (!budget.keepsAllUntil(at) || budget.limitsDuring(at, at).mayBeOff) continue
     const told = budget.sureSpends.filter(spend => !spend.isDegraded || hasPaidDebts(history, spend))
     const least = Math.min(budget.limitsDuring(0, at).lowest.max, sum(told, ({ cost }) => cost)) - sum(budget.refunds, ({ cost }) => cost)
     if (used < least) yield `${budget.name} ends with ${used} used, though ${least} were admitted`
@@ -51,10 +51,4 @@ function hasPaidDebts (history, { process, to }) {
   if (end === undefined || end.at > timing.heardBy(to)) return true
   const isStoreAway = timing.faults.some(fault => overlaps(fault, end.at - timing.decisionMs, end.at + 10 * script.timeout))
   return history.deathOf(process) === undefined && !isStoreAway
-}
-
-/** Whether nothing that was spent has come back by `time`. */
-function keepsAllUntil ({ script, timing }, { policy, freshStarts }, time) {
-  const windowMs = policy.algorithm === 'calendar-window' ? script.hourEndsInMs : policy.timeWindow * 0.75
-  return /^(fixed|sliding|calendar)/.test(policy.algorithm) && freshStarts.length === 0 && time + timing.clockStepsMs < windowMs
 }

@@ -34,7 +34,7 @@ export function * rate (history) {
 }
 
 /** Tries every span from the start of one spend to the end of another. */
-function * excesses ({ timing, script }, budget, who, spends, share = 1) {
+export function * excesses ({ timing, script }, budget, who, spends, share = 1) {
   const { policy, refunds, freshStarts, possibleSpends } = budget
   const byEnd = spends.toSorted((one, other) => one.to - other.to)
   const hourOf = time => Math.floor((time - script.hourEndsInMs) / HOUR_MS)
@@ -51,26 +51,24 @@ function * excesses ({ timing, script }, budget, who, spends, share = 1) {
       largestCost = Math.max(largestCost, cost)
       const within = span => overlaps(span, from, to)
       const span = { ms: to - from + slackMs, hours: 1 + hourOf(to + slackMs) - hourOf(from - slackMs), opensWindow, largestCost }
-      const once = Math.ceil(share * MOST[policy.algorithm]({ ...policy, ...budget.limitsDuring(from, to).highest }, span) - 1e-9)
-      const most = once * (1 + freshStarts.filter(within).length) + sum(refunds.filter(within), refund => refund.cost)
+      const { max, refill } = budget.limitsDuring(from, to).highest
+      const limits = { ...policy, max: Math.ceil(share * max), refill: Math.ceil(share * refill) }
+      const once = Math.ceil(MOST[policy.algorithm](limits, span) - 1e-9)
+      const most = once * (1 + freshStarts.filter(within).length) + sum(refunds.filter(within), refund => refund.cost) +
+        max * windowsOfOthers(budget, spends, from, to)
       if (admitted > most) yield `${budget.name}: ${who} admitted ${admitted} from ${from} to ${to} ms, and at most ${most} fit`
     }
   }
 }
 
-/** In one outage, a process admits its share of the limit, and of what time gives back. */
-export function * fallbackShare (history) {
-  const { script: { fallbackShare: share, latenciesMs }, timing } = history
-  if (share === undefined || timing.faults.length !== 1) return
-  for (const budget of history.budgets.filter(({ policy }) => /window|log/.test(policy.algorithm) && !(policy.timeWindow < 60_000))) {
-    for (const process of latenciesMs.keys()) {
-      const spends = budget.sureSpends.filter(spend => spend.isDegraded && spend.process === process)
-      // Each answer of the store tells the process afresh what is left.
-      const wasAnsweredBetween = budget.attempts.some(attempt => attempt.process === process && attempt.to >= spends[0]?.to &&
-        attempt.from <= spends.at(-1).to && attempt.to >= timing.faults[0].to)
-      if (!wasAnsweredBetween) yield * excesses(history, budget, `the fallback of process ${process}`, spends, share)
-    }
-  }
+/**
+ * A fallback opens a window of its own, which the store takes over if it has none by then. The limit holds in each
+ * window, but that one overlaps the store's last.
+ */
+function windowsOfOthers ({ policy, sureSpends }, spends, from, to) {
+  if (MOST[policy.algorithm] !== fixedWindows || to - from < policy.timeWindow) return 0
+  const isForeign = spend => spend.isDegraded && spends.some(({ process }) => process !== spend.process)
+  return new Set(sureSpends.filter(spend => isForeign(spend) && overlaps(spend, from, to)).map(({ process }) => process)).size
 }
 
 export function * slots (history) {
@@ -85,6 +83,10 @@ export function * slots (history) {
         (other === newest || !wasReset(history, budget, other.from, newest.to)))
       const { max } = budget.limitsDuring(Math.min(...running.map(({ from }) => from), newest.from), newest.to).highest
       const total = sum(running, ({ cost }) => cost)
+      const own = sum(running.filter(({ process }) => process === newest.process), ({ cost }) => cost)
+      if (newest.isDegraded && own > Math.ceil(max * (history.script.fallbackShare ?? 1))) {
+        yield `${budget.name}: the fallback of process ${newest.process} let ${own} of ${max} run at ${newest.to} ms, above its share`
+      }
       if (total > max) yield `${budget.name}: ${total} ran at ${newest.to} ms (${running.map(({ attempt }) => attempt.id)}), and the limit is ${max}`
     }
   }

@@ -1,9 +1,12 @@
 // Nobody is refused, or kept waiting, while there is room for them and nobody goes before.
+import { isOnTable } from '../script.js'
 import { BOOKING_MS, overlaps, SPREAD_MS, sum } from './timing.js'
 
 const HOUR_MS = 3_600_000
 /** How often the first waiter asks a backend, which cannot announce a free slot. */
 const BACKEND_POLL_MS = 100
+/** How often a process looks for overrides that have changed or ended. */
+const OVERRIDES_POLL_MS = 400
 const SAMPLES_PER_WAIT = 12
 
 const spentWithin = windows => ({ max, timeWindow }, spends, time) =>
@@ -73,15 +76,15 @@ function isJustified (history, budget, attempt) {
   if (reason === 'store-unavailable') return policy.onStoreError === 'reject' && timing.isTroubled(from, to)
   if (timing.isShared && timing.isTroubled(since, to)) return true
   if (reason === 'cost') return cost > budget.limitsDuring(since, to).lowest.max
-  if (reason === 'blocked') return mayBeLockedOut(timing, budget, attempt)
+  if (reason === 'blocked') return mayBeLockedOut(timing, budget, attempt, since)
 
   const hasRivals = budget.waitersDuring(from, to).some(other => other !== attempt)
   // A remembered refusal ends with its Retry-After, so it outlasts its cause only where that was taken away.
   return hasRivals || mayBeFull(history, budget, attempt, cost, budget.calls.length > 0 ? since : from, to)
 }
 
-function mayBeLockedOut (timing, budget, attempt) {
-  const lasts = (start, ms) => start.from <= attempt.to && timing.heardBy(start.to) + ms + 2 * timing.clockStepsMs >= attempt.from
+function mayBeLockedOut (timing, budget, attempt, since) {
+  const lasts = (start, ms) => start.from <= attempt.to && timing.heardBy(start.to) + ms + 2 * timing.clockStepsMs >= since
   const mayHaveStruck = other => other !== attempt && (!other.admitted || timing.isTroubled(other.from, other.to) || budget.calls.length > 0)
   return budget.callsOf('block').some(call => lasts(call, call.durationMs)) ||
     budget.attempts.some(other => mayHaveStruck(other) && lasts(other, budget.policy.lockoutMs))
@@ -89,7 +92,7 @@ function mayBeLockedOut (timing, budget, attempt) {
 
 export function * waits (history) {
   const { timing, script } = history
-  const delayMs = 2 + (timing.isShared ? BOOKING_MS + 2 * timing.decisionMs : 0) + (script.store === 'backend' ? BACKEND_POLL_MS : 0)
+  const delayMs = 2 + (timing.isShared ? BOOKING_MS + 2 * timing.decisionMs : 0) + (isOnTable(script) ? BACKEND_POLL_MS : 0)
   for (const attempt of history.attempts) {
     const end = Math.min(attempt.to, attempt.request.left?.at ?? Infinity, history.log.at(-1).at)
     const stepMs = Math.max(delayMs, (end - attempt.from) / SAMPLES_PER_WAIT)
@@ -106,10 +109,11 @@ export function * waits (history) {
   }
 }
 
-/** Some room is announced by nobody: that of a process which has gone, and on a backend that of a steering call. */
+/** How late a waiter may hear of room. Where nobody announces it, the waiter sleeps until the turn that it was told. */
 function lateNewsMs ({ timing, script }, budget) {
-  if (!timing.isShared) return 0
-  const hasLeavers = budget.policy.algorithm === 'leaky-bucket' && timing.all('death').length > 0
-  const mayMissReset = script.store === 'backend' && budget.calls.length > 0
-  return hasLeavers || mayMissReset ? Infinity : 0
+  const isLeaky = budget.policy.algorithm === 'leaky-bucket'
+  const givesUpTicket = ({ queued, admitted, budgets }) => queued && (!admitted || budgets.length > 1)
+  if (isLeaky && timing.isShared && timing.all('death').length > 0) return Infinity
+  if (isOnTable(script) && (budget.calls.length > 0 || (isLeaky && budget.attempts.some(givesUpTicket)))) return Infinity
+  return budget.callsOf('override').some(({ durationMs }) => durationMs) ? OVERRIDES_POLL_MS + timing.decisionMs : 0
 }

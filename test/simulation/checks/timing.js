@@ -29,6 +29,13 @@ export class Timing {
     return this.faults.filter(fault => fault.step === step)
   }
 
+  /** The faults with no other near, throughout which a process that falls back hears nothing from the store. */
+  get loneOutages () {
+    const faults = this.faults.filter(({ forMs }) => forMs > 0)
+    return faults.filter(({ node }, nth) => node !== undefined &&
+      this.#troubles.every((other, number) => number === nth || !overlaps(other, faults[nth].from, faults[nth].to)))
+  }
+
   /** Whether a fault, or the recovery from one, touches the span. */
   isTroubled (from, to = from) {
     return this.#troubles.some(trouble => overlaps(trouble, from, to))

@@ -12,7 +12,7 @@ export async function startApp (world, host) {
   const { named, always, routes, calls, drainTime } = world.script
   const app = Fastify({ loggerInstance: loggerFor(host) })
   await app.register(limiter, {
-    store: storeFor(world, host),
+    store: await storeFor(world, host),
     policies: Object.fromEntries(named.map(policy => [policy.name, optionsOf(world, policy)])),
     overrides: calls.some(({ step }) => /override/i.test(step)),
     ...always.length > 0 && { always: always[0].name },

@@ -1,0 +1,36 @@
+/** The database behind `createStore` and the SQL store. Each method is one transaction. */
+export class Table {
+  #rows = new Map()
+  #now
+
+  constructor (now) {
+    this.#now = now
+  }
+
+  update (keys, change) {
+    const now = this.#now()
+    const values = keys.map(key => this.#rows.get(key)?.expiresAt >= now ? this.#rows.get(key).value : null)
+    for (const { key, value, expiresAt } of change(values, now)) {
+      if (value === null) this.#rows.delete(key)
+      else this.#rows.set(key, { value, expiresAt })
+    }
+  }
+
+  keys (prefix) {
+    return [...this.#rows.keys()].filter(key => key.startsWith(prefix))
+  }
+
+  keysAfter (last, limit) {
+    return [...this.#rows.keys()].filter(key => key > last).sort().slice(0, limit)
+  }
+
+  deleteExpired (limit) {
+    const expired = [...this.#rows].filter(([, { expiresAt }]) => expiresAt < this.#now()).slice(0, limit)
+    for (const [key] of expired) this.#rows.delete(key)
+    return expired.length
+  }
+
+  loseData () {
+    this.#rows.clear()
+  }
+}
