@@ -138,7 +138,7 @@ const theme = (timeline, fields) => record({
   always: oneIn(6, index),
   store: oneOf('memory', 'redis', 'backend', 'sql', 'cluster'),
   maxKeys: oneOf(undefined, 10),
-  batchLimits: record({ keysPerUpdate: oneOf(1024, 4), updatesAtOnce: oneOf(1, 4) }),
+  batchLimits: record({ keysPerUpdate: oneOf(128, 24), updatesAtOnce: oneOf(1, 4) }),
   // One for each process: the time that a message takes to or from the store.
   latenciesMs: weighted([1, listOf(latencyMs, 1, 1)], [2, listOf(latencyMs, 2, 4)]),
   timeout: oneOf(250, 100),

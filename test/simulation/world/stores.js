@@ -25,6 +25,6 @@ export async function storeFor (world, host) {
     if (new Set(keys.map(key => /{.*}/.exec(key)[0])).size > 1) world.reached('sql transaction with several clients')
     return remote('update')(keys, change)
   }
-  return new SqlStore(options, () =>
-    ({ limits: batchLimits, update, keysAfter: remote('keysAfter'), deleteExpired: remote('deleteExpired'), close () {} }))
+  const [read, keysAfter, deleteExpired] = ['read', 'keysAfter', 'deleteExpired'].map(remote)
+  return new SqlStore(options, () => ({ limits: batchLimits, update, read, keysAfter, deleteExpired, close () {} }))
 }

@@ -7,10 +7,13 @@ export class Table {
     this.#now = now
   }
 
-  update (keys, change) {
+  read (keys) {
     const now = this.#now()
-    const values = keys.map(key => this.#rows.get(key)?.expiresAt >= now ? this.#rows.get(key).value : null)
-    for (const { key, value, expiresAt } of change(values, now)) {
+    return [keys.map(key => this.#rows.get(key)?.expiresAt >= now ? this.#rows.get(key).value : null), now]
+  }
+
+  update (keys, change) {
+    for (const { key, value, expiresAt } of change(...this.read(keys))) {
       if (value === null) this.#rows.delete(key)
       else this.#rows.set(key, { value, expiresAt })
     }
