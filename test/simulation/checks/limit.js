@@ -20,16 +20,15 @@ const MOST = {
   'leaky-bucket': ({ max, timeWindow }, { ms, largestCost }) => largestCost + max * (ms + CATCH_UP_MS) / timeWindow
 }
 
-/** While the store answers, the fleet as a whole keeps the limit. Each process keeps it always. */
-function groupsOf (spends) {
-  const exact = { who: 'the fleet', spends: spends.filter(({ isDegraded }) => !isDegraded) }
-  const fellBack = new Set(spends.filter(({ isDegraded }) => isDegraded).map(({ process }) => process))
-  return [exact, ...[...fellBack].map(number => ({ who: `process ${number}`, spends: spends.filter(({ process }) => process === number) }))]
-}
+/** A share rounds up, and has room for any one cost that the whole has room for. */
+export const shareOf = (amount, share, largestCost) => Math.max(Math.ceil(share * amount), Math.min(amount, largestCost))
 
+/** One process alone keeps the limit always, and a fleet while the store answers. outages.js has the rest of its bound. */
 export function * rate (history) {
   for (const budget of history.budgets.filter(({ holdsSlots }) => !holdsSlots)) {
-    for (const { who, spends } of groupsOf(budget.sureSpends)) yield * excesses(history, budget, who, spends)
+    const isAlone = new Set(budget.attempts.map(({ process }) => process)).size === 1
+    if (isAlone) yield * excesses(history, budget, 'one process', budget.sureSpends)
+    else yield * excesses(history, budget, 'the fleet', budget.sureSpends.filter(({ isDegraded }) => !isDegraded))
   }
 }
 
@@ -52,7 +51,7 @@ export function * excesses ({ timing, script }, budget, who, spends, share = 1) 
       const within = span => overlaps(span, from, to)
       const span = { ms: to - from + slackMs, hours: 1 + hourOf(to + slackMs) - hourOf(from - slackMs), opensWindow, largestCost }
       const { max, refill } = budget.limitsDuring(from, to).highest
-      const limits = { ...policy, max: Math.ceil(share * max), refill: Math.ceil(share * refill) }
+      const limits = { ...policy, max: shareOf(max, share, largestCost), refill: Math.ceil(share * refill) }
       const once = Math.ceil(MOST[policy.algorithm](limits, span) - 1e-9)
       const most = once * (1 + freshStarts.filter(within).length) + sum(refunds.filter(within), refund => refund.cost) +
         max * windowsOfOthers(budget, spends, from, to)
@@ -84,7 +83,7 @@ export function * slots (history) {
       const { max } = budget.limitsDuring(Math.min(...running.map(({ from }) => from), newest.from), newest.to).highest
       const total = sum(running, ({ cost }) => cost)
       const own = sum(running.filter(({ process }) => process === newest.process), ({ cost }) => cost)
-      if (newest.isDegraded && own > Math.ceil(max * (history.script.fallbackShare ?? 1))) {
+      if (newest.isDegraded && own > shareOf(max, history.script.fallbackShare ?? 1, newest.cost)) {
         yield `${budget.name}: the fallback of process ${newest.process} let ${own} of ${max} run at ${newest.to} ms, above its share`
       }
       if (total > max) yield `${budget.name}: ${total} ran at ${newest.to} ms (${running.map(({ attempt }) => attempt.id)}), and the limit is ${max}`

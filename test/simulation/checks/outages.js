@@ -1,6 +1,6 @@
 // What docs/outages.md promises while the store is away. That one process keeps the limit alone is in limit.js.
 import { isHttp } from '../script.js'
-import { excesses } from './limit.js'
+import { excesses, shareOf } from './limit.js'
 import { sum } from './timing.js'
 
 const costOf = spends => sum(spends, ({ cost }) => cost)
@@ -16,7 +16,8 @@ export function * fallbackShare (history) {
         const spends = local.filter(({ to }) => outage.from <= to && to < outage.to)
         yield * excesses(history, budget, who, spends, share)
         const left = leftWhenLastHeard(budget, process, outage.from, outage.to)
-        if (costOf(spends) > Math.ceil(share * left)) yield `${budget.name}: ${who} admitted ${costOf(spends)}, and ${share} of ${left} were its share`
+        const most = shareOf(left, share, Math.max(0, ...spends.map(({ cost }) => cost)))
+        if (costOf(spends) > most) yield `${budget.name}: ${who} admitted ${costOf(spends)}, and ${share} of ${left} were its share`
       }
       for (const { from } of local) {
         const later = local.filter(spend => spend.from >= from)
