@@ -32,8 +32,8 @@ export function * counts (history) {
     const most = sum(stillCount, ({ cost }) => cost)
     if (used > most) yield `${budget.name} ends with ${used} used, and at most ${most} can have been`
 
-    // The fallback's charges fill a key to its limit and no further.
-    const mayOverdraw = budget.possibleSpends.some(({ attempt }) => attempt === undefined) || budget.calls.length > 0
+    // The fallback's charges fill a key to its limit and no further. A dry run's shadows may still be booking turns.
+    const mayOverdraw = budget.possibleSpends.some(({ attempt }) => attempt === undefined) || budget.calls.length > 0 || policy.dryRun
     const { max } = policy
     if (used > max && !mayOverdraw && isRate(policy)) yield `${budget.name} ends with ${used} used, above its limit of ${max}`
 
