@@ -58,6 +58,9 @@ const busyPolicy = policyWith({
   shared: oneOf(true)
 })
 
+/** One whose count outlasts a scenario, so that each charge and refund shows in what is left at the end. */
+const lastingPolicy = policyWith({ timeWindow: oneOf(60_000), dryRun: oneOf(undefined) }).filter(({ algorithm }) => /window|sliding/.test(algorithm))
+
 const route = record({
   shape: oneOf('plain', 'hand-written HEAD', 'root of a scope', 'setRateLimit'),
   named: weighted([3, listOf(index, 1, 1)], [1, listOf(index, 0, 3)]),
@@ -82,7 +85,9 @@ const burstOf = clients => record({
   cost: oneIn(4, oneOf(2, 3, 7)),
   workMs: oneOf(0, 10, 100, 700, 4000),
   fails: oneIn(8),
-  leavesAfterMs: oneIn(5, oneOf(0, 1, 5, 30, 200, 1000)),
+  leavesAfterMs: oneIn(4, oneOf(0, 1, 5, 30, 200, 1000)),
+  /** One who leaves does so as soon as the store has served this many more calls, so that a reply is on its way. */
+  leavesAfterCalls: oneIn(2, between(1, 6)),
   settlesAt: oneIn(7, oneOf(0, 1, 4)),
   priority: oneIn(5, between(-1, 2)),
   tenant: oneOf(0, 1, 2),
@@ -96,13 +101,15 @@ const override = call('override', {
   forAllKeys: fc.boolean(),
   durationMs: oneIn(2, durationMs)
 })
+const refund = call('refund', { cost: between(1, 3) })
+const charge = call('charge', { cost: between(1, 6) })
 const steering = weighted(
   [4, override],
   [1, call('clearOverride', { forAllKeys: fc.boolean() })],
   [1, call('reset')],
   [1, call('resetAll')],
-  [1, call('refund', { cost: between(1, 3) })],
-  [1, call('charge', { cost: between(1, 6) })],
+  [1, refund],
+  [1, charge],
   [2, call('pause', { durationMs })],
   [1, call('block', { durationMs })]
 )
@@ -159,6 +166,9 @@ const THEMES = {
   backlog: [3, theme(timelineOf(shortGap, [10, traffic], [1, steering], [1, processFault]), onePolicy(busyPolicy))],
   crowd: [2, theme(timelineOf(shortGap, [8, burstOf(manyClients)], [1, steering]), { store: oneOf('memory'), maxKeys: oneOf(10, 20) })],
   outage: [4, theme(timelineOf(shortGap, [2, burstOf(changingClients)], [1, linkFault]), { ...onePolicy(policy), store: sharedStore })],
+  debts: [3, theme(
+    timelineOf(oneOf(0, 0, 1, 60, 170), [5, burstOf(changingClients)], [4, linkFault], [3, refund], [1, charge], [1, processFault]),
+    { ...onePolicy(lastingPolicy), store: sharedStore })],
   faults: [3, theme(timelineOf(anyGap, [6, traffic], [2, linkFault], [1, processFault]))],
   everything: [2, theme(timelineOf(anyGap, [6, traffic], [2, steering], [1, linkFault], [1, processFault]))]
 }

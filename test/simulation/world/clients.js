@@ -3,6 +3,7 @@ import { Duplex } from 'node:stream'
 import { isHttp, keyOf } from '../script.js'
 import { work } from './app.js'
 import { IO } from './event-loop.js'
+import { served } from './link.js'
 
 /** A longer Retry-After would only stretch the run. */
 const LONGEST_RETRY_MS = 5000
@@ -20,12 +21,17 @@ export async function send (world, request) {
   await send(world, { ...request, id: `${id}'`, retries: false })
 }
 
-function leaveLater ({ loop }, host, { id, leavesAfterMs }, leave) {
+/** Gives a function that makes the client stay after all. */
+function leaveLater ({ loop }, host, { id, leavesAfterMs, leavesAfterCalls }, leave) {
   if (leavesAfterMs === undefined) return undefined
-  return loop.add(leavesAfterMs, IO, () => {
+  let stays = false
+  loop.sleep(leavesAfterMs).then(async () => {
+    if (leavesAfterCalls !== undefined && host.links.length > 0) await served(host.links, leavesAfterCalls).then(() => loop.sleep(0))
+    if (stays) return
     host.log('left', { id })
     leave()
   })
+  return () => { stays = true }
 }
 
 /** Node's own HTTP server reads the request from a stream, so a hang-up takes the path that it takes on a socket. */
@@ -40,13 +46,13 @@ function overHttp (world, host, request) {
         if (!head.startsWith('HTTP/1.1')) return
         const status = Number(head.split(' ')[1])
         const retryAfter = /retry-after: (\d+)/i.exec(head)?.[1]
-        world.loop.cancel(leaving)
+        stay?.()
         host.log('answered', { id, status, retryAfter, body: status === 500 ? body : undefined })
         world.loop.add(0, IO, () => socket.destroy())
         resolve(retryAfter * 1000)
       }
     })
-    const leaving = leaveLater(world, host, request, () => resolve(socket.destroy() && undefined))
+    const stay = leaveLater(world, host, request, () => resolve(socket.destroy() && undefined))
     socket.remoteAddress = '203.0.113.7'
     host.app.server.emit('connection', socket)
     socket.push(`${via} ${url} HTTP/1.1\r\nhost: app\r\nx-id: ${id}\r\n\r\n`)
@@ -56,13 +62,13 @@ function overHttp (world, host, request) {
 async function fromCode (world, host, request) {
   const { id, via, policies } = request
   const controller = new AbortController()
-  const leaving = via === 'acquire' ? leaveLater(world, host, request, () => controller.abort()) : undefined
+  const stay = via === 'acquire' ? leaveLater(world, host, request, () => controller.abort()) : undefined
   const uses = policies.map(policy => ({ policy: policy.name, key: keyOf(policy, request) }))
-  const options = { request: { headers: { 'x-id': id } }, ...leaving && { signal: controller.signal } }
+  const options = { request: { headers: { 'x-id': id } }, ...stay && { signal: controller.signal } }
   const result = await host.app.limiter[via](uses, request.client, options).catch(error => {
     if (error !== controller.signal.reason) throw error
   })
-  world.loop.cancel(leaving)
+  stay?.()
   if (result === undefined) return
 
   const { allowed, policy, reason, retryAfterMs, degraded } = result

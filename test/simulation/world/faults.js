@@ -1,4 +1,5 @@
 // What can go wrong around lib. Each fault is logged, so that the checks know what it excuses.
+import { served } from './link.js'
 
 /** Faults of the links to one node of the store. */
 const ofLink = {
@@ -40,7 +41,3 @@ async function strikeLinks (world, { step, forMs, afterCalls, ...fault }) {
   for (const link of links) ofLink[step](link, loop.now + forMs)
   if (step === 'data loss') await nodes[node].loseData()
 }
-
-const served = (links, calls) => new Promise(resolve => {
-  for (const link of links) link.on('served', () => --calls === 0 && resolve())
-})

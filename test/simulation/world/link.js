@@ -93,6 +93,11 @@ export class Link extends EventEmitter {
   }
 }
 
+/** Resolves when the store has served so many calls on these links. The last one's reply is then on its way. */
+export const served = (links, calls) => new Promise(resolve => {
+  for (const link of links) link.on('served', () => --calls === 0 && resolve())
+})
+
 /** One direction of a link. What is on its way belongs to no process, so it arrives though the sender has died. */
 class Lane {
   #loop

@@ -56,7 +56,8 @@ async function lifeOf (world) {
 async function audit ({ script }, host) {
   const { limiter } = host.app
   host.log('stats', { stats: limiter.stats() })
-  const peeks = script.named.flatMap(policy => ['a', 'b'].map(client => keyOf(policy, { client })).map(async key => {
+  const users = [...script.requests.filter(({ clients }) => clients !== 'a crowd'), ...script.calls]
+  const peeks = script.named.flatMap(policy => [...new Set(users.map(user => keyOf(policy, user)))].map(async key => {
     const { used, queued, degraded } = await limiter.peek(policy.name, key)
     host.log('peeked', { policy: policy.name, key, used, queued, degraded })
   }))
