@@ -46,9 +46,13 @@ export function parseCost (value: unknown, path: string, code: ErrorCode = 'INVA
 }
 
 export function mismatch (schema: Schema, value: unknown, path: string, code: ErrorCode): LimiterError {
-  const found = value === undefined && code !== 'INVALID_RESULT' ? 'missing' : show(value)
+  const found = code === 'INVALID_RESULT' ? showResult(value) : value === undefined ? 'missing' : show(value)
   return new LimiterError(code, `${path} is ${found}, but must be ${schema.description}.${hint(value, schema)}`)
 }
+
+/** An error about a function's result reaches the client, so it must not show the fields of, say, a user. */
+const showResult = (value: unknown): string =>
+  Array.isArray(value) ? 'an array' : isPlainObject(value) ? 'an object' : show(value)
 
 export function pathTo (path: string, name: string): string {
   return /^[\w-]{1,64}$/.test(name) ? `${path}.${name}` : `${path}[${show(name)}]`

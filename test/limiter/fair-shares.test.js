@@ -94,6 +94,62 @@ inMemory('a tenant that comes late has saved nothing up, and the other owes noth
   assertShares(t, await flood(context, limiter, tenants, { measureFromMs: 3200, untilMs: 4200 }), 'slotMs', [50, 50], 8000)
 })
 
+inMemory('a slow tenant that comes late does not take every slot before its first release', async (t, context) => {
+  const limiter = limiterFor(t, context.store, { db: slots(8) })
+  const tenants = { quick: { holdMs: 20, weight: 4 }, slow: { holdMs: 5000, fromMs: 500 } }
+  const { quick, slow } = await flood(context, limiter, tenants, { untilMs: 5000 })
+  t.ok(slow.cost >= 1 && slow.cost <= 3, `the slow tenant took ${slow.cost} of 8 slots`)
+  t.ok(quick.longestWaitMs <= 100, `the quick one waited ${quick.longestWaitMs} ms`)
+})
+
+test('a backlog under a cap does not move to and fro between the two queues', async (t, context) => {
+  const limiter = limiterFor(t, context.store, { db: slots(8), cap: slots(4) })
+  const holdMs = () => 30 + ++turn % 21
+  const tenants = { noisy: { callers: 200, holdMs, weight: 4 }, a: { holdMs }, b: { holdMs }, c: { holdMs } }
+  const given = await flood(context, limiter, tenants, { uses: key => ['db', { policy: 'cap', key }], untilMs: 2000 })
+  assertShares(t, given, 'slotMs', [50, 17, 17, 17], 16_000)
+  const { db, cap } = limiter.stats()
+  t.ok(db.queued + cap.queued < 4 * db.allowed, `${db.queued + cap.queued} joins for ${db.allowed} admissions`)
+})
+
+inMemory('a waiter that needs only the cap is not held back with those who need both', async (t, { time }) => {
+  const limiter = limiterFor(t, 'memory', { db: slots(1), cap: slots(1) })
+  const [, cap] = [await limiter.acquire('db', 'key'), await limiter.acquire('cap', 'key')]
+  const { log, start } = callers(limiter, time)
+  const leaving = new AbortController()
+  const first = limiter.acquire(['db', 'cap'], 'key', { signal: leaving.signal }).catch(() => {})
+  await start('second', ['db', 'cap'])
+  await start('third', ['db', 'cap'])
+  await cap.release()
+  await time.advance(10)
+  const waiting = () => Object.values(limiter.stats()).map(({ waiting }) => waiting)
+  t.strictSame(waiting(), [1, 2], 'one free slot lets one move on')
+  leaving.abort()
+  await first
+  await time.advance(10)
+  t.strictSame(waiting(), [1, 1], 'and the next, once that one has gone')
+  await start('cap only', 'cap')
+  await time.advance(10)
+  t.match(log, [/^cap only at 2\d/])
+})
+
+inMemory("one tenant's lookup that never ends holds the queue up only for a moment", async (t, { time }) => {
+  let hangs = false
+  const cap = { algorithm: 'concurrency', max: (_, key) => hangs && key === 'x' ? new Promise(() => {}) : 5 }
+  const limiter = limiterFor(t, 'memory', { db: slots(1), cap })
+  const holder = await limiter.acquire('db', 'all')
+  const waits = ['x', 'y'].map(async key => {
+    const result = await limiter.acquire(['db', { policy: 'cap', key }], 'all', { fairBy: key })
+    await result.release()
+    return [result.allowed, time.elapsed()]
+  })
+  await time.advance(10)
+  hangs = true
+  await holder.release()
+  await time.advance(1000)
+  t.strictSame(await Promise.all(waits), [[true, 110], [true, 110]])
+})
+
 test('a quiet tenant waits only for the next free slot', async (t, context) => {
   const limiter = limiterFor(t, context.store, { db: slots(2) })
   const tenants = { noisy: { callers: 100, holdMs: 50, weight: 4 }, quiet: { callers: 1, holdMs: 50, pauseMs: 310, fromMs: 120 } }

@@ -23,6 +23,8 @@ export type Event =
   | { type: 'arrived' } & Arrival
   /** Its caller has gone. */
   | { type: 'left', waiter: Waiter }
+  /** One that moved on to another queue has had its answer, or has gone. */
+  | { type: 'finished', waiter: Waiter }
   /** Its deadline's timer fired. */
   | { type: 'expired', waiter: Waiter }
   /** The trip is back, with a reply for each of its waiters, in order. */
@@ -47,7 +49,7 @@ export type Effect =
   | { type: 'dequeued', waiter: Waiter, claim: PolicyClaim, waitedMs: number }
   /** Undo an admission that came out of order. Its waiter stays. */
   | { type: 'takeBack', verdicts: readonly PolicyVerdict[] }
-  /** Tell the caller at once that the limiter has closed. A `discard` follows. */
+  /** Tell the caller at once that the limiter has closed. What it holds is returned by a `discard`. */
   | { type: 'close', waiter: Waiter, verdict: PolicyVerdict }
 
   // Each waiter that arrives ends in exactly one of these four, and never while its retry is in flight.

@@ -10,14 +10,15 @@ import { Scheduler } from './scheduler.ts'
 import { makeTrip, type TripHost } from './trip.ts'
 import type { Waiter } from './waiter.ts'
 
+/** A queue stands still during a policy's async function. One tenant's must not hold the others up for longer. */
+const FAIR_RENEWAL_TIMEOUT_MS = 100
+
 /** What a queue needs of the limiter's `Queues`. */
 export interface QueueHost extends TripHost {
   readonly store: StoreDriver
   readonly monitor: Monitor
   /** Whether its timers keep the process alive. */
   readonly keepsAlive: boolean
-  dispatch (queue: Queue, event: Event): void
-  wake (queue: Queue): void
   enqueue (waiter: Waiter, verdicts: readonly PolicyVerdict[]): void
   answer (waiter: Waiter, verdicts: readonly PolicyVerdict[]): void
   answerClosed (waiter: Waiter, verdict: PolicyVerdict): void
@@ -25,45 +26,53 @@ export interface QueueHost extends TripHost {
   discard (waiter: Waiter, verdicts: readonly PolicyVerdict[]): void
 }
 
+/** Where a queue sends its events. */
+export interface Dispatcher {
+  dispatch (queue: Queue, event: Event): void
+  wake (queue: Queue): void
+}
+
 /** Carries out the effects of one scheduler: its timers, its trips to the store, and what users are told. */
 export class Queue {
   readonly name: string
   readonly policy: Policy
   readonly scheduler: Scheduler
-  /** It has had requests of more than one tenant. */
-  isFair = false
+  hasSeveralTenants = false
   readonly firstTenant: string | undefined
   readonly #host: QueueHost
+  readonly #dispatcher: Dispatcher
   readonly #watched: Claim
   readonly #cancelTimer = { woken: ignore, turnDue: ignore }
   #unwatch: () => void = ignore
 
-  constructor (name: string, claim: PolicyClaim, host: QueueHost) {
+  constructor (name: string, claim: PolicyClaim, host: QueueHost, dispatcher: Dispatcher) {
     this.name = name
     this.policy = claim.policy
     this.firstTenant = claim.standing.tenant
     this.scheduler = new Scheduler(claim, host.tripTime)
     this.#host = host
+    this.#dispatcher = dispatcher
     this.#watched = bare(claim)
   }
 
-  perform (effect: Effect): unknown {
+  perform (effect: Effect): void {
     const host = this.#host
     const { policy } = this
     switch (effect.type) {
       case 'watch':
-        return (this.#unwatch = host.store.watch(this.#watched, () => host.wake(this)))
+        this.#unwatch = host.store.watch(this.#watched, () => this.#dispatcher.wake(this))
+        return
       case 'unwatch':
         return this.#unwatch()
       case 'timer':
         this.#cancelTimer[effect.event]()
-        return (this.#cancelTimer[effect.event] = this.#after(effect.delayMs, { type: effect.event }))
+        this.#cancelTimer[effect.event] = this.#after(effect.delayMs, { type: effect.event })
+        return
       case 'deadline':
-        return (effect.waiter.cancelDeadline = this.#after(effect.delayMs, { type: 'expired', waiter: effect.waiter }))
+        effect.waiter.cancelDeadline = this.#after(effect.delayMs, { type: 'expired', waiter: effect.waiter })
+        return
       case 'retry':
-        policy.adaptive?.limited(this.#watched.key)
-        return andThen(makeTrip(policy, effect.waiters, host), replies =>
-          host.dispatch(this, { type: 'answered', replies }))
+        return this.#retry(effect.waiters)
       case 'enqueued':
         return effect.waiter.inContext(() => host.monitor.queued(effect.claim))
       case 'evicted':
@@ -72,13 +81,15 @@ export class Queue {
         policy.stats.waitMs += effect.waitedMs
         return effect.waiter.dequeued(policy, effect.waitedMs)
       case 'takeBack':
-        return takeBack(host.store, effect.verdicts)
+        takeBack(host.store, effect.verdicts)
+        return
       case 'close':
         return host.answerClosed(effect.waiter, effect.verdict)
       case 'answer':
         effect.waiter.addWait(policy, effect.bookedMs)
         return host.answer(effect.waiter, effect.verdicts)
       case 'move':
+        effect.waiter.onDone.add(this.#sendFinished)
         return host.enqueue(effect.waiter, effect.verdicts)
       case 'refuse':
         return host.refuse(effect.waiter, effect.reason)
@@ -87,8 +98,20 @@ export class Queue {
     }
   }
 
+  #retry (waiters: readonly Waiter[]): void {
+    this.policy.adaptive?.limited(this.#watched.key)
+    const trip = makeTrip(this.policy, waiters, this.#host, this.hasSeveralTenants ? FAIR_RENEWAL_TIMEOUT_MS : Infinity)
+    andThen(trip, replies => this.#send({ type: 'answered', replies }))
+  }
+
+  #send (event: Event): void {
+    this.#dispatcher.dispatch(this, event)
+  }
+
+  readonly #sendFinished = (waiter: Waiter): void => this.#send({ type: 'finished', waiter })
+
   #after (delayMs: number, event: Event): () => void {
     if (delayMs === Infinity) return ignore
-    return after(delayMs, () => this.#host.dispatch(this, event), { unref: !this.#host.keepsAlive })
+    return after(delayMs, () => this.#send(event), { unref: !this.#host.keepsAlive })
   }
 }

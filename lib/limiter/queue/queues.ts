@@ -6,9 +6,8 @@ import { outcomeOf } from '../../stores/verdict.ts'
 import { after } from '../../timer.ts'
 import type { Monitor } from '../monitor.ts'
 import type { Policy, PolicyClaim, PolicyVerdict } from '../policy.ts'
-import type { Event } from './events.ts'
-import { demandBehind, entryOf, victimsFor } from './place.ts'
-import type { Queue, QueueHost } from './queue.ts'
+import { demandBehind, entryOf, victimsFor } from './joining.ts'
+import type { QueueHost } from './queue.ts'
 import { QueueRegistry } from './registry.ts'
 import { TripTime } from './trip-time.ts'
 import { Waiter, type Caller } from './waiter.ts'
@@ -64,7 +63,7 @@ export class Queues implements QueueHost {
     const waiter = new Waiter(++this.#arrivals, verdicts, caller)
     waiter.watchCaller(() => {
       const queue = this.#registry.find(waiter.lastVerdict.claim)
-      if (queue !== undefined) this.dispatch(queue, { type: 'left', waiter })
+      if (queue !== undefined) this.#registry.dispatch(queue, { type: 'left', waiter })
     })
     this.enqueue(waiter, verdicts)
   }
@@ -115,14 +114,6 @@ export class Queues implements QueueHost {
     this.#registry.dispatchToAll({ type: 'closed' })
   }
 
-  dispatch (queue: Queue, event: Event): void {
-    this.#registry.dispatch(queue, event)
-  }
-
-  wake (queue: Queue): void {
-    this.#registry.wake(queue)
-  }
-
   /** Puts a waiter in the queue of one of the policies that say to wait. */
   enqueue (waiter: Waiter, verdicts: Verdicts): void {
     const [verdict] = verdicts.filter(({ status, claim }) => status === 'waits' && !claim.dryRun).sort(byPrecedence)
@@ -134,7 +125,7 @@ export class Queues implements QueueHost {
     const isAtMaxWaiting = this.#isAtMaxWaiting && !claim.place.waited
     // A request keeps its age as it moves between queues, but a leaky bucket goes by its ticket, which is new.
     const number = claim.policy.queue!.isInStore ? ++this.#arrivals : waiter.arrival
-    this.dispatch(this.#registry.open(claim), { type: 'arrived', waiter, verdict, number, isAtMaxWaiting })
+    this.#registry.dispatch(this.#registry.open(claim), { type: 'arrived', waiter, verdict, number, isAtMaxWaiting })
   }
 
   answer (waiter: Waiter, verdicts: Verdicts): void {
@@ -178,14 +169,14 @@ export class Queues implements QueueHost {
   }
 
   /**
-   * The first of one queue goes ahead of those in others, or two queues could pass it to and fro for ever. Only the
-   * shares of a fair queue hold against it, and only if its own queue has none.
+   * A retry passes the waiters of its other policies, or two queues could send it to and fro for ever. The exception is
+   * a fair queue, whose shares would mean nothing if requests from a plain queue could pass it.
    */
   placeOfRetry (claim: PolicyClaim, { arrival, lastVerdict }: Waiter): Place {
-    const queue = this.#registry.find(claim)
-    const keepsShares = queue?.isFair === true && this.#registry.find(lastVerdict.claim)?.isFair !== true
+    const isFair = (of: PolicyClaim): boolean => this.#registry.find(of)?.hasSeveralTenants === true
+    const mayPass = !isFair(claim) || isFair(lastVerdict.claim)
     const place = this.#placeOf(claim, true, arrival, false)
-    return { ...place, behind: place.behind && keepsShares, waited: true }
+    return { ...place, behind: place.behind && !mayPass, waited: true }
   }
 
   #queuesFor ({ dryRun }: PolicyClaim): Queues {

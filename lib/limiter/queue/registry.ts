@@ -2,10 +2,10 @@ import { ignore } from '../../maybe-async.ts'
 import { keyName } from '../../stores/claim.ts'
 import type { PolicyClaim } from '../policy.ts'
 import type { Effect, Event } from './events.ts'
-import { Queue, type QueueHost } from './queue.ts'
+import { Queue, type Dispatcher, type QueueHost } from './queue.ts'
 
 /** The open queues of a limiter, and the one loop that runs their effects. */
-export class QueueRegistry {
+export class QueueRegistry implements Dispatcher {
   /** The waiters in all of them. */
   waiting = 0
   /** Called after each run of effects. */
@@ -31,9 +31,9 @@ export class QueueRegistry {
   /** It closes again as soon as an event leaves it idle. */
   open (claim: PolicyClaim): Queue {
     const name = keyName(claim)
-    const queue = this.#byName.get(name) ?? new Queue(name, claim, this.#host)
+    const queue = this.#byName.get(name) ?? new Queue(name, claim, this.#host, this)
     this.#byName.set(name, queue)
-    queue.isFair ||= claim.standing.tenant !== queue.firstTenant
+    queue.hasSeveralTenants ||= claim.standing.tenant !== queue.firstTenant
     return queue
   }
 
@@ -67,18 +67,25 @@ export class QueueRegistry {
   }
 
   readonly #dispatchWakes = (): void => {
-    const queues = [...this.#woken].sort((one, other) => Number(one.isFair) - Number(other.isFair))
+    const rank = (queue: Queue): number => Number(queue.hasSeveralTenants)
+    const queues = [...this.#woken].sort((one, other) => rank(one) - rank(other))
     this.#woken.clear()
     for (const queue of queues) this.dispatch(queue, { type: 'woken' })
   }
 
+  /** An effect that throws, as through a broken logger, must not leave the other waiters without their answers. */
   #runEffects (): void {
-    try {
-      // It also reaches the effects that these effects add.
-      for (const [queue, effect] of this.#effects) queue.perform(effect)
-    } finally {
-      this.#effects.length = 0
+    const errors: unknown[] = []
+    // It also reaches the effects that these effects add.
+    for (const [queue, effect] of this.#effects) {
+      try {
+        queue.perform(effect)
+      } catch (error) {
+        errors.push(error)
+      }
     }
+    this.#effects.length = 0
     this.onSettled()
+    if (errors.length > 0) throw errors[0]
   }
 }

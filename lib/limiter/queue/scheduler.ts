@@ -3,10 +3,11 @@ import type { Rule } from '../../algorithms/rule.ts'
 import { outcomeOf } from '../../stores/verdict.ts'
 import { verdictFor, type PolicyClaim, type PolicyVerdict } from '../policy.ts'
 import type { Arrival, Effect, Event, Reply } from './events.ts'
+import { entryOf, victimsFor } from './joining.ts'
+import { Moves } from './moves.ts'
 import type { QueueEntry } from './order/entry.ts'
 import { Order } from './order/order.ts'
 import { Pauses } from './pauses.ts'
-import { entryOf, victimsFor } from './place.ts'
 import { nextTripSize, type TripTime } from './trip-time.ts'
 import type { Waiter } from './waiter.ts'
 
@@ -42,6 +43,7 @@ export class Scheduler {
   readonly #entries = new Map<Waiter, Entry>()
   readonly #bookings: Booking[] = []
   readonly #pauses = new Pauses()
+  readonly #moves = new Moves()
   /** The waiters whose retry is in flight, with the reason if they have been refused meanwhile. */
   #trip: Map<Waiter, RefusalReason | undefined> | undefined
   #tripSize = 1
@@ -78,6 +80,7 @@ export class Scheduler {
     switch (event.type) {
       case 'arrived': this.#arrive(event); break
       case 'left': this.#dismiss(event.waiter, undefined); break
+      case 'finished': this.#moves.delete(event.waiter); this.#reconsiderHold(); break
       case 'expired': this.#expire(event.waiter); break
       case 'answered': this.#receive(event.replies); break
       case 'woken': this.#wake(); break
@@ -104,6 +107,7 @@ export class Scheduler {
     if (wasEmpty) this.#emit({ type: 'watch' })
     this.#entries.set(waiter, entry)
     this.order.add(entry, this.#now)
+    this.#moves.add(waiter)
     for (const { waiter, verdict: { claim } } of victims) {
       this.#dismiss(waiter, 'queue-evicted')
       this.#emit({ type: 'evicted', waiter, claim })
@@ -111,11 +115,18 @@ export class Scheduler {
     this.#emit({ type: 'enqueued', waiter, claim })
     this.#setDeadline(entry)
 
-    if (this.order.first !== entry) return
-    // One that comes from another queue lets a moment pass, so that two queues cannot pass it to and fro at once.
-    if (claim.place.waited) this.#sleepOn(entry, 1)
-    // Else it asks at once: quota may have come back before the queue watched, or those ahead of it have gone.
-    else if (!wasEmpty && !claim.place.behind) this.#sleepOn(entry, this.#tripTime.delayFor(verdict))
+    if (this.order.first !== entry) return this.#reconsiderHold()
+    // A moment must pass after a move, so that two queues cannot pass a waiter to and fro at once.
+    const hasMoved = claim.place.waited
+    // Quota may have come back before the queue began to watch, and a verdict behind others says nothing of the first.
+    const isVerdictCurrent = !wasEmpty && !claim.place.behind
+    if (hasMoved) this.#sleepOn(entry, 1)
+    else if (isVerdictCurrent) this.#sleepOn(entry, this.#tripTime.delayFor(verdict))
+  }
+
+  #reconsiderHold (): void {
+    const verdict = this.#sleep?.entry.verdict
+    if (verdict?.status === 'fits' && !this.#moves.holdsBack(verdict)) this.#endSleep()
   }
 
   #allowedMs ({ earlierPausesMs }: Entry): number {
@@ -151,6 +162,7 @@ export class Scheduler {
     const { waiter, verdict: { claim }, since } = entry
     this.#entries.delete(waiter)
     this.order.remove(entry, this.#now)
+    this.#moves.delete(waiter)
     this.#emit({ type: 'dequeued', waiter, claim, waitedMs: Math.max(0, this.#now - since) })
     if (this.size === 0) this.#emit({ type: 'unwatch' })
   }
@@ -197,7 +209,7 @@ export class Scheduler {
       if (verdict !== undefined) this.#observe(verdict)
       if (entry === undefined) {
         this.#receiveDismissed(reply, reasons.get(waiter))
-      } else if (blocked !== undefined || (outcome === 'waits' && verdict?.status === 'waits')) {
+      } else if (blocked !== undefined || (outcome === 'waits' && this.#keeps(verdict))) {
         blocked ??= entry
         entry.verdict = verdict ?? entry.verdict
         if (outcome === 'admitted') this.#emit({ type: 'takeBack', verdicts })
@@ -206,7 +218,7 @@ export class Scheduler {
         // Charged first, while its tenant still counts as waiting.
         this.#charge(reply)
         this.#remove(entry)
-        if (outcome === 'waits') this.#emit({ type: 'move', waiter, verdicts })
+        if (outcome === 'waits') this.#move(entry, verdicts)
         else this.#answerInTurn(reply)
       }
       if (blocked === undefined) served++
@@ -215,9 +227,18 @@ export class Scheduler {
     const last = verdictFor(this.#policy, replies.at(-1)!.verdicts)
     this.#tripSize = wasOvertaken ? 1 : nextTripSize(this.#tripSize, served, last, this.#tripTime)
     // A verdict on a larger demand than its own cost does not tell when the waiter fits.
-    if (blocked?.verdict.claim.place.demand === 0 && !this.#wokenDuringTrip) {
-      this.#sleepOn(blocked, this.#tripTime.delayFor(blocked.verdict))
-    }
+    if (blocked?.verdict.claim.place.demand !== 0 || this.#wokenDuringTrip) return
+    this.#sleepOn(blocked, blocked.verdict.status === 'fits' ? Infinity : this.#tripTime.delayFor(blocked.verdict))
+  }
+
+  /** Whether a waiter that cannot start yet stays in this queue. */
+  #keeps (verdict: PolicyVerdict | undefined): boolean {
+    return verdict !== undefined && (verdict.status === 'waits' || this.#moves.holdsBack(verdict))
+  }
+
+  #move ({ waiter, cost }: Entry, verdicts: readonly PolicyVerdict[]): void {
+    this.#moves.add(waiter, cost)
+    this.#emit({ type: 'move', waiter, verdicts })
   }
 
   /** One that was refused meanwhile keeps what the store has granted. One whose caller left keeps nothing. */

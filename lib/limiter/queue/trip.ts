@@ -21,8 +21,10 @@ export interface TripHost {
 const RETRY = { ...NO_QUEUE, waited: true }
 
 /** It never fails, and is synchronous as long as the store and the policies' functions are. */
-export function makeTrip (policy: Policy, waiters: readonly Waiter[], host: TripHost): MaybePromise<Reply[]> {
-  return andThen(all(waiters.map(waiter => waiter.renewClaims())), () => {
+export function makeTrip (
+  policy: Policy, waiters: readonly Waiter[], host: TripHost, renewalTimeoutMs: number
+): MaybePromise<Reply[]> {
+  return andThen(all(waiters.map(waiter => waiter.renewClaims(renewalTimeoutMs))), () => {
     const startedAt = Date.now()
     const answers = askInOrder(policy, waiters, host)
     return andThen(answers, heard => {

@@ -2,6 +2,7 @@ import { AsyncResource } from 'node:async_hooks'
 import type { MaybePromise } from '../../../types/policy.ts'
 import { ignore, isPromise, mapInOrder } from '../../maybe-async.ts'
 import { outcomeOf, takesTicket } from '../../stores/verdict.ts'
+import { after } from '../../timer.ts'
 import type { Policy, PolicyClaim, PolicyVerdict } from '../policy.ts'
 
 /** Arranges for `leave` to be called, perhaps at once, if the caller goes away. Gives a function that ends that. */
@@ -36,6 +37,8 @@ export class Waiter implements WaitTimes {
   /** Its caller has had an answer, or has left. */
   isDone = false
   cancelDeadline: () => void = ignore
+  /** Called once it is done. */
+  readonly onDone = new Set<(waiter: Waiter) => void>()
   readonly #caller: Caller
   /** Policy functions and listeners may read an AsyncLocalStorage, and a retry starts from a timer or a release. */
   readonly #context = new AsyncResource('fastify-limiter:waiter')
@@ -57,30 +60,30 @@ export class Waiter implements WaitTimes {
 
   /** `onLeave` is called, perhaps at once, if the caller leaves before it has an answer. */
   watchCaller (onLeave: () => void): void {
-    this.#stopWatching = this.#caller.whenGone(() => {
-      if (!this.#finish()) return
+    this.#stopWatching = this.#caller.whenGone(() => this.#finish(() => {
       onLeave()
       this.#caller.abandon()
-    })
+    }))
   }
 
   answer (verdicts: readonly PolicyVerdict[]): void {
-    if (this.#finish()) this.inContext(() => this.#caller.answer(verdicts, this))
+    this.#finish(() => this.inContext(() => this.#caller.answer(verdicts, this)))
   }
 
   inContext<Result> (call: () => Result): Result {
     return this.#context.runInAsyncScope(call)
   }
 
-  /** Gets today's limits. If a policy's function fails by now, the limits that it gave before still hold. */
-  renewClaims (): MaybePromise<void> {
+  /** Gets today's limits. If a policy's function fails or outlasts `timeoutMs`, its earlier answer holds. */
+  renewClaims (timeoutMs: number): MaybePromise<void> {
     const keep = (claims: PolicyClaim[]): void => { this.claims = claims }
     try {
       const renewed = this.inContext(() => mapInOrder(this.claims, this.#caller.renew))
       if (!isPromise(renewed)) return keep(renewed)
       return new Promise<void>(resolve => {
-        this.#abandonRenewal = resolve
-        renewed.then(keep, ignore).then(resolve)
+        const cancelTimeout = after(timeoutMs, resolve, { unref: true })
+        const end = this.#abandonRenewal = () => resolve(cancelTimeout())
+        renewed.then(keep, ignore).then(end)
       })
     } catch {}
   }
@@ -124,11 +127,11 @@ export class Waiter implements WaitTimes {
     return taken
   }
 
-  /** Gives whether it was not done yet. */
-  #finish (): boolean {
-    if (this.isDone) return false
+  #finish (tellCaller: () => void): void {
+    if (this.isDone) return
     this.isDone = true
     this.#stopWatching()
-    return true
+    tellCaller()
+    for (const listener of this.onDone) listener(this)
   }
 }

@@ -3,7 +3,7 @@ import { SortedSet } from './sorted-set.ts'
 import { Tenant, type Ranked } from './tenant.ts'
 
 /** Beyond this many idle tenants, the one that owes the least is forgotten. */
-const MAX_DEBTORS = 10_000
+const MAX_IDLE_TENANTS = 10_000
 /** The weight of the latest lease in a moving average of hold times. */
 const SMOOTHING = 0.2
 
@@ -32,6 +32,7 @@ const smoothed = (average: number | undefined, latest: number): number =>
  * - A tenant that begins to wait is raised to the virtual time, so it has saved nothing up while idle.
  * - An idle tenant is remembered only while its service is ahead of the virtual time, and somebody waits.
  * - A lease reserves an estimate of its slot time. Its release replaces that by the time in which it was contended.
+ * - Leases that outlast their estimates count by their age, or a slow newcomer would take every slot.
  */
 export class Shares<Entry extends QueueEntry> {
   readonly priority: number
@@ -41,7 +42,8 @@ export class Shares<Entry extends QueueEntry> {
   readonly #firsts = new SortedSet<Ranked<Entry>>(byRank)
   /** Each waiting tenant's last entry, ranked by how much it has waiting for its weight. */
   readonly #lasts = new SortedSet<Ranked<Entry>>(byRankDescending)
-  readonly #debtors = new SortedSet<Tenant<Entry>>(byService)
+  /** Tenants with nothing waiting or running, whose service is still ahead of the virtual time. */
+  readonly #idle = new SortedSet<Tenant<Entry>>(byService)
   #virtualTime = 0
   #highestService = 0
   #holdMs: number | undefined
@@ -95,6 +97,8 @@ export class Shares<Entry extends QueueEntry> {
     if (this.#sharesTime) {
       tenant.reserved += estimate
       tenant.leases++
+      tenant.heldCost += demand.cost
+      tenant.weightedStarts += demand.cost * now
     } else {
       tenant.service += estimate
     }
@@ -107,6 +111,8 @@ export class Shares<Entry extends QueueEntry> {
     tenant.holdMs = smoothed(tenant.holdMs, heldMs)
     this.#holdMs = smoothed(this.#holdMs, heldMs)
     tenant.reserved = --tenant.leases === 0 ? 0 : tenant.reserved - estimate
+    tenant.heldCost -= cost
+    tenant.weightedStarts = tenant.leases === 0 ? 0 : tenant.weightedStarts - cost * startedAt
     if (this.#contendedSince !== Infinity) {
       tenant.service += cost * Math.min(heldMs, Math.max(1, now - this.#contendedSince)) / tenant.weight
     }
@@ -136,6 +142,11 @@ export class Shares<Entry extends QueueEntry> {
     return Math.min(this.#virtualTime, this.#firsts.maxKey()?.rank ?? Infinity)
   }
 
+  #rankOf ({ service, reserved, heldCost, weightedStarts, weight }: Tenant<Entry>, now: number): number {
+    const usedMs = Math.min(heldCost * now - weightedStarts, heldCost * Math.max(0, now - this.#contendedSince))
+    return service + Math.max(reserved, usedMs / weight)
+  }
+
   #estimate (tenant: Tenant<Entry>, cost: number): number {
     return cost * (this.#sharesTime ? tenant.holdMs ?? this.#holdMs ?? 1 : 1) / tenant.weight
   }
@@ -143,7 +154,7 @@ export class Shares<Entry extends QueueEntry> {
   #activate ({ standing: { tenant: name = '', weight } }: Demand): Tenant<Entry> {
     let tenant = this.#tenants.get(name)
     if (tenant === undefined) this.#tenants.set(name, tenant = new Tenant(name))
-    else if (!tenant.isActive) this.#debtors.delete(tenant)
+    else if (!tenant.isActive) this.#idle.delete(tenant)
     tenant.weight = weight
     if (tenant.entries.size === 0 && tenant.service <= this.#startingService) {
       tenant.service = this.#startingService
@@ -154,25 +165,34 @@ export class Shares<Entry extends QueueEntry> {
 
   /** To be called after each change of a tenant. */
   #update (tenant: Tenant<Entry>, now: number): void {
-    const { entries, service, reserved, waitingCost, weight } = tenant
-    const [first, last] = [entries.minKey(), entries.maxKey()]
-    this.#firsts.replace(tenant.first, tenant.first = first && { tenant, entry: first, rank: service + reserved })
+    const { entries, service, waitingCost, weight } = tenant
+    const last = entries.maxKey()
     this.#lasts.replace(tenant.last, tenant.last = last && { tenant, entry: last, rank: waitingCost / weight })
+    this.#rerank(tenant, now)
+    // Ranks grow as leases age, but only the first needs to be up to date.
+    for (let first; (first = this.#firsts.minKey()) && first.rank < this.#rankOf(first.tenant, now);) {
+      this.#rerank(first.tenant, now)
+    }
 
     // When nobody waits, nobody owes anything.
     this.#highestService = Math.max(this.#highestService, service)
     if (this.#firsts.size === 0) this.#virtualTime = this.#highestService
-    if (!tenant.isActive) this.#debtors.add(tenant)
-    this.#forgetDebtors()
+    if (!tenant.isActive) this.#idle.add(tenant)
+    this.#forgetIdle()
 
     const isContended = this.#firsts.size > 0 && this.#tenants.size > 1
     this.#contendedSince = isContended ? Math.min(this.#contendedSince, now) : Infinity
   }
 
-  #forgetDebtors (): void {
-    for (let least = this.#debtors.minKey(); least !== undefined; least = this.#debtors.minKey()) {
-      if (least.service > this.#virtualTime && this.#debtors.size <= MAX_DEBTORS) return
-      this.#debtors.delete(least)
+  #rerank (tenant: Tenant<Entry>, now: number): void {
+    const entry = tenant.entries.minKey()
+    this.#firsts.replace(tenant.first, tenant.first = entry && { tenant, entry, rank: this.#rankOf(tenant, now) })
+  }
+
+  #forgetIdle (): void {
+    for (let least = this.#idle.minKey(); least !== undefined; least = this.#idle.minKey()) {
+      if (least.service > this.#virtualTime && this.#idle.size <= MAX_IDLE_TENANTS) return
+      this.#idle.delete(least)
       this.#tenants.delete(least.name)
     }
   }

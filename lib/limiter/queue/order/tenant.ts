@@ -22,6 +22,9 @@ export class Tenant<Entry extends QueueEntry> {
   /** Likewise, the estimates for the leases that it holds. */
   reserved = 0
   leases = 0
+  /** The total cost of its leases, and the sum of each one's cost times its start. */
+  heldCost = 0
+  weightedStarts = 0
   /** A moving average of how long it holds a slot. */
   holdMs: number | undefined
   /** Nothing of it has started since it joined at the virtual time. */
