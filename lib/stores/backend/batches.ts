@@ -1,7 +1,7 @@
 import { EventEmitter } from 'node:events'
 import type { StoreBackend } from '../../../types/store.ts'
 import { networkClock } from '../../network-clock.ts'
-import type { Call } from '../store.ts'
+import type { RemoteCall } from '../shared-store.ts'
 import { runTogether, abandonedError, type Operation } from './operations.ts'
 import type { Dispatcher } from './dispatcher.ts'
 
@@ -12,11 +12,14 @@ export interface BatchLimits {
 }
 
 interface Task {
-  /** Never rejects. */
-  readonly run: () => Promise<void>
+  readonly call: RemoteCall | undefined
+  readonly run: () => Promise<unknown>
+  readonly reject: (error: unknown) => void
 }
 
-const isTask = (work: Operation | Task): work is Task => 'run' in work
+type Work = Operation | Task
+
+const isTask = (work: Work): work is Task => 'run' in work
 
 /**
  * The dispatcher for a database, where a transaction costs far more than a key. All operations of one turn of the
@@ -28,10 +31,12 @@ const isTask = (work: Operation | Task): work is Task => 'run' in work
 export class Batches extends EventEmitter<{ idle: [] }> implements Dispatcher {
   readonly #backend: StoreBackend
   readonly #limits: BatchLimits
-  readonly #waiting: Array<Operation | Task> = []
+  readonly #waiting: Work[] = []
   /** The keys of each update under way. */
   readonly #running = new Set<ReadonlySet<string>>()
   #isScheduled = false
+  /** Whether the backend has just answered, while other work was waiting. */
+  #followsAnswer = false
 
   constructor (backend: StoreBackend, limits: BatchLimits) {
     super()
@@ -43,15 +48,13 @@ export class Batches extends EventEmitter<{ idle: [] }> implements Dispatcher {
     return this.#waiting.length === 0 && this.#running.size === 0
   }
 
-  add (work: Operation | Task): void {
+  add (work: Work): void {
     this.#waiting.push(work)
     this.#schedule()
   }
 
-  runAlone<Result> (work: () => Promise<Result>, call?: Call): Promise<Result> {
-    return new Promise((resolve, reject) => {
-      this.add({ run: async () => call?.abandoned ? reject(abandonedError()) : work().then(resolve, reject) })
-    })
+  runAlone<Result> (work: () => Promise<Result>, call?: RemoteCall): Promise<Result> {
+    return new Promise((resolve, reject) => this.add({ call, run: () => work().then(resolve), reject }))
   }
 
   #schedule (): void {
@@ -62,41 +65,59 @@ export class Batches extends EventEmitter<{ idle: [] }> implements Dispatcher {
 
   readonly #startNext = (): void => {
     this.#isScheduled = false
-    const [first] = this.#waiting
-    if (!isTask(first) && this.#mustWait(first)) return
-
     const keys = new Set<string>()
-    this.#running.add(keys)
-    const done = isTask(first) ? (this.#waiting.shift() as Task).run() : this.#runBatch(keys)
-    if (this.#waiting.length > 0) this.#schedule()
-    done.then(() => {
-      this.#running.delete(keys)
-      if (this.#waiting.length > 0) this.#schedule()
-      else if (this.isIdle) this.emit('idle')
-    })
+    const batch = this.#takeBatch(keys)
+    // The answer may have been to the sweeper, a probe or another limiter, of which these calls' timer knows nothing.
+    if (this.#followsAnswer) for (const { call } of batch) call?.restartTimeout?.()
+    this.#followsAnswer = false
+
+    if (batch.length > 0) this.#run(batch, keys)
+    else if (this.isIdle) this.emit('idle')
   }
 
-  /** Runs as many operations from the head of the line as may share an update, and adds their keys to `keys`. */
-  async #runBatch (keys: Set<string>): Promise<void> {
-    const batch: Operation[] = []
+  /** Takes one task, or as many operations from the head of the line as may share an update. Fills in their `keys`. */
+  #takeBatch (keys: Set<string>): Work[] {
+    const batch: Work[] = []
     let taken = 0
     for (const next of this.#waiting) {
-      if (isTask(next) || this.#mustWait(next, keys) || keys.size >= this.#limits.keysPerUpdate) break
+      const mustWait = isTask(next)
+        ? batch.length > 0
+        : keys.size >= this.#limits.keysPerUpdate || next.keys.some(this.#isInUse)
+      if (mustWait) break
       taken++
       if (next.call?.abandoned) {
         next.reject(abandonedError())
-      } else {
-        batch.push(next)
-        for (const key of next.keys) keys.add(key)
+        continue
       }
+      batch.push(next)
+      if (isTask(next)) break
+      for (const key of next.keys) keys.add(key)
     }
     this.#waiting.splice(0, taken)
-    if (batch.length > 0) await runTogether(this.#backend, batch)
+    return batch
   }
 
-  /** Whether an update under way, other than `own`, holds one of the operation's keys. */
-  #mustWait (operation: Operation, own?: ReadonlySet<string>): boolean {
-    for (const held of this.#running) if (held !== own && operation.keys.some(key => held.has(key))) return true
+  async #run (batch: Work[], keys: ReadonlySet<string>): Promise<void> {
+    this.#running.add(keys)
+    if (this.#waiting.length > 0) this.#schedule()
+    const [first] = batch
+    const isAnswered = await (isTask(first) ? runTask(first) : runTogether(this.#backend, batch as Operation[]))
+    this.#running.delete(keys)
+    this.#followsAnswer = isAnswered && this.#waiting.length > 0
+    if (this.#waiting.length > 0) this.#schedule()
+    else if (this.isIdle) this.emit('idle')
+  }
+
+  readonly #isInUse = (key: string): boolean => {
+    for (const held of this.#running) if (held.has(key)) return true
     return false
   }
+}
+
+/** Gives whether it succeeded. */
+function runTask ({ run, reject }: Task): Promise<boolean> {
+  return run().then(() => true, error => {
+    reject(error)
+    return false
+  })
 }

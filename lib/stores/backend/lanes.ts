@@ -50,7 +50,7 @@ export class Lanes implements Dispatcher {
       const operations = takeBatch(lane.waiting)
       // In a backend's pool of connections, this update waits behind those that other lanes have begun meanwhile.
       if (followsAnswer) for (const { call } of operations) call?.restartTimeout?.()
-      const answered = runTogether(this.#backend, operations).then(() => true)
+      const answered = runTogether(this.#backend, operations)
       followsAnswer = await withTimeout(answered, this.#timeoutMs, () => false, { unref: true })
       for (const key of operations.flatMap(({ keys }) => keys)) this.#leave(lane, key)
     }

@@ -25,8 +25,8 @@ export interface Operation {
 
 export const abandonedError = (): Error => new Error('the backend did not answer in time')
 
-/** Decides the operations in their order, and settles them once the update is stored. It never rejects. */
-export async function runTogether (backend: StoreBackend, operations: Operation[]): Promise<void> {
+/** Decides the operations in their order, and settles them once the update is stored. Gives whether it was. */
+export async function runTogether (backend: StoreBackend, operations: Operation[]): Promise<boolean> {
   const distinct = new Set<string>()
   for (const { keys } of operations) for (const key of keys) distinct.add(key)
   const keys = [...distinct].sort()
@@ -40,13 +40,15 @@ export async function runTogether (backend: StoreBackend, operations: Operation[
       return changedKeys.map(key => toWrite(key, values.get(key) as Stored, now!))
     })
   } catch (error) {
-    return operations.forEach(({ reject }) => reject(error))
+    operations.forEach(({ reject }) => reject(error))
+    return false
   }
   operations.forEach(({ resolve, reject }, index) => {
     const result = results[index]
     if (result instanceof Error) reject(result)
     else resolve(result)
   })
+  return true
 }
 
 /** `backend.update`, which rejects if the backend breaks its contract. */

@@ -96,7 +96,8 @@ export class Debts {
   /** Tries to pay each debt once, after earlier calls of this have ended. It never rejects. */
   payAll (): Promise<void> {
     return (this.#paying = this.#paying.then(async () => {
-      const debts = [...this.#unpaid]
+      // The largest first: other processes need those soonest, and a close may not have time for all.
+      const debts = [...this.#unpaid].sort((one, other) => other.owed - one.owed)
       for (let start = 0; start < debts.length && networkClock.now() < this.#giveUpAt; start += KEYS_PER_STEP) {
         if (start > 0) await nextTurn()
         await Promise.all(debts.slice(start, start + KEYS_PER_STEP).map(debt => this.#pay(debt)))

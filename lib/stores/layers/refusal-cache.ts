@@ -3,7 +3,7 @@ import type { MaybePromise } from '../../../types/policy.ts'
 import { andThen, isPromise } from '../../maybe-async.ts'
 import { bare, keyName, type Claim } from '../claim.ts'
 import type { Call, Change } from '../store.ts'
-import { isRefusal, uncounted, type Verdict } from '../verdict.ts'
+import { refuses, uncounted, type Verdict } from '../verdict.ts'
 import { Layer } from './layer.ts'
 
 /** Bounds how long a reset or refund in another process goes unseen. */
@@ -80,8 +80,8 @@ export class RefusalCache extends Layer {
 }
 
 /** Only a refusal with a known end can be remembered: a slot may be free the next moment. */
-function isLastingRefusal ({ claim, status, waitMs, source }: Verdict): boolean {
-  return isRefusal(status) && !claim.dryRun && source === 'store' && (waitMs !== Infinity || status === 'never')
+function isLastingRefusal (verdict: Verdict): boolean {
+  return refuses(verdict) && verdict.source === 'store' && (verdict.waitMs !== Infinity || verdict.status === 'never')
 }
 
 function countsTowardsLockout ({ claim: { rule: { lockout } }, status }: Verdict): boolean {

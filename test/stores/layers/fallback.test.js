@@ -81,6 +81,14 @@ tap.test("debts are paid in steps, but a key's own goes ahead of a call on it", 
   t.same(sent(), ['backdate 149 1'])
 })
 
+tap.test('the largest debts are paid first', async t => {
+  const { fallback, goDown, comeBack, sent } = setUp(t)
+  goDown()
+  for (const [key, cost] of [['light', 1], ['exhausted', 100], ['half', 50]]) fallback.acquire([claimFor(key, cost)])
+  await comeBack()
+  t.same(sent(), ['backdate exhausted 100', 'backdate half 50', 'backdate light 1'])
+})
+
 tap.test('in doubt a charge is sent again, and a refund is not', async t => {
   const { time, calls, hear, failing, sent } = setUp(t)
   const receipt = await hear(50)

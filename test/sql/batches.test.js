@@ -1,0 +1,21 @@
+import tap from 'tap'
+import { Batches } from '#lib/stores/backend/batches.js'
+import { turns } from '../helpers/fake-time.js'
+
+/** Gives how often the timeout of a call restarts, which waits behind work that ends as `end` says. */
+async function restartsBehind (end) {
+  const backend = { update: async (keys, change) => change(keys.map(() => null)) }
+  const batches = new Batches(backend, { keysPerUpdate: 10, updatesAtOnce: 1 })
+  let restarts = 0
+  const call = { abandoned: false, restartTimeout: () => restarts++ }
+  const ask = () => new Promise((resolve, reject) => batches.add({ keys: ['k'], decide: () => [], call, resolve, reject }))
+  await Promise.allSettled([batches.runAlone(() => turns().then(end)), ask()])
+  // Nothing is ahead of this one.
+  await ask()
+  return restarts
+}
+
+tap.test('an answer to other work, such as a sweep, is no silence for the calls that wait behind it', async t => {
+  t.equal(await restartsBehind(() => {}), 1)
+  t.equal(await restartsBehind(() => { throw new Error('lock timeout') }), 0)
+})
