@@ -87,9 +87,10 @@ export class Connection {
   }
 
   /** Runs a script by its hash, or by its source if the server lacks it. */
-  run (script: Script, keys: string[], args: string[], call?: Call): Promise<Reply> {
+  run (script: Script, keys: string[], args: string[], call?: RemoteCall): Promise<Reply> {
     return this.send({ command: 'evalsha', script: script.sha, keys, args }, call).catch(error => {
       if (!isNoScript(error)) throw error
+      call?.restartTimeout?.()
       return this.send({ command: 'eval', script: script.source, keys, args }, call)
     })
   }
