@@ -45,7 +45,7 @@ export function requestView (
     for (const admission of admissionsOf(request[PROGRESS])) {
       admission.verdicts.forEach((verdict, index) => {
         const { policy, client } = verdict.claim
-        view[policy.name] = { ...resultOf(verdict), key: client.key, cost: admission.costAt(index) }
+        view[policy.name] = Object.assign(resultOf(verdict), { key: client.key, cost: admission.costAt(index) })
       })
     }
   }

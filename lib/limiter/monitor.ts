@@ -62,7 +62,8 @@ export class Monitor {
 
   allowed ({ claim, remaining }: PolicyVerdict, times: WaitTimes | undefined): void {
     claim.policy.stats.allowed++
-    if (this.#listeners.allowed.length > 0) this.emit('allowed', { ...describeEnd(claim, times), remaining })
+    if (this.#listeners.allowed.length === 0) return
+    this.emit('allowed', Object.assign(describeEnd(claim, times), { remaining }))
   }
 
   rejected (verdict: PolicyVerdict, times: WaitTimes | undefined): void {
@@ -71,7 +72,7 @@ export class Monitor {
     if (dryRun) stats.dryRunRejected++
     else stats.rejected++
     if (this.#listeners.rejected.length > 0) {
-      this.emit('rejected', { ...describeEnd(claim, times), reason: reasonOf(verdict)!, retryAfterMs })
+      this.emit('rejected', Object.assign(describeEnd(claim, times), { reason: reasonOf(verdict)!, retryAfterMs }))
     }
     if (verdict.status === 'locking') this.blocked(claim, retryAfterMs)
   }
@@ -138,5 +139,6 @@ export class Monitor {
 const describe = ({ policy, client, cost }: PolicyClaim): Events['queued'] =>
   ({ policy: policy.name, key: client.key, cost, request: client.request })
 
+// Not a spread: adding fields to one takes Node 20 a microsecond for each.
 const describeEnd = (claim: PolicyClaim, times: WaitTimes | undefined): Omit<Events['allowed'], 'remaining'> =>
-  ({ ...describe(claim), waitedMs: times?.waitedMsFor(claim.policy) ?? 0, dryRun: claim.dryRun })
+  Object.assign(describe(claim), { waitedMs: times?.waitedMsFor(claim.policy) ?? 0, dryRun: claim.dryRun })

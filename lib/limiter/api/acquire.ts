@@ -41,8 +41,8 @@ export async function acquire (
   if (admission === undefined) throw signal!.reason
 
   const { refusal, verdicts } = admission
-  return {
-    ...refusal === undefined ? admittedResult(verdicts, uses[0].policy) : resultOf(refusal),
+  // Not a spread: adding fields to one takes Node 20 a microsecond for each.
+  return Object.assign(refusal === undefined ? admittedResult(verdicts, uses[0].policy) : resultOf(refusal), {
     release: async outcome => { await admission.release((outcome as { failed?: unknown } | null)?.failed === true) },
     settle (name, actualCost) {
       const policy = findPolicy(name, 'the policy given to settle', context.policies)
@@ -54,7 +54,7 @@ export async function acquire (
       const index = admission.indexOf(name)
       return Promise.resolve(index === undefined ? undefined : admission.settle(index, cost))
     }
-  }
+  } satisfies Pick<AcquireResult, 'release' | 'settle'>)
 }
 
 function standingOf (options: AcquireOptions<unknown>, uses: ReadonlyArray<Use<Policy>>): GivenStanding | undefined {
@@ -91,5 +91,5 @@ function admittedResult (verdicts: readonly PolicyVerdict[], first: Policy): Pol
     return { ...admitted, policy: first.name, max: Infinity, remaining: Infinity, resetMs: 0, degraded: false }
   }
   const tightest = candidates.reduce((tightest, each) => isTighter(each, tightest) ? each : tightest)
-  return { ...resultOf(tightest), ...admitted }
+  return Object.assign(resultOf(tightest), admitted)
 }

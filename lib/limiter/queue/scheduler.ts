@@ -102,7 +102,9 @@ export class Scheduler {
 
     this.#observe(verdict)
     const earlierPausesMs = this.#pauses.pastMs(this.#now)
-    const entry = { ...position, waiter, verdict, since: this.#now, earlierPausesMs, allowedMs: waiter.waitedMs }
+    const { cost, standing, sequence } = position
+    const entry =
+      { cost, standing, sequence, waiter, verdict, since: this.#now, earlierPausesMs, allowedMs: waiter.waitedMs }
     const wasEmpty = this.size === 0
     if (wasEmpty) this.#emit({ type: 'watch' })
     this.#entries.set(waiter, entry)

@@ -48,7 +48,7 @@ function askInOrder (policy: Policy, waiters: readonly Waiter[], host: TripHost)
       }
       largestCost = Math.max(largestCost, claim.cost)
       const demand = largestCost > claim.cost ? largestCost : 0
-      return { ...RETRY, isOwnQueue: true, mayWait: true, hasTicket, demand, leadMs }
+      return { mayWait: true, behind: false, waited: true, isOwnQueue: true, hasTicket, demand, leadMs }
     })))
 }
 
