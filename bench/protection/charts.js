@@ -43,9 +43,9 @@ export function fairnessChart ({ plain, fair }) {
 export function limitChart (seconds) {
   const column = field => seconds.map(second => second[field])
   const steps = field => column(field).flatMap((value, second) => [[second, value], [second + 1, value]])
-  const time = { seconds: seconds.length, secondsStep: 15 }
-  const slots = panel({ ...time, top: 44, height: 170, title: 'The limit under a flood, as the pool shrinks and grows', most: roundUp(column('limit'), 50), step: 50 })
-  const held = panel({ ...time, top: 284, height: 110, title: 'Time for which a slot is held, in ms. Without load: 50', most: roundUp(column('ms'), 50), step: 50 })
+  const scale = field => ({ seconds: seconds.length, secondsStep: 15, most: roundUp(column(field), 50), step: 50 })
+  const slots = panel({ ...scale('limit'), top: 44, height: 170, title: 'The limit under a flood, as the pool shrinks and grows' })
+  const held = panel({ ...scale('ms'), top: 284, height: 110, title: 'Time for which a slot is held, in ms. Without load: 50' })
   return picture(WIDTH, 430, 'The limit and the latency over time', [
     ...slots.axes,
     slots.line(steps('workers'), COLOURS.other),

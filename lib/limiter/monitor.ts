@@ -103,15 +103,16 @@ export class Monitor {
     this.emit('adapted', { policy: name, key, limit })
   }
 
+  /** It never throws: its callers are in the middle of a decision, and may hold a slot. */
   log (level: keyof Logger, details: object, message: string): void {
-    this.#logger?.[level](details, `fastify-limiter: ${message}`)
+    attempt(() => this.#logger?.[level](details, `fastify-limiter: ${message}`), () => warnProcess(message))
   }
 
   /** For a set-up that does not do what its author meant: once for each message, and even without a logger. */
   warn (message: string): void {
     if (this.#warnings.has(message)) return
     this.#warnings.add(message)
-    if (this.#logger === undefined) process.emitWarning(message, 'FastifyLimiterWarning')
+    if (this.#logger === undefined) warnProcess(message)
     else this.log('warn', {}, message)
   }
 
@@ -135,6 +136,8 @@ export class Monitor {
     }
   }
 }
+
+const warnProcess = (message: string): void => process.emitWarning(message, 'FastifyLimiterWarning')
 
 const describe = ({ policy, client, cost }: PolicyClaim): Events['queued'] =>
   ({ policy: policy.name, key: client.key, cost, request: client.request })
