@@ -28,9 +28,8 @@ declare global {
   function passwordMatches (body: unknown): Promise<boolean>
   function complete (body: unknown): Promise<{ text: string, tokens: number }>
   function test (name: string, run: () => Promise<void>): void
-  function beforeEach (run: () => Promise<void>): void
 }`
-Object.assign(globalThis, { limiter, backend: mapBackend(), handler: async () => 'ok', work: async () => {}, test () {}, beforeEach: run => run() })
+Object.assign(globalThis, { limiter, backend: mapBackend(), handler: async () => 'ok', work: async () => {}, test () {} })
 
 // Inside the package, so that its name resolves.
 mkdirSync(join(ROOT, '.tap'), { recursive: true })

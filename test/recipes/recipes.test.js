@@ -12,6 +12,11 @@ tap.test('an LLM call is charged what it used, and nothing if it fails', async t
   }
 })
 
+tap.test('a stream through reply.raw has the rate limit headers', async t => {
+  const { app } = await runRecipe(t, 'recipes.md', 'Streams through reply.raw')
+  t.equal((await app.inject('/events')).headers['x-ratelimit-remaining'], '99')
+})
+
 const RETRY_AFTERS = {
   seconds: [() => '30', 30_000],
   'a date': [() => new Date(Date.now() + 20_000).toUTCString(), 20_000],
