@@ -1,6 +1,6 @@
 import type { StoreChange } from '../../types/store.ts'
 import type { BatchLimits } from '../stores/backend/batches.ts'
-import { checkColumns, LOCK_TIMEOUTS, type Database, type Reading } from '../stores/sql/database.ts'
+import { checkColumns, LOCK_TIMEOUTS, quoteName, type Database, type Reading } from '../stores/sql/database.ts'
 import { Connections, type Pool, type QueryResult, type Send } from './connections.ts'
 import { diagnosed } from './diagnose.ts'
 import * as sql from './statements.ts'
@@ -16,15 +16,18 @@ const MOST_CONNECTIONS = 2
 export class Postgres implements Database {
   readonly limits: BatchLimits
   readonly #connections: Connections
-  readonly #table: string
+  readonly #name: string
   readonly #settings: string
+  /** Quoted. It gains its schema when it is first found, since the app may leave any `search_path` on a connection. */
+  #table: string
   #hasTable = false
 
-  constructor (pool: Pool, table: string, timeoutMs: number) {
+  constructor (pool: Pool, name: string, timeoutMs: number) {
     const halfOfPool = Math.floor((pool.options?.max ?? 0) / 2)
     this.limits = { keysPerUpdate: KEYS_PER_UPDATE, updatesAtOnce: Math.max(1, Math.min(MOST_CONNECTIONS, halfOfPool)) }
     this.#connections = new Connections(pool, STUCK_TIMEOUTS * timeoutMs)
-    this.#table = table
+    this.#name = name
+    this.#table = quoteName(name)
     this.#settings = sql.settings(LOCK_TIMEOUTS * timeoutMs, STUCK_TIMEOUTS * timeoutMs)
   }
 
@@ -37,15 +40,15 @@ export class Postgres implements Database {
   }
 
   async read (keys: string[]): Promise<Reading> {
-    return toReading(await this.#query(sql.read(this.#table, keys)))
+    return toReading(await this.#query(table => sql.read(table, keys)))
   }
 
   async keysAfter (key: string, limit: number): Promise<string[]> {
-    return (await this.#query(sql.keysAfter(this.#table, key, limit))).rows.flat()
+    return (await this.#query(table => sql.keysAfter(table, key, limit))).rows.flat()
   }
 
   async deleteExpired (limit: number): Promise<number> {
-    return (await this.#query(sql.deleteExpired(this.#table, limit))).rowCount
+    return (await this.#query(table => sql.deleteExpired(table, limit))).rowCount
   }
 
   close (): void {
@@ -53,8 +56,8 @@ export class Postgres implements Database {
   }
 
   /** One round trip: without BEGIN, the statements of a message are a transaction that commits at its end. */
-  #query (statement: string): Promise<QueryResult> {
-    return this.#onTable(send => send(this.#settings, statement))
+  #query (statement: (table: string) => string): Promise<QueryResult> {
+    return this.#onTable(send => send(this.#settings, statement(this.#table)))
   }
 
   async #onTable<Result> (work: (send: Send) => Promise<Result>): Promise<Result> {
@@ -75,10 +78,13 @@ export class Postgres implements Database {
     let { rows } = await send(sql.columns(table))
     if (rows.length === 0) {
       // Of processes that start at once, the first to get this lock makes the table, and the others find it.
-      ({ rows } = await send('BEGIN', this.#settings, sql.lock([table]), sql.columns(table)))
-      await send(...rows.length === 0 ? [sql.create(table)] : [], 'COMMIT')
+      ({ rows } = await send('BEGIN', this.#settings, sql.lock([this.#name]), sql.columns(table)))
+      if (rows.length === 0) ({ rows } = await send(sql.create(table, this.#name), sql.columns(table)))
+      await send('COMMIT')
     }
-    if (rows.length > 0) checkColumns(table, rows.flat(), sql.COLUMNS)
+    checkColumns(this.#name, rows.map(([column]) => column), sql.COLUMNS)
+    const [[, schema]] = rows
+    this.#table = `${schema}.${quoteName(this.#name)}`
     this.#hasTable = true
   }
 }

@@ -1,7 +1,8 @@
 // The SQL. A message of several statements saves round trips but takes no parameters, so values go in as literals.
 // Each list is one JSON literal, which leaves pg_stat_statements one entry for a statement however many keys it has.
+// Each `table` is a quoted name, with or without its schema.
 import type { StoreWrite } from '../../types/store.ts'
-import { indexOn, quoteName } from '../stores/sql/database.ts'
+import { indexOn } from '../stores/sql/database.ts'
 
 export const COLUMNS = ['key text', 'value text', 'expires_at double precision']
 
@@ -30,7 +31,7 @@ export const lock = (keys: string[]): string =>
 /** One row: the time, and a JSON list of the values. Both are text, which the app's type parsers leave alone. */
 export const read = (table: string, keys: string[]): string => `
   SELECT (${NOW})::numeric::text, to_json(ARRAY(
-    SELECT (SELECT value FROM ${quoteName(table)} AS stored WHERE stored.key = wanted.key)
+    SELECT (SELECT value FROM ${table} AS stored WHERE stored.key = wanted.key)
     FROM ${rowsOf(keys)} WITH ORDINALITY AS wanted (key, place) ORDER BY place
   ))::text`
 
@@ -41,28 +42,29 @@ export function write (table: string, writes: StoreWrite[]): string[] {
 }
 
 const upsert = (table: string, writes: StoreWrite[]): string => `
-  INSERT INTO ${quoteName(table)} (key, value, expires_at)
+  INSERT INTO ${table} (key, value, expires_at)
   SELECT * FROM json_to_recordset(${json(writes)}) AS writes (key text, value text, "expiresAt" float8)
   ON CONFLICT (key) DO UPDATE SET value = excluded.value, expires_at = excluded.expires_at`
 
 const remove = (table: string, keys: string[]): string =>
-  `DELETE FROM ${quoteName(table)} WHERE key = ANY (ARRAY(SELECT ${rowsOf(keys)}))`
+  `DELETE FROM ${table} WHERE key = ANY (ARRAY(SELECT ${rowsOf(keys)}))`
 
 export const keysAfter = (table: string, key: string, limit: number): string =>
-  `SELECT key FROM ${quoteName(table)} WHERE key > ${literal(key)} ORDER BY key LIMIT ${limit}`
+  `SELECT key FROM ${table} WHERE key > ${literal(key)} ORDER BY key LIMIT ${limit}`
 
 /** It skips the rows in use, so it neither waits for a request nor deadlocks with one. */
 export const deleteExpired = (table: string, limit: number): string => `
-  DELETE FROM ${quoteName(table)} WHERE key = ANY (ARRAY(
-    SELECT key FROM ${quoteName(table)} WHERE expires_at <= (SELECT ${NOW})
+  DELETE FROM ${table} WHERE key = ANY (ARRAY(
+    SELECT key FROM ${table} WHERE expires_at <= (SELECT ${NOW})
     ORDER BY expires_at LIMIT ${limit} FOR UPDATE SKIP LOCKED
   ))`
 
-/** No rows if the table is missing. It takes no lock on the table, and needs no right. */
+/** A row for each column, with the table's quoted schema. It takes no lock on the table, and needs no right. */
 export const columns = (table: string): string => `
-  SELECT attname || ' ' || format_type(atttypid, atttypmod) FROM pg_attribute
-  WHERE attrelid = to_regclass(${literal(quoteName(table))}) AND attnum > 0 AND NOT attisdropped ORDER BY attnum`
+  SELECT attname || ' ' || format_type(atttypid, atttypmod), relnamespace::regnamespace::text
+  FROM pg_attribute JOIN pg_class ON pg_class.oid = attrelid
+  WHERE attrelid = to_regclass(${literal(table)}) AND attnum > 0 AND NOT attisdropped ORDER BY attnum`
 
-export const create = (table: string): string => `
-  CREATE TABLE ${quoteName(table)} (key text COLLATE "C" PRIMARY KEY, value text NOT NULL, expires_at float8 NOT NULL);
-  ${indexOn(table)}`
+export const create = (table: string, name: string): string => `
+  CREATE TABLE ${table} (key text COLLATE "C" PRIMARY KEY, value text NOT NULL, expires_at float8 NOT NULL);
+  ${indexOn(name, table)}`

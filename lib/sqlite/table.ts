@@ -22,7 +22,7 @@ export class Table {
       // Not WITHOUT ROWID: in the order of their insertion, the rows in use share few pages however large the table is.
       handle.exec(`
         CREATE TABLE ${table} (key TEXT NOT NULL PRIMARY KEY, value TEXT NOT NULL, expires_at INTEGER NOT NULL);
-        ${indexOn(name)}`)
+        ${indexOn(name, table)}`)
     }
     this.#read = handle.prepare(`SELECT value FROM ${table} WHERE key = ?`)
     this.#writeValue = handle.prepare(`UPDATE ${table} SET value = ? WHERE key = ? AND expires_at = ?`)

@@ -52,6 +52,22 @@ tap.test('it leaves nothing on a connection, and depends on no setting of one', 
   t.equal(pool.listenerCount('error'), 0)
 })
 
+tap.test('a search_path that the app leaves on a connection does not move the limits to another table', async t => {
+  const place = await newPlace({ max: 1, options: '-c search_path="Odd.One"' })
+  await query(place, 'CREATE SCHEMA "Odd.One"; CREATE SCHEMA tenant')
+  const { limiter, pool } = limiterAt(t, place)
+  const schemas = async () => (await query(place, "SELECT schemaname FROM pg_tables WHERE tablename = 'rate_limits'")).map(row => row.schemaname)
+  await limiter.tryAcquire('api', 'k')
+  await pool.query('SET search_path = tenant')
+  t.match(await limiter.tryAcquire('api', 'k'), { remaining: 3, degraded: false })
+
+  await query(place, 'DROP TABLE rate_limits')
+  await limiter.health()
+  await pool.query('SET search_path = tenant')
+  t.match(await limiter.health(), { store: 'up' })
+  t.strictSame(await schemas(), ['Odd.One'], 'nor is the table made again there')
+})
+
 tap.test("it works on @fastify/postgres's pool", async t => {
   const app = Fastify()
   await app.register(fastifyPostgres, (await newPlace()).connection)

@@ -40,8 +40,8 @@ export const sqlFields = {
 
 export const quoteName = (name: string): string => `"${name.replaceAll('"', '""')}"`
 
-export const indexOn = (table: string): string =>
-  `CREATE INDEX ${quoteName(`${table}_expires_at`)} ON ${quoteName(table)} (expires_at)`
+export const indexOn = (name: string, quotedTable: string): string =>
+  `CREATE INDEX ${quoteName(`${name}_expires_at`)} ON ${quotedTable} (expires_at)`
 
 export const USE_ANOTHER_TABLE = "Name another `table`, or make this one with the SQL on the manual's Stores page."
 
