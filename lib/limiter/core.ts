@@ -3,21 +3,21 @@ import type { Health } from '../../types/limiter.ts'
 import type { LimiterSettings, Logger } from '../../types/options.ts'
 import type { Store } from '../../types/store.ts'
 import { toMilliseconds } from '../duration.ts'
+import { ignore } from '../maybe-async.ts'
 import { networkClock } from '../network-clock.ts'
 import { assemble } from '../stores/assemble.ts'
+import { FIRST_ANSWER_MS, firstAnswer } from '../stores/first-answer.ts'
 import { MemoryStore } from '../stores/memory/memory-store.ts'
 import { RedisStore } from '../stores/redis/redis-store.ts'
 import { SharedStore } from '../stores/shared-store.ts'
-import { isMisconfigured, SilenceError } from '../stores/store-errors.ts'
+import { isMisconfigured } from '../stores/store-errors.ts'
 import type { StoreDriver } from '../stores/store.ts'
+import { withTimeout } from '../stores/timeout.ts'
 import { Admitter } from './admitter.ts'
 import { Monitor } from './monitor.ts'
 import { Overrides } from './overrides/overrides.ts'
 import type { PolicyHost } from './policy.ts'
 import { StoreReport } from './store-report.ts'
-
-/** A store that is merely away delays start-up by no more than this. */
-const START_UP_WAIT_MS = 2000
 
 export interface CoreOptions extends LimiterSettings {
   readonly store?: string | Store
@@ -66,18 +66,15 @@ export class Core implements PolicyHost {
     return { store, latencyMs: networkClock.now() - startedAt, error }
   }
 
-  /** Rejects if the store answers, but can never serve us. */
+  /** Rejects if the store answers, but can never serve us. One that is merely away only delays start-up. */
   async start (): Promise<void> {
-    let timer: NodeJS.Timeout | undefined
-    const tooLong = new Promise<undefined>(resolve => {
-      timer = networkClock.setTimeout(resolve, START_UP_WAIT_MS, undefined)
-    })
-    // A new connection may take longer than `timeout`, so a store that is silent is asked again.
-    const health = await Promise.race([this.#firstAnswer(networkClock.now() + START_UP_WAIT_MS), tooLong])
-    networkClock.clearTimeout(timer)
-    if (health?.store !== 'misconfigured') return
-    await this.close()
-    throw health.error
+    try {
+      await withTimeout(Promise.resolve(firstAnswer(() => this.store.probe())), FIRST_ANSWER_MS, ignore)
+    } catch (error) {
+      if (!isMisconfigured(error)) return
+      await this.close()
+      throw error
+    }
   }
 
   /** Begins to close: those who wait are served for `drainTime`, and the rest refused. */
@@ -99,10 +96,5 @@ export class Core implements PolicyHost {
   readonly #wakeQueues = (): void => {
     this.admitter.queues.wakeAll()
     this.admitter.shadows.wakeAll()
-  }
-
-  async #firstAnswer (giveUpAt: number): Promise<Health> {
-    const health = await this.health()
-    return health.error instanceof SilenceError && networkClock.now() < giveUpAt ? this.#firstAnswer(giveUpAt) : health
   }
 }

@@ -1,7 +1,8 @@
 import type { MaybePromise } from '../../../types/policy.ts'
 import { ignore, isPromise } from '../../maybe-async.ts'
 import { networkClock, nextTurn } from '../../network-clock.ts'
-import { NotSentError, SilenceError, messageOf } from '../../stores/store-errors.ts'
+import { FIRST_ANSWER_MS, firstAnswer } from '../../stores/first-answer.ts'
+import { NotSentError, messageOf } from '../../stores/store-errors.ts'
 import type { StoreDriver } from '../../stores/store.ts'
 import { withTimeout } from '../../stores/timeout.ts'
 import type { Edit } from './edits.ts'
@@ -13,8 +14,6 @@ import { Sync, type OverridesListener } from './sync.ts'
 const POLL_MS = 400
 /** With no poll for this long, the process was frozen or its clock was set forward. */
 const LONG_GAP_MS = 2 * POLL_MS
-/** A new connection may take longer than `timeout`, so a store that is silent at first is given this long. */
-const FIRST_ANSWER_MS = 2000
 /** By then a change is overdue, and a store that has failed altogether is known to be down. */
 const FAILED_READS_TO_WARN = 3
 
@@ -23,7 +22,6 @@ const FAILED_READS_TO_WARN = 3
  * have to wait. Reads and writes take turns, so that none undoes a later one and neither starves the other.
  */
 export class Overrides {
-  readonly #store: StoreDriver
   readonly #listener: OverridesListener
   readonly #timeoutMs: number
   readonly #sync: Sync
@@ -42,12 +40,12 @@ export class Overrides {
 
   /** `timeoutMs` is that of a shared store. */
   constructor (store: StoreDriver, listener: OverridesListener, timeoutMs = FIRST_ANSWER_MS) {
-    this.#store = store
     this.#listener = listener
     this.#timeoutMs = timeoutMs
     this.#sync = new Sync(store, listener)
-    const probe = store.probe(STORE_KEY)
-    const loaded = isPromise(probe) ? this.#loadAfter(probe) : this.#read()
+    // A probe goes first, since a read that meets silence would begin an outage.
+    const probe = firstAnswer(() => this.#isClosed ? Promise.reject(new Error('closed')) : store.probe(STORE_KEY))
+    const loaded = isPromise(probe) ? Promise.resolve(probe).then(() => this.#read(), ignore) : this.#read()
     this.#firstLoad = loaded?.then(() => { this.#firstLoad = undefined })
   }
 
@@ -80,17 +78,6 @@ export class Overrides {
     networkClock.clearInterval(this.#timer)
   }
 
-  /** Reads only after a probe is answered, since a read that meets silence would begin an outage. */
-  async #loadAfter (probe: unknown, giveUpAt = networkClock.now() + FIRST_ANSWER_MS): Promise<void> {
-    try {
-      await probe
-    } catch (error) {
-      const asksAgain = error instanceof SilenceError && !this.#isClosed && networkClock.now() < giveUpAt
-      return asksAgain ? this.#loadAfter(this.#store.probe(STORE_KEY), giveUpAt) : undefined
-    }
-    await this.#read()
-  }
-
   /** Also true if the clock was set back, since the store's time must then be read again. */
   #missedPolls (): boolean {
     const gapMs = Date.now() - this.#polledAt
@@ -100,8 +87,14 @@ export class Overrides {
   #poll (): void {
     const missedPolls = this.#missedPolls()
     this.#polledAt = Date.now()
-    const read = this.#firstLoad === undefined ? this.#read() : missedPolls ? this.refresh() : undefined
-    if (read === undefined || !missedPolls) return
+    if (missedPolls) this.#reloadAfterGap()
+    else if (this.#firstLoad === undefined) this.#read()
+  }
+
+  /** Makes decisions wait for a read. */
+  #reloadAfterGap (): void {
+    const read = this.#firstLoad === undefined ? this.#read() : this.refresh()
+    if (read === undefined) return
     const reload = this.#reload = this.#withinTimeout(read).then(() => {
       if (this.#reload === reload) this.#reload = undefined
     })
