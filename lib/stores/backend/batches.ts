@@ -67,7 +67,7 @@ export class Batches extends EventEmitter<{ idle: [] }> implements Dispatcher {
     this.#isScheduled = false
     const keys = new Set<string>()
     const batch = this.#takeBatch(keys)
-    // The answer may have been to the sweeper, a probe or another limiter, of which these calls' timer knows nothing.
+    // Waiting for a backend that answers is no silence. These calls' timer cannot see answers to others, as to a sweep.
     if (this.#followsAnswer) for (const { call } of batch) call?.restartTimeout?.()
     this.#followsAnswer = false
 

@@ -4,11 +4,10 @@ import type { Verdict } from '../verdict.ts'
 
 const SLOWEST_MS = 100
 const QUICKEST_MS = 5
-/** A poll is this part of the time that the key has gone without a slot. */
+/** The pause between polls, as a fraction of the time since this process last got a slot of the key. */
 const BACK_OFF = 1 / 16
 
 interface Poll {
-  readonly name: string
   readonly wake: () => void
   servedAt: number
   timer: NodeJS.Timeout | undefined
@@ -23,28 +22,33 @@ export class SlotPolls {
 
   watch (claim: Claim, wake: () => void): () => void {
     if (!isForSlots(claim)) return () => {}
-    const poll = { name: keyName(claim), wake, servedAt: networkClock.now(), timer: undefined }
-    const polls = this.#byName.get(poll.name) ?? new Set()
-    this.#byName.set(poll.name, polls.add(poll))
+    const name = keyName(claim)
+    const poll = { wake, servedAt: networkClock.now(), timer: undefined }
+    const polls = this.#byName.get(name) ?? new Set()
+    this.#byName.set(name, polls.add(poll))
     wakeIn(poll, SLOWEST_MS)
     return () => {
       networkClock.clearTimeout(poll.timer)
-      if (polls.delete(poll) && polls.size === 0) this.#byName.delete(poll.name)
+      if (polls.delete(poll) && polls.size === 0) this.#byName.delete(name)
     }
   }
 
-  /** Gives the same verdicts. */
+  /** Times the next polls by the answer to a retry, and passes that answer on. */
   readonly observe = (verdicts: Verdict[]): Verdict[] => {
-    for (const { claim, status, used, own, remaining } of this.#byName.size > 0 ? verdicts : []) {
-      for (const poll of (claim.place.isOwnQueue && this.#byName.get(keyName(claim))) || []) {
-        const now = networkClock.now()
-        if (status === 'fits') poll.servedAt = now
-        // What remains may be kept for another process, which is about to take it.
-        else if (used > own || remaining > 0) wakeIn(poll, Math.max(QUICKEST_MS, (now - poll.servedAt) * BACK_OFF))
-      }
+    if (this.#byName.size === 0) return verdicts
+    for (const verdict of verdicts) {
+      if (verdict.claim.place.isOwnQueue) this.#byName.get(keyName(verdict.claim))?.forEach(poll => pace(poll, verdict))
     }
     return verdicts
   }
+}
+
+function pace (poll: Poll, { status, used, own, remaining }: Verdict): void {
+  const now = networkClock.now()
+  // A slot that remains but was not granted is kept for another process, which is about to take it.
+  const othersUseKey = used > own || remaining > 0
+  if (status === 'fits') poll.servedAt = now
+  else if (othersUseKey) wakeIn(poll, Math.max(QUICKEST_MS, (now - poll.servedAt) * BACK_OFF))
 }
 
 function wakeIn (poll: Poll, delayMs: number): void {

@@ -79,7 +79,9 @@ export class Debts {
   /** Drops the key's debt, and gives whether any of it was unpaid. */
   forget (key: StoredKey): boolean {
     const debt = this.find(key)
-    return debt !== undefined && this.#byName.delete(nameOf(key)) && this.#unpaid.delete(debt)
+    if (debt === undefined) return false
+    this.#byName.delete(nameOf(key))
+    return this.#unpaid.delete(debt)
   }
 
   /** Sends the keys' debts ahead of a call on them, so that the store judges it by the whole count. */

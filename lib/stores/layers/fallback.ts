@@ -10,7 +10,7 @@ import { LastHeard } from './last-heard.ts'
 import { Layer } from './layer.ts'
 import type { Outages } from './outages.ts'
 
-export interface FallbackOptions {
+interface FallbackOptions {
   readonly outages: Outages
   readonly listener: StoreListener
   readonly timeoutMs: number
