@@ -1,5 +1,5 @@
 // Finds the errors of PostgreSQL that show a wrong set-up.
-import { USE_ANOTHER_TABLE } from '../stores/sql/database.ts'
+import { USE_ANOTHER_TABLE } from '../stores/sql/table.ts'
 import { misconfigured, messageOf } from '../stores/store-errors.ts'
 
 /** Matched against the SQLSTATE and the message. PgBouncer has one SQLSTATE for all, and pg's own errors have none. */

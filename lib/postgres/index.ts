@@ -1,8 +1,7 @@
 import type { PostgresPool, PostgresStoreOptions } from '../../types/sql.ts'
 import { validate } from '../options/validate.ts'
 import { fieldsOf, hasMethod, refined } from '../schema.ts'
-import { DEFAULT_TABLE, sqlFields } from '../stores/sql/database.ts'
-import { SqlStore } from '../stores/sql/sql-store.ts'
+import { sqlFields, SqlStore } from '../stores/sql/sql-store.ts'
 import type { Pool } from './connections.ts'
 import { Postgres } from './postgres.ts'
 
@@ -18,6 +17,6 @@ const schema = fieldsOf({ pool: refined('a Pool of pg, such as app.pg.pool', isP
 export class PostgresStore extends SqlStore {
   constructor (options: PostgresStoreOptions) {
     validate(schema, options, 'PostgresStore options')
-    super(options, timeoutMs => new Postgres(options.pool as Pool, options.table ?? DEFAULT_TABLE, timeoutMs))
+    super(options, (table, timeoutMs) => new Postgres(options.pool as Pool, table, timeoutMs))
   }
 }

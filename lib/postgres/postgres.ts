@@ -1,6 +1,7 @@
 import type { StoreChange } from '../../types/store.ts'
 import type { BatchLimits } from '../stores/backend/batches.ts'
-import { checkColumns, LOCK_TIMEOUTS, quoteName, type Database, type Reading } from '../stores/sql/database.ts'
+import { LOCK_TIMEOUTS, type Database, type Reading } from '../stores/sql/database.ts'
+import { checkColumns, quoteName } from '../stores/sql/table.ts'
 import { Connections, type Pool, type QueryResult, type Send } from './connections.ts'
 import { diagnosed } from './diagnose.ts'
 import * as sql from './statements.ts'

@@ -2,7 +2,7 @@
 // Each list is one JSON literal, which leaves pg_stat_statements one entry for a statement however many keys it has.
 // Each `table` is a quoted name, with or without its schema.
 import type { StoreWrite } from '../../types/store.ts'
-import { indexOn } from '../stores/sql/database.ts'
+import { indexOn } from '../stores/sql/table.ts'
 
 export const COLUMNS = ['key text', 'value text', 'expires_at double precision']
 

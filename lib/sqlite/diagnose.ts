@@ -1,5 +1,5 @@
 // Finds the errors of SQLite that show a wrong set-up. It goes by messages, since the drivers differ in their codes.
-import { USE_ANOTHER_TABLE } from '../stores/sql/database.ts'
+import { USE_ANOTHER_TABLE } from '../stores/sql/table.ts'
 import { misconfigured, messageOf } from '../stores/store-errors.ts'
 
 /** Held by another connection, by a transaction of the user's on this one, or by an iterator of better-sqlite3. */
@@ -7,7 +7,7 @@ const LOCKED = /^database (table |schema )?is locked|^locking protocol|within a 
 
 const FIXES: Array<[RegExp, string]> = [
   [/not a database|disk image is malformed/, 'Name another file, or remove this one and lose the limits in it.'],
-  [/unable to open database/, 'Make the folder of the file, and let this process write to both.'],
+  [/unable to open database/, 'Name a file in a folder that exists, and let this process write to both.'],
   [/readonly database/, 'Let this process write to the file and to its folder, and do not open it as read-only.'],
   [/is not open/, 'Close the database only after the limiter.'],
   [/constraint failed|ON CONFLICT clause|because it is a view|already (exists|an? )|reserved for/, USE_ANOTHER_TABLE]

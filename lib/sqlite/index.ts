@@ -2,8 +2,7 @@ import type { SqliteStoreOptions } from '../../types/sql.ts'
 import { LimiterError } from '../errors.ts'
 import { validate } from '../options/validate.ts'
 import { fieldsOf, hasMethod, refined } from '../schema.ts'
-import { DEFAULT_TABLE, sqlFields } from '../stores/sql/database.ts'
-import { SqlStore } from '../stores/sql/sql-store.ts'
+import { sqlFields, SqlStore } from '../stores/sql/sql-store.ts'
 import { Sqlite } from './sqlite.ts'
 import { handleSource, pathSource, type Handle, type Source } from './source.ts'
 
@@ -24,7 +23,7 @@ export class SqliteStore extends SqlStore {
   constructor (options: SqliteStoreOptions) {
     validate(schema, options, 'SqliteStore options')
     const source = sourceOf(options)
-    super(options, timeoutMs => new Sqlite(source, options.table ?? DEFAULT_TABLE, timeoutMs))
+    super(options, (table, timeoutMs) => new Sqlite(source, table, timeoutMs))
   }
 }
 

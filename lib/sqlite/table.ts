@@ -1,5 +1,6 @@
 import type { StoreChange } from '../../types/store.ts'
-import { checkColumns, indexOn, quoteName, type Reading } from '../stores/sql/database.ts'
+import type { Reading } from '../stores/sql/database.ts'
+import { checkColumns, indexOn, quoteName } from '../stores/sql/table.ts'
 import { firstColumn, type Handle, type Statement } from './source.ts'
 
 const COLUMNS = ['key text', 'value text', 'expires_at integer']

@@ -46,8 +46,10 @@ if (hasNodeSqlite) {
     }
   })
 
-  tap.test('a folder that is missing stops start-up', async t => {
-    await t.rejects(startUp(new SqliteStore({ path: join(newFile(t), 'limits.db') })), { code: MISCONFIGURED, message: /Make the folder/ })
+  tap.test('a folder that is missing, or one in place of the file, stops start-up', async t => {
+    for (const path of [join(newFile(t), 'limits.db'), dirname(newFile(t))]) {
+      await t.rejects(startUp(new SqliteStore({ path })), { code: MISCONFIGURED, message: /Name a file in a folder that exists/ })
+    }
   })
 } else {
   tap.test('a path needs node:sqlite, and the error shows what to write instead', async t => {

@@ -1,14 +1,20 @@
 import { once } from 'node:events'
-import type { SharedStoreOptions, StoreBackend } from '../../../types/store.ts'
+import type { SqlStoreOptions } from '../../../types/sql.ts'
+import type { StoreBackend } from '../../../types/store.ts'
 import { ignore } from '../../maybe-async.ts'
+import { sharedStoreSchema } from '../../options/store-schemas.ts'
 import { Batches } from '../backend/batches.ts'
 import { SharedStore, type RemoteStore } from '../shared-store.ts'
 import { withTimeout } from '../timeout.ts'
 import type { Database } from './database.ts'
 import { SqlDriver } from './driver.ts'
 import { Sweeper } from './sweeper.ts'
+import { DEFAULT_TABLE, tableName } from './table.ts'
 
 const KEYS_PER_PAGE = 1000
+
+/** The options that both stores take. */
+export const sqlFields = { table: tableName, ...sharedStoreSchema.properties }
 
 /** What `SqliteStore` and `PostgresStore` have in common. The limiters of one store share its transactions. */
 export abstract class SqlStore extends SharedStore {
@@ -28,9 +34,9 @@ export abstract class SqlStore extends SharedStore {
   }
 
   /** @internal */
-  constructor (options: SharedStoreOptions, databaseWith: (timeoutMs: number) => Database) {
+  constructor (options: SqlStoreOptions, databaseWith: (table: string, timeoutMs: number) => Database) {
     super(options)
-    this.#database = databaseWith(this.timeoutMs)
+    this.#database = databaseWith(options.table ?? DEFAULT_TABLE, this.timeoutMs)
     this.#batches = new Batches(this.#backend, this.#database.limits)
     // A slot may be released after its limiter has closed, which opens the database again.
     this.#batches.on('idle', () => this.#closeIfUnused())
