@@ -3,6 +3,7 @@ import { execFileSync } from 'node:child_process'
 import { once } from 'node:events'
 import { readFileSync } from 'node:fs'
 import { join } from 'node:path'
+import { setTimeout as sleep } from 'node:timers/promises'
 import { createStore, MemoryStore, RedisStore } from 'fastify-limiter'
 import { Cluster } from 'ioredis'
 import { createClient } from 'redis'
@@ -159,6 +160,11 @@ tap.test('a backend that breaks its contract stops start-up, and one that is awa
     const { limiter } = await started(t, createStore({ update }, { timeout: 100 }))
     t.match(await limiter.health(), { store: 'down', error: { message: /gone|no answer/ } })
   }
+})
+
+tap.test('a wrong set-up stops start-up, also if the first connection takes longer than the timeout', async t => {
+  const connected = sleep(300)
+  await t.rejects(started(t, createStore({ update: () => connected }, { timeout: 50 })), { code })
 })
 
 tap.test('health() of the memory store and of a backend', async t => {
