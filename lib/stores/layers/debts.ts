@@ -3,7 +3,7 @@ import { networkClock, nextTurn } from '../../network-clock.ts'
 import { after } from '../../timer.ts'
 import { bare, nameEnding, type Claim, type StoredKey } from '../claim.ts'
 import { NotSentError, UnreadableKeyError } from '../store-errors.ts'
-import type { Change, StoreDriver } from '../store.ts'
+import type { Change, StoreDriver, StoreListener } from '../store.ts'
 import type { Verdict } from '../verdict.ts'
 import { Debt, type DebtSnapshot, type Payment } from './debt.ts'
 import type { LastHeard } from './last-heard.ts'
@@ -27,6 +27,7 @@ export class Debts {
   readonly #store: StoreDriver
   readonly #outages: Outages
   readonly #lastHeard: LastHeard
+  readonly #listener: StoreListener
   /** No call is under way for longer. A paid debt is kept this long, for the snapshots of earlier calls. */
   readonly #longestCallMs: number
   readonly #byName = new Map<string, Debt>()
@@ -37,11 +38,13 @@ export class Debts {
   #cancelRetry: (() => void) | undefined
   /** Set by `close`: when to stop paying. */
   #giveUpAt = Infinity
+  #isClosed = false
 
-  constructor (store: StoreDriver, outages: Outages, lastHeard: LastHeard, timeoutMs: number) {
+  constructor (store: StoreDriver, outages: Outages, lastHeard: LastHeard, timeoutMs: number, listener: StoreListener) {
     this.#store = store
     this.#outages = outages
     this.#lastHeard = lastHeard
+    this.#listener = listener
     this.#longestCallMs = MAX_TIMEOUTS * timeoutMs
     outages.on('up', () => this.payAll())
   }
@@ -121,14 +124,20 @@ export class Debts {
     return this.send(claim, change).catch(error => this.failed(claim, change, error))
   }
 
-  /** Pays what it can, and gives the number of keys whose debts are lost. */
-  async close (): Promise<number> {
+  /** Pays what it can, and warns of the rest. */
+  async close (): Promise<void> {
     this.#giveUpAt = networkClock.now() + this.#longestCallMs
     this.#cancelRetry?.()
+    // A change that is under way becomes a debt if it fails.
+    await Promise.allSettled(this.#changesUnderWay)
     if ([...this.#unpaid].some(this.#isWorthSending)) await this.#outages.probeBeforeClose()
     await this.payAll()
     await Promise.allSettled(this.#changesUnderWay)
-    return [...this.#unpaid].filter(this.#isWorthSending).length
+    this.#isClosed = true
+    const lost = [...this.#unpaid].filter(this.#isWorthSending).length
+    if (lost === 0) return
+    this.#listener.warn(`closed before the store could be told what the fallback counted for ${lost} key(s). ` +
+      'Those charges and refunds are lost.')
   }
 
   readonly #isWorthSending = (debt: Debt): boolean =>
@@ -150,6 +159,7 @@ export class Debts {
     debt.owed += amount
     debt.overdraft += overdraft
     this.#unpaid.add(debt)
+    if (this.#isClosed) this.#listener.warn('a call to the store failed after close, so its charge may be lost.')
     // The end of an outage starts the payment. This timer is for a call that has failed alone.
     if (this.#outages.errorFor(debt.claim.key) !== undefined || this.#giveUpAt < Infinity) return
     this.#cancelRetry ??= after(RETRY_MS, () => {

@@ -41,7 +41,7 @@ export class Fallback extends Layer {
     this.#outages = outages
     this.#listener = listener
     this.#lastHeard = new LastHeard(share, (policy, key) => this.#evicted(policy, key), maxKeys)
-    this.#debts = new Debts(inner, outages, this.#lastHeard, timeoutMs)
+    this.#debts = new Debts(inner, outages, this.#lastHeard, timeoutMs, listener)
   }
 
   override acquire (claims: readonly Claim[]): MaybePromise<Verdict[]> {
@@ -92,11 +92,7 @@ export class Fallback extends Layer {
 
   /** Ends once the last changes have been answered, so that the user may close the client next. */
   override async close (): Promise<void> {
-    const lost = await this.#debts.close()
-    if (lost > 0) {
-      this.#listener.warn(`closed before the store could be told what the fallback counted for ${lost} key(s). ` +
-        'Those charges and refunds are lost.')
-    }
+    await this.#debts.close()
     await this.inner.close()
   }
 

@@ -2,7 +2,7 @@
 import { createStore, RedisStore } from 'fastify-limiter'
 import { Redis } from 'ioredis'
 import tap from 'tap'
-import { fakeTime } from '../../helpers/fake-time.js'
+import { fakeTime, turns } from '../../helpers/fake-time.js'
 import { everyAlgorithm, newPrefix, times } from '../../helpers/redis-apps.js'
 import { startRedis } from '../../helpers/redis-server.js'
 import { mapBackend, PATIENT_TIMEOUT, steerClock } from '../../helpers/stores.js'
@@ -147,4 +147,37 @@ tap.test('close logs what it cannot send, without the keys', async t => {
   await limiter.close()
   t.match(lines.filter(line => line.includes('closed')), [/slots .* 1 key/, /counted for 2 key/])
   t.notMatch(lines.join(), 'secret')
+})
+
+/** A limiter on a backend whose next update fails, but only once the limiter has begun to close. */
+function failingDuringClose (t) {
+  const lines = []
+  const logger = { info () {}, error () {}, warn: (_details, message) => lines.push(message) }
+  const backend = mapBackend()
+  const { update } = backend
+  const store = createStore(backend, { timeout: PATIENT_TIMEOUT })
+  backend.update = async () => {
+    backend.update = update
+    await turns()
+    throw new Error('connection reset')
+  }
+  const open = () => limiterFor(t, store, everyAlgorithm(5), { logger })
+  return { open, losses: () => lines.filter(line => /lost/.test(line)) }
+}
+
+tap.test('close sends a charge again that was under way and failed', async t => {
+  const { open, losses } = failingDuringClose(t)
+  const limiter = open()
+  const charged = limiter.charge('fixed-window', 'k', 3)
+  await turns(1)
+  await Promise.all([limiter.close(), charged])
+  t.same([(await open().peek('fixed-window', 'k')).used, losses()], [3, []])
+})
+
+tap.test('what the fallback counts after close is logged as lost', async t => {
+  const { open, losses } = failingDuringClose(t)
+  const limiter = open()
+  const [result] = await Promise.all([limiter.tryAcquire('fixed-window', 'k'), limiter.close()])
+  t.has(result, { allowed: true, degraded: true })
+  t.match(losses(), { length: 1, 0: /after close/ })
 })
