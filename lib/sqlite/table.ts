@@ -1,5 +1,6 @@
 import type { StoreChange } from '../../types/store.ts'
-import { checkColumns, indexOn, quoteName, type Reading } from '../stores/sql/database.ts'
+import type { Reading } from '../stores/sql/database.ts'
+import { checkColumns, indexOn, quoteName } from '../stores/sql/table.ts'
 import { firstColumn, type Handle, type Statement } from './source.ts'
 
 const COLUMNS = ['key text', 'value text', 'expires_at integer']
@@ -22,7 +23,7 @@ export class Table {
       // Not WITHOUT ROWID: in the order of their insertion, the rows in use share few pages however large the table is.
       handle.exec(`
         CREATE TABLE ${table} (key TEXT NOT NULL PRIMARY KEY, value TEXT NOT NULL, expires_at INTEGER NOT NULL);
-        ${indexOn(name)}`)
+        ${indexOn(name, table)}`)
     }
     this.#read = handle.prepare(`SELECT value FROM ${table} WHERE key = ?`)
     this.#writeValue = handle.prepare(`UPDATE ${table} SET value = ? WHERE key = ? AND expires_at = ?`)
