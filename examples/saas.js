@@ -60,7 +60,11 @@ export async function buildApp ({ redisUrl, store = redisUrl ? 'redis' : 'memory
   // Ahead of the limiter, so that preflights are free and a browser may read a refusal.
   await app.register(cors, { exposedHeaders: ['retry-after', 'ratelimit', 'ratelimit-policy'] })
   await app.register(jwt, { secret })
-  if (redisUrl) await app.register(fastifyRedis, { url: redisUrl })
+  if (redisUrl) {
+    await app.register(fastifyRedis, { url: redisUrl })
+    // The limiter logs an outage once. Without a listener, ioredis prints each attempt to reconnect.
+    app.redis.on('error', err => app.log.debug({ err }))
+  }
   await app.register(limiter, { policies, always: 'flood', headers: 'draft-11', store, overrides: true })
 
   const credentials = bodyOf({ account: { type: 'string' }, password: { type: 'string' } })

@@ -45,6 +45,7 @@ export async function acquireAcross (
       takeBack(store, taken)
       throw error
     }
+    call?.restartTimeout?.()
     if (outcomeOf(verdicts) !== 'admitted') {
       return inOrderOf(claims, await withdraw(store, taken, verdicts, groups, call))
     }
@@ -60,6 +61,7 @@ async function withdraw (
   const givenBack = takeBack(store, taken)
   try {
     const seen = (await Promise.all(later.map(group => store.peek(group, call)))).flat()
+    call?.restartTimeout?.()
     // The request may have taken a ticket before a later key refused it.
     if (outcomeOf(seen) === 'refused') await takeBack(store, saidNo)
     await givenBack

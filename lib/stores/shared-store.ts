@@ -1,14 +1,8 @@
 import { Store, type SharedStoreOptions } from '../../types/store.ts'
 import { toMilliseconds } from '../duration.ts'
-import type { Call, StoreDriver } from './store.ts'
+import type { StoreDriver } from './store.ts'
 
 const DEFAULT_TIMEOUT = 250
-
-/** @internal */
-export interface RemoteCall extends Call {
-  /** For a call that is sent, or sent again, only now that the store has answered. It goes behind all other calls. */
-  restartTimeout? (): void
-}
 
 /** @internal A store outside this process, which can be slow or gone. All of its answers are promises. */
 export interface RemoteStore extends StoreDriver {

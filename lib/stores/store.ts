@@ -27,6 +27,8 @@ export interface Call {
   readonly abandoned: boolean
   /** Gets the answer that came after the call had timed out, and so took effect after all. */
   answeredLate? (answer: unknown): void
+  /** For a call that is sent, or goes on, only now that the store has answered. It goes behind all other calls. */
+  restartTimeout? (): void
 }
 
 /** A store in this process answers at once, and any other with a promise. */

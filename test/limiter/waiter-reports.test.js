@@ -56,3 +56,14 @@ tap.test("'1M' in a limiter without a logger is a warning of the process", async
   limiterFor(t, 'memory', { api: { max: 5, timeWindow: '1M' } })
   t.match((await once(process, 'warning'))[0], { name: 'FastifyLimiterWarning', message: /'1M', which means minutes/ })
 })
+
+tap.test('a logger that throws breaks no decision, and its line becomes a warning of the process', async t => {
+  const fail = () => { throw new Error('the disk is full') }
+  const logger = { info: fail, warn: fail, error: fail }
+  const limiter = limiterFor(t, 'memory', { db: { algorithm: 'concurrency', max: 1 } }, { logger })
+  limiter.on('allowed', fail)
+  const warned = once(process, 'warning')
+  await (await limiter.acquire('db', 'a')).release()
+  t.has(await limiter.acquire('db', 'a'), { allowed: true })
+  t.match((await warned)[0], { name: 'FastifyLimiterWarning', message: /a listener of 'allowed' failed/ })
+})

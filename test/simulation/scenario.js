@@ -61,6 +61,9 @@ const busyPolicy = policyWith({
 /** One whose count outlasts a scenario, so that each charge and refund shows in what is left at the end. */
 const lastingPolicy = policyWith({ timeWindow: oneOf(60_000), dryRun: oneOf(undefined) }).filter(({ algorithm }) => /window|sliding/.test(algorithm))
 
+/** One whose `max` leaves the learnt limit room to move. */
+const learningPolicy = policyWith({ max: oneOf(20, 40), adaptive: oneOf(true), shared: oneOf(true) }).filter(({ adaptive }) => adaptive)
+
 const route = record({
   shape: oneOf('plain', 'hand-written HEAD', 'root of a scope', 'setRateLimit'),
   named: weighted([3, listOf(index, 1, 1)], [1, listOf(index, 0, 3)]),
@@ -124,8 +127,9 @@ const linkFault = record({
   /** It holds off until the store has served this many calls, so that it meets a reply on its way. */
   afterCalls: oneIn(2, between(1, 4))
 })
+const ending = record({ step: oneOf('close', 'close', 'death'), process: index })
 const processFault = fc.oneof(
-  record({ step: oneOf('close', 'death'), process: index }),
+  ending,
   record({ step: oneOf('freeze'), process: index, forMs: oneOf(130, 900, 2500) }),
   record({ step: oneOf('clock step'), process: index, byMs: oneOf(-300, 300, -20_000, 20_000) })
 )
@@ -163,7 +167,8 @@ const onePolicy = policy => ({ policies: listOf(policy, 1, 1), routes: oneOf([{ 
 const THEMES = {
   traffic: [3, theme(timelineOf(anyGap, [1, traffic]))],
   steering: [3, theme(timelineOf(anyGap, [2, traffic], [1, steering]))],
-  backlog: [3, theme(timelineOf(shortGap, [10, traffic], [1, steering], [1, processFault]), onePolicy(busyPolicy))],
+  backlog: [3, theme(timelineOf(shortGap, [10, traffic], [1, steering], [1, processFault], [1, ending]), onePolicy(busyPolicy))],
+  learning: [1, theme(timelineOf(shortGap, [10, traffic], [1, steering], [1, linkFault], [1, processFault]), onePolicy(learningPolicy))],
   crowd: [2, theme(timelineOf(shortGap, [8, burstOf(manyClients)], [1, steering]), { store: oneOf('memory'), maxKeys: oneOf(10, 20) })],
   outage: [4, theme(timelineOf(shortGap, [2, burstOf(changingClients)], [1, linkFault]), { ...onePolicy(policy), store: sharedStore })],
   debts: [3, theme(

@@ -1,7 +1,7 @@
 import { EventEmitter } from 'node:events'
 import type { StoreBackend } from '../../../types/store.ts'
 import { networkClock } from '../../network-clock.ts'
-import type { RemoteCall } from '../shared-store.ts'
+import type { Call } from '../store.ts'
 import { runTogether, abandonedError, type Operation } from './operations.ts'
 import type { Dispatcher } from './dispatcher.ts'
 
@@ -12,7 +12,7 @@ export interface BatchLimits {
 }
 
 interface Task {
-  readonly call: RemoteCall | undefined
+  readonly call: Call | undefined
   readonly run: () => Promise<unknown>
   readonly reject: (error: unknown) => void
 }
@@ -53,7 +53,7 @@ export class Batches extends EventEmitter<{ idle: [] }> implements Dispatcher {
     this.#schedule()
   }
 
-  runAlone<Result> (work: () => Promise<Result>, call?: RemoteCall): Promise<Result> {
+  runAlone<Result> (work: () => Promise<Result>, call?: Call): Promise<Result> {
     return new Promise((resolve, reject) => this.add({ call, run: () => work().then(resolve), reject }))
   }
 
@@ -67,8 +67,9 @@ export class Batches extends EventEmitter<{ idle: [] }> implements Dispatcher {
     this.#isScheduled = false
     const keys = new Set<string>()
     const batch = this.#takeBatch(keys)
-    // Waiting for a backend that answers is no silence. These calls' timer cannot see answers to others, as to a sweep.
-    if (this.#followsAnswer) for (const { call } of batch) call?.restartTimeout?.()
+    // Waiting for a backend that answers is no silence. The calls' timer does not see a sweep or a probe pass them.
+    const goingOn = batch.some(isTask) ? [...batch, ...this.#waiting] : batch
+    if (this.#followsAnswer) for (const { call } of goingOn) call?.restartTimeout?.()
     this.#followsAnswer = false
 
     if (batch.length > 0) this.#run(batch, keys)

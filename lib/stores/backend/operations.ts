@@ -1,7 +1,7 @@
 // Runs any number of operations in one update of a backend. Each value is parsed once, and written once at most.
 import type { StoreBackend, StoreChange } from '../../../types/store.ts'
 import type { Entry, Stored } from '../decide.ts'
-import type { RemoteCall } from '../shared-store.ts'
+import type { Call } from '../store.ts'
 import { misconfigured, UnreadableKeyError } from '../store-errors.ts'
 import type { Verdict } from '../verdict.ts'
 import { parse, toEntry, toValue, toWrite, UNREADABLE, type Value } from './values.ts'
@@ -18,7 +18,7 @@ export interface Operation {
   /** True for a reset, which ignores the old value and so can replace an unreadable one. */
   readonly overwrites: boolean
   readonly decide: Decide
-  readonly call: RemoteCall | undefined
+  readonly call: Call | undefined
   readonly resolve: (verdicts: Verdict[]) => void
   readonly reject: (error: unknown) => void
 }

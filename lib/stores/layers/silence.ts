@@ -1,12 +1,12 @@
 import { networkClock } from '../../network-clock.ts'
-import type { RemoteCall } from '../shared-store.ts'
+import type { Call } from '../store.ts'
 
 /** However busy this process or the store is, no call waits longer than this many timeouts. */
 export const MAX_TIMEOUTS = 10
 const LONGEST_TICK_MS = 25
 
 /** A call that waits for its answer. The timer keeps these in a linked list, oldest first. */
-class TimedCall implements RemoteCall {
+class TimedCall implements Call {
   abandoned = false
   isTimed = false
   readonly key: string | undefined

@@ -1,6 +1,5 @@
 import { networkClock } from '../../network-clock.ts'
 import { inOneGroup } from '../across-groups.ts'
-import type { RemoteCall } from '../shared-store.ts'
 import type { Reply, ScriptCall } from './client.ts'
 import type { Connection } from './connection.ts'
 import { isCrossSlot, isNoScript } from './diagnose.ts'
@@ -106,7 +105,7 @@ export class Batcher {
 
   /** Redis has answered without deciding, which shows that it is alive, so the calls' timeouts start again. */
   #sendAgain (operations: Operation[], command: ScriptCall['command']): void {
-    for (const { call } of operations) (call as RemoteCall | undefined)?.restartTimeout?.()
+    for (const { call } of operations) call?.restartTimeout?.()
     this.#send(operations, command)
   }
 

@@ -1,7 +1,6 @@
 import hashSlotOf from 'cluster-key-slot'
 import { ignore } from '../../maybe-async.ts'
 import { networkClock, sleep } from '../../network-clock.ts'
-import type { RemoteCall } from '../shared-store.ts'
 import { isMisconfigured, NotSentError, withoutKeys, messageOf } from '../store-errors.ts'
 import type { Call } from '../store.ts'
 import type { Adapter, Reply, ScriptCall } from './client.ts'
@@ -80,14 +79,14 @@ export class Connection {
   }
 
   /** Without a `call` no timeout would end the wait, so it does not wait for the client to connect. */
-  async whenReadyFor (call: RemoteCall | undefined): Promise<void> {
+  async whenReadyFor (call: Call | undefined): Promise<void> {
     if (this.isReady) return
     await this.whenReady(() => call?.abandoned === false)
     call?.restartTimeout?.()
   }
 
   /** Runs a script by its hash, or by its source if the server lacks it. */
-  run (script: Script, keys: string[], args: string[], call?: RemoteCall): Promise<Reply> {
+  run (script: Script, keys: string[], args: string[], call?: Call): Promise<Reply> {
     return this.send({ command: 'evalsha', script: script.sha, keys, args }, call).catch(error => {
       if (!isNoScript(error)) throw error
       call?.restartTimeout?.()

@@ -1,7 +1,7 @@
 import type { StoreChange } from '../../../types/store.ts'
 import { MAX_DURATION_MS } from '../../duration.ts'
 import { sleep } from '../../network-clock.ts'
-import type { RemoteCall } from '../shared-store.ts'
+import type { Call } from '../store.ts'
 import type { Connection } from './connection.ts'
 import { readScript, swapScript } from './lua/overrides.ts'
 
@@ -14,7 +14,7 @@ const BACK_OFF_MS = 4
  * whole, a distant writer would never win against a near one.
  */
 export async function updateOverrides (
-  connection: Connection, names: string[], change: StoreChange, call?: RemoteCall
+  connection: Connection, names: string[], change: StoreChange, call?: Call
 ): Promise<void> {
   const keysOf = (names: string[]): string[] => names.map(name => connection.prefix + name)
   for (;;) {

@@ -2,7 +2,7 @@ import type { StoreBackend, StoreChange, StoreWrite } from '../../../types/store
 import type { Batches } from '../backend/batches.ts'
 import { BackendDriver } from '../backend/driver.ts'
 import { FORMAT } from '../claim.ts'
-import type { RemoteCall } from '../shared-store.ts'
+import type { Call } from '../store.ts'
 import type { Database } from './database.ts'
 
 /** Larger than a page of SQLite, so that a full disk has no room for it. */
@@ -25,7 +25,7 @@ export class SqlDriver extends BackendDriver {
    * Reads first, and locks only if there is something to write. Every process polls the index of the overrides, so a
    * lock for each poll would let one slow process hold up all others.
    */
-  override async update (key: string, names: string[], change: StoreChange, call?: RemoteCall): Promise<void> {
+  override async update (key: string, names: string[], change: StoreChange, call?: Call): Promise<void> {
     const keys = names.map(name => FORMAT + name)
     const [read, readAt] = await this.#batches.runAlone(() => this.#database.read(keys), call)
     const writes = change(read, readAt)

@@ -1,5 +1,4 @@
 // A real twemproxy. It sends a whole script to the shard of its first key, and reports no error.
-import { networkClock } from '#lib/network-clock.js'
 import { RedisStore } from 'fastify-limiter'
 import tap from 'tap'
 import { clientFor, countAllowed, limiterFor, newPrefix, PLAIN_CLIENTS, serverFor, started, times } from '../../helpers/redis-apps.js'
@@ -108,9 +107,8 @@ tap.test('a proxy that gains a shard is found out within a minute', async t => {
   await proxy.reshard(shards)
   await until(async () => (await limiter.health()).store === 'up')
 
-  const { now } = networkClock
-  t.teardown(() => { networkClock.now = now })
-  networkClock.now = () => now() + 60_000
+  const now = performance.now.bind(performance)
+  t.capture(performance, 'now', () => now() + 60_000)
   t.match(await until(async () => (await limiter.health()).error), { code, message: /hash_tag/ })
 })
 
