@@ -125,10 +125,10 @@ export const leakyBucket: Algorithm<Tickets, Capacity> = {
   infer: (bucket, _rule, expiresAt) =>
     ({ windowMs: Math.max(1, expiresAt - bucket.since), max: Math.max(0, bucket.used) + waitingIn(bucket) || 1 }),
 
-  // Only this holder's turn and tickets are taken over, since other processes' waiters have their own share.
+  // Only this holder's turns and tickets are taken over, since other processes' waiters have their own share.
   resume (bucket, { rule, cost, holder }, { lifetimeMs }, now) {
     bucket.since = now
-    bucket.used = Math.min(lifetimeMs * rate(rule) / rule.windowMs, Math.max(1, cost))
+    bucket.used = Math.min(lifetimeMs * rate(rule) / rule.windowMs, Math.max(1, cost, bucket.used))
     bucket.detail = holder.held > 0 ? withTicket(undefined, holder.id, holder.held) : undefined
   },
 

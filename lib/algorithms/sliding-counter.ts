@@ -69,8 +69,9 @@ export const slidingCounter: Algorithm<number> = {
     return [[now - since + windowMs, Math.min(amount - ofThis, previous)], [now - since, ofThis]]
   },
 
+  // A window that follows no other moves back to the charges, which would have opened it.
   backdate (usage, rule, charges, overdraft, now) {
-    if (usage.used + (usage.detail ?? 0) === 0) usage.since = now - charges[1][0]
+    if (!usage.detail) usage.since = Math.min(usage.since, now - charges[1][0])
     for (const [ageMs, amount] of charges) {
       const added = fitting(amount, remaining(usage, rule, now), overdraft)
       if (now - ageMs >= usage.since) usage.used += added
@@ -134,7 +135,7 @@ return {
     end
   end,
   backdate = function (usage, terms)
-    if usage.used + usage.a == 0 then usage.since = now - terms.charges[2][1] end
+    if usage.a == 0 then usage.since = min(usage.since, now - terms.charges[2][1]) end
     for _, charge in ipairs(terms.charges) do
       local at, added = now - charge[1], fitting(charge[2], remaining(usage, terms), terms.overdraft)
       if at >= usage.since then

@@ -2,14 +2,14 @@ import tap from 'tap'
 import { Batches } from '#lib/stores/backend/batches.js'
 import { turns } from '../helpers/fake-time.js'
 
-/** Gives how often the timeout of a call restarts, which waits behind work that ends as `end` says. */
-async function restartsBehind (end) {
+/** Gives how often the timeout of a call restarts, which waits behind pieces of work that end as `ends` say. */
+async function restartsBehind (...ends) {
   const backend = { update: async (keys, change) => change(keys.map(() => null)) }
   const batches = new Batches(backend, { keysPerUpdate: 10, updatesAtOnce: 1 })
   let restarts = 0
   const call = { abandoned: false, restartTimeout: () => restarts++ }
   const ask = () => new Promise((resolve, reject) => batches.add({ keys: ['k'], decide: () => [], call, resolve, reject }))
-  await Promise.allSettled([batches.runAlone(() => turns().then(end)), ask()])
+  await Promise.allSettled([...ends.map(end => batches.runAlone(() => turns().then(end))), ask()])
   // Nothing is ahead of this one.
   await ask()
   return restarts
@@ -17,5 +17,6 @@ async function restartsBehind (end) {
 
 tap.test('an answer to other work, such as a sweep, is no silence for the calls that wait behind it', async t => {
   t.equal(await restartsBehind(() => {}), 1)
+  t.equal(await restartsBehind(() => {}, () => {}, () => {}), 3)
   t.equal(await restartsBehind(() => { throw new Error('lock timeout') }), 0)
 })

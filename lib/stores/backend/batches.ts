@@ -67,13 +67,20 @@ export class Batches extends EventEmitter<{ idle: [] }> implements Dispatcher {
     this.#isScheduled = false
     const keys = new Set<string>()
     const batch = this.#takeBatch(keys)
-    // Waiting for a backend that answers is no silence. The calls' timer does not see a sweep or a probe pass them.
-    const goingOn = batch.some(isTask) ? [...batch, ...this.#waiting] : batch
-    if (this.#followsAnswer) for (const { call } of goingOn) call?.restartTimeout?.()
+    if (this.#followsAnswer) this.#restartTimeouts(batch)
     this.#followsAnswer = false
 
     if (batch.length > 0) this.#run(batch, keys)
     else if (this.isIdle) this.emit('idle')
+  }
+
+  /**
+   * Waiting for a backend that answers is no silence, but the calls' timer does not see answers to untimed work, such
+   * as a sweep. To restart one call restarts those behind it too.
+   */
+  #restartTimeouts (batch: Work[]): void {
+    const isTimed = batch.some(({ call }) => call?.restartTimeout !== undefined)
+    for (const { call } of isTimed ? batch : this.#waiting) call?.restartTimeout?.()
   }
 
   /** Takes one task, or as many operations from the head of the line as may share an update. Fills in their `keys`. */

@@ -24,7 +24,7 @@ export function * answers (history) {
 
 const maxWaitOf = ({ queue, timeWindow = 0 }) => queue.maxWait ?? timeWindow + DEFAULT_MAX_WAIT_MS
 
-/** A leaky bucket has no deadline but the waiter's turn, which `waits` checks. */
+/** A leaky bucket's waiter is due at its turn, which `waits` checks. */
 function * lateness (history, attempt, policies, since) {
   const { timing, script, calls } = history
   const enforced = attempt.request.via === 'tryAcquire' ? [] : policies.filter(({ dryRun }) => !dryRun)
@@ -43,7 +43,8 @@ export function * deadlines (history) {
   for (const attempt of history.attempts) {
     yield * lateness(history, attempt, attempt.policies, attempt.from)
     if (attempt.refused?.reason !== 'queue-timeout') continue
-    const shortestMs = Math.min(...attempt.request.policies.filter(({ queue }) => queue).map(maxWaitOf))
+    const leastWaitOf = policy => policy.algorithm === 'leaky-bucket' ? DEFAULT_MAX_WAIT_MS : policy.queue ? maxWaitOf(policy) : Infinity
+    const shortestMs = Math.min(...attempt.request.policies.map(leastWaitOf))
     const waitedMs = attempt.to - attempt.request.sent.at
     if (waitedMs + history.timing.clockStepsMs + 1 < shortestMs) yield `request ${attempt.id} timed out after only ${waitedMs} ms`
   }

@@ -96,7 +96,7 @@ export class Budget {
     const isInDoubt = this.#timing.isTroubled(attempt.from, attempt.to) || !isAllOrNothing || (isShared && refused?.reason === 'closed')
     if (refused && !isInDoubt) return []
     const from = isAllOrNothing ? this.#earliestCharge(attempt) : attempt.from
-    if (this.#mayBeShadow(attempt)) return { attempt, cost, from, to: Infinity }
+    if (this.#mayBeShadow(attempt)) return this.#repeatable({ attempt, cost, from, to: Infinity })
     if (!this.holdsSlots) return this.#repeatable({ attempt, cost, from, to: attempt.to })
 
     const released = Math.max(...['finished', 'answered', 'left', 'refused'].map(type => request[type]?.at ?? 0), attempt.to)

@@ -88,6 +88,18 @@ for (const [name, fields] of Object.entries(PER_FIVE_SECONDS)) {
     })
   }
 
+  test(`${name}: a debt counts in full in a window that the store opened after it`, async (t, { time, link, open, goDown, comeBack }) => {
+    const [one, other] = [1, 2].map(() => open({ max: 5, timeWindow: 5000, ...fields }))
+    await goDown(one)
+    await times(4, () => ask(one))
+    await time.advance(50)
+    link.isDown = false
+    t.has(await ask(other), { allowed: true, degraded: false })
+    await comeBack()
+    await time.advance(3000)
+    t.has(await ask(other), { allowed: false, degraded: false })
+  })
+
   test(`${name}: a fleet's debts fill a key to its limit and no further`, async (t, { open, goDown, comeBack }) => {
     const fleet = Array.from({ length: 5 }, () => open({ max: 5, timeWindow: 5000, ...fields }))
     await goDown(...fleet)
@@ -100,6 +112,15 @@ for (const [name, fields] of Object.entries(PER_FIVE_SECONDS)) {
     t.equal((await fleet[0].peek('api', 'a')).used, fields.max ?? 5)
   })
 }
+
+test("a refusal does not make the fallback forget a leaky bucket's costly turn", async (t, { time, open, goDown }) => {
+  const limiter = open({ algorithm: 'leaky-bucket', max: 20, timeWindow: 1000, capacity: 0 })
+  await limiter.tryAcquire('api', 'a', { cost: 7 })
+  t.has(await ask(limiter), { allowed: false, retryAfterMs: 350 })
+  await goDown(limiter)
+  await time.advance(100)
+  t.has(await limiter.tryAcquire('api', 'a', { cost: 2 }), { allowed: false, degraded: true, retryAfterMs: 250 })
+})
 
 test('settle and charge overdraw through an outage, and the fallback does not', async (t, { open, goDown, comeBack }) => {
   const [one, other] = [1, 2].map(() => open({ max: 5, timeWindow: '1 hour' }))
