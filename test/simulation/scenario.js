@@ -168,6 +168,7 @@ const THEMES = {
   traffic: [3, theme(timelineOf(anyGap, [1, traffic]))],
   steering: [3, theme(timelineOf(anyGap, [2, traffic], [1, steering]))],
   backlog: [3, theme(timelineOf(shortGap, [10, traffic], [1, steering], [1, processFault], [1, ending]), onePolicy(busyPolicy))],
+  deploy: [1, theme(timelineOf(oneOf(10, 60, 170), [3, traffic], [1, ending]), { ...onePolicy(busyPolicy), drainTime: oneOf(2000, 200) })],
   learning: [1, theme(timelineOf(shortGap, [10, traffic], [1, steering], [1, linkFault], [1, processFault]), onePolicy(learningPolicy))],
   crowd: [2, theme(timelineOf(shortGap, [8, burstOf(manyClients)], [1, steering]), { store: oneOf('memory'), maxKeys: oneOf(10, 20) })],
   outage: [4, theme(timelineOf(shortGap, [2, burstOf(changingClients)], [1, linkFault]), { ...onePolicy(policy), store: sharedStore })],

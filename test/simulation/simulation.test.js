@@ -2,7 +2,7 @@ import t from 'tap'
 import { neverReached } from './coverage.js'
 import { Simulator } from './simulator.js'
 
-const SEEDS = 250
+const SEEDS = 400
 
 t.setTimeout(600_000)
 const simulator = new Simulator()
