@@ -39,7 +39,10 @@ export function * counts (history) {
 
     if (!budget.keepsAllUntil(at) || budget.limitsDuring(at, at).mayBeOff) continue
     const told = budget.sureSpends.filter(spend => !spend.isDegraded || hasPaidDebts(history, spend))
-    const least = Math.min(budget.limitsDuring(0, at).lowest.max, sum(told, ({ cost }) => cost)) - sum(budget.refunds, ({ cost }) => cost)
+    // A charge that is taken back later may have held the room for which the fallback's charges came.
+    const takenBack = told.some(({ isDegraded }) => isDegraded) ? budget.possibleSpends.filter(({ attempt }) => attempt?.refused) : []
+    const room = budget.limitsDuring(0, at).lowest.max - sum(takenBack, ({ cost }) => cost)
+    const least = Math.min(room, sum(told, ({ cost }) => cost)) - sum(budget.refunds, ({ cost }) => cost)
     if (used < least) yield `${budget.name} ends with ${used} used, though ${least} were admitted`
   }
 }
