@@ -1,6 +1,6 @@
 import { ignore } from '../maybe-async.ts'
 import type { Budget, Claim } from '../stores/claim.ts'
-import { isMisconfigured, NotSentError, SilenceError, UnreadableKeyError } from '../stores/store-errors.ts'
+import { isMisconfigured, UnreadableKeyError } from '../stores/store-errors.ts'
 import type { StoreListener } from '../stores/store.ts'
 import { after } from '../timer.ts'
 import type { Monitor } from './monitor.ts'
@@ -26,8 +26,7 @@ export class StoreReport implements StoreListener {
 
   readonly failed = (claims: readonly Claim[], err: Error): void => {
     for (const { policy } of claims) this.#monitor.statsOf(policy.name).storeErrors++
-    const isOutage = err instanceof NotSentError || err instanceof SilenceError || this.#outages.size > 0
-    if (isOutage) return
+    if (this.#outages.size > 0) return
     const policies = claims.map(({ policy }) => policy.name)
     const effect = err instanceof UnreadableKeyError
       ? 'onStoreError decides for a key until it is reset'

@@ -21,6 +21,13 @@ interface FallbackOptions {
 /** One for each claim of a call whose key had a debt. `undefined` if there were no debts at all. */
 type Snapshots = ReadonlyArray<DebtSnapshot | undefined> | undefined
 
+interface SentAcquire {
+  readonly claims: readonly Claim[]
+  readonly snapshots: Snapshots
+  readonly callNumber: number
+  readonly isSecondTry: boolean
+}
+
 /**
  * Answers for a store that fails, as each policy's `onStoreError` says, and tells the store afterwards what it has
  * missed. `acquire` never rejects. Nor does a change that can reach the store later: a charge, the refund of one,
@@ -35,6 +42,7 @@ export class Fallback extends Layer {
   readonly #listener: StoreListener
   readonly #lastHeard: LastHeard
   readonly #debts: Debts
+  #callsSent = 0
 
   constructor (inner: StoreDriver, { outages, listener, timeoutMs, share, maxKeys }: FallbackOptions) {
     super(inner)
@@ -51,11 +59,12 @@ export class Fallback extends Layer {
   /** A peek that fails gives the fallback's estimate, or what `onStoreError` would say. */
   override async peek (claims: readonly Claim[]): Promise<Verdict[]> {
     const snapshots = this.#debts.payAheadOf(claims)
+    const callNumber = ++this.#callsSent
     try {
       const verdicts = await this.inner.peek(claims)
       verdicts.forEach((verdict, index) => {
         const isComplete = this.#missedBy(verdict, snapshots?.[index]) === 0
-        if (isComplete && isWorthLearning(verdict)) this.#lastHeard.learn(verdict)
+        if (isComplete && isWorthLearning(verdict)) this.#lastHeard.learn(verdict, callNumber)
       })
       return verdicts
     } catch (error) {
@@ -70,11 +79,12 @@ export class Fallback extends Layer {
     }
     if (change.type === 'reset') this.#debts.forget(claim)
     const snapshot = this.#debts.payAheadOf([claim])?.[0]
+    const callNumber = ++this.#callsSent
     // A charge that timed out has become a debt. If the store made it after all, it would count twice.
     const answeredLate = (receipt: Verdict): unknown =>
       change.type === 'charge' && this.#debts.sendOrOwe(claim, { type: 'refund', amount: change.amount, receipt })
     return this.#debts.send(claim, change, answeredLate).then(verdict => {
-      this.#lastHeard.follow(verdict, change, this.#missedBy(verdict, snapshot) === 0)
+      this.#lastHeard.follow(verdict, change, this.#missedBy(verdict, snapshot) === 0, callNumber)
       return verdict
     }, error => this.#adjustLocally(claim, change, error))
   }
@@ -101,6 +111,7 @@ export class Fallback extends Layer {
     if (outage !== undefined) return this.#decideLocally(claims, outage)
 
     const snapshots = this.#debts.payAheadOf(claims)
+    const sent = { claims, snapshots, callNumber: ++this.#callsSent, isSecondTry }
     // Set when the call fails. `#debts` may have paid and removed them by the time of a late answer.
     let debts: Array<Debt | undefined> | undefined
     const answeredLate = (verdicts: Verdict[]): void => this.#takeBack(verdicts, snapshots, debts)
@@ -108,8 +119,8 @@ export class Fallback extends Layer {
     return Promise.resolve(this.inner.acquire(claims, { abandoned: false, answeredLate })).then(verdicts => {
       // Whether the store knew of a debt that was sent ahead shows only in that payment's answer.
       const payments = snapshots?.flatMap(snapshot => snapshot?.payments.map(({ ended }) => ended) ?? [])
-      if (!payments?.length) return this.#accept(claims, verdicts, snapshots, isSecondTry)
-      return Promise.all(payments).then(() => this.#accept(claims, verdicts, snapshots, isSecondTry))
+      if (!payments?.length) return this.#accept(verdicts, sent)
+      return Promise.all(payments).then(() => this.#accept(verdicts, sent))
     }, error => {
       const verdicts = this.#decideLocally(claims, error)
       debts = claims.map(claim => this.#debts.find(claim))
@@ -118,11 +129,9 @@ export class Fallback extends Layer {
   }
 
   /** Takes the store's answer, unless it admits what no longer fits beside the charges that it missed. */
-  #accept (
-    claims: readonly Claim[], verdicts: Verdict[], snapshots: Snapshots, isSecondTry: boolean
-  ): MaybePromise<Verdict[]> {
+  #accept (verdicts: Verdict[], { claims, snapshots, callNumber, isSecondTry }: SentAcquire): MaybePromise<Verdict[]> {
     if (this.#debts.size === 0) {
-      for (const verdict of verdicts) this.#lastHeard.learn(verdict)
+      for (const verdict of verdicts) this.#lastHeard.learn(verdict, callNumber)
       return verdicts
     }
 
@@ -139,7 +148,7 @@ export class Fallback extends Layer {
     return verdicts.map((verdict, index) => {
       const { claim, status, remaining, used } = verdict
       if (missed[index] === 0) {
-        this.#lastHeard.learn(verdict)
+        this.#lastHeard.learn(verdict, callNumber)
         return verdict
       }
       // `learn` would replace the local count, and so lose the charges that the store has missed.

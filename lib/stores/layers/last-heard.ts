@@ -15,28 +15,34 @@ export class LastHeard {
   readonly #counters: Counters
   readonly #share: number
   readonly #sharedRules = new WeakMap<Rule, Rule>()
+  #latestCallHeard = 0
 
   constructor (share: number, onEvicted: (policy: Budget, key: string) => void, maxKeys = DEFAULT_MAX_KEYS) {
     this.#counters = new Counters(maxKeys, onEvicted)
     this.#share = share
   }
 
-  /** Replaces the key's count, so the verdict must include all that was charged here. */
-  learn (verdict: Verdict): void {
-    if (verdict.status === 'never') return
-    const heard = heardOf(verdict, this.#shareFor(verdict.claim.policy))
-    const onShare = this.#onShare(verdict.claim, 0)
-    this.#counters.rewrite(onShare, (claim, entry, now) => resume(entry, claim, heard, verdict, now))
+  /**
+   * Replaces the key's count, so the verdict must include all that was charged here. Calls are numbered as they are
+   * sent. An answer that comes after that of a later call may lack its charge, and so does not lower the count.
+   */
+  learn (verdict: Verdict, callNumber: number): void {
+    const { claim, status, used } = verdict
+    if (callNumber >= this.#latestCallHeard) this.#latestCallHeard = callNumber
+    else if (!needsHolder(claim) && used < this.peek(claim).used) return
+    if (status === 'never') return
+    const heard = heardOf(verdict, this.#shareFor(claim.policy))
+    this.#counters.rewrite(this.#onShare(claim, 0), (onShare, entry, now) => resume(entry, onShare, heard, verdict, now))
   }
 
   /** Takes in a change that the store has confirmed, and wakes this process's waiters. */
-  follow (verdict: Verdict, change: Change, includesAllCharges: boolean): void {
+  follow (verdict: Verdict, change: Change, includesAllCharges: boolean, callNumber: number): void {
     const hasFigures = 'amount' in change || change.type === 'renew'
     if (!hasFigures || (change.type === 'charge' && !includesAllCharges)) {
       this.adjust(verdict.claim, change)
       return
     }
-    if (includesAllCharges) this.learn(verdict)
+    if (includesAllCharges) this.learn(verdict, callNumber)
     if (change.type !== 'renew') this.#counters.wake(verdict.claim)
   }
 

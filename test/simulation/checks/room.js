@@ -7,6 +7,8 @@ const HOUR_MS = 3_600_000
 const BACKEND_POLL_MS = 100
 /** How often a process looks for overrides that have changed or ended. */
 const OVERRIDES_POLL_MS = 400
+/** How long a process that dies in line may keep its turn. */
+const DEAD_TURN_MS = 1500
 const SAMPLES_PER_WAIT = 12
 
 const spentWithin = windows => ({ max, timeWindow }, spends, time) =>
@@ -103,7 +105,8 @@ export function * waits (history) {
         const cost = Math.max(attempt.cost, ...budget.waitersDuring(from, to).map(waiter => waiter.cost))
         return mayBeFull(history, budget, attempt, cost, from - lateNewsMs(history, budget), to)
       }
-      if (timing.isTroubled(from - SPREAD_MS, to) || attempt.budgets.some(isHeldUp)) continue
+      const isBehindTheDead = timing.all('death').some(({ at }) => at <= to && from <= at + DEAD_TURN_MS)
+      if (timing.isTroubled(from - SPREAD_MS, to) || isBehindTheDead || attempt.budgets.some(isHeldUp)) continue
       yield `request ${attempt.id} waited from ${from} to ${to} ms, though there was room`
     }
   }

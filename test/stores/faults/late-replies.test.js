@@ -1,6 +1,7 @@
 import { once } from 'node:events'
 import { connect, createServer } from 'node:net'
 import { setTimeout as sleep } from 'node:timers/promises'
+import { createLimiter, RedisStore } from 'fastify-limiter'
 import tap from 'tap'
 import { clientFor, countAllowed, ignore, limiterFor, OUTAGE_TIMEOUT_MS, serverFor, times } from '../../helpers/redis-apps.js'
 import { HOST, until } from '../../helpers/redis-server.js'
@@ -147,6 +148,20 @@ tap.test('a probe that is answered after close tells nobody', async t => {
   await client.ping()
   await sleep(10)
   t.same(limiter.changes, ['down'])
+})
+
+tap.test('a call that times out after close is logged, though no outage begins', async t => {
+  const { relay, client } = await setUp(t)
+  const lines = []
+  const logger = { info () {}, error () {}, warn: (_details, line) => lines.push(line) }
+  const store = new RedisStore({ client, timeout: OUTAGE_TIMEOUT_MS })
+  const limiter = createLimiter({ store, logger, policies: { api: { ...policies.api, onStoreError: 'allow' } } })
+  await limiter.health()
+  relay.hold()
+  const asked = limiter.tryAcquire('api', 'a')
+  await limiter.close()
+  t.match(await asked, { allowed: true, degraded: true })
+  t.match(lines, { length: 1, 0: /a call to the store failed/ })
 })
 
 for (const policy of ['api', 'slots']) {

@@ -47,6 +47,16 @@ tap.test('it admits its share of what was left, and owes the sum', async t => {
   t.same(sent(), ['backdate a 4'])
 })
 
+tap.test('an answer that comes after that of a later call does not undo its charge', async t => {
+  const { fallback, calls, goDown, hear } = setUp(t)
+  const refunded = fallback.adjust(claim, { type: 'refund', amount: 1 })
+  await hear(100)
+  calls.pop().resolve(fits(claim, 99))
+  await refunded
+  goDown()
+  t.equal(fallback.acquire([claim])[0].status, 'refused')
+})
+
 tap.test('what time has given back is not owed', async t => {
   const { time, fallback, goDown, comeBack, sent } = setUp(t)
   goDown()
@@ -126,9 +136,11 @@ tap.test("a key's owed refunds are bounded, and keep their sum", async t => {
 
 tap.test('when it is full it limits new keys, keeps the heaviest debts, and says so once', async t => {
   const lines = []
-  const monitor = new Monitor({ warn: (_details, message) => lines.push(message) })
-  const { fallback, goDown, comeBack, sent } = setUp(t, 1, { maxKeys: 50, listener: new StoreReport(monitor, () => {}) })
+  const monitor = new Monitor({ warn: (_details, message) => lines.push(message), error () {} })
+  const listener = new StoreReport(monitor, () => {})
+  const { fallback, goDown, comeBack, sent } = setUp(t, 1, { maxKeys: 50, listener })
   goDown()
+  listener.down(new Error('down'), WHOLE)
   fallback.acquire([claimFor('exhausted', 100)])
   for (let key = 0; key < 200; key++) fallback.acquire([claimFor(`light${key}`, 2)])
   const statuses = Array.from({ length: 400 }, (_, index) => fallback.acquire([claimFor(`new${index % 2}`)])[0].status)
