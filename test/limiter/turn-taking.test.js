@@ -153,6 +153,22 @@ for (const [kind, prepare] of Object.entries(STORES)) {
   })
 }
 
+tap.test('on Redis, those behind a process that leaves the line hear of it at once', async t => {
+  const [time, open] = STORES.redis(t)
+  const [one, other] = [open(), open()].map(store => createLimiter({ policies: { api: { max: 1, timeWindow: 400, queue } }, store }))
+  const controller = new AbortController()
+  await one.acquire('api', 'key')
+  other.acquire('api', 'key', { signal: controller.signal }).catch(() => {})
+  await time.advance(50)
+  const behind = one.acquire('api', 'key')
+  await time.advance(200)
+  controller.abort()
+  await time.advance(160)
+  t.match(await Promise.race([behind, 'waits']), { allowed: true })
+  for (const limiter of [one, other]) limiter.close()
+  await time.advance(100)
+})
+
 tap.test('a process that dies in line holds the others up for less than two seconds', async t => {
   const [time] = STORES.backend(t)
   const backend = mapBackend()

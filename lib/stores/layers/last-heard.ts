@@ -78,7 +78,8 @@ export class LastHeard {
     if (!this.#counters.wasRefused(claim)) return undefined
     // A peek costs 0, which would always fit.
     const verdict = this.peek({ ...claim, cost: claim.cost || 1 })
-    return verdict.status !== 'fits' && verdict.waitMs !== Infinity ? { ...verdict, claim } : undefined
+    const stands = verdict.status === 'never' || (verdict.status !== 'fits' && verdict.waitMs !== Infinity)
+    return stands ? { ...verdict, claim } : undefined
   }
 
   watch (claim: Claim, wake: () => void): () => void {

@@ -41,10 +41,11 @@ export class TurnTaking extends Layer {
 
   override watch (claim: Claim, wake: () => void): () => void {
     const name = keyName(claim)
-    const unwatch = this.inner.watch(claim, wake)
+    // A process that leaves the line frees the room that was kept for it.
+    const unwatchers = [claim, this.#turnsOf(claim)].map(watched => this.inner.watch(watched, wake))
     this.#watchers.add(name, wake)
     return () => {
-      unwatch()
+      for (const unwatch of unwatchers) unwatch()
       this.#watchers.delete(name, wake)
       this.#leaveIfUnwatched(name)
     }

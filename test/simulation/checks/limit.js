@@ -27,7 +27,10 @@ export const shareOf = (amount, share, largestCost) => Math.max(Math.ceil(share 
 export function * rate (history) {
   for (const budget of history.budgets.filter(({ holdsSlots }) => !holdsSlots)) {
     const isAlone = new Set(budget.attempts.map(({ process }) => process)).size === 1
-    if (isAlone) yield * excesses(history, budget, 'one process', budget.sureSpends)
+    const { fallbackShare: share = 1 } = history.script
+    const isAboveShare = ({ isDegraded, cost, from, to }) =>
+      share < 1 && isDegraded && cost > Math.ceil(share * budget.limitsDuring(from, to).lowest.max)
+    if (isAlone) yield * excesses(history, budget, 'one process', budget.sureSpends.filter(spend => !isAboveShare(spend)))
     else yield * excesses(history, budget, 'the fleet', budget.sureSpends.filter(({ isDegraded }) => !isDegraded))
   }
 }

@@ -118,5 +118,6 @@ function lateNewsMs ({ timing, script }, budget) {
   const givesUpTicket = ({ queued, admitted, budgets }) => queued && (!admitted || budgets.length > 1)
   if (isLeaky && timing.isShared && timing.all('death').length > 0) return Infinity
   if (isOnTable(script) && (budget.calls.length > 0 || (isLeaky && budget.attempts.some(givesUpTicket)))) return Infinity
+  if (isOnTable(script) && budget.attempts.some(({ queued, admitted }) => queued && !admitted)) return SPREAD_MS + timing.decisionMs
   return budget.callsOf('override').some(({ durationMs }) => durationMs) ? OVERRIDES_POLL_MS + timing.decisionMs : 0
 }

@@ -109,6 +109,7 @@ tap.test('a refused client stays refused, in every mode', async t => {
     t.has(result, { allowed: false, reason: 'limit', remaining: 0 }, mode)
     t.ok(result.retryAfterMs > 3_000_000 && result.retryAfterMs <= 3_600_000)
     t.has(await limiter.tryAcquire(mode, 'a'), { reason: 'limit' }, 'also at a lower cost that did not fit either')
+    t.has(await limiter.tryAcquire(mode, 'a', { cost: 1000 }), { reason: 'cost' }, 'and at one above the limit')
     t.has(await limiter.peek(mode, 'a'), { remaining: 0 })
   }
 })

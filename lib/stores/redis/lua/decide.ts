@@ -115,7 +115,7 @@ local function acquire (claims)
         if usage.tail ~= '' then nextUsage.flag = WATCHED end
       elseif claim.waited and not nextClaim.demand and nextUsage.status == WAITS and not refused then
         algorithm.awaitTurn(usage, claim, nextClaim.cost, nextUsage.waitMs)
-        usage.changed = true
+        usage.flag, usage.changed = WATCHED, true
       end
     elseif status == FITS then
       if admitted and claim.cost > 0 then
