@@ -21,16 +21,17 @@ const MOST = {
 }
 
 /** A share rounds up, and has room for any one cost that the whole has room for. */
-export const shareOf = (amount, share, largestCost) => Math.max(Math.ceil(share * amount), Math.min(amount, largestCost))
+const shareOf = (amount, share, largestCost) => Math.max(Math.ceil(share * amount), Math.min(amount, largestCost))
+
+/** Leaves out the requests that cost more than the fallback's whole share, which may pass the limit. */
+export const withinShare = ({ script: { fallbackShare: share = 1 } }, budget, spends) => spends.filter(({ isDegraded, cost, from, to }) =>
+  share === 1 || !isDegraded || cost <= Math.ceil(share * budget.limitsDuring(from, to).lowest.max))
 
 /** One process alone keeps the limit always, and a fleet while the store answers. outages.js has the rest of its bound. */
 export function * rate (history) {
   for (const budget of history.budgets.filter(({ holdsSlots }) => !holdsSlots)) {
     const isAlone = new Set(budget.attempts.map(({ process }) => process)).size === 1
-    const { fallbackShare: share = 1 } = history.script
-    const isAboveShare = ({ isDegraded, cost, from, to }) =>
-      share < 1 && isDegraded && cost > Math.ceil(share * budget.limitsDuring(from, to).lowest.max)
-    if (isAlone) yield * excesses(history, budget, 'one process', budget.sureSpends.filter(spend => !isAboveShare(spend)))
+    if (isAlone) yield * excesses(history, budget, 'one process', withinShare(history, budget, budget.sureSpends))
     else yield * excesses(history, budget, 'the fleet', budget.sureSpends.filter(({ isDegraded }) => !isDegraded))
   }
 }

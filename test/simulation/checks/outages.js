@@ -1,6 +1,6 @@
 // What docs/outages.md promises while the store is away. That one process keeps the limit alone is in limit.js.
 import { isHttp } from '../script.js'
-import { excesses, shareOf } from './limit.js'
+import { excesses, withinShare } from './limit.js'
 import { sum } from './timing.js'
 
 const costOf = spends => sum(spends, ({ cost }) => cost)
@@ -16,12 +16,12 @@ export function * fallbackShare (history) {
         const spends = local.filter(({ to }) => outage.from <= to && to < outage.to)
         yield * excesses(history, budget, who, spends, share)
         const left = leftWhenLastHeard(budget, process, outage.from, outage.to)
-        const most = shareOf(left, share, Math.max(0, ...spends.map(({ cost }) => cost)))
-        if (costOf(spends) > most) yield `${budget.name}: ${who} admitted ${costOf(spends)}, and ${share} of ${left} were its share`
+        const admitted = costOf(withinShare(history, budget, spends))
+        if (admitted > Math.ceil(share * left)) yield `${budget.name}: ${who} admitted ${admitted}, and ${share} of ${left} were its share`
       }
       for (const { from } of local) {
-        const later = local.filter(spend => spend.from >= from)
-        const left = leftWhenLastHeard(budget, process, from, Math.max(...later.map(({ to }) => to)))
+        const later = withinShare(history, budget, local.filter(spend => spend.from >= from))
+        const left = leftWhenLastHeard(budget, process, from, Math.max(from, ...later.map(({ to }) => to)))
         if (costOf(later) > left) yield `${budget.name}: ${who} admitted ${costOf(later)} from ${from} ms on, and knew that ${left} were left`
       }
     }
