@@ -76,7 +76,7 @@ const fewClients = oneOf('a', 'a', 'a', 'a', 'b', 'a and b')
 const manyClients = oneOf('a', 'a crowd', 'a crowd', 'two newcomers')
 const changingClients = oneOf('a', 'new at each fault')
 
-const burstOf = clients => record({
+const burstOf = (clients, fields) => record({
   step: oneOf('burst'),
   count: weighted([3, between(1, 6)], [2, between(7, 24)]),
   everyMs: oneOf(0, 0, 1, 20, 40, 150),
@@ -94,7 +94,8 @@ const burstOf = clients => record({
   settlesAt: oneIn(7, oneOf(0, 1, 4)),
   priority: oneIn(5, between(-1, 2)),
   tenant: oneOf(0, 1, 2),
-  retries: oneIn(4)
+  retries: oneIn(4),
+  ...fields
 })
 
 const call = (step, fields) => record({ step: oneOf(step), process: index, policy: index, client: oneOf('a', 'a', 'b'), ...fields })
@@ -139,6 +140,9 @@ const anyGap = oneOf(0, 1, 10, 60, 170, 400, 1100, 3000)
 const timelineOf = (afterMs, ...steps) => listOf(record({ afterMs, does: weighted(...steps) }), 1, 14)
 
 const traffic = burstOf(fewClients)
+/** Keeps calls in flight when a stall begins, and brings more while it lasts. */
+const trickle = burstOf(changingClients, { count: between(7, 24), everyMs: oneOf(20, 40) })
+const briefStall = record({ step: oneOf('stall', 'late replies'), node: index, timeouts: oneOf(1.3, 1.6) })
 const sharedStore = oneOf('redis', 'redis', 'backend', 'sql', 'cluster')
 const latencyMs = oneOf(1, 0.25, 5, 35)
 
@@ -172,6 +176,9 @@ const THEMES = {
   learning: [1, theme(timelineOf(shortGap, [10, traffic], [1, steering], [1, linkFault], [1, processFault]), onePolicy(learningPolicy))],
   crowd: [2, theme(timelineOf(shortGap, [8, burstOf(manyClients)], [1, steering]), { store: oneOf('memory'), maxKeys: oneOf(10, 20) })],
   outage: [4, theme(timelineOf(shortGap, [2, burstOf(changingClients)], [1, linkFault]), { ...onePolicy(policy), store: sharedStore })],
+  stall: [2, theme(
+    timelineOf(oneOf(0, 10, 400), [1, trickle], [1, briefStall]),
+    { ...onePolicy(policy), store: sharedStore, latenciesMs: listOf(latencyMs, 1, 1) })],
   debts: [3, theme(
     timelineOf(oneOf(0, 0, 1, 60, 170), [5, burstOf(changingClients)], [4, linkFault], [3, refund], [1, charge], [1, processFault]),
     { ...onePolicy(lastingPolicy), store: sharedStore })],

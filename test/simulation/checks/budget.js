@@ -1,8 +1,14 @@
 // One policy and one key, over the whole fleet. The log does not show the instant at which the store acted, nor
 // always whether it did. So a budget has what was surely spent and what may have been, each within a span of time.
-import { isRate } from '../script.js'
+import { isRate, stagesOf } from '../script.js'
 import { limitsDuring } from './overrides.js'
 import { BOOKING_MS, overlaps } from './timing.js'
+
+/** Its client has had an answer or has left, and no handler of it is running. */
+function isOver (request) {
+  const hasStarted = request.entries.filter(({ type }) => type === 'admitted').length === stagesOf(request).length
+  return (request.answered ?? request.left) !== undefined && (!hasStarted || request.finished !== undefined)
+}
 
 export class Budget {
   attempts = []
@@ -101,7 +107,7 @@ export class Budget {
 
     const released = Math.max(...['finished', 'answered', 'left', 'refused'].map(type => request[type]?.at ?? 0), attempt.to)
     const end = this.#history.endOf(attempt.process)
-    const mayExpire = end !== undefined && (request.answered === undefined || this.#timing.heardBy(released) >= end.at)
+    const mayExpire = end !== undefined && (!isOver(request) || this.#timing.heardBy(released) >= end.at)
     const to = mayExpire ? Math.max(end.at, released) + this.policy.leaseTime : released
     return { attempt, cost, from, to: this.#timing.heardBy(to) + (mayExpire ? 1000 : 0) }
   }
