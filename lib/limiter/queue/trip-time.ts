@@ -14,7 +14,7 @@ export class TripTime {
 
   /** How far ahead to book turns, where the algorithm allows that. */
   get leadMs (): number {
-    return Math.min(MAX_LEAD_MS, Math.floor(TRIPS_AHEAD * this.#slowest))
+    return this.isRemote ? Math.min(MAX_LEAD_MS, Math.floor(TRIPS_AHEAD * this.#slowest)) : 0
   }
 
   /** `undefined` for a trip that was answered at once, as in memory or during an outage. */

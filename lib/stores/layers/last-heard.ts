@@ -47,7 +47,7 @@ export class LastHeard {
   }
 
   acquire (claims: readonly Claim[]): Verdict[] {
-    const verdicts = this.#counters.acquire(claims.map(claim => this.#onShare(claim)))
+    const verdicts = this.#counters.acquire(claims.map(claim => this.#onShare(withoutLead(claim))))
     return verdicts.map((verdict, index) => this.#asFallback(verdict, claims[index]))
   }
 
@@ -109,6 +109,10 @@ export class LastHeard {
     return { ...verdict, claim, used, source: 'fallback' }
   }
 }
+
+/** No turn is booked here. A debt fills a key only to its limit, so the store would not hear of it and book it again. */
+const withoutLead = (claim: Claim): Claim =>
+  claim.place.leadMs === 0 ? claim : { ...claim, place: { ...claim.place, leadMs: 0 } }
 
 /** What `used` counts towards. */
 const totalOf = ({ max, ceiling = max }: Rule): number => ceiling

@@ -1,4 +1,6 @@
 import tap from 'tap'
+import { createRule } from '#lib/algorithms/rule.js'
+import { tokenBucket } from '#lib/algorithms/token-bucket.js'
 import { Monitor } from '#lib/limiter/monitor.js'
 import { StoreReport } from '#lib/limiter/store-report.js'
 import { Debt } from '#lib/stores/layers/debt.js'
@@ -55,6 +57,15 @@ tap.test('an answer that comes after that of a later call does not undo its char
   await refunded
   goDown()
   t.equal(fallback.acquire([claim])[0].status, 'refused')
+})
+
+tap.test('it books no turn ahead, which the store would book again', async t => {
+  const { fallback, goDown } = setUp(t)
+  const rule = createRule(tokenBucket, { max: 1, refill: 10, timeWindow: 400 })
+  const place = { ...claim.place, mayWait: true, waited: true, leadMs: 250 }
+  const waiter = { ...claim, policy: { ...claim.policy, algorithm: tokenBucket }, rule, place }
+  goDown()
+  t.same([1, 2].map(() => fallback.acquire([waiter])[0].status), ['fits', 'waits'])
 })
 
 tap.test('what time has given back is not owed', async t => {
