@@ -31,7 +31,8 @@ export const withinShare = ({ script: { fallbackShare: share = 1 } }, budget, sp
 export function * rate (history) {
   for (const budget of history.budgets.filter(({ holdsSlots }) => !holdsSlots)) {
     const isAlone = new Set(budget.attempts.map(({ process }) => process)).size === 1
-    if (isAlone) yield * excesses(history, budget, 'one process', withinShare(history, budget, budget.sureSpends))
+    const isRefillRounded = !Number.isInteger((history.script.fallbackShare ?? 1) * (budget.policy.refill ?? 0))
+    if (isAlone && !isRefillRounded) yield * excesses(history, budget, 'one process', withinShare(history, budget, budget.sureSpends))
     else yield * excesses(history, budget, 'the fleet', budget.sureSpends.filter(({ isDegraded }) => !isDegraded))
   }
 }
