@@ -103,7 +103,7 @@ function latestCharges (usage: Usage<Journal>, _rule: Limits, amount: number, no
   return charges
 }
 
-/** Merges the charges into the journal. Where not all fit, the oldest are kept. */
+/** Merges the charges into the journal. Where not all fit, the oldest are kept: a `Retry-After` was given by them. */
 function backdate (
   usage: Usage<Journal>, rule: Limits, charges: readonly DatedCharge[], overdraft: number, now: number
 ): void {

@@ -91,5 +91,5 @@ function admittedResult (verdicts: readonly PolicyVerdict[], first: Policy): Pol
     return { ...admitted, policy: first.name, max: Infinity, remaining: Infinity, resetMs: 0, degraded: false }
   }
   const tightest = candidates.reduce((tightest, each) => isTighter(each, tightest) ? each : tightest)
-  return Object.assign(resultOf(tightest), admitted)
+  return Object.assign(resultOf(tightest), admitted, { degraded: verdicts.some(({ source }) => source !== 'store') })
 }

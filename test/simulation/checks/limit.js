@@ -59,7 +59,7 @@ export function * excesses ({ timing, script }, budget, who, spends, share = 1) 
       const limits = { ...policy, max: shareOf(max, share, largestCost), refill: Math.ceil(share * refill) }
       const once = Math.ceil(MOST[policy.algorithm](limits, span) - 1e-9)
       const most = once * (1 + freshStarts.filter(within).length) + sum(refunds.filter(within), refund => refund.cost) +
-        max * windowsOfOthers(budget, spends, from, to)
+        max * windowsOfOthers(budget, spends, from, to) + chargedTwice(timing, budget, to)
       if (admitted > most) yield `${budget.name}: ${who} admitted ${admitted} from ${from} to ${to} ms, and at most ${most} fit`
     }
   }
@@ -73,6 +73,14 @@ function windowsOfOthers ({ policy, sureSpends }, spends, from, to) {
   if (MOST[policy.algorithm] !== fixedWindows || to - from < policy.timeWindow) return 0
   const isForeign = spend => spend.isDegraded && spends.some(({ process }) => process !== spend.process)
   return new Set(sureSpends.filter(spend => isForeign(spend) && overlaps(spend, from, to)).map(({ process }) => process)).size
+}
+
+/** A charge whose reply was lost may push a later one out of a full log, and has expired by `time` in its place. */
+function chargedTwice (timing, { policy, sureSpends }, time) {
+  if (policy.algorithm !== 'sliding-log' && policy.algorithm !== 'sliding-window') return 0
+  const lifeMs = policy.timeWindow * (1 - 1 / (policy.segments ?? Infinity))
+  const mayBeLost = spend => timing.all('disconnect').some(({ at }) => spend.from <= at && at <= spend.to)
+  return sum(sureSpends.filter(spend => spend.isDegraded && spend.from + lifeMs <= time && mayBeLost(spend)), ({ cost }) => cost)
 }
 
 export function * slots (history) {

@@ -114,6 +114,15 @@ tap.test('a refused client stays refused, in every mode', async t => {
   }
 })
 
+tap.test('a result is degraded if any of its policies was decided without the store', async t => {
+  const { client } = await redis(t)
+  const limiter = limiterFor(t, client, { api: hourly, lenient: { ...hourly, onStoreError: 'allow' } })
+  await limiter.tryAcquire('lenient', 'a')
+  const [name] = await client.keys(`${limiter.prefix}*lenient*`)
+  await client.set(name, 'unreadable')
+  t.has(await limiter.tryAcquire(['api', 'lenient'], 'a'), { allowed: true, degraded: true })
+})
+
 tap.test('a refusal stands only for what did not fit, and only until its end', async t => {
   const { client, kill } = await redis(t)
   const limiter = limiterFor(t, client, { api: { ...hourly, max: 3 }, brief: { max: 1, timeWindow: 300, onStoreError: 'allow' } })
