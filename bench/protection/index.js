@@ -1,4 +1,4 @@
-// The parts whose figures are in docs/protecting-a-backend.md.
+// The parts that measure how a backend is protected and shared.
 import { simulated } from './simulated.js'
 import { trial } from './trial.js'
 import { turns } from './turns.js'

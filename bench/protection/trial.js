@@ -9,8 +9,8 @@ import { number, table } from '../format.js'
 import { withScope } from '../scope.js'
 
 /** The query sleeps, so that the pool is the bottleneck and not the CPU. That also lets all entrants run at once. */
-const DATABASE = { connections: 12, ms: 100 }
-const CAPACITY = DATABASE.connections * 1000 / DATABASE.ms
+const QUERY_MS = 100
+const CONNECTIONS = 12
 const MEASURED_SECONDS = 16
 const PAUSE_MS = 1000
 const SCRIPT = fileURLToPath(new URL('wrk.lua', import.meta.url))
@@ -20,7 +20,8 @@ const ENTRANTS = {
   'No limit': {},
   '`max: 15`, chosen for this pool': { policy: { max: 15 } },
   '`adaptive`': { policy: ADAPTIVE },
-  '`adaptive`, three processes on the pool': { policy: ADAPTIVE, processes: 3 }
+  '`adaptive`, three processes on one pool of 36': { policy: ADAPTIVE, processes: 3, connections: 36 },
+  '`adaptive`, three processes on one pool of 12': { policy: ADAPTIVE, processes: 3 }
 }
 
 async function startApp (scope, options) {
@@ -29,18 +30,19 @@ async function startApp (scope, options) {
 }
 
 /** Several processes reach the pool through one more, which owns it. */
-async function startApps (scope, database, { policy, processes = 1 }) {
+async function startApps (scope, connection, { policy, processes = 1, connections = CONNECTIONS }) {
+  const database = { connection, connections, ms: QUERY_MS }
   if (processes === 1) return [await startApp(scope, { database, policy })]
   const { url: upstream } = await startApp(scope, { database })
   return Promise.all(Array.from({ length: processes }, () => startApp(scope, { upstream, policy })))
 }
 
-async function measure (apps) {
-  const connections = Math.round(3 * CAPACITY * PAUSE_MS / 1000 / apps.length)
+async function measure (apps, { connections = CONNECTIONS }) {
+  const clients = Math.round(3 * connections * PAUSE_MS / QUERY_MS / apps.length)
   const seconds = TARGETS.withinSeconds + MEASURED_SECONDS + 1
   const takeTotals = () => Promise.all(apps.map(({ call }) => call('takeTotals')))
   const loads = apps.map(({ url }, seed) =>
-    promisify(execFile)('wrk', ['-t1', `-c${connections}`, `-d${seconds}s`, '--timeout', '30s', '-s', SCRIPT, url, '--', PAUSE_MS, seed]))
+    promisify(execFile)('wrk', ['-t1', `-c${clients}`, `-d${seconds}s`, '--timeout', '30s', '-s', SCRIPT, url, '--', PAUSE_MS, seed]))
 
   async function observe () {
     await sleep(1000 * TARGETS.withinSeconds)
@@ -56,8 +58,9 @@ async function measure (apps) {
 
 async function run (scope) {
   const { connection } = scope.own(await startPostgres())
-  const fleets = await Promise.all(Object.values(ENTRANTS).map(entrant => startApps(scope, { ...DATABASE, connection }, entrant)))
-  const figures = await Promise.all(fleets.map(measure))
+  const entrants = Object.values(ENTRANTS)
+  const fleets = await Promise.all(entrants.map(entrant => startApps(scope, connection, entrant)))
+  const figures = await Promise.all(fleets.map((apps, index) => measure(apps, entrants[index])))
   return Object.keys(ENTRANTS).map((name, index) => ({ name, ...figures[index] }))
 }
 

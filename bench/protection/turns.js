@@ -57,7 +57,6 @@ async function run ({ only }) {
 }
 
 export const turns = {
-  page: 'protecting-a-backend.md',
   programs: [REDIS_SERVER],
   run,
   report: rows => table(["The quiet process's median wait", ...Object.keys(QUOTAS)], rows)

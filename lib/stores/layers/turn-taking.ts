@@ -12,7 +12,7 @@ import { Watchers } from '../watchers.ts'
 import { Layer } from './layer.ts'
 
 /** A slot that is kept for another process lies idle until that hears of it, so slots change hands no more often. */
-const SLOT_PATIENCE_MS = 60
+const SLOT_PATIENCE_MS = 120
 
 /** The place of a claim on `turns` that is made for a queue's first waiter. Only such a claim joins the line. */
 const FIRST_WAITER = { ...NO_QUEUE, waited: true }
