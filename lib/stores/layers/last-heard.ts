@@ -32,7 +32,8 @@ export class LastHeard {
     else if (!needsHolder(claim) && used < this.peek(claim).used) return
     if (status === 'never') return
     const heard = heardOf(verdict, this.#shareFor(claim.policy))
-    this.#counters.rewrite(this.#onShare(claim, 0), (onShare, entry, now) => resume(entry, onShare, heard, verdict, now))
+    this.#counters.rewrite(this.#onShare(claim, 0),
+      (onShare, entry, now) => resume(entry, onShare, heard, verdict, now))
   }
 
   /** Takes in a change that the store has confirmed, and wakes this process's waiters. */
@@ -110,7 +111,7 @@ export class LastHeard {
   }
 }
 
-/** No turn is booked here. A debt fills a key only to its limit, so the store would not hear of it and book it again. */
+/** Books no turn: a debt fills a key only to its limit, so the store would not hear of the turn, and book it again. */
 const withoutLead = (claim: Claim): Claim =>
   claim.place.leadMs === 0 ? claim : { ...claim, place: { ...claim.place, leadMs: 0 } }
 
