@@ -8,7 +8,7 @@ import { monthWarning } from '../options/hints.ts'
 import { minOf, type PolicyOptions } from '../options/policy-options.ts'
 import { wholeNumber } from '../schema.ts'
 import { NO_HOLDER, NO_QUEUE, type Budget, type Claim } from '../stores/claim.ts'
-import type { Verdict } from '../stores/verdict.ts'
+import { isRefusal, type Verdict } from '../stores/verdict.ts'
 import { AdaptiveLimits } from './adaptive/limits.ts'
 import { compileAllowList, type AllowList } from './allow-list.ts'
 import type { Client } from './client.ts'
@@ -132,11 +132,12 @@ export class Policy implements Budget {
   withOverrideEnd (verdict: PolicyVerdict): PolicyVerdict {
     const { claim: { key, cost }, status, lockout, used, waitMs } = verdict
     const overridden = this.#overrides?.for(key)
-    const isOverLimit = lockout === undefined && (status === 'never' || (status === 'refused' && waitMs !== Infinity))
-    if (overridden === undefined || !isOverLimit || overridden.endsInMs() >= waitMs) return verdict
+    const isOverLimit = status === 'never' || (isRefusal(status) && waitMs !== Infinity)
+    if (overridden === undefined || !isOverLimit) return verdict
+    const freeInMs = Math.max(overridden.endsInMs(), lockout?.blockedMs ?? 0, lockout?.pausedMs ?? 0)
     const mayPassAfterwards = this.#dryRun || (overridden.timeWindow ?? overridden.refill) !== undefined ||
       used + cost <= (this.#rules.constant?.max ?? Infinity)
-    return mayPassAfterwards ? { ...verdict, waitMs: overridden.endsInMs() } : verdict
+    return mayPassAfterwards && freeInMs < waitMs ? { ...verdict, waitMs: freeInMs } : verdict
   }
 
   keyEvicted (key: string): void {

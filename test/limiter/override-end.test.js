@@ -23,3 +23,17 @@ for (const [name, [max, values, expected]] of Object.entries(CASES)) {
     t.equal((await limiter.acquire('api', 'key')).allowed, refusal.retryAfterMs === 2000)
   })
 }
+
+for (const stop of ['pause', 'block']) {
+  for (const [stopMs, freeInMs] of [[500, 2000], [5000, 5000]]) {
+    test(`Retry-After is the later end of an override and a ${stop} of ${stopMs} ms`, async (t, { store, time }) => {
+      const limiter = limiterFor(t, store, { api: { max: 10, timeWindow: HOUR } }, { overrides: true })
+      await limiter.charge('api', 'key', 3)
+      await limiter.override('api', { max: 3 }, { key: 'key', duration: 2000 })
+      await limiter[stop]('api', 'key', stopMs)
+      t.equal((await limiter.acquire('api', 'key')).retryAfterMs, freeInMs)
+      await time.advance(freeInMs)
+      t.ok((await limiter.acquire('api', 'key')).allowed)
+    })
+  }
+}
