@@ -28,7 +28,7 @@ export class Debt {
   owed = 0
   /** The part of `owed` that came from `settle` and `charge`, and so may pass the limit. */
   overdraft = 0
-  /** All that was ever charged. It only grows, so it shows what was charged while a call was under way. */
+  /** All that was charged and not cancelled. Paying leaves it, so it shows what was charged during a call. */
   total = 0
   /** By `networkClock.now()`. */
   changedAt = networkClock.now()
@@ -65,6 +65,13 @@ export class Debt {
     return taken
   }
 
+  /** Like `reduce`, for charges that were refunded: the store does not miss those. */
+  cancel (amount: number): number {
+    const taken = this.reduce(amount)
+    this.total -= taken
+    return taken
+  }
+
   snapshot (): DebtSnapshot {
     return { debt: this, total: this.total, payments: this.payments }
   }
@@ -73,6 +80,6 @@ export class Debt {
   missedBy (snapshot: DebtSnapshot | undefined, decidedAt: number): number {
     if (snapshot?.debt !== this) return this.total
     const overtaken = snapshot.payments.filter(({ madeAt }) => madeAt > decidedAt)
-    return overtaken.reduce((sum, { amount }) => sum + amount, this.total - snapshot.total)
+    return Math.max(0, overtaken.reduce((sum, { amount }) => sum + amount, this.total - snapshot.total))
   }
 }

@@ -220,7 +220,7 @@ export class Fallback extends Layer {
   /** Refunds a charge that the fallback took: from what is still owed, and the rest in the store. */
   #refundLocalCharge (claim: Claim, amount: number, receipt: Receipt): MaybePromise<Verdict> {
     if (receipt.source === 'nobody' || Date.now() >= receipt.at + receipt.resetMs) return uncounted(claim, 'fits')
-    const paid = amount - (this.#debts.find(claim)?.reduce(amount) ?? 0)
+    const paid = amount - (this.#debts.find(claim)?.cancel(amount) ?? 0)
     const verdict = this.#lastHeard.adjust(claim, { type: 'refund', amount, receipt })
     if (paid === 0) return verdict
     return this.adjust(claim, { type: 'refund', amount: paid, receipt: { ...receipt, at: LATEST, source: 'store' } })

@@ -87,6 +87,16 @@ tap.test('a refund of its own charge comes off the debt', async t => {
   t.same(sent(), ['backdate a 6'])
 })
 
+tap.test('an answer under way needs no room for a charge that was refunded', async t => {
+  const { fallback, calls, goDown } = setUp(t)
+  const asked = fallback.acquire([claim])
+  goDown()
+  const [receipt] = fallback.acquire([claim])
+  fallback.adjust(claim, { type: 'refund', amount: 1, receipt })
+  calls.pop().resolve([fits(claim, 100)])
+  t.match(await asked, [{ status: 'fits', source: 'store', used: 100 }])
+})
+
 tap.test("debts are paid in steps, but a key's own goes ahead of a call on it", async t => {
   const { time, fallback, calls, goDown, comeBack, sent } = setUp(t)
   goDown()
