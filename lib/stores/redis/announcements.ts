@@ -4,6 +4,7 @@ import { isMisconfigured, messageOf } from '../store-errors.ts'
 import { Watchers } from '../watchers.ts'
 import type { Subscriber } from './client.ts'
 import type { Connection } from './connection.ts'
+import { isTransient } from './diagnose.ts'
 import { announceScript } from './lua/probes.ts'
 
 /** Polling covers what nobody announces: an expired lease, a lost message, a server without Pub/Sub. */
@@ -45,9 +46,11 @@ export class Announcements {
   #listen (): () => void {
     const connection = this.#connection
     let polled = this.#watchers
+    let mustSubscribeAgain = false
     const unsubscribe = this.#subscribe({
       message: name => this.#watchers.wake(name),
       refused: error => {
+        mustSubscribeAgain = isTransient(error)
         if (isMisconfigured(connection.diagnosed(error))) this.#forbidden('SUBSCRIBE')
       },
       listening: () => {
@@ -61,6 +64,10 @@ export class Announcements {
       }
     })
     const timer = networkClock.setInterval(() => {
+      if (mustSubscribeAgain) {
+        this.#stop?.()
+        this.#stop = this.#listen()
+      }
       polled.wakeAll()
       this.stopIfIdle()
     }, POLL_MS).unref()

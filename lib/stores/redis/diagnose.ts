@@ -31,6 +31,7 @@ const FIXES: Array<[RegExp, string]> = [
   [/ERR syntax error/, 'The limiter needs Redis 6.0 or later, or Valkey.']
 ]
 
+export const isTransient = (error: unknown): boolean => TRANSIENT.test(messageOf(error))
 export const isNoScript = (error: unknown): boolean => messageOf(error).includes('NOSCRIPT')
 export const isCrossSlot = (error: unknown): boolean => messageOf(error).includes('CROSSSLOT')
 
@@ -42,7 +43,7 @@ export function diagnosed (error: unknown, isCluster: boolean): unknown {
 
   // The scripts of lua/probes.ts name the failed command last, since clients act on an error's first word.
   const message = messageOf(error).replace(/^(.*) \(in ([A-Z]+)\)$/s, '$2: $1')
-  if (TRANSIENT.test(message)) return error
+  if (isTransient(error)) return error
   if (/\bREADONLY\b/.test(message)) return isCluster ? error : new Error(`${message.replace(/\.$/, '')}. ${RECONNECT}`)
   if (!isCluster && /^MOVED /.test(message)) return misconfigured(message, USE_CLUSTER_CLIENT)
   const fix = FIXES.find(([pattern]) => pattern.test(message))?.[1]

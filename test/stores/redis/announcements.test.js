@@ -48,6 +48,22 @@ tap.test('a release elsewhere wakes a waiter sooner than polling would', async t
   t.ok(performance.now() - startedAt < HANDOVERS * 250, 'a poll comes once a second')
 })
 
+tap.test('a subscription that a busy server has refused is tried again', async t => {
+  const server = await serverFor(t)
+  const client = clientFor(t, server)
+  const duplicate = client.duplicate.bind(client)
+  client.duplicate = options => {
+    client.duplicate = duplicate
+    return Object.assign(duplicate(options), { subscribe: () => Promise.reject(new Error('BUSY Redis is busy running a script')) })
+  }
+  const limiter = limiterFor(t, client, policies)
+  const held = await limiter.acquire('slots', 'a')
+  const waiter = limiter.acquire('slots', 'a')
+  await until(() => subscribers(server, limiter.prefix))
+  await held.release()
+  t.has(await waiter, { allowed: true })
+})
+
 tap.test('a hundred waiters ask once a second, on one more connection that goes with them', async t => {
   const { server, here, there, listening } = await pair(t)
   const held = await there.acquire('slots', 'a')
@@ -81,7 +97,7 @@ for (const name of ['ioredis', 'node-redis']) {
     const waiter = limiterFor(t, client, policies, { prefix: there.prefix }).acquire('api', 'a')
     await listening()
     await sleep(50)
-    const [key] = await server.command('KEYS', '*')
+    const [key] = await server.command('KEYS', '*:fixed-window')
     // Frees the quota unannounced, as it would seem to a process that is not listening.
     await server.command('DEL', key)
     await server.command('CLIENT', 'KILL', 'TYPE', 'pubsub')
