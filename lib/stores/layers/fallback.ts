@@ -1,7 +1,7 @@
 import type { MaybePromise } from '../../../types/policy.ts'
 import { LATEST } from '../../algorithms/algorithm.ts'
 import { isForSlots, needsHolder, type Budget, type Claim, type StoredKey } from '../claim.ts'
-import { UnreadableKeyError } from '../store-errors.ts'
+import { NotSentError, UnreadableKeyError } from '../store-errors.ts'
 import { takeBack, type Change, type StoreDriver, type StoreListener } from '../store.ts'
 import { outcomeOf, spends, uncounted, type Receipt, type Verdict } from '../verdict.ts'
 import type { Debt, DebtSnapshot } from './debt.ts'
@@ -211,6 +211,8 @@ export class Fallback extends Layer {
       this.#debts.failed(claim, change, error)
       return this.#lastHeard.peek(claim)
     }
+    // The store may have made this refund. Here it would come off the debt, and so count twice.
+    if (change.type === 'refund' && !(error instanceof NotSentError)) throw error
     const verdict = this.#lastHeard.adjust(claim, change)
     if (change.type === 'charge') this.#debts.failed(claim, change, error)
     else if (change.type !== 'release' && change.type !== 'renew') throw error

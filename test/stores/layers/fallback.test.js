@@ -97,6 +97,17 @@ tap.test('an answer under way needs no room for a charge that was refunded', asy
   t.match(await asked, [{ status: 'fits', source: 'store', used: 100 }])
 })
 
+tap.test('a refund that the store may have made does not come off the debt too', async t => {
+  const { fallback, calls, goDown, comeBack, sent } = setUp(t)
+  const refunded = fallback.adjust(claim, { type: 'refund', amount: 4 })
+  goDown()
+  fallback.acquire([claimFor('a', 10)])
+  calls.pop().reject(new Error('no answer'))
+  await t.rejects(refunded, /no answer/)
+  await comeBack()
+  t.same(sent(), ['backdate a 10'])
+})
+
 tap.test("debts are paid in steps, but a key's own goes ahead of a call on it", async t => {
   const { time, fallback, calls, goDown, comeBack, sent } = setUp(t)
   goDown()
