@@ -124,10 +124,11 @@ export function * learntLimit (history) {
 /** `reset` frees the slots of a key though their calls still run. */
 const wasReset = ({ timing }, budget, from, to) => budget.callsOf('reset').some(call => call.from <= to && timing.heardBy(call.to) >= from)
 
-/** The place in the log up to which a slot is surely held. A handler keeps it though its client has left. */
+/** The place in the log up to which a slot is surely held. A handler keeps it though its client has left, but a hook does not. */
 function endOfHold (history, { request, process }) {
   const { finished, refused, left } = request
-  return Math.min((finished ?? refused ?? left)?.order ?? Infinity, history.endOf(process)?.order ?? Infinity)
+  const ends = finished ? [finished] : [refused, left]
+  return Math.min(...[...ends, history.endOf(process)].map(end => end?.order ?? Infinity))
 }
 
 /** Nothing starts on a key that is paused or blocked. */

@@ -4,13 +4,15 @@ import { excesses, withinShare } from './limit.js'
 import { sum } from './timing.js'
 
 const costOf = spends => sum(spends, ({ cost }) => cost)
+/** From code, `degraded` does not say which of several policies it is about. */
+const namesWhatWasDegraded = ({ request }) => isHttp(request) || request.policies.length === 1
 
 /** The fleet's bound, term by term: a fallback admits its share of what was left when its process last heard. */
 export function * fallbackShare (history) {
   const { script: { fallbackShare: share = 1, latenciesMs }, timing } = history
   for (const budget of history.budgets.filter(({ holdsSlots }) => !holdsSlots)) {
     for (const process of latenciesMs.keys()) {
-      const local = budget.sureSpends.filter(spend => spend.isDegraded && spend.process === process)
+      const local = budget.sureSpends.filter(spend => spend.isDegraded && spend.process === process && namesWhatWasDegraded(spend.attempt))
       const who = `the fallback of process ${process}`
       for (const outage of timing.loneOutages) {
         const spends = local.filter(({ to }) => outage.from <= to && to < outage.to)
@@ -40,8 +42,7 @@ function leftWhenLastHeard (budget, process, time, until) {
 export function * onStoreError ({ budgets, timing }) {
   for (const budget of budgets) {
     const { name, queue, algorithm, onStoreError: mode } = budget.policy
-    // From code, `degraded` does not say which of several policies it is about.
-    const attempts = budget.attempts.filter(({ budgets, request }) => budgets.includes(budget) && (isHttp(request) || request.policies.length === 1))
+    const attempts = budget.attempts.filter(attempt => attempt.budgets.includes(budget) && namesWhatWasDegraded(attempt))
     const passed = attempts.filter(({ admitted, from, to }) => admitted?.degraded.includes(name) && !budget.limitsDuring(from, to).mayBeOff)
     if (mode === 'reject' && passed.length > 0) yield `${budget.name}: request ${passed[0].id} was admitted without the store`
 
