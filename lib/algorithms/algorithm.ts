@@ -72,6 +72,8 @@ export interface Usage<Detail = unknown> {
 /** The figures that a shared store last gave for a key. */
 export interface Heard {
   readonly used: number
+  /** `used` without the charge that the answer itself made. */
+  readonly usedBefore: number
   /** The part of `used` that is the holder's own leases. */
   readonly own: number
   readonly lifetimeMs: number

@@ -133,7 +133,7 @@ function backdate (
 
 /** Charges that were already known keep their times. The rest get the time of the store's latest charge. */
 function resume (usage: Usage<Journal>, { rule, cost }: Terms, heard: Heard, now: number): void {
-  const { used, lifetimeMs, waitMs } = heard
+  const { used, usedBefore, lifetimeMs, waitMs } = heard
   const latest = now + lifetimeMs - rule.windowMs
   const partOf = (time: number): number => Math.floor(time * RESUMED_PARTS / rule.windowMs)
   const pairs: number[] = []
@@ -145,7 +145,8 @@ function resume (usage: Usage<Journal>, { rule, cost }: Terms, heard: Heard, now
   if (waitMs !== undefined) add(now + waitMs - rule.windowMs, used + cost - rule.max)
   const known = usage.detail
   if (known !== undefined) {
-    const gone = lastTotal(known) - Math.min(used, usage.used)
+    // A charge is heard of late, so the oldest known ones may have expired in the store already.
+    const gone = lastTotal(known) - Math.min(usedBefore, usage.used)
     for (let index = known.head; index < sizeOf(known); index++) {
       if (partOf(timeAt(known, index)) < partOf(latest)) add(timeAt(known, index), totalAt(known, index) - gone)
     }

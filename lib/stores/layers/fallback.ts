@@ -3,7 +3,7 @@ import { LATEST } from '../../algorithms/algorithm.ts'
 import { isForSlots, needsHolder, type Budget, type Claim, type StoredKey } from '../claim.ts'
 import { NotSentError, UnreadableKeyError } from '../store-errors.ts'
 import { takeBack, type Change, type StoreDriver, type StoreListener } from '../store.ts'
-import { outcomeOf, spends, uncounted, type Receipt, type Verdict } from '../verdict.ts'
+import { outcomeOf, spends, uncounted, type Outcome, type Receipt, type Verdict } from '../verdict.ts'
 import type { Debt, DebtSnapshot } from './debt.ts'
 import { Debts } from './debts.ts'
 import { LastHeard } from './last-heard.ts'
@@ -130,12 +130,12 @@ export class Fallback extends Layer {
 
   /** Takes the store's answer, unless it admits what no longer fits beside the charges that it missed. */
   #accept (verdicts: Verdict[], { claims, snapshots, callNumber, isSecondTry }: SentAcquire): MaybePromise<Verdict[]> {
+    const outcome = outcomeOf(verdicts)
     if (this.#debts.size === 0) {
-      for (const verdict of verdicts) this.#lastHeard.learn(verdict, callNumber)
+      for (const verdict of verdicts) this.#lastHeard.learn(verdict, callNumber, spentBy(verdict, outcome))
       return verdicts
     }
 
-    const outcome = outcomeOf(verdicts)
     const missed = verdicts.map((verdict, index) => this.#missedBy(verdict, snapshots?.[index]))
     const isOver = (verdict: Verdict, index: number): boolean =>
       spends(verdict.claim, verdict.status, outcome) && !verdict.claim.dryRun && !leavesRoomFor(verdict, missed[index])
@@ -148,7 +148,7 @@ export class Fallback extends Layer {
     return verdicts.map((verdict, index) => {
       const { claim, status, remaining, used } = verdict
       if (missed[index] === 0) {
-        this.#lastHeard.learn(verdict, callNumber)
+        this.#lastHeard.learn(verdict, callNumber, spentBy(verdict, outcome))
         return verdict
       }
       // `learn` would replace the local count, and so lose the charges that the store has missed.
@@ -234,6 +234,9 @@ export class Fallback extends Layer {
     if (wasOwed || this.#outages.errorFor(key) !== undefined) this.#listener.evicted(policy, key)
   }
 }
+
+const spentBy = ({ claim, status }: Verdict, outcome: Outcome): number =>
+  spends(claim, status, outcome) ? claim.cost : 0
 
 /** A leaky bucket never has room: its `remaining` counts places in the queue, and not requests that may start. */
 const leavesRoomFor = ({ claim, remaining }: Verdict, amount: number): boolean =>

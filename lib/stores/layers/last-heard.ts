@@ -26,12 +26,12 @@ export class LastHeard {
    * Replaces the key's count, so the verdict must include all that was charged here. Calls are numbered as they are
    * sent. An answer that comes after that of a later call may lack its charge, and so does not lower the count.
    */
-  learn (verdict: Verdict, callNumber: number): void {
+  learn (verdict: Verdict, callNumber: number, spent = 0): void {
     const { claim, status, used } = verdict
     if (callNumber >= this.#latestCallHeard) this.#latestCallHeard = callNumber
     else if (!needsHolder(claim) && used < this.peek(claim).used) return
     if (status === 'never') return
-    const heard = heardOf(verdict, this.#shareFor(claim.policy))
+    const heard = heardOf(verdict, spent, this.#shareFor(claim.policy))
     this.#counters.rewrite(this.#onShare(claim, 0),
       (onShare, entry, now) => resume(entry, onShare, heard, verdict, now))
   }
@@ -43,7 +43,7 @@ export class LastHeard {
       this.adjust(verdict.claim, change)
       return
     }
-    if (includesAllCharges) this.learn(verdict, callNumber)
+    if (includesAllCharges) this.learn(verdict, callNumber, change.type === 'charge' ? change.amount : 0)
     if (change.type !== 'renew') this.#counters.wake(verdict.claim)
   }
 
@@ -141,11 +141,15 @@ function lockoutOf ({ blockedMs, pausedMs }: LockoutLeft, now: number): Entry['l
   return { strikes: 0, lengthMs: 0, until, pausedUntil, forgetAt: Math.max(until, pausedUntil) }
 }
 
-function heardOf (verdict: Verdict, share: number): Heard {
+const usedOfShare = (used: number, rule: Rule, share: number): number =>
+  share === 1 ? used : shareOf(totalOf(rule), share) - shareOf(totalOf(rule) - used, share)
+
+function heardOf (verdict: Verdict, spent: number, share: number): Heard {
   const { claim: { rule, place }, status, used, own, resetMs, waitMs, lockout } = verdict
   const isPlainRefusal = status === 'refused' && lockout === undefined && !place.behind && place.demand === 0
   return {
-    used: share === 1 ? used : shareOf(totalOf(rule), share) - shareOf(totalOf(rule) - used, share),
+    used: usedOfShare(used, rule, share),
+    usedBefore: usedOfShare(used - spent, rule, share),
     own,
     lifetimeMs: lockout?.lifetimeMs ?? resetMs,
     waitMs: isPlainRefusal && share === 1 ? waitMs : undefined

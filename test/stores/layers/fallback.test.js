@@ -1,5 +1,6 @@
 import tap from 'tap'
 import { createRule } from '#lib/algorithms/rule.js'
+import { slidingLog } from '#lib/algorithms/sliding-log.js'
 import { tokenBucket } from '#lib/algorithms/token-bucket.js'
 import { Monitor } from '#lib/limiter/monitor.js'
 import { StoreReport } from '#lib/limiter/store-report.js'
@@ -7,6 +8,7 @@ import { Debt } from '#lib/stores/layers/debt.js'
 import { Fallback } from '#lib/stores/layers/fallback.js'
 import { Outages, WHOLE } from '#lib/stores/layers/outages.js'
 import { NotSentError } from '#lib/stores/store-errors.js'
+import { verdictOf } from '#lib/stores/verdict.js'
 import { fakeTime } from '../../helpers/fake-time.js'
 import { claimFor, fits, stubStore, WINDOW_MS } from './stub.js'
 
@@ -106,6 +108,20 @@ tap.test('a refund that the store may have made does not come off the debt too',
   await t.rejects(refunded, /no answer/)
   await comeBack()
   t.same(sent(), ['backdate a 10'])
+})
+
+tap.test("a log's charge that was heard of late does not stand in for a newer one", async t => {
+  const { time, fallback, calls, goDown } = setUp(t)
+  const logged = { ...claim, policy: { ...claim.policy, algorithm: slidingLog }, rule: createRule(slidingLog, { max: 2, timeWindow: 1000 }) }
+  for (const [afterMs, used] of [[0, 1], [500, 2], [450, 2]]) {
+    await time.advance(afterMs)
+    const asked = fallback.acquire([logged])
+    calls.pop().resolve([verdictOf(logged, 'fits', Date.now(), 2 - used, used, 0, 1000)])
+    await asked
+  }
+  goDown()
+  await time.advance(100)
+  t.has(fallback.acquire([logged])[0], { status: 'refused', waitMs: 450 })
 })
 
 tap.test("debts are paid in steps, but a key's own goes ahead of a call on it", async t => {
