@@ -59,27 +59,27 @@ export function * excesses ({ timing, script }, budget, who, spends, share = 1) 
       const limits = { ...policy, max: shareOf(max, share, largestCost), refill: Math.ceil(share * refill) }
       const once = Math.ceil(MOST[policy.algorithm](limits, span) - 1e-9)
       const most = once * (1 + freshStarts.filter(within).length) + sum(refunds.filter(within), refund => refund.cost) +
-        max * windowsOfOthers(budget, spends, from, to) + chargedTwice(timing, budget, to)
+        max * fallbackWindows(script, budget, spends, from, to) + chargedTwice(timing, script, budget, to)
       if (admitted > most) yield `${budget.name}: ${who} admitted ${admitted} from ${from} to ${to} ms, and at most ${most} fit`
     }
   }
 }
 
 /**
- * A fallback opens a window of its own, which the store takes over if it has none by then. The limit holds in each
- * window, but that one overlaps the store's last.
+ * A fallback opens a window of its own if it has not heard of the store's, or its share of that rounds down to nothing.
+ * The store takes it over if it has none by then. The limit holds in each window, but that one overlaps the store's last.
  */
-function windowsOfOthers ({ policy, sureSpends }, spends, from, to) {
+function fallbackWindows ({ fallbackShare = 1 }, { policy, sureSpends }, spends, from, to) {
   if (MOST[policy.algorithm] !== fixedWindows || to - from < policy.timeWindow) return 0
-  const isForeign = spend => spend.isDegraded && spends.some(({ process }) => process !== spend.process)
-  return new Set(sureSpends.filter(spend => isForeign(spend) && overlaps(spend, from, to)).map(({ process }) => process)).size
+  const mayOpen = spend => spend.isDegraded && (fallbackShare < 1 || spends.some(({ process }) => process !== spend.process))
+  return new Set(sureSpends.filter(spend => mayOpen(spend) && overlaps(spend, from, to)).map(({ process }) => process)).size
 }
 
-/** A charge whose reply was lost may push a later one out of a full log, and has expired by `time` in its place. */
-function chargedTwice (timing, { policy, sureSpends }, time) {
+/** A charge whose reply was lost or very late may push a later one out of a full log, and has expired by `time` in its place. */
+function chargedTwice (timing, { timeout }, { policy, sureSpends }, time) {
   if (policy.algorithm !== 'sliding-log' && policy.algorithm !== 'sliding-window') return 0
   const lifeMs = policy.timeWindow * (1 - 1 / (policy.segments ?? Infinity))
-  const mayBeLost = spend => timing.all('disconnect').some(({ at }) => spend.from <= at && at <= spend.to)
+  const mayBeLost = ({ from, to }) => to - from >= timeout || timing.all('disconnect').some(({ at }) => from <= at && at <= to)
   return sum(sureSpends.filter(spend => spend.isDegraded && spend.from + lifeMs <= time && mayBeLost(spend)), ({ cost }) => cost)
 }
 
