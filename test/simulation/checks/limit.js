@@ -76,11 +76,14 @@ function fallbackWindows ({ fallbackShare = 1 }, { policy, sureSpends }, spends,
 }
 
 /** A charge whose reply was lost or very late may push a later one out of a full log, and has expired by `time` in its place. */
-function chargedTwice (timing, { timeout }, { policy, sureSpends }, time) {
+function chargedTwice (timing, { timeout }, { policy, attempts, sureSpends }, time) {
   if (policy.algorithm !== 'sliding-log' && policy.algorithm !== 'sliding-window') return 0
   const lifeMs = policy.timeWindow * (1 - 1 / (policy.segments ?? Infinity))
-  const mayBeLost = ({ from, to }) => to - from >= timeout || timing.all('disconnect').some(({ at }) => from <= at && at <= to)
-  return sum(sureSpends.filter(spend => spend.isDegraded && spend.from + lifeMs <= time && mayBeLost(spend)), ({ cost }) => cost)
+  const mayBeLost = ({ from, to }) =>
+    (to - from >= timeout && timing.isTroubled(from, to)) || timing.all('disconnect').some(({ at }) => from <= at && at <= to)
+  const expired = attempts.filter(attempt => attempt.from + lifeMs <= time && mayBeLost(attempt))
+  const displaceable = sureSpends.filter(({ isDegraded }) => isDegraded)
+  return Math.min(...[expired, displaceable].map(charges => sum(charges, ({ cost }) => cost)))
 }
 
 export function * slots (history) {
