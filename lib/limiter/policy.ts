@@ -132,7 +132,7 @@ export class Policy implements Budget {
   withOverrideEnd (verdict: PolicyVerdict): PolicyVerdict {
     const { claim: { key, cost }, status, lockout, used, waitMs } = verdict
     const overridden = this.#overrides?.for(key)
-    const isOverLimit = status === 'never' || (isRefusal(status) && waitMs !== Infinity)
+    const isOverLimit = status === 'never' || (isRefusal(status) && status !== 'closed' && waitMs !== Infinity)
     if (overridden === undefined || !isOverLimit) return verdict
     const freeInMs = Math.max(overridden.endsInMs(), lockout?.blockedMs ?? 0, lockout?.pausedMs ?? 0)
     const mayPassAfterwards = this.#dryRun || (overridden.timeWindow ?? overridden.refill) !== undefined ||

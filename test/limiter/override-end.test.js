@@ -37,3 +37,15 @@ for (const stop of ['pause', 'block']) {
     })
   }
 }
+
+test('a waiter whom the close turns away is not told of the override', async (t, { store, time }) => {
+  const limiter = limiterFor(t, store, { api: { max: 10, timeWindow: 5000, queue: { max: 1 } } }, { overrides: true, drainTime: 100 })
+  await limiter.charge('api', 'key', 3)
+  await limiter.override('api', { max: 3 }, { key: 'key', duration: 700 })
+  const waiter = limiter.acquire('api', 'key')
+  await time.advance(10)
+  const closing = limiter.close()
+  await time.advance(100)
+  t.has(await waiter, { reason: 'closed', retryAfterMs: 1000 })
+  await closing
+})
