@@ -87,7 +87,10 @@ for (const stallMs of [900, 5000]) {
 }
 
 test('timers that fire late do not slow the pace', async (t, { store, time }) => {
-  const starts = burst([limiterFor(t, store, { paced: { algorithm: 'leaky-bucket', max: 500, timeWindow: 1000 } })], 251, time)
+  const limiter = limiterFor(t, store, { paced: { algorithm: 'leaky-bucket', max: 500, timeWindow: 1000 } })
+  // Batches that leave before the store has learnt Redis's clock are sent again, and a later one may pass them.
+  await limiter.peek('paced', 'key')
+  const starts = burst([limiter], 251, time)
   await time.settle()
   for (let step = 0; step < 25; step++) {
     time.set(Date.now() + 20)

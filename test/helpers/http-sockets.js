@@ -106,7 +106,9 @@ export const statsOf = (app, policy = 'default') => app.limiter.stats()[policy]
 export async function assertAllReleased (t, app, policy = 'default') {
   await until(async () => {
     const { max, remaining } = await app.limiter.peek(policy, HOST)
-    return remaining === max && statsOf(app, policy).inFlight <= 0
+    const { inFlight, waiting } = statsOf(app, policy)
+    // While a slot changes hands, it is free and somebody still waits.
+    return remaining === max && inFlight <= 0 && waiting <= 0
   }, 10_000)
   t.has(statsOf(app, policy), { inFlight: 0, waiting: 0 }, 'nothing is in flight or waits')
 }
