@@ -54,25 +54,26 @@ export function * excesses ({ timing, script }, budget, who, spends, share = 1) 
       admitted += cost
       largestCost = Math.max(largestCost, cost)
       const within = span => overlaps(span, from, to)
-      const span = { ms: to - from + slackMs, hours: 1 + hourOf(to + slackMs) - hourOf(from - slackMs), opensWindow, largestCost }
+      // A clock that is set back over the hour's start begins that hour again.
+      const repeats = timing.all('clock step').filter(({ at, byMs }) => byMs < 0 && hourOf(at - slackMs) !== hourOf(at + slackMs)).length
+      const span = { ms: to - from + slackMs, hours: 1 + repeats + hourOf(to + slackMs) - hourOf(from - slackMs), opensWindow, largestCost }
       const { max, refill } = budget.limitsDuring(from, to).highest
       const limits = { ...policy, max: shareOf(max, share, largestCost), refill: Math.ceil(share * refill) }
       const once = Math.ceil(MOST[policy.algorithm](limits, span) - 1e-9)
       const most = once * (1 + freshStarts.filter(within).length) + sum(refunds.filter(within), refund => refund.cost) +
-        max * fallbackWindows(script, budget, spends, from, to) + chargedTwice(timing, script, budget, to)
+        max * fallbackWindows(budget, from, to) + chargedTwice(timing, script, budget, to)
       if (admitted > most) yield `${budget.name}: ${who} admitted ${admitted} from ${from} to ${to} ms, and at most ${most} fit`
     }
   }
 }
 
 /**
- * A fallback opens a window of its own if it has not heard of the store's, or its share of that rounds down to nothing.
- * The store takes it over if it has none by then. The limit holds in each window, but that one overlaps the store's last.
+ * The store takes over a fallback's window if it has none by then. The limit holds in each window, but that one may
+ * overlap the store's last.
  */
-function fallbackWindows ({ fallbackShare = 1 }, { policy, sureSpends }, spends, from, to) {
+function fallbackWindows ({ policy, sureSpends }, from, to) {
   if (MOST[policy.algorithm] !== fixedWindows || to - from < policy.timeWindow) return 0
-  const mayOpen = spend => spend.isDegraded && (fallbackShare < 1 || spends.some(({ process }) => process !== spend.process))
-  return new Set(sureSpends.filter(spend => mayOpen(spend) && overlaps(spend, from, to)).map(({ process }) => process)).size
+  return new Set(sureSpends.filter(spend => spend.isDegraded && overlaps(spend, from, to)).map(({ process }) => process)).size
 }
 
 /** A charge whose reply was lost or very late may push a later one out of a full log, and has expired by `time` in its place. */

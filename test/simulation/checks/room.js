@@ -7,7 +7,7 @@ const HOUR_MS = 3_600_000
 const BACKEND_POLL_MS = 100
 /** How often a process looks for overrides that have changed or ended. */
 const OVERRIDES_POLL_MS = 400
-/** How long a process that dies in line may keep its turn. */
+/** How long a process may keep a turn that it does not use, as when it dies in line. */
 const DEAD_TURN_MS = 1500
 const SAMPLES_PER_WAIT = 12
 
@@ -118,6 +118,8 @@ function lateNewsMs ({ timing, script }, budget) {
   const givesUpTicket = ({ queued, admitted, budgets }) => queued && (!admitted || budgets.length > 1)
   if (isLeaky && timing.isShared && timing.all('death').length > 0) return Infinity
   if (isOnTable(script) && (budget.calls.length > 0 || (isLeaky && budget.attempts.some(givesUpTicket)))) return Infinity
+  const differIn = field => new Set(budget.attempts.filter(({ queued }) => queued).map(waiter => waiter[field])).size > 1
+  if (timing.isShared && !budget.holdsSlots && differIn('process') && differIn('cost')) return DEAD_TURN_MS
   if (isOnTable(script) && budget.attempts.some(({ queued, admitted }) => queued && !admitted)) return SPREAD_MS + timing.decisionMs
   return budget.callsOf('override').some(({ durationMs }) => durationMs) ? OVERRIDES_POLL_MS + timing.decisionMs : 0
 }
