@@ -61,7 +61,7 @@ export function * excesses ({ timing, script }, budget, who, spends, share = 1) 
       const limits = { ...policy, max: shareOf(max, share, largestCost), refill: Math.ceil(share * refill) }
       const once = Math.ceil(MOST[policy.algorithm](limits, span) - 1e-9)
       const most = once * (1 + freshStarts.filter(within).length) + sum(refunds.filter(within), refund => refund.cost) +
-        max * fallbackWindows(budget, from, to) + chargedTwice(timing, script, budget, to)
+        max * fallbackWindows(budget, from, to) + chargedTwice(timing, budget, to)
       if (admitted > most) yield `${budget.name}: ${who} admitted ${admitted} from ${from} to ${to} ms, and at most ${most} fit`
     }
   }
@@ -76,13 +76,11 @@ function fallbackWindows ({ policy, sureSpends }, from, to) {
   return new Set(sureSpends.filter(spend => spend.isDegraded && overlaps(spend, from, to)).map(({ process }) => process)).size
 }
 
-/** A charge whose reply was lost or very late may push a later one out of a full log, and has expired by `time` in its place. */
-function chargedTwice (timing, { timeout }, { policy, attempts, sureSpends }, time) {
+/** A charge that was in doubt may push a later one out of a full log, and has expired by `time` in its place. */
+function chargedTwice (timing, { policy, attempts, sureSpends }, time) {
   if (policy.algorithm !== 'sliding-log' && policy.algorithm !== 'sliding-window') return 0
   const lifeMs = policy.timeWindow * (1 - 1 / (policy.segments ?? Infinity))
-  const mayBeLost = ({ from, to }) =>
-    (to - from >= timeout && timing.isTroubled(from, to)) || timing.all('disconnect').some(({ at }) => from <= at && at <= to)
-  const expired = attempts.filter(attempt => attempt.from + lifeMs <= time && mayBeLost(attempt))
+  const expired = attempts.filter(({ from, to }) => from + lifeMs <= time && timing.isTroubled(from, to))
   const displaceable = sureSpends.filter(({ isDegraded }) => isDegraded)
   return Math.min(...[expired, displaceable].map(charges => sum(charges, ({ cost }) => cost)))
 }
