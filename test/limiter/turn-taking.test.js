@@ -151,6 +151,24 @@ for (const [kind, prepare] of Object.entries(STORES)) {
     for (const limiter of [one, other]) limiter.close()
     await time.advance(100)
   })
+
+  tap.test(`a process whose waiters need another policy's quota holds nobody up (${kind})`, async t => {
+    const [time, open, longestWaitMs] = prepare(t)
+    const policies = { slot: POLICIES['one slot'][0], quota: { max: 1, timeWindow: '1 minute', queue } }
+    const [one, other] = [open(), open()].map(store => createLimiter({ policies, store }))
+    const first = one.acquire('slot', 'key')
+    await time.advance(10)
+    for (let waiter = 0; waiter < 2; waiter++) other.acquire(['slot', 'quota'], 'key')
+    await time.advance(200)
+    one.acquire('quota', 'key')
+    const behind = one.acquire('slot', 'key')
+    await time.advance(20)
+    ;(await first).release()
+    await time.advance(longestWaitMs)
+    t.match(await Promise.race([behind, 'waits']), { allowed: true })
+    for (const limiter of [one, other]) limiter.close()
+    await time.advance(100)
+  })
 }
 
 tap.test('on Redis, those behind a process that leaves the line hear of it at once', async t => {

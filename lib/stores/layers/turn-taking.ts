@@ -58,8 +58,11 @@ export class TurnTaking extends Layer {
       verdicts.forEach(({ claim }, index) => {
         if (claim.place !== FIRST_WAITER) return
         const name = keyName(withTurns[index + 1])
+        const verdict = verdicts[index + 1]
+        // Room that another policy keeps the waiter from using goes to the next process.
+        if (verdict.status === 'fits' && outcome !== 'admitted') return this.#leave(name)
         this.#forget(name)
-        if (outcome !== 'admitted') this.#inLine.set(name, { claim, renewal: this.#renewal(name, verdicts[index + 1]) })
+        if (outcome !== 'admitted') this.#inLine.set(name, { claim, renewal: this.#renewal(name, verdict) })
         this.#leaveIfUnwatched(name)
       })
       return verdicts.filter(({ claim }) => claim.rule.algorithm !== turns)
@@ -77,10 +80,14 @@ export class TurnTaking extends Layer {
     this.#inLine.delete(name)
   }
 
-  /** If this fails, the turn lapses by itself. */
   #leaveIfUnwatched (name: string): void {
+    if (!this.#watchers.has(name)) this.#leave(name)
+  }
+
+  /** If this fails, the turn lapses by itself. */
+  #leave (name: string): void {
     const claim = this.#inLine.get(name)?.claim
-    if (claim === undefined || this.#watchers.has(name)) return
+    if (claim === undefined) return
     this.#forget(name)
     attempt(() => this.inner.adjust(claim, { type: 'release', amount: 0 }), ignore)
   }
