@@ -282,3 +282,20 @@ test('without overrides: true the calls reject, and stored overrides do not appl
   }
   t.strictSame(await maxOf(limiter, 'key'), [10])
 })
+
+test('a waiter that leaves a leaky bucket does not drain it at the pace before the override', async (t, { store, time }) => {
+  const limiter = steered(t, store, { api: { algorithm: 'leaky-bucket', max: 10, timeWindow: '1 second', capacity: 10 } })
+  const controller = new AbortController()
+  await limiter.acquire('api', 'key')
+  const startedAt = []
+  const wait = options => limiter.acquire('api', 'key', options).then(() => startedAt.push(time.elapsed()), () => {})
+  wait()
+  await time.settle()
+  await limiter.override('api', { max: 1 }, { key: 'key' })
+  wait({ signal: controller.signal })
+  wait()
+  await time.advance(1050)
+  controller.abort()
+  await time.advance(1000)
+  t.strictSame(startedAt, [1000, 2000])
+})

@@ -6,7 +6,7 @@ export class KeyHolder implements Holder {
   readonly id: string
   readonly leaseMs: number
   /** For the calls that no request makes. */
-  readonly claim: Claim
+  claim: Claim
   held = 0
   pending = 0
   /**
@@ -30,6 +30,11 @@ export class KeyHolder implements Holder {
 
   get isQuiet (): boolean {
     return this.#calls === 0
+  }
+
+  /** Those calls advance the key too, so under an outdated rule they would drain a leaky bucket at the wrong pace. */
+  follow ({ rule }: Claim): void {
+    if (rule !== this.claim.rule) this.claim = { ...this.claim, rule }
   }
 
   callBegins (amount: number, storeIsDown: boolean): void {

@@ -120,6 +120,7 @@ export class Holders extends Layer {
   readonly #withHolder = (claim: Claim): Claim => {
     if (!needsHolder(claim)) return claim
     const holder = this.#find(claim) ?? this.#open(claim)
+    holder.follow(claim)
     holder.callBegins(claim.cost, this.#isDown(claim))
     return { ...claim, holder }
   }
