@@ -28,7 +28,7 @@ export function assemble (chosen: MemoryStore | SharedStore, listener: StoreList
     inner => partOf ? new SplitByPart(inner, partOf) : inner,
     inner => new Fallback(inner, { outages, listener, timeoutMs, share }),
     inner => partOf ? new PerPart(partOf, part => guard(inner, part)) : guard(inner, WHOLE),
-    inner => new TurnTaking(inner)
+    inner => new TurnTaking(inner, timeoutMs)
   ]
   const store = layers.reduceRight<StoreDriver>((inner, wrap) => wrap(inner), remote)
 

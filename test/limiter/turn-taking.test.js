@@ -4,7 +4,7 @@ import { networkClock } from '#lib/network-clock.js'
 import { Redis } from 'ioredis'
 import { createLimiter, createStore, RedisStore } from '../../build/index.js'
 import { fakeTime, turns } from '../helpers/fake-time.js'
-import { startRedis } from '../helpers/redis-server.js'
+import { startRedis, until } from '../helpers/redis-server.js'
 import { mapBackend, PATIENT_TIMEOUT, steerClock } from '../helpers/stores.js'
 
 const server = await startRedis()
@@ -185,6 +185,20 @@ tap.test('on Redis, those behind a process that leaves the line hear of it at on
   t.match(await Promise.race([behind, 'waits']), { allowed: true })
   for (const limiter of [one, other]) limiter.close()
   await time.advance(100)
+})
+
+tap.test('a process has left the line by the time that it has closed', async t => {
+  const prefix = `${prefixes++}:`
+  const own = new Redis(server.url)
+  const limiter = createLimiter({ policies: { api: POLICIES['one slot'][0] }, store: new RedisStore({ client: own, prefix, timeout: PATIENT_TIMEOUT }) })
+  const isInLine = async () => (await client.keys(`${prefix}*:turns`)).length > 0
+  await limiter.acquire('api', 'key')
+  limiter.acquire('api', 'key')
+  await until(isInLine)
+  await sleep(20)
+  await limiter.close()
+  own.disconnect()
+  t.notOk(await isInLine())
 })
 
 tap.test('a process that dies in line holds the others up for less than two seconds', async t => {

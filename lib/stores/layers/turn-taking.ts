@@ -3,10 +3,11 @@ import type { MaybePromise } from '../../../types/policy.ts'
 import type { Values } from '../../algorithms/algorithm.ts'
 import { createRule, type Rule } from '../../algorithms/rule.ts'
 import { RENEW_MS, turns } from '../../algorithms/turns.ts'
-import { andThen, attempt, ignore } from '../../maybe-async.ts'
+import { andThen, attempt, ignore, isPromise } from '../../maybe-async.ts'
 import { networkClock } from '../../network-clock.ts'
 import { claimOn, isForSlots, keyName, NO_QUEUE, type Budget, type Claim } from '../claim.ts'
-import type { Call } from '../store.ts'
+import type { Call, StoreDriver } from '../store.ts'
+import { withTimeout } from '../timeout.ts'
 import { outcomeOf, type Verdict } from '../verdict.ts'
 import { Watchers } from '../watchers.ts'
 import { Layer } from './layer.ts'
@@ -34,9 +35,19 @@ export class TurnTaking extends Layer {
   readonly #watchers = new Watchers()
   /** By the name of the key that is waited for. */
   readonly #inLine = new Map<string, Turn>()
+  /** The calls that may join or leave a line. */
+  readonly #underWay = new Set<PromiseLike<unknown>>()
+  readonly #longestCloseMs: number
+
+  constructor (inner: StoreDriver, timeoutMs: number) {
+    super(inner)
+    this.#longestCloseMs = Math.min(timeoutMs, RENEW_MS)
+  }
 
   override acquire (claims: readonly Claim[], call?: Call): MaybePromise<Verdict[]> {
-    return claims.some(takesTurns) ? this.#acquireInTurn(claims, call) : this.inner.acquire(claims, call)
+    if (!claims.some(takesTurns)) return this.inner.acquire(claims, call)
+    const verdicts = this.#acquireInTurn(claims, call)
+    return claims[0].place.waited ? this.#track(verdicts) : verdicts
   }
 
   override watch (claim: Claim, wake: () => void): () => void {
@@ -49,6 +60,24 @@ export class TurnTaking extends Layer {
       this.#watchers.delete(name, wake)
       this.#leaveIfUnwatched(name)
     }
+  }
+
+  /** Leaves the lines before the user closes the store's client. If that takes long, the turns lapse by themselves. */
+  override async close (): Promise<void> {
+    if (this.#underWay.size > 0) await withTimeout(this.#allAnswered(), this.#longestCloseMs, ignore)
+    await this.inner.close()
+  }
+
+  async #allAnswered (): Promise<void> {
+    while (this.#underWay.size > 0) await Promise.allSettled(this.#underWay)
+  }
+
+  #track<Result> (answer: MaybePromise<Result>): MaybePromise<Result> {
+    if (!isPromise(answer)) return answer
+    const untrack = (): boolean => this.#underWay.delete(answer)
+    this.#underWay.add(answer)
+    answer.then(untrack, untrack)
+    return answer
   }
 
   #acquireInTurn (claims: readonly Claim[], call: Call | undefined): MaybePromise<Verdict[]> {
@@ -89,7 +118,7 @@ export class TurnTaking extends Layer {
     const claim = this.#inLine.get(name)?.claim
     if (claim === undefined) return
     this.#forget(name)
-    attempt(() => this.inner.adjust(claim, { type: 'release', amount: 0 }), ignore)
+    attempt(() => this.#track(this.inner.adjust(claim, { type: 'release', amount: 0 })), ignore)
   }
 
   #turnsOf (claim: Claim): Claim {
