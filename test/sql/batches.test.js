@@ -20,3 +20,21 @@ tap.test('an answer to other work, such as a sweep, is no silence for the calls 
   t.equal(await restartsBehind(() => {}, () => {}, () => {}), 3)
   t.equal(await restartsBehind(() => { throw new Error('lock timeout') }), 0)
 })
+
+tap.test('a backlog that alternates between two busy keys shares one update', async t => {
+  const unanswered = []
+  const backend = { update: (keys, change) => new Promise(resolve => unanswered.push(() => resolve(change(keys.map(() => null))))) }
+  const batches = new Batches(backend, { keysPerUpdate: 10, updatesAtOnce: 4 })
+  let answered = 0
+  const ask = key => batches.add({ keys: [key], decide: () => [], resolve: () => answered++, reject: t.threw })
+  for (const key of 'abababababab') {
+    ask(key)
+    await turns()
+  }
+  let updates = 0
+  for (; unanswered.length > 0; updates++) {
+    unanswered.shift()()
+    await turns()
+  }
+  t.strictSame({ answered, updates }, { answered: 12, updates: 3 })
+})

@@ -25,7 +25,7 @@ const isTask = (work: Work): work is Task => 'run' in work
  * The dispatcher for a database, where a transaction costs far more than a key. All operations of one turn of the
  * event loop share an update, and so do those that come while the backend is busy. No timer waits for more.
  *
- * Work starts in the order that it came, and an operation starts only once no update under way holds one of its keys.
+ * Work starts in the order that it came, and a batch starts only once no update under way holds one of its keys.
  * The backend must settle every call in bounded time.
  */
 export class Batches extends EventEmitter<{ idle: [] }> implements Dispatcher {
@@ -88,10 +88,9 @@ export class Batches extends EventEmitter<{ idle: [] }> implements Dispatcher {
     const batch: Work[] = []
     let taken = 0
     for (const next of this.#waiting) {
-      const mustWait = isTask(next)
-        ? batch.length > 0
-        : keys.size >= this.#limits.keysPerUpdate || next.keys.some(this.#isInUse)
-      if (mustWait) break
+      if (isTask(next) ? batch.length > 0 : keys.size >= this.#limits.keysPerUpdate) break
+      // If the batch ended here instead, two hot keys would keep cutting each other's batches down to one operation.
+      if (!isTask(next) && next.keys.some(this.#isInUse)) return []
       taken++
       if (next.call?.abandoned) {
         next.reject(abandonedError())
