@@ -22,7 +22,7 @@ import { spreadKeys } from './sharding.ts'
 
 /** A probe tries these where one address has shards. It thus finds a plain client on one master of a Cluster. */
 const SPREAD_KEYS = spreadKeys(16)
-/** The policy of a probe's decision. It admits every probe, and its keys are gone after a millisecond. */
+/** The policy of a probe's decision. It admits every probe. */
 const PROBE_POLICY: Budget = { name: '(probe)', algorithm: fixedWindow, onStoreError: 'reject', keyEvicted: ignore }
 const PROBE_RULE = createRule(fixedWindow, { max: 1_000_000_000, timeWindow: 1 })
 
@@ -94,9 +94,9 @@ export class RedisDriver implements RemoteStore {
       // Decisions need both EVAL and EVALSHA to be allowed, but use only one at a time.
       connection.send({ command: 'eval', script: probeScript.source, keys, args: [] }, call),
       connection.run(probeScript, keys, [], call),
-      // An acquire that fits takes the script's shortcut, and a peek its general path.
+      // An acquire that fits takes the script's shortcut, and a reset its general path. That also leaves no key.
       this.acquire(claims, call),
-      this.peek(claims, call)
+      this.adjust(claims[0], { type: 'reset' }, call)
     ])
     // `probeScript` names the command that failed, so its error goes first. The batch script reports any Lua error,
     // such as a missing library, as an unreadable key.

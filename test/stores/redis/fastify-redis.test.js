@@ -60,18 +60,16 @@ tap.test('a slot that is held as the app closes is given back before @fastify/re
   const app = newApp(t)
   await app.register(fastifyRedis, address)
   await app.register(plugin, { algorithm: 'concurrency', max: 1, store: new RedisStore({ client: app.redis, timeout: PATIENT_TIMEOUT }) })
-  // Not DBSIZE: the start-up probe leaves a key for a moment.
-  const heldKeys = async () => (await server.command('KEYS', '*{127.0.0.1}*')).length
   let closing
   app.get('/', async (_request, reply) => {
     closing = app.close()
     reply.header('connection', 'close')
-    return heldKeys()
+    return server.command('DBSIZE')
   })
   const response = await fetch(await app.listen({ host: server.host, port: 0 }))
   t.equal(await response.json(), 1)
   await closing
-  t.equal(await heldKeys(), 0)
+  t.equal(await server.command('DBSIZE'), 0)
 })
 
 tap.test('an app closes while Redis is dead', async t => {
