@@ -5,6 +5,7 @@ import { bare, nameEnding, type Claim, type StoredKey } from '../claim.ts'
 import { NotSentError, UnreadableKeyError } from '../store-errors.ts'
 import type { Change, StoreDriver, StoreListener } from '../store.ts'
 import type { Verdict } from '../verdict.ts'
+import { CallsUnderWay } from './calls-under-way.ts'
 import { Debt, type DebtSnapshot, type Payment } from './debt.ts'
 import type { LastHeard } from './last-heard.ts'
 import type { Outages } from './outages.ts'
@@ -32,7 +33,7 @@ export class Debts {
   readonly #longestCallMs: number
   readonly #byName = new Map<string, Debt>()
   readonly #unpaid = new Set<Debt>()
-  readonly #changesUnderWay = new Set<Promise<unknown>>()
+  readonly #changesUnderWay = new CallsUnderWay()
   #swept = this.#byName.values()
   #paying: Promise<void> = Promise.resolve()
   #cancelRetry: (() => void) | undefined
@@ -113,9 +114,7 @@ export class Debts {
   /** Sends a change that `close` waits for. */
   send (claim: Claim, change: Change, answeredLate: (verdict: Verdict) => void = ignore): Promise<Verdict> {
     const sent = Promise.resolve(this.#store.adjust(claim, change, { abandoned: false, answeredLate }))
-    const ended = (): void => { this.#changesUnderWay.delete(sent) }
     this.#changesUnderWay.add(sent)
-    sent.then(ended, ended)
     return sent
   }
 
@@ -129,10 +128,10 @@ export class Debts {
     this.#giveUpAt = networkClock.now() + this.#longestCallMs
     this.#cancelRetry?.()
     // A change that is under way becomes a debt if it fails.
-    await Promise.allSettled(this.#changesUnderWay)
+    await this.#changesUnderWay.ended()
     if ([...this.#unpaid].some(this.#isWorthSending)) await this.#outages.probeBeforeClose()
     await this.payAll()
-    await Promise.allSettled(this.#changesUnderWay)
+    await this.#changesUnderWay.ended()
     this.#isClosed = true
     const lost = [...this.#unpaid].filter(this.#isWorthSending).length
     if (lost === 0) return

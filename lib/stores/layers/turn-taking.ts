@@ -10,6 +10,7 @@ import type { Call, StoreDriver } from '../store.ts'
 import { withTimeout } from '../timeout.ts'
 import { outcomeOf, type Verdict } from '../verdict.ts'
 import { Watchers } from '../watchers.ts'
+import { CallsUnderWay } from './calls-under-way.ts'
 import { Layer } from './layer.ts'
 
 /** A slot that is kept for another process lies idle until that hears of it, so slots change hands no more often. */
@@ -36,7 +37,7 @@ export class TurnTaking extends Layer {
   /** By the name of the key that is waited for. */
   readonly #inLine = new Map<string, Turn>()
   /** The calls that may join or leave a line. */
-  readonly #underWay = new Set<PromiseLike<unknown>>()
+  readonly #underWay = new CallsUnderWay()
   readonly #longestCloseMs: number
 
   constructor (inner: StoreDriver, timeoutMs: number) {
@@ -64,19 +65,17 @@ export class TurnTaking extends Layer {
 
   /** Leaves the lines before the user closes the store's client. If that takes long, the turns lapse by themselves. */
   override async close (): Promise<void> {
-    if (this.#underWay.size > 0) await withTimeout(this.#allAnswered(), this.#longestCloseMs, ignore)
+    if (!this.#underWay.isEmpty) await withTimeout(this.#allAnswered(), this.#longestCloseMs, ignore)
     await this.inner.close()
   }
 
+  /** The answer to a retry may start a call that leaves the line. */
   async #allAnswered (): Promise<void> {
-    while (this.#underWay.size > 0) await Promise.allSettled(this.#underWay)
+    while (!this.#underWay.isEmpty) await this.#underWay.ended()
   }
 
   #track<Result> (answer: MaybePromise<Result>): MaybePromise<Result> {
-    if (!isPromise(answer)) return answer
-    const untrack = (): boolean => this.#underWay.delete(answer)
-    this.#underWay.add(answer)
-    answer.then(untrack, untrack)
+    if (isPromise(answer)) this.#underWay.add(answer)
     return answer
   }
 
