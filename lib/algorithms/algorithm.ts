@@ -17,7 +17,7 @@ export interface Limits {
   readonly windowMs: number
   /** The largest cost that can ever be admitted. Default `max`. */
   readonly largestCost?: number
-  /** Only under a learnt limit: the slots of all processes together. `max` then bounds the holder's own. */
+  /** Only under a learnt limit: the slots of all processes together. `max` then bounds the owner's own. */
   readonly ceiling?: number
 }
 
@@ -40,10 +40,10 @@ export interface Place {
 }
 
 /**
- * What one limiter holds of a key: leases or tickets. The store keeps one entry for the holder, however many
+ * What one limiter holds of a key: leases or tickets. The store keeps one entry for the owner, however many
  * requests share it. A store reads these figures when it sends or runs a call, and mends its entry from them.
  */
-export interface Holder {
+export interface Owner {
   readonly id: string
   /** The cost that the store has granted, and that has not been given up. */
   readonly held: number
@@ -58,7 +58,7 @@ export interface Terms<Own = unknown> {
   readonly rule: Limits & Own
   readonly cost: number
   readonly place: Place
-  readonly holder: Holder
+  readonly owner: Owner
 }
 
 /** What a key has spent. Most algorithms need two numbers, which the memory store keeps unboxed. */
@@ -74,7 +74,7 @@ export interface Heard {
   readonly used: number
   /** `used` without the charge that the answer itself made. */
   readonly usedBefore: number
-  /** The part of `used` that is the holder's own leases. */
+  /** The part of `used` that is the owner's own leases. */
   readonly own: number
   readonly lifetimeMs: number
   /** After a plain refusal: when the charge fits. */
@@ -122,8 +122,8 @@ export interface Algorithm<Detail = unknown, Own = unknown> {
   remaining (usage: Usage<Detail>, rule: Limits & Own, now: number): number
   /** Default: `max` less what remains. */
   used? (usage: Usage<Detail>): number
-  /** The cost of the holder's own leases. */
-  own? (usage: Usage<Detail>, holder: Holder): number
+  /** The cost of the owner's own leases. */
+  own? (usage: Usage<Detail>, owner: Owner): number
   /**
    * Milliseconds until `amount` can have been admitted: 0 if it fits now, `Infinity` if only a release can
    * tell. An amount above `max` stands for several requests in a row. `reserved` of it is other processes'.
@@ -146,14 +146,14 @@ export interface Algorithm<Detail = unknown, Own = unknown> {
   backdate? (
     usage: Usage<Detail>, rule: Limits & Own, charges: readonly DatedCharge[], overdraft: number, now: number
   ): void
-  /** Gives up `amount` of the holder's leases or tickets. */
+  /** Gives up `amount` of the owner's leases or tickets. */
   release? (usage: Usage<Detail>, terms: Terms<Own>, amount: number, now: number): void
   /** For an algorithm that keeps its waiters in the store, so that all processes have one queue. */
   readonly queue?: {
     /** Milliseconds until the queue has room for the charge. */
     waitForRoom (usage: Usage<Detail>, terms: Terms<Own>, now: number): number
     join (usage: Usage<Detail>, terms: Terms<Own>): void
-    /** Makes the holder's tickets agree with what it says that it holds. */
+    /** Makes the owner's tickets agree with what it says that it holds. */
     mend (usage: Usage<Detail>, terms: Terms<Own>): void
   }
 

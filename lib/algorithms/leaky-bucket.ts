@@ -29,10 +29,10 @@ function drainTime (ahead: number, { since, used }: Bucket, rule: Limits, now: n
 const turnIn = (ahead: number, bucket: Bucket, rule: Limits, now: number): number =>
   Math.floor(drainTime(ahead, bucket, rule, now))
 
-function wait (bucket: Bucket, { rule, cost, place, holder }: Terms, _amount: number, now: number): number {
+function wait (bucket: Bucket, { rule, cost, place, owner }: Terms, _amount: number, now: number): number {
   if (cost === 0) return 0
   // One that has waited and holds no ticket comes from another policy's queue, or lost it to a stall. It goes next.
-  const ahead = place.hasTicket ? costAhead(bucket.detail, holder.id) : place.waited ? 0 : waitingIn(bucket)
+  const ahead = place.hasTicket ? costAhead(bucket.detail, owner.id) : place.waited ? 0 : waitingIn(bucket)
   return Math.max(ahead > 0 ? 1 : 0, turnIn(ahead, bucket, rule, now))
 }
 
@@ -51,13 +51,13 @@ export const leakyBucket: Algorithm<Tickets, Capacity> = {
     return { ...windowLimits(values), capacity, largestCost: Math.max(max, capacity) }
   },
 
-  advance (bucket, { rule, holder }, now, pausedUntil) {
+  advance (bucket, { rule, owner }, now, pausedUntil) {
     const since = Math.max(now, pausedUntil)
     let backlog = scaled(bucket.used, rule.windowMs) - Math.max(0, since - bucket.since) * rate(rule)
     if (since > now) backlog = Math.max(0, backlog)
     while (bucket.detail !== undefined && backlog < -NO_SHOW_MS * rate(rule)) {
       const [{ id, cost }] = bucket.detail.tickets
-      if (id === holder.id) break
+      if (id === owner.id) break
       const missed = Math.min(cost, Math.ceil((-NO_SHOW_MS * rate(rule) - backlog) / rule.windowMs))
       bucket.detail = withoutTickets(bucket.detail, id, missed, 'first')
       backlog += missed * rule.windowMs
@@ -79,10 +79,10 @@ export const leakyBucket: Algorithm<Tickets, Capacity> = {
 
   lifetime: (bucket, { rule }, now) => Math.ceil(drainTime(waitingIn(bucket), bucket, rule, now)),
 
-  spend (bucket, { rule, place, holder }, amount) {
+  spend (bucket, { rule, place, owner }, amount) {
     const perMs = rate(rule) / rule.windowMs
     bucket.used = (bucket.used < -CATCH_UP_MS * perMs ? -ROUNDING_MS * perMs : bucket.used) + amount
-    if (place.hasTicket) bucket.detail = withoutTickets(bucket.detail, holder.id, amount, 'first')
+    if (place.hasTicket) bucket.detail = withoutTickets(bucket.detail, owner.id, amount, 'first')
   },
 
   // Only the part of its own turn that has not passed, since the rest of `used` is a later request's.
@@ -98,9 +98,9 @@ export const leakyBucket: Algorithm<Tickets, Capacity> = {
     bucket.used = backlog + fitting(amount, Math.max(max, capacity) - backlog, overdraft)
   },
 
-  // It takes the holder's last tickets, so that its other waiters keep the earlier ones.
-  release (bucket, { holder }, amount) {
-    bucket.detail = withoutTickets(bucket.detail, holder.id, amount, 'last')
+  // It takes the owner's last tickets, so that its other waiters keep the earlier ones.
+  release (bucket, { owner }, amount) {
+    bucket.detail = withoutTickets(bucket.detail, owner.id, amount, 'last')
   },
 
   queue: {
@@ -111,11 +111,11 @@ export const leakyBucket: Algorithm<Tickets, Capacity> = {
       return Math.max(1, cost > rule.capacity ? wait(bucket, terms, cost, now) : turnIn(excess - 1, bucket, rule, now))
     },
 
-    join (bucket, { holder, cost }) {
-      bucket.detail = withTicket(bucket.detail, holder.id, cost)
+    join (bucket, { owner, cost }) {
+      bucket.detail = withTicket(bucket.detail, owner.id, cost)
     },
 
-    mend (bucket, { holder: { id, held, pending } }) {
+    mend (bucket, { owner: { id, held, pending } }) {
       const own = costOf(bucket.detail?.tickets.filter(ticket => ticket.id === id) ?? [])
       if (own < held && pending === 0) bucket.detail = withTicket(bucket.detail, id, held - own)
       else bucket.detail = withoutTickets(bucket.detail, id, own - held - pending, 'last')
@@ -125,11 +125,11 @@ export const leakyBucket: Algorithm<Tickets, Capacity> = {
   infer: (bucket, _rule, expiresAt) =>
     ({ windowMs: Math.max(1, expiresAt - bucket.since), max: Math.max(0, bucket.used) + waitingIn(bucket) || 1 }),
 
-  // Only this holder's turns and tickets are taken over, since other processes' waiters have their own share.
-  resume (bucket, { rule, cost, holder }, { lifetimeMs }, now) {
+  // Only this owner's turns and tickets are taken over, since other processes' waiters have their own share.
+  resume (bucket, { rule, cost, owner }, { lifetimeMs }, now) {
     bucket.since = now
     bucket.used = Math.min(lifetimeMs * rate(rule) / rule.windowMs, Math.max(1, cost, bucket.used))
-    bucket.detail = holder.held > 0 ? withTicket(undefined, holder.id, holder.held) : undefined
+    bucket.detail = owner.held > 0 ? withTicket(undefined, owner.id, owner.held) : undefined
   },
 
   lua: `

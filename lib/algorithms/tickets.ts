@@ -1,9 +1,9 @@
 // The queue that a leaky bucket keeps in its store. A ticket spends nothing, but holds a waiter's place among all
-// processes. The tickets that one holder takes in a row are one entry, so the cost of a call does not grow with them.
+// processes. The tickets that one owner takes in a row are one entry, so the cost of a call does not grow with them.
 
 /** Up to this many waiters, the order between processes is exact. */
 const EXACT_UP_TO = 64
-/** In a longer queue a ticket joins its holder's last entry, if that passes no more than this part of the queue. */
+/** In a longer queue a ticket joins its owner's last entry, if that passes no more than this part of the queue. */
 const MAY_PASS = 1 / 16
 
 export interface Tickets {
@@ -14,7 +14,7 @@ export interface Tickets {
 
 export const costOf = (tickets: Tickets['tickets']): number => tickets.reduce((sum, { cost }) => sum + cost, 0)
 
-/** The cost ahead of the holder's first ticket, or 0 if it has none. */
+/** The cost ahead of the owner's first ticket, or 0 if it has none. */
 export function costAhead (queue: Tickets | undefined, id: string): number {
   const first = queue?.tickets.findIndex(ticket => ticket.id === id) ?? 0
   return first > 0 ? costOf(queue!.tickets.slice(0, first)) : 0
@@ -31,7 +31,7 @@ export function withTicket (queue: Tickets | undefined, id: string, cost: number
   }
 }
 
-/** Takes up to `amount` of the holder's tickets, from its first or from its last. */
+/** Takes up to `amount` of the owner's tickets, from its first or from its last. */
 export function withoutTickets (
   queue: Tickets | undefined, id: string, amount: number, from: 'first' | 'last'
 ): Tickets | undefined {
@@ -54,8 +54,8 @@ local TICKET = ',([^:]*):(%d+)'
 
 local function costOf (tickets, id)
   local sum = 0
-  for holder, cost in string.gmatch(tickets, TICKET) do
-    if not id or holder == id then sum = sum + cost end
+  for owner, cost in string.gmatch(tickets, TICKET) do
+    if not id or owner == id then sum = sum + cost end
   end
   return sum
 end

@@ -4,26 +4,26 @@ import type { FastifyReply } from 'fastify'
 import type { RateLimitListener } from '../../types/compat.ts'
 import { LimiterError, show } from '../errors.ts'
 import { isShown, toSeconds } from '../http/headers.ts'
-import type { RouteVerdict } from '../http/route-policy.ts'
+import type { RouteDecision } from '../http/route-policy.ts'
 import { isLease } from '../limiter/grant.ts'
 import { isPromise } from '../maybe-async.ts'
 import { extrasOf, type HeaderNames, type Extras } from './extras.ts'
 import type { Penalty } from './penalties.ts'
 
-export function answerAdmitted (reply: FastifyReply, verdicts: readonly RouteVerdict[]): void {
-  for (let index = 0; index < verdicts.length; index++) {
-    const verdict = verdicts[index]
-    const extras = extrasOf(verdict.claim.policy)
-    if (extras === undefined || verdict.status !== 'fits') continue
-    if (extras.admittedHeaders !== undefined && isShown(verdict)) {
-      setHeaders(reply, extras.admittedHeaders, verdict, isLease(verdict) ? undefined : verdict.resetMs)
+export function answerAdmitted (reply: FastifyReply, decisions: readonly RouteDecision[]): void {
+  for (let index = 0; index < decisions.length; index++) {
+    const decision = decisions[index]
+    const extras = extrasOf(decision.claim.policy)
+    if (extras === undefined || decision.status !== 'fits') continue
+    if (extras.admittedHeaders !== undefined && isShown(decision)) {
+      setHeaders(reply, extras.admittedHeaders, decision, isLease(decision) ? undefined : decision.resetMs)
     }
-    notify(extras.onExceeding, reply, verdict)
+    notify(extras.onExceeding, reply, decision)
   }
 }
 
 /** Gives what the error handler is to get, or a promise of that. */
-export function answerRefused (reply: FastifyReply, refusal: RouteVerdict, extras: Extras, penalty: Penalty): unknown {
+export function answerRefused (reply: FastifyReply, refusal: RouteDecision, extras: Extras, penalty: Penalty): unknown {
   const { waitMs, isBanned } = penalty
   const { policy, rule: { max } } = refusal.claim
   // Undoes the gate's 429. Upstream, the error alone carries the status.
@@ -50,14 +50,14 @@ export function asError (value: unknown): Error {
     `errorResponseBuilder or a callback gave ${show(value)}, where an object or an error is needed.`)) as Error
 }
 
-function setHeaders (reply: FastifyReply, names: HeaderNames, verdict: RouteVerdict, resetMs?: number): void {
-  if (names.limit !== undefined) reply.header(names.limit, verdict.claim.rule.max)
-  if (names.remaining !== undefined) reply.header(names.remaining, verdict.remaining)
+function setHeaders (reply: FastifyReply, names: HeaderNames, decision: RouteDecision, resetMs?: number): void {
+  if (names.limit !== undefined) reply.header(names.limit, decision.claim.rule.max)
+  if (names.remaining !== undefined) reply.header(names.remaining, decision.remaining)
   if (names.reset !== undefined && resetMs !== undefined) reply.header(names.reset, toSeconds(resetMs))
 }
 
 /** A throw fails the request, as it does upstream. A rejection is logged, where upstream would crash. */
-function notify (listener: RateLimitListener | undefined, reply: FastifyReply, { claim }: RouteVerdict): void {
+function notify (listener: RateLimitListener | undefined, reply: FastifyReply, { claim }: RouteDecision): void {
   if (listener === undefined) return
   const result: unknown = listener(reply.request, claim.client.given)
   if (!isPromise(result)) return

@@ -7,7 +7,7 @@ import type { RouteUse } from '../http/plan.ts'
 import { unavailable } from '../limiter/api/arguments.ts'
 import type { Core } from '../limiter/core.ts'
 import type { PolicyClaim } from '../limiter/policy.ts'
-import { refuses, type Verdict } from '../stores/verdict.ts'
+import { refuses, type Decision } from '../stores/decision.ts'
 import { extrasOf, type Extras } from './extras.ts'
 import type { Penalties } from './penalties.ts'
 
@@ -56,8 +56,8 @@ export class Checks {
   }
 
   async #count (claim: PolicyClaim, extras: Extras): Promise<KeyState> {
-    const { verdicts: [verdict], refusal } = (await this.#core.admitter.admit([claim]))!
-    const figures = figuresOf(verdict)
+    const { decisions: [decision], refusal } = (await this.#core.admitter.admit([claim]))!
+    const figures = figuresOf(decision)
     if (refusal === undefined) return { ...figures, isExceeded: false, isBanned: false }
     const { waitMs = figures.ttl, isBanned } = await this.#penalties.impose(refusal, extras, true)
     return { ...figures, ttl: waitMs, isExceeded: true, isBanned }
@@ -65,28 +65,28 @@ export class Checks {
 
   /** Asks whether the next request would fit, so a key that has just reached its limit counts as exceeded. */
   async #peek (claim: PolicyClaim, extras: Extras): Promise<KeyState> {
-    const [verdict] = await this.#core.store.peek([claim])
-    const figures = figuresOf(verdict)
-    const isBanned = extras.ban !== Infinity && await this.#penalties.excessOf(verdict, claim, extras) > extras.ban
-    return { ...figures, isExceeded: refuses(verdict), isBanned }
+    const [decision] = await this.#core.store.peek([claim])
+    const figures = figuresOf(decision)
+    const isBanned = extras.ban !== Infinity && await this.#penalties.excessOf(decision, claim, extras) > extras.ban
+    return { ...figures, isExceeded: refuses(decision), isBanned }
   }
 
   async #refund (claim: PolicyClaim, extras: Extras): Promise<KeyState> {
     const { store } = this.#core
-    let verdict: Verdict
+    let decision: Decision
     try {
-      verdict = await store.adjust(claim, { type: 'refund', amount: claim.cost })
+      decision = await store.adjust(claim, { type: 'refund', amount: claim.cost })
     } catch {
       // The store is down, and the refund was made locally. A peek gives the answer that `skipOnError` asks for.
-      [verdict] = await store.peek([claim])
+      [decision] = await store.peek([claim])
     }
-    const figures = figuresOf(verdict)
-    const excess = await this.#penalties.excessOf(verdict, claim, extras)
+    const figures = figuresOf(decision)
+    const excess = await this.#penalties.excessOf(decision, claim, extras)
     return { ...figures, isExceeded: excess > 0, isBanned: excess > extras.ban }
   }
 }
 
-function figuresOf ({ claim, status, source, remaining, resetMs }: Verdict): Pick<KeyState, 'remaining' | 'ttl'> {
+function figuresOf ({ claim, status, source, remaining, resetMs }: Decision): Pick<KeyState, 'remaining' | 'ttl'> {
   if (status === 'unavailable') throw unavailable(CALL)
   return { remaining: source === 'nobody' ? claim.rule.max : remaining, ttl: resetMs }
 }

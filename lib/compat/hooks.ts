@@ -53,7 +53,7 @@ export class Hooks {
     this.#gate.pass(plan, plan.stages[hook], request, reply, error => {
       if (error !== undefined) return this.#fail(error, reply, done)
       try {
-        answerAdmitted(reply, request[PROGRESS]!.admission.verdicts)
+        answerAdmitted(reply, request[PROGRESS]!.admission.decisions)
       } catch (thrown) {
         return done(asError(thrown))
       }

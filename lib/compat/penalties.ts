@@ -2,12 +2,12 @@
 import { fixedWindow } from '../algorithms/fixed-window.ts'
 import { createRule, type Rule } from '../algorithms/rule.ts'
 import { MAX_DURATION_MS } from '../duration.ts'
-import type { Policy, PolicyClaim, PolicyVerdict } from '../limiter/policy.ts'
+import type { Policy, PolicyClaim, PolicyDecision } from '../limiter/policy.ts'
 import { retryAfterOf } from '../limiter/result.ts'
 import { ignore } from '../maybe-async.ts'
-import { claimOn, type Budget, type Claim } from '../stores/claim.ts'
+import { claimOn, type StorePolicy, type Claim } from '../stores/claim.ts'
 import type { Change, StoreDriver } from '../stores/store.ts'
-import type { Verdict } from '../stores/verdict.ts'
+import type { Decision } from '../stores/decision.ts'
 import type { Extras } from './extras.ts'
 
 const DAY_MS = 86_400_000
@@ -25,7 +25,7 @@ export interface Penalty {
  */
 export class Penalties {
   readonly #store: StoreDriver
-  readonly #tallies = new WeakMap<Policy, Budget>()
+  readonly #tallies = new WeakMap<Policy, StorePolicy>()
   readonly #tallyRules = new WeakMap<Rule, Rule>()
 
   constructor (store: StoreDriver) {
@@ -33,7 +33,7 @@ export class Penalties {
   }
 
   /** `mayBeRefunded`: the refusal must be charged in any case, or its refund would free another request's charge. */
-  async impose (refusal: PolicyVerdict, extras: Extras, mayBeRefunded: boolean): Promise<Penalty> {
+  async impose (refusal: PolicyDecision, extras: Extras, mayBeRefunded: boolean): Promise<Penalty> {
     if (extras.growth !== undefined) return this.#prolong(refusal, extras)
     const { claim, claim: { rule: { max } }, status, used } = refusal
     const waitMs = retryAfterOf(refusal)
@@ -48,13 +48,13 @@ export class Penalties {
   }
 
   /** How many requests the key has made beyond its limit. It changes nothing. */
-  async excessOf ({ used, lockout }: Verdict, claim: PolicyClaim, { growth }: Extras): Promise<number> {
+  async excessOf ({ used, lockout }: Decision, claim: PolicyClaim, { growth }: Extras): Promise<number> {
     if (growth === undefined || !lockout?.blockedMs) return used - claim.rule.max
     const [tally] = await this.#store.peek([this.#tallyOf(claim)])
     return Math.max(1, tally.used)
   }
 
-  async #prolong (refusal: PolicyVerdict, { growth, ban }: Extras): Promise<Penalty> {
+  async #prolong (refusal: PolicyDecision, { growth, ban }: Extras): Promise<Penalty> {
     const { claim, lockout } = refusal
     const refusals = growth === 1 && ban === Infinity ? 1 : await this.#count(refusal)
     const durationMs = Math.min(MAX_DURATION_MS, claim.rule.windowMs * growth! ** (refusals - 1))
@@ -63,7 +63,7 @@ export class Penalties {
     return { waitMs: Math.max(durationMs, blockedMs, retryAfterOf(refusal) ?? 0), isBanned: refusals > ban }
   }
 
-  async #count ({ claim, status, lockout }: PolicyVerdict): Promise<number> {
+  async #count ({ claim, status, lockout }: PolicyDecision): Promise<number> {
     const tally = this.#tallyOf(claim)
     const isFirst = status === 'locking' || lockout === undefined
     // Both are sent at once, so that no refusal which came with the first is wiped out by its reset.

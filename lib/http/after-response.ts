@@ -9,14 +9,14 @@ import { whenResponseEnds } from './internals/response-end.ts'
 import type { RoutePolicy } from './route-policy.ts'
 
 export function giveBackAfterResponse (admission: Admission<RoutePolicy>, reply: FastifyReply): void {
-  const { verdicts } = admission
+  const { decisions } = admission
   try {
-    for (let index = 0; index < verdicts.length; index++) {
-      const verdict = verdicts[index]
-      const { policy } = verdict.claim
+    for (let index = 0; index < decisions.length; index++) {
+      const decision = decisions[index]
+      const { policy } = decision.claim
       const grant = policy.actsAfterResponse ? admission.grantAt(index) : undefined
       if (grant === undefined) continue
-      if (isLease(verdict)) releaseAfterWork(reply.request, reply, grant)
+      if (isLease(decision)) releaseAfterWork(reply.request, reply, grant)
       else refundUnlessCounted(grant, policy, reply)
     }
   } catch (error) {

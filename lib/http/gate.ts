@@ -16,7 +16,7 @@ import { hasLostAddress } from './internals/lost-address.ts'
 import { whenResponseEnds } from './internals/response-end.ts'
 import { closeUnlessUpgraded, closeWhenClientLeaves, isUpgrade } from './internals/upgrades.ts'
 import type { Plan, RouteUse, Stage } from './plan.ts'
-import { PROGRESS, verdictsOf, type LimitedRequest } from './progress.ts'
+import { PROGRESS, decisionsOf, type LimitedRequest } from './progress.ts'
 import { refuse } from './refuse.ts'
 import type { RoutePolicy } from './route-policy.ts'
 
@@ -91,7 +91,7 @@ function respond (admission: Answer, plan: Plan, stage: Stage, reply: FastifyRep
   try {
     if (refusal === undefined && stage.actsAfterResponse) giveBackAfterResponse(admission, reply)
     if (stage.mayWait) endKeepAliveIfClosing(reply)
-    setHeaders(reply, plan.formats, verdictsOf(progress), refusal)
+    setHeaders(reply, plan.formats, decisionsOf(progress), refusal)
     // A timeout may have answered while the store decided.
     if (refusal !== undefined && !reply.sent && !hasTimedOut(request)) refuse(reply, admission, failing(done))
   } catch (error) {

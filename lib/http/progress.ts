@@ -1,7 +1,7 @@
 import type { FastifyReply, FastifyRequest } from 'fastify'
 import type { Admission } from '../limiter/admission.ts'
 import type { Plan } from './plan.ts'
-import type { RoutePolicy, RouteVerdict } from './route-policy.ts'
+import type { RoutePolicy, RouteDecision } from './route-policy.ts'
 
 /** Where a request keeps its `Progress`. */
 export const PROGRESS = Symbol('fastify-limiter.progress')
@@ -16,8 +16,8 @@ export interface Progress {
 
 export type LimitedRequest = FastifyRequest & { [PROGRESS]?: Progress | null }
 
-export function verdictsOf ({ admission, earlier }: Progress): readonly RouteVerdict[] {
-  return earlier === undefined ? admission.verdicts : [...verdictsOf(earlier), ...admission.verdicts]
+export function decisionsOf ({ admission, earlier }: Progress): readonly RouteDecision[] {
+  return earlier === undefined ? admission.decisions : [...decisionsOf(earlier), ...admission.decisions]
 }
 
 export function admissionsOf (progress: Progress | null | undefined): Array<Admission<RoutePolicy>> {

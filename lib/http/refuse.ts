@@ -5,7 +5,7 @@ import type { RefusalInfo, RefusalReason } from '../../types/policy.ts'
 import { LimiterError, show } from '../errors.ts'
 import type { Admission } from '../limiter/admission.ts'
 import { reasonOf, retryAfterOf } from '../limiter/result.ts'
-import { refuses } from '../stores/verdict.ts'
+import { refuses } from '../stores/decision.ts'
 import { logAsInfo } from './closing.ts'
 import { toSeconds } from './headers.ts'
 import { headersOf } from './internals/reply-headers.ts'
@@ -28,10 +28,10 @@ interface Refusal {
 
 /** Answers a refused request. */
 export function refuse (reply: FastifyReply, admission: Admission<RoutePolicy>, fail: Fail): void {
-  const verdict = admission.refusal!
-  const { policy } = verdict.claim
-  const reason = reasonOf(verdict)!
-  const retryAfterMs = retryAfterOf(verdict)
+  const decision = admission.refusal!
+  const { policy } = decision.claim
+  const reason = reasonOf(decision)!
+  const retryAfterMs = retryAfterOf(decision)
   const refusal = { admission, statusCode: statusOf(reason, policy), policy: policy.name, reason, retryAfterMs }
 
   // Not `reply.code`, which would also be the status of a redirect, and of an error that a callback throws.
@@ -72,7 +72,7 @@ function sendError (reply: FastifyReply, { reason }: Refusal, error: Body, fail:
 
 function sendProblem (reply: FastifyReply, refusal: Refusal): void {
   const { admission, statusCode, reason } = refusal
-  const violated = admission.verdicts.filter(refuses)
+  const violated = admission.decisions.filter(refuses)
   const overLimit = reason === 'blocked' ? 'abnormal-usage-detected' : 'quota-exceeded'
   // Sent as text, so that neither an error handler nor a response schema reshapes it.
   reply.type('application/problem+json').send(JSON.stringify({

@@ -9,7 +9,7 @@ import { findPolicy } from '../options/choice.ts'
 import { parseCost } from '../options/validate.ts'
 import { setHeaders } from './headers.ts'
 import type { Plan } from './plan.ts'
-import { admissionsOf, PROGRESS, verdictsOf, type LimitedRequest } from './progress.ts'
+import { admissionsOf, PROGRESS, decisionsOf, type LimitedRequest } from './progress.ts'
 import type { RoutePolicy } from './route-policy.ts'
 
 type Correction = (admission: Admission<RoutePolicy>, index: number) => MaybePromise<void>
@@ -37,15 +37,15 @@ export function requestView (
       const progress = request[PROGRESS]!
       const { reply, plan: { formats }, admission: { refusal } } = progress
       showResults()
-      if (!reply.raw.headersSent) setHeaders(reply, formats, verdictsOf(progress), refusal)
+      if (!reply.raw.headersSent) setHeaders(reply, formats, decisionsOf(progress), refusal)
     }))
   }
 
   function showResults (): void {
     for (const admission of admissionsOf(request[PROGRESS])) {
-      admission.verdicts.forEach((verdict, index) => {
-        const { policy, client } = verdict.claim
-        view[policy.name] = Object.assign(resultOf(verdict), { key: client.key, cost: admission.costAt(index) })
+      admission.decisions.forEach((decision, index) => {
+        const { policy, client } = decision.claim
+        view[policy.name] = Object.assign(resultOf(decision), { key: client.key, cost: admission.costAt(index) })
       })
     }
   }

@@ -1,5 +1,5 @@
 import type { HeaderFormat, Hook } from '../../types/policy.ts'
-import { Policy, type PolicyVerdict } from '../limiter/policy.ts'
+import { Policy, type PolicyDecision } from '../limiter/policy.ts'
 
 /** A policy with its HTTP settings read. */
 export class RoutePolicy extends Policy {
@@ -15,4 +15,4 @@ export class RoutePolicy extends Policy {
   }
 }
 
-export type RouteVerdict = PolicyVerdict<RoutePolicy>
+export type RouteDecision = PolicyDecision<RoutePolicy>

@@ -1,10 +1,10 @@
 import type { MaybePromise } from '../../types/policy.ts'
 import type { StoreDriver } from '../stores/store.ts'
-import { isRefusal, outcomeOf, refuses } from '../stores/verdict.ts'
+import { isRefusal, outcomeOf, refuses } from '../stores/decision.ts'
 import { Admission } from './admission.ts'
 import { isLease, Lease, type Grant } from './grant.ts'
 import type { Monitor } from './monitor.ts'
-import type { Policy, PolicyClaim, PolicyVerdict } from './policy.ts'
+import type { Policy, PolicyClaim, PolicyDecision } from './policy.ts'
 import { Queues, type QueuesOptions } from './queue/queues.ts'
 import type { WaitTimes, WhenGone } from './queue/waiter.ts'
 import { severityOf } from './result.ts'
@@ -36,11 +36,11 @@ export class Admitter {
     claims: ReadonlyArray<PolicyClaim<Own>>, whenGone?: WhenGone, earlier?: Admission<Own>
   ): MaybePromise<Answer<Own>> {
     const placed = claims.some(hasQueue) ? this.#placeAll(claims, whenGone !== undefined) : claims
-    const verdicts = claims.length === 0 ? [] : this.#store.acquire(placed)
+    const decisions = claims.length === 0 ? [] : this.#store.acquire(placed)
     const waitedMs = earlier === undefined ? 0 : earlier.waitedMs
-    const answer = Array.isArray(verdicts)
-      ? this.#proceed(verdicts as PolicyVerdict[], whenGone, waitedMs)
-      : this.#proceedLater(verdicts as PromiseLike<PolicyVerdict[]>, whenGone, waitedMs)
+    const answer = Array.isArray(decisions)
+      ? this.#proceed(decisions as PolicyDecision[], whenGone, waitedMs)
+      : this.#proceedLater(decisions as PromiseLike<PolicyDecision[]>, whenGone, waitedMs)
     return answer as MaybePromise<Answer<Own>>
   }
 
@@ -51,19 +51,19 @@ export class Admitter {
   }
 
   #proceedLater (
-    verdicts: PromiseLike<PolicyVerdict[]>, whenGone: WhenGone | undefined, waitedMs: number
+    decisions: PromiseLike<PolicyDecision[]>, whenGone: WhenGone | undefined, waitedMs: number
   ): PromiseLike<Answer> {
-    return verdicts.then(arrived => this.#proceed(arrived, whenGone, waitedMs))
+    return decisions.then(arrived => this.#proceed(arrived, whenGone, waitedMs))
   }
 
-  #proceed (verdicts: PolicyVerdict[], whenGone: WhenGone | undefined, waitedMs: number): MaybePromise<Answer> {
-    return outcomeOf(verdicts) === 'waits'
-      ? this.#wait(verdicts, whenGone!, waitedMs)
-      : this.#conclude(verdicts, waitedMs, undefined)
+  #proceed (decisions: PolicyDecision[], whenGone: WhenGone | undefined, waitedMs: number): MaybePromise<Answer> {
+    return outcomeOf(decisions) === 'waits'
+      ? this.#wait(decisions, whenGone!, waitedMs)
+      : this.#conclude(decisions, waitedMs, undefined)
   }
 
-  #wait (verdicts: PolicyVerdict[], whenGone: WhenGone, waitedMs: number): Promise<Answer> {
-    return new Promise(resolve => this.queues.wait(verdicts, {
+  #wait (decisions: PolicyDecision[], whenGone: WhenGone, waitedMs: number): Promise<Answer> {
+    return new Promise(resolve => this.queues.wait(decisions, {
       whenGone,
       waitedMs,
       renew: claim => claim.policy.renewed(claim),
@@ -72,37 +72,37 @@ export class Admitter {
     }))
   }
 
-  /** Picks the refusal or makes the grants, and reports each verdict. */
-  #conclude (fromStore: readonly PolicyVerdict[], waitedMs: number, times: WaitTimes | undefined): Admission {
+  /** Picks the refusal or makes the grants, and reports each decision. */
+  #conclude (fromStore: readonly PolicyDecision[], waitedMs: number, times: WaitTimes | undefined): Admission {
     const hasRefusal = fromStore.some(isRefused)
-    const verdicts = hasRefusal ? fromStore.map(withOverrideEnd) : fromStore
-    const refusal = hasRefusal ? verdicts.reduce(severerRefusal, undefined) : undefined
+    const decisions = hasRefusal ? fromStore.map(withOverrideEnd) : fromStore
+    const refusal = hasRefusal ? decisions.reduce(severerRefusal, undefined) : undefined
 
     let grants: Array<Grant | undefined> | undefined
-    for (let index = 0; index < verdicts.length; index++) {
-      const verdict = verdicts[index]
-      const { claim, status } = verdict
+    for (let index = 0; index < decisions.length; index++) {
+      const decision = decisions[index]
+      const { claim, status } = decision
       if (isRefusal(status)) {
         if (status === 'refused') claim.policy.adaptive?.limited(claim.key)
-        this.#monitor.rejected(verdict, times)
+        this.#monitor.rejected(decision, times)
       } else if (refusal === undefined && status === 'waits') {
         // Only a dry run still waits when its request is admitted.
-        (grants ??= new Array(verdicts.length))[index] = new Shadow(this.shadows, verdict)
+        (grants ??= new Array(decisions.length))[index] = new Shadow(this.shadows, decision)
       } else if (refusal === undefined) {
         if (hasQueue(claim) && claim.place.isOwnQueue !== true) this.queues.started(claim)
-        if (isLease(verdict)) (grants ??= new Array(verdicts.length))[index] = new Lease(this.queues, verdict)
-        this.#monitor.allowed(verdict, times)
+        if (isLease(decision)) (grants ??= new Array(decisions.length))[index] = new Lease(this.queues, decision)
+        this.#monitor.allowed(decision, times)
       }
     }
-    return new Admission(this.#store, verdicts, refusal, grants, waitedMs)
+    return new Admission(this.#store, decisions, refusal, grants, waitedMs)
   }
 }
 
-const isRefused = ({ status }: PolicyVerdict): boolean => isRefusal(status)
+const isRefused = ({ status }: PolicyDecision): boolean => isRefusal(status)
 
-const withOverrideEnd = (verdict: PolicyVerdict): PolicyVerdict => verdict.claim.policy.withOverrideEnd(verdict)
+const withOverrideEnd = (decision: PolicyDecision): PolicyDecision => decision.claim.policy.withOverrideEnd(decision)
 
-const severerRefusal = (found: PolicyVerdict | undefined, verdict: PolicyVerdict): PolicyVerdict | undefined =>
-  refuses(verdict) && (found === undefined || severityOf(verdict) > severityOf(found)) ? verdict : found
+const severerRefusal = (found: PolicyDecision | undefined, decision: PolicyDecision): PolicyDecision | undefined =>
+  refuses(decision) && (found === undefined || severityOf(decision) > severityOf(found)) ? decision : found
 
 const hasQueue = ({ policy }: PolicyClaim): boolean => policy.queue !== undefined

@@ -3,15 +3,15 @@ import type { MaybePromise } from '../../types/policy.ts'
 import { all, andThen, ignore } from '../maybe-async.ts'
 import { isForSlots } from '../stores/claim.ts'
 import type { Change, StoreDriver } from '../stores/store.ts'
-import type { Receipt, Verdict } from '../stores/verdict.ts'
+import type { Receipt, Decision } from '../stores/decision.ts'
 import type { RunningCall } from './adaptive/limits.ts'
-import type { PolicyVerdict } from './policy.ts'
+import type { PolicyDecision } from './policy.ts'
 import type { Queues } from './queue/queues.ts'
 
 /** None of its calls rejects: what the store cannot take now reaches it later. */
 export interface Grant {
   /** The latest figures. */
-  readonly verdict: PolicyVerdict
+  readonly decision: PolicyDecision
   readonly cost: number
   /** Corrects the charge, up or down. */
   settle (actualCost: number): MaybePromise<void>
@@ -29,17 +29,17 @@ interface Portion {
 
 /** A charge that time gives back. */
 export class Charge implements Grant {
-  verdict: PolicyVerdict
+  decision: PolicyDecision
   cost: number
   readonly #store: StoreDriver
   /** The latest first. `undefined` once nothing is held. */
   #portions: Portion[] | undefined
 
-  constructor (store: StoreDriver, verdict: PolicyVerdict) {
-    this.verdict = verdict
-    this.cost = verdict.claim.cost
+  constructor (store: StoreDriver, decision: PolicyDecision) {
+    this.decision = decision
+    this.cost = decision.claim.cost
     this.#store = store
-    this.#portions = verdict.source === 'nobody' ? undefined : [{ amount: this.cost, receipt: verdict }]
+    this.#portions = decision.source === 'nobody' ? undefined : [{ amount: this.cost, receipt: decision }]
   }
 
   settle (actualCost: number): MaybePromise<void> {
@@ -62,16 +62,16 @@ export class Charge implements Grant {
     this.#portions = undefined
   }
 
-  readonly #adjust = (change: Change): MaybePromise<Verdict> => {
-    return andThen(this.#store.adjust(this.verdict.claim, change), after => {
-      if (after.source !== 'nobody') this.verdict = withFigures(this.verdict, after)
+  readonly #adjust = (change: Change): MaybePromise<Decision> => {
+    return andThen(this.#store.adjust(this.decision.claim, change), after => {
+      if (after.source !== 'nobody') this.decision = withFigures(this.decision, after)
       return after
     })
   }
 }
 
-export const withFigures = (verdict: PolicyVerdict, { remaining, used, resetMs }: Verdict): PolicyVerdict =>
-  ({ ...verdict, remaining, used, resetMs })
+export const withFigures = (decision: PolicyDecision, { remaining, used, resetMs }: Decision): PolicyDecision =>
+  ({ ...decision, remaining, used, resetMs })
 
 /** The latest portion first, and each from the window that it was charged to. */
 function refund (
@@ -88,18 +88,18 @@ function refund (
 
 /** Slots of a concurrency policy, which only `giveBack` returns. The store's layers renew it until then. */
 export class Lease implements Grant {
-  readonly verdict: PolicyVerdict
+  readonly decision: PolicyDecision
   readonly cost: number
   readonly #queues: Queues
   /** For an adaptive policy, which learns from how long slots are held. */
   readonly #call: RunningCall | undefined
   #isHeld = true
 
-  constructor (queues: Queues, verdict: PolicyVerdict) {
-    this.verdict = verdict
-    this.cost = verdict.claim.cost
+  constructor (queues: Queues, decision: PolicyDecision) {
+    this.decision = decision
+    this.cost = decision.claim.cost
     this.#queues = queues
-    const { policy, client, rule } = verdict.claim
+    const { policy, client, rule } = decision.claim
     policy.stats.inFlight += this.cost
     this.#call = this.cost > 0 ? policy.adaptive?.started(client, rule.values.max, this.cost) : undefined
   }
@@ -110,7 +110,7 @@ export class Lease implements Grant {
   giveBack (failed = false): MaybePromise<void> {
     if (!this.#isHeld) return
     this.#isHeld = false
-    const { claim } = this.verdict
+    const { claim } = this.decision
     claim.policy.stats.inFlight -= this.cost
     if (this.#call !== undefined) claim.policy.adaptive!.finished(this.#call, failed)
     if (claim.policy.queue !== undefined) this.#queues.released(claim)
@@ -123,4 +123,4 @@ export class Lease implements Grant {
   forget (): void {}
 }
 
-export const isLease = ({ claim }: Verdict): boolean => isForSlots(claim)
+export const isLease = ({ claim }: Decision): boolean => isForSlots(claim)

@@ -3,7 +3,7 @@ import type { Logger } from '../../types/options.ts'
 import { attempt } from '../maybe-async.ts'
 import { validate } from '../options/validate.ts'
 import { callback, oneOf } from '../schema.ts'
-import type { Policy, PolicyClaim, PolicyVerdict } from './policy.ts'
+import type { Policy, PolicyClaim, PolicyDecision } from './policy.ts'
 import type { WaitTimes } from './queue/waiter.ts'
 import { reasonOf, retryAfterOf } from './result.ts'
 
@@ -60,21 +60,21 @@ export class Monitor {
     Object.assign(this.#listeners, { [event]: listening ? [...others, listener] : others })
   }
 
-  allowed ({ claim, remaining }: PolicyVerdict, times: WaitTimes | undefined): void {
+  allowed ({ claim, remaining }: PolicyDecision, times: WaitTimes | undefined): void {
     claim.policy.stats.allowed++
     if (this.#listeners.allowed.length === 0) return
     this.emit('allowed', Object.assign(describeEnd(claim, times), { remaining }))
   }
 
-  rejected (verdict: PolicyVerdict, times: WaitTimes | undefined): void {
-    const { claim, claim: { dryRun, policy: { stats } } } = verdict
-    const retryAfterMs = retryAfterOf(verdict)
+  rejected (decision: PolicyDecision, times: WaitTimes | undefined): void {
+    const { claim, claim: { dryRun, policy: { stats } } } = decision
+    const retryAfterMs = retryAfterOf(decision)
     if (dryRun) stats.dryRunRejected++
     else stats.rejected++
     if (this.#listeners.rejected.length > 0) {
-      this.emit('rejected', Object.assign(describeEnd(claim, times), { reason: reasonOf(verdict)!, retryAfterMs }))
+      this.emit('rejected', Object.assign(describeEnd(claim, times), { reason: reasonOf(decision)!, retryAfterMs }))
     }
-    if (verdict.status === 'locking') this.blocked(claim, retryAfterMs)
+    if (decision.status === 'locking') this.blocked(claim, retryAfterMs)
   }
 
   queued (claim: PolicyClaim): void {

@@ -7,8 +7,8 @@ import { andThen } from '../maybe-async.ts'
 import { monthWarning } from '../options/hints.ts'
 import { minOf, type PolicyOptions } from '../options/policy-options.ts'
 import { wholeNumber } from '../schema.ts'
-import { NO_HOLDER, NO_QUEUE, type Budget, type Claim } from '../stores/claim.ts'
-import { isRefusal, type Verdict } from '../stores/verdict.ts'
+import { NO_OWNER, NO_QUEUE, type StorePolicy, type Claim } from '../stores/claim.ts'
+import { isRefusal, type Decision } from '../stores/decision.ts'
 import { AdaptiveLimits } from './adaptive/limits.ts'
 import { compileAllowList, type AllowList } from './allow-list.ts'
 import type { Client } from './client.ts'
@@ -29,12 +29,12 @@ export interface PolicyClaim<Own extends Policy = Policy> extends Claim {
   readonly place: Place & { readonly refusal?: RefusalReason }
 }
 
-/** A store gives each claim back with its verdict. */
-export type PolicyVerdict<Own extends Policy = Policy> = Verdict<PolicyClaim<Own>>
+/** A store gives each claim back with its decision. */
+export type PolicyDecision<Own extends Policy = Policy> = Decision<PolicyClaim<Own>>
 
-/** The verdict of one policy, unless that is a dry run. */
-export const verdictFor = ({ name }: Policy, verdicts: readonly PolicyVerdict[]): PolicyVerdict | undefined =>
-  verdicts.find(({ claim }) => claim.policy.name === name && !claim.dryRun)
+/** The decision of one policy, unless that is a dry run. */
+export const decisionFor = ({ name }: Policy, decisions: readonly PolicyDecision[]): PolicyDecision | undefined =>
+  decisions.find(({ claim }) => claim.policy.name === name && !claim.dryRun)
 
 /** What a policy needs of its limiter. */
 export interface PolicyHost {
@@ -53,7 +53,7 @@ type Cost = DynamicOption<number, unknown>
 type KeyOverrides = Overridden & { rule?: Rule } | undefined
 
 /** A checked policy, ready to turn requests into claims. */
-export class Policy implements Budget {
+export class Policy implements StorePolicy {
   readonly name: string
   readonly options: PolicyOptions
   readonly algorithm: Algorithm
@@ -129,15 +129,15 @@ export class Policy implements Budget {
   }
 
   /** A refusal that is due to a timed override ends with that override, of which the store knows nothing. */
-  withOverrideEnd (verdict: PolicyVerdict): PolicyVerdict {
-    const { claim: { key, cost }, status, lockout, used, waitMs } = verdict
+  withOverrideEnd (decision: PolicyDecision): PolicyDecision {
+    const { claim: { key, cost }, status, lockout, used, waitMs } = decision
     const overridden = this.#overrides?.for(key)
     const isOverLimit = status === 'never' || (isRefusal(status) && status !== 'closed' && waitMs !== Infinity)
-    if (overridden === undefined || !isOverLimit) return verdict
+    if (overridden === undefined || !isOverLimit) return decision
     const freeInMs = Math.max(overridden.endsInMs(), lockout?.blockedMs ?? 0, lockout?.pausedMs ?? 0)
     const mayPassAfterwards = this.#dryRun || (overridden.timeWindow ?? overridden.refill) !== undefined ||
       used + cost <= (this.#rules.constant?.max ?? Infinity)
-    return mayPassAfterwards && freeInMs < waitMs ? { ...verdict, waitMs: freeInMs } : verdict
+    return mayPassAfterwards && freeInMs < waitMs ? { ...decision, waitMs: freeInMs } : decision
   }
 
   keyEvicted (key: string): void {
@@ -199,7 +199,7 @@ export class Policy implements Budget {
   #claimOf (client: Client, rule: Rule, overridden: KeyOverrides, cost: number, standing: Standing): PolicyClaim<this> {
     const dryRun = overridden?.mode === undefined ? this.#dryRun : overridden.mode === 'dry-run'
     const key = client.storeKey
-    return { policy: this, key, rule, cost, dryRun, place: NO_QUEUE, holder: NO_HOLDER, client, standing }
+    return { policy: this, key, rule, cost, dryRun, place: NO_QUEUE, owner: NO_OWNER, client, standing }
   }
 }
 

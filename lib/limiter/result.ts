@@ -1,8 +1,8 @@
-// A verdict in the words that users see.
+// A decision in the words that users see.
 import type { PolicyResult } from '../../types/limiter.ts'
 import type { RefusalReason } from '../../types/policy.ts'
-import type { Status, Verdict } from '../stores/verdict.ts'
-import type { PolicyVerdict } from './policy.ts'
+import type { Status, Decision } from '../stores/decision.ts'
+import type { PolicyDecision } from './policy.ts'
 
 const REASONS: Partial<Record<Status, RefusalReason>> = {
   locked: 'blocked',
@@ -12,35 +12,35 @@ const REASONS: Partial<Record<Status, RefusalReason>> = {
 }
 
 /** Why this policy refused, or would have but for a dry run. */
-export function reasonOf ({ status, claim }: PolicyVerdict): RefusalReason | undefined {
+export function reasonOf ({ status, claim }: PolicyDecision): RefusalReason | undefined {
   return status === 'refused' || status === 'locking' ? claim.place.refusal ?? 'limit' : REASONS[status]
 }
 
-export const retryAfterOf = ({ waitMs }: Verdict): number | undefined => waitMs === Infinity ? undefined : waitMs
+export const retryAfterOf = ({ waitMs }: Decision): number | undefined => waitMs === Infinity ? undefined : waitMs
 
-export function resultOf (verdict: PolicyVerdict): PolicyResult {
-  const { claim: { policy, rule }, remaining, resetMs, source } = verdict
-  const reason = reasonOf(verdict)
+export function resultOf (decision: PolicyDecision): PolicyResult {
+  const { claim: { policy, rule }, remaining, resetMs, source } = decision
+  const reason = reasonOf(decision)
   return {
     allowed: reason === undefined,
     policy: policy.name,
     max: rule.max,
     remaining,
     resetMs,
-    retryAfterMs: reason === undefined ? 0 : retryAfterOf(verdict),
+    retryAfterMs: reason === undefined ? 0 : retryAfterOf(decision),
     reason,
     degraded: source !== 'store'
   }
 }
 
-/** Whether `verdict`'s quota will run out before the other's, or else stay out for longer. */
-export function isTighter (verdict: Verdict, other: Verdict | undefined): boolean {
-  if (other === undefined || verdict.remaining < other.remaining) return true
-  return verdict.remaining === other.remaining && verdict.resetMs > other.resetMs
+/** Whether `decision`'s quota will run out before the other's, or else stay out for longer. */
+export function isTighter (decision: Decision, other: Decision | undefined): boolean {
+  if (other === undefined || decision.remaining < other.remaining) return true
+  return decision.remaining === other.remaining && decision.resetMs > other.resetMs
 }
 
 /** A cost that never fits outlasts any wait. A wait that is known tells more than one that is not. */
-export function severityOf ({ status, waitMs }: Verdict): number {
+export function severityOf ({ status, waitMs }: Decision): number {
   if (status === 'never') return Infinity
   if (waitMs !== Infinity) return waitMs
   return status === 'unavailable' ? -2 : -1

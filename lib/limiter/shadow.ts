@@ -1,11 +1,11 @@
 import type { MaybePromise } from '../../types/policy.ts'
 import { andThen, ignore } from '../maybe-async.ts'
 import { Charge, isLease, Lease, type Grant } from './grant.ts'
-import type { PolicyClaim, PolicyVerdict } from './policy.ts'
+import type { PolicyClaim, PolicyDecision } from './policy.ts'
 import type { Queues } from './queue/queues.ts'
 
-const withDryRun = (verdict: PolicyVerdict, dryRun: boolean): PolicyVerdict =>
-  ({ ...verdict, claim: { ...verdict.claim, dryRun } })
+const withDryRun = (decision: PolicyDecision, dryRun: boolean): PolicyDecision =>
+  ({ ...decision, claim: { ...decision.claim, dryRun } })
 
 const renewAsEnforced = (claim: PolicyClaim): MaybePromise<PolicyClaim | undefined> =>
   andThen(claim.policy.renewed(claim), renewed => renewed && { ...renewed, dryRun: false })
@@ -15,15 +15,15 @@ const renewAsEnforced = (claim: PolicyClaim): MaybePromise<PolicyClaim | undefin
  * waits as a real request would, so that the dry run reports the refusals that the real queue would give.
  */
 export class Shadow implements Grant {
-  readonly verdict: PolicyVerdict
+  readonly decision: PolicyDecision
   cost: number
   #leave: () => void = ignore
   #grant: Grant | undefined
 
-  constructor (shadows: Queues, verdict: PolicyVerdict) {
-    this.verdict = verdict
-    this.cost = verdict.claim.cost
-    shadows.wait([withDryRun(verdict, false)], {
+  constructor (shadows: Queues, decision: PolicyDecision) {
+    this.decision = decision
+    this.cost = decision.claim.cost
+    shadows.wait([withDryRun(decision, false)], {
       whenGone: leave => {
         this.#leave = leave
         return ignore

@@ -1,5 +1,5 @@
 import { ignore } from '../maybe-async.ts'
-import type { Budget, Claim } from '../stores/claim.ts'
+import type { StorePolicy, Claim } from '../stores/claim.ts'
 import { isMisconfigured, UnreadableKeyError } from '../stores/store-errors.ts'
 import type { StoreListener } from '../stores/store.ts'
 import { after } from '../timer.ts'
@@ -34,7 +34,7 @@ export class StoreReport implements StoreListener {
     this.#monitor.warnOnceAMinute('failed call', { err, policies }, `${effect}: ${err.message}`)
   }
 
-  evicted ({ name }: Budget, key: string): void {
+  evicted ({ name }: StorePolicy, key: string): void {
     this.#monitor.statsOf(name).evictedKeys++
     this.#monitor.warnOnceAMinute('full fallback', { policy: name }, 'the fallback is full, and forgets its least ' +
       'used keys. Their clients start afresh, and the store will not hear of their charges.')

@@ -1,6 +1,6 @@
 import type { Claim } from './claim.ts'
-import { takeBack, type Call, type StoreDriver } from './store.ts'
-import { outcomeOf, type Verdict } from './verdict.ts'
+import { rollBack, type Call, type StoreDriver } from './store.ts'
+import { outcomeOf, type Decision } from './decision.ts'
 
 /** Whether the claims' keys all lie in one group. */
 export function inOneGroup (claims: readonly Claim[], groupOf: (key: string) => unknown): boolean {
@@ -14,15 +14,15 @@ function grouped (claims: readonly Claim[], groupOf: (key: string) => unknown): 
   return [...groups.values()]
 }
 
-const inOrderOf = (claims: readonly Claim[], verdicts: Verdict[]): Verdict[] =>
-  claims.map(({ policy, key }) => verdicts.find(({ claim }) => claim.policy === policy && claim.key === key)!)
+const inOrderOf = (claims: readonly Claim[], decisions: Decision[]): Decision[] =>
+  claims.map(({ policy, key }) => decisions.find(({ claim }) => claim.policy === policy && claim.key === key)!)
 
 const narrowestFirst = (one: Claim, other: Claim): number =>
   Number(one.dryRun) - Number(other.dryRun) || one.rule.max - other.rule.max
 
 export async function peekAcross (
   store: StoreDriver, claims: readonly Claim[], groupOf: (key: string) => unknown, call?: Call
-): Promise<Verdict[]> {
+): Promise<Decision[]> {
   return inOrderOf(claims, (await Promise.all(grouped(claims, groupOf).map(group => store.peek(group, call)))).flat())
 }
 
@@ -33,47 +33,47 @@ export async function peekAcross (
  */
 export async function acquireAcross (
   store: StoreDriver, claims: readonly Claim[], groupOf: (key: string) => unknown, call?: Call
-): Promise<Verdict[]> {
+): Promise<Decision[]> {
   const groups = grouped(claims.toSorted(narrowestFirst), groupOf)
-  const taken: Verdict[] = []
+  const taken: Decision[] = []
 
   while (groups.length > 0) {
-    let verdicts: Verdict[]
+    let decisions: Decision[]
     try {
-      verdicts = await store.acquire(groups.shift()!, call)
+      decisions = await store.acquire(groups.shift()!, call)
     } catch (error) {
-      takeBack(store, taken)
+      rollBack(store, taken)
       throw error
     }
     call?.restartTimeout?.()
-    if (outcomeOf(verdicts) !== 'admitted') {
-      return inOrderOf(claims, await withdraw(store, taken, verdicts, groups, call))
+    if (outcomeOf(decisions) !== 'admitted') {
+      return inOrderOf(claims, await withdraw(store, taken, decisions, groups, call))
     }
-    taken.push(...verdicts)
+    taken.push(...decisions)
   }
   return inOrderOf(claims, taken)
 }
 
 /** Gives back what was `taken` before one group said no, and asks the `later` groups only for their figures. */
 async function withdraw (
-  store: StoreDriver, taken: Verdict[], saidNo: Verdict[], later: Claim[][], call?: Call
-): Promise<Verdict[]> {
-  const givenBack = takeBack(store, taken)
+  store: StoreDriver, taken: Decision[], saidNo: Decision[], later: Claim[][], call?: Call
+): Promise<Decision[]> {
+  const givenBack = rollBack(store, taken)
   try {
     const seen = (await Promise.all(later.map(group => store.peek(group, call)))).flat()
     call?.restartTimeout?.()
     // The request may have taken a ticket before a later key refused it.
-    if (outcomeOf(seen) === 'refused') await takeBack(store, saidNo)
+    if (outcomeOf(seen) === 'refused') await rollBack(store, saidNo)
     await givenBack
     return [...taken.map(unspent), ...saidNo, ...seen]
   } catch (error) {
-    takeBack(store, saidNo)
+    rollBack(store, saidNo)
     throw error
   }
 }
 
-function unspent (verdict: Verdict): Verdict {
-  const { status, claim: { rule, cost }, remaining, used } = verdict
-  if (status !== 'fits') return verdict
-  return { ...verdict, remaining: Math.min(rule.max, remaining + cost), used: Math.max(0, used - cost) }
+function unspent (decision: Decision): Decision {
+  const { status, claim: { rule, cost }, remaining, used } = decision
+  if (status !== 'fits') return decision
+  return { ...decision, remaining: Math.min(rule.max, remaining + cost), used: Math.max(0, used - cost) }
 }

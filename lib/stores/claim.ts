@@ -1,10 +1,10 @@
 // What a request asks of a store.
 import type { StoreErrorMode } from '../../types/policy.ts'
-import type { Terms, Holder, Place } from '../algorithms/algorithm.ts'
+import type { Terms, Owner, Place } from '../algorithms/algorithm.ts'
 import type { Rule } from '../algorithms/rule.ts'
 
 /** A policy as stores see it. */
-export interface Budget {
+export interface StorePolicy {
   /** The same in every process. It holds no braces, which Redis Cluster would read. */
   readonly name: string
   readonly algorithm: { readonly name: string }
@@ -14,11 +14,11 @@ export interface Budget {
 }
 
 /**
- * One request's demand on one key of one policy. It never changes: a retry makes a new one. Only its holder is live,
+ * One request's demand on one key of one policy. It never changes: a retry makes a new one. Only its owner is live,
  * so that the store is told what is held when the call leaves.
  */
 export interface Claim extends Terms {
-  readonly policy: Budget
+  readonly policy: StorePolicy
   /** Short printable ASCII without braces. */
   readonly key: string
   readonly rule: Rule
@@ -29,21 +29,21 @@ export interface Claim extends Terms {
 /** The place of a request that meets no queue. */
 export const NO_QUEUE: Place = { mayWait: false, behind: false, waited: false, hasTicket: false, demand: 0, leadMs: 0 }
 
-export const NO_HOLDER: Holder = { id: '', held: 0, pending: 0, leaseMs: 0 }
+export const NO_OWNER: Owner = { id: '', held: 0, pending: 0, leaseMs: 0 }
 
-export function claimOn (policy: Budget, key: string, rule: Rule, cost = 0, holder = NO_HOLDER): Claim {
-  return { policy, key, rule, cost, dryRun: false, place: NO_QUEUE, holder }
+export function claimOn (policy: StorePolicy, key: string, rule: Rule, cost = 0, owner = NO_OWNER): Claim {
+  return { policy, key, rule, cost, dryRun: false, place: NO_QUEUE, owner }
 }
 
 /** Whether the claim is for slots, which only a release gives back. Time gives back any other cost. */
 export const isForSlots = ({ rule }: Claim): boolean => rule.algorithm.holds === 'leases'
 
-/** Whether the store may keep leases or tickets for the claim, under its holder's name. */
-export const needsHolder = ({ rule }: Claim): boolean => rule.algorithm.holds !== undefined
+/** Whether the store may keep leases or tickets for the claim, under its owner's name. */
+export const needsOwner = ({ rule }: Claim): boolean => rule.algorithm.holds !== undefined
 
 /** A copy that can be kept for long, since it holds on to no request. */
-export const bare = ({ policy, key, rule, cost }: Claim, holder?: Holder): Claim =>
-  claimOn(policy, detach(key), rule, cost, holder)
+export const bare = ({ policy, key, rule, cost }: Claim, owner?: Owner): Claim =>
+  claimOn(policy, detach(key), rule, cost, owner)
 
 /** V8 copies a shorter part of a string, and makes a longer one point into the whole. */
 const SHORTEST_SLICE = 13
@@ -57,18 +57,18 @@ export function detach (key: string): string {
 export const FORMAT = 'v1:'
 
 /** What follows the client's key in a name. */
-export const nameEnding = ({ name, algorithm }: Budget): string => `}:${name}:${algorithm.name}`
+export const nameEnding = ({ name, algorithm }: StorePolicy): string => `}:${name}:${algorithm.name}`
 
 /** The braces are a Cluster hash tag. */
 export const keyName = ({ key, policy }: Claim): string => `{${key}${nameEnding(policy)}`
 
 export interface StoredKey {
-  readonly policy: Budget
+  readonly policy: StorePolicy
   readonly key: string
 }
 
 /** Reads those of the names that `keyName` made for one of the policies. */
-export function parseKeyNames (names: readonly string[], policies: readonly Budget[]): StoredKey[] {
+export function parseKeyNames (names: readonly string[], policies: readonly StorePolicy[]): StoredKey[] {
   const byEnding = new Map(policies.map(policy => [nameEnding(policy), policy]))
   return names.flatMap(name => {
     const end = name.indexOf('}')

@@ -7,8 +7,8 @@ import {
 import { isForSlots, type Claim } from './claim.ts'
 import type { Change } from './store.ts'
 import {
-  foldStatus, spends, takesTicket, underLockout, verdictOf, willWait, type Outcome, type Status, type Verdict
-} from './verdict.ts'
+  foldStatus, spends, takesTicket, underLockout, decisionOf, willWait, type Outcome, type Status, type Decision
+} from './decision.ts'
 
 /** All that is stored for one key of one policy. */
 export interface Stored extends Usage {
@@ -39,7 +39,7 @@ export class Entry implements Stored {
 }
 
 /** Judges each claim on its entry, and then charges all or none. */
-export function acquire (claims: readonly Claim[], entries: readonly Entry[], now: number): Verdict[] {
+export function acquire (claims: readonly Claim[], entries: readonly Entry[], now: number): Decision[] {
   let outcome: Outcome = 'admitted'
   let someWait = false
   for (let index = 0; index < claims.length; index++) {
@@ -49,7 +49,7 @@ export function acquire (claims: readonly Claim[], entries: readonly Entry[], no
     someWait ||= status === 'waits'
   }
 
-  const verdicts = new Array<Verdict>(claims.length)
+  const decisions = new Array<Decision>(claims.length)
   for (let index = 0; index < claims.length; index++) {
     const claim = claims[index]
     const entry = entries[index]
@@ -65,9 +65,9 @@ export function acquire (claims: readonly Claim[], entries: readonly Entry[], no
       // No strike for a dry run beside a real refusal, nor for a waiter that still waits for another policy.
       countRefusal(claim, entry, now)
     }
-    verdicts[index] = conclude(claim, entry, now)
+    decisions[index] = conclude(claim, entry, now)
   }
-  return verdicts
+  return decisions
 }
 
 /** A claim on `turns`, whose entry is the line of processes. */
@@ -87,20 +87,20 @@ function updateTurn (own: TurnsClaim, line: Entry, claim: Claim, entry: Entry, o
   }
 }
 
-export function peek (claims: readonly Claim[], entries: readonly Entry[], now: number): Verdict[] {
+export function peek (claims: readonly Claim[], entries: readonly Entry[], now: number): Decision[] {
   return claims.map((asked, index) => {
     const entry = entries[index]
     const { rule } = asked
     const pace = rule.inferred && entry.expiresAt > 0 && rule.algorithm.infer?.(entry, rule, entry.expiresAt)
     const claim = pace ? { ...asked, rule: { ...rule, ...pace } } : asked
     judge(claim, entry, now)
-    const verdict = conclude(claim, entry, now)
+    const decision = conclude(claim, entry, now)
     entry.changed = false
-    return pace ? { ...verdict, claim: asked } : verdict
+    return pace ? { ...decision, claim: asked } : decision
   })
 }
 
-export function adjust (claim: Claim, change: Change, entry: Entry, now: number): Verdict {
+export function adjust (claim: Claim, change: Change, entry: Entry, now: number): Decision {
   const { rule, rule: { algorithm } } = claim
   entry.changed = true
   entry.status = 'fits'
@@ -113,7 +113,7 @@ export function adjust (claim: Claim, change: Change, entry: Entry, now: number)
     const begin = change.type === 'block' ? lockOut : pause
     entry.lockout = 'durationMs' in change ? begin(entry.lockout, now + change.durationMs) : undefined
     entry.expiresAt = Math.max(entry.expiresAt, entry.lockout?.forgetAt ?? 0)
-    return verdictOf(claim, 'fits', now, rule.max)
+    return decisionOf(claim, 'fits', now, rule.max)
   }
 
   algorithm.advance(entry, claim, now, entry.lockout?.pausedUntil ?? 0)
@@ -183,24 +183,24 @@ function countRefusal (claim: Claim, entry: Entry, now: number): void {
   if (status === 'refused' && entry.lockout.until > now) entry.status = 'locking'
 }
 
-/** Gives the verdict on an advanced entry, and sets when that expires. */
-export function conclude (claim: Claim, entry: Entry, now: number): Verdict {
+/** Gives the decision on an advanced entry, and sets when that expires. */
+export function conclude (claim: Claim, entry: Entry, now: number): Decision {
   const { rule, rule: { algorithm } } = claim
   const { lockout } = entry
   const lifetimeMs = bounded(algorithm.lifetime(entry, claim, now))
   const remaining = algorithm.remaining(entry, rule, now)
   const used = algorithm.used === undefined ? rule.max - remaining : algorithm.used(entry)
-  const own = algorithm.own === undefined ? 0 : algorithm.own(entry, claim.holder)
+  const own = algorithm.own === undefined ? 0 : algorithm.own(entry, claim.owner)
   const resetMs = isForSlots(claim) ? 0 : lifetimeMs
-  const verdict = verdictOf(claim, entry.status, now, remaining, used, own, resetMs, entry.waitMs)
+  const decision = decisionOf(claim, entry.status, now, remaining, used, own, resetMs, entry.waitMs)
 
   if (lifetimeMs <= 0) clear(entry)
   const expiresAt = Math.max(lifetimeMs > 0 ? now + lifetimeMs : 0, lockout === undefined ? 0 : lockout.forgetAt)
   // A refusal under a new window must move the expiry too, or its Retry-After would be wrong.
   entry.changed ||= expiresAt !== entry.expiresAt
   entry.expiresAt = expiresAt
-  if (lockout === undefined) return verdict
-  return underLockout(verdict, lockout.until - now, (lockout.pausedUntil ?? 0) - now)
+  if (lockout === undefined) return decision
+  return underLockout(decision, lockout.until - now, (lockout.pausedUntil ?? 0) - now)
 }
 
 const bounded = (milliseconds: number): number =>

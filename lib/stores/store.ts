@@ -2,8 +2,8 @@
 import type { MaybePromise } from '../../types/policy.ts'
 import type { StoreChange } from '../../types/store.ts'
 import type { DatedCharge } from '../algorithms/algorithm.ts'
-import { isForSlots, type Budget, type Claim, type StoredKey } from './claim.ts'
-import { outcomeOf, spends, takesTicket, type Receipt, type Verdict } from './verdict.ts'
+import { isForSlots, type StorePolicy, type Claim, type StoredKey } from './claim.ts'
+import { outcomeOf, spends, takesTicket, type Receipt, type Decision } from './decision.ts'
 
 /** A change to one key, which the store makes without judging it. */
 export type Change =
@@ -15,7 +15,7 @@ export type Change =
   | { readonly type: 'refund', readonly amount: number, readonly receipt?: Receipt }
   /** Gives up leases or tickets. */
   | { readonly type: 'release', readonly amount: number }
-  /** Sets the store's record of the claim's holder to what that holds, and extends its leases. */
+  /** Sets the store's record of the claim's owner to what that holds, and extends its leases. */
   | { readonly type: 'renew' }
   | { readonly type: 'block' | 'pause', readonly durationMs: number }
   /** `unblock` forgets the lockout and the pause, and `reset` the charges too. */
@@ -33,12 +33,12 @@ export interface Call {
 
 /** A store in this process answers at once, and any other with a promise. */
 export interface StoreDriver {
-  /** Judges all claims, and charges all or none, in one step. Gives a verdict for each. */
-  acquire (claims: readonly Claim[], call?: Call): MaybePromise<Verdict[]>
+  /** Judges all claims, and charges all or none, in one step. Gives a decision for each. */
+  acquire (claims: readonly Claim[], call?: Call): MaybePromise<Decision[]>
   /** Judges all claims, and changes nothing. */
-  peek (claims: readonly Claim[], call?: Call): MaybePromise<Verdict[]>
+  peek (claims: readonly Claim[], call?: Call): MaybePromise<Decision[]>
   /** Gives where the key stands after the change. */
-  adjust (claim: Claim, change: Change, call?: Call): MaybePromise<Verdict>
+  adjust (claim: Claim, change: Change, call?: Call): MaybePromise<Decision>
 
   /**
    * Says that requests wait for the claim's key, until the returned function is called. The store calls `wake`
@@ -46,7 +46,7 @@ export interface StoreDriver {
    */
   watch (claim: Claim, wake: () => void): () => void
   /** The keys of these policies, a few at a time. A key may come twice. */
-  keys (policies: readonly Budget[]): AsyncIterable<StoredKey[]>
+  keys (policies: readonly StorePolicy[]): AsyncIterable<StoredKey[]>
   /** Reads and writes the texts of overrides, in one step. The names are sorted, and all start with `{key}`. */
   update (key: string, names: string[], change: StoreChange, call?: Call): MaybePromise<unknown>
   /** Rejects unless the part of the store that holds `key` can serve us. Without a key, unless all of it can. */
@@ -55,7 +55,7 @@ export interface StoreDriver {
   close (): MaybePromise<unknown>
 }
 
-/** What a store has to tell beside its verdicts. */
+/** What a store has to tell beside its decisions. */
 export interface StoreListener {
   /** The store did not serve these claims. */
   failed (claims: readonly Claim[], error: Error): void
@@ -63,20 +63,20 @@ export interface StoreListener {
   down (error: Error, part: string): void
   up (part: string): void
   /** The fallback is full, and has forgotten a key whose count the store lacks or cannot give. */
-  evicted (policy: Budget, key: string): void
+  evicted (policy: StorePolicy, key: string): void
   warn (message: string): void
 }
 
 /** Gives back all that an `acquire` took. It never rejects. */
-export function takeBack (
-  store: { adjust (claim: Claim, change: Change): unknown }, verdicts: readonly Verdict[]
+export function rollBack (
+  store: { adjust (claim: Claim, change: Change): unknown }, decisions: readonly Decision[]
 ): Promise<unknown> {
-  const outcome = outcomeOf(verdicts)
-  return Promise.allSettled(verdicts.map(verdict => {
-    const { claim, status } = verdict
+  const outcome = outcomeOf(decisions)
+  return Promise.allSettled(decisions.map(decision => {
+    const { claim, status } = decision
     const spent = spends(claim, status, outcome)
     if (spent && !isForSlots(claim)) {
-      return store.adjust(claim, { type: 'refund', amount: claim.cost, receipt: verdict })
+      return store.adjust(claim, { type: 'refund', amount: claim.cost, receipt: decision })
     }
     const holds = spent || takesTicket(claim, status, outcome)
     return holds && store.adjust(claim, { type: 'release', amount: claim.cost })

@@ -1,4 +1,4 @@
-// The TypeScript rules and their Lua twins, given the same random operations, must give the same verdicts.
+// The TypeScript rules and their Lua twins, given the same random operations, must give the same decisions.
 import assert from 'node:assert/strict'
 import { mock } from 'node:test'
 import fc from 'fast-check'
@@ -8,7 +8,7 @@ import { algorithms } from '#lib/algorithms/registry.js'
 import { createRule } from '#lib/algorithms/rule.js'
 import { turns } from '#lib/algorithms/turns.js'
 import { createStore } from '#lib/stores/backend/backend-store.js'
-import { NO_HOLDER, NO_QUEUE } from '#lib/stores/claim.js'
+import { NO_OWNER, NO_QUEUE } from '#lib/stores/claim.js'
 import { MemoryStore } from '#lib/stores/memory/memory-store.js'
 import { RedisStore } from '#lib/stores/redis/redis-store.js'
 import { START } from '../helpers/fake-time.js'
@@ -63,7 +63,7 @@ const step = fc.record({
   cost: rarely(fc.nat(9), 1),
   limits: rarely(fc.constant(1), 0),
   place: fc.oneof(fc.constant(NO_QUEUE), place),
-  holder: fc.record({ id: fc.constantFrom('one', 'other', 'third'), held: fc.nat(3), pending: fc.nat(3) }),
+  owner: fc.record({ id: fc.constantFrom('one', 'other', 'third'), held: fc.nat(3), pending: fc.nat(3) }),
   earlier: fc.option(fc.nat(6), { nil: undefined }),
   withNeighbour: rarely(fc.boolean(), false),
   turn: fc.option(fc.record({ patienceMs: fc.constantFrom(0, 30), joins: fc.boolean() }), { nil: undefined, freq: 2 })
@@ -86,7 +86,7 @@ const neighbourRule = createRule(neighbour.algorithm, { max: 2, timeWindow: 500 
 let prefixes = 0
 
 /** Gives a function that runs the step on a store, or `undefined` for a step that its algorithm does not have. */
-function operationOf ({ action, cost, limits, place, holder, earlier, withNeighbour, turn }, { policy, rules, dryRun, times }) {
+function operationOf ({ action, cost, limits, place, owner, earlier, withNeighbour, turn }, { policy, rules, dryRun, times }) {
   const { algorithm } = policy
   const rule = action === 'survey' ? { ...rules[limits], inferred: true } : rules[limits]
   if ((/refund|backdate/.test(action) && !algorithm[action]) || (/release|renew/.test(action) && !algorithm.holds)) return undefined
@@ -98,12 +98,12 @@ function operationOf ({ action, cost, limits, place, holder, earlier, withNeighb
     dryRun: false,
     // Only a cost above 0 ever waits.
     place: cost > 0 ? place : NO_QUEUE,
-    holder: algorithm.holds ? { ...holder, pending: holder.pending + cost, leaseMs: rule.leaseMs } : NO_HOLDER
+    owner: algorithm.holds ? { ...owner, pending: owner.pending + cost, leaseMs: rule.leaseMs } : NO_OWNER
   }
   if (action === 'peek' || action === 'survey') return store => store.peek([claim])
   if (action === 'acquire') {
     const claims = withNeighbour ? [claim, { ...claim, policy: neighbour, rule: neighbourRule, dryRun, place: NO_QUEUE }] : [claim]
-    if (turn && !algorithm.queue) claims.unshift(turnsClaim(claim, holder.id, turn))
+    if (turn && !algorithm.queue) claims.unshift(turnsClaim(claim, owner.id, turn))
     return store => store.acquire(claims)
   }
   if (action === 'backdate') {
@@ -121,7 +121,7 @@ const turnsBudget = budget('policy', turns)
 
 function turnsClaim (claim, id, { patienceMs, joins }) {
   const rule = createRule(turns, { max: claim.rule.max, id, patienceMs })
-  return { ...claim, policy: turnsBudget, rule, cost: 0, place: { ...NO_QUEUE, waited: joins }, holder: NO_HOLDER }
+  return { ...claim, policy: turnsBudget, rule, cost: 0, place: { ...NO_QUEUE, waited: joins }, owner: NO_OWNER }
 }
 
 /** What a fallback would owe after some charges, which lie further apart the larger `spread` is. */
@@ -135,11 +135,11 @@ function chargesElsewhere (claim, spread) {
   return algorithm.latestCharges(usage, rule, cost + 3, Date.now())
 }
 
-function comparable ({ claim: { rule }, used, ...verdict }) {
+function comparable ({ claim: { rule }, used, ...decision }) {
   // A survey is after these figures alone.
-  if (rule.inferred) return { used, resetMs: verdict.resetMs, lockout: verdict.lockout }
-  // After a short verdict of a leaky bucket, `used` is only worked out from the time to drain.
-  return rule.algorithm.used && verdict.status === 'fits' ? verdict : { ...verdict, used }
+  if (rule.inferred) return { used, resetMs: decision.resetMs, lockout: decision.lockout }
+  // After a short decision of a leaky bucket, `used` is only worked out from the time to drain.
+  return rule.algorithm.used && decision.status === 'fits' ? decision : { ...decision, used }
 }
 
 /** Gives the most entries that a journal held. */
@@ -161,9 +161,9 @@ async function compare ({ options, lockout, twoLimits, dryRun = false, steps }) 
   let longest = 0
 
   async function runBatch (name) {
-    const verdictsOf = async store => (await Promise.all(batch.map(run => run(store)))).map(verdicts => verdicts.map(comparable))
-    const expected = await verdictsOf(redis)
-    for (const twin of twins) assert.deepEqual(await verdictsOf(twin), expected, name)
+    const decisionsOf = async store => (await Promise.all(batch.map(run => run(store)))).map(decisions => decisions.map(comparable))
+    const expected = await decisionsOf(redis)
+    for (const twin of twins) assert.deepEqual(await decisionsOf(twin), expected, name)
     batch = []
   }
 

@@ -163,7 +163,7 @@ class Work {
 
   /** A callback that has seen its client leave may never reply, so it gets the longest `leaseTime` and no more. */
   #startGrace (leases: Grant[]): () => void {
-    const graceMs = Math.max(...leases.map(({ verdict }) => (verdict.claim.rule as Rule & LeaseLimits).leaseMs))
+    const graceMs = Math.max(...leases.map(({ decision }) => (decision.claim.rule as Rule & LeaseLimits).leaseMs))
     return after(graceMs, () => this.#enter('idle'), { unref: true })
   }
 
@@ -179,7 +179,7 @@ class Work {
     const failed = neverRan || this.#hasFailed || this.#reply.statusCode >= 500
     for (const lease of leases) {
       // A dry run must not keep a handler from running.
-      if (!lease.verdict.claim.dryRun) this.#handler = 'barred'
+      if (!lease.decision.claim.dryRun) this.#handler = 'barred'
       lease.giveBack(failed)
     }
   }

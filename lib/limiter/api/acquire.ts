@@ -5,7 +5,7 @@ import { findPolicy, parseUses, type Use } from '../../options/choice.ts'
 import { parseCost, validate } from '../../options/validate.ts'
 import { anything, fieldsOf, refined } from '../../schema.ts'
 import type { Admission } from '../admission.ts'
-import type { Policy, PolicyVerdict } from '../policy.ts'
+import type { Policy, PolicyDecision } from '../policy.ts'
 import { isTighter, resultOf } from '../result.ts'
 import type { GivenStanding } from '../standing.ts'
 import { untilAborted, whenAborted } from './abort.ts'
@@ -40,9 +40,9 @@ export async function acquire (
   const admission = isPromise(answer) ? await unlessAborted(answer, signal) : answer
   if (admission === undefined) throw signal!.reason
 
-  const { refusal, verdicts } = admission
+  const { refusal, decisions } = admission
   // Not a spread: adding fields to one takes Node 20 a microsecond for each.
-  return Object.assign(refusal === undefined ? admittedResult(verdicts, uses[0].policy) : resultOf(refusal), {
+  return Object.assign(refusal === undefined ? admittedResult(decisions, uses[0].policy) : resultOf(refusal), {
     release: async outcome => { await admission.release((outcome as { failed?: unknown } | null)?.failed === true) },
     settle (name, actualCost) {
       const policy = findPolicy(name, 'the policy given to settle', context.policies)
@@ -82,14 +82,14 @@ async function unlessAborted (answer: PromiseLike<Answer>, signal?: AbortSignal)
 }
 
 /** That of the policy with the least left. A dry run or an uncounted policy is chosen only if there is no other. */
-function admittedResult (verdicts: readonly PolicyVerdict[], first: Policy): PolicyResult {
-  const enforced = verdicts.filter(({ claim }) => !claim.dryRun)
+function admittedResult (decisions: readonly PolicyDecision[], first: Policy): PolicyResult {
+  const enforced = decisions.filter(({ claim }) => !claim.dryRun)
   const counted = enforced.filter(({ source }) => source !== 'nobody')
-  const candidates = [counted, enforced, verdicts].find(({ length }) => length > 0)
+  const candidates = [counted, enforced, decisions].find(({ length }) => length > 0)
   const admitted = { allowed: true, retryAfterMs: 0, reason: undefined }
   if (candidates === undefined) {
     return { ...admitted, policy: first.name, max: Infinity, remaining: Infinity, resetMs: 0, degraded: false }
   }
   const tightest = candidates.reduce((tightest, each) => isTighter(each, tightest) ? each : tightest)
-  return Object.assign(resultOf(tightest), admitted, { degraded: verdicts.some(({ source }) => source !== 'store') })
+  return Object.assign(resultOf(tightest), admitted, { degraded: decisions.some(({ source }) => source !== 'store') })
 }

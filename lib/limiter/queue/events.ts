@@ -1,18 +1,18 @@
 // What a scheduler hears, and what it asks to be done.
 import type { RefusalReason } from '../../../types/policy.ts'
-import type { PolicyClaim, PolicyVerdict } from '../policy.ts'
+import type { PolicyClaim, PolicyDecision } from '../policy.ts'
 import type { Waiter } from './waiter.ts'
 
-/** The store's answer to one waiter's retry. It has no verdicts if the caller left before the retry was sent. */
+/** The store's answer to one waiter's retry. It has no decisions if the caller left before the retry was sent. */
 export interface Reply {
   readonly waiter: Waiter
-  readonly verdicts: readonly PolicyVerdict[]
+  readonly decisions: readonly PolicyDecision[]
 }
 
 export interface Arrival {
   readonly waiter: Waiter
   /** What told it to wait. */
-  readonly verdict: PolicyVerdict
+  readonly decision: PolicyDecision
   /** The lower, the earlier it counts as having come. */
   readonly number: number
   /** The limiter has no room for one more waiter. */
@@ -48,14 +48,14 @@ export type Effect =
   | { type: 'enqueued' | 'evicted', waiter: Waiter, claim: PolicyClaim }
   | { type: 'dequeued', waiter: Waiter, claim: PolicyClaim, waitedMs: number }
   /** Undo an admission that came out of order. Its waiter stays. */
-  | { type: 'takeBack', verdicts: readonly PolicyVerdict[] }
+  | { type: 'rollBack', decisions: readonly PolicyDecision[] }
   /** Tell the caller at once that the limiter has closed. What it holds is returned by a `discard`. */
-  | { type: 'close', waiter: Waiter, verdict: PolicyVerdict }
+  | { type: 'close', waiter: Waiter, decision: PolicyDecision }
 
   // Each waiter that arrives ends in exactly one of these four, and never while its retry is in flight.
-  | { type: 'answer', waiter: Waiter, verdicts: readonly PolicyVerdict[], bookedMs: number }
+  | { type: 'answer', waiter: Waiter, decisions: readonly PolicyDecision[], bookedMs: number }
   /** It must wait for another policy. */
-  | { type: 'move', waiter: Waiter, verdicts: readonly PolicyVerdict[] }
+  | { type: 'move', waiter: Waiter, decisions: readonly PolicyDecision[] }
   | { type: 'refuse', waiter: Waiter, reason: RefusalReason }
   /** Nobody wants its answer, so all that it holds is given back. */
-  | { type: 'discard', waiter: Waiter, verdicts: readonly PolicyVerdict[] }
+  | { type: 'discard', waiter: Waiter, decisions: readonly PolicyDecision[] }

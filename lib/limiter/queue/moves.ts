@@ -1,5 +1,5 @@
 import { keyName } from '../../stores/claim.ts'
-import type { PolicyVerdict } from '../policy.ts'
+import type { PolicyDecision } from '../policy.ts'
 import type { Waiter } from './waiter.ts'
 
 /**
@@ -13,8 +13,8 @@ export class Moves {
   readonly #counts = new Map<Kind, number>()
   #movedCost = 0
 
-  /** Whether the waiter with this verdict, which fits here but not elsewhere, should stay for now. */
-  holdsBack ({ status, claim, remaining }: PolicyVerdict): boolean {
+  /** Whether the waiter with this decision, which fits here but not elsewhere, should stay for now. */
+  holdsBack ({ status, claim, remaining }: PolicyDecision): boolean {
     return status === 'fits' && this.#counts.size === 1 && this.#movedCost > 0 &&
       this.#movedCost + claim.cost > remaining
   }

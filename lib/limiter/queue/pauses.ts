@@ -4,7 +4,7 @@ export class Pauses {
   totalMs = 0
   #until = 0
 
-  /** `leftMs` is what a verdict says is left of the pause, or 0. */
+  /** `leftMs` is what a decision says is left of the pause, or 0. */
   update (leftMs: number, now: number): void {
     this.totalMs += now + leftMs - Math.max(now, this.#until)
     this.#until = now + leftMs

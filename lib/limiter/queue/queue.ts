@@ -1,10 +1,10 @@
 import type { RefusalReason } from '../../../types/policy.ts'
 import { andThen, ignore } from '../../maybe-async.ts'
 import { bare, type Claim } from '../../stores/claim.ts'
-import { takeBack, type StoreDriver } from '../../stores/store.ts'
+import { rollBack, type StoreDriver } from '../../stores/store.ts'
 import { after } from '../../timer.ts'
 import type { Monitor } from '../monitor.ts'
-import type { Policy, PolicyClaim, PolicyVerdict } from '../policy.ts'
+import type { Policy, PolicyClaim, PolicyDecision } from '../policy.ts'
 import type { Effect, Event } from './events.ts'
 import { Scheduler } from './scheduler.ts'
 import { makeTrip, type TripHost } from './trip.ts'
@@ -19,11 +19,11 @@ export interface QueueHost extends TripHost {
   readonly monitor: Monitor
   /** Whether its timers keep the process alive. */
   readonly keepsAlive: boolean
-  enqueue (waiter: Waiter, verdicts: readonly PolicyVerdict[]): void
-  answer (waiter: Waiter, verdicts: readonly PolicyVerdict[]): void
-  answerClosed (waiter: Waiter, verdict: PolicyVerdict): void
+  enqueue (waiter: Waiter, decisions: readonly PolicyDecision[]): void
+  answer (waiter: Waiter, decisions: readonly PolicyDecision[]): void
+  answerClosed (waiter: Waiter, decision: PolicyDecision): void
   refuse (waiter: Waiter, reason: RefusalReason): void
-  discard (waiter: Waiter, verdicts: readonly PolicyVerdict[]): void
+  discard (waiter: Waiter, decisions: readonly PolicyDecision[]): void
 }
 
 /** Where a queue sends its events. */
@@ -80,21 +80,21 @@ export class Queue {
       case 'dequeued':
         policy.stats.waitMs += effect.waitedMs
         return effect.waiter.dequeued(policy, effect.waitedMs)
-      case 'takeBack':
-        takeBack(host.store, effect.verdicts)
+      case 'rollBack':
+        rollBack(host.store, effect.decisions)
         return
       case 'close':
-        return host.answerClosed(effect.waiter, effect.verdict)
+        return host.answerClosed(effect.waiter, effect.decision)
       case 'answer':
         effect.waiter.addWait(policy, effect.bookedMs)
-        return host.answer(effect.waiter, effect.verdicts)
+        return host.answer(effect.waiter, effect.decisions)
       case 'move':
         effect.waiter.onDone.add(this.#sendFinished)
-        return host.enqueue(effect.waiter, effect.verdicts)
+        return host.enqueue(effect.waiter, effect.decisions)
       case 'refuse':
         return host.refuse(effect.waiter, effect.reason)
       case 'discard':
-        return host.discard(effect.waiter, effect.verdicts)
+        return host.discard(effect.waiter, effect.decisions)
     }
   }
 

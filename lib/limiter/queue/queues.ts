@@ -1,11 +1,11 @@
 import type { MaybePromise, RefusalReason } from '../../../types/policy.ts'
 import { andThen } from '../../maybe-async.ts'
 import { NO_QUEUE } from '../../stores/claim.ts'
-import { takeBack, type StoreDriver } from '../../stores/store.ts'
-import { outcomeOf } from '../../stores/verdict.ts'
+import { rollBack, type StoreDriver } from '../../stores/store.ts'
+import { outcomeOf } from '../../stores/decision.ts'
 import { after } from '../../timer.ts'
 import type { Monitor } from '../monitor.ts'
-import type { Policy, PolicyClaim, PolicyVerdict } from '../policy.ts'
+import type { Policy, PolicyClaim, PolicyDecision } from '../policy.ts'
 import { demandBehind, entryOf, victimsFor } from './joining.ts'
 import type { QueueHost } from './queue.ts'
 import { QueueRegistry } from './registry.ts'
@@ -13,7 +13,7 @@ import { TripTime } from './trip-time.ts'
 import { Waiter, type Caller } from './waiter.ts'
 
 type Place = PolicyClaim['place']
-type Verdicts = readonly PolicyVerdict[]
+type Decisions = readonly PolicyDecision[]
 
 /** What those who are refused after a drain are told: by then another process should have taken over. */
 const RETRY_AFTER_DRAIN_MS = 1000
@@ -58,14 +58,14 @@ export class Queues implements QueueHost {
     return { ...claim, place: this.#queuesFor(claim).#placeOf(claim, willQueue) }
   }
 
-  /** `verdicts` are those that told it to wait. */
-  wait (verdicts: Verdicts, caller: Caller): void {
-    const waiter = new Waiter(++this.#arrivals, verdicts, caller)
+  /** `decisions` are those that told it to wait. */
+  wait (decisions: Decisions, caller: Caller): void {
+    const waiter = new Waiter(++this.#arrivals, decisions, caller)
     waiter.watchCaller(() => {
-      const queue = this.#registry.find(waiter.lastVerdict.claim)
+      const queue = this.#registry.find(waiter.lastDecision.claim)
       if (queue !== undefined) this.#registry.dispatch(queue, { type: 'left', waiter })
     })
-    this.enqueue(waiter, verdicts)
+    this.enqueue(waiter, decisions)
   }
 
   /** Counts a request that did not wait in this claim's queue towards its tenant's share. */
@@ -115,66 +115,66 @@ export class Queues implements QueueHost {
   }
 
   /** Puts a waiter in the queue of one of the policies that say to wait. */
-  enqueue (waiter: Waiter, verdicts: Verdicts): void {
-    const [verdict] = verdicts.filter(({ status, claim }) => status === 'waits' && !claim.dryRun).sort(byPrecedence)
-    const { claim } = waiter.lastVerdict = verdict
+  enqueue (waiter: Waiter, decisions: Decisions): void {
+    const [decision] = decisions.filter(({ status, claim }) => status === 'waits' && !claim.dryRun).sort(byPrecedence)
+    const { claim } = waiter.lastDecision = decision
     const hasWaited = claim.place.waited || waiter.waitedMs > 0
-    if (this.#state === 'closed' || (this.#state === 'draining' && !hasWaited)) this.answerClosed(waiter, verdict)
+    if (this.#state === 'closed' || (this.#state === 'draining' && !hasWaited)) this.answerClosed(waiter, decision)
     if (waiter.isDone) return this.discard(waiter, [])
     this.#returnTickets(waiter, claim.policy)
     const isAtMaxWaiting = this.#isAtMaxWaiting && !claim.place.waited
     // A request keeps its age as it moves between queues, but a leaky bucket goes by its ticket, which is new.
     const number = claim.policy.queue!.isInStore ? ++this.#arrivals : waiter.arrival
-    this.#registry.dispatch(this.#registry.open(claim), { type: 'arrived', waiter, verdict, number, isAtMaxWaiting })
+    this.#registry.dispatch(this.#registry.open(claim), { type: 'arrived', waiter, decision, number, isAtMaxWaiting })
   }
 
-  answer (waiter: Waiter, verdicts: Verdicts): void {
-    if (waiter.isDone) return this.discard(waiter, verdicts)
+  answer (waiter: Waiter, decisions: Decisions): void {
+    if (waiter.isDone) return this.discard(waiter, decisions)
     this.#returnTickets(waiter)
-    waiter.answer(verdicts)
+    waiter.answer(decisions)
   }
 
-  answerClosed (waiter: Waiter, verdict: PolicyVerdict): void {
+  answerClosed (waiter: Waiter, decision: PolicyDecision): void {
     const waitMs = this.#options.drainMs > 0 ? RETRY_AFTER_DRAIN_MS : Infinity
-    waiter.answer([{ ...verdict, status: 'closed', waitMs }])
+    waiter.answer([{ ...decision, status: 'closed', waitMs }])
   }
 
   /** The store gives the refusal, so that it has fresh figures and counts towards a lockout. */
   refuse (waiter: Waiter, reason: RefusalReason): void {
     this.#returnTickets(waiter)
     if (waiter.isDone) return
-    const { name } = waiter.lastVerdict.claim.policy
+    const { name } = waiter.lastDecision.claim.policy
     andThen(this.ask(waiter, claim => {
       const place = claim.policy.queue === undefined ? NO_QUEUE : this.#placeOf(claim, reason === 'queue-full')
       return claim.policy.name === name ? { ...place, behind: true, mayWait: false, refusal: reason } : place
-    }), verdicts => {
-      if (outcomeOf(verdicts) !== 'waits') return this.answer(waiter, verdicts)
+    }), decisions => {
+      if (outcomeOf(decisions) !== 'waits') return this.answer(waiter, decisions)
       // An outage began, in which the refusing policy allows all. Another policy still says to wait.
-      waiter.keepTickets(verdicts)
-      this.enqueue(waiter, verdicts)
+      waiter.keepTickets(decisions)
+      this.enqueue(waiter, decisions)
     })
   }
 
-  discard (waiter: Waiter, verdicts: Verdicts): void {
+  discard (waiter: Waiter, decisions: Decisions): void {
     this.#returnTickets(waiter)
-    for (const { claim } of verdicts) this.released(claim)
-    if (outcomeOf(verdicts) === 'admitted') takeBack(this.store, verdicts)
+    for (const { claim } of decisions) this.released(claim)
+    if (outcomeOf(decisions) === 'admitted') rollBack(this.store, decisions)
   }
 
   /** A dry run has not waited, and stays a newcomer. */
-  ask (waiter: Waiter, placeOf: (claim: PolicyClaim) => Place): MaybePromise<Verdicts> {
+  ask (waiter: Waiter, placeOf: (claim: PolicyClaim) => Place): MaybePromise<Decisions> {
     const claims = waiter.claims.map(claim =>
       claim.dryRun ? this.placed(claim, true) : { ...claim, place: placeOf(claim) })
-    return claims.length === 0 ? [] : this.store.acquire(claims) as MaybePromise<PolicyVerdict[]>
+    return claims.length === 0 ? [] : this.store.acquire(claims) as MaybePromise<PolicyDecision[]>
   }
 
   /**
    * A retry passes the waiters of its other policies, or two queues could send it to and fro for ever. The exception is
    * a fair queue, whose shares would mean nothing if requests from a plain queue could pass it.
    */
-  placeOfRetry (claim: PolicyClaim, { arrival, lastVerdict }: Waiter): Place {
+  placeOfRetry (claim: PolicyClaim, { arrival, lastDecision }: Waiter): Place {
     const isFair = (of: PolicyClaim): boolean => this.#registry.find(of)?.hasSeveralTenants === true
-    const mayPass = !isFair(claim) || isFair(lastVerdict.claim)
+    const mayPass = !isFair(claim) || isFair(lastDecision.claim)
     const place = this.#placeOf(claim, true, arrival, false)
     return { ...place, behind: place.behind && !mayPass, waited: true }
   }
@@ -212,8 +212,8 @@ export class Queues implements QueueHost {
  * Which queue a request waits in: a leaky bucket's, where it has a ticket, then one whose waiters it must not pass,
  * then that with the longest wait. Ties go by name, so that the order in which a route lists them does not matter.
  */
-function byPrecedence (one: PolicyVerdict, other: PolicyVerdict): number {
-  const rank = ({ claim }: PolicyVerdict): number => claim.policy.queue!.isInStore ? 2 : Number(claim.place.behind)
+function byPrecedence (one: PolicyDecision, other: PolicyDecision): number {
+  const rank = ({ claim }: PolicyDecision): number => claim.policy.queue!.isInStore ? 2 : Number(claim.place.behind)
   const byName = one.claim.policy.name < other.claim.policy.name ? -1 : 1
   return rank(other) - rank(one) || other.waitMs - one.waitMs || byName
 }

@@ -1,7 +1,7 @@
 import type { RefusalReason } from '../../../types/policy.ts'
 import type { Rule } from '../../algorithms/rule.ts'
-import { outcomeOf } from '../../stores/verdict.ts'
-import { verdictFor, type PolicyClaim, type PolicyVerdict } from '../policy.ts'
+import { outcomeOf } from '../../stores/decision.ts'
+import { decisionFor, type PolicyClaim, type PolicyDecision } from '../policy.ts'
 import type { Arrival, Effect, Event, Reply } from './events.ts'
 import { entryOf, victimsFor } from './joining.ts'
 import { Moves } from './moves.ts'
@@ -16,8 +16,8 @@ interface Entry extends QueueEntry {
   readonly since: number
   /** The key's pauses that were over when it arrived. */
   readonly earlierPausesMs: number
-  /** The verdict that last told it to wait. */
-  verdict: PolicyVerdict
+  /** The decision that last told it to wait. */
+  decision: PolicyDecision
   /** The total wait at which its deadline is set. */
   allowedMs: number
 }
@@ -33,7 +33,7 @@ interface Booking extends Reply {
  * nobody, so it is never entered twice. `handle` takes an event, and gives the effects to run afterwards.
  *
  * - At most one trip to the store is in flight, and only the first few waiters are in it.
- * - While somebody waits, either a trip is in flight, or the queue sleeps on the first waiter's own verdict.
+ * - While somebody waits, either a trip is in flight, or the queue sleeps on the first waiter's own decision.
  * - It asks again without sleeping only if the first waiter has changed, or it was woken. So it cannot spin.
  */
 export class Scheduler {
@@ -49,7 +49,7 @@ export class Scheduler {
   #tripSize = 1
   #wokenDuringTrip = false
   #sleep: { readonly entry: Entry, readonly until: number } | undefined
-  /** That of the latest verdict. */
+  /** That of the latest decision. */
   #rule: Rule
   #effects: Effect[] = []
   #now = 0
@@ -94,23 +94,23 @@ export class Scheduler {
     return effects
   }
 
-  #arrive ({ waiter, verdict, number, isAtMaxWaiting }: Arrival): void {
-    const { claim } = verdict
+  #arrive ({ waiter, decision, number, isAtMaxWaiting }: Arrival): void {
+    const { claim } = decision
     const position = entryOf(claim, number)
     const victims = victimsFor(this.order, claim, position, isAtMaxWaiting, this.#now)
     if (victims === undefined) return this.#emit({ type: 'refuse', waiter, reason: 'queue-full' })
 
-    this.#observe(verdict)
+    this.#observe(decision)
     const earlierPausesMs = this.#pauses.pastMs(this.#now)
     const { cost, standing, sequence } = position
     const entry =
-      { cost, standing, sequence, waiter, verdict, since: this.#now, earlierPausesMs, allowedMs: waiter.waitedMs }
+      { cost, standing, sequence, waiter, decision, since: this.#now, earlierPausesMs, allowedMs: waiter.waitedMs }
     const wasEmpty = this.size === 0
     if (wasEmpty) this.#emit({ type: 'watch' })
     this.#entries.set(waiter, entry)
     this.order.add(entry, this.#now)
     this.#moves.add(waiter)
-    for (const { waiter, verdict: { claim } } of victims) {
+    for (const { waiter, decision: { claim } } of victims) {
       this.#dismiss(waiter, 'queue-evicted')
       this.#emit({ type: 'evicted', waiter, claim })
     }
@@ -120,15 +120,15 @@ export class Scheduler {
     if (this.order.first !== entry) return this.#reconsiderHold()
     // A moment must pass after a move, so that two queues cannot pass a waiter to and fro at once.
     const hasMoved = claim.place.waited
-    // Quota may have come back before the queue began to watch, and a verdict behind others says nothing of the first.
-    const isVerdictCurrent = !wasEmpty && !claim.place.behind
+    // Quota may have come back before the queue began to watch, and a decision behind others says nothing of the first.
+    const isDecisionCurrent = !wasEmpty && !claim.place.behind
     if (hasMoved) this.#sleepOn(entry, 1)
-    else if (isVerdictCurrent) this.#sleepOn(entry, this.#tripTime.delayFor(verdict))
+    else if (isDecisionCurrent) this.#sleepOn(entry, this.#tripTime.delayFor(decision))
   }
 
   #reconsiderHold (): void {
-    const verdict = this.#sleep?.entry.verdict
-    if (verdict?.status === 'fits' && !this.#moves.holdsBack(verdict)) this.#endSleep()
+    const decision = this.#sleep?.entry.decision
+    if (decision?.status === 'fits' && !this.#moves.holdsBack(decision)) this.#endSleep()
   }
 
   #allowedMs ({ earlierPausesMs }: Entry): number {
@@ -157,11 +157,11 @@ export class Scheduler {
     if (entry === undefined) return
     this.#remove(entry)
     if (this.#trip?.has(waiter)) this.#trip.set(waiter, reason)
-    else this.#emit(reason ? { type: 'refuse', waiter, reason } : { type: 'discard', waiter, verdicts: [] })
+    else this.#emit(reason ? { type: 'refuse', waiter, reason } : { type: 'discard', waiter, decisions: [] })
   }
 
   #remove (entry: Entry): void {
-    const { waiter, verdict: { claim }, since } = entry
+    const { waiter, decision: { claim }, since } = entry
     this.#entries.delete(waiter)
     this.order.remove(entry, this.#now)
     this.#moves.delete(waiter)
@@ -204,66 +204,66 @@ export class Scheduler {
     let wasOvertaken = false
 
     for (const reply of replies) {
-      const { waiter, verdicts } = reply
+      const { waiter, decisions } = reply
       const entry = this.#entries.get(waiter)
-      const verdict = verdictFor(this.#policy, verdicts)
-      const outcome = outcomeOf(verdicts)
-      if (verdict !== undefined) this.#observe(verdict)
+      const decision = decisionFor(this.#policy, decisions)
+      const outcome = outcomeOf(decisions)
+      if (decision !== undefined) this.#observe(decision)
       if (entry === undefined) {
         this.#receiveDismissed(reply, reasons.get(waiter))
-      } else if (blocked !== undefined || (outcome === 'waits' && this.#keeps(verdict))) {
+      } else if (blocked !== undefined || (outcome === 'waits' && this.#keeps(decision))) {
         blocked ??= entry
-        entry.verdict = verdict ?? entry.verdict
-        if (outcome === 'admitted') this.#emit({ type: 'takeBack', verdicts })
+        entry.decision = decision ?? entry.decision
+        if (outcome === 'admitted') this.#emit({ type: 'rollBack', decisions })
         wasOvertaken ||= outcome === 'admitted'
       } else {
         // Charged first, while its tenant still counts as waiting.
         this.#charge(reply)
         this.#remove(entry)
-        if (outcome === 'waits') this.#move(entry, verdicts)
+        if (outcome === 'waits') this.#move(entry, decisions)
         else this.#answerInTurn(reply)
       }
       if (blocked === undefined) served++
     }
 
-    const last = verdictFor(this.#policy, replies.at(-1)!.verdicts)
+    const last = decisionFor(this.#policy, replies.at(-1)!.decisions)
     this.#tripSize = wasOvertaken ? 1 : nextTripSize(this.#tripSize, served, last, this.#tripTime)
-    // A verdict on a larger demand than its own cost does not tell when the waiter fits.
-    if (blocked?.verdict.claim.place.demand !== 0 || this.#wokenDuringTrip) return
-    this.#sleepOn(blocked, blocked.verdict.status === 'fits' ? Infinity : this.#tripTime.delayFor(blocked.verdict))
+    // A decision on a larger demand than its own cost does not tell when the waiter fits.
+    if (blocked?.decision.claim.place.demand !== 0 || this.#wokenDuringTrip) return
+    this.#sleepOn(blocked, blocked.decision.status === 'fits' ? Infinity : this.#tripTime.delayFor(blocked.decision))
   }
 
   /** Whether a waiter that cannot start yet stays in this queue. */
-  #keeps (verdict: PolicyVerdict | undefined): boolean {
-    return verdict !== undefined && (verdict.status === 'waits' || this.#moves.holdsBack(verdict))
+  #keeps (decision: PolicyDecision | undefined): boolean {
+    return decision !== undefined && (decision.status === 'waits' || this.#moves.holdsBack(decision))
   }
 
-  #move ({ waiter, cost }: Entry, verdicts: readonly PolicyVerdict[]): void {
+  #move ({ waiter, cost }: Entry, decisions: readonly PolicyDecision[]): void {
     this.#moves.add(waiter, cost)
-    this.#emit({ type: 'move', waiter, verdicts })
+    this.#emit({ type: 'move', waiter, decisions })
   }
 
   /** One that was refused meanwhile keeps what the store has granted. One whose caller left keeps nothing. */
   #receiveDismissed (reply: Reply, reason: RefusalReason | undefined): void {
     if (reason === undefined) return this.#emit({ type: 'discard', ...reply })
-    if (outcomeOf(reply.verdicts) === 'waits') return this.#emit({ type: 'refuse', waiter: reply.waiter, reason })
+    if (outcomeOf(reply.decisions) === 'waits') return this.#emit({ type: 'refuse', waiter: reply.waiter, reason })
     this.#charge(reply)
     this.#answerInTurn(reply)
   }
 
-  #charge ({ verdicts }: Reply): void {
-    const verdict = verdictFor(this.#policy, verdicts)
-    if (verdict !== undefined && outcomeOf(verdicts) === 'admitted') this.order.started(verdict.claim, this.#now)
+  #charge ({ decisions }: Reply): void {
+    const decision = decisionFor(this.#policy, decisions)
+    if (decision !== undefined && outcomeOf(decisions) === 'admitted') this.order.started(decision.claim, this.#now)
   }
 
   /** No admitted waiter starts ahead of an earlier booking. */
-  #answerInTurn ({ waiter, verdicts }: Reply): void {
-    const delayMs = verdictFor(this.#policy, verdicts)?.waitMs ?? 0
-    if (outcomeOf(verdicts) !== 'admitted' || (delayMs === 0 && !this.hasBookings)) {
-      return this.#emit({ type: 'answer', waiter, verdicts, bookedMs: 0 })
+  #answerInTurn ({ waiter, decisions }: Reply): void {
+    const delayMs = decisionFor(this.#policy, decisions)?.waitMs ?? 0
+    if (outcomeOf(decisions) !== 'admitted' || (delayMs === 0 && !this.hasBookings)) {
+      return this.#emit({ type: 'answer', waiter, decisions, bookedMs: 0 })
     }
     if (!this.hasBookings) this.#emit({ type: 'timer', event: 'turnDue', delayMs })
-    this.#bookings.push({ waiter, verdicts, bookedAt: this.#now, startsAt: this.#now + delayMs })
+    this.#bookings.push({ waiter, decisions, bookedAt: this.#now, startsAt: this.#now + delayMs })
   }
 
   /** A booking stays until its turn even if its caller has left, since later turns are booked behind it. */
@@ -272,25 +272,25 @@ export class Scheduler {
     // The first turn has come, even if the clock has been set back since.
     const now = Math.max(this.#now, bookings[0].startsAt)
     while (bookings.length > 0 && bookings[0].startsAt <= now) {
-      const { waiter, verdicts, bookedAt } = bookings.shift()!
-      this.#emit({ type: 'answer', waiter, verdicts, bookedMs: now - bookedAt })
+      const { waiter, decisions, bookedAt } = bookings.shift()!
+      this.#emit({ type: 'answer', waiter, decisions, bookedMs: now - bookedAt })
     }
     if (this.hasBookings) this.#emit({ type: 'timer', event: 'turnDue', delayMs: bookings[0].startsAt - now })
   }
 
   #close (): void {
     this.#emit({ type: 'timer', event: 'turnDue', delayMs: Infinity })
-    for (const { waiter, verdicts } of this.#bookings.splice(0)) {
-      this.#emit({ type: 'close', waiter, verdict: verdictFor(this.#policy, verdicts) ?? waiter.lastVerdict })
-      this.#emit({ type: 'discard', waiter, verdicts })
+    for (const { waiter, decisions } of this.#bookings.splice(0)) {
+      this.#emit({ type: 'close', waiter, decision: decisionFor(this.#policy, decisions) ?? waiter.lastDecision })
+      this.#emit({ type: 'discard', waiter, decisions })
     }
-    for (const { waiter, verdict } of [...this.order.upcoming()]) {
+    for (const { waiter, decision } of [...this.order.upcoming()]) {
       this.#dismiss(waiter, undefined)
-      this.#emit({ type: 'close', waiter, verdict })
+      this.#emit({ type: 'close', waiter, decision })
     }
   }
 
-  #observe ({ claim, lockout }: PolicyVerdict): void {
+  #observe ({ claim, lockout }: PolicyDecision): void {
     this.#rule = claim.rule
     this.#pauses.update(lockout?.pausedMs ?? 0, this.#now)
   }

@@ -1,4 +1,4 @@
-import type { PolicyVerdict } from '../policy.ts'
+import type { PolicyDecision } from '../policy.ts'
 
 /** Turns are booked this many trips ahead: one to get there, and two to spare. */
 const TRIPS_AHEAD = 3
@@ -25,22 +25,22 @@ export class TripTime {
     this.#slowest = Math.max(tripMs, 0.9 * this.#slowest)
   }
 
-  /** When to retry after this verdict. Quota that cannot be booked must not be reached early: that costs a trip. */
-  delayFor ({ waitMs, claim: { rule } }: PolicyVerdict): number {
+  /** When to retry after this decision. Quota that cannot be booked must not be reached early: that costs a trip. */
+  delayFor ({ waitMs, claim: { rule } }: PolicyDecision): number {
     const headStartMs = rule.algorithm.startIn ? this.leadMs : Math.min(MAX_LEAD_MS, Math.floor(this.#fastest) - 1)
     return Math.max(1, waitMs - Math.max(0, headStartMs))
   }
 }
 
 /** Enough waiters for the quota in sight. Else it doubles while all are served, and halves while few are. */
-export function nextTripSize (size: number, served: number, last: PolicyVerdict | undefined, time: TripTime): number {
+export function nextTripSize (size: number, served: number, last: PolicyDecision | undefined, time: TripTime): number {
   if (!time.isRemote) return 1
   const inSight = last === undefined ? 0 : Math.floor(quotaInSight(last, time.leadMs) / Math.max(1, last.claim.cost))
   return Math.min(MAX_TRIP_SIZE, Math.max(2 * served + 1, inSight + 1, size >> 1))
 }
 
 /** What is left now, and the turns that one trip can book ahead. A leaky bucket's `remaining` is room to wait. */
-function quotaInSight ({ status, remaining, claim: { policy, rule } }: PolicyVerdict, leadMs: number): number {
+function quotaInSight ({ status, remaining, claim: { policy, rule } }: PolicyDecision, leadMs: number): number {
   const { algorithm, values, max, windowMs } = rule
   const left = status === 'fits' && !policy.queue!.isInStore ? remaining : 0
   return algorithm.startIn === undefined ? left : left + leadMs * (values.refill ?? max) / windowMs

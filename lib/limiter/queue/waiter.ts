@@ -1,9 +1,9 @@
 import { AsyncResource } from 'node:async_hooks'
 import type { MaybePromise } from '../../../types/policy.ts'
 import { ignore, isPromise, mapInOrder } from '../../maybe-async.ts'
-import { outcomeOf, takesTicket } from '../../stores/verdict.ts'
+import { outcomeOf, takesTicket } from '../../stores/decision.ts'
 import { after } from '../../timer.ts'
-import type { Policy, PolicyClaim, PolicyVerdict } from '../policy.ts'
+import type { Policy, PolicyClaim, PolicyDecision } from '../policy.ts'
 
 /** Arranges for `leave` to be called, perhaps at once, if the caller goes away. Gives a function that ends that. */
 export type WhenGone = (leave: () => void) => () => void
@@ -22,7 +22,7 @@ export interface Caller {
   /** The claim under today's limits, or `undefined` if its client is exempt by now. */
   renew (claim: PolicyClaim): MaybePromise<PolicyClaim | undefined>
   /** One of these two is called, once. */
-  answer (verdicts: readonly PolicyVerdict[], times: WaitTimes): void
+  answer (decisions: readonly PolicyDecision[], times: WaitTimes): void
   abandon (): void
 }
 
@@ -32,8 +32,8 @@ export class Waiter implements WaitTimes {
   readonly arrival: number
   waitedMs: number
   claims: readonly PolicyClaim[]
-  /** The verdict for which it joined its latest queue. */
-  lastVerdict: PolicyVerdict
+  /** The decision for which it joined its latest queue. */
+  lastDecision: PolicyDecision
   /** Its caller has had an answer, or has left. */
   isDone = false
   cancelDeadline: () => void = ignore
@@ -48,14 +48,14 @@ export class Waiter implements WaitTimes {
   #stopWatching: () => void = ignore
   #abandonRenewal: () => void = ignore
 
-  /** `verdicts` are those that told it to wait. */
-  constructor (arrival: number, verdicts: readonly PolicyVerdict[], caller: Caller) {
+  /** `decisions` are those that told it to wait. */
+  constructor (arrival: number, decisions: readonly PolicyDecision[], caller: Caller) {
     this.arrival = arrival
     this.waitedMs = caller.waitedMs
-    this.claims = verdicts.map(({ claim }) => claim)
-    this.lastVerdict = verdicts[0]
+    this.claims = decisions.map(({ claim }) => claim)
+    this.lastDecision = decisions[0]
     this.#caller = caller
-    this.keepTickets(verdicts)
+    this.keepTickets(decisions)
   }
 
   /** `onLeave` is called, perhaps at once, if the caller leaves before it has an answer. */
@@ -66,8 +66,8 @@ export class Waiter implements WaitTimes {
     }))
   }
 
-  answer (verdicts: readonly PolicyVerdict[]): void {
-    this.#finish(() => this.inContext(() => this.#caller.answer(verdicts, this)))
+  answer (decisions: readonly PolicyDecision[]): void {
+    this.#finish(() => this.inContext(() => this.#caller.answer(decisions, this)))
   }
 
   inContext<Result> (call: () => Result): Result {
@@ -108,16 +108,16 @@ export class Waiter implements WaitTimes {
     return this.#tickets.some(({ policy }) => policy.name === name)
   }
 
-  keepTickets (verdicts: readonly PolicyVerdict[]): void {
-    for (const { claim, status } of verdicts) if (takesTicket(claim, status, 'waits')) this.#tickets.push(claim)
+  keepTickets (decisions: readonly PolicyDecision[]): void {
+    for (const { claim, status } of decisions) if (takesTicket(claim, status, 'waits')) this.#tickets.push(claim)
   }
 
-  /** An admission uses up the tickets that it was asked with. Gives the same verdicts. */
-  spendTickets (verdicts: readonly PolicyVerdict[]): readonly PolicyVerdict[] {
-    if (this.#tickets.length === 0 || outcomeOf(verdicts) !== 'admitted') return verdicts
-    const spent = verdicts.filter(({ claim }) => claim.place.hasTicket).map(({ claim }) => claim.policy.name)
+  /** An admission uses up the tickets that it was asked with. Gives the same decisions. */
+  spendTickets (decisions: readonly PolicyDecision[]): readonly PolicyDecision[] {
+    if (this.#tickets.length === 0 || outcomeOf(decisions) !== 'admitted') return decisions
+    const spent = decisions.filter(({ claim }) => claim.place.hasTicket).map(({ claim }) => claim.policy.name)
     this.#tickets = this.#tickets.filter(({ policy }) => !spent.includes(policy.name))
-    return verdicts
+    return decisions
   }
 
   /** Takes out its tickets, for the caller to return, but for one in the bucket of `kept`. */

@@ -1,11 +1,11 @@
 import type { StoreBackend, StoreChange, StoreWrite } from '../../../types/store.ts'
 import { LimiterError } from '../../errors.ts'
 import { nextTurn } from '../../network-clock.ts'
-import { FORMAT, keyName, parseKeyNames, type Budget, type Claim, type StoredKey } from '../claim.ts'
+import { FORMAT, keyName, parseKeyNames, type StorePolicy, type Claim, type StoredKey } from '../claim.ts'
 import { acquire, adjust, peek } from '../decide.ts'
 import type { RemoteStore } from '../shared-store.ts'
 import type { Call, Change } from '../store.ts'
-import type { Verdict } from '../verdict.ts'
+import type { Decision } from '../decision.ts'
 import { checkedUpdate, type Decide } from './operations.ts'
 import type { Dispatcher } from './dispatcher.ts'
 import { SlotPolls } from './slot-polls.ts'
@@ -24,15 +24,15 @@ export class BackendDriver implements RemoteStore {
     this.#dispatcher = dispatcher
   }
 
-  acquire (claims: readonly Claim[], call?: Call): Promise<Verdict[]> {
+  acquire (claims: readonly Claim[], call?: Call): Promise<Decision[]> {
     return this.#enqueue(claims, call, (entries, now) => acquire(claims, entries, now)).then(this.#polls.observe)
   }
 
-  peek (claims: readonly Claim[], call?: Call): Promise<Verdict[]> {
+  peek (claims: readonly Claim[], call?: Call): Promise<Decision[]> {
     return this.#enqueue(claims, call, (entries, now) => peek(claims, entries, now))
   }
 
-  async adjust (claim: Claim, change: Change, call?: Call): Promise<Verdict> {
+  async adjust (claim: Claim, change: Change, call?: Call): Promise<Decision> {
     const decide: Decide = ([entry], now) => [adjust(claim, change, entry, now)]
     return (await this.#enqueue([claim], call, decide, change.type === 'reset'))[0]
   }
@@ -41,7 +41,7 @@ export class BackendDriver implements RemoteStore {
     return this.#polls.watch(claim, wake)
   }
 
-  async * keys (policies: readonly Budget[]): AsyncIterable<StoredKey[]> {
+  async * keys (policies: readonly StorePolicy[]): AsyncIterable<StoredKey[]> {
     if (typeof this.#backend.keys !== 'function') {
       throw new LimiterError('NO_KEY_LISTING', 'list and resetAll need a backend with a keys(prefix) method. Add one.')
     }
@@ -74,7 +74,7 @@ export class BackendDriver implements RemoteStore {
     return [{ key, value: null, expiresAt: now }]
   }
 
-  #enqueue (claims: readonly Claim[], call: Call | undefined, decide: Decide, overwrites = false): Promise<Verdict[]> {
+  #enqueue (claims: readonly Claim[], call: Call | undefined, decide: Decide, overwrites = false): Promise<Decision[]> {
     const keys = claims.map(claim => FORMAT + keyName(claim))
     return new Promise((resolve, reject) => this.#dispatcher.add({ keys, overwrites, decide, call, resolve, reject }))
   }

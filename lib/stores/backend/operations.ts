@@ -3,14 +3,14 @@ import type { StoreBackend, StoreChange } from '../../../types/store.ts'
 import type { Entry, Stored } from '../decide.ts'
 import type { Call } from '../store.ts'
 import { misconfigured, UnreadableKeyError } from '../store-errors.ts'
-import type { Verdict } from '../verdict.ts'
+import type { Decision } from '../decision.ts'
 import { parse, toEntry, toValue, toWrite, UNREADABLE, type Value } from './values.ts'
 
 const CHANGE_CONTRACT = 'change(values, now) takes a value for each key, as text or null, and a time in milliseconds'
 const NOT_A_LIMIT = 'a key holds a value that is not a rate limit'
 const FIX_UPDATE = "Mend the backend's update."
 
-export type Decide = (entries: Entry[], now: number) => Verdict[]
+export type Decide = (entries: Entry[], now: number) => Decision[]
 
 /** One `acquire`, `peek` or `adjust`. */
 export interface Operation {
@@ -19,7 +19,7 @@ export interface Operation {
   readonly overwrites: boolean
   readonly decide: Decide
   readonly call: Call | undefined
-  readonly resolve: (verdicts: Verdict[]) => void
+  readonly resolve: (decisions: Decision[]) => void
   readonly reject: (error: unknown) => void
 }
 
@@ -30,7 +30,7 @@ export async function runTogether (backend: StoreBackend, operations: Operation[
   const distinct = new Set<string>()
   for (const { keys } of operations) for (const key of keys) distinct.add(key)
   const keys = [...distinct].sort()
-  let results: Array<Verdict[] | Error> = []
+  let results: Array<Decision[] | Error> = []
   try {
     await checkedUpdate(backend, keys, (texts, now) => {
       const read = texts.map(text => parse(text, now!))
@@ -72,16 +72,16 @@ const isText = (value: unknown): boolean =>
   value === null || value === undefined || typeof value === 'string' || Buffer.isBuffer(value)
 
 /** Applies one operation to `values`. An error is returned, since it must not fail the others of the update. */
-function perform (operation: Operation, values: Map<string, Value>, now: number): Verdict[] | Error {
+function perform (operation: Operation, values: Map<string, Value>, now: number): Decision[] | Error {
   const { keys, overwrites, decide, call } = operation
   if (call?.abandoned) return abandonedError()
   const own = keys.map(key => overwrites ? undefined : values.get(key))
   if (!own.every(value => value !== UNREADABLE)) return new UnreadableKeyError(NOT_A_LIMIT)
   try {
     const entries = own.map(toEntry)
-    const verdicts = decide(entries, now)
+    const decisions = decide(entries, now)
     entries.forEach((entry, index) => entry.changed && values.set(keys[index], toValue(entry)))
-    return verdicts
+    return decisions
   } catch (cause) {
     // Only its algorithm can tell that an entry's detail is corrupt, and that must not look like an outage.
     return new UnreadableKeyError(`${NOT_A_LIMIT}: ${(cause as Error).message}`)

@@ -1,6 +1,6 @@
 import { networkClock } from '../../network-clock.ts'
 import { isForSlots, keyName, type Claim } from '../claim.ts'
-import type { Verdict } from '../verdict.ts'
+import type { Decision } from '../decision.ts'
 
 const SLOWEST_MS = 100
 const QUICKEST_MS = 5
@@ -34,16 +34,16 @@ export class SlotPolls {
   }
 
   /** Times the next polls by the answer to a retry, and passes that answer on. */
-  readonly observe = (verdicts: Verdict[]): Verdict[] => {
-    if (this.#byName.size === 0) return verdicts
-    for (const verdict of verdicts) {
-      if (verdict.claim.place.isOwnQueue) this.#byName.get(keyName(verdict.claim))?.forEach(poll => pace(poll, verdict))
+  readonly observe = (decisions: Decision[]): Decision[] => {
+    if (this.#byName.size === 0) return decisions
+    for (const decision of decisions) {
+      if (decision.claim.place.isOwnQueue) this.#byName.get(keyName(decision.claim))?.forEach(poll => pace(poll, decision))
     }
-    return verdicts
+    return decisions
   }
 }
 
-function pace (poll: Poll, { status, used, own, remaining }: Verdict): void {
+function pace (poll: Poll, { status, used, own, remaining }: Decision): void {
   const now = networkClock.now()
   // A slot that remains but was not granted is kept for another process, which is about to take it.
   const othersUseKey = used > own || remaining > 0

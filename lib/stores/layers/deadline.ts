@@ -1,7 +1,7 @@
 import type { MaybePromise } from '../../../types/policy.ts'
 import { ignore } from '../../maybe-async.ts'
 import { networkClock } from '../../network-clock.ts'
-import type { Budget, StoredKey } from '../claim.ts'
+import type { StorePolicy, StoredKey } from '../claim.ts'
 import { safeError, SilenceError } from '../store-errors.ts'
 import type { Call, StoreDriver } from '../store.ts'
 import { withTimeout } from '../timeout.ts'
@@ -28,7 +28,7 @@ export class Deadline extends Interceptor {
   }
 
   /** Each step may take the longest wait, since no request waits for it and a backend may run a long query. */
-  override async * keys (policies: readonly Budget[]): AsyncIterable<StoredKey[]> {
+  override async * keys (policies: readonly StorePolicy[]): AsyncIterable<StoredKey[]> {
     const steps = this.inner.keys(policies)[Symbol.asyncIterator]()
     const limitMs = MAX_TIMEOUTS * this.#timeoutMs
     const fail = (): Promise<never> => Promise.reject(new Error(`no answer within ${limitMs} ms`))

@@ -4,7 +4,7 @@ import { after } from '../../timer.ts'
 import { bare, nameEnding, type Claim, type StoredKey } from '../claim.ts'
 import { NotSentError, UnreadableKeyError } from '../store-errors.ts'
 import type { Change, StoreDriver, StoreListener } from '../store.ts'
-import type { Verdict } from '../verdict.ts'
+import type { Decision } from '../decision.ts'
 import { CallsUnderWay } from './calls-under-way.ts'
 import { Debt, type DebtSnapshot, type Payment } from './debt.ts'
 import type { LastHeard } from './last-heard.ts'
@@ -59,7 +59,7 @@ export class Debts {
   }
 
   /** Notes a charge that the fallback has admitted. */
-  admitted ({ claim, used }: Verdict): void {
+  admitted ({ claim, used }: Decision): void {
     const debt = this.#open(claim)
     debt.total += claim.cost
     // An overdraft that time has given back must not let this charge pass the limit.
@@ -112,7 +112,7 @@ export class Debts {
   }
 
   /** Sends a change that `close` waits for. */
-  send (claim: Claim, change: Change, answeredLate: (verdict: Verdict) => void = ignore): Promise<Verdict> {
+  send (claim: Claim, change: Change, answeredLate: (decision: Decision) => void = ignore): Promise<Decision> {
     const sent = Promise.resolve(this.#store.adjust(claim, change, { abandoned: false, answeredLate }))
     this.#changesUnderWay.add(sent)
     return sent
@@ -182,7 +182,7 @@ export class Debts {
     if (charges.length === 0) return undefined
 
     // A payment that times out is owed again. A late answer cancels that, unless the key had no room for all of it.
-    const answeredLate = ({ remaining }: Verdict): unknown => remaining > 0 && debt.reduce(amount)
+    const answeredLate = ({ remaining }: Decision): unknown => remaining > 0 && debt.reduce(amount)
     const payment: Payment = {
       amount: Math.ceil(charges.reduce((sum, [, amount]) => sum + amount, 0)),
       madeAt: Infinity,

@@ -4,10 +4,10 @@ import type { LeaseLimits } from '../../algorithms/concurrency.ts'
 import { all, ignore, isPromise } from '../../maybe-async.ts'
 import { nextTurn } from '../../network-clock.ts'
 import { after } from '../../timer.ts'
-import { isForSlots, needsHolder, NO_HOLDER, type Claim } from '../claim.ts'
-import { takeBack, type Call, type Change, type StoreDriver, type StoreListener } from '../store.ts'
-import { outcomeOf, spends, takesTicket, uncounted, type Verdict } from '../verdict.ts'
-import { KeyHolder } from './holder.ts'
+import { isForSlots, needsOwner, NO_OWNER, type Claim } from '../claim.ts'
+import { rollBack, type Call, type Change, type StoreDriver, type StoreListener } from '../store.ts'
+import { outcomeOf, spends, takesTicket, uncounted, type Decision } from '../decision.ts'
+import { KeyHolder } from './owner.ts'
 import { Layer } from './layer.ts'
 import type { Outages } from './outages.ts'
 
@@ -51,23 +51,23 @@ export class Holders extends Layer {
     shared?.outages.on('up', () => this.#renewInSteps(this.#all()))
   }
 
-  override acquire (claims: readonly Claim[], call?: Call): MaybePromise<Verdict[]> {
-    if (!claims.some(needsHolder)) return this.inner.acquire(claims, call)
+  override acquire (claims: readonly Claim[], call?: Call): MaybePromise<Decision[]> {
+    if (!claims.some(needsOwner)) return this.inner.acquire(claims, call)
     return this.#ask(claims.map(this.#withHolder), call)
   }
 
   /** What remains of a learnt limit depends on this limiter's own leases. */
-  override peek (claims: readonly Claim[], call?: Call): MaybePromise<Verdict[]> {
+  override peek (claims: readonly Claim[], call?: Call): MaybePromise<Decision[]> {
     return this.inner.peek(claims.map(claim =>
-      claim.rule.ceiling === undefined ? claim : { ...claim, holder: this.#find(claim) ?? NO_HOLDER }), call)
+      claim.rule.ceiling === undefined ? claim : { ...claim, owner: this.#find(claim) ?? NO_OWNER }), call)
   }
 
-  override adjust (claim: Claim, change: Change, call?: Call): MaybePromise<Verdict> {
+  override adjust (claim: Claim, change: Change, call?: Call): MaybePromise<Decision> {
     if (change.type === 'release') return this.#release(claim, change)
     if (change.type !== 'reset') return this.inner.adjust(claim, change, call)
     this.#forget(this.#find(claim))
-    // Without a holder, or the store would restore its entry from what it held.
-    return this.inner.adjust({ ...claim, holder: NO_HOLDER }, change, call)
+    // Without a owner, or the store would restore its entry from what it held.
+    return this.inner.adjust({ ...claim, owner: NO_OWNER }, change, call)
   }
 
   override close (): MaybePromise<unknown> {
@@ -118,76 +118,76 @@ export class Holders extends Layer {
   }
 
   readonly #withHolder = (claim: Claim): Claim => {
-    if (!needsHolder(claim)) return claim
-    const holder = this.#find(claim) ?? this.#open(claim)
-    holder.follow(claim)
-    holder.callBegins(claim.cost, this.#isDown(claim))
-    return { ...claim, holder }
+    if (!needsOwner(claim)) return claim
+    const owner = this.#find(claim) ?? this.#open(claim)
+    owner.follow(claim)
+    owner.callBegins(claim.cost, this.#isDown(claim))
+    return { ...claim, owner }
   }
 
-  #ask (claims: readonly Claim[], call?: Call): MaybePromise<Verdict[]> {
-    const verdicts = this.inner.acquire(claims, call)
-    return Array.isArray(verdicts) ? this.#count(verdicts) : verdicts.then(this.#count)
+  #ask (claims: readonly Claim[], call?: Call): MaybePromise<Decision[]> {
+    const decisions = this.inner.acquire(claims, call)
+    return Array.isArray(decisions) ? this.#count(decisions) : decisions.then(this.#count)
   }
 
-  readonly #count = (verdicts: Verdict[]): MaybePromise<Verdict[]> => {
-    const outcome = outcomeOf(verdicts)
-    if (this.#shared !== undefined && outcome === 'admitted' && verdicts.some(grantsTooMuch)) {
-      takeBack(this.inner, verdicts)
-      return this.#ask(verdicts.map(({ claim }) => claim))
+  readonly #count = (decisions: Decision[]): MaybePromise<Decision[]> => {
+    const outcome = outcomeOf(decisions)
+    if (this.#shared !== undefined && outcome === 'admitted' && decisions.some(grantsTooMuch)) {
+      rollBack(this.inner, decisions)
+      return this.#ask(decisions.map(({ claim }) => claim))
     }
-    for (const { claim, status, source } of verdicts) {
-      const { holder, cost, place } = claim
-      if (!(holder instanceof KeyHolder)) continue
-      if (takesTicket(claim, status, outcome)) holder.add(cost)
+    for (const { claim, status, source } of decisions) {
+      const { owner, cost, place } = claim
+      if (!(owner instanceof KeyHolder)) continue
+      if (takesTicket(claim, status, outcome)) owner.add(cost)
       if (spends(claim, status, outcome)) {
-        if (isForSlots(claim)) holder.add(cost)
-        else if (place.hasTicket) holder.add(-cost)
+        if (isForSlots(claim)) owner.add(cost)
+        else if (place.hasTicket) owner.add(-cost)
       }
-      holder.callEnds(cost, source === 'store')
-      this.#tidy(holder)
+      owner.callEnds(cost, source === 'store')
+      this.#tidy(owner)
     }
-    return verdicts
+    return decisions
   }
 
-  #release (claim: Claim, change: Change & { amount: number }): MaybePromise<Verdict> {
-    const { holder } = claim
+  #release (claim: Claim, change: Change & { amount: number }): MaybePromise<Decision> {
+    const { owner } = claim
     // What was held before a reset went with it, and must free nothing that was taken since.
-    if (!(holder instanceof KeyHolder) || holder.isForgotten) return uncounted(claim, 'fits')
-    holder.add(-change.amount)
-    holder.callBegins(change.amount, this.#isDown(claim))
-    return this.#send(holder, change, change.amount)
+    if (!(owner instanceof KeyHolder) || owner.isForgotten) return uncounted(claim, 'fits')
+    owner.add(-change.amount)
+    owner.callBegins(change.amount, this.#isDown(claim))
+    return this.#send(owner, change, change.amount)
   }
 
-  #renew (holder: KeyHolder): MaybePromise<Verdict> | undefined {
-    if (this.#closed || holder.isForgotten) return undefined
-    holder.renewalBegins(this.#isDown(holder.claim))
-    return this.#send(holder, { type: 'renew' }, 0)
+  #renew (owner: KeyHolder): MaybePromise<Decision> | undefined {
+    if (this.#closed || owner.isForgotten) return undefined
+    owner.renewalBegins(this.#isDown(owner.claim))
+    return this.#send(owner, { type: 'renew' }, 0)
   }
 
-  #send (holder: KeyHolder, change: Change, amount: number): MaybePromise<Verdict> {
-    const answer = this.inner.adjust(holder.claim, change)
-    const callEnds = (verdict: Verdict): Verdict => {
-      holder.callEnds(amount, verdict.source === 'store')
-      this.#tidy(holder)
-      return verdict
+  #send (owner: KeyHolder, change: Change, amount: number): MaybePromise<Decision> {
+    const answer = this.inner.adjust(owner.claim, change)
+    const callEnds = (decision: Decision): Decision => {
+      owner.callEnds(amount, decision.source === 'store')
+      this.#tidy(owner)
+      return decision
     }
     return 'then' in answer ? answer.then(callEnds) : callEnds(answer)
   }
 
-  /** Once no call is under way: mends the store's record if it may be wrong, or lets go of a holder that is empty. */
-  #tidy (holder: KeyHolder): void {
-    if (!holder.isQuiet) return
-    if (holder.record === 'crossed') this.#renew(holder)
-    else if (holder.record === 'doubted' && holder.retries < MAX_RETRIES) this.#retryLater(holder)
-    else if (holder.held === 0) this.#forget(holder)
+  /** Once no call is under way: mends the store's record if it may be wrong, or lets go of a owner that is empty. */
+  #tidy (owner: KeyHolder): void {
+    if (!owner.isQuiet) return
+    if (owner.record === 'crossed') this.#renew(owner)
+    else if (owner.record === 'doubted' && owner.retries < MAX_RETRIES) this.#retryLater(owner)
+    else if (owner.held === 0) this.#forget(owner)
   }
 
   /** For a call that failed alone. After an outage, its end renews all. */
-  #retryLater (holder: KeyHolder): void {
-    if (this.#isDown(holder.claim) || this.#closed || this.#doubted.has(holder)) return
-    holder.retries++
-    this.#doubted.add(holder)
+  #retryLater (owner: KeyHolder): void {
+    if (this.#isDown(owner.claim) || this.#closed || this.#doubted.has(owner)) return
+    owner.retries++
+    this.#doubted.add(owner)
     this.#cancelRetry ??= after(RETRY_MS, () => {
       const doubted = [...this.#doubted]
       this.#doubted.clear()
@@ -198,19 +198,19 @@ export class Holders extends Layer {
 
   async #renewInSteps (holders: KeyHolder[]): Promise<void> {
     for (let start = 0; start < holders.length; start += KEYS_PER_STEP) {
-      const step = all(holders.slice(start, start + KEYS_PER_STEP).map(holder => this.#renew(holder)))
+      const step = all(holders.slice(start, start + KEYS_PER_STEP).map(owner => this.#renew(owner)))
       if (isPromise(step)) await step
     }
   }
 
   #open (claim: Claim): KeyHolder {
     const { leaseMs = Infinity } = this.#shared ? claim.rule as Partial<LeaseLimits> : {}
-    const holder = new KeyHolder(this.#id, leaseMs, claim)
+    const owner = new KeyHolder(this.#id, leaseMs, claim)
     let own = this.#byPolicy.get(claim.policy.name)
     if (own === undefined) this.#byPolicy.set(claim.policy.name, own = { byKey: new Map(), cancelRenewal: ignore })
     if (own.byKey.size === 0 && leaseMs < Infinity) this.#keepRenewing(own, leaseMs)
-    own.byKey.set(holder.claim.key, holder)
-    return holder
+    own.byKey.set(owner.claim.key, owner)
+    return owner
   }
 
   #keepRenewing (own: PolicyHolders, leaseMs: number): void {
@@ -221,11 +221,11 @@ export class Holders extends Layer {
     }, { unref: true })
   }
 
-  #forget (holder: KeyHolder | undefined): void {
-    if (holder === undefined || holder.isForgotten) return
-    holder.isForgotten = true
-    const { byKey, cancelRenewal } = this.#byPolicy.get(holder.claim.policy.name)!
-    byKey.delete(holder.claim.key)
+  #forget (owner: KeyHolder | undefined): void {
+    if (owner === undefined || owner.isForgotten) return
+    owner.isForgotten = true
+    const { byKey, cancelRenewal } = this.#byPolicy.get(owner.claim.policy.name)!
+    byKey.delete(owner.claim.key)
     if (byKey.size === 0) cancelRenewal()
   }
 }
@@ -234,9 +234,9 @@ export class Holders extends Layer {
  * Whether slots were granted that do not fit beside those held now. The store counts too few of them while calls
  * that left before the fallback granted one are still under way.
  */
-function grantsTooMuch ({ claim, source, used, own }: Verdict): boolean {
-  const { holder, cost, dryRun, rule: { max, ceiling = max } } = claim
-  if (!isForSlots(claim) || cost === 0 || dryRun || source === 'nobody' || holder.held + cost <= own) return false
+function grantsTooMuch ({ claim, source, used, own }: Decision): boolean {
+  const { owner, cost, dryRun, rule: { max, ceiling = max } } = claim
+  if (!isForSlots(claim) || cost === 0 || dryRun || source === 'nobody' || owner.held + cost <= own) return false
   const others = source === 'store' ? used - own : 0
-  return others + holder.held + cost > ceiling
+  return others + owner.held + cost > ceiling
 }

@@ -1,11 +1,11 @@
 import { clear, type DatedCharge, type Heard } from '../../algorithms/algorithm.ts'
 import { createRule, type Rule } from '../../algorithms/rule.ts'
 import { shareOf } from '../../numbers.ts'
-import { needsHolder, type Budget, type Claim } from '../claim.ts'
+import { needsOwner, type StorePolicy, type Claim } from '../claim.ts'
 import { conclude, type Entry } from '../decide.ts'
 import { Counters, DEFAULT_MAX_KEYS } from '../memory/counters.ts'
 import type { Change } from '../store.ts'
-import { isRefusal, type LockoutLeft, type Verdict } from '../verdict.ts'
+import { isRefusal, type LockoutLeft, type Decision } from '../decision.ts'
 
 /**
  * A copy in memory of what a shared store last said of each key, cut down to this process's share. In an outage
@@ -17,46 +17,46 @@ export class LastHeard {
   readonly #sharedRules = new WeakMap<Rule, Rule>()
   #latestCallHeard = 0
 
-  constructor (share: number, onEvicted: (policy: Budget, key: string) => void, maxKeys = DEFAULT_MAX_KEYS) {
+  constructor (share: number, onEvicted: (policy: StorePolicy, key: string) => void, maxKeys = DEFAULT_MAX_KEYS) {
     this.#counters = new Counters(maxKeys, onEvicted)
     this.#share = share
   }
 
   /**
-   * Replaces the key's count, so the verdict must include all that was charged here. Calls are numbered as they are
+   * Replaces the key's count, so the decision must include all that was charged here. Calls are numbered as they are
    * sent. An answer that comes after that of a later call may lack its charge, and so does not lower the count.
    */
-  learn (verdict: Verdict, callNumber: number, spent = 0): void {
-    const { claim, status, used } = verdict
+  learn (decision: Decision, callNumber: number, spent = 0): void {
+    const { claim, status, used } = decision
     if (callNumber >= this.#latestCallHeard) this.#latestCallHeard = callNumber
-    else if (!needsHolder(claim) && used < this.peek(claim).used) return
+    else if (!needsOwner(claim) && used < this.peek(claim).used) return
     if (status === 'never') return
-    const heard = heardOf(verdict, spent, this.#shareFor(claim.policy))
+    const heard = heardOf(decision, spent, this.#shareFor(claim.policy))
     this.#counters.rewrite(this.#onShare(claim, 0),
-      (onShare, entry, now) => resume(entry, onShare, heard, verdict, now))
+      (onShare, entry, now) => resume(entry, onShare, heard, decision, now))
   }
 
   /** Takes in a change that the store has confirmed, and wakes this process's waiters. */
-  follow (verdict: Verdict, change: Change, includesAllCharges: boolean, callNumber: number): void {
+  follow (decision: Decision, change: Change, includesAllCharges: boolean, callNumber: number): void {
     const hasFigures = 'amount' in change || change.type === 'renew'
     if (!hasFigures || (change.type === 'charge' && !includesAllCharges)) {
-      this.adjust(verdict.claim, change)
+      this.adjust(decision.claim, change)
       return
     }
-    if (includesAllCharges) this.learn(verdict, callNumber, change.type === 'charge' ? change.amount : 0)
-    if (change.type !== 'renew') this.#counters.wake(verdict.claim)
+    if (includesAllCharges) this.learn(decision, callNumber, change.type === 'charge' ? change.amount : 0)
+    if (change.type !== 'renew') this.#counters.wake(decision.claim)
   }
 
-  acquire (claims: readonly Claim[]): Verdict[] {
-    const verdicts = this.#counters.acquire(claims.map(claim => this.#onShare(withoutLead(claim))))
-    return verdicts.map((verdict, index) => this.#asFallback(verdict, claims[index]))
+  acquire (claims: readonly Claim[]): Decision[] {
+    const decisions = this.#counters.acquire(claims.map(claim => this.#onShare(withoutLead(claim))))
+    return decisions.map((decision, index) => this.#asFallback(decision, claims[index]))
   }
 
-  peek (claim: Claim): Verdict {
+  peek (claim: Claim): Decision {
     return this.#asFallback(this.#counters.peek([this.#onShare(claim)])[0], claim)
   }
 
-  adjust (claim: Claim, change: Change): Verdict {
+  adjust (claim: Claim, change: Change): Decision {
     return this.#asFallback(this.#counters.adjust(this.#onShare(claim), change), claim)
   }
 
@@ -75,12 +75,12 @@ export class LastHeard {
   }
 
   /** The store's last refusal of this key, until its wait is over. One without a known wait does not stand. */
-  standingRefusal (claim: Claim): Verdict | undefined {
+  standingRefusal (claim: Claim): Decision | undefined {
     if (!this.#counters.wasRefused(claim)) return undefined
     // A peek costs 0, which would always fit.
-    const verdict = this.peek({ ...claim, cost: claim.cost || 1 })
-    const stands = verdict.status === 'never' || (verdict.status !== 'fits' && verdict.waitMs !== Infinity)
-    return stands ? { ...verdict, claim } : undefined
+    const decision = this.peek({ ...claim, cost: claim.cost || 1 })
+    const stands = decision.status === 'never' || (decision.status !== 'fits' && decision.waitMs !== Infinity)
+    return stands ? { ...decision, claim } : undefined
   }
 
   watch (claim: Claim, wake: () => void): () => void {
@@ -88,7 +88,7 @@ export class LastHeard {
   }
 
   /** `'allow'` and `'reject'` count nothing here. They keep the store's own figures, for `standingRefusal`. */
-  #shareFor ({ onStoreError }: Budget): number {
+  #shareFor ({ onStoreError }: StorePolicy): number {
     return onStoreError === 'fallback' ? this.#share : 1
   }
 
@@ -105,9 +105,9 @@ export class LastHeard {
     return { ...claim, rule }
   }
 
-  #asFallback (verdict: Verdict, claim: Claim): Verdict {
-    const used = Math.round(verdict.used * (totalOf(claim.rule) / totalOf(verdict.claim.rule) || 1))
-    return { ...verdict, claim, used, source: 'fallback' }
+  #asFallback (decision: Decision, claim: Claim): Decision {
+    const used = Math.round(decision.used * (totalOf(claim.rule) / totalOf(decision.claim.rule) || 1))
+    return { ...decision, claim, used, source: 'fallback' }
   }
 }
 
@@ -123,11 +123,11 @@ function ruleOnShare ({ algorithm, values, lockout }: Rule, share: number): Rule
   return createRule(algorithm, { ...values, max, refill: values.refill && shareOf(values.refill, share) }, lockout)
 }
 
-function resume (entry: Entry, claim: Claim, heard: Heard, { lockout, status }: Verdict, now: number): Verdict {
+function resume (entry: Entry, claim: Claim, heard: Heard, { lockout, status }: Decision, now: number): Decision {
   const { algorithm } = claim.rule
   algorithm.advance(entry, claim, now, 0)
-  // A share may round the count down to 0. The holder's own slots, or a leaky bucket's pace, still count then.
-  if (heard.used > 0 || needsHolder(claim)) algorithm.resume(entry, claim, heard, now)
+  // A share may round the count down to 0. The owner's own slots, or a leaky bucket's pace, still count then.
+  if (heard.used > 0 || needsOwner(claim)) algorithm.resume(entry, claim, heard, now)
   else clear(entry)
 
   entry.lockout = lockout && lockoutOf(lockout, now)
@@ -144,8 +144,8 @@ function lockoutOf ({ blockedMs, pausedMs }: LockoutLeft, now: number): Entry['l
 const usedOfShare = (used: number, rule: Rule, share: number): number =>
   share === 1 ? used : shareOf(totalOf(rule), share) - shareOf(totalOf(rule) - used, share)
 
-function heardOf (verdict: Verdict, spent: number, share: number): Heard {
-  const { claim: { rule, place }, status, used, own, resetMs, waitMs, lockout } = verdict
+function heardOf (decision: Decision, spent: number, share: number): Heard {
+  const { claim: { rule, place }, status, used, own, resetMs, waitMs, lockout } = decision
   const isPlainRefusal = status === 'refused' && lockout === undefined && !place.behind && place.demand === 0
   return {
     used: usedOfShare(used, rule, share),

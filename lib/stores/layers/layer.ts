@@ -1,8 +1,8 @@
 import type { MaybePromise } from '../../../types/policy.ts'
 import type { StoreChange } from '../../../types/store.ts'
-import type { Budget, Claim, StoredKey } from '../claim.ts'
+import type { StorePolicy, Claim, StoredKey } from '../claim.ts'
 import type { Call, Change, StoreDriver } from '../store.ts'
-import type { Verdict } from '../verdict.ts'
+import type { Decision } from '../decision.ts'
 
 /** A store around a store. It passes every call on, so that a layer holds only what it does differently. */
 export class Layer implements StoreDriver {
@@ -12,15 +12,15 @@ export class Layer implements StoreDriver {
     this.inner = inner
   }
 
-  acquire (claims: readonly Claim[], call?: Call): MaybePromise<Verdict[]> {
+  acquire (claims: readonly Claim[], call?: Call): MaybePromise<Decision[]> {
     return this.inner.acquire(claims, call)
   }
 
-  peek (claims: readonly Claim[], call?: Call): MaybePromise<Verdict[]> {
+  peek (claims: readonly Claim[], call?: Call): MaybePromise<Decision[]> {
     return this.inner.peek(claims, call)
   }
 
-  adjust (claim: Claim, change: Change, call?: Call): MaybePromise<Verdict> {
+  adjust (claim: Claim, change: Change, call?: Call): MaybePromise<Decision> {
     return this.inner.adjust(claim, change, call)
   }
 
@@ -28,7 +28,7 @@ export class Layer implements StoreDriver {
     return this.inner.watch(claim, wake)
   }
 
-  keys (policies: readonly Budget[]): AsyncIterable<StoredKey[]> {
+  keys (policies: readonly StorePolicy[]): AsyncIterable<StoredKey[]> {
     return this.inner.keys(policies)
   }
 

@@ -3,7 +3,7 @@ import type { MaybePromise } from '../../../types/policy.ts'
 import { acquireAcross, inOneGroup, peekAcross } from '../across-groups.ts'
 import type { Claim } from '../claim.ts'
 import type { Call, StoreDriver } from '../store.ts'
-import type { Verdict } from '../verdict.ts'
+import type { Decision } from '../decision.ts'
 import { Interceptor, type Send } from './interceptor.ts'
 import { Layer } from './layer.ts'
 import { WHOLE } from './outages.ts'
@@ -19,12 +19,12 @@ export class SplitByPart extends Layer {
     this.#partOf = partOf
   }
 
-  override acquire (claims: readonly Claim[], call?: Call): MaybePromise<Verdict[]> {
+  override acquire (claims: readonly Claim[], call?: Call): MaybePromise<Decision[]> {
     if (inOneGroup(claims, this.#partOf)) return this.inner.acquire(claims, call)
     return acquireAcross(this, claims, this.#partOf, call)
   }
 
-  override peek (claims: readonly Claim[], call?: Call): MaybePromise<Verdict[]> {
+  override peek (claims: readonly Claim[], call?: Call): MaybePromise<Decision[]> {
     if (inOneGroup(claims, this.#partOf)) return this.inner.peek(claims, call)
     return peekAcross(this, claims, this.#partOf, call)
   }

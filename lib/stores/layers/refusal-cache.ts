@@ -3,7 +3,7 @@ import type { MaybePromise } from '../../../types/policy.ts'
 import { andThen, isPromise } from '../../maybe-async.ts'
 import { bare, keyName, type Claim } from '../claim.ts'
 import type { Call, Change } from '../store.ts'
-import { refuses, uncounted, type Verdict } from '../verdict.ts'
+import { refuses, uncounted, type Decision } from '../decision.ts'
 import { Layer } from './layer.ts'
 
 /** Bounds how long a reset or refund in another process goes unseen. */
@@ -11,62 +11,62 @@ const TRUST_MS = 1000
 const MAX_REMEMBERED = 10_000
 
 interface Remembered {
-  readonly verdict: Verdict
+  readonly decision: Decision
   readonly heardAt: number
   readonly trustedUntil: number
   /** The store was asked again while this refusal was trusted, because the request had other keys, not cached. */
   readonly askedAgain: boolean
 }
 
-/** Answers the repeats of a refused request from the store's last verdicts, so that a flood costs the store little. */
+/** Answers the repeats of a refused request from the store's last decisions, so that a flood costs the store little. */
 export class RefusalCache extends Layer {
   readonly #byName = new LruMap<Remembered>(MAX_REMEMBERED)
   /** After this no entry is trusted, so requests skip the cache. */
   #trustedUntil = 0
 
-  override acquire (claims: readonly Claim[], call?: Call): MaybePromise<Verdict[]> {
+  override acquire (claims: readonly Claim[], call?: Call): MaybePromise<Decision[]> {
     const askedAt = Date.now()
     const known = askedAt < this.#trustedUntil ? this.#recall(claims, askedAt) : undefined
-    return known ?? andThen(this.inner.acquire(claims, call), verdicts => {
-      if (verdicts.some(isLastingRefusal)) this.#remember(verdicts, askedAt)
+    return known ?? andThen(this.inner.acquire(claims, call), decisions => {
+      if (decisions.some(isLastingRefusal)) this.#remember(decisions, askedAt)
       else if (askedAt < this.#trustedUntil) for (const claim of claims) this.#forget(claim)
-      return verdicts
+      return decisions
     })
   }
 
-  override adjust (claim: Claim, change: Change, call?: Call): MaybePromise<Verdict> {
+  override adjust (claim: Claim, change: Change, call?: Call): MaybePromise<Decision> {
     const forget = (): void => this.#forget(claim)
     forget()
-    const verdict = this.inner.adjust(claim, change, call)
+    const decision = this.inner.adjust(claim, change, call)
     // A refusal that was in flight is remembered after the first `forget`.
-    if (isPromise(verdict)) verdict.then(forget, forget)
-    return verdict
+    if (isPromise(decision)) decision.then(forget, forget)
+    return decision
   }
 
   #forget (claim: Claim): void {
     if (this.#byName.size > 0) this.#byName.delete(keyName(claim))
   }
 
-  #remember (verdicts: readonly Verdict[], askedAt: number): void {
+  #remember (decisions: readonly Decision[], askedAt: number): void {
     const heardAt = Date.now()
-    for (const verdict of verdicts) {
-      if (verdict.source !== 'store') continue
-      const { dryRun, place } = verdict.claim
-      const claim = { ...bare(verdict.claim), dryRun, place }
-      const trustedUntil = askedAt + Math.min(TRUST_MS, verdict.status === 'fits' ? Infinity : verdict.waitMs)
+    for (const decision of decisions) {
+      if (decision.source !== 'store') continue
+      const { dryRun, place } = decision.claim
+      const claim = { ...bare(decision.claim), dryRun, place }
+      const trustedUntil = askedAt + Math.min(TRUST_MS, decision.status === 'fits' ? Infinity : decision.waitMs)
       const askedAgain = this.#trusted(claim, heardAt) !== undefined
-      this.#byName.set(keyName(claim), { verdict: { ...verdict, claim }, heardAt, trustedUntil, askedAgain })
+      this.#byName.set(keyName(claim), { decision: { ...decision, claim }, heardAt, trustedUntil, askedAgain })
       this.#trustedUntil = Math.max(this.#trustedUntil, trustedUntil)
     }
   }
 
-  /** The verdicts for a request that the store would refuse again, and has no need to see. */
-  #recall (claims: readonly Claim[], now: number): Verdict[] | undefined {
+  /** The decisions for a request that the store would refuse again, and has no need to see. */
+  #recall (claims: readonly Claim[], now: number): Decision[] | undefined {
     // A waiter is already in the queue, so a refusal of newcomers says nothing of it.
     if (claims.some(({ place }) => place.waited)) return undefined
     const found = claims.map(claim => this.#trusted(claim, now))
-    const refusals = found.filter(each => each !== undefined && isLastingRefusal(each.verdict)) as Remembered[]
-    if (refusals.length === 0 || refusals.some(({ verdict }) => countsTowardsLockout(verdict))) return undefined
+    const refusals = found.filter(each => each !== undefined && isLastingRefusal(each.decision)) as Remembered[]
+    if (refusals.length === 0 || refusals.some(({ decision }) => countsTowardsLockout(decision))) return undefined
     // An unknown key may have a longer wait, so the store is asked. Only once, or a flood could vary that key.
     if (found.includes(undefined) && !refusals.some(({ askedAgain }) => askedAgain)) return undefined
     return found.map((known, index) => known ? aged(known, claims[index], now) : uncounted(claims[index], 'fits'))
@@ -75,16 +75,16 @@ export class RefusalCache extends Layer {
   #trusted (claim: Claim, now: number): Remembered | undefined {
     const known = this.#byName.get(keyName(claim))
     if (known === undefined || now < known.heardAt || now >= known.trustedUntil) return undefined
-    return asksTheSame(claim, known.verdict.claim) ? known : undefined
+    return asksTheSame(claim, known.decision.claim) ? known : undefined
   }
 }
 
 /** Only a refusal with a known end can be remembered: a slot may be free the next moment. */
-function isLastingRefusal (verdict: Verdict): boolean {
-  return refuses(verdict) && verdict.source === 'store' && (verdict.waitMs !== Infinity || verdict.status === 'never')
+function isLastingRefusal (decision: Decision): boolean {
+  return refuses(decision) && decision.source === 'store' && (decision.waitMs !== Infinity || decision.status === 'never')
 }
 
-function countsTowardsLockout ({ claim: { rule: { lockout } }, status }: Verdict): boolean {
+function countsTowardsLockout ({ claim: { rule: { lockout } }, status }: Decision): boolean {
   return lockout !== undefined && (lockout.extend || (status !== 'locked' && status !== 'locking'))
 }
 
@@ -94,12 +94,12 @@ function asksTheSame (one: Claim, other: Claim): boolean {
     one.place.behind === other.place.behind
 }
 
-function aged ({ verdict, heardAt }: Remembered, claim: Claim, now: number): Verdict {
+function aged ({ decision, heardAt }: Remembered, claim: Claim, now: number): Decision {
   return {
-    ...verdict,
+    ...decision,
     claim,
-    status: verdict.status === 'locking' ? 'locked' : verdict.status,
-    resetMs: Math.max(0, verdict.resetMs - (now - heardAt)),
-    waitMs: Math.max(0, verdict.waitMs - (now - heardAt))
+    status: decision.status === 'locking' ? 'locked' : decision.status,
+    resetMs: Math.max(0, decision.resetMs - (now - heardAt)),
+    waitMs: Math.max(0, decision.waitMs - (now - heardAt))
   }
 }

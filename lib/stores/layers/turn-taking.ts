@@ -5,10 +5,10 @@ import { createRule, type Rule } from '../../algorithms/rule.ts'
 import { RENEW_MS, turns } from '../../algorithms/turns.ts'
 import { andThen, attempt, ignore, isPromise } from '../../maybe-async.ts'
 import { networkClock } from '../../network-clock.ts'
-import { claimOn, isForSlots, keyName, NO_QUEUE, type Budget, type Claim } from '../claim.ts'
+import { claimOn, isForSlots, keyName, NO_QUEUE, type StorePolicy, type Claim } from '../claim.ts'
 import type { Call, StoreDriver } from '../store.ts'
 import { withTimeout } from '../timeout.ts'
-import { outcomeOf, type Verdict } from '../verdict.ts'
+import { outcomeOf, type Decision } from '../decision.ts'
 import { Watchers } from '../watchers.ts'
 import { CallsUnderWay } from './calls-under-way.ts'
 import { Layer } from './layer.ts'
@@ -31,7 +31,7 @@ interface Turn {
  */
 export class TurnTaking extends Layer {
   readonly #id = randomBytes(6).toString('base64url')
-  readonly #budgets = new WeakMap<Budget, Budget>()
+  readonly #budgets = new WeakMap<StorePolicy, StorePolicy>()
   readonly #rules = new WeakMap<Rule, Rule>()
   readonly #watchers = new Watchers()
   /** By the name of the key that is waited for. */
@@ -45,10 +45,10 @@ export class TurnTaking extends Layer {
     this.#longestCloseMs = Math.min(timeoutMs, RENEW_MS)
   }
 
-  override acquire (claims: readonly Claim[], call?: Call): MaybePromise<Verdict[]> {
+  override acquire (claims: readonly Claim[], call?: Call): MaybePromise<Decision[]> {
     if (!claims.some(takesTurns)) return this.inner.acquire(claims, call)
-    const verdicts = this.#acquireInTurn(claims, call)
-    return claims[0].place.waited ? this.#track(verdicts) : verdicts
+    const decisions = this.#acquireInTurn(claims, call)
+    return claims[0].place.waited ? this.#track(decisions) : decisions
   }
 
   override watch (claim: Claim, wake: () => void): () => void {
@@ -79,26 +79,26 @@ export class TurnTaking extends Layer {
     return answer
   }
 
-  #acquireInTurn (claims: readonly Claim[], call: Call | undefined): MaybePromise<Verdict[]> {
+  #acquireInTurn (claims: readonly Claim[], call: Call | undefined): MaybePromise<Decision[]> {
     const withTurns = claims.flatMap(claim => takesTurns(claim) ? [this.#turnsOf(claim), claim] : claim)
-    return andThen(this.inner.acquire(withTurns, call), verdicts => {
-      const outcome = outcomeOf(verdicts)
-      verdicts.forEach(({ claim }, index) => {
+    return andThen(this.inner.acquire(withTurns, call), decisions => {
+      const outcome = outcomeOf(decisions)
+      decisions.forEach(({ claim }, index) => {
         if (claim.place !== FIRST_WAITER) return
         const name = keyName(withTurns[index + 1])
-        const verdict = verdicts[index + 1]
+        const decision = decisions[index + 1]
         // Room that another policy keeps the waiter from using goes to the next process.
-        if (verdict.status === 'fits' && outcome !== 'admitted') return this.#leave(name)
+        if (decision.status === 'fits' && outcome !== 'admitted') return this.#leave(name)
         this.#forget(name)
-        if (outcome !== 'admitted') this.#inLine.set(name, { claim, renewal: this.#renewal(name, verdict) })
+        if (outcome !== 'admitted') this.#inLine.set(name, { claim, renewal: this.#renewal(name, decision) })
         this.#leaveIfUnwatched(name)
       })
-      return verdicts.filter(({ claim }) => claim.rule.algorithm !== turns)
+      return decisions.filter(({ claim }) => claim.rule.algorithm !== turns)
     })
   }
 
   /** Wakes a queue that would sleep past the end of its turn. Those who wait for slots are polled anyway. */
-  #renewal (name: string, { waitMs }: Verdict): NodeJS.Timeout | undefined {
+  #renewal (name: string, { waitMs }: Decision): NodeJS.Timeout | undefined {
     if (waitMs <= RENEW_MS || waitMs === Infinity) return undefined
     return networkClock.setTimeout(() => this.#watchers.wake(name), RENEW_MS).unref()
   }

@@ -2,10 +2,10 @@ import type { StoreChange } from '../../../types/store.ts'
 import type { Calendar } from '../../algorithms/calendar/calendar.ts'
 import { nextTurn } from '../../network-clock.ts'
 import { MAX_POLICIES } from '../../options/choice.ts'
-import { detach, keyName, nameEnding, type Budget, type Claim, type StoredKey } from '../claim.ts'
+import { detach, keyName, nameEnding, type StorePolicy, type Claim, type StoredKey } from '../claim.ts'
 import { acquire, adjust, Entry, peek } from '../decide.ts'
 import type { Change, StoreDriver } from '../store.ts'
-import type { Verdict } from '../verdict.ts'
+import type { Decision } from '../decision.ts'
 import { Watchers } from '../watchers.ts'
 import { Clock } from './clock.ts'
 import { Eviction } from './eviction.ts'
@@ -24,7 +24,7 @@ const ROWS_PER_STEP = 256
 interface Table {
   readonly number: number
   /** That of the latest limiter to use the table. Its limiter hears of evictions. */
-  policy: Budget
+  policy: StorePolicy
   readonly rows: KeyIndex
 }
 
@@ -38,16 +38,16 @@ export class Counters implements StoreDriver {
   readonly #clock = new Clock()
   readonly #rows = new Rows()
   readonly #eviction: Eviction
-  readonly #onEvicted: (policy: Budget, key: string) => void
+  readonly #onEvicted: (policy: StorePolicy, key: string) => void
   readonly #tables: Table[] = []
-  readonly #tablesByPolicy = new WeakMap<Budget, Table>()
+  readonly #tablesByPolicy = new WeakMap<StorePolicy, Table>()
   readonly #watchers = new Watchers()
   /** What `update` keeps, such as overrides. */
   readonly #texts = new Map<string, string>()
   /** Reused by every call, so that none allocates entries. */
   readonly #cursors = Array.from({ length: MAX_POLICIES }, () => new Cursor())
 
-  constructor (maxKeys: number, onEvicted: (policy: Budget, key: string) => void) {
+  constructor (maxKeys: number, onEvicted: (policy: StorePolicy, key: string) => void) {
     this.#eviction = new Eviction(this.#rows, maxKeys)
     this.#onEvicted = onEvicted
   }
@@ -56,33 +56,33 @@ export class Counters implements StoreDriver {
     return this.#rows.size
   }
 
-  acquire (claims: readonly Claim[]): Verdict[] {
+  acquire (claims: readonly Claim[]): Decision[] {
     const now = this.#clock.now()
-    const verdicts = acquire(this.#load(claims, now), this.#cursors, now)
-    this.#save(verdicts)
-    return verdicts
+    const decisions = acquire(this.#load(claims, now), this.#cursors, now)
+    this.#save(decisions)
+    return decisions
   }
 
-  peek (claims: readonly Claim[]): Verdict[] {
+  peek (claims: readonly Claim[]): Decision[] {
     const now = this.#clock.now()
     return peek(this.#load(claims, now), this.#cursors, now)
   }
 
-  adjust (claim: Claim, change: Change): Verdict {
-    const verdict = this.rewrite(claim, (aligned, entry, now) => adjust(aligned, change, entry, now))
+  adjust (claim: Claim, change: Change): Decision {
+    const decision = this.rewrite(claim, (aligned, entry, now) => adjust(aligned, change, entry, now))
     if (change.type !== 'renew') this.wake(claim)
-    return verdict
+    return decision
   }
 
   /** Lets `edit` change the claim's entry. Unlike `adjust`, it wakes no waiters. */
-  rewrite (claim: Claim, edit: (claim: Claim, entry: Entry, now: number) => Verdict): Verdict {
+  rewrite (claim: Claim, edit: (claim: Claim, entry: Entry, now: number) => Decision): Decision {
     const now = this.#clock.now()
-    const verdict = edit(this.#load([claim], now)[0], this.#cursors[0], now)
-    this.#save([verdict])
-    return verdict
+    const decision = edit(this.#load([claim], now)[0], this.#cursors[0], now)
+    this.#save([decision])
+    return decision
   }
 
-  /** Whether the last verdict on the claim's key was a refusal, or found it locked out or paused. */
+  /** Whether the last decision on the claim's key was a refusal, or found it locked out or paused. */
   wasRefused (claim: Claim): boolean {
     const row = this.#rowOf(claim)
     return row !== NO_ROW && this.#rows.tierOf(row) !== COUNTING
@@ -105,7 +105,7 @@ export class Counters implements StoreDriver {
     }
   }
 
-  async * keys (policies: readonly Budget[]): AsyncIterable<StoredKey[]> {
+  async * keys (policies: readonly StorePolicy[]): AsyncIterable<StoredKey[]> {
     const rows = this.#rows
     const wanted = new Map(policies.map(policy => [this.#tableOf(policy).number, policy]))
     for (let start = 0; start < rows.end; start += ROWS_PER_STEP) {
@@ -130,12 +130,12 @@ export class Counters implements StoreDriver {
 
   close (): void {}
 
-  #tableOf (policy: Budget): Table {
+  #tableOf (policy: StorePolicy): Table {
     return this.#tablesByPolicy.get(policy) ?? this.#tableByName(policy)
   }
 
   /** Limiters that share a store share its budgets by name, as they would on Redis. */
-  #tableByName (policy: Budget): Table {
+  #tableByName (policy: StorePolicy): Table {
     let table = this.#tables.find(other => nameEnding(other.policy) === nameEnding(policy))
     table ??= { number: this.#tables.length, policy, rows: new KeyIndex(this.#rows) }
     table.policy = policy
@@ -167,49 +167,49 @@ export class Counters implements StoreDriver {
     return { ...claim, rule }
   }
 
-  #save (verdicts: readonly Verdict[]): void {
+  #save (decisions: readonly Decision[]): void {
     let newKeys = 0
-    for (let index = 0; index < verdicts.length; index++) {
+    for (let index = 0; index < decisions.length; index++) {
       const cursor = this.#cursors[index]
       if (cursor.row === NO_ROW) {
         if (cursor.expiresAt > 0) newKeys++
       } else if (cursor.expiresAt > 0) {
-        this.#write(cursor.row, cursor, verdicts[index])
+        this.#write(cursor.row, cursor, decisions[index])
       } else {
         this.#remove(cursor.row)
       }
     }
-    if (newKeys > 0) this.#addKeys(verdicts, newKeys)
+    if (newKeys > 0) this.#addKeys(decisions, newKeys)
   }
 
-  #write (row: number, entry: Entry, verdict: Verdict): void {
+  #write (row: number, entry: Entry, decision: Decision): void {
     const hasNewExpiry = entry.expiresAt !== this.#rows.expiryOf(row)
     if (entry.changed) this.#rows.write(row, entry)
-    this.#rows.setRank(row, tierOf(verdict, entry), spentShareOf(verdict))
+    this.#rows.setRank(row, tierOf(decision, entry), spentShareOf(decision))
     this.#eviction.used(row, hasNewExpiry)
   }
 
-  #addKeys (verdicts: readonly Verdict[], newKeys: number): void {
-    const evicted = this.#makeRoom(newKeys, verdicts[0].at)
-    for (let index = 0; index < verdicts.length; index++) {
+  #addKeys (decisions: readonly Decision[], newKeys: number): void {
+    const evicted = this.#makeRoom(newKeys, decisions[0].at)
+    for (let index = 0; index < decisions.length; index++) {
       const cursor = this.#cursors[index]
       if (cursor.row !== NO_ROW || cursor.expiresAt === 0) continue
-      const { claim } = verdicts[index]
+      const { claim } = decisions[index]
       const table = this.#tableOf(claim.policy)
       const packed = pack(claim.key)
       const key = typeof packed === 'string' ? detach(packed) : packed
       const row = this.#rows.add(table.number, key)
       table.rows.add(key, row)
       if (this.#watchers.size > 0 && this.#watchers.has(keyName(claim))) this.#eviction.waitersCame(row)
-      this.#write(row, cursor, verdicts[index])
+      this.#write(row, cursor, decisions[index])
     }
     // Last, since a listener may call the store.
     for (const [policy, key] of evicted) this.#onEvicted(policy, unpack(key))
   }
 
   /** Removes expired keys, and then live ones if the new keys would not fit. Gives the live ones. */
-  #makeRoom (newKeys: number, now: number): Array<[Budget, PackedKey]> {
-    const evicted: Array<[Budget, PackedKey]> = []
+  #makeRoom (newKeys: number, now: number): Array<[StorePolicy, PackedKey]> {
+    const evicted: Array<[StorePolicy, PackedKey]> = []
     this.#eviction.prepare(newKeys)
     for (let removals = 0; removals < newKeys * REMOVALS_PER_KEY; removals++) {
       const expired = this.#eviction.expired(now)

@@ -1,6 +1,6 @@
 // A full store drops the key of the lowest rank: by tier, then by the share of its quota spent, then by expiry.
 import type { Entry } from '../decide.ts'
-import type { Verdict } from '../verdict.ts'
+import type { Decision } from '../decision.ts'
 import type { Rows } from './rows.ts'
 
 /** The key's last request fitted, or could wait. */
@@ -8,13 +8,13 @@ export const COUNTING = 0
 const REFUSED = 1
 const LOCKED_OR_PAUSED = 2
 
-export function tierOf ({ status, at }: Verdict, { lockout }: Entry): number {
+export function tierOf ({ status, at }: Decision, { lockout }: Entry): number {
   if (lockout !== undefined && Math.max(lockout.until, lockout.pausedUntil ?? 0) > at) return LOCKED_OR_PAUSED
   return status === 'refused' ? REFUSED : COUNTING
 }
 
 /** From 0 to 1. A leaky bucket admits nobody until it has drained, so it counts as spent. */
-export function spentShareOf ({ used, claim: { rule } }: Verdict): number {
+export function spentShareOf ({ used, claim: { rule } }: Decision): number {
   return used < rule.max && rule.algorithm.queue === undefined ? used / rule.max : 1
 }
 

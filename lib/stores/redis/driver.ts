@@ -5,12 +5,12 @@ import { ignore } from '../../maybe-async.ts'
 import { networkClock } from '../../network-clock.ts'
 import { acquireAcross, peekAcross } from '../across-groups.ts'
 import {
-  claimOn, isForSlots, keyName, nameEnding, parseKeyNames, type Budget, type Claim, type StoredKey
+  claimOn, isForSlots, keyName, nameEnding, parseKeyNames, type StorePolicy, type Claim, type StoredKey
 } from '../claim.ts'
 import type { RemoteStore } from '../shared-store.ts'
 import { UnreadableKeyError } from '../store-errors.ts'
 import type { Call, Change, StoreListener } from '../store.ts'
-import type { Verdict } from '../verdict.ts'
+import type { Decision } from '../decision.ts'
 import { Announcements } from './announcements.ts'
 import { Batcher, byKey } from './batcher.ts'
 import type { Connection } from './connection.ts'
@@ -23,7 +23,7 @@ import { spreadKeys } from './sharding.ts'
 /** A probe tries these where one address has shards. It thus finds a plain client on one master of a Cluster. */
 const SPREAD_KEYS = spreadKeys(16)
 /** The policy of a probe's decision. It admits every probe. */
-const PROBE_POLICY: Budget = { name: '(probe)', algorithm: fixedWindow, onStoreError: 'reject', keyEvicted: ignore }
+const PROBE_POLICY: StorePolicy = { name: '(probe)', algorithm: fixedWindow, onStoreError: 'reject', keyEvicted: ignore }
 const PROBE_RULE = createRule(fixedWindow, { max: 1_000_000_000, timeWindow: 1 })
 
 /** A store's operations on Redis, for one limiter. */
@@ -45,23 +45,23 @@ export class RedisDriver implements RemoteStore {
     this.#announcements = new Announcements(connection, this.#channel, warn)
   }
 
-  acquire (claims: readonly Claim[], call?: Call): Promise<Verdict[]> {
+  acquire (claims: readonly Claim[], call?: Call): Promise<Decision[]> {
     return this.#send('acquire', claims, call)
   }
 
-  peek (claims: readonly Claim[], call?: Call): Promise<Verdict[]> {
+  peek (claims: readonly Claim[], call?: Call): Promise<Decision[]> {
     return this.#send('peek', claims, call)
   }
 
-  adjust (claim: Claim, change: Change, call?: Call): Promise<Verdict> {
-    return this.#send(change, [claim], call).then(([verdict]) => verdict)
+  adjust (claim: Claim, change: Change, call?: Call): Promise<Decision> {
+    return this.#send(change, [claim], call).then(([decision]) => decision)
   }
 
   watch (claim: Claim, wake: () => void): () => void {
     return this.#announcements.watch(keyName(claim), isForSlots(claim), wake)
   }
 
-  async * keys (policies: readonly Budget[]): AsyncIterable<StoredKey[]> {
+  async * keys (policies: readonly StorePolicy[]): AsyncIterable<StoredKey[]> {
     const connection = this.#connection
     const ending = policies.length === 1 ? nameEnding(policies[0]) : ''
     const giveUpAt = networkClock.now() + this.#timeoutMs
@@ -105,7 +105,7 @@ export class RedisDriver implements RemoteStore {
     throw failure.reason instanceof UnreadableKeyError ? connection.diagnosed(failure.reason) : failure.reason
   }
 
-  #send (action: Operation['action'], claims: readonly Claim[], call: Call | undefined): Promise<Verdict[]> {
+  #send (action: Operation['action'], claims: readonly Claim[], call: Call | undefined): Promise<Decision[]> {
     const batcher = this.#batcherOf(claims[0].key)
     return new Promise((resolve, reject) => batcher.add({ action, claims, call, resolve, reject }))
   }

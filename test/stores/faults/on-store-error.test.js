@@ -85,8 +85,8 @@ tap.test('calls that only the store can confirm reject, and hold locally', async
 tap.test('a refund of what the store charged gives nothing back in the fallback', async t => {
   const { client, kill } = await redis(t)
   let decide
-  const slowVerdict = new Promise(resolve => { decide = resolve })
-  const counts = [slowVerdict]
+  const slowDecision = new Promise(resolve => { decide = resolve })
+  const counts = [slowDecision]
   const app = await appFor(t, client, { login: { ...hourly, algorithm: 'token-bucket', countWhen: () => counts.pop() ?? true } })
   await app.get('login', 'a')
   await kill()

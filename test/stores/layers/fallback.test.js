@@ -8,7 +8,7 @@ import { Debt } from '#lib/stores/layers/debt.js'
 import { Fallback } from '#lib/stores/layers/fallback.js'
 import { Outages, WHOLE } from '#lib/stores/layers/outages.js'
 import { NotSentError } from '#lib/stores/store-errors.js'
-import { verdictOf } from '#lib/stores/verdict.js'
+import { decisionOf } from '#lib/stores/decision.js'
 import { fakeTime } from '../../helpers/fake-time.js'
 import { claimFor, fits, stubStore, WINDOW_MS } from './stub.js'
 
@@ -116,7 +116,7 @@ tap.test("a log's charge that was heard of late does not stand in for a newer on
   for (const [afterMs, used] of [[0, 1], [500, 2], [450, 2]]) {
     await time.advance(afterMs)
     const asked = fallback.acquire([logged])
-    calls.pop().resolve([verdictOf(logged, 'fits', Date.now(), 2 - used, used, 0, 1000)])
+    calls.pop().resolve([decisionOf(logged, 'fits', Date.now(), 2 - used, used, 0, 1000)])
     await asked
   }
   goDown()

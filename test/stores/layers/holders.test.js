@@ -17,9 +17,9 @@ function open (t) {
   const outages = new Outages(250, key => key)
   const holders = new Holders(store, { outages })
 
-  async function answer (verdictFor) {
+  async function answer (decisionFor) {
     const names = store.calls.splice(0).map(({ method, details: [claims, change], resolve }) => {
-      resolve(method === 'acquire' ? claims.map(verdictFor) : verdictFor(claims))
+      resolve(method === 'acquire' ? claims.map(decisionFor) : decisionFor(claims))
       return `${change?.type ?? method} ${[claims].flat()[0].key}`
     })
     await time.settle()
@@ -73,5 +73,5 @@ tap.test('two objects with one name are one policy', async t => {
   const { holders, answer } = open(t)
   const asked = [policy, { ...policy }].map(each => holders.acquire([claimOn(each, 'a', rule, 1)]))
   await answer(claim => fits(claim))
-  t.same((await Promise.all(asked)).map(([{ claim }]) => claim.holder.held), [2, 2])
+  t.same((await Promise.all(asked)).map(([{ claim }]) => claim.owner.held), [2, 2])
 })

@@ -20,7 +20,7 @@ function linkTo (counters, outages) {
   const send = (call, perform) => outages.errorFor('a')
     ? Promise.reject(outages.errorFor('a'))
     : new Promise((resolve, reject) => sent.push({ call, perform, resolve, reject }))
-  const asSent = claim => ({ ...claim, holder: { ...claim.holder } })
+  const asSent = claim => ({ ...claim, owner: { ...claim.owner } })
   function timeOut (pending) {
     if (pending === undefined) return
     pending.isLate = true

@@ -5,11 +5,11 @@ import { claimFor, refusal, stubStore } from './stub.js'
 
 const claim = claimFor('a')
 
-async function refusedOnce (t, verdictFor) {
+async function refusedOnce (t, decisionFor) {
   const [time, store] = [fakeTime(t), stubStore()]
   const cache = new RefusalCache(store)
   const asked = cache.acquire([claim])
-  store.calls.pop().resolve([verdictFor(claim)])
+  store.calls.pop().resolve([decisionFor(claim)])
   await asked
   return { time, cache, asksStore: claim => cache.acquire([claim]) instanceof Promise }
 }

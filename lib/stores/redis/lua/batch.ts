@@ -16,7 +16,7 @@ if now < shapes[1] or now > shapes[2] then return { now } end
 -- A key that MGET does not give is read again with GET, since it may hold another type, or MGET may be forbidden.
 local values = shapes[3] > 1 and redis.pcall('MGET', unpack(keys, 1, shapes[3])) or {}
 
--- With room for one verdict, since growing a table is slow. What lies past the last verdict is not read.
+-- With room for one decision, since growing a table is slow. What lies past the last decision is not read.
 local reply, replied = { now, 0, 0 }, 1
 
 local shortcutOf = ${shortcutLua}

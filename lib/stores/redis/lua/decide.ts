@@ -1,14 +1,14 @@
 // What each operation means: the Lua twin of ../../decide.ts.
 import { HORIZON_MS, LATEST } from '../../../algorithms/algorithm.ts'
 import { lockoutLua } from '../../../algorithms/lockout.ts'
-import { STATUSES } from '../../verdict.ts'
+import { STATUSES } from '../../decision.ts'
 import { ALGORITHMS, constantsLua, OPERATIONS, UNREADABLE } from '../protocol/codes.ts'
 import { storageLua } from './storage.ts'
 
 // The script starts afresh for every call, and making a function takes time, so each part is built on first use.
 const algorithmsLua = ALGORITHMS.map(({ lua }, code) => `if code == ${code} then\n${lua}\nend`).join('\n')
 
-/** A chunk that returns `perform(shape, repeats, at)`, which runs a step and adds its verdicts to the reply. */
+/** A chunk that returns `perform(shape, repeats, at)`, which runs a step and adds its decisions to the reply. */
 export const decideLua = `
 local min, max, find = math.min, math.max, string.find
 local LATEST, HORIZON_MS = ${LATEST}, ${HORIZON_MS}
@@ -61,7 +61,7 @@ local function countRefusal (usage, claim, algorithm, status)
   return status == REFUSED and record.lockedUntil > now and LOCKING or status
 end
 
--- Adds a verdict to the reply, in a form that ../protocol/reply.ts describes, and sets when the usage expires.
+-- Adds a decision to the reply, in a form that ../protocol/reply.ts describes, and sets when the usage expires.
 local function conclude (usage, claim, algorithm, status, waitMs, short)
   local lifetimeMs, remaining = algorithm.lifetime(usage, claim), algorithm.remaining(usage, claim)
   local lockout = usage.lockout
@@ -225,7 +225,7 @@ local function run (operation, claims, repeats, at)
     for _ = 1, repeats do (operation <= ACQUIRE and acquire or adjust)(claims, operation) end
     return
   end
-  -- A peek advances the usage that it read, so its repeats copy its verdicts.
+  -- A peek advances the usage that it read, so its repeats copy its decisions.
   local before = replied
   peek(claims)
   for i = 1, (replied - before) * (repeats - 1) do reply[replied + 1], replied = reply[before + i], replied + 1 end

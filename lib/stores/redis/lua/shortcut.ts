@@ -1,7 +1,7 @@
 // Most steps are charges that fit, on keys without a lockout or tickets. ./decide.ts builds tables and functions anew
 // in every script call. These two functions work on the stored bytes instead, in about half of the instructions.
 //
-// Each charges one key `repeats` times, and puts the verdicts into the reply from `slot` on, `stride` apart. It writes
+// Each charges one key `repeats` times, and puts the decisions into the reply from `slot` on, `stride` apart. It writes
 // nothing to Redis. It returns the new value and its lifetime; or, if the expiry stays, the changed bytes, nil and
 // their offset. It returns nothing if the key or a charge needs ./decide.ts.
 import { HORIZON_MS } from '../../../algorithms/algorithm.ts'

@@ -37,14 +37,14 @@ end
 
 local function clear (usage)
   usage.since, usage.used, usage.a, usage.b, usage.tail = 0, 0, 0, 0, ''
-  usage.firstEdit, usage.lastTime, usage.holder = false, false, false
+  usage.firstEdit, usage.lastTime, usage.owner = false, false, false
 end
 
 -- With every field, so that the table never has to grow.
 local function newUsage ()
   return {
     key = '', stored = '', storedExpiry = 0, expiresAt = 0, flag = PLAIN, lockout = false, changed = false,
-    status = 0, waitMs = 0, since = 0, used = 0, a = 0, b = 0, tail = '', holder = false, own = 0, finish = false,
+    status = 0, waitMs = 0, since = 0, used = 0, a = 0, b = 0, tail = '', owner = false, own = 0, finish = false,
     firstEdit = false, edits = '', lastTime = false, lastTotal = 0
   }
 end
@@ -84,7 +84,7 @@ local function read (usage, index, journal)
   if expiresAt <= now then return empty(usage) end
   usage.flag, usage.storedExpiry, usage.expiresAt = flag, expiresAt, expiresAt
   usage.since, usage.used, usage.a, usage.b = since, used, a, b
-  usage.tail, usage.lockout, usage.firstEdit, usage.lastTime, usage.holder = '', false, false, false, false
+  usage.tail, usage.lockout, usage.firstEdit, usage.lastTime, usage.owner = '', false, false, false, false
   if #stored == USAGE_BYTES then return end
   usage.lockout = readLockout(stored)
   if not journal then usage.tail = sub(stored, HEADER + 1) end
@@ -116,7 +116,7 @@ end
 
 local function write (usage)
   if usage.expiresAt <= now then return call('DEL', usage.key) end
-  if usage.holder then usage.finish(usage) end
+  if usage.owner then usage.finish(usage) end
   local tail = usage.tail
   if usage.b > 0 then tail = writeJournal(usage) end
   if not tail then return end

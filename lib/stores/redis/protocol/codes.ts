@@ -1,7 +1,7 @@
 // The numbers that the script and its callers agree on.
 import { algorithms } from '../../../algorithms/registry.ts'
 import { turns } from '../../../algorithms/turns.ts'
-import { STATUSES } from '../../verdict.ts'
+import { STATUSES } from '../../decision.ts'
 
 /** `shortcut` is an `acquire` that ../lua/shortcut.ts may serve. The script relies on this order. */
 export const OPERATIONS = [
@@ -11,7 +11,7 @@ export const OPERATIONS = [
 
 export const ALGORITHMS = [...Object.values(algorithms), turns]
 
-/** Stands in the reply for the verdicts of a step whose key is unreadable. The error's message follows it. */
+/** Stands in the reply for the decisions of a step whose key is unreadable. The error's message follows it. */
 export const UNREADABLE = -1 - STATUSES.length
 
 /** How many entries of the first argument come ahead of the shapes. */

@@ -60,7 +60,7 @@ export function encode (operations: readonly Operation[], envelope: Envelope): E
       const index = use?.index ?? keys.push(name)
       if (index === keysBeforeJournal + 1 && !claim.rule.algorithm.journal) keysBeforeJournal++
       const sharer = sharesUsage(operation) ? claim : undefined
-      if (sharer && use?.claim?.rule === claim.rule && use.claim.holder === claim.holder) steps[use.keepAt] = 1
+      if (sharer && use?.claim?.rule === claim.rule && use.claim.owner === claim.owner) steps[use.keepAt] = 1
       uses.set(name, { index, claim: sharer, keepAt: steps.push(index, 0) - 1 })
     }
     previous = operation

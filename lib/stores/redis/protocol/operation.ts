@@ -1,14 +1,14 @@
 import { randomUUID } from 'node:crypto'
 import { keyName, type Claim } from '../../claim.ts'
 import type { Call, Change } from '../../store.ts'
-import type { Verdict } from '../../verdict.ts'
+import type { Decision } from '../../decision.ts'
 
 /** A call of the store that waits to be sent with others. */
 export interface Operation {
   readonly action: 'acquire' | 'peek' | Change
   readonly claims: readonly Claim[]
   readonly call: Call | undefined
-  readonly resolve: (verdicts: Verdict[]) => void
+  readonly resolve: (decisions: Decision[]) => void
   readonly reject: (error: unknown) => void
 }
 

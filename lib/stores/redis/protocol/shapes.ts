@@ -1,6 +1,6 @@
 // A shape is an operation without its keys, as JSON.
 import type { Rule } from '../../../algorithms/rule.ts'
-import { needsHolder, NO_QUEUE, type Claim } from '../../claim.ts'
+import { needsOwner, NO_QUEUE, type Claim } from '../../claim.ts'
 import { MAX_TIMEOUTS } from '../../layers/silence.ts'
 import type { Change } from '../../store.ts'
 import { ALGORITHMS, OPERATIONS } from './codes.ts'
@@ -27,7 +27,7 @@ export function areAlike (one: Operation, other: Operation): boolean {
 }
 
 const haveSameTerms = (one: Claim, other: Claim): boolean => one.rule === other.rule && one.cost === other.cost &&
-  one.place === other.place && one.holder === other.holder && one.dryRun === other.dryRun
+  one.place === other.place && one.owner === other.owner && one.dryRun === other.dryRun
 
 const mayTakeShortcut = ({ rule, cost, place }: Claim): boolean =>
   rule.algorithm.luaShortcut !== undefined && cost > 0 && cost <= rule.max && !place.behind && place.demand === 0
@@ -56,9 +56,9 @@ function textOf (rule: Rule, now: number): RuleText {
 }
 
 function claimFields (claim: Claim): string {
-  const { rule, cost, dryRun, place, holder } = claim
+  const { rule, cost, dryRun, place, owner } = claim
   let text = field('never', rule.max === 0 || cost > rule.largestCost) + field('dryRun', dryRun)
-  if (needsHolder(claim)) text += `,"id":"${holder.id}","held":${holder.held},"pending":${holder.pending}`
+  if (needsOwner(claim)) text += `,"id":"${owner.id}","held":${owner.held},"pending":${owner.pending}`
   if (place === NO_QUEUE) return text
   return text + field('mayWait', place.mayWait) + field('behind', place.behind) + field('waited', place.waited) +
     field('hasTicket', place.hasTicket) + field('demand', place.demand) + field('leadMs', place.leadMs)

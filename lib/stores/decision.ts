@@ -20,12 +20,12 @@ export interface LockoutLeft {
 }
 
 /** Times are durations, since the store's clock may differ from this process's. */
-export interface Verdict<Asked extends Claim = Claim> {
+export interface Decision<Asked extends Claim = Claim> {
   readonly claim: Asked
   readonly status: Status
   readonly remaining: number
   readonly used: number
-  /** The part of `used` that is the leases of the claim's holder. */
+  /** The part of `used` that is the leases of the claim's owner. */
   readonly own: number
   readonly resetMs: number
   /** Until the cost fits, or a turn that was booked ahead begins. `Infinity` where no time can be given. */
@@ -37,24 +37,24 @@ export interface Verdict<Asked extends Claim = Claim> {
 }
 
 /** When and where a charge was made, so that a refund is taken from the same window. */
-export type Receipt = Pick<Verdict, 'at' | 'resetMs' | 'source'>
+export type Receipt = Pick<Decision, 'at' | 'resetMs' | 'source'>
 
-/** A verdict without a lockout. `left` is what the algorithm says remains, which is below 0 in an overdraft. */
-export function verdictOf (
+/** A decision without a lockout. `left` is what the algorithm says remains, which is below 0 in an overdraft. */
+export function decisionOf (
   claim: Claim, status: Status, at: number, left = 0, used = 0, own = 0, resetMs = 0, waitMs = 0
-): Verdict {
+): Decision {
   const { max, ceiling } = claim.rule
   const remaining = Math.max(0, ceiling === undefined ? left : Math.min(ceiling - used, max - own))
   return { claim, status, remaining, used, own, resetMs, waitMs, lockout: undefined, at, source: 'store' }
 }
 
-/** The same verdict under a lockout or a pause: no quota remains until that ends. */
-export function underLockout (verdict: Verdict, blockedMs: number, pausedMs: number): Verdict {
+/** The same decision under a lockout or a pause: no quota remains until that ends. */
+export function underLockout (decision: Decision, blockedMs: number, pausedMs: number): Decision {
   const lockedMs = Math.max(blockedMs, pausedMs)
-  if (lockedMs <= 0) return verdict
-  const { status, resetMs, waitMs } = verdict
+  if (lockedMs <= 0) return decision
+  const { status, resetMs, waitMs } = decision
   return {
-    ...verdict,
+    ...decision,
     remaining: 0,
     resetMs: Math.max(resetMs, lockedMs),
     // Nobody knows when a slot will be released, so the end of the lockout or pause is the best time to give.
@@ -63,15 +63,15 @@ export function underLockout (verdict: Verdict, blockedMs: number, pausedMs: num
   }
 }
 
-/** A verdict that no store gave, and so has no figures. */
-export function uncounted (claim: Claim, status: 'fits' | 'unavailable'): Verdict {
-  return { ...verdictOf(claim, status, 0), remaining: 0, waitMs: status === 'fits' ? 0 : Infinity, source: 'nobody' }
+/** A decision that no store gave, and so has no figures. */
+export function uncounted (claim: Claim, status: 'fits' | 'unavailable'): Decision {
+  return { ...decisionOf(claim, status, 0), remaining: 0, waitMs: status === 'fits' ? 0 : Infinity, source: 'nobody' }
 }
 
 export const isRefusal = (status: Status): boolean => status !== 'fits' && status !== 'waits'
 
-/** Whether a verdict refuses its request, which that of a dry run never does. */
-export const refuses = ({ status, claim }: Verdict): boolean => isRefusal(status) && !claim.dryRun
+/** Whether a decision refuses its request, which that of a dry run never does. */
+export const refuses = ({ status, claim }: Decision): boolean => isRefusal(status) && !claim.dryRun
 
 /** What becomes of a request. */
 export type Outcome = 'admitted' | 'waits' | 'refused'
@@ -82,10 +82,10 @@ export function foldStatus (outcome: Outcome, { dryRun }: Claim, status: Status)
   return status === 'waits' && outcome !== 'refused' ? 'waits' : 'refused'
 }
 
-export function outcomeOf (verdicts: readonly Verdict[]): Outcome {
+export function outcomeOf (decisions: readonly Decision[]): Outcome {
   let outcome: Outcome = 'admitted'
-  for (let index = 0; index < verdicts.length; index++) {
-    outcome = foldStatus(outcome, verdicts[index].claim, verdicts[index].status)
+  for (let index = 0; index < decisions.length; index++) {
+    outcome = foldStatus(outcome, decisions[index].claim, decisions[index].status)
   }
   return outcome
 }

@@ -1,8 +1,8 @@
-import type { Holder } from '../../algorithms/algorithm.ts'
+import type { Owner } from '../../algorithms/algorithm.ts'
 import { bare, isForSlots, type Claim } from '../claim.ts'
 
 /** What one limiter holds of one key, in leases or in tickets, and how far the store is known to agree. */
-export class KeyHolder implements Holder {
+export class KeyHolder implements Owner {
   readonly id: string
   readonly leaseMs: number
   /** For the calls that no request makes. */
@@ -18,7 +18,7 @@ export class KeyHolder implements Holder {
   record: 'unsent' | 'agreed' | 'crossed' | 'doubted' = 'unsent'
   /** Renewals that were tried since the store last confirmed a call. */
   retries = 0
-  /** It was empty, or its key was reset. The key's next call makes a new holder. */
+  /** It was empty, or its key was reset. The key's next call makes a new owner. */
   isForgotten = false
   #calls = 0
 
