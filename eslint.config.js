@@ -4,7 +4,7 @@ import { noImportCircle } from './scripts/lint/no-import-circle.js'
 
 /** From the top down. `lib` stands for the files directly in it. */
 const LAYERS = [
-  'lib/compat', 'lib/testing', 'lib/opentelemetry', 'lib/sqlite', 'lib/postgres',
+  'lib/dashboard', 'lib/compat', 'lib/testing', 'lib/opentelemetry', 'lib/sqlite', 'lib/postgres',
   'index.ts', 'lib/http', 'lib/limiter', 'lib/stores', 'lib/options', 'lib/algorithms', 'lib', 'types'
 ]
 
