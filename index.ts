@@ -23,9 +23,9 @@ export type {
 } from './types/limiter.ts'
 export type { LimiterOptions, LimiterSettings, Logger, PluginOptions } from './types/options.ts'
 export type {
-  Anchor, BlockOptions, CalendarPeriod, Duration, Dynamic, HeaderFormat, Hook, HttpSettings, InlinePolicy, Key,
-  LimiterPolicy, MaybePromise, Policy, PolicyName, PolicyNames, PolicyReference, QueueOptions, RateLimitChoice,
-  RateLimitItem, RefusalInfo, RefusalReason, SharedSettings, StoreErrorMode
+  Anchor, BlockOptions, CalendarPeriod, Duration, Dynamic, Flag, HeaderFormat, Hook, HttpSettings, InlinePolicy, Key,
+  LimiterPolicy, MaybePromise, Mode, Numeric, Policy, PolicyName, PolicyNames, PolicyReference, QueueOptions,
+  RateLimitChoice, RateLimitItem, RefusalInfo, RefusalReason, SharedSettings, StoreErrorMode
 } from './types/policy.ts'
 export type {
   MemoryStoreOptions, RedisClient, RedisStoreOptions, SharedStoreOptions, Store, StoreBackend, StoreChange, StoreWrite

@@ -1,8 +1,9 @@
-// The schemas that options share. Each description completes the sentence "it must be ...".
+// The schemas that options are built from. Each description completes the sentence "it must be ...".
 import * as Type from 'typebox/type'
-import { isDuration } from './duration.ts'
+import { durationHint, isDuration } from './duration.ts'
+import { withoutNoise } from './numbers.ts'
 
-/** What the error messages read of a TypeBox schema. */
+/** What `validate` reads of a TypeBox schema, with three keywords of our own. */
 export interface Schema {
   readonly description?: string
   readonly properties?: Readonly<Record<string, Schema>>
@@ -12,13 +13,32 @@ export interface Schema {
   readonly enum?: readonly unknown[]
   readonly minimum?: number
   readonly maximum?: number
+  /** Runs before the check, as from `'100'` to 100. It gives back what it cannot convert. */
+  readonly convert?: (value: unknown) => unknown
+  /** The sentence that ends the error for a wrong value, where it can guess what was meant. */
+  readonly hint?: (value: unknown) => string | undefined
+  /** For a field that may be a function: the schema of what that function gives. */
+  readonly result?: Schema
 }
 
-export const refined = (description: string, check: (value: unknown) => boolean): Schema =>
-  Type.Refine(Type.Unknown({ description }), check) as Schema
+const DECIMAL = /^\s*-?(\d+|\d*\.\d+)\s*$/
 
-export const either = (...schemas: Schema[]): Schema =>
-  Type.Union(schemas, { description: schemas.map(({ description }) => description).join(', or ') })
+/** Stricter than `Number`, which reads `''` as 0. */
+export const toNumber = (value: unknown): unknown =>
+  typeof value === 'bigint' || (typeof value === 'string' && DECIMAL.test(value)) ? Number(value) : value
+
+export function toBoolean (value: unknown): unknown {
+  const word = typeof value === 'string' && value.trim().toLowerCase()
+  return word === 'true' || word === 'false' ? word === 'true' : value
+}
+
+export const refined = (description: string, check: (value: unknown) => boolean, keywords?: Schema): Schema =>
+  Type.Refine(Type.Unknown({ description, ...keywords }), check) as Schema
+
+export const either = (...schemas: Schema[]): Schema => Type.Union(schemas, {
+  description: schemas.map(({ description }) => description).join(', or '),
+  convert: (value: unknown) => schemas.reduce((each, { convert }) => convert ? convert(each) : each, value)
+})
 
 export const oneOf = (...words: string[]): Schema =>
   Type.Enum(words, { description: `one of ${words.map(word => `'${word}'`).join(', ')}` })
@@ -29,28 +49,44 @@ export const fieldsOf = (properties: Record<string, Schema>, required: string[] 
     description: required.length > 0 ? `an object with ${required.join(' and ')}` : 'an object'
   })
 
+export const listOf = (description: string, items: Schema, maxItems?: number): Schema =>
+  Type.Array(items, { description, ...maxItems && { maxItems } })
+
+export const text = (description: string, pattern: RegExp): Schema =>
+  Type.String({ description, pattern: pattern.source }) as Schema
+
+export const number = (description: string, range?: Type.TNumberOptions): Schema =>
+  Type.Number({ description, ...range, convert: toNumber }) as Schema
+
 export function wholeNumber (minimum: number, maximum = Number.MAX_SAFE_INTEGER): Schema {
   const range = maximum === Number.MAX_SAFE_INTEGER ? `, ${minimum} or more` : ` from ${minimum} to ${maximum}`
-  return Type.Integer({ minimum, maximum, description: `a whole number${range}` }) as Schema
+  return Type.Integer({
+    description: `a whole number${range}`,
+    minimum,
+    maximum,
+    convert: (value: unknown) => withoutNoise(toNumber(value)),
+    hint: (value: unknown) => typeof value === 'number' && value > maximum ? `The largest is ${maximum}.` : undefined
+  }) as Schema
 }
 
 export const hasMethod = (value: unknown, name: string): boolean =>
   typeof (value as Record<string, unknown> | null | undefined)?.[name] === 'function'
 
-export const boolean = Type.Boolean({ description: 'true or false' }) as Schema
+export const boolean = Type.Boolean({ description: 'true or false', convert: toBoolean }) as Schema
 export const callback = Type.Function([], Type.Unknown(), { description: 'a function' }) as Schema
-export const nothing = Type.Null({ description: 'null' }) as Schema
+export const nothing = refined('null', value => value === null || value === undefined)
 /** For a value that is checked on its own, where the error can say more. */
 export const anything = Type.Unknown() as Schema
 
 export const duration = refined(
   "whole milliseconds or text with a unit from ms to years (such as '90s', '1 minute' or '30 days'), " +
   'from 1 ms to 100 years',
-  isDuration
+  isDuration,
+  { convert: withoutNoise, hint: durationHint }
 )
 
 /** A value, or a function that gives one for each request. */
-export const dynamic = (schema: Schema): Schema => either(schema, callback)
+export const dynamic = (schema: Schema, result = schema): Schema => ({ ...either(schema, callback), result })
 
 /** The schema of the value itself, where `dynamic` made this one. */
-export const valueOfDynamic = ({ anyOf }: Schema): Schema | undefined => anyOf?.[1] === callback ? anyOf[0] : undefined
+export const valueOfDynamic = ({ anyOf, result }: Schema): Schema | undefined => result && anyOf![0]

@@ -1,4 +1,7 @@
-import type { Duration, InlinePolicy, LimiterPolicy, Policy, RateLimitChoice, SharedSettings } from './policy.ts'
+import type { FastifyRequest } from 'fastify'
+import type {
+  Duration, Flag, InlinePolicy, LimiterPolicy, Mode, Policy, RateLimitChoice, SharedSettings
+} from './policy.ts'
 import type { RedisClient, Store } from './store.ts'
 
 export interface Logger {
@@ -9,6 +12,8 @@ export interface Logger {
 
 /** The options that the plugin and `createLimiter` share, beside those for every policy. */
 export interface LimiterSettings {
+  /** For every policy: `'dry-run'` counts but never refuses, and `'off'` does nothing. Default `'enforce'`. */
+  mode?: Mode
   /** Short for a `RedisStore` on this client. */
   redis?: RedisClient | null
   /** The most requests that wait at once, over all policies and keys. Default 10,000. */
@@ -27,9 +32,9 @@ export type PluginOptions = InlinePolicy & LimiterSettings & {
   /** Applies to routes that choose nothing. */
   defaultPolicy?: RateLimitChoice
   /** `false`: the top-level fields form no default policy. */
-  global?: boolean
-  /** `'memory'` (default), `'redis'` for the client of @fastify/redis, or a store. */
-  store?: 'memory' | 'redis' | Store
+  global?: Flag
+  /** Stands in for `request.ip`: a header that your proxy always sets, or a function. With no address, `request.ip`. */
+  clientIp?: string | ((request: FastifyRequest) => string | readonly string[] | null | undefined)
 }
 
 export interface LimiterOptions<Request = unknown, Name extends string = string>

@@ -1,4 +1,5 @@
 import type { FastifyReply, FastifyRequest } from 'fastify'
+import type { Store } from './store.ts'
 
 export type MaybePromise<Value> = Value | PromiseLike<Value>
 
@@ -20,6 +21,12 @@ export type Key = string | number | bigint
 /** A `Date`, milliseconds since 1970, or ISO text. Text without an offset is a time in the policy's `timeZone`. */
 export type Anchor = Date | number | string
 
+/** A number, also as the environment or a database gives it: `100`, `'100'`, `100n`. Other text is an error. */
+export type Numeric = number | bigint | string
+
+/** `true` or `false`, also as text. Other text is an error. */
+export type Flag = boolean | string
+
 /** Milliseconds, or text with a unit: `'1 minute'`, `'90s'`. */
 export type Duration = number | string
 
@@ -28,6 +35,7 @@ export type Dynamic<Value, Request = FastifyRequest> =
   | Value
   | ((request: Request, key: string) => MaybePromise<Value>)
 
+export type Mode = 'enforce' | 'dry-run' | 'off'
 export type Hook = 'onRequest' | 'preParsing' | 'preValidation' | 'preHandler'
 export type HeaderFormat = 'x-ratelimit' | 'draft-6' | 'draft-11' | 'draft-12'
 export type StoreErrorMode = 'fallback' | 'allow' | 'reject'
@@ -114,24 +122,24 @@ export interface HttpSettings {
 }
 
 interface Fields<Request> {
-  /** The limit, in units of cost. */
-  max: Dynamic<number, Request>
+  /** The limit, in units of cost. A function's fraction is rounded down, and `Infinity` from it means no limit. */
+  max: Dynamic<Numeric, Request>
   timeWindow: Dynamic<Duration, Request>
   /** Parts of the window that return their quota one by one. Default 10. */
-  segments: number
+  segments: Numeric
   /** Tokens gained per `timeWindow`. Default `max`. */
-  refill: Dynamic<number, Request>
+  refill: Dynamic<Numeric, Request>
   /** `'smooth'` (default) refills all the time, `'step'` at the end of each `timeWindow`. */
   refillMode: 'smooth' | 'step'
   /** The total cost that may wait its turn. Default `max`. */
-  capacity: number
+  capacity: Numeric
   /** How long a shared store keeps the slot of a process that has died. Default 30 s. */
   leaseTime: Duration
   /** Each process learns a limit of its own for each key, from `min` (default 1) up to `max`. */
-  adaptive: boolean | { min?: number }
+  adaptive: Flag | { min?: Numeric }
   period: CalendarPeriod
-  /** An IANA time zone. Default `'UTC'`. */
-  timeZone: string
+  /** An IANA time zone. Default, and where a function gives nothing: `'UTC'`. */
+  timeZone: string | ((request: Request, key: string) => MaybePromise<string | null | undefined>)
   /** Periods start on this day and at this time, as those of a subscription do. With none, as the calendar's do. */
   anchor: Anchor | ((request: Request, key: string) => MaybePromise<Anchor | null | undefined>)
   queue: QueueOptions<Request>
@@ -162,27 +170,35 @@ type AlgorithmFields<Request, Inherited extends Field> =
 
 interface CommonFields<Request> extends SharedSettings<Request> {
   /** What one request spends. Default 1. */
-  cost?: Dynamic<number, Request>
+  cost?: Dynamic<Numeric, Request>
   /** Lock a key out after refusals. */
   block?: BlockOptions
   /** Count and report, but never refuse. */
-  dryRun?: boolean
+  dryRun?: Flag
+}
+
+interface PluginFields extends CommonFields<FastifyRequest>, HttpSettings {
+  /** `'memory'`, `'redis'` for the client of @fastify/redis, or a store. Default: the top level's, or `'memory'`. */
+  store?: 'memory' | 'redis' | Store
 }
 
 /** A named policy of the plugin. */
-export type Policy = AlgorithmFields<FastifyRequest, never> & CommonFields<FastifyRequest> & HttpSettings
+export type Policy = AlgorithmFields<FastifyRequest, never> & PluginFields
 
 /** A policy written where it is used. It inherits `max` and `timeWindow` from the top level. */
-export type InlinePolicy = AlgorithmFields<FastifyRequest, Window> & CommonFields<FastifyRequest> & HttpSettings
+export type InlinePolicy = AlgorithmFields<FastifyRequest, Window> & PluginFields
 
 /** A named policy of `createLimiter`. `Request` is whatever its callers pass as `request`. */
-export type LimiterPolicy<Request = unknown> =
-  AlgorithmFields<Request, never> & CommonFields<Request> & { countWhen?: never }
+export type LimiterPolicy<Request = unknown> = AlgorithmFields<Request, never> & CommonFields<Request> & {
+  /** Default: the limiter's. */
+  store?: 'memory' | Store
+  countWhen?: never
+}
 
 /** A policy by name, perhaps at a cost of its own. */
 export type PolicyReference<Request = FastifyRequest, Name extends string = PolicyName> =
   | Name
-  | { policy: Name, cost?: Dynamic<number, Request> }
+  | { policy: Name, cost?: Dynamic<Numeric, Request> }
 
 // Fastify infers a route's config, which turns off the check for unknown fields. Since every field of an inline
 // policy is optional, `true`, a faulty list and a mix of both forms would else all pass for one.

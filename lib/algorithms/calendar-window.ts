@@ -1,16 +1,16 @@
 import type { Anchor, CalendarPeriod } from '../../types/policy.ts'
-import { dynamic, oneOf, refined } from '../schema.ts'
+import { dynamic, either, nothing, oneOf } from '../schema.ts'
 import type { Algorithm, Values } from './algorithm.ts'
-import { anchoredCalendar, isAnchor } from './calendar/anchored.ts'
+import { anchor, anchoredCalendar } from './calendar/anchored.ts'
 import { PERIOD_MS, plainCalendar, type Calendar } from './calendar/calendar.ts'
-import { isTimeZone } from './calendar/wall-clock.ts'
+import { timeZone } from './calendar/wall-clock.ts'
 import { countedFields } from './fields.ts'
 import { countingWindow, countingWindowLua } from './fixed-window.ts'
 
 interface CalendarValues extends Values {
   readonly period: CalendarPeriod
-  readonly timeZone?: string
-  readonly anchor?: Anchor
+  readonly timeZone?: unknown
+  readonly anchor?: Anchor | null
 }
 
 /** A fixed window that ends with the hour, day, week, month or year. */
@@ -20,16 +20,18 @@ export const calendarWindow: Algorithm<never, { readonly calendar: Calendar }> =
   fields: {
     ...countedFields,
     period: oneOf(...Object.keys(PERIOD_MS)),
-    timeZone: refined("an IANA time zone, such as 'Europe/Paris'", isTimeZone),
-    anchor: dynamic(refined("a Date, milliseconds since 1970, or ISO text such as '2026-01-31T09:30:00Z'", isAnchor))
+    // A customer may have no zone or subscription yet.
+    timeZone: dynamic(timeZone, either(timeZone, nothing)),
+    anchor: dynamic(anchor, either(anchor, nothing))
   },
-  paceFields: ['anchor'],
+  paceFields: ['timeZone', 'anchor'],
 
-  limits: ({ max, period, timeZone = 'UTC', anchor }: CalendarValues) => ({
-    max,
-    windowMs: PERIOD_MS[period],
-    calendar: anchor === undefined ? plainCalendar(period, timeZone) : anchoredCalendar(period, timeZone, anchor)
-  }),
+  limits ({ max, period, timeZone, anchor = null }: CalendarValues) {
+    // A call without a request has no zone from the function, and goes by the key's expiry.
+    const zone = typeof timeZone === 'string' ? timeZone : 'UTC'
+    const calendar = anchor === null ? plainCalendar(period, zone) : anchoredCalendar(period, zone, anchor)
+    return { max, windowMs: PERIOD_MS[period], calendar }
+  },
 
   // Lua knows no time zones, so it gets the boundaries near the present, and Redis's clock picks.
   limitsForLua ({ calendar }, now) {

@@ -1,13 +1,21 @@
 // The fields that several algorithms have.
-import * as Type from 'typebox/type'
 import { toMilliseconds } from '../duration.ts'
-import { callback, duration, dynamic, fieldsOf, oneOf, refined, wholeNumber, type Schema } from '../schema.ts'
+import { withoutNoise } from '../numbers.ts'
+import { callback, duration, dynamic, fieldsOf, number, oneOf, refined, toNumber, wholeNumber } from '../schema.ts'
 import type { Limits, Values } from './algorithm.ts'
 
-export const max = dynamic(wholeNumber(0))
+/** A function may compute a fraction, as a third of a plan's limit is, or give `Infinity` for no limit. */
+const computedMax = refined(
+  'a whole number, 0 or more, or Infinity',
+  value => value === Infinity || (Number.isSafeInteger(value) && (value as number) >= 0),
+  { minimum: 0, maximum: Number.MAX_SAFE_INTEGER, convert: value => roundedDown(withoutNoise(toNumber(value))) }
+)
+const roundedDown = (value: unknown): unknown => typeof value === 'number' ? Math.floor(value) : value
+
+export const max = dynamic(wholeNumber(0), computedMax)
 export const timeWindow = dynamic(duration)
-export const priority = Type.Number({ description: 'a number' }) as Schema
-export const weight = Type.Number({ exclusiveMinimum: 0, description: 'a number above 0' }) as Schema
+export const priority = number('a number')
+export const weight = number('a number above 0', { exclusiveMinimum: 0 })
 export const tenant = refined('text, a number or nothing', value =>
   value === null || ['undefined', 'string', 'bigint'].includes(typeof value) || Number.isFinite(value))
 export const queue = fieldsOf({

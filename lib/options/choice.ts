@@ -1,6 +1,5 @@
 import type { Dynamic } from '../../types/policy.ts'
 import { LimiterError, show, type ErrorCode } from '../errors.ts'
-import { withoutNoise } from '../numbers.ts'
 import { anything, fieldsOf } from '../schema.ts'
 import { didYouMean } from './hints.ts'
 import { cost } from './policy-schemas.ts'
@@ -53,8 +52,7 @@ export function parseUses<Policy> (choice: unknown, path: string, catalog: Catal
     const itemPath = isList ? `${path}[${index}]` : path
     if (typeof item === 'string') return { policy: findPolicy(item, itemPath, named), cost: undefined }
     if (isPlainObject(item) && 'policy' in item) {
-      const cost = withoutNoise(item.cost) as Use<Policy>['cost']
-      validate(reference, { ...item, cost }, itemPath, code)
+      const { cost } = validate<Use<unknown>>(reference, item, itemPath, code)
       return { policy: findPolicy(item.policy, `${itemPath}.policy`, named), cost, key: item.key }
     }
     if (isPlainObject(item) && inline) return { policy: inline(item, itemPath, ++inlineCount), cost: undefined }

@@ -1,28 +1,30 @@
-import * as Type from 'typebox/type'
 import type {
   BlockOptions, Duration, Dynamic, HttpSettings, Policy, QueueOptions, SharedSettings
 } from '../../types/policy.ts'
+import type { Store } from '../../types/store.ts'
 import { algorithms } from '../algorithms/registry.ts'
 import { toMilliseconds } from '../duration.ts'
 import { LimiterError, show } from '../errors.ts'
-import { withoutNoise } from '../numbers.ts'
-import { anything, fieldsOf, oneOf, type Schema } from '../schema.ts'
+import { anything, either, fieldsOf, oneOf, text } from '../schema.ts'
 import { commonFields, httpSettings, sharedSettings } from './policy-schemas.ts'
 import { rejectReplacedOptions } from './replaced-options.ts'
-import { isPlainObject, mismatch, pathTo, validate } from './validate.ts'
+import { store } from './store-schemas.ts'
+import { isPlainObject, mismatch, pathTo, validate, type Checked } from './validate.ts'
 
 /** A checked policy, with the top level's defaults filled in. Its algorithm reads the fields not named here. */
-export interface PolicyOptions extends SharedSettings<unknown>, HttpSettings {
+export interface PolicyOptions extends Checked<SharedSettings<unknown> & HttpSettings> {
   [ownField: string]: unknown
   algorithm: string
   max: Dynamic<number, unknown>
   timeWindow?: Dynamic<Duration, unknown>
   cost?: Dynamic<number, unknown>
-  queue?: QueueOptions<unknown>
+  queue?: Checked<QueueOptions<unknown>>
   countWhen?: Policy['countWhen']
-  block?: BlockOptions
+  block?: Checked<BlockOptions>
   dryRun?: boolean
   adaptive?: boolean | { readonly min?: number }
+  /** In place of the limiter's. */
+  store?: 'memory' | 'redis' | Store
 }
 
 export interface PolicyContext {
@@ -35,18 +37,21 @@ export interface PolicyContext {
 const ALGORITHM_FIELDS = new Set(Object.values(algorithms).flatMap(({ fields }) => Object.keys(fields)))
 /** Needed by each algorithm that has them. */
 const REQUIRED_FIELDS = ['max', 'timeWindow', 'period']
-const TOP_LEVEL_ONLY = new Set(['store', 'redis', 'maxWaiting', 'drainTime', 'global', 'overrides'])
+const TOP_LEVEL_ONLY = new Set(['mode', 'clientIp', 'redis', 'maxWaiting', 'drainTime', 'global', 'overrides'])
 
 /** The fields that make a policy, as opposed to the settings that all policies share. */
 export const POLICY_FIELDS = ['algorithm', ...ALGORITHM_FIELDS, ...Object.keys(commonFields)]
 
+export const pluginStore = either(oneOf('memory', 'redis'), store)
+export const limiterStore = either(oneOf('memory'), store)
+
 const algorithmName = oneOf(...Object.keys(algorithms))
 
 // Safe in a header, a metric's label and a Redis key.
-const policyName = Type.String({
-  pattern: '^[A-Za-z0-9][\\w.:-]{0,63}$',
-  description: "1 to 64 letters, digits and '_', '-', '.' or ':', starting with a letter or digit"
-}) as Schema
+const policyName = text(
+  "1 to 64 letters, digits and '_', '-', '.' or ':', starting with a letter or digit",
+  /^[A-Za-z0-9][\w.:-]{0,63}$/
+)
 
 const invalid = (message: string): LimiterError => new LimiterError('INVALID_OPTION', message)
 
@@ -59,38 +64,50 @@ export function parsePolicy (value: unknown, path: string, { http, defaults }: P
   rejectForeignFields(value, name, path, http)
 
   const fields = {
-    algorithm: anything, ...algorithms[name].fields, ...commonFields, ...sharedSettings, ...(http && httpSettings)
+    algorithm: anything,
+    ...algorithms[name].fields,
+    ...commonFields,
+    ...sharedSettings,
+    ...http && httpSettings,
+    store: http ? pluginStore : limiterStore
   }
-  const options: Record<string, unknown> = { ...value, algorithm: name }
+  const given = { ...value }
   // Read one by one, since a spread drops what the object inherits.
-  for (const field of Object.keys(fields)) {
-    if (field === 'algorithm') continue
-    options[field] = withoutNoise(value[field] === undefined ? defaults[field] : value[field])
-  }
-  validate(fieldsOf(fields, REQUIRED_FIELDS.filter(field => field in fields)), options, path)
+  for (const field of Object.keys(fields)) given[field] = value[field] === undefined ? defaults[field] : value[field]
+  const schema = fieldsOf(fields, REQUIRED_FIELDS.filter(field => field in fields))
+  const options = validate<PolicyOptions>(schema, { ...given, algorithm: name }, path)
 
-  const { allowList, block } = options as Partial<PolicyOptions>
-  if (options.adaptive) assertValidMin(options as PolicyOptions, `${path}.adaptive`)
-  if (http && value.keyGenerator === undefined) assertNoNeedOfKey(options as PolicyOptions, path)
-  // Keys are compared as text, also those that a keyGenerator gives as numbers.
-  if (Array.isArray(allowList) && allowList.some(entry => typeof entry === 'number')) {
-    options.allowList = allowList.map(String)
-  }
-  if (block?.maxDuration !== undefined && toMilliseconds(block.maxDuration) < toMilliseconds(block.duration)) {
-    throw invalid(`${path}.block.maxDuration is ${show(block.maxDuration)}, but must not be shorter than its duration.`)
-  }
-  return options as PolicyOptions
+  rejectContradictions(options, path, http)
+  if (http && value.keyGenerator === undefined) assertNoNeedOfKey(options, path)
+  return options
 }
 
 /** The floor of an adaptive limit. */
 export const minOf = ({ adaptive }: PolicyOptions): number => (typeof adaptive === 'object' && adaptive.min) || 1
 
-function assertValidMin (options: PolicyOptions, path: string): void {
-  const { adaptive, max } = options
-  if (typeof adaptive !== 'object') return
-  validate(fieldsOf({ min: anything }), adaptive, path)
-  if (typeof max !== 'number' || minOf(options) <= max) return
-  throw invalid(`${path}.min is ${minOf(options)}, but must not be above max, which is ${max}.`)
+/** Fields that are right one by one, but of which one would undo or ignore another. */
+function rejectContradictions (options: PolicyOptions, path: string, http: boolean): void {
+  const { max, adaptive, block, queue } = options
+  if (typeof adaptive === 'object' && typeof max === 'number' && minOf(options) > max) {
+    throw invalid(`${path}.adaptive.min is ${minOf(options)}, but must not be above max, which is ${max}.`)
+  }
+  if (block?.maxDuration !== undefined && toMilliseconds(block.maxDuration) < toMilliseconds(block.duration)) {
+    throw invalid(`${path}.block.maxDuration is ${show(block.maxDuration)}, but must not be shorter than its duration.`)
+  }
+  if (queue?.max === 0 && queue.fairBy !== undefined) {
+    throw invalid(`${path}.queue.max is 0, but fairBy shares only among requests that wait. Raise it, or remove fairBy.`)
+  }
+  // A call from code can name the tenant itself.
+  if (http && queue?.weight !== undefined && queue.fairBy === undefined) {
+    throw invalid(`${path}.queue.weight is a tenant's share, but nothing names the tenant. Add queue.fairBy.`)
+  }
+}
+
+/** For bare numbers such as 10, 60 or 3600, which other limiters read as seconds. Equal values give equal text. */
+export function policyWarnings ({ timeWindow, block }: PolicyOptions): string[] {
+  return Object.entries({ timeWindow, 'block.duration': block?.duration })
+    .filter(([, ms]) => typeof ms === 'number' && (ms <= 60 || (ms % 60 === 0 && ms % 500 !== 0)))
+    .map(([field, ms]) => `${field} is ${ms}, which means milliseconds. Write '${ms} seconds' or '${ms} ms'.`)
 }
 
 /** Shares and a learnt limit work within a key, and would do next to nothing with a key for each address. */

@@ -1,24 +1,26 @@
 // The fields of a policy that belong to no algorithm.
-import * as Type from 'typebox/type'
 import {
-  boolean, callback, duration, dynamic, either, fieldsOf, nothing, oneOf, wholeNumber, type Schema
+  boolean, callback, duration, dynamic, either, fieldsOf, listOf, nothing, number, oneOf, refined, toBoolean, wholeNumber
 } from '../schema.ts'
 
 const MAX_ALLOW_LIST_LENGTH = 100_000
 
 const statusCode = wholeNumber(400, 599)
 const headerFormat = oneOf('x-ratelimit', 'draft-6', 'draft-11', 'draft-12')
-const allowListEntry =
-  Type.Union([Type.String(), Type.Number()], { description: 'an address, a range or a key' }) as Schema
+// Keys are compared as text, also those that a keyGenerator gives as numbers.
+const allowListEntry = refined('an address, a range or a key', value => typeof value === 'string', {
+  convert: value => Number.isFinite(value) ? String(value) : value
+})
 
 export const cost = dynamic(wholeNumber(0))
 
 /** Defaults at the top level, and fields of every policy. */
 export const sharedSettings = {
-  allowList: either(Type.Array(allowListEntry, {
-    maxItems: MAX_ALLOW_LIST_LENGTH,
-    description: `a list of up to ${MAX_ALLOW_LIST_LENGTH} addresses, ranges and keys`
-  }), callback, nothing),
+  allowList: either(
+    listOf(`a list of up to ${MAX_ALLOW_LIST_LENGTH} addresses, ranges and keys`, allowListEntry, MAX_ALLOW_LIST_LENGTH),
+    callback,
+    nothing
+  ),
   ipv6Subnet: wholeNumber(0, 128),
   onStoreError: oneOf('fallback', 'allow', 'reject')
 }
@@ -30,8 +32,8 @@ export const httpSettings = {
   statusCode,
   headers: either(
     headerFormat,
-    Type.Array(headerFormat, { description: 'a list of these' }),
-    Type.Literal(false, { description: 'false' }) as Schema
+    listOf('a list of these', headerFormat),
+    refined('false', value => value === false, { convert: toBoolean })
   ),
   problemDetails: boolean,
   onRejected: callback,
@@ -45,7 +47,7 @@ export const commonFields = {
     duration,
     after: wholeNumber(1),
     extend: boolean,
-    factor: Type.Number({ minimum: 1, maximum: 1000, description: 'a number from 1 to 1000' }) as Schema,
+    factor: number('a number from 1 to 1000', { minimum: 1, maximum: 1000 }),
     maxDuration: duration,
     statusCode
   }, ['duration'])

@@ -1,17 +1,17 @@
-import * as Type from 'typebox/type'
+import type { LimiterOptions, PluginOptions } from '../../types/options.ts'
 import { max, timeWindow } from '../algorithms/fields.ts'
 import { LimiterError, show } from '../errors.ts'
-import { withoutNoise } from '../numbers.ts'
 import {
-  anything, boolean, duration, either, fieldsOf, hasMethod, nothing, oneOf, refined, wholeNumber, type Schema
+  anything, boolean, callback, duration, either, fieldsOf, hasMethod, nothing, oneOf, refined, text, wholeNumber,
+  type Schema
 } from '../schema.ts'
 import {
-  parseNamedPolicies, parsePolicy, POLICY_FIELDS, type PolicyContext, type PolicyOptions
+  limiterStore, parseNamedPolicies, parsePolicy, pluginStore, POLICY_FIELDS, type PolicyContext, type PolicyOptions
 } from './policy-options.ts'
 import { httpSettings, sharedSettings } from './policy-schemas.ts'
 import { rejectReplacedOptions } from './replaced-options.ts'
-import { isRedisClient, redisClient, store } from './store-schemas.ts'
-import { isPlainObject, validate } from './validate.ts'
+import { isRedisClient, redisClient } from './store-schemas.ts'
+import { isPlainObject, validate, type Checked } from './validate.ts'
 
 type Options = Record<string, unknown>
 
@@ -19,18 +19,21 @@ export const DEFAULT_POLICY = 'default'
 
 const TOP_LEVEL_POLICY = [...POLICY_FIELDS, 'keyGenerator']
 
+const headerName = text("a header's name, such as 'cf-connecting-ip'", /^[\w-]+$/)
+
 const limiterSettings = {
+  mode: oneOf('enforce', 'dry-run', 'off'),
   policies: anything,
   redis: either(redisClient, nothing),
   maxWaiting: wholeNumber(0),
-  drainTime: either(Type.Literal(0, { description: '0' }) as Schema, duration),
+  drainTime: either({ ...wholeNumber(0, 0), description: '0' }, duration),
   overrides: boolean,
   ...sharedSettings
 }
 
 const limiterSchema = fieldsOf({
   ...limiterSettings,
-  store: either(oneOf('memory'), store),
+  store: limiterStore,
   logger: refined(
     'a logger with info, warn and error',
     value => ['info', 'warn', 'error'].every(level => hasMethod(value, level))
@@ -41,7 +44,10 @@ const pluginSchema = fieldsOf({
   ...limiterSettings,
   ...httpSettings,
   ...Object.fromEntries(POLICY_FIELDS.map(field => [field, anything])),
-  store: either(oneOf('memory', 'redis'), store),
+  max,
+  timeWindow,
+  store: pluginStore,
+  clientIp: either(headerName, callback),
   always: anything,
   defaultPolicy: anything,
   global: boolean,
@@ -62,21 +68,29 @@ function check (schema: Schema, options: unknown): Options {
       throw invalid('options.store is a Redis client, but must be a store. Write redis: client.')
     }
   }
-  validate(schema, options, 'options')
-  const checked = options as Options
+  const checked = validate<Options>(schema, options, 'options')
   if (checked.redis && checked.store !== undefined && checked.store !== 'redis') {
     throw invalid(`options.store is ${show(checked.store)}, but options.redis names a store too. Remove one.`)
   }
   return checked
 }
 
-export function parseLimiterOptions (value: unknown): Map<string, PolicyOptions> {
+export interface ParsedLimiterOptions {
+  /** The top level, with text converted. */
+  readonly settings: Checked<LimiterOptions>
+  readonly named: Map<string, PolicyOptions>
+}
+
+export function parseLimiterOptions (value: unknown): ParsedLimiterOptions & Map<string, PolicyOptions> {
   const options = check(limiterSchema, value)
   const defaults = pick(options, Object.keys(sharedSettings))
-  return parseNamedPolicies(options.policies, 'options.policies', { http: false, defaults })
+  const named = parseNamedPolicies(options.policies, 'options.policies', { http: false, defaults })
+  return Object.assign(named, { settings: options as unknown as Checked<LimiterOptions>, named })
 }
 
 export interface ParsedPluginOptions {
+  /** The top level, with text converted. */
+  readonly settings: Checked<PluginOptions>
   readonly named: Map<string, PolicyOptions>
   /** The policy that the top-level fields form, if they do. */
   readonly topLevel: PolicyOptions | undefined
@@ -86,13 +100,12 @@ export interface ParsedPluginOptions {
 export function parsePluginOptions (value: unknown): ParsedPluginOptions {
   const options = check(pluginSchema, value)
   rejectKeyPrefix(options)
-  const inherited = { max: withoutNoise(options.max), timeWindow: options.timeWindow }
-  validate(fieldsOf({ max, timeWindow }), inherited, 'options')
+  const settings = options as Checked<PluginOptions>
 
   const defaults = pick(options, Object.keys({ ...sharedSettings, ...httpSettings }))
   const inline = {
     http: true,
-    defaults: { ...defaults, max: inherited.max ?? 1000, timeWindow: inherited.timeWindow ?? '1 minute' }
+    defaults: { ...defaults, max: options.max ?? 1000, timeWindow: options.timeWindow ?? '1 minute' }
   }
   const { policies = {} } = options
   const named = parseNamedPolicies(policies, 'options.policies', { http: true, defaults })
@@ -100,7 +113,7 @@ export function parsePluginOptions (value: unknown): ParsedPluginOptions {
   const whyNoDefault = explainNoDefault(options)
   if (whyNoDefault !== undefined) {
     const unused = POLICY_FIELDS.find(field => options[field] !== undefined && !(field in inline.defaults))
-    if (unused === undefined) return { named, topLevel: undefined, inline }
+    if (unused === undefined) return { settings, named, topLevel: undefined, inline }
     throw invalid(`options.${unused} is ${show(options[unused])}, but the top level forms no policy, ` +
       `since ${whyNoDefault}. Move it into a policy.`)
   }
@@ -108,7 +121,7 @@ export function parsePluginOptions (value: unknown): ParsedPluginOptions {
     throw invalid(`options.policies has a '${DEFAULT_POLICY}', which is the name of the policy that options.max ` +
       'forms. Rename it, or set defaultPolicy.')
   }
-  return { named, topLevel: parsePolicy(pick(options, TOP_LEVEL_POLICY), 'options', inline), inline }
+  return { settings, named, topLevel: parsePolicy(pick(options, TOP_LEVEL_POLICY), 'options', inline), inline }
 }
 
 /** `prefix` is Fastify's own, for URLs. Apps that took it for the store's would share their budgets. */

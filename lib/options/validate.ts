@@ -1,8 +1,14 @@
 import { Check } from 'typebox/schema'
 import { LimiterError, show, type ErrorCode } from '../errors.ts'
-import { withoutNoise } from '../numbers.ts'
 import { wholeNumber, type Schema } from '../schema.ts'
 import { didYouMean, hint } from './hints.ts'
+
+/** Options as `validate` gives them back: a `Numeric` is a number, and a `Flag` a boolean. */
+export type Checked<Options> = {
+  [Name in keyof Options]: bigint extends Options[Name]
+    ? Exclude<Options[Name], string | bigint>
+    : boolean extends Options[Name] ? Exclude<Options[Name], string> : Options[Name]
+}
 
 const cost = wholeNumber(0)
 
@@ -12,38 +18,45 @@ export function isPlainObject (value: unknown): value is Record<string, unknown>
   return tag === '[object Object]' || tag === '[object Module]'
 }
 
-/** Throws for the first fault, with its path, the value and the fix. An `undefined` field counts as absent. */
-export function validate (schema: Schema, value: unknown, path: string, code: ErrorCode = 'INVALID_OPTION'): void {
-  const { properties, required = [] } = schema
-  // So that the error points at the one wrong item of a list.
-  const items = schema.anyOf?.find(({ items }) => items)?.items
-  if (items !== undefined && Array.isArray(value)) {
-    const index = value.findIndex(item => !Check(items, item))
-    if (index >= 0) throw mismatch(items, value[index], `${path}[${index}]`, code)
-  }
-  const fits = properties === undefined ? Check(schema, value) : isPlainObject(value)
-  if (!fits) throw mismatch(schema, value, path, code)
-  if (properties === undefined) return
+/**
+ * Gives the value as its schema converts it, so that `'100'` is 100. Objects and lists are copied, never changed.
+ * Throws for the first fault, with its path, the value and the fix.
+ */
+export function validate<Value = unknown> (
+  schema: Schema, value: unknown, path: string, code: ErrorCode = 'INVALID_OPTION'
+): Value {
+  // Fields and items are checked one by one, so that the error points at the wrong one.
+  const choices = schema.anyOf ?? [schema]
+  const object = choices.find(({ properties }) => properties)
+  if (object && isPlainObject(value)) return validateFields(object, value, path, code) as Value
+  const items = choices.find(({ items }) => items)?.items
+  const converted = items && Array.isArray(value)
+    ? Array.from(value, (item, index) => validate(items, item, `${path}[${index}]`, code))
+    : schema.convert ? schema.convert(value) : value
+  if (choices.some(choice => choice !== object && Check(choice, converted))) return converted as Value
+  throw mismatch(schema, value, path, code)
+}
 
-  const fields = value as Record<string, unknown>
+/** An `undefined` field counts as absent. An inherited one counts too, as a getter of a class is. */
+function validateFields (schema: Schema, fields: Record<string, unknown>, path: string, code: ErrorCode): object {
+  const { properties = {}, required = [] } = schema
   const names = Object.keys(properties)
-  for (const name of Object.keys(fields)) {
-    if (fields[name] === undefined || Object.hasOwn(properties, name)) continue
-    const fix = didYouMean(name, names) || ` The options are: ${names.join(', ')}.`
-    throw new LimiterError(code, `${pathTo(path, name)} is not an option (it is set to ${show(fields[name])}).${fix}`)
+  const unknown = Object.keys(fields).find(name => fields[name] !== undefined && !names.includes(name))
+  if (unknown !== undefined) {
+    const fix = didYouMean(unknown, names) || ` The options are: ${names.join(', ')}.`
+    throw new LimiterError(code, `${pathTo(path, unknown)} is not an option (it is set to ${show(fields[unknown])}).${fix}`)
   }
+  const checked: Record<string, unknown> = {}
   for (const name of names) {
     if (fields[name] === undefined && !required.includes(name)) continue
-    validate(properties[name], fields[name], pathTo(path, name), code)
+    checked[name] = validate(properties[name], fields[name], pathTo(path, name), code)
   }
+  return checked
 }
 
-/** A cost as a whole number, without the noise that float arithmetic may have left on it. */
-export function parseCost (value: unknown, path: string, code: ErrorCode = 'INVALID_ARGUMENT'): number {
-  const whole = withoutNoise(value) as number
-  if (Number.isSafeInteger(whole) && whole >= 0) return whole
-  throw mismatch(cost, value, path, code)
-}
+/** A cost that code has given. The usual one skips the schema, since this runs for each call. */
+export const parseCost = (value: unknown, path: string, code: ErrorCode = 'INVALID_ARGUMENT'): number =>
+  Number.isSafeInteger(value) && (value as number) > 0 ? value as number : validate(cost, value, path, code)
 
 export function mismatch (schema: Schema, value: unknown, path: string, code: ErrorCode): LimiterError {
   const found = code === 'INVALID_RESULT' ? showResult(value) : value === undefined ? 'missing' : show(value)

@@ -1,6 +1,7 @@
 // Periods that begin on the day and at the time of an anchor, as those of a subscription do.
 import { types } from 'node:util'
 import type { Anchor, CalendarPeriod } from '../../../types/policy.ts'
+import { refined, toNumber } from '../../schema.ts'
 import { PERIOD_MS, remembering, type Calendar } from './calendar.ts'
 import { DAY, HOUR, wallClockOf, type WallClock } from './wall-clock.ts'
 
@@ -10,7 +11,12 @@ const EARLIEST_NUMBER = 1e11
 const LATEST_INSTANT = Date.UTC(9999, 11, 31)
 const MEAN_MONTH_MS = 365.2425 * DAY / 12
 
-export function isAnchor (value: unknown): boolean {
+export const anchor = refined("a Date, milliseconds since 1970, or ISO text such as '2026-01-31T09:30:00Z'", isAnchor, {
+  convert: toNumber,
+  hint: value => typeof toNumber(value) === 'number' ? 'If it counts seconds, multiply it by 1000.' : undefined
+})
+
+function isAnchor (value: unknown): boolean {
   if (typeof value === 'number' && value !== 0 && value < EARLIEST_NUMBER) return false
   if (typeof value !== 'number' && typeof value !== 'string' && !types.isDate(value)) return false
   const instant = instantOf(value, wallClockOf('UTC'))

@@ -31,11 +31,12 @@ export function remembering (findPeriod: (time: number) => Span): Calendar {
   }
 }
 
+/** Bounded by the number of zones, as their clocks are. */
 const calendars = new Map<string, Calendar>()
 
 /** Periods that begin where the zone's clocks begin them. */
 export function plainCalendar (period: CalendarPeriod, timeZone: string): Calendar {
-  const name = `${period} ${timeZone}`
+  const name = `${period} ${timeZone.toLowerCase()}`
   if (!calendars.has(name)) {
     const { wallTime } = wallClockOf(timeZone)
     const numberAt = (instant: number): number => periodNumber(period, instant, wallTime(instant))

@@ -1,9 +1,12 @@
 // A wall time is what a zone's clocks show, written as if it were UTC.
+import { refined } from '../../schema.ts'
 
 export const HOUR = 3_600_000
 export const DAY = 24 * HOUR
 
 const OFFSET = /GMT(?:(\D)(\d+):(\d+)(?::(\d+))?)?$/
+/** Such as BST, which Intl takes for Bangladesh, or EST, which has no summer time. The exceptions are unambiguous. */
+const ABBREVIATION = /^(?!gmt|uct|[cemw]et)[a-z]{2}t$/i
 
 export interface WallClock {
   wallTime (instant: number): number
@@ -11,17 +14,27 @@ export interface WallClock {
   instantOf (wallTime: number): number
 }
 
-/** Making a formatter takes as long as a hundred decisions. */
+export const timeZone = refined("an IANA time zone, such as 'Europe/Paris'", isTimeZone, {
+  hint: value => typeof value === 'string' && ABBREVIATION.test(value)
+    ? "An abbreviation can mean several zones, as BST does 'Europe/London' and 'Asia/Dhaka', and CST " +
+      "'America/Chicago' and 'Asia/Shanghai'. Name yours by its city."
+    : undefined
+})
+
+/** Making a formatter takes as long as a hundred decisions. Without regard to case there are some 600 names. */
 const clocks = new Map<string, WallClock>()
 
 export function wallClockOf (timeZone: string): WallClock {
-  if (!clocks.has(timeZone)) clocks.set(timeZone, createWallClock(timeZone))
-  return clocks.get(timeZone)!
+  const name = timeZone.toLowerCase()
+  if (!clocks.has(name)) clocks.set(name, createWallClock(timeZone))
+  return clocks.get(name)!
 }
 
-export function isTimeZone (value: unknown): boolean {
+function isTimeZone (value: unknown): boolean {
+  // A name starts with a letter. Only some versions of Node take an offset such as '+01:00'.
+  if (typeof value !== 'string' || !/^[a-z]/i.test(value) || ABBREVIATION.test(value)) return false
   try {
-    return typeof value === 'string' && Boolean(wallClockOf(value))
+    return Boolean(wallClockOf(value))
   } catch {
     return false
   }
