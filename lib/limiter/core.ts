@@ -1,17 +1,16 @@
 import type { Cluster } from 'node:cluster'
-import type { Health } from '../../types/limiter.ts'
+import type { Health, OverrideMode } from '../../types/limiter.ts'
 import type { LimiterSettings, Logger } from '../../types/options.ts'
 import type { Store } from '../../types/store.ts'
 import { toMilliseconds } from '../duration.ts'
 import { ignore } from '../maybe-async.ts'
 import { networkClock } from '../network-clock.ts'
-import { assemble } from '../stores/assemble.ts'
 import { FIRST_ANSWER_MS, firstAnswer } from '../stores/first-answer.ts'
 import { MemoryStore } from '../stores/memory/memory-store.ts'
 import { RedisStore } from '../stores/redis/redis-store.ts'
+import { Router } from '../stores/router.ts'
 import { SharedStore } from '../stores/shared-store.ts'
 import { isMisconfigured } from '../stores/store-errors.ts'
-import type { StoreDriver } from '../stores/store.ts'
 import { withTimeout } from '../stores/timeout.ts'
 import { Admitter } from './admitter.ts'
 import { Monitor } from './monitor.ts'
@@ -20,6 +19,7 @@ import type { PolicyHost } from './policy.ts'
 import { StoreReport } from './store-report.ts'
 
 export interface CoreOptions extends LimiterSettings {
+  readonly mode?: OverrideMode
   readonly store?: string | Store
   readonly logger?: Logger
 }
@@ -28,30 +28,44 @@ export interface CoreOptions extends LimiterSettings {
 const isClusterWorker = (): boolean =>
   process.send !== undefined && (process.getBuiltinModule('node:cluster') as unknown as Cluster).isWorker
 
+/** With `mode: 'off'` no store is used, unless an override may turn a policy on. */
+function storeOf ({ store, redis, mode, overrides }: CoreOptions): Store {
+  if (mode === 'off' && overrides !== true) return new MemoryStore()
+  return typeof store === 'object' ? store : redis ? new RedisStore({ client: redis }) : new MemoryStore()
+}
+
 /** The parts of one limiter, put together. The plugin and the API for code both work on it. */
 export class Core implements PolicyHost {
   readonly monitor: Monitor
-  readonly store: StoreDriver
+  readonly mode: OverrideMode
+  readonly store: Router
   readonly admitter: Admitter
   readonly overrides: Overrides | undefined
   readonly #report: StoreReport
 
-  constructor ({ store, redis, maxWaiting = 10_000, drainTime = 0, overrides = false, logger }: CoreOptions) {
-    const chosen = typeof store === 'object' ? store : redis ? new RedisStore({ client: redis }) : new MemoryStore()
+  constructor (options: CoreOptions) {
+    const { mode = 'enforce', maxWaiting = 10_000, drainTime = 0, overrides = false, logger } = options
+    const chosen = storeOf(options)
+    this.mode = mode
     this.monitor = new Monitor(logger)
     this.#report = new StoreReport(this.monitor, this.#wakeQueues)
-    this.store = assemble(chosen as MemoryStore | SharedStore, this.#report)
+    this.store = new Router(chosen, this.#report)
     const drainMs = toMilliseconds(drainTime)
     this.admitter = new Admitter({ store: this.store, monitor: this.monitor, maxWaiting, drainMs })
     const listener = { changed: this.#wakeQueues, warn: this.#report.warn }
     const timeoutMs = chosen instanceof SharedStore ? chosen.timeoutMs : undefined
     this.overrides = overrides ? new Overrides(this.store, listener, timeoutMs) : undefined
 
-    if (chosen instanceof MemoryStore && isClusterWorker()) {
+    if (chosen instanceof MemoryStore && mode !== 'off' && isClusterWorker()) {
       this.monitor.warn('this is a worker of node:cluster, and each worker counts in its own memory, so together ' +
         "they admit the limit many times over. On one host, use the SqliteStore of 'fastify-limiter/sqlite'. " +
         "Else use store: 'redis' or another shared store, or divide max.")
     }
+  }
+
+  /** For a policy that has a store of its own. */
+  useStore (store: Store): void {
+    if (this.mode !== 'off' || this.overrides !== undefined) this.store.add(store)
   }
 
   async health (): Promise<Health> {
@@ -68,6 +82,7 @@ export class Core implements PolicyHost {
 
   /** Rejects if the store answers, but can never serve us. One that is merely away only delays start-up. */
   async start (): Promise<void> {
+    if (this.mode === 'off') return
     try {
       await withTimeout(Promise.resolve(firstAnswer(() => this.store.probe())), FIRST_ANSWER_MS, ignore)
     } catch (error) {

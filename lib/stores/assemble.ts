@@ -1,3 +1,4 @@
+import type { Store } from '../../types/store.ts'
 import { Breaker } from './layers/breaker.ts'
 import { Deadline } from './layers/deadline.ts'
 import { Fallback } from './layers/fallback.ts'
@@ -11,8 +12,10 @@ import { SharedStore } from './shared-store.ts'
 import type { StoreDriver, StoreListener } from './store.ts'
 
 /** Puts the layers around a user's store that one limiter needs. */
-export function assemble (chosen: MemoryStore | SharedStore, listener: StoreListener): StoreDriver {
-  if (!(chosen instanceof SharedStore)) return new Holders(chosen.counters)
+export function assemble (chosen: Store, listener: StoreListener): StoreDriver {
+  // The compat entry's adapter of a store class decides alone.
+  if ('acquire' in chosen) return chosen as unknown as StoreDriver
+  if (!(chosen instanceof SharedStore)) return new Holders((chosen as MemoryStore).counters)
 
   const { timeoutMs, fallbackShare: share } = chosen
   const remote = chosen.open(listener.warn)

@@ -1,5 +1,6 @@
 // What a request asks of a store.
 import type { StoreErrorMode } from '../../types/policy.ts'
+import type { Store } from '../../types/store.ts'
 import type { Terms, Owner, Place } from '../algorithms/algorithm.ts'
 import type { Rule } from '../algorithms/rule.ts'
 
@@ -9,6 +10,8 @@ export interface StorePolicy {
   readonly name: string
   readonly algorithm: { readonly name: string }
   readonly onStoreError: StoreErrorMode
+  /** Its own store, in place of the limiter's. */
+  readonly store?: Store | undefined
   /** Told when a full store forgets a key that still mattered. */
   keyEvicted (key: string): void
 }

@@ -29,6 +29,8 @@ export interface Call {
   answeredLate? (answer: unknown): void
   /** For a call that is sent, or goes on, only now that the store has answered. It goes behind all other calls. */
   restartTimeout? (): void
+  /** What holds the call up, such as 'a lock', for the error if it times out. */
+  waitingFor?: string
 }
 
 /** A store in this process answers at once, and any other with a promise. */

@@ -1,6 +1,6 @@
 // For a store whose parts fail alone, such as the masters of a Cluster.
 import type { MaybePromise } from '../../../types/policy.ts'
-import { acquireAcross, inOneGroup, peekAcross } from '../across-groups.ts'
+import { acquireAcross, onOneShard, peekAcross } from '../across-shards.ts'
 import type { Claim } from '../claim.ts'
 import type { Call, StoreDriver } from '../store.ts'
 import type { Decision } from '../decision.ts'
@@ -20,13 +20,13 @@ export class SplitByPart extends Layer {
   }
 
   override acquire (claims: readonly Claim[], call?: Call): MaybePromise<Decision[]> {
-    if (inOneGroup(claims, this.#partOf)) return this.inner.acquire(claims, call)
-    return acquireAcross(this, claims, this.#partOf, call)
+    if (onOneShard(claims, ({ key }) => this.#partOf(key))) return this.inner.acquire(claims, call)
+    return acquireAcross(this, claims, ({ key }) => this.#partOf(key))
   }
 
   override peek (claims: readonly Claim[], call?: Call): MaybePromise<Decision[]> {
-    if (inOneGroup(claims, this.#partOf)) return this.inner.peek(claims, call)
-    return peekAcross(this, claims, this.#partOf, call)
+    if (onOneShard(claims, ({ key }) => this.#partOf(key))) return this.inner.peek(claims, call)
+    return peekAcross(this, claims, ({ key }) => this.#partOf(key))
   }
 }
 

@@ -1,5 +1,5 @@
 import { networkClock } from '../../network-clock.ts'
-import { inOneGroup } from '../across-groups.ts'
+import { onOneShard } from '../across-shards.ts'
 import type { Reply, ScriptCall } from './client.ts'
 import type { Connection } from './connection.ts'
 import { isCrossSlot, isNoScript } from './diagnose.ts'
@@ -96,7 +96,7 @@ export class Batcher {
   #recover (operations: Operation[], command: ScriptCall['command'], error: unknown): void {
     const { connection } = this.#options
     if (isNoScript(error) && command === 'evalsha') return this.#sendAgain(operations, 'eval')
-    const hasSeveralKeys = !inOneGroup(operations.flatMap(({ claims }) => claims), byKey)
+    const hasSeveralKeys = !onOneShard(operations.flatMap(({ claims }) => claims), byKey)
     if (!isCrossSlot(error) || !hasSeveralKeys) return rejectAll(operations, connection.diagnosed(error))
     // What looked like one server has become a cluster.
     connection.server.sharding = 'cluster'
@@ -113,7 +113,7 @@ export class Batcher {
     const batches = new Map<string, Operation[]>()
     for (const operation of operations) {
       const [{ key }] = operation.claims
-      if (!inOneGroup(operation.claims, byKey)) this.#options.split(operation)
+      if (!onOneShard(operation.claims, byKey)) this.#options.split(operation)
       else if (batches.has(key)) batches.get(key)!.push(operation)
       else batches.set(key, [operation])
     }
@@ -122,7 +122,7 @@ export class Batcher {
 }
 
 /** Groups claims by their key, since on shards any two keys may lie apart. */
-export const byKey = (key: string): string => key
+export const byKey = ({ key }: { key: string }): string => key
 
 const isAbandoned = ({ call }: Operation): boolean => call?.abandoned === true
 

@@ -3,7 +3,7 @@ import { fixedWindow } from '../../algorithms/fixed-window.ts'
 import { createRule } from '../../algorithms/rule.ts'
 import { ignore } from '../../maybe-async.ts'
 import { networkClock } from '../../network-clock.ts'
-import { acquireAcross, peekAcross } from '../across-groups.ts'
+import { acquireAcross, peekAcross } from '../across-shards.ts'
 import {
   claimOn, isForSlots, keyName, nameEnding, parseKeyNames, type StorePolicy, type Claim, type StoredKey
 } from '../claim.ts'
@@ -122,7 +122,7 @@ export class RedisDriver implements RemoteStore {
     return batcher
   }
 
-  readonly #split = ({ action, claims, call, resolve, reject }: Operation): void => {
-    (action === 'acquire' ? acquireAcross : peekAcross)(this, claims, byKey, call).then(resolve, reject)
+  readonly #split = ({ action, claims, resolve, reject }: Operation): void => {
+    (action === 'acquire' ? acquireAcross : peekAcross)(this, claims, byKey).then(resolve, reject)
   }
 }

@@ -1,0 +1,68 @@
+import type { MaybePromise } from '../../types/policy.ts'
+import type { Store, StoreChange } from '../../types/store.ts'
+import { all } from '../maybe-async.ts'
+import { acquireAcross, onOneShard, peekAcross } from './across-shards.ts'
+import { assemble } from './assemble.ts'
+import type { Claim, StoredKey, StorePolicy } from './claim.ts'
+import type { Decision } from './decision.ts'
+import type { Change, StoreDriver, StoreListener } from './store.ts'
+
+/** All stores of one limiter as one: each claim goes to its policy's store, and all else to the main one. */
+export class Router implements StoreDriver {
+  readonly #listener: StoreListener
+  readonly #drivers = new Map<Store | undefined, StoreDriver>()
+  readonly #main: StoreDriver
+
+  constructor (main: Store, listener: StoreListener) {
+    this.#listener = listener
+    this.#main = this.add(main)
+  }
+
+  add (store: Store): StoreDriver {
+    if (!this.#drivers.has(store)) this.#drivers.set(store, assemble(store, this.#listener))
+    return this.#drivers.get(store)!
+  }
+
+  acquire (claims: readonly Claim[]): MaybePromise<Decision[]> {
+    return this.#soleDriverOf(claims)?.acquire(claims) ?? acquireAcross(this, claims, this.#driverOf)
+  }
+
+  peek (claims: readonly Claim[]): MaybePromise<Decision[]> {
+    return this.#soleDriverOf(claims)?.peek(claims) ?? peekAcross(this, claims, this.#driverOf)
+  }
+
+  adjust (claim: Claim, change: Change): MaybePromise<Decision> {
+    return this.#driverOf(claim).adjust(claim, change)
+  }
+
+  watch (claim: Claim, wake: () => void): () => void {
+    return this.#driverOf(claim).watch(claim, wake)
+  }
+
+  async * keys (policies: readonly StorePolicy[]): AsyncIterable<StoredKey[]> {
+    for (const driver of this.#drivers.values()) {
+      const own = policies.filter(policy => this.#driverOf({ policy }) === driver)
+      if (own.length > 0) yield * driver.keys(own)
+    }
+  }
+
+  update (key: string, names: string[], change: StoreChange): MaybePromise<unknown> {
+    return this.#main.update(key, names, change)
+  }
+
+  probe (key?: string): MaybePromise<unknown> {
+    return key === undefined ? all([...this.#drivers.values()].map(driver => driver.probe())) : this.#main.probe(key)
+  }
+
+  close (): MaybePromise<unknown> {
+    return all([...this.#drivers.values()].map(driver => driver.close()))
+  }
+
+  readonly #driverOf = ({ policy: { store } }: Pick<Claim, 'policy'>): StoreDriver =>
+    store === undefined ? this.#main : this.#drivers.get(store) ?? this.#main
+
+  #soleDriverOf (claims: readonly Claim[]): StoreDriver | undefined {
+    if (this.#drivers.size === 1) return this.#main
+    return onOneShard(claims, this.#driverOf) ? this.#driverOf(claims[0]) : undefined
+  }
+}
