@@ -1,6 +1,6 @@
-// A part whose report sets our figures beside the peers' and the floor's.
+// A part whose report sets our figures beside the peers'.
 import { number, table, times } from './format.js'
-import { earlier, FLOOR, OURS, PEERS } from './names.js'
+import { earlier, OURS, PEERS } from './names.js'
 import { column, median, medianRatio } from './statistics.js'
 
 /**
@@ -16,30 +16,31 @@ function figuresOf (samples, { field, above, own = OURS, peers = () => true }) {
   const bestOfEach = PEERS.map(peer => best(Object.keys(samples).filter(name => name.startsWith(peer) && peers(name))))
   const bestPeer = best(bestOfEach.filter(Boolean))
   return {
-    figures: [own, ...bestOfEach, FLOOR].map(name => name in samples ? figure(name) : undefined),
+    figures: [own, ...bestOfEach].map(name => name in samples ? figure(name) : undefined),
     ofBestPeer: bestPeer && ratio(own, bestPeer),
     ofEarlierCost: earlier(own) in samples ? cost(own, earlier(own)) : undefined
   }
 }
 
-/** Each measurement has `run(settings)`, which gives each entrant's samples, and its `rows`. */
+/** Each measurement has `run(settings)`, which gives each entrant's samples, its default `rounds`, and its `rows`. */
 export function comparison (measurements, { programs } = {}) {
-  const rowsOf = results => Object.entries(measurements).flatMap(([name, { rows }]) => rows
+  const rowsOf = results => Object.keys(results).flatMap(name => measurements[name].rows
     // --only may have left our entrant out.
     .filter(({ own = OURS }) => own in results[name])
     .map(row => ({ ...row, ...figuresOf(results[name], row) })))
 
   return {
     programs,
+    measurements: Object.keys(measurements),
 
-    async run (settings) {
+    async run ({ names = Object.keys(measurements), ...settings }) {
       const results = {}
-      for (const [name, { run, rounds }] of Object.entries(measurements)) results[name] = await run({ ...settings, rounds: settings.rounds ?? rounds })
+      for (const name of names) results[name] = await measurements[name].run({ ...settings, rounds: settings.rounds ?? measurements[name].rounds })
       return results
     },
 
     report (results) {
-      const headings = ['', OURS, ...PEERS, 'Bare counter', "Of the best peer's"]
+      const headings = ['', OURS, ...PEERS, "Of the best peer's"]
       const rows = rowsOf(results).map(({ what, figures, ofBestPeer }) =>
         [what, ...figures.map(figure => figure === undefined ? '' : number(figure)), ofBestPeer ? times(ofBestPeer) : ''])
       const isFilled = (_, index) => rows.some(row => row[index] !== '')
@@ -48,8 +49,8 @@ export function comparison (measurements, { programs } = {}) {
 
     changes: results => rowsOf(results).filter(({ ofEarlierCost }) => ofEarlierCost !== undefined).map(({ what, ofEarlierCost }) => [what, ofEarlierCost]),
 
-    spreads: results => Object.values(results).flatMap(Object.entries).map(([name, samples]) =>
-      `  ${name}: ${Object.keys(samples[0]).map(field => `${field} ${spread(column(samples, field))}`).join(', ')}`).join('\n')
+    spreads: results => Object.entries(results).flatMap(([measurement, entrants]) => Object.entries(entrants).map(([name, samples]) =>
+      `  ${measurement}, ${name}: ${Object.keys(samples[0]).map(field => `${field} ${spread(column(samples, field))}`).join(', ')}`)).join('\n')
   }
 }
 

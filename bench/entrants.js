@@ -1,4 +1,4 @@
-// An entrant is a name, which --only matches, and the options of `buildApp`.
+// An entrant is a name, and the options of `buildApp`.
 import { ALGORITHMS, COMPAT, earlier, OURS, PEER, PEERS } from './names.js'
 
 export const plain = (...contenders) => Object.fromEntries(contenders.map(contender => [contender, { contender }]))
@@ -15,9 +15,9 @@ export const redisPeers = {
 
 const isOurs = ({ contender = OURS }) => contender === OURS || contender === COMPAT
 
-/** Those that match `only`. With a `release`, each of ours is followed by its twin on that. */
-export function chosen (entrants, { only, release }) {
+/** Ours that match `only`, each followed by its twin on `release` if there is one, and the peers unless they are left out. */
+export function chosen (entrants, { only, release, peers }) {
   return Object.fromEntries(Object.entries(entrants)
-    .filter(([name]) => only.test(name))
+    .filter(([name, options]) => isOurs(options) ? only.test(name) : peers)
     .flatMap(([name, options]) => release && isOurs(options) ? [[name, options], [earlier(name), { ...options, release }]] : [[name, options]]))
 }

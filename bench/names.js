@@ -2,8 +2,6 @@ export const OURS = 'fastify-limiter'
 export const COMPAT = 'fastify-limiter/compat'
 export const PEER = '@fastify/rate-limit'
 export const FLEXIBLE = 'rate-limiter-flexible'
-/** The least that counts requests: a `Map` in memory, and one script of INCRs for each turn on Redis. */
-export const FLOOR = 'bare counter'
 /** These two count nothing. The CPU that a limiter adds is taken above them. */
 export const HEADERS_ONLY = 'headers only'
 export const REFUSAL_ONLY = '429 only'

@@ -1,14 +1,10 @@
-async function read (redis) {
-  const info = await redis.command('INFO', 'all')
-  const sum = pattern => [...info.matchAll(pattern)].reduce((total, [, value]) => total + Number(value), 0)
-  return {
-    redisCpuUs: sum(/^used_cpu_(?:sys|user):([\d.]+)/gm) * 1e6,
-    scriptCalls: sum(/^cmdstat_eval(?:sha)?:calls=(\d+)/gm)
-  }
+/** The total of the fields of INFO that `pattern` names, over the servers. */
+async function total (servers, pattern) {
+  const info = (await Promise.all(servers.map(server => server.command('INFO')))).join('\n')
+  return [...info.matchAll(new RegExp(`^(?:${pattern}):([\\d.]+)`, 'gm'))].reduce((sum, [, value]) => sum + Number(value), 0)
 }
 
-/** Starts to count. The function that it gives tells what Redis has spent since, for each of `count` operations. */
-export async function watchRedis (redis) {
-  const before = await read(redis)
-  return async count => Object.fromEntries(Object.entries(await read(redis)).map(([field, total]) => [field, (total - before[field]) / count]))
-}
+export const redisCpuUs = async servers => await total(servers, 'used_cpu_sys|used_cpu_user') * 1e6
+
+/** Without the buffers of its clients. */
+export const redisBytes = async servers => await total(servers, 'used_memory') - await total(servers, 'mem_clients_normal')

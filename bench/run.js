@@ -1,9 +1,9 @@
-// npm run bench -- [part ...] [--against commit] [--only pattern] [--rounds count] [--seconds 1] [--write]
+// npm run bench -- [part or part/measurement ...] [--against commit] [--only pattern] [--no-peers] [--rounds count] [--seconds 1] [--write]
 import { spawnSync } from 'node:child_process'
 import { parseArgs } from 'node:util'
 import { table, times } from './format.js'
 import { writeFigures } from './page.js'
-import { ON_REQUEST, PARTS } from './parts/index.js'
+import { PARTS } from './parts/index.js'
 import { buildCommit } from './release.js'
 
 /** A figure that costs this much more than the earlier commit's is marked. */
@@ -15,33 +15,44 @@ function stop (message) {
 }
 
 const text = { type: 'string' }
+const flag = { type: 'boolean' }
 const { values, positionals } = parseArgs({
   allowPositionals: true,
-  options: { against: text, only: text, rounds: text, seconds: { ...text, default: '1' }, write: { type: 'boolean' } }
+  options: { against: text, only: text, 'no-peers': flag, rounds: text, seconds: { ...text, default: '1' }, write: flag }
 })
 
-if (positionals.some(name => !Object.hasOwn(PARTS, name))) stop(`The parts are: ${Object.keys(PARTS).join(', ')}.`)
-if (![values.rounds ?? '1', values.seconds].every(count => /^[1-9]\d*$/.test(count))) stop('--rounds and --seconds take a whole number above 0.')
-if (values.write && values.only !== undefined) stop('--write needs all contenders, so it does not go with --only.')
+const known = Object.entries(PARTS).flatMap(([name, { measurements = [] }]) => [name, ...measurements.map(measurement => `${name}/${measurement}`)])
+const isPartial = values.only !== undefined || values['no-peers'] || positionals.some(name => name.includes('/'))
 
-const settings = { seconds: Number(values.seconds), only: new RegExp(values.only ?? ''), release: values.against && buildCommit(values.against) }
+if (positionals.some(name => !known.includes(name))) stop(`Choose from: ${known.join(', ')}.`)
+if (![values.rounds ?? '1', values.seconds].every(count => /^[1-9]\d*$/.test(count))) stop('--rounds and --seconds take a whole number above 0.')
+if (values.write && isPartial) stop('--write needs whole parts, with all their contenders.')
+
+const settings = {
+  seconds: Number(values.seconds),
+  only: new RegExp(values.only ?? ''),
+  peers: !values['no-peers'],
+  release: values.against && buildCommit(values.against)
+}
 const changes = []
 const failed = []
 
-async function runPart (name, part) {
+async function runPart (name) {
+  const [partName, measurement] = name.split('/')
+  const part = PARTS[partName]
   const missing = part.programs?.find(program => spawnSync(program, ['--version']).error)
   if (missing) throw new Error(`This part needs ${missing} on PATH.`)
-  const results = await part.run({ ...settings, rounds: values.rounds ? Number(values.rounds) : part.rounds })
+  const results = await part.run({ ...settings, names: measurement && [measurement], rounds: values.rounds ? Number(values.rounds) : part.rounds })
   if (part.spreads) console.error(part.spreads(results))
   console.log(`\n${part.report(results)}\n`)
   changes.push(...(part.changes?.(results) ?? []).map(([what, ratio]) => [name, what, times(ratio), ratio > TOLERANCE ? 'WORSE' : '']))
   if (values.write) writeFigures(name, part, results)
 }
 
-for (const name of positionals.length > 0 ? positionals : Object.keys(PARTS).filter(name => !ON_REQUEST.includes(name))) {
+for (const name of positionals.length > 0 ? positionals : Object.keys(PARTS)) {
   const start = performance.now()
   console.log(`## ${name}`)
-  await runPart(name, PARTS[name]).catch(error => {
+  await runPart(name).catch(error => {
     console.error(error)
     failed.push(name)
   })

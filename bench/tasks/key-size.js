@@ -25,3 +25,11 @@ export async function weighKeys (options) {
   await app.close()
   return { bytes }
 }
+
+/** An app with a connection of its own stands for each process, and counts every key once. */
+export async function writeKeys ({ processes, keys, ...options }) {
+  for (let started = 0; started < processes; started++) {
+    const app = await buildApp({ ...options, byAddress: true })
+    await Promise.all(Array.from({ length: keys }, (_, index) => request(app, ipv4(index))))
+  }
+}

@@ -1,10 +1,7 @@
 // One contender behind a port.
 import { buildApp } from '../contenders.js'
 
-export function cpuUs () {
-  const { user, system } = process.cpuUsage()
-  return user + system
-}
+export { cpuUs } from '../cpu-time.js'
 
 export async function listen (options) {
   const app = await buildApp(options)
