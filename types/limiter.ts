@@ -1,9 +1,13 @@
 import type { FastifyRequest } from 'fastify'
-import type { Duration, Dynamic, Key, PolicyName, RefusalReason } from './policy.ts'
+import type {
+  CalendarPeriod, Duration, Dynamic, Key, Mode, Numeric, Policy, PolicyName, RefusalReason
+} from './policy.ts'
 
 /** Where one key stands with one policy. */
 export interface Quota {
   max: number
+  /** What counts against `max` now, in all processes. Above it in an overdraft. */
+  used: number
   remaining: number
   /** Milliseconds until the whole quota is back. 0 for concurrency. */
   resetMs: number
@@ -27,18 +31,64 @@ export interface AcquireResult extends PolicyResult {
    */
   release: (outcome?: unknown) => Promise<void>
   /** Corrects this call's charge, up or down. An overdraft delays later calls. */
-  settle: (policy: string, actualCost: number) => Promise<void>
+  settle: (policy: string, actualCost: Numeric) => Promise<void>
 }
 
 export interface PeekResult extends Quota {
   /** The total cost that waits for this key in this process. */
   queued: number
-  /** What counts against `max` now. Above it in an overdraft. */
-  used: number
+  /** What a request of the policy's usual cost would be told now: 0 and `undefined` if it would pass. */
+  retryAfterMs: number | undefined
+  reason: RefusalReason | undefined
   /** Milliseconds until the key's lockout ends. 0 if it has none. */
   blockedMs: number
   /** The store did not answer, so the figures are this process's estimate. */
   degraded: boolean
+}
+
+export interface Usage extends PeekResult {
+  policy: string
+  key: string
+}
+
+/** A field's value, or `'per-request'` where it is a function. */
+export type PerRequest<Value> = Value | 'per-request'
+
+/** A policy as it was written, before any override of its limits. Durations are in milliseconds. */
+export interface PolicyInfo {
+  name: string
+  algorithm: NonNullable<Policy['algorithm']>
+  /** In force now, for a key that has no override of its own. */
+  mode: Mode
+  limits: {
+    max: PerRequest<number>
+    timeWindow?: PerRequest<number>
+    refill?: PerRequest<number>
+    period?: CalendarPeriod
+    timeZone?: string
+    capacity?: number
+    segments?: number
+    cost?: PerRequest<number>
+    adaptive?: boolean | { min?: number }
+  }
+  queue: {
+    max: number
+    order?: 'oldest-first' | 'newest-first'
+    maxWait?: number
+    priority?: 'per-request'
+    fairBy?: 'per-request'
+    weight?: PerRequest<number>
+  } | undefined
+  block: {
+    duration: number
+    after?: number
+    extend?: boolean
+    factor?: number
+    maxDuration?: number
+    statusCode?: number
+  } | undefined
+  /** Such as `'GET /items'`. */
+  routes: string[]
 }
 
 export interface ListOptions {
@@ -46,6 +96,8 @@ export interface ListOptions {
   limit?: number
   /** `true` gives only the keys that are locked out. */
   blocked?: boolean
+  /** Only this key, with no scan. It may be in the form that `list` gives. */
+  key?: Key
 }
 
 export interface ListedKey {
@@ -56,14 +108,14 @@ export interface ListedKey {
   blockedMs: number
 }
 
-export type OverrideMode = 'enforce' | 'dry-run' | 'off'
+export type OverrideMode = Mode
 
 export interface OverrideValues {
-  max?: number
+  max?: Numeric
   timeWindow?: Duration
-  refill?: number
+  refill?: Numeric
   /** Multiplies `max` and `refill`, rounding up. */
-  scale?: number
+  scale?: Numeric
   mode?: OverrideMode
 }
 
@@ -81,7 +133,7 @@ export interface Override {
   policy: string
   /** `undefined` for an override of the whole policy. */
   key: string | undefined
-  values: OverrideValues
+  values: { max?: number, timeWindow?: Duration, refill?: number, scale?: number, mode?: Mode }
   /** In milliseconds since 1970. `undefined` for one that lasts until it is cleared. */
   expiresAt: number | undefined
 }
@@ -93,13 +145,22 @@ export interface Health {
   error: Error | undefined
 }
 
+export interface CallLimits {
+  /** `Infinity` exempts the client. */
+  max?: Numeric
+  timeWindow?: Duration
+  refill?: Numeric
+}
+
 export interface RequestOption<Request = FastifyRequest> {
   /** Passed to the policy's functions. */
   request?: Request
+  /** In place of the policy's own fields or functions. Overrides still apply. */
+  limits?: CallLimits
 }
 
 export interface TryAcquireOptions<Request = FastifyRequest> extends RequestOption<Request> {
-  cost?: number
+  cost?: Numeric
 }
 
 export interface AcquireOptions<Request = FastifyRequest> extends TryAcquireOptions<Request> {
@@ -122,18 +183,30 @@ export interface ChargeEvent<Request = FastifyRequest> extends KeyEvent {
   request: Request | undefined
 }
 
+export interface DecisionEvent<Request = FastifyRequest> extends ChargeEvent<Request> {
+  /** After the decision, in all processes. */
+  used: number
+  max: number
+  /** The time in this policy's own queue. */
+  waitedMs: number
+  dryRun: boolean
+  /** The store did not answer, so the figures are this process's estimate. */
+  degraded: boolean
+}
+
+/** Calls queue in the backend or fail; the limit is tried lower for a moment; the backend has room. */
+export type AdaptReason = 'overload' | 'probe' | 'recovery'
+
 export interface LimiterEvents<Request = FastifyRequest> {
-  /** `waitedMs` is the time in this policy's own queue. */
-  allowed: ChargeEvent<Request> & { remaining: number, waitedMs: number, dryRun: boolean }
-  rejected: ChargeEvent<Request> &
-    { reason: RefusalReason, retryAfterMs: number | undefined, waitedMs: number, dryRun: boolean }
+  allowed: DecisionEvent<Request> & { remaining: number }
+  rejected: DecisionEvent<Request> & { reason: RefusalReason, retryAfterMs: number | undefined }
   queued: ChargeEvent<Request>
   /** A lockout began. */
   blocked: KeyEvent & { retryAfterMs: number | undefined, dryRun: boolean }
   /** A full memory store forgot a live key, which it may know by its hash, or a full queue pushed out a waiter. */
   evicted: KeyEvent & { from: 'store' | 'queue' }
   /** An adaptive policy has changed this process's limit for a key. */
-  adapted: KeyEvent & { limit: number }
+  adapted: KeyEvent & { limit: number, reason: AdaptReason }
   storeDown: { error: Error }
   storeUp: { downMs: number }
 }
@@ -161,7 +234,7 @@ export interface PolicyStats {
 /** A policy in a call from code: by name, or with a cost or a key of its own. */
 export type PolicyUse<Request = FastifyRequest, Name extends string = PolicyName> =
   | Name
-  | { policy: Name, cost?: Dynamic<number, Request>, key?: Key }
+  | { policy: Name, cost?: Dynamic<Numeric, Request>, key?: Key }
 
 export type PolicyUses<Request = FastifyRequest, Name extends string = PolicyName> =
   | PolicyUse<Request, Name>
@@ -182,10 +255,12 @@ export interface Limiter<Request = FastifyRequest, Name extends string = PolicyN
     options?: TryAcquireOptions<Request>
   ) => Promise<AcquireResult>
   peek: (policy: Name, key: Key, options?: RequestOption<Request>) => Promise<PeekResult>
+  /** A `peek` of each policy, in one trip to each store. With a request, the plugin runs the `keyGenerator`s. */
+  usage: (policies: PolicyUses<Request, Name>, requestOrKey: Request | Key) => Promise<Usage[]>
   /** Spends `cost` whether or not it fits. */
-  charge: (policy: Name, key: Key, cost: number, options?: RequestOption<Request>) => Promise<void>
+  charge: (policy: Name, key: Key, cost: Numeric, options?: RequestOption<Request>) => Promise<void>
   /** Gives back `cost` (default 1) of the latest charges. */
-  refund: (policy: Name, key: Key, cost?: number, options?: RequestOption<Request>) => Promise<void>
+  refund: (policy: Name, key: Key, cost?: Numeric, options?: RequestOption<Request>) => Promise<void>
   /** Forgets the key's charges, its lockout and its pause. */
   reset: (policy: Name, key: Key) => Promise<void>
   /** Forgets every key of one policy, or of all. Leases in flight and overrides stay. */
@@ -204,6 +279,8 @@ export interface Limiter<Request = FastifyRequest, Name extends string = PolicyN
 
   on: <Event extends LimiterEvent>(event: Event, listener: LimiterListener<Event, Request>) => Limiter<Request, Name>
   off: <Event extends LimiterEvent>(event: Event, listener: LimiterListener<Event, Request>) => Limiter<Request, Name>
+  /** Inline policies too. */
+  policies: () => PolicyInfo[]
   stats: () => Record<string, PolicyStats>
   /** Asks the store now. Never rejects. */
   health: () => Promise<Health>
@@ -224,7 +301,7 @@ export interface RequestResult extends PolicyResult {
 /** `request.rateLimit`: the result of each policy that has run, under its name. */
 export type RequestRateLimit = Readonly<Record<string, RequestResult | undefined>> & {
   /** Corrects this request's charge, up or down. An overdraft delays later requests. */
-  settle: (policy: PolicyName, actualCost: number) => Promise<void>
+  settle: (policy: PolicyName, actualCost: Numeric) => Promise<void>
   /** Forgets the charges and the lockout of this request's key. */
   reset: (policy: PolicyName) => Promise<void>
 }

@@ -66,7 +66,7 @@ export class Admitter {
     return new Promise(resolve => this.queues.wait(decisions, {
       whenGone,
       waitedMs,
-      renew: claim => claim.policy.renewed(claim),
+      renew: claim => claim.policy.claimAt(claim.client, claim.cost, claim.standing),
       answer: (last, times) => resolve(this.#conclude(last, times.waitedMs, times)),
       abandon: () => resolve(undefined)
     }))

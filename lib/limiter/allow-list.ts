@@ -18,7 +18,9 @@ interface Entries {
 // A top-level list is shared by every policy, and read once.
 const parsed = new WeakMap<readonly string[], Entries>()
 
-export function compileAllowList (allowList: AllowListOption, path: string): AllowList | undefined {
+export function compileAllowList (
+  allowList: AllowListOption, path: string, policy: { addressOf (request: unknown): unknown }
+): AllowList | undefined {
   if (typeof allowList === 'function') return ({ request, given }) => request !== undefined && allowList(request, given)
   if (!allowList?.length) return undefined
   if (!parsed.has(allowList)) parsed.set(allowList, parseEntries(allowList, path))
@@ -27,7 +29,7 @@ export function compileAllowList (allowList: AllowListOption, path: string): All
   return ({ request, key, address }) => {
     if (keys.has(key)) return true
     if (addresses === undefined) return false
-    return isAmong(addresses, address) || isAmong(addresses, (request as { ip?: unknown } | null | undefined)?.ip)
+    return isAmong(addresses, address) || isAmong(addresses, request && policy.addressOf(request))
   }
 }
 

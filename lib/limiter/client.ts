@@ -1,5 +1,8 @@
 // Whom a request is counted as.
 import { createHash } from 'node:crypto'
+import type { Values } from '../algorithms/algorithm.ts'
+
+type Limits = Partial<Values>
 
 export interface Client {
   /** As users know it. */
@@ -11,13 +14,18 @@ export interface Client {
   /** In a call from code to a policy that counts by address: the key before it was cut to its subnet. */
   readonly address: string | undefined
   readonly request: unknown
+  /** What a call from code gives in place of the policy's own limits. */
+  readonly limits: Limits | undefined
 }
 
 export function createClient (
-  key: string, storeKey: string, request: unknown, given: unknown = key, address?: string
+  key: string, storeKey: string, request: unknown, given: unknown = key, address?: string, limits?: Limits
 ): Client {
-  return { key, storeKey, given: given as string, address, request }
+  return { key, storeKey, given: given as string, address, request, limits }
 }
+
+/** The client for a key in its stored form, as `list` gives it. */
+export const storedClient = (key: string): Client => createClient(key, key, undefined)
 
 // Printable ASCII but for braces, which Redis Cluster reads, and '~', which starts the two other key spaces.
 const SAFE_AS_IT_IS = /^[ -z|]{1,128}$/

@@ -2,6 +2,7 @@ import type { LimiterOf } from '../../types/limiter.ts'
 import type { LimiterOptions } from '../../types/options.ts'
 import { parseLimiterOptions } from '../options/top-level.ts'
 import { pathTo } from '../options/validate.ts'
+import { MemoryStore } from '../stores/memory/memory-store.ts'
 import { limiterOver } from './api/limiter.ts'
 import { Core } from './core.ts'
 import { Policy } from './policy.ts'
@@ -10,11 +11,13 @@ import { Policy } from './policy.ts'
 export function createLimiter<Request = unknown, Name extends string = string> (
   options: LimiterOptions<Request, Name>
 ): LimiterOf<Request, Name> {
-  const parsed = parseLimiterOptions(options)
-  const core = new Core(options)
+  const { settings, named } = parseLimiterOptions(options)
+  const core = new Core(settings)
   const policies = new Map<string, Policy>()
-  for (const [name, policy] of parsed) {
-    policies.set(name, new Policy(name, policy, pathTo('options.policies', name), core))
+  let memory: MemoryStore | undefined
+  for (const [name, policy] of named) {
+    const store = policy.store === 'memory' ? memory ??= new MemoryStore() : policy.store
+    policies.set(name, new Policy(name, { ...policy, store }, pathTo('options.policies', name), core))
   }
   return limiterOver<Request>({ core, policies })
 }

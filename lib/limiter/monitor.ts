@@ -60,26 +60,34 @@ export class Monitor {
     Object.assign(this.#listeners, { [event]: listening ? [...others, listener] : others })
   }
 
-  allowed ({ claim, remaining }: PolicyDecision, times: WaitTimes | undefined): void {
+  // These two are emitted for every request, so each is one literal, which V8 makes fastest.
+
+  allowed ({ claim, used, remaining, source }: PolicyDecision, times: WaitTimes | undefined): void {
     claim.policy.stats.allowed++
     if (this.#listeners.allowed.length === 0) return
-    this.emit('allowed', Object.assign(describeEnd(claim, times), { remaining }))
+    const { policy: { name: policy }, client: { key, request }, cost, rule: { max }, dryRun } = claim
+    const waitedMs = times?.waitedMsFor(claim.policy) ?? 0
+    const degraded = source !== 'store'
+    this.emit('allowed', { policy, key, cost, request, used, max, waitedMs, dryRun, degraded, remaining })
   }
 
   rejected (decision: PolicyDecision, times: WaitTimes | undefined): void {
-    const { claim, claim: { dryRun, policy: { stats } } } = decision
+    const { claim, used, source } = decision
+    const { policy: { name: policy, stats }, client: { key, request }, cost, rule: { max }, dryRun } = claim
     const retryAfterMs = retryAfterOf(decision)
-    if (dryRun) stats.dryRunRejected++
-    else stats.rejected++
+    stats[dryRun ? 'dryRunRejected' : 'rejected']++
     if (this.#listeners.rejected.length > 0) {
-      this.emit('rejected', Object.assign(describeEnd(claim, times), { reason: reasonOf(decision)!, retryAfterMs }))
+      const waitedMs = times?.waitedMsFor(claim.policy) ?? 0
+      const degraded = source !== 'store'
+      const reason = reasonOf(decision)!
+      this.emit('rejected', { policy, key, cost, request, used, max, waitedMs, dryRun, degraded, reason, retryAfterMs })
     }
     if (decision.status === 'locking') this.blocked(claim, retryAfterMs)
   }
 
-  queued (claim: PolicyClaim): void {
-    claim.policy.stats.queued++
-    this.emit('queued', describe(claim))
+  queued ({ policy: { name, stats }, client: { key, request }, cost }: PolicyClaim): void {
+    stats.queued++
+    this.emit('queued', { policy: name, key, cost, request })
   }
 
   blocked ({ policy, client, dryRun }: PolicyClaim, retryAfterMs: number | undefined): void {
@@ -97,10 +105,6 @@ export class Monitor {
     this.warnOnceAMinute('full store', { policy: name }, 'the memory store is full, and forgets keys that still ' +
       'count, whose clients start afresh. Raise maxKeys, as in store: new MemoryStore({ maxKeys }).')
     this.emit('evicted', { policy: name, key, from: 'store' })
-  }
-
-  adapted ({ name }: Policy, key: string, limit: number): void {
-    this.emit('adapted', { policy: name, key, limit })
   }
 
   /** It never throws: its callers are in the middle of a decision, and may hold a slot. */
@@ -138,10 +142,3 @@ export class Monitor {
 }
 
 const warnProcess = (message: string): void => process.emitWarning(message, 'FastifyLimiterWarning')
-
-const describe = ({ policy, client, cost }: PolicyClaim): Events['queued'] =>
-  ({ policy: policy.name, key: client.key, cost, request: client.request })
-
-// Not a spread: adding fields to one takes Node 20 a microsecond for each.
-const describeEnd = (claim: PolicyClaim, times: WaitTimes | undefined): Omit<Events['allowed'], 'remaining'> =>
-  Object.assign(describe(claim), { waitedMs: times?.waitedMsFor(claim.policy) ?? 0, dryRun: claim.dryRun })

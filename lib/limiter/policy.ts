@@ -1,24 +1,25 @@
-import type { PolicyStats } from '../../types/limiter.ts'
-import type { Dynamic as DynamicOption, MaybePromise, RefusalReason, StoreErrorMode } from '../../types/policy.ts'
+import { isIPv6 } from 'node:net'
+import type { AdaptReason, LimiterEvents, PolicyStats } from '../../types/limiter.ts'
+import type { Dynamic, MaybePromise, Mode, RefusalReason, StoreErrorMode } from '../../types/policy.ts'
+import type { Store } from '../../types/store.ts'
 import type { Algorithm, Place } from '../algorithms/algorithm.ts'
+import { priority, tenant, weight } from '../algorithms/fields.ts'
 import { algorithms } from '../algorithms/registry.ts'
 import type { Rule } from '../algorithms/rule.ts'
-import { andThen } from '../maybe-async.ts'
-import { monthWarning } from '../options/hints.ts'
-import { minOf, type PolicyOptions } from '../options/policy-options.ts'
-import { wholeNumber } from '../schema.ts'
+import { andThen, isPromise } from '../maybe-async.ts'
+import { minOf, policyWarnings, type PolicyOptions } from '../options/policy-options.ts'
+import { toBoolean, wholeNumber } from '../schema.ts'
 import { NO_OWNER, NO_QUEUE, type StorePolicy, type Claim } from '../stores/claim.ts'
 import { isRefusal, type Decision } from '../stores/decision.ts'
 import { AdaptiveLimits } from './adaptive/limits.ts'
 import { compileAllowList, type AllowList } from './allow-list.ts'
-import type { Client } from './client.ts'
-import { checkedCall, type Dynamic } from './dynamic.ts'
+import { storeKey, type Client } from './client.ts'
+import { readerOf, type Reader } from './dynamic.ts'
 import type { Overrides } from './overrides/overrides.ts'
 import { WHOLE_POLICY, type Overridden, type OverrideTable } from './overrides/table.ts'
 import { PLAIN_STANDING, type Standing } from './queue/order/entry.ts'
 import { queueSettingsOf, type QueueSettings } from './queue/settings.ts'
 import { Rules, withLearntLimit } from './rules.ts'
-import { compileStanding, hasStanding, type GivenStanding, type StandingOf } from './standing.ts'
 
 /** A claim with what stores need not know: its client, and its priority and tenant in a queue. */
 export interface PolicyClaim<Own extends Policy = Policy> extends Claim {
@@ -38,177 +39,215 @@ export const decisionFor = ({ name }: Policy, decisions: readonly PolicyDecision
 
 /** What a policy needs of its limiter. */
 export interface PolicyHost {
+  readonly mode: Mode
   readonly overrides: Overrides | undefined
   readonly monitor: {
     statsOf (policy: string): PolicyStats
     keyEvicted (policy: Policy, key: string): void
-    adapted (policy: Policy, key: string, limit: number): void
+    emit (event: 'adapted', details: LimiterEvents['adapted']): void
     warn (message: string): void
+    warnOnceAMinute (topic: string, details: object, message: string): void
   }
+  useStore (store: Store): void
 }
 
-type Cost = DynamicOption<number, unknown>
+/** What a call from code gives in place of the functions of the policy's `queue`. */
+export interface GivenStanding {
+  readonly priority?: number
+  readonly fairBy?: unknown
+  readonly weight?: number
+}
 
-/** The overrides of a key, if it has any. With constant limits they make one rule, which is kept with them. */
-type KeyOverrides = Overridden & { rule?: Rule } | undefined
+/** `undefined` for a client that is exempt. */
+type MaybeClaim<Own extends Policy> = MaybePromise<PolicyClaim<Own> | undefined>
+type Cost = Dynamic<number, unknown>
+
+/** The standing of a call that never waits. It spares the queue's functions, which may need a request. */
+export const NOT_WAITING: GivenStanding = {}
+
+/** Dividing by a smaller weight could overflow. */
+const SMALLEST_WEIGHT = 1e-12
 
 /** A checked policy, ready to turn requests into claims. */
 export class Policy implements StorePolicy {
   readonly name: string
   readonly options: PolicyOptions
   readonly algorithm: Algorithm
+  /** `undefined` for the limiter's own. */
+  readonly store: Store | undefined
   readonly onStoreError: StoreErrorMode
   readonly ipv6Subnet: number
   readonly queue: QueueSettings | undefined
   readonly adaptive: AdaptiveLimits | undefined
   readonly stats: PolicyStats
+  /** Where it applies, such as 'GET /items'. */
+  readonly routes = new Set<string>()
   readonly #host: PolicyHost
+  readonly #mode: Mode
   readonly #rules: Rules
   readonly #overrides: OverrideTable | undefined
   readonly #allowList: AllowList | undefined
-  readonly #standingOf: StandingOf
-  /** It has an allow list, or a queue with a priority or shares. */
-  readonly #hasClientFunctions: boolean
-  readonly #cost: Cost
-  readonly #dryRun: boolean
-  /** The checked form of each cost function: the policy's own, and those of the routes and calls that use it. */
-  readonly #costFunctions = new WeakMap<object, Dynamic<number>>()
+  readonly #read: Record<'cost' | 'priority' | 'weight', Reader<number>> & { tenant: Reader<unknown> }
 
   /** `path` is where the user wrote the policy. */
   constructor (name: string, options: PolicyOptions, path: string, host: PolicyHost) {
+    const { monitor, mode } = host
     this.name = name
     this.options = options
     this.algorithm = algorithms[options.algorithm]
+    this.store = options.store as Store | undefined
     this.onStoreError = options.onStoreError ?? 'fallback'
     this.ipv6Subnet = options.ipv6Subnet ?? 64
     this.queue = queueSettingsOf(this.algorithm, options)
-    this.adaptive = options.adaptive
-      ? new AdaptiveLimits(minOf(options), (key, limit) => this.#host.monitor.adapted(this, key, limit))
-      : undefined
-    this.stats = host.monitor.statsOf(name)
-    if (options.adaptive) Object.defineProperty(this.stats, 'limit', live(() => this.adaptive!.soleLimit))
+    this.stats = monitor.statsOf(name)
     this.#host = host
-    this.#rules = new Rules(this, this.algorithm, options)
+    this.#mode = mode === 'enforce' && options.dryRun ? 'dry-run' : mode
+    this.#rules = new Rules(name, this.algorithm, options)
     this.#overrides = host.overrides?.replica.tableOf(name)
-    this.#allowList = compileAllowList(options.allowList, `${path}.allowList`)
-    this.#standingOf = compileStanding(options.queue, this)
-    this.#hasClientFunctions = this.#allowList !== undefined || hasStanding(options.queue)
-    this.#cost = options.cost ?? 1
-    this.#dryRun = options.dryRun ?? false
-    for (const warning of monthWarnings(options, path)) host.monitor.warn(warning)
+    this.#allowList = compileAllowList(options.allowList, `${path}.allowList`, this)
+    this.#read = {
+      cost: readerOf(name, 'cost', wholeNumber(0)),
+      priority: readerOf(name, 'queue.priority', priority),
+      tenant: readerOf(name, 'queue.fairBy', tenant),
+      weight: readerOf(name, 'queue.weight', weight)
+    }
+    if (this.store !== undefined) host.useStore(this.store)
+    if (options.adaptive) {
+      this.adaptive = new AdaptiveLimits(minOf(options), (key, limit, reason?: AdaptReason) =>
+        monitor.emit('adapted', { policy: name, key, limit, reason: reason! }))
+      Object.defineProperty(this.stats, 'limit', { get: () => this.adaptive!.soleLimit, enumerable: true })
+    }
+    for (const warning of policyWarnings(options)) monitor.warn(warning)
   }
 
-  /** Whether it can refuse a client that has no override of its own. */
+  /** For a client that has no override of its own. */
+  get mode (): Mode {
+    return this.#modeUnder(this.#overrides?.for(WHOLE_POLICY))
+  }
+
   get isEnforced (): boolean {
-    const mode = this.#overrides?.for(WHOLE_POLICY)?.mode
-    return mode === undefined ? !this.#dryRun : mode === 'enforce'
+    return this.mode === 'enforce'
   }
 
-  /** `undefined` for a client that is exempt. `cost` and `given` take the place of the policy's own. */
-  claim (client: Client, cost = this.#cost, given?: GivenStanding): MaybePromise<PolicyClaim<this> | undefined> {
+  /** What a request asks of this policy. `cost` and `given` take the place of the policy's own. */
+  claim (client: Client, cost = this.options.cost ?? 1, given?: GivenStanding): MaybeClaim<this> {
+    try {
+      const claim = this.claimOrThrow(client, cost, given)
+      return claim !== undefined && 'then' in claim ? this.#excuseLater(claim, client) : claim
+    } catch (error) {
+      return this.excuse(error, client.storeKey)
+    }
+  }
+
+  /** For a call whose whole purpose is this claim, so that a function's error counts even in a dry run. */
+  claimOrThrow (client: Client, cost: Cost, given?: GivenStanding): MaybeClaim<this> {
     const loading = this.#host.overrides?.loading
-    if (loading !== undefined) return this.#claimOnceLoaded(loading, client, cost, given)
-    const isPlain = !this.#hasClientFunctions && typeof cost === 'number' && given === undefined
-    return isPlain ? this.#claimAtCost(client, cost, PLAIN_STANDING) : this.#claimWithFunctions(client, cost, given)
+    const hasFunctions = typeof cost !== 'number' || this.#allowList !== undefined || this.options.queue !== undefined
+    return hasFunctions || loading !== undefined
+      ? this.#claimWithFunctions(loading, client, cost, given)
+      : this.claimAt(client, cost, PLAIN_STANDING)
   }
 
-  /** For a call that never waits, and so calls none of the queue's functions, which may need a request. */
-  claimWithoutWaiting (client: Client, cost: Cost | undefined): MaybePromise<PolicyClaim<this> | undefined> {
-    return this.claim(client, cost, this.#hasClientFunctions ? PLAIN_STANDING : undefined)
-  }
-
-  /** The same client and cost under the limits of the moment, for a request that has waited. */
-  renewed ({ client, cost, standing }: PolicyClaim): MaybePromise<PolicyClaim<this> | undefined> {
-    return this.#claimAtCost(client, cost, standing)
+  /** A claim under the limits of the moment. A request that has waited gets a new one for each retry. */
+  claimAt (client: Client, cost: number, standing: Standing): MaybeClaim<this> {
+    const overridden = this.#overrides?.for(client.storeKey)
+    const mode = this.#modeUnder(overridden)
+    const rule = mode === 'off' ? undefined : this.#rules.for(client, overridden)
+    if (rule === undefined) return undefined
+    return 'then' in rule
+      ? this.#claimLater(client, rule, mode, cost, standing)
+      : this.#claimOf(client, this.#adapted(rule, client), mode, cost, standing)
   }
 
   /** For a call that needs no limits, and so calls none of the policy's functions. */
   claimWithoutRequest (client: Client): PolicyClaim<this> {
     const overridden = this.#overrides?.for(client.storeKey)
-    return this.#claimOf(client, this.#rules.withoutRequest(overridden), overridden, 0, PLAIN_STANDING)
+    return this.#claimOf(client, this.#rules.withoutRequest(overridden), this.#modeUnder(overridden), 0, PLAIN_STANDING)
+  }
+
+  /** Throws the error of a user's function again, unless this is a dry run, which must never fail a request. */
+  excuse (err: unknown, key = WHOLE_POLICY): undefined {
+    if (this.#modeUnder(this.#overrides?.for(key)) === 'enforce') throw err
+    this.#host.monitor.warnOnceAMinute(`dry run ${this.name}`, { err },
+      `a function of policy '${this.name}' failed, so its dry run left the request out`)
   }
 
   /** A refusal that is due to a timed override ends with that override, of which the store knows nothing. */
   withOverrideEnd (decision: PolicyDecision): PolicyDecision {
-    const { claim: { key, cost }, status, lockout, used, waitMs } = decision
+    const { claim: { key, cost, client }, status, lockout, used, waitMs } = decision
     const overridden = this.#overrides?.for(key)
     const isOverLimit = status === 'never' || (isRefusal(status) && status !== 'closed' && waitMs !== Infinity)
     if (overridden === undefined || !isOverLimit) return decision
     const freeInMs = Math.max(overridden.endsInMs(), lockout?.blockedMs ?? 0, lockout?.pausedMs ?? 0)
-    const mayPassAfterwards = this.#dryRun || (overridden.timeWindow ?? overridden.refill) !== undefined ||
-      used + cost <= (this.#rules.constant?.max ?? Infinity)
+    const mayPassAfterwards = this.#mode !== 'enforce' || (overridden.timeWindow ?? overridden.refill) !== undefined ||
+      used + cost <= (client.limits?.max ?? this.#rules.constant?.max ?? Infinity)
     return mayPassAfterwards && freeInMs < waitMs ? { ...decision, waitMs: freeInMs } : decision
+  }
+
+  /** The address of a request's client, which an allow list matches. */
+  addressOf (request: unknown): unknown {
+    return (request as { ip?: unknown }).ip
+  }
+
+  /** Whether a key from code is a client's address. 'host:port' may name an upstream, so a port makes it none. */
+  isAddress (key: string): boolean {
+    return isIPv6(key)
   }
 
   keyEvicted (key: string): void {
     this.#host.monitor.keyEvicted(this, key)
   }
 
-  warn (message: string): void {
-    this.#host.monitor.warn(message)
+  #modeUnder (overridden: Overridden | undefined): Mode {
+    return overridden?.mode ?? this.#mode
   }
 
-  #claimOnceLoaded (
-    loading: Promise<void>, client: Client, cost: Cost, given: GivenStanding | undefined
-  ): Promise<PolicyClaim<this> | undefined> {
-    return loading.then(() => this.#claimWithFunctions(client, cost, given))
+  // Code that needs a closure has a method of its own, since V8 would allocate its context on every request.
+
+  #excuseLater (claim: PromiseLike<PolicyClaim<this> | undefined>, client: Client): MaybeClaim<this> {
+    return claim.then(undefined, error => this.excuse(error, client.storeKey))
   }
 
-  /** Calls the user's functions: allow list, limits, cost, standing. It stops once the client turns out exempt. */
-  #claimWithFunctions (client: Client, cost: Cost, given?: GivenStanding): MaybePromise<PolicyClaim<this> | undefined> {
-    const withCost = (claim: PolicyClaim<this>): MaybePromise<PolicyClaim<this>> =>
-      andThen(typeof cost === 'number' ? cost : this.#costFunction(cost)(client), cost =>
-        andThen(this.#standingOf(client, given), standing => ({ ...claim, cost, standing })))
-    return andThen(this.#allowList?.(client), isExempt => isExempt
+  /** Calls the user's functions in order: allow list, limits, cost, standing. It stops once the client is exempt. */
+  #claimWithFunctions (
+    loading: Promise<void> | undefined, client: Client, cost: Cost, given: GivenStanding | undefined
+  ): MaybeClaim<this> {
+    if (isPromise(loading)) return loading.then(() => this.#claimWithFunctions(undefined, client, cost, given))
+    const isOff = this.#modeUnder(this.#overrides?.for(client.storeKey)) === 'off'
+    return andThen(isOff || this.#allowList?.(client), isExempt => toBoolean(isExempt)
       ? undefined
-      : andThen(this.#claimAtCost(client, 0, PLAIN_STANDING), claim => claim && withCost(claim)))
+      : andThen(this.claimAt(client, 0, PLAIN_STANDING), claim => claim &&
+        andThen(this.#read.cost(cost, client), cost =>
+          andThen(this.#standingOf(client, given), standing => ({ ...claim, cost, standing })))))
   }
 
-  #claimAtCost (client: Client, cost: number, standing: Standing): MaybePromise<PolicyClaim<this> | undefined> {
-    const overridden = this.#overrides?.for(client.storeKey)
-    const rule = overridden?.mode === 'off' ? undefined : this.#ruleFor(client, overridden)
-    if (rule === undefined) return undefined
-    if ('then' in rule) return this.#claimLater(client, rule, overridden, cost, standing)
-    return this.#claimOf(client, this.#adapted(rule, client), overridden, cost, standing)
+  #standingOf (client: Client, given: GivenStanding | undefined): MaybePromise<Standing> {
+    if (given === NOT_WAITING || this.options.queue === undefined) return PLAIN_STANDING
+    const { priority = 0, fairBy, weight = 1 } = this.options.queue
+    const tenant = given?.fairBy === undefined ? fairBy : given.fairBy
+    return andThen(this.#read.priority(given?.priority ?? priority, client), priority =>
+      andThen(this.#read.tenant(tenant, client), name =>
+        andThen(this.#read.weight(given?.weight ?? weight, client), weight => ({
+          priority,
+          // A long name is hashed, since a tenant may be remembered after its request has gone.
+          tenant: tenant === undefined ? undefined : String(name ?? '') && storeKey(String(name)),
+          weight: Math.max(SMALLEST_WEIGHT, weight)
+        }))))
   }
 
-  async #claimLater (
-    client: Client, rule: PromiseLike<Rule | undefined>, overridden: KeyOverrides, cost: number, standing: Standing
-  ): Promise<PolicyClaim<this> | undefined> {
-    const resolved = await rule
-    return resolved && this.#claimOf(client, this.#adapted(resolved, client), overridden, cost, standing)
+  #claimLater (
+    client: Client, rule: PromiseLike<Rule | undefined>, mode: Mode, cost: number, standing: Standing
+  ): MaybeClaim<this> {
+    return rule.then(rule => rule && this.#claimOf(client, this.#adapted(rule, client), mode, cost, standing))
   }
 
   #adapted (rule: Rule, client: Client): Rule {
     return this.adaptive === undefined ? rule : withLearntLimit(rule, this.adaptive.limitOf(client, rule.max))
   }
 
-  #ruleFor (client: Client, overridden: KeyOverrides): MaybePromise<Rule | undefined> {
-    const { constant } = this.#rules
-    if (constant === undefined) return this.#rules.for(client, overridden)
-    if (overridden === undefined) return constant
-    overridden.rule ??= this.#rules.withoutRequest(overridden)
-    return overridden.rule
-  }
-
-  #costFunction (cost: Exclude<Cost, number>): Dynamic<number> {
-    if (!this.#costFunctions.has(cost)) this.#costFunctions.set(cost, checkedCall(cost, 'cost', COST, this))
-    return this.#costFunctions.get(cost)!
-  }
-
-  #claimOf (client: Client, rule: Rule, overridden: KeyOverrides, cost: number, standing: Standing): PolicyClaim<this> {
-    const dryRun = overridden?.mode === undefined ? this.#dryRun : overridden.mode === 'dry-run'
+  #claimOf (client: Client, rule: Rule, mode: Mode, cost: number, standing: Standing): PolicyClaim<this> {
+    const dryRun = mode === 'dry-run'
     const key = client.storeKey
     return { policy: this, key, rule, cost, dryRun, place: NO_QUEUE, owner: NO_OWNER, client, standing }
   }
-}
-
-const COST = wholeNumber(0)
-
-const live = (get: () => unknown): PropertyDescriptor => ({ get, enumerable: true, configurable: true })
-
-function monthWarnings (fields: object, path: string): string[] {
-  return Object.entries(fields).flatMap(([name, value]) => name === 'block' || name === 'queue'
-    ? monthWarnings(value ?? {}, `${path}.${name}`)
-    : monthWarning(value, `${path}.${name}`) ?? [])
 }

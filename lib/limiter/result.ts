@@ -2,7 +2,7 @@
 import type { PolicyResult } from '../../types/limiter.ts'
 import type { RefusalReason } from '../../types/policy.ts'
 import type { Status, Decision } from '../stores/decision.ts'
-import type { PolicyDecision } from './policy.ts'
+import type { Policy, PolicyDecision } from './policy.ts'
 
 const REASONS: Partial<Record<Status, RefusalReason>> = {
   locked: 'blocked',
@@ -19,12 +19,13 @@ export function reasonOf ({ status, claim }: PolicyDecision): RefusalReason | un
 export const retryAfterOf = ({ waitMs }: Decision): number | undefined => waitMs === Infinity ? undefined : waitMs
 
 export function resultOf (decision: PolicyDecision): PolicyResult {
-  const { claim: { policy, rule }, remaining, resetMs, source } = decision
+  const { claim: { policy, rule }, used, remaining, resetMs, source } = decision
   const reason = reasonOf(decision)
   return {
     allowed: reason === undefined,
     policy: policy.name,
     max: rule.max,
+    used,
     remaining,
     resetMs,
     retryAfterMs: reason === undefined ? 0 : retryAfterOf(decision),
@@ -32,6 +33,18 @@ export function resultOf (decision: PolicyDecision): PolicyResult {
     degraded: source !== 'store'
   }
 }
+
+export const exemptResult = ({ name }: Policy): PolicyResult => ({
+  allowed: true,
+  policy: name,
+  max: Infinity,
+  used: 0,
+  remaining: Infinity,
+  resetMs: 0,
+  retryAfterMs: 0,
+  reason: undefined,
+  degraded: false
+})
 
 /** Whether `decision`'s quota will run out before the other's, or else stay out for longer. */
 export function isTighter (decision: Decision, other: Decision | undefined): boolean {

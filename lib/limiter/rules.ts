@@ -1,4 +1,4 @@
-import type { BlockOptions, MaybePromise } from '../../types/policy.ts'
+import type { MaybePromise } from '../../types/policy.ts'
 import type { Algorithm, Values } from '../algorithms/algorithm.ts'
 import type { LockoutRule } from '../algorithms/lockout.ts'
 import { createRule, scaledMax, type Rule } from '../algorithms/rule.ts'
@@ -6,19 +6,22 @@ import { MAX_DURATION_MS, toMilliseconds } from '../duration.ts'
 import { andThen, isPromise } from '../maybe-async.ts'
 import { shareOf } from '../numbers.ts'
 import type { PolicyOptions } from '../options/policy-options.ts'
-import { valueOfDynamic } from '../schema.ts'
 import type { Client } from './client.ts'
-import { checkedCall, type Dynamic, type FunctionHost } from './dynamic.ts'
+import { readerOf, type Reader } from './dynamic.ts'
 import type { Overridden } from './overrides/table.ts'
 
 /** When there are more, all are forgotten, and made again as they are needed. */
 const MAX_KNOWN_RULES = 20_000
 
+/** What a function counts as where there is no request to call it with. Any other counts as its field's default. */
+const PLACEHOLDERS: Record<string, number> = { max: 1, timeWindow: 1, refill: 1 }
+
 /** A field that can differ from one request to the next. */
 interface Variable {
-  readonly name: string
-  readonly constant: unknown
-  readonly call: Dynamic<unknown> | undefined
+  /** Typed as one of them, since each is looked up alike. */
+  readonly name: 'max'
+  readonly setting: unknown
+  readonly read: Reader<unknown>
 }
 
 /** A tree of rules, with a level for the value of each variable. */
@@ -36,56 +39,55 @@ export class Rules {
   #known: Known = new Map()
   #knownCount = 0
 
-  constructor (policy: FunctionHost, algorithm: Algorithm, options: PolicyOptions) {
+  constructor (policy: string, algorithm: Algorithm, options: PolicyOptions) {
     this.#algorithm = algorithm
     this.#options = options
     this.#lockout = options.block && lockoutRuleOf(options.block)
-    this.#variables = Object.entries(algorithm.fields).flatMap(([name, field]) => {
-      const schema = valueOfDynamic(field)
-      if (schema === undefined) return []
-      const value = options[name]
-      const call = typeof value === 'function' ? checkedCall(value, name, schema, policy) : undefined
-      return { name, constant: call ? undefined : value, call }
-    })
-    const isConstant = this.#variables.every(({ call }) => call === undefined)
-    this.constant = isConstant ? this.#ruleOf(this.#variables.map(({ constant }) => constant)) : undefined
+    this.#variables = Object.entries(algorithm.fields).flatMap(([name, { result }]) =>
+      result ? { name: name as 'max', setting: options[name], read: readerOf(policy, name, result) } : [])
+    const isConstant = this.#variables.every(({ setting }) => typeof setting !== 'function')
+    this.constant = isConstant ? this.withoutRequest() : undefined
   }
 
-  /** `undefined` where `max` is `Infinity`. `values` holds those found so far, to go on after a promise. */
-  for (client: Client, overridden?: Overridden, values: unknown[] = []): MaybePromise<Rule | undefined> {
-    while (values.length < this.#variables.length) {
-      if (values[0] === Infinity) return undefined
-      const { name, constant, call } = this.#variables[values.length]
-      const value = overridden?.[name as 'max'] ?? (call === undefined ? constant : call(client))
-      if (isPromise(value)) return andThen(value, resolved => this.for(client, overridden, [...values, resolved]))
+  /** `undefined` where `max` is `Infinity`. */
+  for (client: Client, overridden: Overridden | undefined): MaybePromise<Rule | undefined> {
+    if (this.constant === undefined || client.limits !== undefined) return this.#read(client, overridden, [])
+    return overridden === undefined ? this.constant : (overridden.rule ??= this.withoutRequest(overridden))
+  }
+
+  /** Where a function sets how fast quota returns, the rule is `inferred`: the store goes by the key's expiry. */
+  withoutRequest (overridden?: Overridden): Rule {
+    let isPaceKnown = true
+    const rule = this.#ruleOf(this.#variables.map(({ name, setting }) => {
+      const value = overridden?.[name] ?? setting
+      if (typeof value !== 'function') return value
+      isPaceKnown &&= !this.#algorithm.paceFields.includes(name)
+      return PLACEHOLDERS[name]
+    }), overridden)
+    return isPaceKnown ? rule : inferredOf(rule)
+  }
+
+  /** An override beats the call's `limits`, which beat the policy. `values` holds those found before a promise. */
+  #read (client: Client, overridden: Overridden | undefined, values: unknown[]): MaybePromise<Rule | undefined> {
+    while (values[0] !== Infinity) {
+      if (values.length === this.#variables.length) return this.#ruleOf(values, overridden)
+      const { name, setting, read } = this.#variables[values.length]
+      const value = overridden?.[name] ?? client.limits?.[name] ?? read(setting, client)
+      if (isPromise(value)) return andThen(value, resolved => this.#read(client, overridden, [...values, resolved]))
       values.push(value)
     }
-    return values[0] === Infinity ? undefined : this.#ruleOf(this.#scaled(values, overridden))
   }
 
-  /**
-   * For a call that has no request to give to the functions. Each counts as 1, and where one sets how fast quota
-   * returns, the store infers that from the key's expiry.
-   */
-  withoutRequest (overridden?: Overridden): Rule {
-    const known = ({ name, constant }: Variable): unknown => overridden?.[name as 'max'] ?? constant
-    const unknown = this.#variables.filter(variable => variable.call !== undefined && known(variable) === undefined)
-    const values = this.#variables.map(variable => unknown.includes(variable) ? 1 : known(variable))
-    const rule = this.#ruleOf(this.#scaled(values, overridden))
-    return unknown.some(({ name }) => this.#algorithm.paceFields.includes(name)) ? inferredOf(rule) : rule
-  }
-
-  #scaled (values: unknown[], overridden: Overridden | undefined): unknown[] {
-    if (overridden?.scale === undefined) return values
-    const { scale, scalesMax, scalesRefill } = overridden
-    return this.#variables.map(({ name }, index) => {
+  #scaled (values: unknown[], { scale, scalesMax, scalesRefill }: Overridden): unknown[] {
+    return this.#variables.map(({ name }: { name: string }, index) => {
       const value = values[index] as number
-      if (name === 'max' && scalesMax) return scaledMax(this.#algorithm, value, scale)
-      return name === 'refill' && scalesRefill && value !== undefined ? shareOf(value, scale) : value
+      if (name === 'max' && scalesMax) return scaledMax(this.#algorithm, value, scale!)
+      return name === 'refill' && scalesRefill && value !== undefined ? shareOf(value, scale!) : value
     })
   }
 
-  #ruleOf (values: unknown[]): Rule {
+  #ruleOf (unscaled: unknown[], overridden: Overridden | undefined): Rule {
+    const values = overridden?.scale === undefined ? unscaled : this.#scaled(unscaled, overridden)
     if (this.#knownCount === MAX_KNOWN_RULES) {
       this.#known = new Map()
       this.#knownCount = 0
@@ -124,7 +126,7 @@ function inferredOf (rule: Rule): Rule {
   return inferredRules.get(rule)!
 }
 
-function lockoutRuleOf (block: BlockOptions): LockoutRule {
+function lockoutRuleOf (block: NonNullable<PolicyOptions['block']>): LockoutRule {
   const { duration, after = 1, extend = false, factor = 1, maxDuration = MAX_DURATION_MS } = block
   return { durationMs: toMilliseconds(duration), after, extend, factor, maxDurationMs: toMilliseconds(maxDuration) }
 }

@@ -8,7 +8,8 @@ const withDryRun = (decision: PolicyDecision, dryRun: boolean): PolicyDecision =
   ({ ...decision, claim: { ...decision.claim, dryRun } })
 
 const renewAsEnforced = (claim: PolicyClaim): MaybePromise<PolicyClaim | undefined> =>
-  andThen(claim.policy.renewed(claim), renewed => renewed && { ...renewed, dryRun: false })
+  andThen(claim.policy.claimAt(claim.client, claim.cost, claim.standing), renewed =>
+    renewed && { ...renewed, dryRun: false })
 
 /**
  * The grant of a dry run whose policy would have made the request wait. The request goes on at once, and its shadow

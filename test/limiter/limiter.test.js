@@ -11,7 +11,7 @@ const test = await onEveryStore(tap)
 
 test('a result says where the key stands', async (t, { store, time }) => {
   const limiter = limiterFor(t, store, { api })
-  const common = { policy: 'api', max: 2, degraded: false }
+  const common = { policy: 'api', max: 2, used: 2, degraded: false }
   const { release, settle, ...admitted } = await limiter.acquire('api', 'key', { cost: 2 })
   t.strictSame(admitted, { ...common, allowed: true, remaining: 0, resetMs: 1000, retryAfterMs: 0, reason: undefined })
   await release()
@@ -37,11 +37,12 @@ test('events and stats tell what happened', async (t, { store, time }) => {
   await limiter.block('api', 'key', '1 minute')
 
   const charge = { policy: 'api', key: 'key', cost: 1, request: undefined }
+  const decided = { ...charge, max: 2, used: 2, waitedMs: 0, dryRun: false, degraded: false }
   t.strictSame(events, [
-    ['allowed', { ...charge, cost: 2, request, remaining: 0, waitedMs: 0, dryRun: false }],
+    ['allowed', { ...decided, cost: 2, request, remaining: 0 }],
     ['queued', charge],
-    ['rejected', { ...charge, reason: 'queue-full', retryAfterMs: 1000, waitedMs: 0, dryRun: false }],
-    ['allowed', { ...charge, remaining: 1, waitedMs: 1000, dryRun: false }],
+    ['rejected', { ...decided, reason: 'queue-full', retryAfterMs: 1000 }],
+    ['allowed', { ...decided, used: 1, remaining: 1, waitedMs: 1000 }],
     ['blocked', { policy: 'api', key: 'key', retryAfterMs: 60_000, dryRun: false }]
   ])
   t.strictSame(limiter.stats(), { api: { ...before.api, allowed: 2, rejected: 1, queued: 1, blocked: 1, waitMs: 1000 }, idle: before.idle })
@@ -213,7 +214,7 @@ tap.test('a bad call rejects with its cause, and spends nothing', async t => {
     ['INVALID_ARGUMENT', /limit nothing/, 'acquire', [], 'key'],
     ['INVALID_ARGUMENT', /policy's name/, 'acquire', api, 'key'],
     ...[undefined, null, '', NaN, { secret: 1 }, ['a']].map(key => ['INVALID_ARGUMENT', /the key is (?!.*secret)/, 'acquire', 'api', key]),
-    ...[-1, 0.5, NaN, Infinity, '2', null].map(cost => ['INVALID_ARGUMENT', /options\.cost/, 'tryAcquire', 'api', 'key', { cost }]),
+    ...[-1, 0.5, NaN, Infinity, '', '1,000', null].map(cost => ['INVALID_ARGUMENT', /options\.cost/, 'tryAcquire', 'api', 'key', { cost }]),
     ['INVALID_ARGUMENT', /options/, 'acquire', 'api', 'key', 2],
     ['INVALID_ARGUMENT', /cots/, 'acquire', 'api', 'key', { cots: 2 }],
     ['INVALID_ARGUMENT', /AbortSignal/, 'acquire', 'api', 'key', { signal: new AbortController() }],

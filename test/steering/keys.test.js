@@ -13,12 +13,13 @@ const keysOf = async listed => (await listed).map(({ key }) => key)
 
 test('peek tells what is used, also in an overdraft, and how long a lockout lasts', async (t, { store, time }) => {
   const limiter = limiterFor(t, store, { api })
-  const unused = { max: 100, remaining: 100, resetMs: 0, queued: 0, used: 0, blockedMs: 0, degraded: false }
+  const unused = { max: 100, remaining: 100, resetMs: 0, queued: 0, used: 0, blockedMs: 0, degraded: false, retryAfterMs: 0, reason: undefined }
   t.strictSame(await limiter.peek('api', 'key'), unused)
   await limiter.charge('api', 'key', 130)
   await limiter.block('api', 'key', '10 seconds')
   await time.advance(1000)
-  t.strictSame(await limiter.peek('api', 'key'), { ...unused, remaining: 0, resetMs: 59_000, used: 130, blockedMs: 9000 })
+  t.strictSame(await limiter.peek('api', 'key'),
+    { ...unused, remaining: 0, resetMs: 59_000, used: 130, blockedMs: 9000, retryAfterMs: 59_000, reason: 'blocked' })
 })
 
 test('list gives the heaviest clients and the lockouts, and reset lets one back in', async (t, { store, time }) => {
@@ -185,7 +186,7 @@ test('a wrong argument gets a clear error, and changes nothing', async (t, { sto
   for (const [call, args, message] of [
     ['list', [], /no policy has that name/],
     ['list', ['api', { limit: 0 }], /options.limit is 0/],
-    ['list', ['api', { blocked: 'true' }], /options.blocked is 'true'/],
+    ['list', ['api', { blocked: 'yes' }], /options.blocked is 'yes'/],
     ['list', ['api', 10], /options is 10/],
     ['resetAll', ['apii'], /Did you mean 'api'/],
     ['resetAll', [null], /no policy has that name/],

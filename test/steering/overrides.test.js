@@ -252,7 +252,7 @@ test('a wrong argument gets a clear error, and changes nothing', async (t, { sto
     [['api', { max: undefined }], /values is empty/],
     [['api', { maxx: 1 }], /Did you mean 'max'/],
     [['api', { max: -1 }], /values.max is -1/],
-    [['api', { max: '5' }], /values.max is '5'/],
+    [['api', { max: '1,000' }], /values.max is '1,000'/],
     [['api', { max: () => 5 }], /values.max is/],
     [['api', { max: Infinity }], /values.max is Infinity/],
     [['log', { max: 100_001 }], /values.max is 100001/],

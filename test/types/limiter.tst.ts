@@ -11,6 +11,8 @@ test('each call has its result', () => {
   expect(limiter.refund('jobs', 'tenant')).type.toBe<Promise<void>>()
   expect(limiter.reset('jobs', 'tenant')).type.toBe<Promise<void>>()
   expect(limiter.block('jobs', 'tenant', '1 hour')).type.toBe<Promise<void>>()
+  expect(limiter.usage(['jobs', 'mail'], 'tenant')).type.toBeAssignableTo<Promise<Array<PeekResult & { policy: string, key: string }>>>()
+  expect(limiter.policies()[0].limits.max).type.toBe<number | 'per-request'>()
   expect(limiter.stats()).type.toBe<Record<string, PolicyStats>>()
   expect(limiter.close()).type.toBe<Promise<void>>()
 })
@@ -20,6 +22,8 @@ test('wrong arguments are errors', () => {
   expect(limiter.acquire).type.not.toBeCallableWith('jobs', undefined)
   expect(limiter.acquire).type.not.toBeCallableWith({ max: 1, timeWindow: 1000 }, 'tenant')
   expect(limiter.tryAcquire).type.not.toBeCallableWith('jobs', 'tenant', { signal })
+  expect(limiter.peek).type.toBeCallableWith('jobs', 'tenant', { limits: { max: '100', timeWindow: '1s' } })
+  expect(limiter.peek).type.not.toBeCallableWith('jobs', 'tenant', { limits: { scale: 2 } })
   expect(limiter.on).type.not.toBeCallableWith('refused', () => {})
 })
 

@@ -1,5 +1,4 @@
 // Checks of arguments, and errors, that the limiter's methods share.
-import { isIPv6 } from 'node:net'
 import type { MaybePromise } from '../../../types/policy.ts'
 import { normalizeIP } from '../../addresses.ts'
 import { MAX_DURATION_MS, toMilliseconds } from '../../duration.ts'
@@ -7,9 +6,8 @@ import { LimiterError } from '../../errors.ts'
 import { isPromise } from '../../maybe-async.ts'
 import { shareOf } from '../../numbers.ts'
 import { findPolicy } from '../../options/choice.ts'
-import { monthWarning } from '../../options/hints.ts'
 import { validate } from '../../options/validate.ts'
-import { duration } from '../../schema.ts'
+import { anything, duration, fieldsOf, refined, type Schema } from '../../schema.ts'
 import { NotSentError, messageOf } from '../../stores/store-errors.ts'
 import { createClient, describeKey, keyText, storeKey, type Client } from '../client.ts'
 import type { Core } from '../core.ts'
@@ -18,38 +16,53 @@ import type { Policy } from '../policy.ts'
 export interface Context {
   readonly core: Core
   readonly policies: ReadonlyMap<string, Policy>
+  /** Whom the plugin counts a request as. `createLimiter` has none. */
+  identify? (policy: Policy, request: unknown): MaybePromise<Client>
 }
+
+/** The options of each call that runs a policy's functions. Each policy checks `limits` for itself. */
+export interface RequestOptions {
+  readonly request?: unknown
+  readonly limits?: unknown
+}
+
+export const requestFields = { request: anything, limits: anything }
 
 export const invalidArgument = (message: string): LimiterError => new LimiterError('INVALID_ARGUMENT', message)
 
+export const parseArgument = <Value>(schema: Schema, value: unknown, path = 'options'): Value =>
+  validate(schema, value, path, 'INVALID_ARGUMENT')
+
 export const policyNamed = ({ policies }: Context, name: unknown): Policy => findPolicy(name, 'the policy', policies)
 
-export function clientOf (policy: Policy, given: unknown, request?: unknown): Client {
+export function clientOf (policy: Policy, given: unknown, options?: RequestOptions): Client {
   const text = keyText(given)
   if (!text) throw invalidArgument(`the key is ${describeKey(given)}, but must be text or a number.`)
-  // So that `reset(policy, request.ip)` finds the budget that the request spent.
+  // So that `reset(policy, request.ip)` finds the key under which the request was counted.
   const address = policy.options.keyGenerator === undefined ? text : undefined
-  const key = address?.includes(':') && isIPv6(address) ? normalizeIP(address, policy.ipv6Subnet) : text
-  return createClient(key, storeKey(key), request, typeof given === 'string' ? key : given, address)
+  const key = address?.includes(':') && policy.isAddress(address) ? normalizeIP(address, policy.ipv6Subnet) : text
+  const limits = options?.limits === undefined ? undefined : parseLimits(policy, options.limits)
+  return createClient(key, storeKey(key), options?.request, typeof given === 'string' ? key : given, address, limits)
 }
 
-/** The client for a key in its stored form, as `list` gives it. */
-export const storedClient = (key: string): Client => createClient(key, key, undefined)
+/** A call's limits stand in for functions, so they take whatever those may give. */
+const parseLimits = (policy: Policy, limits: unknown): Client['limits'] =>
+  parseArgument(fieldsOf(limitFields(policy, ({ result }) => result)), limits, 'options.limits')
 
-export function parseDuration ({ core }: Context, value: unknown, path: string): number {
-  validate(duration, value, path, 'INVALID_ARGUMENT')
-  const warning = monthWarning(value, path)
-  if (warning !== undefined) core.monitor.warn(warning)
-  return toMilliseconds(value as string)
+/** The schemas of the limits that a call or an override may replace. `pick` makes each from the algorithm's field. */
+export function limitFields ({ name, algorithm }: Policy, pick: (field: Schema) => unknown): Record<string, Schema> {
+  return Object.fromEntries(['max', 'timeWindow', 'refill'].map(field => [field, field in algorithm.fields
+    ? pick(algorithm.fields[field]) as Schema
+    : refined(`left out, since policy '${name}' is a '${algorithm.name}', which has none`, () => false)]))
 }
 
 /** For how long a call takes effect. That is often computed, as a back-off with jitter is, so it is rounded up. */
-export function parseComputedDuration (context: Context, value: unknown, path: string): number {
+export function parseDuration (value: unknown, path: string): number {
   const isAmount = typeof value === 'number' && value > 0 && value <= MAX_DURATION_MS
-  return parseDuration(context, isAmount ? shareOf(value, 1) : value, path)
+  return toMilliseconds(parseArgument(duration, isAmount ? shareOf(value, 1) : value, path))
 }
 
-/** A concurrency policy takes no charge or refund, and a leaky bucket no refund: a slot or a turn is no count. */
+/** A concurrency policy takes no charge or refund, and a leaky bucket no refund: a slot or a start time is no count. */
 export function assertAdjustable ({ name, algorithm }: Policy, call: string): void {
   if (algorithm.holds === undefined || (call === 'charge' && algorithm.holds === 'tickets')) return
   throw invalidArgument(`${call} makes no sense for policy '${name}', which is a '${algorithm.name}'.`)
@@ -62,8 +75,7 @@ export function unavailable (what: string, cause?: unknown): unknown {
   return new LimiterError('STORE_UNAVAILABLE', `the store did not confirm ${what}: ${why}`, { cause })
 }
 
-/** Runs a call that has no fallback. If the store fails, it rejects with STORE_UNAVAILABLE. */
-export function confirmed<Result> (what: string, call: () => MaybePromise<Result>): MaybePromise<Result> {
-  const answer = call()
+/** For a call that has no fallback. If the store fails, it rejects with STORE_UNAVAILABLE. */
+export function confirmed<Result> (what: string, answer: MaybePromise<Result>): MaybePromise<Result> {
   return isPromise(answer) ? answer.then(undefined, cause => { throw unavailable(what, cause) }) : answer
 }

@@ -1,10 +1,10 @@
 // The API for code: `app.limiter`, and what `createLimiter` gives.
 import type { Limiter } from '../../../types/limiter.ts'
 import { acquire } from './acquire.ts'
-import { list, resetAll } from './all-keys.ts'
 import type { Context } from './arguments.ts'
-import { chargeOrRefund, peek, reset, stop } from './one-key.ts'
+import { describePolicy, list, peek, usage } from './inspect.ts'
 import { clearOverride, listOverrides, override } from './override.ts'
+import { blockOrPause, chargeOrRefund, reset, resetAll } from './steer.ts'
 
 export function limiterOver<Request> (context: Context): Limiter<Request, string> {
   const { core } = context
@@ -13,13 +13,15 @@ export function limiterOver<Request> (context: Context): Limiter<Request, string
     tryAcquire: (policies, key, options) => acquire(context, policies, key, options, false),
 
     peek: (policy, key, options) => peek(context, policy, key, options),
+    usage: (policies, requestOrKey) => usage(context, policies, requestOrKey),
+    list: (policy, options) => list(context, policy, options),
+    policies: () => [...context.policies.values()].map(describePolicy),
+
     charge: (policy, key, cost, options) => chargeOrRefund(context, 'charge', policy, key, cost, options),
     refund: (policy, key, cost = 1, options) => chargeOrRefund(context, 'refund', policy, key, cost, options),
+    block: (policy, key, duration) => blockOrPause(context, 'block', policy, key, duration),
+    pause: (policy, key, duration) => blockOrPause(context, 'pause', policy, key, duration),
     reset: (policy, key) => reset(context, policy, key),
-    block: (policy, key, duration) => stop(context, 'block', policy, key, duration),
-    pause: (policy, key, duration) => stop(context, 'pause', policy, key, duration),
-
-    list: (policy, options) => list(context, policy, options),
     resetAll: policy => resetAll(context, policy),
 
     override: (policy, values, options) => override(context, policy, values, options),

@@ -1,7 +1,6 @@
 // The calls of `override` and `clearOverride` that the store has yet to take, and what they do to a page.
-import type { OverrideValues } from '../../../types/limiter.ts'
 import { pageOf } from './pages.ts'
-import type { StoredOverride } from './table.ts'
+import type { StoredOverride, StoredValues } from './table.ts'
 
 const MAX_PAGES_PER_BATCH = 64
 /** Counts the overrides on a batch's pages, and its edits. It keeps a write to a few milliseconds. */
@@ -10,10 +9,10 @@ const OVERRIDES_PER_BATCH = 800
 export interface Edit {
   readonly policy: string
   readonly storeKey: string
-  readonly key: string | undefined
+  readonly key?: string
   /** `undefined` clears the override. */
-  readonly values: OverrideValues | undefined
-  readonly durationMs: number | undefined
+  readonly values?: StoredValues
+  readonly durationMs?: number
 }
 
 export interface PendingEdit extends Edit {

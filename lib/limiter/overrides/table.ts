@@ -1,23 +1,28 @@
-import type { OverrideValues } from '../../../types/limiter.ts'
+import type { Override } from '../../../types/limiter.ts'
+import type { Rule } from '../../algorithms/rule.ts'
+
+export type StoredValues = Override['values']
 
 /** An override as it is stored: the policy, the store's key or '', the values, its end or 0, and the user's key. */
 export type StoredOverride =
-  readonly [policy: string, storeKey: string, values: OverrideValues, expiresAt: number, key?: string]
+  readonly [policy: string, storeKey: string, values: StoredValues, expiresAt: number, key?: string]
 
 export const WHOLE_POLICY = ''
 
 /** The overrides that apply to one key, merged. */
-export interface Overridden extends OverrideValues {
+export interface Overridden extends StoredValues {
   /** False where the key has a value of its own, which `scale` leaves alone. */
   readonly scalesMax: boolean
   readonly scalesRefill: boolean
   /** Until the first of them ends: at least 1, and `Infinity` if none has a duration. */
   endsInMs (): number
+  /** The one rule that they make of a policy with constant limits. */
+  rule?: Rule
 }
 
 /** An override. `merged` caches its merge with the whole policy's override `mergedWith`, which is `null` at first. */
 interface Entry {
-  readonly values: OverrideValues
+  readonly values: StoredValues
   readonly expiresAt: number
   mergedWith: Entry | undefined | null
   merged: Overridden | undefined

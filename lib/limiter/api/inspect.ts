@@ -1,0 +1,106 @@
+// The calls that only look: at one key, at all keys of a policy, and at the policies themselves.
+import type { ListedKey, ListOptions, PeekResult, PolicyInfo, Usage } from '../../../types/limiter.ts'
+import { toMilliseconds } from '../../duration.ts'
+import { all, mapInOrder } from '../../maybe-async.ts'
+import { parseUses, type Use } from '../../options/choice.ts'
+import { anything, boolean, fieldsOf, wholeNumber } from '../../schema.ts'
+import { isStoredForm, storedClient, type Client } from '../client.ts'
+import { NOT_WAITING, type Policy, type PolicyDecision } from '../policy.ts'
+import { exemptResult, resultOf } from '../result.ts'
+import {
+  clientOf, confirmed, parseArgument, policyNamed, requestFields, unavailable, type Context
+} from './arguments.ts'
+
+const peekOptions = fieldsOf(requestFields)
+const listOptions = fieldsOf({ limit: wholeNumber(1, 10_000), blocked: boolean, key: anything })
+
+export async function peek (context: Context, name: unknown, key: unknown, options: unknown = {}): Promise<PeekResult> {
+  const policy = policyNamed(context, name)
+  const client = clientOf(policy, key, parseArgument(peekOptions, options))
+  const [{ policy: _policy, key: _key, ...result }] = await peekAll(context, [{ policy, cost: undefined }], [client])
+  return result
+}
+
+export async function usage (context: Context, choice: unknown, requestOrKey: unknown): Promise<Usage[]> {
+  const uses = parseUses(choice, 'policies', { named: context.policies })
+  const request = typeof requestOrKey === 'object' ? requestOrKey ?? undefined : undefined
+  const clients = await mapInOrder(uses, ({ policy, key }) => request && key === undefined && context.identify
+    ? context.identify(policy, request)
+    : clientOf(policy, key === undefined ? requestOrKey : key, { request }))
+  return peekAll(context, uses, clients)
+}
+
+/** Judges a request of the usual cost as `tryAcquire` would. A cost function needs the real request, so counts as 1. */
+async function peekAll ({ core }: Context, uses: Array<Use<Policy>>, clients: Client[]): Promise<Usage[]> {
+  const { queues } = core.admitter
+  const claims = await mapInOrder([...uses.entries()], ([index, { policy, cost = policy.options.cost }]) =>
+    policy.claimOrThrow(clients[index], typeof cost === 'number' ? cost : 1, NOT_WAITING))
+  const decisions = claims.length === 0 ? [] : await core.store.peek(claims.map(claim => queues.placed(claim, false)))
+  return uses.map(({ policy }, index) => {
+    const decision = decisions.find(({ claim }) => claim.policy === policy) as PolicyDecision | undefined
+    if (decision?.source === 'nobody') throw unavailable(`peek for policy '${policy.name}'`)
+    const { allowed, ...result } = decision ? resultOf(policy.withOverrideEnd(decision)) : exemptResult(policy)
+    return {
+      ...result,
+      ...decision?.claim.dryRun && { retryAfterMs: 0, reason: undefined },
+      key: clients[index].key,
+      queued: decision ? queues.costFor(decision.claim) : 0,
+      blockedMs: decision?.lockout?.blockedMs ?? 0
+    }
+  })
+}
+
+export async function list (context: Context, name: unknown, options: unknown = {}): Promise<ListedKey[]> {
+  const { limit = 100, blocked, key } = parseArgument<ListOptions>(listOptions, options)
+  const policy = policyNamed(context, name)
+  const { store } = context.core
+  const only = key === undefined ? undefined : clientOf(policy, key)
+  const pages = only ? [[{ key: isStoredForm(only.key) ? only.key : only.storeKey }]] : store.keys([policy])
+  // As a dry run, so that the replica and the refusal cache do not remember every key that is listed.
+  const peekAt = ({ key }: { key: string }) =>
+    store.peek([{ ...policy.claimWithoutRequest(storedClient(key)), dryRun: true }])
+
+  async function scan (): Promise<ListedKey[]> {
+    // By key, since a store may give one twice.
+    let found = new Map<string, ListedKey>()
+    const heaviest = (): ListedKey[] => [...found.values()].sort(heaviestFirst).slice(0, limit)
+    for await (const page of pages) {
+      for (const [{ claim: { key }, used, resetMs, lockout, source }] of await all(page.map(peekAt))) {
+        if (source !== 'store') throw new Error('it failed on a key')
+        const blockedMs = lockout?.blockedMs ?? 0
+        if (blockedMs > 0 || (!blocked && used > 0)) found.set(key, { key, used, resetMs, blockedMs })
+      }
+      if (found.size > 2 * limit) found = new Map(heaviest().map(listed => [listed.key, listed]))
+    }
+    return heaviest()
+  }
+  return confirmed(`list for policy '${policy.name}'`, scan())
+}
+
+/** Ties go by name, so that every store gives the same list. */
+const heaviestFirst = (one: ListedKey, other: ListedKey): number =>
+  other.used - one.used || (one.key < other.key ? -1 : 1)
+
+const LIMITS = ['max', 'timeWindow', 'refill', 'period', 'timeZone', 'capacity', 'segments', 'cost', 'adaptive']
+const DURATIONS = ['timeWindow', 'maxWait', 'duration', 'maxDuration']
+
+export function describePolicy ({ name, mode, options, routes }: Policy): PolicyInfo {
+  const { algorithm, queue, block } = options
+  return {
+    name,
+    algorithm,
+    mode,
+    limits: describeFields(options, LIMITS),
+    queue: queue?.max ? describeFields(queue) : undefined,
+    block: block && describeFields(block),
+    routes: [...routes]
+  } as PolicyInfo
+}
+
+function describeFields (fields: object, names = Object.keys(fields)): object {
+  const entries = Object.entries(fields).filter(([name, value]) => value !== undefined && names.includes(name))
+  return Object.fromEntries(entries.map(([name, value]) => {
+    if (typeof value === 'function') return [name, 'per-request']
+    return [name, DURATIONS.includes(name) ? toMilliseconds(value) : structuredClone(value)]
+  }))
+}
