@@ -19,7 +19,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
         with:
-          # The test of a rolling deploy runs earlier commits.
+          # Some tests run earlier releases.
           fetch-depth: 0
       - uses: actions/setup-node@v4
         with:
@@ -27,6 +27,6 @@ jobs:
           cache: npm
       - run: npm run verify
         if: matrix.node != 24
-      # It adds Fastify 6 to verify.
+      # It adds coverage, luacheck and other versions of Fastify to verify.
       - run: .ci/run
         if: matrix.node == 24

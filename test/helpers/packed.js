@@ -5,12 +5,14 @@ import { tmpdir } from 'node:os'
 import { basename, join } from 'node:path'
 import { promisify } from 'node:util'
 import { ROOT } from './pages.js'
-import { withoutTap } from './plain-process.js'
 
 const manifest = JSON.parse(readFileSync(join(ROOT, 'package.json'), 'utf8'))
 
 /** What a user may import, such as `fastify-limiter/testing`. */
 export const ENTRIES = Object.keys(manifest.exports).filter(subpath => subpath !== './package.json').map(subpath => manifest.name + subpath.slice(1))
+
+/** The environment of a program that runs nothing of dist/ in this checkout, and that coverage would only slow down. */
+export const WITHOUT_COVERAGE = { ...process.env, NODE_V8_COVERAGE: '' }
 
 export const tool = name => join(ROOT, 'node_modules', '.bin', name)
 
@@ -21,7 +23,8 @@ export async function installPacked (t, peers = []) {
   const write = (name, text) => writeFileSync(join(project, name), text)
 
   async function run (program, args, cwd = project) {
-    const { stdout } = await promisify(execFile)(...withoutTap(program, args), { cwd }).catch(error => { throw new Error(error.message + error.stdout) })
+    const { stdout } = await promisify(execFile)(program, args, { cwd, env: WITHOUT_COVERAGE })
+      .catch(error => { throw new Error(error.message + error.stdout) })
     return stdout
   }
 
