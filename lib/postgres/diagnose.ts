@@ -9,6 +9,7 @@ const FIXES: Array<[RegExp, string]> = [
     "Give the pool PostgreSQL's user name and password, and let that user connect from this host."
   ],
   [/^3D000|no such database/, 'Create the database, or give the pool the name of another.'],
+  [/row-level security/, "Give the pool's user a policy for all rows, or turn row-level security off for the table."],
   [
     /^(42501|3F000)/,
     "Grant the pool's user SELECT, INSERT, UPDATE and DELETE on the table. If that is missing and the user may not " +

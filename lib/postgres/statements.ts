@@ -1,70 +1,71 @@
-// The SQL. A message of several statements saves round trips but takes no parameters, so values go in as literals.
-// Each list is one JSON literal, which leaves pg_stat_statements one entry for a statement however many keys it has.
-// Each `table` is a quoted name, with or without its schema.
+// The SQL. Each `table` is a quoted name, with or without its schema. A statement that has an answer gives one JSON value.
 import type { StoreWrite } from '../../types/store.ts'
 import { indexOn } from '../stores/sql/table.ts'
+import type { Statement } from './round-trip.ts'
 
 export const COLUMNS = ['key text', 'value text', 'expires_at double precision']
 
-const NOW = 'extract(epoch FROM clock_timestamp())::float8 * 1000'
-
-/** An escape string reads the same whatever `standard_conforming_strings` is set to. */
-const literal = (text: string): string => `E'${text.replaceAll('\\', '\\\\').replaceAll("'", "''")}'`
-
-const json = (value: unknown): string => literal(JSON.stringify(value))
-
-const rowsOf = (keys: string[]): string => `json_array_elements_text(${json(keys)})`
+const NOW = 'floor(extract(epoch FROM clock_timestamp()) * 1000)::bigint'
+const KEYS = 'json_array_elements_text($1)'
 
 /**
- * For each transaction. At this isolation level, a read sees what the last holder of its locks wrote. The idle timeout
- * frees the locks of a process that has stalled. `SET LOCAL` ends with the transaction, as PgBouncer needs.
+ * At this isolation level, a read sees what the last holder of its locks wrote. The idle timeout frees the locks of a
+ * process that has stalled. The settings end with the transaction, as PgBouncer needs.
  */
-export const settings = (lockWaitMs: number, idleMs: number): string => `
-  SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
-  SET LOCAL lock_timeout = ${lockWaitMs};
-  SET LOCAL idle_in_transaction_session_timeout = ${idleMs}`
+export const begin = (waitMs: number, lane: number): Statement[] => [
+  ['BEGIN ISOLATION LEVEL READ COMMITTED'],
+  [`SELECT pg_advisory_xact_lock($2) FROM set_config('lock_timeout', $1, true) AS lock,
+    set_config('idle_in_transaction_session_timeout', $1, true) AS idle`, String(waitMs), String(lane)]
+]
+
+export const COMMIT: Statement = ['COMMIT']
 
 /** Locks in the order given. FOR UPDATE would not do: it locks nothing for a key that has no row yet. */
-export const lock = (keys: string[]): string =>
-  `SELECT count(pg_advisory_xact_lock(hashtextextended(key, 0))) FROM ${rowsOf(keys)} AS wanted (key)`
+export const lock = (keys: string[]): Statement =>
+  [`SELECT count(pg_advisory_xact_lock(hashtextextended(key, 0))) FROM ${KEYS} AS wanted (key)`, JSON.stringify(keys)]
 
-/** One row: the time, and a JSON list of the values. Both are text, which the app's type parsers leave alone. */
-export const read = (table: string, keys: string[]): string => `
-  SELECT (${NOW})::numeric::text, to_json(ARRAY(
+export const read = (table: string, keys: string[]): Statement => [`
+  SELECT json_build_array(ARRAY(
     SELECT (SELECT value FROM ${table} AS stored WHERE stored.key = wanted.key)
-    FROM ${rowsOf(keys)} WITH ORDINALITY AS wanted (key, place) ORDER BY place
-  ))::text`
+    FROM ${KEYS} WITH ORDINALITY AS wanted (key, place) ORDER BY place
+  ), ${NOW})`, JSON.stringify(keys)]
 
-export function write (table: string, writes: StoreWrite[]): string[] {
+export function write (table: string, writes: StoreWrite[]): Statement[] {
   const kept = writes.filter(({ value }) => value !== null)
   const deleted = writes.filter(({ value }) => value === null).map(({ key }) => key)
-  return [...kept.length > 0 ? [upsert(table, kept)] : [], ...deleted.length > 0 ? [remove(table, deleted)] : []]
+  const statements: Statement[] = [[`
+    INSERT INTO ${table} (key, value, expires_at)
+    SELECT * FROM json_to_recordset($1) AS writes (key text, value text, "expiresAt" float8)
+    ON CONFLICT (key) DO UPDATE SET value = excluded.value, expires_at = excluded.expires_at`, JSON.stringify(kept)
+  ], [`DELETE FROM ${table} WHERE key = ANY (ARRAY(SELECT ${KEYS}))`, JSON.stringify(deleted)]]
+  return statements.filter(([, rows]) => rows !== '[]')
 }
 
-const upsert = (table: string, writes: StoreWrite[]): string => `
-  INSERT INTO ${table} (key, value, expires_at)
-  SELECT * FROM json_to_recordset(${json(writes)}) AS writes (key text, value text, "expiresAt" float8)
-  ON CONFLICT (key) DO UPDATE SET value = excluded.value, expires_at = excluded.expires_at`
-
-const remove = (table: string, keys: string[]): string =>
-  `DELETE FROM ${table} WHERE key = ANY (ARRAY(SELECT ${rowsOf(keys)}))`
-
-export const keysAfter = (table: string, key: string, limit: number): string =>
-  `SELECT key FROM ${table} WHERE key > ${literal(key)} ORDER BY key LIMIT ${limit}`
+export const keysAfter = (table: string, key: string, limit: number): Statement =>
+  [`SELECT to_json(ARRAY(SELECT key FROM ${table} WHERE key > $1 ORDER BY key LIMIT $2))`, key, String(limit)]
 
 /** It skips the rows in use, so it neither waits for a request nor deadlocks with one. */
-export const deleteExpired = (table: string, limit: number): string => `
-  DELETE FROM ${table} WHERE key = ANY (ARRAY(
-    SELECT key FROM ${table} WHERE expires_at <= (SELECT ${NOW})
-    ORDER BY expires_at LIMIT ${limit} FOR UPDATE SKIP LOCKED
-  ))`
+export const deleteExpired = (table: string, limit: number): Statement => [`
+  WITH deleted AS (DELETE FROM ${table} WHERE key = ANY (ARRAY(
+    SELECT key FROM ${table} WHERE expires_at <= (SELECT ${NOW}) ORDER BY expires_at LIMIT $1 FOR UPDATE SKIP LOCKED
+  )) RETURNING 1) SELECT count(*) FROM deleted`, String(limit)]
 
-/** A row for each column, with the table's quoted schema. It takes no lock on the table, and needs no right. */
-export const columns = (table: string): string => `
-  SELECT attname || ' ' || format_type(atttypid, atttypmod), relnamespace::regnamespace::text
-  FROM pg_attribute JOIN pg_class ON pg_class.oid = attrelid
-  WHERE attrelid = to_regclass(${literal(table)}) AND attnum > 0 AND NOT attisdropped ORDER BY attnum`
+/** A table's quoted schema, its columns, and the other roles that have rights on it, quoted too. */
+export type Description = [schema: string, columns: string[], grantees: string[]] | null
 
-export const create = (table: string, name: string): string => `
-  CREATE TABLE ${table} (key text COLLATE "C" PRIMARY KEY, value text NOT NULL, expires_at float8 NOT NULL);
-  ${indexOn(name, table)}`
+/** It takes no lock on the table, and needs no right. `quote_all_identifiers` would put quotes around a type. */
+export const describe = (table: string): Statement => [`
+  SELECT coalesce((SELECT json_build_array(relnamespace::regnamespace, ARRAY(
+    SELECT attname || ' ' || replace(format_type(atttypid, atttypmod), '"', '') FROM pg_attribute
+    WHERE attrelid = pg_class.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum
+  ), ARRAY(
+    SELECT grantee::regrole FROM aclexplode(relacl) WHERE grantee NOT IN (0, relowner)
+  )) FROM pg_class WHERE oid = to_regclass($1)), 'null')`, table]
+
+export const create = (table: string, name: string): Statement[] => [
+  [`CREATE TABLE ${table} (key text COLLATE "C" PRIMARY KEY, value text NOT NULL, expires_at float8 NOT NULL)`],
+  [indexOn(name, table)]
+]
+
+export const revoke = (table: string, roles: string[]): Statement =>
+  [`REVOKE ALL ON ${table} FROM ${['PUBLIC', ...roles].join()}`]

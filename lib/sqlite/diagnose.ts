@@ -2,8 +2,8 @@
 import { USE_ANOTHER_TABLE } from '../stores/sql/table.ts'
 import { misconfigured, messageOf } from '../stores/store-errors.ts'
 
-/** Held by another connection, by a transaction of the user's on this one, or by an iterator of better-sqlite3. */
-const LOCKED = /^database (table |schema )?is locked|^locking protocol|within a transaction|connection is busy/
+/** Held by another connection, or by a transaction or an iterator of the app's on this one. */
+const LOCKED = /^database (\w+ )?is locked|^locking protocol|within a transaction|in progress$|connection is busy/
 
 const FIXES: Array<[RegExp, string]> = [
   [/not a database|disk image is malformed/, 'Name another file, or remove this one and lose the limits in it.'],

@@ -1,6 +1,6 @@
-import type { SqliteStoreOptions } from '../../types/sql.ts'
+import type { SqliteStoreOptions, SqlStoreOptions } from '../../types/sql.ts'
 import { LimiterError } from '../errors.ts'
-import { validate } from '../options/validate.ts'
+import { validate, type Checked } from '../options/validate.ts'
 import { fieldsOf, hasMethod, refined } from '../schema.ts'
 import { sqlFields, SqlStore } from '../stores/sql/sql-store.ts'
 import { Sqlite } from './sqlite.ts'
@@ -21,9 +21,9 @@ const schema = fieldsOf({
 /** Counts in a SQLite file, for all processes of one host. Limits outlive a restart. */
 export class SqliteStore extends SqlStore {
   constructor (options: SqliteStoreOptions) {
-    validate(schema, options, 'SqliteStore options')
+    const checked = validate<Checked<SqlStoreOptions>>(schema, options, 'SqliteStore options')
     const source = sourceOf(options)
-    super(options, (table, timeoutMs) => new Sqlite(source, table, timeoutMs))
+    super(checked, (...settings) => new Sqlite(source, ...settings))
   }
 }
 

@@ -1,10 +1,10 @@
 import type { StoreChange } from '../../types/store.ts'
 import { attempt, ignore } from '../maybe-async.ts'
 import { sleep } from '../network-clock.ts'
-import { LOCK_TIMEOUTS, type Database, type Reading } from '../stores/sql/database.ts'
+import { BUSY_TIMEOUTS, type Database, type OnBusy, type Reading } from '../stores/sql/database.ts'
 import { diagnosed, isLocked } from './diagnose.ts'
 import type { Handle, Source } from './source.ts'
-import { Table } from './table.ts'
+import { openTable, type Table } from './table.ts'
 
 /** Other processes hold the lock for about this long. Backing off further would let the busiest of them keep it. */
 const RETRY_MS = 1
@@ -16,12 +16,14 @@ export class Sqlite implements Database {
   readonly #source: Source
   readonly #tableName: string
   readonly #lockWaitMs: number
+  readonly #onBusy: OnBusy
   #table: Table | undefined
 
-  constructor (source: Source, tableName: string, timeoutMs: number) {
+  constructor (source: Source, tableName: string, timeoutMs: number, onBusy: OnBusy) {
     this.#source = source
     this.#tableName = tableName
-    this.#lockWaitMs = LOCK_TIMEOUTS * timeoutMs
+    this.#lockWaitMs = BUSY_TIMEOUTS * timeoutMs
+    this.#onBusy = onBusy
   }
 
   update (keys: string[], change: StoreChange): Promise<void> {
@@ -58,15 +60,17 @@ export class Sqlite implements Database {
         }
         if (waitedMs >= this.#lockWaitMs) throw error
       }
+      this.#onBusy('a lock on the SQLite database')
       await sleep(RETRY_MS)
     }
   }
 
   #transact<Result> (handle: Handle, work: (table: Table) => Result): Result {
-    // Outside the `try`, since a transaction that is open already is the user's, and not ours to roll back.
-    handle.exec('BEGIN IMMEDIATE')
+    // Outside the `try`, since what is under way on the handle is the app's, and not ours to roll back. BEGIN fails in
+    // an open transaction, but only SAVEPOINT does while the app iterates over the rows of a write.
+    handle.exec('SAVEPOINT idle; RELEASE idle; BEGIN IMMEDIATE')
     try {
-      const table = this.#table ?? new Table(handle, this.#tableName)
+      const table = this.#table ?? openTable(handle, this.#tableName)
       const result = work(table)
       handle.exec('COMMIT')
       this.#table = table

@@ -5,7 +5,7 @@ import { PostgresStore } from 'fastify-limiter/postgres'
 import pg from 'pg'
 import tap from 'tap'
 import { freePort, until } from '../helpers/redis-server.js'
-import { connect, DAY, limiterAt, newDatabase, PATIENT, query } from './helpers/databases.js'
+import { connect, DAY, limiterAt, newDatabase, PATIENT, query, session } from './helpers/databases.js'
 import { startUp, testDatabase } from './helpers/every-database.js'
 import { GUARDED_USER, startPostgres } from './helpers/servers.js'
 
@@ -17,31 +17,29 @@ const as = ({ connection }, options) => ({ connection: { ...connection, ...optio
 const burst = (limiter, length) => Promise.all(Array.from({ length }, (_, key) => limiter.tryAcquire('api', key)))
 const remaining = async (limiter, key) => (await limiter.peek('api', key)).remaining
 
-/** Another program's connection. */
-async function session (t, { connection }) {
-  const client = new pg.Client(connection)
-  await client.connect()
-  t.teardown(() => client.end())
-  return client
-}
-
 testDatabase(tap, () => newPlace())
 
-tap.test('the requests of one turn take two round trips', async t => {
-  const { limiter, pool } = limiterAt(t, await newPlace())
+tap.test('the requests of one turn take two round trips, whose text holds no key', async t => {
+  const { limiter, pool } = limiterAt(t, await newPlace(), { overrides: true })
   const sent = []
   pool.on('connect', client => {
     const send = client.query.bind(client)
     client.query = message => sent.push(message.text) && send(message)
   })
+  await limiter.health()
+  sent.length = 0
   await burst(limiter, 100)
-  const withKeys = sent.filter(text => text.includes(':api:'))
-  t.equal(withKeys.length, 2)
-  t.match(withKeys, [/^\s*BEGIN/, /COMMIT$/])
+  t.match(sent.filter(text => !text.includes('SKIP LOCKED')), { length: 2, 0: /^BEGIN/, 1: /COMMIT$/ })
+
+  await limiter.override('api', { max: 9 }, { key: 'secret' })
+  await limiter.tryAcquire('api', 'secret')
+  await limiter.list('api')
+  await limiter.resetAll('api')
+  t.notMatch(sent.join(), /secret|v\d:/, 'which is what tracers export')
 })
 
 tap.test('it leaves nothing on a connection, and depends on no setting of one', async t => {
-  const options = '-c standard_conforming_strings=off -c backslash_quote=off -c default_transaction_isolation=serializable -c extra_float_digits=-10'
+  const options = '-c standard_conforming_strings=off -c backslash_quote=off -c default_transaction_isolation=serializable -c extra_float_digits=-10 -c quote_all_identifiers=on'
   const { limiter, pool } = limiterAt(t, await newPlace({ max: 1, options }))
   await limiter.tryAcquire('api', "\\'")
   t.match(await limiter.tryAcquire('api', "\\'"), { remaining: 3, degraded: false })
@@ -50,6 +48,15 @@ tap.test('it leaves nothing on a connection, and depends on no setting of one', 
   t.strictSame(rows, [{ setting: '0', statements: '0', locks: '0' }])
   await limiter.close()
   t.equal(pool.listenerCount('error'), 0)
+})
+
+tap.test("it works with each of pg's own modes", async t => {
+  const types = { getTypeParser: () => () => 'parsed' }
+  for (const options of [{ pipeline: true }, { binary: true }, { query_timeout: 30_000 }, { types }]) {
+    const { limiter } = limiterAt(t, await newPlace(options))
+    await limiter.tryAcquire('api', 'k')
+    t.match(await limiter.tryAcquire('api', 'k'), { remaining: 3, degraded: false }, Object.keys(options)[0])
+  }
 })
 
 tap.test('a search_path that the app leaves on a connection does not move the limits to another table', async t => {
@@ -125,7 +132,7 @@ tap.test('the server frees the locks of a process that stalls in a transaction, 
   pool.on('connect', client => {
     const { query: send, end } = client
     client.query = message => {
-      if (stalled !== undefined || !/^\s*INSERT.*\{k\}/s.test(message.text)) return send.call(client, message)
+      if (stalled !== undefined || !/^\s*INSERT/.test(message.text)) return send.call(client, message)
       // A stalled process does not close its connection either.
       stalled = client
       client.end = done => client.connection.stream.destroyed ? end.call(client, done) : client.once('end', done)
@@ -152,9 +159,9 @@ tap.test('an exhausted pool is an outage, in which requests do not pile up in it
   const { limiter, pool, events } = limiterAt(t, await newPlace({ max: 2 }), { timeout: 50 })
   const taken = [await pool.connect(), await pool.connect()]
   t.match(await burst(limiter, 300), Array(300).fill({ allowed: true, degraded: true }))
-  await until(async () => /no connection/.test((await limiter.health()).error.message))
+  await until(async () => /no connection to give/.test((await limiter.health()).error.message))
   t.equal(pool.waitingCount, 1)
-  t.match(events, [/no answer within 50 ms/])
+  t.match(events, [/pool/])
   taken.forEach(client => client.release())
   t.ok(await until(() => events.at(-1) === 'up'))
 })

@@ -1,5 +1,5 @@
 // On node:sqlite where Node has it, and else on better-sqlite3.
-import { chmodSync, existsSync, writeFileSync } from 'node:fs'
+import { chmodSync, existsSync, rmSync, statSync, writeFileSync } from 'node:fs'
 import { dirname, join } from 'node:path'
 import { createLimiter } from 'fastify-limiter'
 import { SqliteStore } from 'fastify-limiter/sqlite'
@@ -44,6 +44,39 @@ if (hasNodeSqlite) {
       t.match(await limiter.tryAcquire('api', 'k'), { remaining, degraded: false })
       await limiter.close()
     }
+  })
+
+  tap.test('a file that is deleted is made anew, and shared again', async t => {
+    for (const endings of [[''], ['', '-wal', '-shm']]) {
+      const place = onFile(t)
+      const limiters = [1, 2].map(() => limiterAt(t, place).limiter)
+      for (const limiter of limiters) await limiter.tryAcquire('api', 'k')
+      for (const ending of endings) rmSync(place.path + ending)
+      for (const limiter of limiters) t.match(await limiter.health(), { error: { message: /was deleted/ } })
+      for (const limiter of limiters) await until(async () => (await limiter.health()).store === 'up')
+      await limiters[0].tryAcquire('api', 'new')
+      t.match(await limiters[1].tryAcquire('api', 'new'), { remaining: 3, degraded: false })
+    }
+  })
+
+  tap.test("a path to a file of the app's stops start-up, and the file is left open", async t => {
+    const path = newFile(t)
+    await query({ path }, 'PRAGMA journal_mode = WAL')
+    await query({ path }, 'CREATE TABLE orders (id)')
+    await t.rejects(startUp(new SqliteStore({ path })), { code: MISCONFIGURED, message: /"orders".*as `database`/ })
+    // Closing would delete the WAL, even if the app's own copy of SQLite still writes to it.
+    t.ok(existsSync(`${path}-wal`))
+    t.strictSame(await query({ path }, 'SELECT name FROM sqlite_schema'), [{ name: 'orders' }])
+  })
+
+  tap.test('so is a file that the app takes up later, but not one that two stores share', async t => {
+    const place = onFile(t)
+    const limiters = ['one', 'other'].map(table => limiterAt(t, place, { table }).limiter)
+    for (const limiter of limiters) t.match(await limiter.health(), { store: 'up' })
+    await query(place, 'CREATE TABLE orders (id)')
+    t.match(await limiters[0].health(), { store: 'misconfigured' })
+    for (const limiter of limiters) await limiter.close()
+    t.ok(existsSync(`${place.path}-wal`))
   })
 
   tap.test('a folder that is missing, or one in place of the file, stops start-up', async t => {
@@ -106,7 +139,7 @@ tap.test('a lock held elsewhere delays the request, and not the event loop', asy
   other.close()
 })
 
-tap.test('a lock that outlasts the timeout is an outage, and does not stop start-up', async t => {
+tap.test('a lock that outlasts ten timeouts is an outage, and does not stop start-up', async t => {
   const place = onFile(t)
   const other = openSqlite(place.path)
   other.exec('BEGIN EXCLUSIVE')
@@ -116,7 +149,7 @@ tap.test('a lock that outlasts the timeout is an outage, and does not stop start
   await until(() => events.length > 0)
   other.close()
   await until(() => events.at(-1) === 'up')
-  t.match(events[0], /no answer within 50 ms|database is locked/)
+  t.match(events[0], /lock/)
   t.ok(await until(async () => (await limiterAt(t, place).limiter.peek('api', 'k')).remaining === 4), "the fallback's charge arrives")
 })
 
@@ -144,6 +177,59 @@ tap.test("a user's open iterator is left alone too", async t => {
   }
   t.strictSame(ids, [1, 2])
   t.match(await Promise.all(asked), [{ remaining: 3, degraded: false }, { remaining: 2, degraded: false }])
+})
+
+tap.test('a write whose rows the app still reads is awaited, and not rolled back', async t => {
+  const { limiter, database } = limiterAt(t, onHandle(t))
+  await limiter.tryAcquire('api', 'k')
+  database.exec('CREATE TABLE orders (paid); INSERT INTO orders VALUES (0), (0)')
+  const asked = []
+  for (const { paid } of database.prepare('UPDATE orders SET paid = 1 RETURNING paid').iterate()) {
+    asked.push(limiter.tryAcquire('api', 'k', { cost: paid }))
+    await turns(5)
+  }
+  t.match(await Promise.all(asked), [{ remaining: 3, degraded: false }, { remaining: 2, degraded: false }])
+  t.equal(database.prepare('SELECT * FROM orders WHERE paid').all().length, 2)
+})
+
+tap.test('a lock that lasts several timeouts is no outage', async t => {
+  const place = onFile(t)
+  const { limiter, events } = limiterAt(t, place, { timeout: 200 })
+  await limiter.tryAcquire('api', 'k', { cost: 5 })
+  const other = openSqlite(place.path)
+  other.exec('BEGIN IMMEDIATE')
+  setTimeout(() => other.close(), 600)
+  t.match(await limiter.tryAcquire('api', 'k'), { allowed: false, degraded: false })
+  t.strictSame(events, [])
+})
+
+tap.test('a WAL that has outgrown the automatic checkpoints is emptied', async t => {
+  const place = onFile(t)
+  const other = openSqlite(place.path)
+  t.teardown(() => other.close())
+  other.exec('PRAGMA journal_mode = WAL; PRAGMA synchronous = OFF; PRAGMA wal_autocheckpoint = 0')
+  const { limiter } = limiterAt(t, place)
+  await limiter.health()
+  other.exec("INSERT INTO rate_limits VALUES ('large', hex(zeroblob(10000000)), 1e15)")
+  const walBytes = () => statSync(`${place.path}-wal`).size
+  t.ok(walBytes() > 20e6)
+
+  other.exec('BEGIN; SELECT count(*) FROM rate_limits')
+  t.match(await limiter.tryAcquire('api', 'k'), { degraded: false }, 'a reader puts that off, and holds up no request')
+  other.exec('COMMIT')
+  await limiter.tryAcquire('api', 'k')
+  t.ok(walBytes() < 1e6)
+})
+
+tap.test("a deleted file is a wrong set-up on the app's handle", async t => {
+  const place = onHandle(t)
+  const { limiter, database } = limiterAt(t, place)
+  database.exec('PRAGMA journal_mode = WAL')
+  await limiter.health()
+  rmSync(place.path)
+  t.match(await limiter.health(), { store: 'misconfigured', error: { message: /limits.db was deleted or replaced/ } })
+  writeFileSync(place.path, '')
+  t.match(await limiter.health(), { store: 'misconfigured' }, 'also when another takes its place')
 })
 
 tap.test('a database that may not grow is an outage, until it may', async t => {

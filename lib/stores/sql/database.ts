@@ -1,9 +1,12 @@
 // What SQLite and PostgreSQL each provide to `SqlStore`.
 import type { StoreChange } from '../../../types/store.ts'
-import type { BatchLimits } from '../backend/batches.ts'
+import type { BatchLimits } from './batches.ts'
 
-/** A lock is awaited for this many timeouts. By then `onStoreError` has decided the requests that needed it. */
-export const LOCK_TIMEOUTS = 2
+/** A connection or a lock is awaited for this many timeouts, which is as long as any call waits. */
+export const BUSY_TIMEOUTS = 10
+
+/** A database calls this at each sign that it is busy and not down, so that the wait is not taken for an outage. */
+export type OnBusy = (waitingFor?: string) => void
 
 /** The value of each key, and the database's time in whole milliseconds. */
 export type Reading = [values: Array<string | null>, now: number]

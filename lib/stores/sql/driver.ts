@@ -1,8 +1,8 @@
 import type { StoreBackend, StoreChange, StoreWrite } from '../../../types/store.ts'
-import type { Batches } from '../backend/batches.ts'
 import { BackendDriver } from '../backend/driver.ts'
 import { FORMAT } from '../claim.ts'
 import type { Call } from '../store.ts'
+import type { Batches } from './batches.ts'
 import type { Database } from './database.ts'
 
 /** Larger than a page of SQLite, so that a full disk has no room for it. */

@@ -2,11 +2,13 @@ import { once } from 'node:events'
 import type { SqlStoreOptions } from '../../../types/sql.ts'
 import type { StoreBackend } from '../../../types/store.ts'
 import { ignore } from '../../maybe-async.ts'
+import { networkClock } from '../../network-clock.ts'
 import { sharedStoreSchema } from '../../options/store-schemas.ts'
-import { Batches } from '../backend/batches.ts'
+import type { Checked } from '../../options/validate.ts'
 import { SharedStore, type RemoteStore } from '../shared-store.ts'
 import { withTimeout } from '../timeout.ts'
-import type { Database } from './database.ts'
+import { Batches } from './batches.ts'
+import type { Database, OnBusy } from './database.ts'
 import { SqlDriver } from './driver.ts'
 import { Sweeper } from './sweeper.ts'
 import { DEFAULT_TABLE, tableName } from './table.ts'
@@ -33,10 +35,21 @@ export abstract class SqlStore extends SharedStore {
     keys: prefix => this.#keys(prefix)
   }
 
+  #toldAt = -Infinity
+
+  /** Telling visits every call in line, so it is done only ten times in a timeout. */
+  readonly #onBusy: OnBusy = waitingFor => {
+    if (networkClock.now() < this.#toldAt + this.timeoutMs / 10) return
+    this.#toldAt = networkClock.now()
+    this.#batches.keepWaiting(waitingFor)
+  }
+
   /** @internal */
-  constructor (options: SqlStoreOptions, databaseWith: (table: string, timeoutMs: number) => Database) {
+  constructor (
+    options: Checked<SqlStoreOptions>, databaseWith: (table: string, timeoutMs: number, onBusy: OnBusy) => Database
+  ) {
     super(options)
-    this.#database = databaseWith(options.table ?? DEFAULT_TABLE, this.timeoutMs)
+    this.#database = databaseWith(options.table ?? DEFAULT_TABLE, this.timeoutMs, this.#onBusy)
     this.#batches = new Batches(this.#backend, this.#database.limits)
     // A slot may be released after its limiter has closed, which opens the database again.
     this.#batches.on('idle', () => this.#closeIfUnused())

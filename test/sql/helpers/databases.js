@@ -56,6 +56,14 @@ export async function query ({ path, connection }, sql) {
   return (await client.query(sql).finally(() => client.end())).rows
 }
 
+/** Another program's connection. */
+export async function session (t, { connection }) {
+  const client = new pg.Client(connection)
+  await client.connect()
+  t.teardown(() => client.end())
+  return client
+}
+
 /** Gives a store, the `pool` or `database` under it, and `end()`, which closes that. */
 export function connect ({ path, ownHandle, connection }, options) {
   options = { timeout: PATIENT, ...options }

@@ -155,8 +155,7 @@ export function testDatabase (tap, newPlace) {
   })
 
   tap.test('a table of another shape stops start-up', async t => {
-    const place = await newPlace(t)
-    const expiry = place.path ? 'integer' : 'float8'
+    const expiry = (await newPlace(t)).path ? 'integer' : 'float8'
     const shapes = {
       other_columns: ['key text PRIMARY KEY, points integer, expire bigint', /has the columns \(key text, points integer, expire bigint\)/],
       other_type: ['key text PRIMARY KEY, value text, expires_at date', /expires_at date/],
@@ -164,12 +163,14 @@ export function testDatabase (tap, newPlace) {
       more_columns: [`key text PRIMARY KEY, value text, expires_at ${expiry}, owner text NOT NULL`, /owner/]
     }
     for (const [table, [columns, cause]] of Object.entries(shapes)) {
+      const place = await newPlace(t)
       await query(place, `CREATE TABLE ${table} (${columns})`)
       const { store, end } = connect(place, { table })
       const error = await startUp(store).catch(error => error)
       await end()
-      t.match(error, { code: 'FST_LIMITER_STORE_MISCONFIGURED', message: cause }, table)
-      t.match(error.message, /Name another `table`/)
+      const isForeignFile = table === 'other_columns' && place.ownHandle === false
+      t.match(error, { code: 'FST_LIMITER_STORE_MISCONFIGURED', message: isForeignFile ? /other_columns/ : cause }, table)
+      t.match(error.message, /[Nn]ame another (`table`|file)/)
     }
   })
 }

@@ -61,6 +61,7 @@ async function serve (home, command, ready) {
     port,
     /** Options for a pg.Pool. */
     connection: { host: HOST, port, user: 'limiter', database: 'postgres' },
+    log: () => child.stderr,
     start,
     halt,
     async stop () {
