@@ -7,9 +7,8 @@
 //   changes       with --against, gives [figure, its cost over the earlier commit's] pairs
 //   spreads       gives all that was measured, for whoever is tuning
 import { parts as protection } from '../protection/index.js'
-import { part as sql } from '../sql/index.js'
 import { cpu } from './cpu.js'
 import { footprint } from './footprint.js'
 import { stores } from './stores.js'
 
-export const PARTS = { stores, cpu, footprint, sql, ...protection }
+export const PARTS = { stores, cpu, footprint, ...protection }
