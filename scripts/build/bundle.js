@@ -1,6 +1,7 @@
 // The JavaScript of dist/. Rollup, since it leaves `const`, classes and their names as they were written.
 import { copyFileSync, readFileSync, writeFileSync } from 'node:fs'
 import { fileURLToPath } from 'node:url'
+import { transform } from 'esbuild'
 import { rollup } from 'rollup'
 
 const isTypeBox = specifier => /^typebox($|\/)/.test(specifier)
@@ -14,6 +15,25 @@ const bundleOnlyTypeBox = {
   }
 }
 
+/** The keywords that `validate` leaves to TypeBox. lib/schema.ts builds no others, but for those of objects and lists. */
+const KEYWORDS = ['Type', 'Enum', 'Minimum', 'ExclusiveMinimum', 'Maximum', 'MaxItems', 'Pattern', 'AnyOf', 'Refine']
+
+/** TypeBox's checker knows all of JSON Schema. Where its tests for other keywords are `false`, Rollup drops their code. */
+const onlyOurKeywords = {
+  name: 'only-our-keywords',
+  transform (code, path) {
+    if (!/typebox.build.schema.engine.(schema|_stack)\.mjs$/.test(path)) return null
+    const ours = (test, keyword) => KEYWORDS.includes(keyword) || keyword.startsWith('Schema') ? test : 'false'
+    return { code: code.replace(/Schema\.Is(\w+)\(schema\)/g, ours), map: { mappings: '' } }
+  }
+}
+
+/** Node reads every comment at each start. They remain in the source maps. */
+const withoutComments = {
+  name: 'without-comments',
+  renderChunk: code => transform(code, { sourcemap: true })
+}
+
 /** TypeBox's files stay out of the source maps, and so out of the coverage. */
 const mapToTypeScript = {
   name: 'map-to-typescript',
@@ -23,7 +43,7 @@ const mapToTypeScript = {
 export async function bundle (entries) {
   const build = await rollup({
     input: Object.fromEntries(entries.map(({ name, module }) => [name, `build/${module}.js`])),
-    plugins: [bundleOnlyTypeBox, mapToTypeScript],
+    plugins: [bundleOnlyTypeBox, onlyOurKeywords, mapToTypeScript, withoutComments],
     preserveEntrySignatures: 'strict',
     // TypeBox does not declare that its files are free of side effects.
     treeshake: { moduleSideEffects: path => !path.endsWith('.mjs') },
