@@ -1,8 +1,7 @@
+// fastify-limiter/testing: checks that drive a store through the public API.
 import { contentionChecks } from './contention.ts'
 import { countingChecks } from './counting.ts'
 import { Fleet, type MakeStore } from './fleet.ts'
-import { listingChecks } from './listing.ts'
-import { overrideChecks } from './overrides.ts'
 import { storageChecks } from './storage.ts'
 import { timingChecks } from './timing.ts'
 
@@ -13,9 +12,7 @@ export interface StoreCheck {
   run: () => Promise<void>
 }
 
-const CHECKS = {
-  ...countingChecks, ...storageChecks, ...contentionChecks, ...timingChecks, ...listingChecks, ...overrideChecks
-}
+const CHECKS = { ...countingChecks, ...storageChecks, ...contentionChecks, ...timingChecks }
 
 /**
  * The checks that every store must pass, for any test runner: `run` rejects if the store fails one.

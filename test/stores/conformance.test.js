@@ -159,8 +159,8 @@ tap.test('a lack of atomicity shows even if the stores share no data', async t =
 tap.test('a store error fails a check even where a refusal was expected', async t => {
   const backend = mapBackend()
   let updates = 0
-  // Two updates find out whether the stores share data, and the fourth is the check's refusal.
-  const flaky = { update: (keys, change) => ++updates === 4 ? Promise.reject(new Error('deadlock')) : backend.update(keys, change) }
+  // Three updates find out whether the stores share data, and the fifth is the check's refusal.
+  const flaky = { update: (keys, change) => ++updates === 5 ? Promise.reject(new Error('deadlock')) : backend.update(keys, change) }
   t.match(Object.values(await failuresOf(() => storeOn(flaky), /tells the next its turn/)), [{ message: /deadlock/ }])
 })
 
