@@ -67,7 +67,28 @@ tap.test('an adaptive limit shows while its policy has one key', async t => {
   const { max } = await limiter.acquire('db', 'all')
   t.equal((await read())['limit{policy=db}'], max)
   await limiter.acquire('db', 'other')
-  t.equal(limiter.stats().db.limit, undefined)
+  t.equal((await read())['limit{policy=db}'], 0, 'and not its last value, which the SDK would repeat')
+})
+
+tap.test('after stop, no level stays at its last value', async t => {
+  const time = fakeTime(t)
+  const away = createStore({ update: () => Promise.reject(new Error('away')) })
+  const limiter = limiterFor(t, away, { db: { algorithm: 'concurrency', max: 1, adaptive: true, queue: { max: 1 } } })
+  const { meter, read } = sdk()
+  const stop = recordMetrics(limiter, meter)
+  await limiter.acquire('db', 'all')
+  limiter.acquire('db', 'all')
+  await time.advance(10)
+  const levels = (level, up) =>
+    ({ 'queued_requests{policy=db}': level, 'active_leases{policy=db}': level, 'limit{policy=db}': level, 'store.up{}': up })
+  t.has(await read(), levels(1, 0))
+  stop()
+  t.has(await read(), levels(0, 1))
+  t.has(await read(), levels(0, 1), 'at the next reading too')
+
+  recordMetrics(limiter, meter)()
+  recordMetrics(limiter, meter)
+  t.has(await read(), levels(1, 0), 'a new recording on the same meter takes over')
 })
 
 tap.test('evictions, store errors, and an outage that began before the recording', async t => {
