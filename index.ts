@@ -16,10 +16,10 @@ export default limiter
 export { createLimiter, createStore, MemoryStore, normalizeIP, RateLimitError, RedisStore }
 
 export type {
-  AcquireOptions, AcquireResult, ChargeEvent, Health, KeyEvent, Limiter, LimiterEvent, LimiterEvents, LimiterListener,
-  LimiterOf, ListedKey, ListOptions, Override, OverrideMode, OverrideOptions, OverrideTarget, OverrideValues,
-  PeekResult, PolicyResult, PolicyStats, PolicyUse, PolicyUses, Quota, RequestOption, RequestRateLimit, RequestResult,
-  TryAcquireOptions
+  AcquireOptions, AcquireResult, AdaptReason, CallLimits, ChargeEvent, DecisionEvent, Health, KeyEvent, Limiter,
+  LimiterEvent, LimiterEvents, LimiterListener, LimiterOf, ListedKey, ListOptions, Override, OverrideMode,
+  OverrideOptions, OverrideTarget, OverrideValues, PeekResult, PolicyInfo, PolicyResult, PolicyStats, PolicyUse,
+  PolicyUses, Quota, RequestOption, RequestRateLimit, RequestResult, TryAcquireOptions, Usage
 } from './types/limiter.ts'
 export type { LimiterOptions, LimiterSettings, Logger, PluginOptions } from './types/options.ts'
 export type {

@@ -32,6 +32,8 @@ export class LimiterError extends Error {
   }
 }
 
+export const invalidOption = (message: string): LimiterError => new LimiterError('INVALID_OPTION', message)
+
 /** A value as a user would have typed it, cut short, and without the password of a database's address or client. */
 export function show (value: unknown): string {
   const text = inspect(value, { depth: 0, breakLength: Infinity, maxArrayLength: 4, maxStringLength: 60 })

@@ -1,18 +1,23 @@
 // The schemas that options are built from. Each description completes the sentence "it must be ...".
+// Build them only here: the bundle keeps just the parts of TypeBox that these need (scripts/build/bundle.js).
 import * as Type from 'typebox/type'
 import { durationHint, isDuration } from './duration.ts'
 import { withoutNoise } from './numbers.ts'
 
+interface Range {
+  readonly minimum?: number
+  readonly exclusiveMinimum?: number
+  readonly maximum?: number
+}
+
 /** What `validate` reads of a TypeBox schema, with three keywords of our own. */
-export interface Schema {
+export interface Schema extends Range {
   readonly description?: string
   readonly properties?: Readonly<Record<string, Schema>>
   readonly required?: readonly string[]
   readonly items?: Schema
   readonly anyOf?: readonly Schema[]
-  readonly enum?: readonly unknown[]
-  readonly minimum?: number
-  readonly maximum?: number
+  readonly enum?: readonly string[]
   /** Runs before the check, as from `'100'` to 100. It gives back what it cannot convert. */
   readonly convert?: (value: unknown) => unknown
   /** The sentence that ends the error for a wrong value, where it can guess what was meant. */
@@ -27,6 +32,8 @@ const DECIMAL = /^\s*-?(\d+|\d*\.\d+)\s*$/
 export const toNumber = (value: unknown): unknown =>
   typeof value === 'bigint' || (typeof value === 'string' && DECIMAL.test(value)) ? Number(value) : value
 
+export const toWhole = (value: unknown): unknown => withoutNoise(toNumber(value))
+
 export function toBoolean (value: unknown): unknown {
   const word = typeof value === 'string' && value.trim().toLowerCase()
   return word === 'true' || word === 'false' ? word === 'true' : value
@@ -37,7 +44,7 @@ export const refined = (description: string, check: (value: unknown) => boolean,
 
 export const either = (...schemas: Schema[]): Schema => Type.Union(schemas, {
   description: schemas.map(({ description }) => description).join(', or '),
-  convert: (value: unknown) => schemas.reduce((each, { convert }) => convert ? convert(each) : each, value)
+  convert: (value: unknown) => schemas.reduce((each, { convert }) => convert?.(each) ?? each, value)
 })
 
 export const oneOf = (...words: string[]): Schema =>
@@ -49,24 +56,20 @@ export const fieldsOf = (properties: Record<string, Schema>, required: string[] 
     description: required.length > 0 ? `an object with ${required.join(' and ')}` : 'an object'
   })
 
-export const listOf = (description: string, items: Schema, maxItems?: number): Schema =>
-  Type.Array(items, { description, ...maxItems && { maxItems } })
+export const listOf = (description: string, items: Schema, maxItems = Infinity): Schema =>
+  Type.Array(items, { description, maxItems })
 
 export const text = (description: string, pattern: RegExp): Schema =>
   Type.String({ description, pattern: pattern.source }) as Schema
 
-export const number = (description: string, range?: Type.TNumberOptions): Schema =>
+export const number = (description: string, range?: Range): Schema =>
   Type.Number({ description, ...range, convert: toNumber }) as Schema
 
 export function wholeNumber (minimum: number, maximum = Number.MAX_SAFE_INTEGER): Schema {
   const range = maximum === Number.MAX_SAFE_INTEGER ? `, ${minimum} or more` : ` from ${minimum} to ${maximum}`
-  return Type.Integer({
-    description: `a whole number${range}`,
-    minimum,
-    maximum,
-    convert: (value: unknown) => withoutNoise(toNumber(value)),
-    hint: (value: unknown) => typeof value === 'number' && value > maximum ? `The largest is ${maximum}.` : undefined
-  }) as Schema
+  const hint = (value: unknown): string | undefined =>
+    typeof value === 'number' && value > Number.MAX_SAFE_INTEGER ? `The largest is ${maximum}.` : undefined
+  return Type.Integer({ description: `a whole number${range}`, minimum, maximum, convert: toWhole, hint }) as Schema
 }
 
 export const hasMethod = (value: unknown, name: string): boolean =>

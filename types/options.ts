@@ -21,7 +21,7 @@ export interface LimiterSettings {
   /** On close, how long those who wait go on being served. Default 0. */
   drainTime?: Duration
   /** Lets `override` change limits while the app runs. Default `false`. */
-  overrides?: boolean
+  overrides?: Flag
 }
 
 /** Policy fields at the top level form the default policy. */

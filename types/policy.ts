@@ -1,7 +1,8 @@
 import type { FastifyReply, FastifyRequest } from 'fastify'
 import type { Store } from './store.ts'
+import type { Duration, Flag, MaybePromise, Numeric } from './values.ts'
 
-export type MaybePromise<Value> = Value | PromiseLike<Value>
+export type { Duration, Flag, MaybePromise, Numeric }
 
 /**
  * Declare your policies here, and a misspelt name is a type error:
@@ -20,15 +21,6 @@ export type Key = string | number | bigint
 
 /** A `Date`, milliseconds since 1970, or ISO text. Text without an offset is a time in the policy's `timeZone`. */
 export type Anchor = Date | number | string
-
-/** A number, also as the environment or a database gives it: `100`, `'100'`, `100n`. Other text is an error. */
-export type Numeric = number | bigint | string
-
-/** `true` or `false`, also as text. Other text is an error. */
-export type Flag = boolean | string
-
-/** Milliseconds, or text with a unit: `'1 minute'`, `'90s'`. */
-export type Duration = number | string
 
 /** A fixed value, or a function that gives it for each request. A key that was given as a number stays one. */
 export type Dynamic<Value, Request = FastifyRequest> =
@@ -53,30 +45,30 @@ export type RefusalReason =
 
 export interface QueueOptions<Request = FastifyRequest> {
   /** The total cost that may wait for one key in one process. 0 means no queue. */
-  max: number
+  max: Numeric
   /** Default `'oldest-first'`. */
   order?: 'oldest-first' | 'newest-first'
   /** Default `timeWindow` + 30 s, or 30 s for a policy without a window, and the length of any pause. */
   maxWait?: Duration
   /** Higher goes first, and pushes a lower one out of a full queue. Default 0. */
-  priority?: (request: Request, key: string) => MaybePromise<number>
+  priority?: (request: Request, key: string) => MaybePromise<Numeric>
   /** Names the tenant. While requests wait, tenants share the budget by their weights, however much each sends. */
   fairBy?: (request: Request, key: string) => MaybePromise<Key | null | undefined>
   /** The tenant's share, against those of the others. Above 0. Default 1. */
-  weight?: Dynamic<number, Request>
+  weight?: Dynamic<Numeric, Request>
 }
 
 export interface BlockOptions {
   duration: Duration
   /** Refusals that start a lockout. Default 1. */
-  after?: number
+  after?: Numeric
   /** Restart the lockout at each further try. */
-  extend?: boolean
+  extend?: Flag
   /** Each repeated lockout lasts this many times the one before. Default 1. */
-  factor?: number
+  factor?: Numeric
   maxDuration?: Duration
   /** The status while the key is locked out. Default: the policy's. */
-  statusCode?: number
+  statusCode?: Numeric
 }
 
 export interface RefusalInfo {
@@ -98,7 +90,7 @@ export interface SharedSettings<Request = FastifyRequest> {
   /** Addresses, CIDR ranges and keys that are not limited, or a function that says so. */
   allowList?: readonly string[] | ((request: Request, key: string) => MaybePromise<boolean>) | null
   /** IPv6 clients that share this many leading bits share a budget. Default 64. */
-  ipv6Subnet?: number
+  ipv6Subnet?: Numeric
   /** What to do while a shared store does not answer. Default `'fallback'`. */
   onStoreError?: StoreErrorMode
 }
@@ -110,11 +102,11 @@ export interface HttpSettings {
   /** Default `'onRequest'`. */
   hook?: Hook
   /** Default 429. */
-  statusCode?: number
+  statusCode?: Numeric
   /** Default `'x-ratelimit'`. */
   headers?: HeaderFormat | readonly HeaderFormat[] | false
   /** Refuse with `application/problem+json`. */
-  problemDetails?: boolean
+  problemDetails?: Flag
   /** Runs once per refusal, and may send the reply itself. */
   onRejected?: (request: FastifyRequest, reply: FastifyReply, info: RefusalInfo) => unknown
   /** Gives the body, or the error, that a refusal passes to the error handler. */

@@ -1,18 +1,20 @@
 // The fields that several algorithms have.
 import { toMilliseconds } from '../duration.ts'
-import { withoutNoise } from '../numbers.ts'
-import { callback, duration, dynamic, fieldsOf, number, oneOf, refined, toNumber, wholeNumber } from '../schema.ts'
+import {
+  callback, duration, dynamic, fieldsOf, number, oneOf, refined, toWhole, wholeNumber, type Schema
+} from '../schema.ts'
 import type { Limits, Values } from './algorithm.ts'
 
-/** A function may compute a fraction, as a third of a plan's limit is, or give `Infinity` for no limit. */
-const computedMax = refined(
-  'a whole number, 0 or more, or Infinity',
-  value => value === Infinity || (Number.isSafeInteger(value) && (value as number) >= 0),
-  { minimum: 0, maximum: Number.MAX_SAFE_INTEGER, convert: value => roundedDown(withoutNoise(toNumber(value))) }
-)
 const roundedDown = (value: unknown): unknown => typeof value === 'number' ? Math.floor(value) : value
 
-export const max = dynamic(wholeNumber(0), computedMax)
+/** A function may compute a fraction, as a third of a plan's limit is, or give `Infinity` for no limit. */
+export function maxUpTo (largest?: number): Schema {
+  const count = wholeNumber(0, largest)
+  const infinity = refined('Infinity', value => value === Infinity)
+  return dynamic(count, { ...count, anyOf: [count, infinity], convert: value => roundedDown(toWhole(value)) })
+}
+
+export const max = maxUpTo()
 export const timeWindow = dynamic(duration)
 export const priority = number('a number')
 export const weight = number('a number above 0', { exclusiveMinimum: 0 })

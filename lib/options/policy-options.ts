@@ -1,15 +1,16 @@
+// Checks one policy, and fills in what it inherits.
 import type {
   BlockOptions, Duration, Dynamic, HttpSettings, Policy, QueueOptions, SharedSettings
 } from '../../types/policy.ts'
 import type { Store } from '../../types/store.ts'
 import { algorithms } from '../algorithms/registry.ts'
 import { toMilliseconds } from '../duration.ts'
-import { LimiterError, show } from '../errors.ts'
-import { anything, either, fieldsOf, oneOf, text } from '../schema.ts'
+import { invalidOption, show } from '../errors.ts'
+import { anything, fieldsOf, oneOf, refined, text } from '../schema.ts'
 import { commonFields, httpSettings, sharedSettings } from './policy-schemas.ts'
 import { rejectReplacedOptions } from './replaced-options.ts'
-import { store } from './store-schemas.ts'
-import { isPlainObject, mismatch, pathTo, validate, type Checked } from './validate.ts'
+import { limiterStore, pluginStore } from './store-schemas.ts'
+import { isPlainObject, pathTo, validate, type Checked } from './validate.ts'
 
 /** A checked policy, with the top level's defaults filled in. Its algorithm reads the fields not named here. */
 export interface PolicyOptions extends Checked<SharedSettings<unknown> & HttpSettings> {
@@ -37,14 +38,12 @@ export interface PolicyContext {
 const ALGORITHM_FIELDS = new Set(Object.values(algorithms).flatMap(({ fields }) => Object.keys(fields)))
 /** Needed by each algorithm that has them. */
 const REQUIRED_FIELDS = ['max', 'timeWindow', 'period']
-const TOP_LEVEL_ONLY = new Set(['mode', 'clientIp', 'redis', 'maxWaiting', 'drainTime', 'global', 'overrides'])
+const TOP_LEVEL_ONLY = ['mode', 'clientIp', 'redis', 'maxWaiting', 'drainTime', 'global', 'overrides']
 
 /** The fields that make a policy, as opposed to the settings that all policies share. */
 export const POLICY_FIELDS = ['algorithm', ...ALGORITHM_FIELDS, ...Object.keys(commonFields)]
 
-export const pluginStore = either(oneOf('memory', 'redis'), store)
-export const limiterStore = either(oneOf('memory'), store)
-
+const anObject = refined('an object', isPlainObject)
 const algorithmName = oneOf(...Object.keys(algorithms))
 
 // Safe in a header, a metric's label and a Redis key.
@@ -53,15 +52,16 @@ const policyName = text(
   /^[A-Za-z0-9][\w.:-]{0,63}$/
 )
 
-const invalid = (message: string): LimiterError => new LimiterError('INVALID_OPTION', message)
-
-export function parsePolicy (value: unknown, path: string, { http, defaults }: PolicyContext): PolicyOptions {
-  if (!isPlainObject(value)) throw mismatch(fieldsOf({}), value, path, 'INVALID_OPTION')
+export function parsePolicy (policy: unknown, path: string, { http, defaults }: PolicyContext): PolicyOptions {
+  const value = validate<Record<string, unknown>>(anObject, policy, path)
   rejectReplacedOptions(value, path)
   // The algorithm picks the schema, since the errors of a union would name no cause.
-  const name = (value.algorithm === undefined ? 'fixed-window' : value.algorithm) as string
-  validate(algorithmName, name, `${path}.algorithm`)
-  rejectForeignFields(value, name, path, http)
+  const { algorithm = 'fixed-window' } = value
+  const name = validate<string>(algorithmName, algorithm, `${path}.algorithm`)
+  for (const [field, setting] of Object.entries(value)) {
+    const why = setting !== undefined && whyForeign(field, name, http)
+    if (why) throw invalidOption(`${path}.${field} is ${show(setting)}, but ${why}`)
+  }
 
   const fields = {
     algorithm: anything,
@@ -75,9 +75,10 @@ export function parsePolicy (value: unknown, path: string, { http, defaults }: P
   // Read one by one, since a spread drops what the object inherits.
   for (const field of Object.keys(fields)) given[field] = value[field] === undefined ? defaults[field] : value[field]
   const schema = fieldsOf(fields, REQUIRED_FIELDS.filter(field => field in fields))
-  const options = validate<PolicyOptions>(schema, { ...given, algorithm: name }, path)
+  const options = validate<PolicyOptions>(schema, { ...given, algorithm }, path)
 
-  rejectContradictions(options, path, http)
+  const contradiction = contradictionIn(options, http)
+  if (contradiction) throw invalidOption(`${path}.${contradiction}`)
   if (http && value.keyGenerator === undefined) assertNoNeedOfKey(options, path)
   return options
 }
@@ -86,24 +87,24 @@ export function parsePolicy (value: unknown, path: string, { http, defaults }: P
 export const minOf = ({ adaptive }: PolicyOptions): number => (typeof adaptive === 'object' && adaptive.min) || 1
 
 /** Fields that are right one by one, but of which one would undo or ignore another. */
-function rejectContradictions (options: PolicyOptions, path: string, http: boolean): void {
+function contradictionIn (options: PolicyOptions, http: boolean): string | undefined {
   const { max, adaptive, block, queue } = options
   if (typeof adaptive === 'object' && typeof max === 'number' && minOf(options) > max) {
-    throw invalid(`${path}.adaptive.min is ${minOf(options)}, but must not be above max, which is ${max}.`)
+    return `adaptive.min is ${minOf(options)}, but must not be above max, which is ${max}.`
   }
-  if (block?.maxDuration !== undefined && toMilliseconds(block.maxDuration) < toMilliseconds(block.duration)) {
-    throw invalid(`${path}.block.maxDuration is ${show(block.maxDuration)}, but must not be shorter than its duration.`)
+  if (block?.maxDuration && toMilliseconds(block.maxDuration) < toMilliseconds(block.duration)) {
+    return `block.maxDuration is ${show(block.maxDuration)}, but must not be shorter than its duration.`
   }
-  if (queue?.max === 0 && queue.fairBy !== undefined) {
-    throw invalid(`${path}.queue.max is 0, but fairBy shares only among requests that wait. Raise it, or remove fairBy.`)
+  if (queue?.fairBy && queue.max === 0) {
+    return 'queue.max is 0, but fairBy shares only among requests that wait. Raise it, or remove fairBy.'
   }
-  // A call from code can name the tenant itself.
-  if (http && queue?.weight !== undefined && queue.fairBy === undefined) {
-    throw invalid(`${path}.queue.weight is a tenant's share, but nothing names the tenant. Add queue.fairBy.`)
+  // Without Fastify, each call can name the tenant itself.
+  if (http && queue?.weight && !queue.fairBy) {
+    return "queue.weight is a tenant's share, but nothing names the tenant. Add queue.fairBy."
   }
 }
 
-/** For bare numbers such as 10, 60 or 3600, which other limiters read as seconds. Equal values give equal text. */
+/** For numbers such as 10, 60 or 3600, which other limiters read as seconds. They name no route, so as to come once. */
 export function policyWarnings ({ timeWindow, block }: PolicyOptions): string[] {
   return Object.entries({ timeWindow, 'block.duration': block?.duration })
     .filter(([, ms]) => typeof ms === 'number' && (ms <= 60 || (ms % 60 === 0 && ms % 500 !== 0)))
@@ -112,52 +113,40 @@ export function policyWarnings ({ timeWindow, block }: PolicyOptions): string[] 
 
 /** Shares and a learnt limit work within a key, and would do next to nothing with a key for each address. */
 function assertNoNeedOfKey ({ queue, adaptive }: PolicyOptions, path: string): void {
-  const field = queue?.fairBy !== undefined ? 'queue.fairBy' : adaptive && 'adaptive'
+  const field = queue?.fairBy ? 'queue.fairBy' : adaptive && 'adaptive'
   if (!field) return
-  throw invalid(`${path}.${field} works within one key, but the policy has no keyGenerator of its own. ` +
-    "To protect one backend, write keyGenerator: () => 'all' beside it, as in { algorithm: 'concurrency', max: 200, " +
-    "adaptive: true, keyGenerator: () => 'all', statusCode: 503, " +
-    'queue: { max: 500, fairBy: request => request.tenant.id } }.')
+  throw invalidOption(`${path}.${field} works within one key, but the policy has no keyGenerator of its own. ` +
+    "To protect one backend, write keyGenerator: () => 'all' beside it.")
 }
 
-function rejectForeignFields (policy: Record<string, unknown>, name: string, path: string, http: boolean): void {
-  for (const [field, value] of Object.entries(policy)) {
-    if (value === undefined) continue
-    const found = `${pathTo(path, field)} is ${show(value)}, but`
-    if (TOP_LEVEL_ONLY.has(field)) {
-      throw invalid(`${found} that is not set per policy. Move it to the top level of the options.`)
-    }
-    if (!http && (field === 'countWhen' || Object.hasOwn(httpSettings, field))) {
-      throw invalid(`${found} createLimiter sees no requests. Remove it, or register the plugin and use app.limiter.`)
-    }
-    if (ALGORITHM_FIELDS.has(field) && !(field in algorithms[name].fields)) {
-      const owners = Object.values(algorithms).filter(({ fields }) => field in fields).map(owner => `'${owner.name}'`)
-      throw invalid(`${found} '${name}' takes no ${field}. Remove it, or set algorithm to ${owners.join(' or ')}.`)
-    }
+/** Why a field that is right elsewhere is wrong in this policy, if it is. */
+function whyForeign (field: string, algorithm: string, http: boolean): string | undefined {
+  if (TOP_LEVEL_ONLY.includes(field)) return 'that is not set per policy. Move it to the top level of the options.'
+  if (!http && (field === 'countWhen' || Object.hasOwn(httpSettings, field))) {
+    return 'createLimiter sees no requests. Remove it, or register the plugin and use app.limiter.'
+  }
+  const owners = Object.keys(algorithms).filter(name => Object.hasOwn(algorithms[name].fields, field))
+  if (owners.length > 0 && !owners.includes(algorithm)) {
+    return `'${algorithm}' takes no ${field}. Remove it, or set algorithm to '${owners.join("' or '")}'.`
   }
 }
 
-export function parseNamedPolicies (
-  policies: unknown, path: string, context: PolicyContext
-): Map<string, PolicyOptions> {
-  if (!isPlainObject(policies)) {
-    throw mismatch({ description: 'an object of policies by name' }, policies, path, 'INVALID_OPTION')
-  }
+export function parseNamedPolicies (policies: object, context: PolicyContext): Map<string, PolicyOptions> {
   const parsed = new Map<string, PolicyOptions>()
   const namesWithoutCase = new Map<string, string>()
-
   for (const [name, policy] of Object.entries(policies)) {
-    validate(policyName, name, `a name in ${path}`)
+    validate(policyName, name, 'a name in options.policies')
+    const path = pathTo('options.policies', name)
     const twin = namesWithoutCase.get(name.toLowerCase())
-    if (twin !== undefined) {
-      throw invalid(`${path} has both '${twin}' and '${name}', but headers compare names without case. Rename one.`)
+    if (twin) {
+      throw invalidOption(
+        `options.policies has both '${twin}' and '${name}', but headers compare names without case. Rename one.`)
     }
     if (context.http && (name === 'reset' || name === 'settle')) {
-      throw invalid(
-        `${pathTo(path, name)} would hide the method request.rateLimit.${name}. Rename it, as in '${name}-limit'.`)
+      throw invalidOption(`${path} would hide the method request.rateLimit.${name}. Rename it, as in '${name}-limit'.`)
     }
     namesWithoutCase.set(name.toLowerCase(), name)
-    parsed.set(name, parsePolicy(policy, pathTo(path, name), context))
+    parsed.set(name, parsePolicy(policy, path, context))
   }
   return parsed
 }

@@ -1,5 +1,4 @@
 import { LimiterError } from '../errors.ts'
-import { pathTo } from './validate.ts'
 
 /** The options of @fastify/rate-limit that have another form here. Its migration page lists the same. */
 export const REPLACEMENTS: Readonly<Record<string, string>> = {
@@ -20,13 +19,13 @@ export const REPLACEMENTS: Readonly<Record<string, string>> = {
   store: 'store: createStore(backend), or an instance: new MemoryStore(), new RedisStore({ client })'
 }
 
+/** Options that work with @fastify/rate-limit, and that would else be reported as merely unknown or wrong. */
 export function rejectReplacedOptions (options: Record<string, unknown>, path: string): void {
   for (const [name, replacement] of Object.entries(REPLACEMENTS)) {
     // We have a `store` too, but it is never a constructor.
     if (name === 'store' ? typeof options.store !== 'function' : options[name] === undefined) continue
     const what = name === 'store' ? 'a constructor, as in' : 'an option of'
-    const orCompat = name === 'store' ? '' : " To keep it as it is, import the plugin from 'fastify-limiter/compat'."
-    throw new LimiterError('REPLACED_OPTION',
-      `${pathTo(path, name)} is ${what} @fastify/rate-limit. Here, use ${replacement}.${orCompat}`)
+    throw new LimiterError('REPLACED_OPTION', `${path}.${name} is ${what} @fastify/rate-limit. Here, use ` +
+      `${replacement}. To keep it as it is, import the plugin from 'fastify-limiter/compat'.`)
   }
 }

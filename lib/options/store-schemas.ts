@@ -1,6 +1,7 @@
+// The options of the stores, and the options that take a store.
 import { Store } from '../../types/store.ts'
 import { durationHint, isDuration, toMilliseconds } from '../duration.ts'
-import { fieldsOf, hasMethod, number, refined, text, wholeNumber } from '../schema.ts'
+import { either, fieldsOf, hasMethod, number, oneOf, refined, text, wholeNumber } from '../schema.ts'
 
 const sharedFields = {
   timeout: refined(
@@ -15,11 +16,13 @@ const prefix = text('text of up to 200 characters, without braces', /^[^{}]{0,20
 
 export const isRedisClient = (value: unknown): boolean => hasMethod(value, 'evalsha') || hasMethod(value, 'evalSha')
 export const redisClient = refined('a client of ioredis, iovalkey or node-redis', isRedisClient)
-export const store = refined(
+const store = refined(
   'a store from new MemoryStore(), new RedisStore(), new SqliteStore(), new PostgresStore() or createStore()',
-  value => value instanceof Store,
-  { hint: value => isRedisClient(value) ? 'For a Redis client, write new RedisStore({ client }).' : undefined }
+  value => value instanceof Store
 )
+
+export const pluginStore = either(oneOf('memory', 'redis'), store)
+export const limiterStore = either(oneOf('memory'), store)
 
 // A Map that is always being emptied and refilled has room for about half of its 2^24 entries.
 export const memoryStoreSchema = fieldsOf({ maxKeys: wholeNumber(1, 8_000_000) })

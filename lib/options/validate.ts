@@ -1,7 +1,8 @@
+// Checks and converts a value by its schema. Options, arguments and the results of users' functions all come here.
 import { Check } from 'typebox/schema'
 import { LimiterError, show, type ErrorCode } from '../errors.ts'
 import { wholeNumber, type Schema } from '../schema.ts'
-import { didYouMean, hint } from './hints.ts'
+import { didYouMean } from './hints.ts'
 
 /** Options as `validate` gives them back: a `Numeric` is a number, and a `Flag` a boolean. */
 export type Checked<Options> = {
@@ -9,8 +10,6 @@ export type Checked<Options> = {
     ? Exclude<Options[Name], string | bigint>
     : boolean extends Options[Name] ? Exclude<Options[Name], string> : Options[Name]
 }
-
-const cost = wholeNumber(0)
 
 /** A `Set`, a `Date` and their like have no fields, and would pass for a policy that leaves all to the defaults. */
 export function isPlainObject (value: unknown): value is Record<string, unknown> {
@@ -32,41 +31,42 @@ export function validate<Value = unknown> (
   const items = choices.find(({ items }) => items)?.items
   const converted = items && Array.isArray(value)
     ? Array.from(value, (item, index) => validate(items, item, `${path}[${index}]`, code))
-    : schema.convert ? schema.convert(value) : value
+    : schema.convert?.(value) ?? value
   if (choices.some(choice => choice !== object && Check(choice, converted))) return converted as Value
-  throw mismatch(schema, value, path, code)
+
+  const hint = choices.map(choice => choice.hint?.(value)).find(Boolean)
+  const fix = hint ? ` ${hint}` : didYouMean(value, choices.flatMap(choice => choice.enum ?? []))
+  throw new LimiterError(code, `${path} is ${describe(value, code)}, but must be ${schema.description}.${fix}`)
 }
 
-/** An `undefined` field counts as absent. An inherited one counts too, as a getter of a class is. */
+/** An `undefined` field counts as absent. An inherited one counts as given, as a class's getter is. */
 function validateFields (schema: Schema, fields: Record<string, unknown>, path: string, code: ErrorCode): object {
   const { properties = {}, required = [] } = schema
   const names = Object.keys(properties)
-  const unknown = Object.keys(fields).find(name => fields[name] !== undefined && !names.includes(name))
-  if (unknown !== undefined) {
-    const fix = didYouMean(unknown, names) || ` The options are: ${names.join(', ')}.`
-    throw new LimiterError(code, `${pathTo(path, unknown)} is not an option (it is set to ${show(fields[unknown])}).${fix}`)
+  for (const [name, value] of Object.entries(fields)) {
+    if (value === undefined || names.includes(name)) continue
+    const fix = didYouMean(name, names) || ` The options are: ${names.join(', ')}.`
+    throw new LimiterError(code, `${pathTo(path, name)} is not an option (it is set to ${show(value)}).${fix}`)
   }
   const checked: Record<string, unknown> = {}
   for (const name of names) {
     if (fields[name] === undefined && !required.includes(name)) continue
-    checked[name] = validate(properties[name], fields[name], pathTo(path, name), code)
+    checked[name] = validate(properties[name], fields[name], `${path}.${name}`, code)
   }
   return checked
 }
+
+/** An error about a function's result reaches the client, so it must not show the fields of, say, a user. */
+function describe (value: unknown, code: ErrorCode): string {
+  if (code !== 'INVALID_RESULT') return value === undefined ? 'missing' : show(value)
+  return Array.isArray(value) ? 'an array' : isPlainObject(value) ? 'an object' : show(value)
+}
+
+const cost = wholeNumber(0)
 
 /** A cost that code has given. The usual one skips the schema, since this runs for each call. */
 export const parseCost = (value: unknown, path: string, code: ErrorCode = 'INVALID_ARGUMENT'): number =>
   Number.isSafeInteger(value) && (value as number) > 0 ? value as number : validate(cost, value, path, code)
 
-export function mismatch (schema: Schema, value: unknown, path: string, code: ErrorCode): LimiterError {
-  const found = code === 'INVALID_RESULT' ? showResult(value) : value === undefined ? 'missing' : show(value)
-  return new LimiterError(code, `${path} is ${found}, but must be ${schema.description}.${hint(value, schema)}`)
-}
-
-/** An error about a function's result reaches the client, so it must not show the fields of, say, a user. */
-const showResult = (value: unknown): string =>
-  Array.isArray(value) ? 'an array' : isPlainObject(value) ? 'an object' : show(value)
-
-export function pathTo (path: string, name: string): string {
-  return /^[\w-]{1,64}$/.test(name) ? `${path}.${name}` : `${path}[${show(name)}]`
-}
+export const pathTo = (path: string, name: string): string =>
+  /^[\w-]{1,64}$/.test(name) ? `${path}.${name}` : `${path}[${show(name)}]`

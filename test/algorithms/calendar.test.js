@@ -1,3 +1,4 @@
+import { createLimiter } from 'fastify-limiter'
 import tap from 'tap'
 import { onEveryStore } from '../helpers/stores.js'
 import { brief, limiterFor, playTimeline } from '../helpers/timeline.js'
@@ -51,4 +52,47 @@ test('after the clock steps back, the count stays and the period ends with the w
     answers.push(brief(await limiter.tryAcquire('hourly', 'key')))
   }
   t.strictSame(answers, ['ok 0', `limit ${40 * MINUTE}`, `limit ${50 * MINUTE}`, `limit ${MINUTE}`, 'ok 0'])
+})
+
+test("a function gives each customer's own day, and UTC's where it gives nothing", async (t, { time, store }) => {
+  const timeZone = async ({ zone }) => zone
+  const limiter = limiterFor(t, store, { daily: { algorithm: 'calendar-window', max: 1, period: 'day', timeZone } })
+  const zones = { ann: 'Asia/Tokyo', bob: 'america/new_york', cy: null }
+  async function answersAt (instant) {
+    time.set(Date.parse(instant))
+    const answers = []
+    for (const [key, zone] of Object.entries(zones)) answers.push(brief(await limiter.tryAcquire('daily', key, { request: { zone } })))
+    return answers
+  }
+  const limit = hours => `limit ${hours * 60 * MINUTE}`
+  t.strictSame(await answersAt('2080-05-05T12:00Z'), ['ok 0', 'ok 0', 'ok 0'])
+  t.strictSame(await answersAt('2080-05-05T14:00Z'), [limit(1), limit(14), limit(10)])
+  t.strictSame(await answersAt('2080-05-05T15:00Z'), ['ok 0', limit(13), limit(9)])
+  t.strictSame(await answersAt('2080-05-06T01:00Z'), [limit(14), limit(3), 'ok 0'])
+
+  await limiter.block('daily', 'bob', 1)
+  t.strictSame(await answersAt('2080-05-06T02:00Z'), [limit(13), limit(2), limit(22)], 'a call without a request keeps the day')
+})
+
+tap.test('a zone is named by its city, since an abbreviation can mean several', async t => {
+  const daily = timeZone => createLimiter({ policies: { daily: { algorithm: 'calendar-window', max: 1, period: 'day', timeZone } } })
+  for (const zone of ['BST', 'CST', 'IST', 'est', 'PST', 'PDT']) {
+    t.throws(() => daily(zone), /Europe.London.*Asia.Dhaka.*by its city/, zone)
+    await t.rejects(daily(() => zone).tryAcquire('daily', 'key'), { code: 'FST_LIMITER_INVALID_RESULT' }, zone)
+  }
+  for (const zone of ['', '+01:00', 'Paris']) t.throws(() => daily(zone), /IANA/, zone)
+  for (const zone of ['UTC', 'gmt', 'CET', 'Etc/GMT+12', 'Singapore']) t.doesNotThrow(() => daily(zone), zone)
+})
+
+tap.test('a zone takes one formatter, however clients spell it', async t => {
+  const limiter = createLimiter({ policies: { daily: { algorithm: 'calendar-window', max: 9, period: 'day', timeZone: zone => zone } } })
+  const { DateTimeFormat } = Intl
+  let made = 0
+  t.teardown(() => { Intl.DateTimeFormat = DateTimeFormat })
+  Intl.DateTimeFormat = function (...args) {
+    made++
+    return new DateTimeFormat(...args)
+  }
+  for (const request of ['Africa/Lagos', 'africa/lagos', 'AFRICA/lagos']) await limiter.tryAcquire('daily', 'key', { request })
+  t.equal(made, 1)
 })

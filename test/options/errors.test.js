@@ -13,7 +13,7 @@ function assertSays (t, error, [found, fix], code = 'INVALID_OPTION') {
 
 tap.test('a wrong option stops start-up with its path, its value and the fix', async t => {
   for (const [options, ...words] of [
-    [{ max: '2' }, "options.max is '2'", 'Did you mean 2, without quotes?'],
+    [{ max: '1,000' }, "options.max is '1,000'", 'a whole number'],
     [{ max: -1 }, 'options.max is -1', 'a whole number, 0 or more, or a function'],
     [{ max: 2.5 }, 'options.max is 2.5', 'a whole number'],
     [{ max: NaN, global: false }, 'options.max is NaN', 'a whole number'],
@@ -21,7 +21,15 @@ tap.test('a wrong option stops start-up with its path, its value and the fix', a
     [{ timeWindow: '60' }, "options.timeWindow is '60'", "Add the unit, as in '60 seconds'."],
     [{ timeWindow: 'minute' }, "options.timeWindow is 'minute'", "Did you mean '1 minute'?"],
     [{ timeWindow: '1 month' }, "options.timeWindow is '1 month'", "'calendar-window'"],
-    [{ global: 'false' }, "options.global is 'false'", 'Did you mean false, without quotes?'],
+    [{ timeWindow: '1M' }, "options.timeWindow is '1M'", /'1 min'.*period 'month'/],
+    [{ block: { duration: ' 6 M' } }, "options.block.duration is ' 6 M'", /'6 min'.*period 'month'/],
+    [{ global: 'no' }, "options.global is 'no'", 'true or false'],
+    [{ mode: 'on' }, "options.mode is 'on'", "one of 'enforce', 'dry-run', 'off'"],
+    [{ mode: 'off', max: -1 }, 'options.max is -1', 'a whole number'],
+    [{ clientIp: true }, 'options.clientIp is true', "a header's name, such as 'cf-connecting-ip', or a function"],
+    [{ clientIp: '10.0.0.1' }, "options.clientIp is '10.0.0.1'", "a header's name"],
+    [{ queue: { max: 5, weight: 2 } }, 'options.queue.weight is', 'Add queue.fairBy.'],
+    [{ keyGenerator: () => 'all', queue: { max: '0', fairBy: String } }, 'options.queue.max is 0', 'Raise it, or remove fairBy.'],
     [{ keyGenerator: 'ip' }, "options.keyGenerator is 'ip'", 'a function'],
     [{ allowList: '127.0.0.1' }, "options.allowList is '127.0.0.1'", 'a list'],
     [{ allowList: ['a', 'b', 'c', 'd', 'e', undefined] }, 'options.allowList[5] is missing', 'an address, a range or a key'],
@@ -38,7 +46,8 @@ tap.test('a wrong option stops start-up with its path, its value and the fix', a
     [{ policies: new Map([['api', api]]) }, 'options.policies is Map', 'an object of policies by name'],
     [{ policies: { api: { max: 1 } } }, 'options.policies.api.timeWindow is missing', "'1 minute'"],
     [{ policies: { 'v1.api': { ...api, cost: -1 } } }, "options.policies['v1.api'].cost is -1", '0 or more'],
-    [{ policies: { api: { ...api, store: 'redis' } } }, "options.policies.api.store is 'redis'", 'Move it to the top level'],
+    [{ policies: { api: { ...api, mode: 'off' } } }, "options.policies.api.mode is 'off'", 'Move it to the top level'],
+    [{ policies: { api: { ...api, store: client } } }, 'options.policies.api.store is', 'new RedisStore()'],
     [
       { policies: { api: { ...api, algorithm: 'leaky-bucket', queue: { max: 1 } } } },
       'options.policies.api.queue is { max: 1 }',
@@ -59,7 +68,8 @@ tap.test("an error in a route's config names its method and URL", async t => {
     [new Set(['api']), ' is Set', 'a list of these'],
     [[['api']], "[0] is [ 'api' ]", 'an inline policy'],
     [['api', false], '[1] is false', "a policy's name"],
-    [['api', { max: '3' }], "[1].max is '3'", 'without quotes'],
+    [['api', { max: '' }], "[1].max is ''", 'a whole number'],
+    [{ clientIp: 'x-real-ip' }, ".clientIp is 'x-real-ip'", 'Move it to the top level'],
     [{ policy: 'api', cost: 0.5 }, '.cost is 0.5', 'a whole number'],
     [{ policy: 'api', max: 2 }, '.max is not an option (it is set to 2)', 'policy, cost'],
     [{ algorithm: 'calendar-window' }, '.period is missing', "'month'"],
@@ -88,6 +98,10 @@ tap.test('a typo, or the name that another limiter uses, gets the nearest of our
     [{ algorithm: 'calendar-window', period: 'monthly' }, 'month'],
     [{ headers: ['x-ratelimit', 'draft-8'] }, 'draft-11'],
     [{ store: 'Redis' }, 'redis'],
+    [{ clientIP: 'x-real-ip' }, 'clientIp'],
+    [{ enabled: false }, 'mode'],
+    [{ mode: 'dryRun' }, 'dry-run'],
+    [{ mode: 'disabled' }, 'off'],
     [{ policies: { search: api }, defaultPolicy: 'serach' }, 'search']
   ]) t.match((await startError(options))?.message, `Did you mean '${meant}'?`, meant)
 
@@ -103,6 +117,8 @@ tap.test('createLimiter and the stores check their options too', async t => {
     [() => createLimiter({}), 'options.policies is missing', 'policies by name'],
     [() => createLimiter({ policies: { api }, store: 'redis' }), "options.store is 'redis'", 'new RedisStore()'],
     [() => createLimiter({ policies: { api: { ...api, hook: 'preHandler' } } }), "options.policies.api.hook is 'preHandler'", 'app.limiter'],
+    [() => createLimiter({ policies: { api: { ...api, store: 'redis' } } }), "options.policies.api.store is 'redis'", 'new RedisStore()'],
+    [() => createLimiter({ policies: { api }, clientIp: 'x-real-ip' }), 'options.clientIp is not an option', 'The options are'],
     [() => new MemoryStore({ maxkeys: 5 }), '', "Did you mean 'maxKeys'?"],
     [() => new RedisStore({}), '', /client is missing.*ioredis/],
     [() => new RedisStore({ client, prefix: '{app}' }), '', /prefix is '{app}'.*without braces/],

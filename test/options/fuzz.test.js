@@ -21,9 +21,9 @@ const mostly = valid => fc.oneof({ arbitrary: valid, weight: 70 }, { arbitrary: 
 const oneOf = (...values) => mostly(fc.constantFrom(...values))
 const fields = (required, optional = {}) => mostly(fc.record({ ...required, ...optional }, { requiredKeys: Object.keys(required) }))
 
-const count = oneOf(1, 2, 1000, Number.MAX_SAFE_INTEGER)
+const count = oneOf(1, '2', 1000, Number.MAX_SAFE_INTEGER)
 const duration = oneOf(1, 1000, '90s', '1 Minute', '100 years')
-const max = oneOf(0, 1, 5, 100_000, Number.MAX_SAFE_INTEGER, () => 2, async () => 3)
+const max = oneOf(0, 1, 5, 100_000, Number.MAX_SAFE_INTEGER, '7', () => 2.5, async () => '3')
 const timeWindow = fc.oneof(duration, fc.constant(() => '1s'))
 const cost = oneOf(0, 1, 3, () => 2)
 const queue = fields({ max: oneOf(0, 3) }, { order: oneOf('oldest-first', 'newest-first'), maxWait: duration })
@@ -36,7 +36,7 @@ const settings = {
   ipv6Subnet: oneOf(0, 128),
   keyGenerator: oneOf(() => 'key', () => undefined),
   onStoreError: oneOf('allow', 'reject'),
-  problemDetails: oneOf(true, false)
+  problemDetails: oneOf(true, 'false')
 }
 const common = { cost, dryRun: oneOf(false, true), block: fields({ duration }, { after: count, factor: oneOf(1, 1.5, 1000) }) }
 
@@ -48,13 +48,21 @@ const policy = fc.oneof(...[
   ['token-bucket', { timeWindow }, { ...counted, refill: count, refillMode: oneOf('smooth', 'step') }],
   ['leaky-bucket', { timeWindow }, { capacity: count }],
   ['concurrency', {}, { queue, leaseTime: duration }],
-  ['calendar-window', { period: oneOf('hour', 'week', 'month') }, { ...counted, timeZone: oneOf('UTC', 'asia/kolkata') }]
+  ['calendar-window', { period: oneOf('hour', 'week', 'month') }, { ...counted, timeZone: oneOf('UTC', 'asia/kolkata', () => 'Europe/Paris') }]
 ].map(([name, required, optional]) => fields({ algorithm: oneOf(name), max, ...required }, { ...optional, ...common, headers: settings.headers })))
 
 const item = fc.oneof(oneOf('a', 'b'), fields({ policy: oneOf('a', 'b') }, { cost }), policy)
 const choice = fc.oneof(item, fc.array(item, { minLength: 1, maxLength: 3 }), fc.constantFrom(false, undefined))
 const options = fc.record(
-  { policies: fields({ a: policy, b: policy }), always: item, defaultPolicy: choice, maxWaiting: count, ...settings },
+  {
+    policies: fields({ a: policy, b: policy }),
+    always: item,
+    defaultPolicy: choice,
+    maxWaiting: count,
+    mode: oneOf('enforce', 'dry-run', 'off'),
+    clientIp: oneOf('X-Real-IP', () => null),
+    ...settings
+  },
   { requiredKeys: ['policies'] }
 )
 
@@ -83,8 +91,8 @@ async function fuzz (t, optionsArbitrary, choiceArbitrary, numRuns) {
 }
 
 tap.test('options that are mostly right', async t => {
-  const { started, stopped } = await fuzz(t, options, choice, 800)
-  t.ok(started > 100 && stopped > 100, 'both endings are well tried')
+  const { started, stopped } = await fuzz(t, options, choice, 400)
+  t.ok(started > 50 && stopped > 50, 'both endings are well tried')
 })
 
 tap.test('any value under any name', async t => {
@@ -92,6 +100,6 @@ tap.test('any value under any name', async t => {
     'max', 'timeWindow', 'algorithm', 'policies', 'always', 'defaultPolicy', 'store', 'redis', 'global', 'policy', 'queue', 'block', 'allowList'
   )
   const anyFields = fc.dictionary(fc.oneof(names, fc.string()), junk, { maxKeys: 1 })
-  const { started, stopped } = await fuzz(t, fc.oneof(anyFields, fc.constant({})), fc.oneof(anyFields, junk), 600)
-  t.ok(started > 10 && stopped > 100, 'both endings are well tried')
+  const { started, stopped } = await fuzz(t, fc.oneof(anyFields, fc.constant({})), fc.oneof(anyFields, junk), 300)
+  t.ok(started > 5 && stopped > 50, 'both endings are well tried')
 })

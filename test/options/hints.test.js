@@ -1,7 +1,8 @@
 import { execFile } from 'node:child_process'
 import { fileURLToPath } from 'node:url'
 import { promisify } from 'node:util'
-import { createLimiter } from 'fastify-limiter'
+import Fastify from 'fastify'
+import limiter, { createLimiter } from 'fastify-limiter'
 import tap from 'tap'
 
 const withWindow = timeWindow => () => createLimiter({ policies: { api: { max: 1, timeWindow } } })
@@ -24,4 +25,23 @@ tap.test('a worker of node:cluster is warned once if it counts in its own memory
   const warningsOn = async store => (await promisify(execFile)(process.execPath, [worker, store])).stdout
   t.match(await warningsOn('memory'), /^.*node:cluster.*store: 'redis'.*\n$/)
   t.equal(await warningsOn('shared'), '')
+})
+
+tap.test('a number that looks like seconds gets one warning, however many routes inherit it', async t => {
+  async function warningsFor (options) {
+    const lines = []
+    const app = Fastify({ logger: { level: 'warn', stream: { write: line => lines.push(JSON.parse(line).msg) } } })
+    await app.register(limiter, options)
+    for (const max of [1, 2]) app.get(`/${max}`, { config: { rateLimit: { max } } }, async () => 'ok')
+    await app.ready()
+    await app.close()
+    return lines
+  }
+  for (const timeWindow of [10, 60, 900, 3600, 86_400]) {
+    t.strictSame(await warningsFor({ timeWindow }), [
+      `fastify-limiter: timeWindow is ${timeWindow}, which means milliseconds. Write '${timeWindow} seconds' or '${timeWindow} ms'.`
+    ])
+  }
+  t.match(await warningsFor({ block: { duration: 900 } }), [/block.duration is 900/])
+  for (const timeWindow of [100, 250, 1000, 1500, 60_000, '60 ms']) t.strictSame(await warningsFor({ timeWindow }), [], String(timeWindow))
 })

@@ -8,7 +8,7 @@ const api: Policy = { max: 1, timeWindow: 1000 }
 
 test('imports that compile to require', () => {
   expect(app.register).type.toBeCallableWith(limiter, { policies: { api }, store: new MemoryStore() })
-  expect(app.register).type.not.toBeCallableWith(limiter, { max: '1' })
+  expect(app.register).type.not.toBeCallableWith(limiter, { max: true })
   expect(createLimiter({ policies: {} })).type.toBe<Limiter<unknown>>()
 })
 

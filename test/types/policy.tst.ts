@@ -1,4 +1,5 @@
-import type { InlinePolicy, LimiterPolicy, Policy } from 'fastify-limiter'
+import type { FastifyRequest } from 'fastify'
+import type { InlinePolicy, LimiterPolicy, PluginOptions, Policy } from 'fastify-limiter'
 import { expect, test } from 'tstyche'
 
 const window = { max: 10, timeWindow: '1 minute' } as const
@@ -37,11 +38,32 @@ test('a named policy states its limits, and an inline one may inherit them', () 
   expect<InlinePolicy>().type.not.toBeAssignableFrom({ algorithm: 'calendar-window', max: 1 } as const)
 })
 
-test('words come from a fixed set, and numbers are not text', () => {
+test('words come from a fixed set', () => {
   expect<Policy>().type.not.toBeAssignableFrom({ ...window, algorithm: 'tokenBucket' } as const)
   expect<Policy>().type.not.toBeAssignableFrom({ ...window, hook: 'prehandler' } as const)
   expect<Policy>().type.not.toBeAssignableFrom({ ...window, headers: 'draft-7' } as const)
-  expect<Policy>().type.not.toBeAssignableFrom({ ...window, max: '2' } as const)
+  expect<Policy>().type.not.toBeAssignableFrom({ ...window, max: true } as const)
+  expect<PluginOptions>().type.toBeAssignableFrom({ mode: 'dry-run' } as const)
+  expect<PluginOptions>().type.not.toBeAssignableFrom({ mode: 'dryRun' } as const)
+})
+
+test('numbers and switches may come from the environment, unless one that is needed may be missing', () => {
+  const { MAX, SWITCH } = process.env
+  expect<PluginOptions>().type.toBeAssignableFrom({ max: MAX, timeWindow: MAX, statusCode: MAX, global: SWITCH, dryRun: SWITCH })
+  expect<Policy>().type.toBeAssignableFrom({ ...window, max: MAX ?? 100, queue: { max: MAX ?? 5 }, cost: async () => 2n })
+  expect<Policy>().type.not.toBeAssignableFrom({ ...window, max: MAX })
+})
+
+test('a time zone and the address may be functions of the request', () => {
+  expect<Policy>().type.toBeAssignableFrom({ algorithm: 'calendar-window', max: 2, period: 'day', timeZone: async () => null } as const)
+  expect<PluginOptions>().type.toBeAssignableFrom({ clientIp: (request: FastifyRequest) => request.headers['x-real-ip'] })
+  expect<PluginOptions>().type.not.toBeAssignableFrom({ clientIp: async () => '192.0.2.1' })
+})
+
+test("only the plugin knows the store 'redis'", () => {
+  expect<Policy>().type.toBeAssignableFrom({ ...window, store: 'redis' } as const)
+  expect<LimiterPolicy>().type.toBeAssignableFrom({ ...window, store: 'memory' } as const)
+  expect<LimiterPolicy>().type.not.toBeAssignableFrom({ ...window, store: 'redis' } as const)
 })
 
 test('a policy of createLimiter has no fields about HTTP', () => {
