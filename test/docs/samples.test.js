@@ -56,16 +56,29 @@ const samples = pages.flatMap(page => [...readFileSync(page, 'utf8').matchAll(/^
 const apps = []
 subscribe('fastify.initialization', ({ fastify }) => apps.push(fastify))
 
+/** The programs share nearly all their files. */
+function hostThatParsesOnce (options) {
+  const host = ts.createCompilerHost(options)
+  const parsed = new Map()
+  function getSourceFile (name, ...rest) {
+    if (!parsed.has(name)) parsed.set(name, host.getSourceFile(name, ...rest))
+    return parsed.get(name)
+  }
+  return { ...host, getSourceFile, jsDocParsingMode: ts.JSDocParsingMode.ParseForTypeErrors }
+}
+
 tap.test('the samples have no type errors', async t => {
   writeFileSync(join(folder, 'surroundings.d.ts'), SURROUNDINGS)
   const typed = samples.filter(({ source }) => source.endsWith('.ts'))
   const groups = [typed.filter(({ standsAlone }) => !standsAlone), ...typed.filter(({ standsAlone }) => standsAlone).map(sample => [sample])]
-  const settings = { strict: true, experimentalDecorators: true, module: 'nodenext', moduleDetection: 'force', skipLibCheck: true, types: ['node'] }
+  const settings = {
+    strict: true, experimentalDecorators: true, lib: ['es2023'], module: 'nodenext', moduleDetection: 'force', skipLibCheck: true, types: ['node']
+  }
   const { options } = ts.convertCompilerOptionsFromJson(settings, ROOT)
-  const host = { getCurrentDirectory: () => folder, getCanonicalFileName: name => name, getNewLine: () => '\n' }
+  const host = hostThatParsesOnce(options)
   t.ok(typed.length > 10)
   for (const group of groups) {
-    const program = ts.createProgram([join(folder, 'surroundings.d.ts'), ...group.map(({ source }) => source)], options)
+    const program = ts.createProgram([join(folder, 'surroundings.d.ts'), ...group.map(({ source }) => source)], options, host)
     t.equal(ts.formatDiagnostics(ts.getPreEmitDiagnostics(program), host), '')
     program.emit()
   }
