@@ -1,4 +1,4 @@
-import { isIPv4, isIPv6 } from 'node:net'
+import { isIP, isIPv4, isIPv6 } from 'node:net'
 import { LimiterError, show } from './errors.ts'
 
 const BRACKETED = /^\[([^\]]+)\](?::\d+)?$/
@@ -24,6 +24,9 @@ export function normalizeIP (ip: string, ipv6Subnet = 64): string {
   const address = withoutPort(ip)
   return isIPv6(address) ? subnetOf(address, ipv6Subnet) : address.toLowerCase()
 }
+
+/** With or without a port. */
+export const isAddress = (text: string): boolean => isIP(text) !== 0 || isIP(withoutPort(text)) !== 0
 
 /** Some proxies add a port to an IPv6 address without brackets. If the whole is an address too, it is read as one. */
 function withoutPort (text: string): string {

@@ -1,6 +1,6 @@
 // The types of fastify-limiter/compat. Their names are those that users of @fastify/rate-limit import.
 import type {
-  ContextConfigDefault, FastifyRequest, FastifySchema, preHandlerAsyncHookHandler, RouteGenericInterface
+  ContextConfigDefault, FastifyRequest, FastifySchema, preHandlerAsyncHookHandler, RouteGenericInterface, RouteOptions
 } from 'fastify'
 import './fastify.ts'
 import type { PluginOptions } from './options.ts'
@@ -10,6 +10,24 @@ import type { RedisClient } from './store.ts'
 export type RateLimitHook = Hook
 
 export interface FastifyRateLimitOptions {}
+
+type StoreMethod = (
+  key: string, callback: (error: Error | null, result?: { current: number, ttl: number }) => void, timeWindow: number,
+  max: number
+) => void
+
+/** What a `store` class makes. `current` is a key's count, and `ttl` the milliseconds left of its window. */
+export interface FastifyRateLimitStore {
+  incr (...call: Parameters<StoreMethod>): void
+  /** For a check with `increment: false`. */
+  read? (...call: Parameters<StoreMethod>): void
+  /** For a check with `refund: true`. */
+  decr? (...call: Parameters<StoreMethod>): void
+  /** Gives the store for a limit that a route or a decorator's call has written. */
+  child (routeOptions: RouteOptions & { path: string, prefix: string }): FastifyRateLimitStore
+}
+
+export type FastifyRateLimitStoreCtor = new (options: FastifyRateLimitOptions) => FastifyRateLimitStore
 
 export interface errorResponseBuilderContext {
   /** 429, or 403 for a client that is banned. */
@@ -79,13 +97,18 @@ export interface RateLimitPluginOptions extends RateLimitOptions {
   redis?: RedisClient | null
   /** The prefix of the keys in Redis. */
   nameSpace?: string
+  store?: FastifyRateLimitStoreCtor
 }
 
 /** A limit written where it is used, with the options of either plugin. */
 export type CompatPolicy = InlinePolicy & CompatFields
 
 /** The options of either plugin. */
-export type CompatOptions = PluginOptions & CompatFields & Pick<RateLimitPluginOptions, 'nameSpace'>
+export type CompatOptions = WithStoreClass<PluginOptions> & CompatFields & Pick<RateLimitPluginOptions, 'nameSpace'>
+
+type WithStoreClass<Options> = {
+  [Name in keyof Options]: Name extends 'store' ? Options[Name] | FastifyRateLimitStoreCtor : Options[Name]
+}
 
 export interface RateLimitCheckOptions {
   /** `false` only looks. */
@@ -115,6 +138,8 @@ declare module './fastify.ts' {
   interface RouteChoices {
     compat: CompatPolicy & object & { policy?: never, length?: never }
   }
+
+  interface FieldsOfAnyChoice extends RateLimitOptions {}
 }
 
 declare module 'fastify' {

@@ -6,9 +6,14 @@ export interface RouteChoices {
   main: RateLimitChoice
 }
 
+/** Fields that code may read on any choice but `false`. The compat entry adds those of @fastify/rate-limit. */
+export interface FieldsOfAnyChoice {}
+
+type Readable<Choice> = Choice extends false ? Choice : Choice & Omit<FieldsOfAnyChoice, keyof Choice>
+
 declare module 'fastify' {
   interface FastifyContextConfig {
-    rateLimit?: RouteChoices[keyof RouteChoices]
+    rateLimit?: Readable<RouteChoices[keyof RouteChoices]>
   }
 
   interface FastifyInstance {

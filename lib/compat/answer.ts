@@ -1,65 +1,79 @@
-// The headers, callbacks and errors of upstream, for a request that the gate has judged.
-import { format } from '@lukeed/ms'
+// Upstream's headers, callbacks and errors, for a request that the gate has judged.
 import type { FastifyReply } from 'fastify'
 import type { RateLimitListener } from '../../types/compat.ts'
-import { LimiterError, show } from '../errors.ts'
-import { isShown, toSeconds } from '../http/headers.ts'
+import { asError, passGate, PROGRESS, type LimitedRequest } from '../http/gate.ts'
+import { isShown, tighter, toSeconds } from '../http/headers.ts'
+import { RateLimitError } from '../http/rate-limit-error.ts'
+import { inWords, overLimitMessage, statusOf } from '../http/refuse.ts'
 import type { RouteDecision } from '../http/route-policy.ts'
 import { isLease } from '../limiter/grant.ts'
+import { reasonOf } from '../limiter/result.ts'
 import { isPromise } from '../maybe-async.ts'
-import { extrasOf, type HeaderNames, type Extras } from './extras.ts'
-import type { Penalty } from './penalties.ts'
+import { penalise, type Penalty } from './penalties.ts'
+import { extrasOf, type HeaderNames } from './translate.ts'
 
-export function answerAdmitted (reply: FastifyReply, decisions: readonly RouteDecision[]): void {
-  for (let index = 0; index < decisions.length; index++) {
-    const decision = decisions[index]
-    const extras = extrasOf(decision.claim.policy)
-    if (extras === undefined || decision.status !== 'fits') continue
-    if (extras.admittedHeaders !== undefined && isShown(decision)) {
-      setHeaders(reply, extras.admittedHeaders, decision, isLease(decision) ? undefined : decision.resetMs)
+/** Takes a request through the gate, and then answers as upstream does. */
+export const limitAsUpstream: typeof passGate = (plan, hook, reply, done) => {
+  passGate(plan, hook, reply, error => {
+    const admission = (reply.request as LimitedRequest)[PROGRESS]?.admission
+    if (error === undefined) return done(answerAdmitted(reply, admission?.decisions ?? []))
+    const refusal = admission?.refusal
+    const isOverLimit = error instanceof RateLimitError && !['closed', 'store-unavailable'].includes(error.reason)
+    // The gate's 503s, and the refusals of named policies, go on as they are.
+    if (!isOverLimit || !refusal || !extrasOf(refusal.claim.policy)) return done(error)
+    const fail = (value: unknown): void => done(asError(value))
+    penalise(refusal, false).then(penalty => answerRefused(reply, refusal, penalty)).then(fail, fail)
+  })
+}
+
+/** Gives what a callback threw. */
+function answerAdmitted (reply: FastifyReply, decisions: readonly RouteDecision[]): Error | undefined {
+  let tightest: RouteDecision | undefined
+  try {
+    for (const decision of decisions) {
+      const extras = extrasOf(decision.claim.policy)
+      if (extras === undefined || decision.status !== 'fits') continue
+      if (extras.admittedHeaders && isShown(decision) && (tightest = tighter(tightest, decision)) === decision) {
+        setHeaders(reply, extras.admittedHeaders, decision, isLease(decision) ? undefined : decision.resetMs)
+      }
+      notify(extras.onExceeding, reply, decision)
     }
-    notify(extras.onExceeding, reply, decision)
+  } catch (error) {
+    return asError(error)
   }
 }
 
 /** Gives what the error handler is to get, or a promise of that. */
-export function answerRefused (reply: FastifyReply, refusal: RouteDecision, extras: Extras, penalty: Penalty): unknown {
-  const { waitMs, isBanned } = penalty
+function answerRefused (reply: FastifyReply, refusal: RouteDecision, { waitMs, isBanned }: Penalty): unknown {
   const { policy, rule: { max } } = refusal.claim
+  const { onExceeded, onBanReach, refusedHeaders, sendsRetryAfter, errorResponseBuilder } = extrasOf(policy)!
   // Undoes the gate's 429. Upstream, the error alone carries the status.
   reply.raw.statusCode = 200
-  notify(extras.onExceeded, reply, refusal)
-  if (extras.refusedHeaders !== undefined) setHeaders(reply, extras.refusedHeaders, refusal, waitMs)
-  if (extras.sendsRetryAfter && waitMs !== undefined) reply.header('retry-after', toSeconds(waitMs))
+  notify(onExceeded, reply, refusal)
+  if (refusedHeaders) setHeaders(reply, refusedHeaders, refusal, waitMs)
+  if (sendsRetryAfter && waitMs !== undefined) reply.header('retry-after', toSeconds(waitMs))
   else reply.removeHeader('retry-after')
-  if (isBanned) notify(extras.onBanReach, reply, refusal)
+  if (isBanned) notify(onBanReach, reply, refusal)
 
-  const { statusCode: usual = 429, block } = policy.options
-  const statusCode = isBanned ? 403 : (refusal.status === 'locked' ? block?.statusCode : undefined) ?? usual
+  const statusCode = isBanned ? 403 : statusOf(reasonOf(refusal)!, policy.options)
   const ttl = waitMs ?? 0
-  const after = format(toSeconds(ttl) * 1000, true)
-  if (extras.errorResponseBuilder !== undefined) {
-    return extras.errorResponseBuilder(reply.request, { statusCode, ban: isBanned, max, ttl, after })
-  }
-  return plainError(waitMs === undefined ? 'Rate limit exceeded' : `Rate limit exceeded, retry in ${after}`, statusCode)
-}
-
-/** Fastify would take a falsy error for success, and let the request through. */
-export function asError (value: unknown): Error {
-  return (value || new LimiterError('INVALID_RESULT',
-    `errorResponseBuilder or a callback gave ${show(value)}, where an object or an error is needed.`)) as Error
+  return errorResponseBuilder
+    ? errorResponseBuilder(reply.request, { statusCode, ban: isBanned, max, ttl, after: inWords(ttl) })
+    : plainError(overLimitMessage(waitMs), statusCode)
 }
 
 function setHeaders (reply: FastifyReply, names: HeaderNames, decision: RouteDecision, resetMs?: number): void {
-  if (names.limit !== undefined) reply.header(names.limit, decision.claim.rule.max)
-  if (names.remaining !== undefined) reply.header(names.remaining, decision.remaining)
-  if (names.reset !== undefined && resetMs !== undefined) reply.header(names.reset, toSeconds(resetMs))
+  const [limit, remaining, reset] = names
+  if (limit) reply.header(limit, decision.claim.rule.max)
+  if (remaining) reply.header(remaining, decision.remaining)
+  if (reset && resetMs !== undefined) reply.header(reset, toSeconds(resetMs))
 }
 
-/** A throw fails the request, as it does upstream. A rejection is logged, where upstream would crash. */
+/** A throw fails the request, as upstream, but for a dry run. A rejection is logged, where upstream would crash. */
 function notify (listener: RateLimitListener | undefined, reply: FastifyReply, { claim }: RouteDecision): void {
   if (listener === undefined) return
-  const result: unknown = listener(reply.request, claim.client.given)
+  const call = (): unknown => listener(reply.request, claim.client.given)
+  const result = claim.dryRun ? Promise.resolve().then(call) : call()
   if (!isPromise(result)) return
   const message = `fastify-limiter: a callback of '${claim.policy.name}' failed`
   result.then(undefined, err => reply.log.error({ err }, message))

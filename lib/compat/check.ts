@@ -1,92 +1,63 @@
 // The function that `fastify.createRateLimit()` gives.
-import type { RateLimitCheck } from '../../types/compat.ts'
+import type { RateLimitCheck, RateLimitCheckOptions } from '../../types/compat.ts'
 import { LimiterError } from '../errors.ts'
 import { toSeconds } from '../http/headers.ts'
-import type { Identifier } from '../http/identify.ts'
-import type { RouteUse } from '../http/plan.ts'
+import type { RouteUse } from '../http/planner.ts'
+import type { RoutePolicy } from '../http/route-policy.ts'
 import { unavailable } from '../limiter/api/arguments.ts'
-import type { Core } from '../limiter/core.ts'
+import type { Client } from '../limiter/client.ts'
 import type { PolicyClaim } from '../limiter/policy.ts'
 import { refuses, type Decision } from '../stores/decision.ts'
-import { extrasOf, type Extras } from './extras.ts'
-import type { Penalties } from './penalties.ts'
+import { excessOf, penalise } from './penalties.ts'
+import { ClassStore } from './store-class.ts'
+import { extrasOf } from './translate.ts'
 
-const CALL = 'a check from createRateLimit'
-
-interface KeyState {
-  readonly remaining: number
-  readonly ttl: number
-  readonly isExceeded: boolean
-  readonly isBanned: boolean
-}
-
-export class Checks {
-  readonly #core: Core
-  readonly #identifier: Identifier
-  readonly #penalties: Penalties
-
-  constructor (core: Core, identifier: Identifier, penalties: Penalties) {
-    this.#core = core
-    this.#identifier = identifier
-    this.#penalties = penalties
+export function createCheck ({ policy, bind }: RouteUse): RateLimitCheck {
+  if (policy.algorithm.holds !== undefined) {
+    throw new LimiterError('INVALID_OPTION',
+      `createRateLimit cannot hold a place under '${policy.algorithm.name}'. Use app.limiter.acquire.`)
   }
-
-  create ({ policy, bind }: RouteUse): RateLimitCheck {
-    if (policy.algorithm.holds !== undefined) {
-      throw new LimiterError('INVALID_OPTION',
-        `createRateLimit cannot hold a place under '${policy.algorithm.name}'. Use app.limiter.acquire.`)
-    }
-    const extras = extrasOf(policy)!
-    return async (request, options) => {
-      bind?.(request)
-      const client = await this.#identifier.identify(policy, request)
-      const key = client.given
-      // Again, since another check of this policy may have had the request meanwhile.
-      bind?.(request)
-      const claim = await policy.claim(client)
-      if (claim === undefined) return { isAllowed: true, key }
-
-      const { remaining, ttl, isExceeded, isBanned } = await (options?.refund === true
-        ? this.#refund(claim, extras)
-        : options?.increment === false ? this.#peek(claim, extras) : this.#count(claim, extras))
-      const { max, windowMs: timeWindow } = claim.rule
-      const ttlInSeconds = toSeconds(ttl)
-      return { isAllowed: false, key, max, timeWindow, remaining, ttl, ttlInSeconds, isExceeded, isBanned }
-    }
-  }
-
-  async #count (claim: PolicyClaim, extras: Extras): Promise<KeyState> {
-    const { decisions: [decision], refusal } = (await this.#core.admitter.admit([claim]))!
-    const figures = figuresOf(decision)
-    if (refusal === undefined) return { ...figures, isExceeded: false, isBanned: false }
-    const { waitMs = figures.ttl, isBanned } = await this.#penalties.impose(refusal, extras, true)
-    return { ...figures, ttl: waitMs, isExceeded: true, isBanned }
-  }
-
-  /** Asks whether the next request would fit, so a key that has just reached its limit counts as exceeded. */
-  async #peek (claim: PolicyClaim, extras: Extras): Promise<KeyState> {
-    const [decision] = await this.#core.store.peek([claim])
-    const figures = figuresOf(decision)
-    const isBanned = extras.ban !== Infinity && await this.#penalties.excessOf(decision, claim, extras) > extras.ban
-    return { ...figures, isExceeded: refuses(decision), isBanned }
-  }
-
-  async #refund (claim: PolicyClaim, extras: Extras): Promise<KeyState> {
-    const { store } = this.#core
-    let decision: Decision
+  return async (request, options) => {
+    bind?.(request)
+    let client: Client | undefined
     try {
-      decision = await store.adjust(claim, { type: 'refund', amount: claim.cost })
-    } catch {
-      // The store is down, and the refund was made locally. A peek gives the answer that `skipOnError` asks for.
-      [decision] = await store.peek([claim])
+      client = await policy.identify(request)
+    } catch (error) {
+      policy.excuse(error)
     }
-    const figures = figuresOf(decision)
-    const excess = await this.#penalties.excessOf(decision, claim, extras)
-    return { ...figures, isExceeded: excess > 0, isBanned: excess > extras.ban }
+    const key = client?.given ?? ''
+    // Again, since another check of this policy may have had the request meanwhile.
+    bind?.(request)
+    const claim = client && await policy.claim(client)
+    if (claim === undefined) return { isAllowed: true, key }
+
+    const { decision, isExceeded, isBanned, waitMs } = await judge(claim, options ?? {})
+    if (decision.status === 'unavailable') throw unavailable('a check from createRateLimit')
+    const { max, windowMs: timeWindow } = claim.rule
+    const remaining = decision.source === 'nobody' ? max : decision.remaining
+    const ttl = waitMs ?? decision.resetMs
+    const ttlInSeconds = toSeconds(ttl)
+    return { isAllowed: false, key, max, timeWindow, remaining, ttl, ttlInSeconds, isExceeded, isBanned }
   }
 }
 
-function figuresOf ({ claim, status, source, remaining, resetMs }: Decision): Pick<KeyState, 'remaining' | 'ttl'> {
-  if (status === 'unavailable') throw unavailable(CALL)
-  return { remaining: source === 'nobody' ? claim.rule.max : remaining, ttl: resetMs }
+async function judge (
+  claim: PolicyClaim<RoutePolicy>, { refund, increment }: RateLimitCheckOptions
+): Promise<{ decision: Decision, isExceeded: boolean, isBanned: boolean, waitMs?: number }> {
+  const { admitter, store } = claim.policy.core
+  if (refund !== true && increment !== false) {
+    const { decisions: [decision], refusal } = (await admitter.admit([claim]))!
+    return { decision, isExceeded: !!refusal, isBanned: false, ...refusal && await penalise(refusal, true) }
+  }
+  const own = claim.policy.store
+  const peek = async (): Promise<Decision> => (await store.peek([claim]))[0]
+  const giveBack = async (): Promise<Decision> => store.adjust(claim, { type: 'refund', amount: claim.cost })
+  // In an outage a refund is made locally, and a peek gives the answer that `skipOnError` asks for.
+  const decision = await (own instanceof ClassStore
+    ? own.call(refund === true ? 'decr' : 'read', claim)
+    : refund === true ? giveBack().catch(peek) : peek())
+  const excess = claim.dryRun ? 0 : await excessOf(claim, decision)
+  // A look asks whether the next request would fit, so a key that has just reached its limit counts as exceeded.
+  const isExceeded = refund === true ? excess > 0 : refuses(decision)
+  return { decision, isExceeded, isBanned: excess > extrasOf(claim.policy)!.ban }
 }

@@ -1,81 +1,78 @@
-import type { FastifyReply, FastifyRequest } from 'fastify'
+// Where upstream's limits run, and which of them counts a request.
+import type { FastifyInstance, FastifyReply, FastifyRequest } from 'fastify'
 import type { Hook } from '../../types/policy.ts'
-import type { Done, Gate } from '../http/gate.ts'
-import { planOf, type Plan, type RouteUse } from '../http/plan.ts'
-import { PROGRESS, type LimitedRequest } from '../http/progress.ts'
-import { RateLimitError } from '../http/rate-limit-error.ts'
-import { answerAdmitted, answerRefused, asError } from './answer.ts'
-import { extrasOf } from './extras.ts'
-import type { Penalties } from './penalties.ts'
+import { passGate, type Done } from '../http/gate.ts'
+import type { Plan, RouteUse } from '../http/planner.ts'
+import { Routes, type SeenRoute } from '../http/routes.ts'
+import { limitAsUpstream } from './answer.ts'
+import { extrasOf } from './translate.ts'
 
-type Marked = FastifyRequest & Record<symbol, 'route' | 'decorator' | null | undefined>
+type Marked = FastifyRequest & Record<symbol, 'route' | 'decorator' | null>
 
 const isTranslated = ({ policy }: RouteUse): boolean => extrasOf(policy) !== undefined
 
 /**
- * Takes requests through the gate, and then answers as upstream does. Upstream, only the first limit of a
- * registration that meets a request counts it: the route's, or a hook from `fastify.rateLimit()`.
+ * The hooks are on each route, and on no request that matches none. Of a route's limit and the hooks from
+ * `fastify.rateLimit()`, only the first that a request meets counts it.
  */
-export class Hooks {
+export class UpstreamRoutes extends Routes {
   /** The request property that records which of the two has counted it. */
-  readonly mark = Symbol('fastify-limiter.limitedBy')
-  readonly #gate: Gate
-  readonly #penalties: Penalties
-  readonly #namedParts = new WeakMap<Plan, Plan>()
+  readonly countedBy = Symbol('fastify-limiter.countedBy')
+  protected override readonly instanceHooks = []
 
-  constructor (gate: Gate, penalties: Penalties) {
-    this.#gate = gate
-    this.#penalties = penalties
-  }
-
-  /** Runs one stage of a route's plan. With the memory store and sync options, it admits before it returns. */
-  run (whole: Plan, hook: Hook, request: FastifyRequest, reply: FastifyReply, done: Done): void {
-    const plan = (request as Marked)[this.mark] === 'decorator' ? this.#namedPartOf(whole) : whole
-    const stage = plan.stages[hook]
-    if (stage === undefined || !stage.uses.some(isTranslated)) return this.#gate.pass(plan, stage, request, reply, done)
-    ;(request as Marked)[this.mark] = 'route'
-    this.#pass(plan, hook, request, reply, done)
+  protected override readonly limit: typeof passGate = (plan, hook, reply, done) => {
+    const request = reply.request as Marked
+    // After a hook from `rateLimit()`, only named policies are left to apply.
+    if (request[this.countedBy] === 'decorator') plan = this.planner.planOf(plan.uses.filter(use => !isTranslated(use)))
+    if (!plan.stages[hook]?.some(isTranslated)) return passGate(plan, hook, reply, done)
+    request[this.countedBy] = 'route'
+    limitAsUpstream(plan, hook, reply, done)
   }
 
   /** The hook that `fastify.rateLimit()` gives. */
-  standalone (use: RouteUse): (request: FastifyRequest, reply: FastifyReply) => Promise<void> {
-    const plan = planOf([use])
-    return async (request, reply) => {
-      if ((request as Marked)[this.mark]) return
-      ;(request as Marked)[this.mark] = 'decorator'
+  standaloneHook (use: RouteUse) {
+    const plan = this.planner.planOf([use])
+    return async (request: FastifyRequest, reply: FastifyReply): Promise<void> => {
+      if ((request as Marked)[this.countedBy]) return
+      (request as Marked)[this.countedBy] = 'decorator'
       await new Promise<void>((resolve, reject) => {
-        this.#pass(plan, use.policy.hook, request, reply, error => error === undefined ? resolve() : reject(error))
+        limitAsUpstream(plan, use.policy.hook, reply, error => error ? reject(error) : resolve())
       })
     }
   }
 
-  #pass (plan: Plan, hook: Hook, request: LimitedRequest, reply: FastifyReply, done: Done): void {
-    this.#gate.pass(plan, plan.stages[hook], request, reply, error => {
-      if (error !== undefined) return this.#fail(error, reply, done)
-      try {
-        answerAdmitted(reply, request[PROGRESS]!.admission.decisions)
-      } catch (thrown) {
-        return done(asError(thrown))
-      }
-      done()
+  /** Upstream leaves the routes that were declared before it unlimited. Hooks on the instance reach them. */
+  coverEarlierRoutes (app: FastifyInstance): void {
+    const { monitor } = this.planner.core
+    const ifEarlier = (hook: Hook) => (request: FastifyRequest, reply: FastifyReply, done: Done): void => {
+      if (this.seenRouteOf(request) || !this.planFor(request).stages[hook]) return done()
+      monitor.warn('routes that were declared before the plugin loaded are limited too, unlike under ' +
+        "@fastify/rate-limit. Write 'await app.register(rateLimit)' ahead of them, so that the limit follows all " +
+        'their hooks, and config: { rateLimit: false } on those that need none.')
+      this.hookFor(hook)(request, reply, done)
+    }
+    // The instance's `preParsing` is the first hook after a route's own `onRequest`.
+    for (const hook of ['onRequest', 'preParsing'] as const) {
+      app.addHook('preParsing', (request, reply, _payload, done) => ifEarlier(hook)(request, reply, done))
+    }
+    app.addHook('preValidation', ifEarlier('preValidation'))
+    app.addHook('preHandler', ifEarlier('preHandler'))
+  }
+
+  override planNotFound (): Plan {
+    return this.planner.planOf([])
+  }
+
+  /** At once, so that they run ahead of the hooks that later plugins add in their `onRoute`. */
+  protected override scheduleHooks (route: SeenRoute): void {
+    this.addHooks(route)
+    // Such an `onRoute` may also give the route another limit, which may need other hooks.
+    route.scope.after(() => {
+      const rateLimit = route.options.config?.rateLimit
+      if (rateLimit !== route.rateLimit) this.replanRoute(Object.assign(route, { rateLimit }))
     })
   }
 
-  /** The gate's 503s, and the refusals of named policies, go on as they are. */
-  #fail (error: Error, reply: FastifyReply, done: Done): void {
-    const refusal = (reply.request as LimitedRequest)[PROGRESS]?.admission.refusal
-    const extras = refusal && extrasOf(refusal.claim.policy)
-    const isOverLimit = error instanceof RateLimitError && !['closed', 'store-unavailable'].includes(error.reason)
-    if (!isOverLimit || extras === undefined) return done(error)
-    const fail = (value: unknown): void => done(asError(value))
-    this.#penalties.impose(refusal!, extras, false)
-      .then(penalty => answerRefused(reply, refusal!, extras, penalty))
-      .then(fail, fail)
-  }
-
-  /** Named policies still apply after a decorator's hook has counted the request. */
-  #namedPartOf (plan: Plan): Plan {
-    if (!this.#namedParts.has(plan)) this.#namedParts.set(plan, planOf(plan.uses.filter(use => !isTranslated(use))))
-    return this.#namedParts.get(plan)!
-  }
+  /** `coverEarlierRoutes` runs every hook. */
+  protected override assertHooked (): void {}
 }

@@ -14,6 +14,7 @@ export { fastifyRateLimit, normalizeIP }
 
 export type {
   CompatFields, CompatOptions, CompatPolicy, CreateRateLimitOptions, errorResponseBuilderContext,
-  FastifyRateLimitOptions, HeaderSwitches, RateLimitCheck, RateLimitCheckOptions, RateLimitCheckResult, RateLimitHook,
-  RateLimitListener, RateLimitOptions, RateLimitPluginOptions
+  FastifyRateLimitOptions, FastifyRateLimitStore, FastifyRateLimitStoreCtor, HeaderSwitches, RateLimitCheck,
+  RateLimitCheckOptions, RateLimitCheckResult, RateLimitHook, RateLimitListener, RateLimitOptions,
+  RateLimitPluginOptions
 } from '../../types/compat.ts'

@@ -40,15 +40,15 @@ const theirFields = {
   onBanReach: callback
 }
 
-// `store` is among them so that a constructor is an error wherever it stands.
 const ourFields = [...POLICY_FIELDS, ...Object.keys({ ...sharedSettings, ...httpSettings }), 'store']
 
 const LEVELS = {
-  inline: { schema: fieldsOf(theirFields), ourNames: ourFields },
+  inline: { fields: theirFields, ourNames: ourFields },
   top: {
-    schema: fieldsOf({ ...theirFields, nameSpace: text }),
+    fields: { ...theirFields, nameSpace: text },
     ourNames: [
-      ...ourFields, 'global', 'redis', 'policies', 'always', 'defaultPolicy', 'maxWaiting', 'drainTime', 'overrides'
+      ...ourFields, 'global', 'redis', 'policies', 'always', 'defaultPolicy', 'maxWaiting', 'drainTime', 'overrides',
+      'mode', 'clientIp'
     ]
   }
 }
@@ -60,54 +60,43 @@ const isFastifys = (name: string, value: unknown): boolean =>
 const truncated = (value: unknown): unknown =>
   typeof value === 'number' && value > 0 ? Math.trunc(withoutNoise(value) as number) : value
 
-const asMilliseconds = (value: unknown): unknown =>
-  truncated(typeof value === 'string' && /^[\d.]+$/.test(value) ? parse(value) ?? value : value)
-
-/** Upstream does arithmetic on what a function gives, so digits from a header or a database work in it. */
-const asCount = (value: unknown): unknown =>
-  truncated(typeof value === 'string' && /^\d+$/.test(value) ? Number(value) : value)
-
-function withResult (value: unknown, convert: (result: unknown) => unknown): unknown {
-  const call = value as (request: unknown, key: unknown) => unknown
-  return (request: unknown, key: unknown) => andThen(call(request, key), convert)
+/** Upstream reads `'60'` as milliseconds and `'1M'` as a minute, which the main entry finds too easy to misread. */
+function asMilliseconds (value: unknown): unknown {
+  if (typeof value === 'function') return (...given: unknown[]) => andThen(value(...given), asMilliseconds)
+  return truncated(typeof value === 'string' && /^[\d.]+ *M?$/.test(value) ? parse(value) ?? value : value)
 }
 
-/** Values that work in upstream, but that the main entry would refuse. */
+const nullIfFalse = (value: unknown): unknown => value === false ? null : value
+
+/** For values that work upstream, but that the main entry would refuse. */
 const CONVERSIONS: Record<string, ((value: unknown) => unknown) | undefined> = {
-  max: value => typeof value === 'function' ? withResult(value, asCount) : truncated(value),
-  timeWindow: value => typeof value === 'function' ? withResult(value, asMilliseconds) : asMilliseconds(value),
+  max: truncated,
+  timeWindow: asMilliseconds,
   ban: truncated,
   ipv6Subnet: truncated,
-  allowList: value => value === false ? null : value,
-  redis: value => value === false ? null : value
+  allowList: nullIfFalse,
+  redis: nullIfFalse
 }
 
-export class OptionSorter {
-  readonly #warn: (message: string) => void
-  readonly #warnedOf = new Set<string>()
+/** Upstream ignores an unknown option, so it is no error. `warn` hears of each. */
+export function sortOptions (
+  options: Options, path: string, level: keyof typeof LEVELS, warn: (name: string, message: string) => void
+): Sorted {
+  validate(refined('an object', isPlainObject), options, path)
+  const { fields, ourNames } = LEVELS[level]
+  const theirNames = Object.keys(fields)
+  const theirs = validate<Sorted['theirs']>(fieldsOf(fields), read(options, theirNames), path)
 
-  constructor (warn: (message: string) => void) {
-    this.#warn = warn
+  const known = [...theirNames, ...ourNames]
+  for (const [name, value] of Object.entries(options)) {
+    if (value === undefined || known.includes(name) || isFastifys(name, value)) continue
+    warn(name, `${pathTo(path, name)} is not an option there, and is ignored.${didYouMean(name, known)}`)
   }
 
-  sort (options: Options, path: string, level: keyof typeof LEVELS): Sorted {
-    validate(refined('an object', isPlainObject), options, path)
-    const { schema, ourNames } = LEVELS[level]
-    const theirNames = Object.keys(schema.properties!)
-    const theirs = read(options, theirNames)
-    validate(schema, theirs, path)
-
-    const known = [...theirNames, ...ourNames]
-    for (const [name, value] of Object.entries(options)) {
-      if (value === undefined || known.includes(name) || isFastifys(name, value) || this.#warnedOf.has(name)) continue
-      this.#warnedOf.add(name)
-      this.#warn(`${pathTo(path, name)} is not an option there, and is ignored.${didYouMean(name, known)}`)
-    }
-
-    const ours = read(options, ourNames)
-    if (theirs.skipOnError !== undefined) ours.onStoreError ??= theirs.skipOnError ? 'allow' : 'reject'
-    return { theirs, ours }
-  }
+  const ours = read(options, ourNames)
+  if (theirs.skipOnError !== undefined) ours.onStoreError ??= theirs.skipOnError ? 'allow' : 'reject'
+  if (level === 'top' && typeof ours.store === 'function') delete ours.store
+  return { theirs, ours }
 }
 
 /** Leaves out what is `undefined` or `null`, but for the `null` that turns an inherited `allowList` off. */
@@ -115,6 +104,6 @@ function read (options: Options, names: string[]): Options {
   return Object.fromEntries(names.flatMap(name => {
     const value = options[name]
     if (value === undefined || (value === null && name !== 'allowList')) return []
-    return [[name, CONVERSIONS[name] === undefined ? value : CONVERSIONS[name](value)]]
+    return [[name, CONVERSIONS[name] ? CONVERSIONS[name](value) : value]]
   }))
 }

@@ -1,142 +1,173 @@
 // Turns upstream's options into policies.
 import type { FastifyInstance } from 'fastify'
-import type { HeaderSwitches } from '../../types/compat.ts'
-import type { PluginOptions } from '../../types/options.ts'
+import type { CompatFields, FastifyRateLimitStoreCtor, RateLimitOptions } from '../../types/compat.ts'
 import { normalizeIP } from '../addresses.ts'
+import { toMilliseconds } from '../duration.ts'
 import { LimiterError } from '../errors.ts'
-import { budgetName, type InlineReader, type Route } from '../http/planner.ts'
-import { redisOf } from '../http/plugin.ts'
+import { readClientIp, type ClientIp } from '../http/client-address.ts'
+import { asWritten, inlineName } from '../http/inline-policy.ts'
+import type { Setup } from '../http/planner.ts'
 import type { Registration } from '../http/registration.ts'
+import { storeFinder } from '../http/stores.ts'
 import { keyText } from '../limiter/client.ts'
+import type { Policy } from '../limiter/policy.ts'
 import { andThen } from '../maybe-async.ts'
 import { parsePolicy, type PolicyOptions } from '../options/policy-options.ts'
-import { parsePluginOptions, type ParsedPluginOptions } from '../options/top-level.ts'
+import { parsePluginOptions } from '../options/top-level.ts'
 import { DEFAULT_MAX_KEYS } from '../stores/memory/counters.ts'
-import { MemoryStore } from '../stores/memory/memory-store.ts'
-import { RedisStore } from '../stores/redis/redis-store.ts'
-import type { HeaderNames, Extras } from './extras.ts'
-import { OptionSorter, type Options, type Sorted } from './options.ts'
+import { sortOptions, type Options, type Sorted } from './options.ts'
+import { ClassStore } from './store-class.ts'
 
 const DEFAULT_MAX = 1000
 const MOST_KEYS = 8_000_000
 const PENALTIES = ['ban', 'continueExceeding', 'exponentialBackoff'] as const
 
-type Switches = HeaderSwitches & { 'retry-after'?: boolean }
+/** The names to send the limit, the remainder and the reset under. `false` leaves one out. */
+export type HeaderNames = ReadonlyArray<string | false>
 
-export class Translation implements InlineReader {
-  /** What the main entry would have been given. */
-  readonly options: PluginOptions
-  readonly parsed: ParsedPluginOptions
-  readonly #sorter: OptionSorter
-  readonly #top: Sorted
-  readonly #registration: Registration
+/** What a policy in upstream's form does beyond what our own options can say. */
+interface Extras extends Pick<RateLimitOptions, 'onExceeding' | 'onExceeded' | 'onBanReach' | 'errorResponseBuilder'> {
+  /** `false` where the gate's headers are the right ones. */
+  readonly admittedHeaders: HeaderNames | false
+  readonly refusedHeaders: HeaderNames | false
+  readonly sendsRetryAfter: boolean
+  /** Refusals before the ban, or `Infinity`. */
+  readonly ban: number
+  /** How each refusal multiplies the wait, which it then starts again. `undefined` if it leaves the wait alone. */
+  readonly growth: 1 | 2 | undefined
+  /** Whether we may charge a refusal to the window. A store class counts refusals itself. */
+  readonly chargesRefusals: boolean
+}
 
-  constructor (app: FastifyInstance, given: Options, registration: Registration) {
-    this.#sorter = new OptionSorter(message => app.log.warn(`fastify-limiter: ${message}`))
-    this.#registration = registration
-    const { theirs, ours } = this.#top = this.#sorter.sort(given, 'options', 'top')
-    // `max` is spelt out, or adding `policies` would take the default limit away.
-    const options = { max: DEFAULT_MAX, ...theirs.enableDraftSpec && { headers: 'draft-6' }, ...ours } as PluginOptions
-    const parsed = parsePluginOptions(options)
-    this.options = { ...options, store: storeOf(app, options, theirs) }
-    const topLevel = parsed.topLevel && this.#translate(parsed.topLevel, { theirs: {}, ours: {} })
-    if (topLevel !== undefined) assertPenaltiesApply(theirs, parsed.topLevel!, 'options')
-    this.parsed = { ...parsed, topLevel }
+/** `undefined` for a named policy, which answers as it does in the main entry. */
+export const extrasOf = ({ options }: Policy) => options.extras as Extras | undefined
+
+/** The options for a `rateLimit()` that has none, where `global: false` has left the top level without a policy. */
+export const TOP_LEVEL = {}
+
+/** The options of each registration of this entry, as text. */
+export const writtenOptions = new WeakMap<Registration, string>()
+
+export function translate (app: FastifyInstance, given: Options, registration: Registration): Setup {
+  const warnedOf = new Set<string>()
+  function warn (name: string, message: string): void {
+    if (!warnedOf.has(name)) app.log.warn(`fastify-limiter: ${message}`)
+    warnedOf.add(name)
   }
 
-  parseInline (options: Options, path: string): PolicyOptions {
-    const own = this.#sorter.sort(options, path, 'inline')
-    const policy = parsePolicy(own.ours, path, this.parsed.inline)
-    assertPenaltiesApply(own.theirs, policy, path)
-    return this.#translate(policy, own)
+  const top = sortOptions(given, 'options', 'top', warn)
+  const { enableDraftSpec, nameSpace, cache = 0 } = top.theirs
+  // `max` is spelt out, or adding `policies` would take the default limit away.
+  const parsed = parsePluginOptions({ max: DEFAULT_MAX, ...enableDraftSpec && { headers: 'draft-6' }, ...top.ours })
+  const { settings, named, inline } = parsed
+  const StoreClass = typeof given.store === 'function' && given.store as FastifyRateLimitStoreCtor
+  const root = StoreClass && new ClassStore(new StoreClass(optionsForClass(given, inline.defaults)))
+  if (root) {
+    settings.store = root
+    if (settings.overrides || [...named.values()].some(({ store }) => store === undefined)) {
+      throw new LimiterError('INVALID_OPTION', 'options.store is a class, which cannot hold overrides or named ' +
+        "policies. Give each named policy a store of its own, such as 'redis', or replace the class.")
+    }
   }
 
-  /** Upstream, a HEAD route has a budget of its own, and so has each registration that covers a route. */
-  budgetName (route: Route): string {
-    const { overlapping, label } = this.#registration
-    const name = route.method === 'HEAD' ? budgetName(route).replace('GET', 'HEAD') : budgetName(route)
-    return overlapping.length > 0 ? `${name} in ${label}` : name
-  }
+  // Upstream counts the top level under one name on Redis, so sibling registrations with equal options share it.
+  writtenOptions.set(registration, asWritten(top))
+  const { earlier, overlapping } = registration
+  const isNested = overlapping.length > 0
+  const twin = isNested ? undefined : earlier.find(other => writtenOptions.get(other) === asWritten(top))
 
-  #translate (policy: PolicyOptions, own: Sorted): PolicyOptions {
-    const { allowList, headers } = { ...this.#top.ours, ...own.ours }
-    const extras = this.#extrasOf(policy, own, headers !== undefined)
-    const { groupId } = own.theirs
+  /** `own` are the options that were written for this policy, as opposed to the top level's. */
+  function translatePolicy (policy: PolicyOptions, path: string, own?: Sorted): PolicyOptions {
+    const { allowList, headers } = { ...top.ours, ...own?.ours }
+    const theirs = { ...top.theirs, ...own?.theirs }
+    const hasClass = policy.store instanceof ClassStore
+    // Upstream's penalties and store classes count single requests in a fixed window.
+    const obstacle = policy.algorithm === 'fixed-window'
+      ? ['block', 'queue', 'cost'].find(field => policy[field] !== undefined)
+      : `algorithm '${policy.algorithm}'`
+    const penalty = PENALTIES.find(name => ![undefined, false, -1].includes((own ?? top).theirs[name]))
+    if (obstacle && (penalty || hasClass)) {
+      throw new LimiterError('INVALID_OPTION', hasClass
+        ? `${path} has ${obstacle}, which a store class cannot do. Give it a store of its own, such as 'redis'.`
+        : `${path}.${penalty} does not work with ${obstacle}. Use block in its place.`)
+    }
+    const { ban = -1, continueExceeding, exponentialBackoff } = obstacle ? {} : theirs
+    const growth = hasClass ? undefined : continueExceeding ? 1 : exponentialBackoff ? 2 : undefined
+
+    // The top level's switches turn headers off, whereas a route's list all that it sends.
+    function sends (option: 'addHeaders' | 'addHeadersOnExceeding', name: string): boolean {
+      const switches = (options?: CompatFields) => options?.[option] as Record<string, boolean> | undefined
+      return switches(own?.theirs) ? switches(own?.theirs)![name] === true : switches(top.theirs)?.[name] !== false
+    }
+    const names = ['limit', 'remaining', 'reset'].map(figure => `${enableDraftSpec ? '' : 'x-'}ratelimit-${figure}`)
+    // Of nested registrations the last one's headers are sent, where the gate would choose the tightest.
+    const isUsual = !enableDraftSpec && !theirs.addHeaders && !theirs.addHeadersOnExceeding && !isNested
+    const admittedHeaders = headers === undefined && !isUsual &&
+      names.map(name => sends('addHeadersOnExceeding', name) && name)
+    const extras: Extras = {
+      ...theirs,
+      admittedHeaders,
+      refusedHeaders: headers === undefined && names.map(name => sends('addHeaders', name) && name),
+      sendsRetryAfter: sends('addHeaders', 'retry-after'),
+      ban: ban < 0 ? Infinity : ban,
+      growth,
+      chargesRefusals: !hasClass && !obstacle,
+      errorResponseBuilder: policy.errorResponseBuilder as Extras['errorResponseBuilder']
+    }
     const { timeWindow } = policy
+    const groupId = own?.theirs.groupId
     return {
       ...policy,
       extras,
       errorResponseBuilder: undefined,
-      headers: extras.admittedHeaders === undefined ? policy.headers : false,
+      headers: admittedHeaders ? false : policy.headers,
       // Upstream, a list holds keys, not ranges, and is read anew for each request.
       allowList: Array.isArray(allowList) ? (_request, key) => allowList.includes(key) : policy.allowList,
-      keyGenerator: groupId ? groupedKeys(policy, groupId) : policy.keyGenerator,
-      // With a function for `timeWindow`, the lockout starts at 1 ms, and `Penalties` extends it to the window.
-      block: extras.growth === undefined
-        ? policy.block
-        : { duration: typeof timeWindow === 'function' ? 1 : timeWindow!, extend: true }
+      keyGenerator: groupId ? groupedKeys(policy, groupId, settings.clientIp) : policy.keyGenerator,
+      // With a function for `timeWindow`, the lockout starts at 1 ms, and `penalise` extends it to the window.
+      block: growth ? { duration: typeof timeWindow === 'function' ? 1 : timeWindow!, extend: true } : policy.block
     }
   }
 
-  #extrasOf (policy: PolicyOptions, own: Sorted, hasOwnHeaders: boolean): Extras {
-    const top = this.#top.theirs
-    const theirs = { ...top, ...own.theirs }
-    const penalties = obstacleToPenalties(policy) === undefined ? theirs : {}
-    const { ban = -1, continueExceeding, exponentialBackoff } = penalties
+  const translateTop = (policy: PolicyOptions): PolicyOptions =>
+    translatePolicy({ ...policy, store: root || undefined }, 'options')
 
-    // The top level's switches turn headers off, whereas a route's list all that it sends.
-    const shownBy = (option: 'addHeaders' | 'addHeadersOnExceeding') => (name: string): boolean => {
-      const [wide, narrow] = [top[option], own.theirs[option]] as Array<Switches | undefined>
-      return narrow === undefined ? wide?.[name as keyof Switches] !== false : narrow[name as keyof Switches] === true
-    }
-    const prefix = top.enableDraftSpec ? 'ratelimit-' : 'x-ratelimit-'
-    const isUsual = !top.enableDraftSpec && !theirs.addHeaders && !theirs.addHeadersOnExceeding &&
-      this.#registration.overlapping.length === 0
+  return {
+    ...registration,
+    ...parsed,
+    label: (twin ?? registration).label,
+    topLevel: parsed.topLevel && translateTop(parsed.topLevel),
+    // Redis Cluster would read braces as a hash tag, and put all keys in one slot.
+    // Upstream, `cache` is the room of one route. Here all share a store, so a small one must not shrink it.
+    findStore: storeFinder(app, settings, nameSpace?.replace(/[{}]/g, encodeURIComponent),
+      Math.min(MOST_KEYS, Math.max(cache, DEFAULT_MAX_KEYS))),
 
-    return {
-      admittedHeaders: hasOwnHeaders || isUsual ? undefined : headerNames(prefix, shownBy('addHeadersOnExceeding')),
-      refusedHeaders: hasOwnHeaders ? undefined : headerNames(prefix, shownBy('addHeaders')),
-      sendsRetryAfter: shownBy('addHeaders')('retry-after'),
-      ban: ban < 0 ? Infinity : ban,
-      growth: continueExceeding ? 1 : exponentialBackoff ? 2 : undefined,
-      onExceeding: theirs.onExceeding,
-      onExceeded: theirs.onExceeded,
-      onBanReach: theirs.onBanReach,
-      errorResponseBuilder: policy.errorResponseBuilder as Extras['errorResponseBuilder']
+    parseInline (options, path, route) {
+      if (options === TOP_LEVEL) return translateTop(parsePolicy(options, path, inline))
+      const own = sortOptions(options, path, 'inline', warn)
+      const policy = parsePolicy(own.ours, path, inline)
+      if (root && policy.store === undefined) {
+        const routeInfo = route?.options ?? route ?? {}
+        policy.store = new ClassStore(root.instance.child(optionsForClass({ ...given, ...options, routeInfo }, policy)))
+      }
+      return translatePolicy(policy, path, own)
+    },
+
+    /** Upstream, a HEAD route has a budget of its own, and so has each registration that covers a route. */
+    inlineName (route) {
+      const name = route.method === 'HEAD' ? inlineName(route).replace('GET', 'HEAD') : inlineName(route)
+      return isNested ? `${name} in ${registration.label}` : name
     }
   }
 }
 
-function headerNames (prefix: string, isShown: (name: string) => boolean): HeaderNames {
-  const nameOf = (figure: string): string | undefined => isShown(prefix + figure) ? prefix + figure : undefined
-  return { limit: nameOf('limit'), remaining: nameOf('remaining'), reset: nameOf('reset') }
-}
-
-/** Upstream's penalties count single requests in a fixed window. */
-function obstacleToPenalties (policy: PolicyOptions): string | undefined {
-  if (policy.algorithm !== 'fixed-window') return `algorithm '${policy.algorithm}'`
-  return ['block', 'queue', 'cost'].find(field => policy[field] !== undefined)
-}
-
-function assertPenaltiesApply (theirs: Sorted['theirs'], policy: PolicyOptions, path: string): void {
-  const penalty = PENALTIES.find(name => ![undefined, false, -1].includes(theirs[name]))
-  const obstacle = obstacleToPenalties(policy)
-  if (penalty === undefined || obstacle === undefined) return
-  throw new LimiterError('INVALID_OPTION', `${path}.${penalty} does not work with ${obstacle}. Use block in its place.`)
-}
+/** A store class is told `max`, and `timeWindow` in milliseconds, even where they were left out. */
+const optionsForClass = (written: Options, { max, timeWindow }: Options) =>
+  ({ ...written, max, timeWindow: typeof timeWindow === 'string' ? toMilliseconds(timeWindow) : timeWindow }) as never
 
 /** A key that is empty or no key at all stays as it is, so that it is treated as it would be without a group. */
-function groupedKeys ({ keyGenerator, ipv6Subnet }: PolicyOptions, groupId: string): PolicyOptions['keyGenerator'] {
-  if (keyGenerator === undefined) return ({ ip }) => ip && normalizeIP(ip, ipv6Subnet) + groupId
+function groupedKeys (policy: PolicyOptions, groupId: string, clientIp: ClientIp): PolicyOptions['keyGenerator'] {
+  const keyGenerator = policy.keyGenerator ??
+    (request => normalizeIP(readClientIp(clientIp, request) ?? request.ip ?? '', policy.ipv6Subnet))
   return request => andThen(keyGenerator(request), key => keyText(key) ? `${key}${groupId}` : key)
-}
-
-function storeOf (app: FastifyInstance, options: PluginOptions, theirs: Sorted['theirs']): PluginOptions['store'] {
-  const { nameSpace, cache = 0 } = theirs
-  if (typeof options.store === 'object') return options.store
-  const client = redisOf(app, options)
-  // Redis Cluster would read braces as a hash tag, and put all keys in one slot.
-  if (client !== undefined) return new RedisStore({ client, prefix: nameSpace?.replace(/[{}]/g, encodeURIComponent) })
-  // Upstream, `cache` is the room of one route. Here all share a store, so a small one must not shrink it.
-  return new MemoryStore({ maxKeys: Math.min(MOST_KEYS, Math.max(cache, DEFAULT_MAX_KEYS)) })
 }

@@ -1,5 +1,7 @@
 // How a limiter closes with its app.
 import type { FastifyInstance, FastifyReply } from 'fastify'
+import type { Duration } from '../../types/policy.ts'
+import { toMilliseconds } from '../duration.ts'
 import type { Core } from '../limiter/core.ts'
 import { networkClock } from '../network-clock.ts'
 
@@ -8,18 +10,18 @@ const SWEEP_MS = 50
 /** The servers of apps that have begun to close. */
 const closing = new WeakSet<object>()
 
-export function closeWithApp (app: FastifyInstance, core: Core, drains: boolean): void {
+export function closeWithApp (app: FastifyInstance, core: Core, drainTime: Duration = 0): void {
   let sweep: NodeJS.Timeout | undefined
-  // Node closes idle connections once, and a request that is in flight then leaves its own open for a minute.
+  // Node closes idle connections only once. One whose request ends later would hold up the close for a minute.
   const closeIdleConnections = (): void => {
     app.server.closeIdleConnections?.()
     sweep = networkClock.setTimeout(closeIdleConnections, SWEEP_MS).unref()
   }
-  // `onClose` is too late to begin: it runs after the waiting requests. This hook must not outlast `pluginTimeout`.
+  // `onClose` runs only once all requests have ended, so waiters are answered here.
   app.addHook('preClose', async () => {
     closing.add(app.server)
     core.drain()
-    if (drains && app.server.listening) closeIdleConnections()
+    if (toMilliseconds(drainTime) > 0 && app.server.listening) closeIdleConnections()
   })
   app.addHook('onClose', () => {
     networkClock.clearTimeout(sweep)

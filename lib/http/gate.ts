@@ -1,24 +1,24 @@
+// Takes a request through the policies of one hook: claims, admission, headers, and then the next hook or a refusal.
 import type { FastifyReply, FastifyRequest } from 'fastify'
-import type { MaybePromise } from '../../types/policy.ts'
+import type { Hook, MaybePromise } from '../../types/policy.ts'
 import { LimiterError, show } from '../errors.ts'
 import type { Admission } from '../limiter/admission.ts'
-import type { Admitter } from '../limiter/admitter.ts'
 import type { Client } from '../limiter/client.ts'
+import { isLease } from '../limiter/grant.ts'
 import type { PolicyClaim } from '../limiter/policy.ts'
 import type { WhenGone } from '../limiter/queue/waiter.ts'
 import { ignore, mapInOrder } from '../maybe-async.ts'
-import { giveBackAfterResponse } from './after-response.ts'
 import { endKeepAliveIfClosing } from './closing.ts'
+import { refundUnlessCounted } from './count-when.ts'
 import { setHeaders } from './headers.ts'
-import type { Identifier } from './identify.ts'
-import { hasTimedOut, whenTimedOut } from './internals/handler-timeout.ts'
-import { hasLostAddress } from './internals/lost-address.ts'
-import { whenResponseEnds } from './internals/response-end.ts'
-import { closeUnlessUpgraded, closeWhenClientLeaves, isUpgrade } from './internals/upgrades.ts'
-import type { Plan, RouteUse, Stage } from './plan.ts'
-import { PROGRESS, decisionsOf, type LimitedRequest } from './progress.ts'
+import {
+  closeUnlessUpgraded, closeWhenClientLeaves, hasLostAddress, isUpgrade, whenResponseEnds
+} from './internals/connection.ts'
+import { hasTimedOut, whenTimedOut } from './internals/fastify.ts'
+import { releaseAfterWork } from './internals/handler-end.ts'
+import type { Plan, RouteUse } from './planner.ts'
 import { refuse } from './refuse.ts'
-import type { RoutePolicy } from './route-policy.ts'
+import type { RouteDecision, RoutePolicy } from './route-policy.ts'
 
 export type Done = (error?: Error) => void
 
@@ -26,78 +26,61 @@ type Claim = PolicyClaim<RoutePolicy>
 /** `undefined` if the client left while it waited. */
 type Answer = Admission<RoutePolicy> | undefined
 
-/**
- * Takes a request through one stage of its plan: claims, admission, headers, and then the next hook or a refusal.
- * The `…Later` functions hold the closures for promises, so that the synchronous path allocates none.
- */
-export class Gate {
-  readonly #admitter: Admitter
-  readonly #identifier: Identifier
+/** Where a request keeps its `Progress`. */
+export const PROGRESS = Symbol('fastify-limiter.progress')
 
-  constructor (admitter: Admitter, identifier: Identifier) {
-    this.#admitter = admitter
-    this.#identifier = identifier
-  }
-
-  /** With the memory store and sync options, `done` is called before this returns. */
-  pass (plan: Plan, stage: Stage | undefined, request: FastifyRequest, reply: FastifyReply, done: Done): void {
-    if (stage === undefined) return done()
-    // The client has left and its address is lost, so the request cannot be charged, and must not run.
-    if (hasLostAddress(reply) && stage.uses.some(isEnforced)) return
-    if (isUpgrade(request)) closeUnlessUpgraded(reply)
-
-    let answer: MaybePromise<Answer>
-    try {
-      const claims = mapInOrder(stage.uses, this.#claim, request)
-      answer = Array.isArray(claims) ? this.#admit(claims, stage, reply) : this.#admitLater(claims, stage, reply)
-    } catch (error) {
-      return fail(done, error)
-    }
-    if (answer !== undefined && 'then' in answer) respondLater(answer, plan, stage, reply, done)
-    else respond(answer, plan, stage, reply, done)
-  }
-
-  readonly #claim = (use: RouteUse, request: FastifyRequest): MaybePromise<Claim | undefined> => {
-    use.bind?.(request)
-    const client = this.#identifier.identify(use.policy, request)
-    return 'then' in client ? claimLater(use, client) : use.policy.claim(client, use.cost)
-  }
-
-  #admit (claims: Claim[], stage: Stage, reply: FastifyReply): MaybePromise<Answer> {
-    const earlier = (reply.request as LimitedRequest)[PROGRESS]?.admission
-    return this.#admitter.admit(claims, stage.mayWait ? whenClientLeaves(reply) : undefined, earlier)
-  }
-
-  #admitLater (claims: PromiseLike<Claim[]>, stage: Stage, reply: FastifyReply): PromiseLike<Answer> {
-    return claims.then(claims => this.#admit(claims, stage, reply))
-  }
+/** The latest hook at which a request has passed the gate, and those before it. */
+export interface Progress {
+  readonly admission: Admission<RoutePolicy>
+  readonly earlier: Progress | null | undefined
+  readonly plan: Plan
+  readonly reply: FastifyReply
 }
 
-const isEnforced = ({ policy }: RouteUse): boolean => policy.isEnforced
+export type LimitedRequest = FastifyRequest & { [PROGRESS]?: Progress | null }
 
-async function claimLater (use: RouteUse, client: PromiseLike<Client>): Promise<Claim | undefined> {
-  return use.policy.claim(await client, use.cost)
+const decisionsOf = ({ admission, earlier }: Progress): readonly RouteDecision[] =>
+  earlier ? [...decisionsOf(earlier), ...admission.decisions] : admission.decisions
+
+export function showInHeaders (progress: Progress): void {
+  setHeaders(progress.reply, progress.plan.formats, decisionsOf(progress), progress.admission.refusal)
 }
 
-function respondLater (answer: PromiseLike<Answer>, plan: Plan, stage: Stage, reply: FastifyReply, done: Done): void {
-  answer.then(admission => respond(admission, plan, stage, reply, done), error => fail(done, error))
-}
+/** With the memory store and sync options, `done` is called before this returns. */
+export function passGate (plan: Plan, hook: Hook, reply: FastifyReply, done: Done): void {
+  const uses = plan.stages[hook]
+  if (uses === undefined) return done()
+  // The client has left and its address is lost, so the request cannot be charged, and must not run.
+  if (hasLostAddress(reply) && uses.some(({ policy }) => policy.isEnforced)) return
+  if (isUpgrade(reply.request)) closeUnlessUpgraded(reply)
 
-function respond (admission: Answer, plan: Plan, stage: Stage, reply: FastifyReply, done: Done): void {
-  if (admission === undefined) return
-  const request: LimitedRequest = reply.request
-  const { refusal } = admission
-  const progress = request[PROGRESS] = { admission, earlier: request[PROGRESS] ?? undefined, plan, reply }
+  let answer: MaybePromise<Answer>
   try {
-    if (refusal === undefined && stage.actsAfterResponse) giveBackAfterResponse(admission, reply)
-    if (stage.mayWait) endKeepAliveIfClosing(reply)
-    setHeaders(reply, plan.formats, decisionsOf(progress), refusal)
-    // A timeout may have answered while the store decided.
-    if (refusal !== undefined && !reply.sent && !hasTimedOut(request)) refuse(reply, admission, failing(done))
+    const claims = mapInOrder(uses, claimFor, reply.request)
+    answer = Array.isArray(claims) ? admit(claims, plan, reply) : claims.then(claims => admit(claims, plan, reply))
   } catch (error) {
-    return fail(done, error)
+    return done(asError(error))
   }
-  if (refusal === undefined) done()
+  if (answer === undefined || !('then' in answer)) respond(answer, plan, reply, done)
+  else answer.then(admission => respond(admission, plan, reply, done), error => done(asError(error)))
+}
+
+function claimFor ({ policy, cost, bind }: RouteUse, request: FastifyRequest): MaybePromise<Claim | undefined> {
+  bind?.(request)
+  let client: MaybePromise<Client>
+  try {
+    client = policy.identify(request)
+  } catch (error) {
+    return policy.excuse(error)
+  }
+  return 'then' in client
+    ? client.then(client => policy.claim(client, cost), error => policy.excuse(error))
+    : policy.claim(client, cost)
+}
+
+function admit (claims: Claim[], plan: Plan, reply: FastifyReply): MaybePromise<Answer> {
+  const earlier = (reply.request as LimitedRequest)[PROGRESS]?.admission
+  return plan.admitter.admit(claims, plan.mayWait ? whenClientLeaves(reply) : undefined, earlier)
 }
 
 const whenClientLeaves = (reply: FastifyReply): WhenGone => leave => {
@@ -110,9 +93,34 @@ const whenClientLeaves = (reply: FastifyReply): WhenGone => leave => {
   return () => cancels.forEach(cancel => cancel())
 }
 
-const failing = (done: Done) => (error: unknown): void => fail(done, error)
+function respond (admission: Answer, plan: Plan, reply: FastifyReply, done: Done): void {
+  if (admission === undefined) return
+  const request: LimitedRequest = reply.request
+  const isAdmitted = admission.refusal === undefined
+  const progress = request[PROGRESS] = { admission, earlier: request[PROGRESS], plan, reply }
+  try {
+    if (isAdmitted && plan.actsAfterResponse) actAfterResponse(admission, reply)
+    if (plan.mayWait) endKeepAliveIfClosing(reply)
+    showInHeaders(progress)
+    // A timeout may have answered while the store decided.
+    if (!isAdmitted && !reply.sent && !hasTimedOut(request)) refuse(reply, admission, error => done(asError(error)))
+  } catch (error) {
+    admission.cancel()
+    return done(asError(error))
+  }
+  if (isAdmitted) done()
+}
+
+function actAfterResponse (admission: Admission<RoutePolicy>, reply: FastifyReply): void {
+  admission.decisions.forEach((decision, index) => {
+    const { policy } = decision.claim
+    const grant = policy.actsAfterResponse && admission.grantAt(index)
+    if (!grant) return
+    if (isLease(decision)) releaseAfterWork(reply.request, reply, grant)
+    else refundUnlessCounted(grant, policy, reply)
+  })
+}
 
 /** Fastify would take a falsy error for success, and let the request through. */
-function fail (done: Done, error: unknown): void {
-  done((error || new LimiterError('INVALID_RESULT', `a function of a policy threw ${show(error)}.`)) as Error)
-}
+export const asError = (error: unknown): Error =>
+  (error || new LimiterError('INVALID_RESULT', `a function of a policy gave or threw ${show(error)}.`)) as Error

@@ -1,13 +1,15 @@
+// The headers that tell a client of its quota, in each format.
 import type { FastifyReply } from 'fastify'
 import type { HeaderFormat } from '../../types/policy.ts'
 import { isLease } from '../limiter/grant.ts'
-import { isTighter } from '../limiter/result.ts'
 import { isRefusal } from '../stores/decision.ts'
-import { headersOf } from './internals/reply-headers.ts'
+import { beforeHeadersLeave } from './internals/connection.ts'
+import { headersOf } from './internals/fastify.ts'
 import type { RouteDecision } from './route-policy.ts'
 
 /** RFC 9651 allows integers of 15 digits. */
 const LARGEST_INTEGER = 999_999_999_999_999
+const REDIRECTS = [301, 302, 303, 307, 308]
 
 const X_RATELIMIT = { limit: 'x-ratelimit-limit', remaining: 'x-ratelimit-remaining', reset: 'x-ratelimit-reset' }
 const DRAFT_6 = { limit: 'ratelimit-limit', remaining: 'ratelimit-remaining', reset: 'ratelimit-reset' }
@@ -19,34 +21,37 @@ export const toSeconds = (milliseconds: number): number => Math.ceil(millisecond
 
 /** Describes all decisions on the request so far. `refusal` is the one that answers for a refused request. */
 export function setHeaders (
-  reply: FastifyReply, formats: readonly HeaderFormat[], decisions: Decisions, refusal?: RouteDecision
+  reply: FastifyReply, formats: readonly HeaderFormat[], decisions: Decisions, refusal: Refusal
 ): void {
-  let hasDraft = false
-  for (let index = 0; index < formats.length; index++) {
-    const format = formats[index]
-    hasDraft ||= format !== 'x-ratelimit'
-    if (format !== 'x-ratelimit' && format !== 'draft-6') continue
-    const decision = decisionToShow(decisions, refusal, format)
-    if (decision !== undefined) setFigures(reply, format === 'draft-6' ? DRAFT_6 : X_RATELIMIT, decision)
-  }
-  if (hasDraft) setLists(reply, decisions, refusal)
+  setFigures(reply, X_RATELIMIT, decisionToShow(decisions, refusal, 'x-ratelimit'))
+  if (formats.some(isDraft)) setDraftHeaders(reply, decisions, refusal)
 }
+
+const isDraft = (format: HeaderFormat): boolean => format !== 'x-ratelimit'
 
 /** Clients learn nothing of a dry run, and a request that an outage let through uncounted has no figures. */
 export const isShown = ({ claim, source }: RouteDecision): boolean => source !== 'nobody' && !claim.dryRun
 
 const shows = (decision: RouteDecision, format: HeaderFormat): boolean =>
-  isShown(decision) && decision.claim.policy.hasFormat(format)
+  isShown(decision) && decision.claim.policy.formats.includes(format)
 
 /** For a format that describes one policy: the one that refused, or else the tightest. */
 function decisionToShow (decisions: Decisions, refusal: Refusal, format: HeaderFormat): RouteDecision | undefined {
   if (refusal !== undefined && shows(refusal, format)) return refusal
   let found: RouteDecision | undefined
-  for (let index = 0; index < decisions.length; index++) {
-    if (shows(decisions[index], format) && isTighter(decisions[index], found)) found = decisions[index]
-  }
+  for (const decision of decisions) if (shows(decision, format)) found = tighter(found, decision)
   return found
 }
+
+/** The one that has fewer such requests left, or else resets later. Free slots tell a client less than any rate. */
+export function tighter (one: RouteDecision | undefined, other: RouteDecision): RouteDecision {
+  if (one === undefined) return other
+  if (isLease(one) !== isLease(other)) return isLease(one) ? other : one
+  return (requestsLeft(other) - requestsLeft(one) || one.resetMs - other.resetMs) < 0 ? other : one
+}
+
+const requestsLeft = ({ remaining, claim: { cost } }: RouteDecision): number =>
+  cost === 0 ? Infinity : Math.floor(remaining / cost)
 
 /** In seconds. On a refusal it equals `Retry-After`, so that the two never disagree. Concurrency has none. */
 function resetOf (decision: RouteDecision): number | undefined {
@@ -54,30 +59,40 @@ function resetOf (decision: RouteDecision): number | undefined {
   return isLease(decision) ? undefined : toSeconds(decision.resetMs)
 }
 
-/** For the formats that have a header for each figure. It replaces all that an earlier stage has set. */
-function setFigures (reply: FastifyReply, names: typeof DRAFT_6, decision: RouteDecision): void {
+/** For the formats that have a header for each figure. It replaces all that an earlier hook has set. */
+function setFigures (reply: FastifyReply, names: typeof DRAFT_6, decision: RouteDecision | undefined): void {
+  if (decision === undefined) return
   const reset = resetOf(decision)
   const headers = headersOf(reply)
   headers[names.limit] = decision.claim.rule.max
   headers[names.remaining] = decision.remaining
   if (reset !== undefined) headers[names.reset] = reset
-  else if (headers[names.reset] !== undefined) reply.removeHeader(names.reset)
+  else if (names.reset in headers) reply.removeHeader(names.reset)
 }
 
-/** Sets `RateLimit`, and `RateLimit-Policy`, which draft 6 shares with the later drafts in another syntax. */
-function setLists (reply: FastifyReply, decisions: Decisions, refusal: Refusal): void {
+function setDraftHeaders (reply: FastifyReply, decisions: Decisions, refusal: Refusal): void {
+  const single = decisionToShow(decisions, refusal, 'draft-6')
   const listed = decisions.filter(decision => shows(decision, 'draft-11') || shows(decision, 'draft-12'))
-  if (listed.length > 0) {
-    reply.header('ratelimit', listed.map(stateItem).join(', '))
-    reply.header('ratelimit-policy', listed.map(policyItem).join(', '))
-    return
-  }
-  const decision = decisionToShow(decisions, refusal, 'draft-6')
-  if (decision === undefined) return
-  const window = windowOf(decision)
-  // Draft 6 requires the window. An earlier stage may have described another policy.
-  if (window === undefined) reply.removeHeader('ratelimit-policy')
-  else reply.header('ratelimit-policy', Math.min(decision.claim.rule.max, LARGEST_INTEGER) + parameter('w', window))
+  setFigures(reply, DRAFT_6, single)
+  if (listed.length > 0) reply.header('ratelimit', listed.map(stateItem).join(', '))
+  // Draft 6 has this header too, in another syntax. An earlier hook may have set it for another policy.
+  const policy = listed.map(policyItem).join(', ') || (single && draft6Policy(single))
+  if (policy) reply.header('ratelimit-policy', policy)
+  else reply.removeHeader('ratelimit-policy')
+
+  // A client that reads "0 left" on a redirect would not follow it.
+  beforeHeadersLeave(reply, () => {
+    if (!REDIRECTS.includes(reply.statusCode)) return
+    for (const name of ['ratelimit', 'ratelimit-policy', ...Object.values(DRAFT_6)]) {
+      reply.removeHeader(name).raw.removeHeader(name)
+    }
+  })
+}
+
+/** Draft 6 requires the window. */
+function draft6Policy (decision: RouteDecision): string {
+  const window = parameter('w', windowOf(decision))
+  return window && Math.min(decision.claim.rule.max, LARGEST_INTEGER) + window
 }
 
 const parameter = (name: string, value: number | undefined): string =>

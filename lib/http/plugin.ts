@@ -1,101 +1,89 @@
-import type { FastifyInstance, FastifyReply, FastifyRequest } from 'fastify'
+import type { FastifyInstance, FastifyRequest } from 'fastify'
 import type { PluginOptions } from '../../types/options.ts'
-import type { Hook } from '../../types/policy.ts'
-import type { RedisClient } from '../../types/store.ts'
-import { toMilliseconds } from '../duration.ts'
 import { LimiterError } from '../errors.ts'
 import { limiterOver } from '../limiter/api/limiter.ts'
 import { Core } from '../limiter/core.ts'
-import { isRedisClient } from '../options/store-schemas.ts'
+import { parsePolicy } from '../options/policy-options.ts'
 import { parsePluginOptions } from '../options/top-level.ts'
 import { closeWithApp } from './closing.ts'
-import { Gate, type Done } from './gate.ts'
-import { Identifier } from './identify.ts'
-import { hasRoutes } from './internals/has-routes.ts'
-import { keepAddresses } from './internals/lost-address.ts'
-import { inlineReader, Planner } from './planner.ts'
+import { PROGRESS } from './gate.ts'
+import { inlineName } from './inline-policy.ts'
+import { keepAddresses } from './internals/connection.ts'
+import { hasRoutes } from './internals/fastify.ts'
+import { Planner, type Setup } from './planner.ts'
 import { printRateLimits } from './print.ts'
-import { PROGRESS } from './progress.ts'
-import { nestedError, registerScope } from './registration.ts'
+import { registerScope } from './registration.ts'
 import { requestView } from './request-view.ts'
+import type { RoutePolicy } from './route-policy.ts'
 import { Routes } from './routes.ts'
-import { warnOfEarlyRedis, warnOfLateCors } from './warnings.ts'
+import { storeFinder } from './stores.ts'
 
-export type RequestHook = (request: FastifyRequest, reply: FastifyReply, done: Done) => void
+const CORS = '@fastify/cors'
 
 export async function plugin (app: FastifyInstance, options: PluginOptions): Promise<void> {
-  const registration = registerScope(app)
-  if (registration.overlapping.length > 0) throw nestedError()
+  const registration = registerScope(app, () => false)
   const parsed = parsePluginOptions(options)
-  const core = openCore(app, options)
-  const planner = new Planner(options, parsed, registration, core, inlineReader(parsed))
-  const gate = new Gate(core.admitter, new Identifier(app.log))
-  const hookFor = (hook: Hook): RequestHook => function rateLimit (request, reply, done) {
-    const plan = routes.planFor(request)
-    gate.pass(plan, plan.stages[hook], request, reply, done)
+  const setup: Setup = {
+    ...registration,
+    ...parsed,
+    inlineName,
+    parseInline: (options, path) => parsePolicy(options, path, parsed.inline),
+    findStore: storeFinder(app, parsed.settings)
   }
-  const routes: Routes = new Routes(planner, laterHooks(hookFor))
+  const core = openCore(app, setup, options)
+  const routes = new Routes(new Planner(setup, core))
 
-  decorate(app, core, planner, routes)
-  keepAddresses(app.server)
+  for (const [name, decorator] of Object.entries(decoratorsFor(app, routes))) app.decorate(name, decorator)
+  app.decorateRequest(PROGRESS, null)
+  app.decorateRequest('rateLimit', { getter () { return requestView(this, routes) } })
   // On the instance, so that it also covers earlier routes and 404s, and runs ahead of a route's own hooks.
-  app.addHook('onRequest', hookFor('onRequest'))
+  app.addHook('onRequest', routes.hookFor('onRequest'))
   app.addHook('onRoute', function (route) { routes.add(this, route) })
-  warnOfEarlyRedis(app, options, core.monitor)
-  warnOfLateCors(app, routes, core.monitor)
+  if (!app.hasPlugin(CORS)) app.addHook('onReady', async () => warnOfLateCors(core, routes))
   await core.start()
 }
 
-/** The limiter of one registration, which closes with the app. */
-export function openCore (app: FastifyInstance, options: PluginOptions): Core {
-  const { store, maxWaiting, drainTime = 0, overrides } = options
-  const core = new Core({ store, redis: redisOf(app, options), maxWaiting, drainTime, overrides, logger: app.log })
-  closeWithApp(app, core, toMilliseconds(drainTime) > 0)
+/** The limiter of one registration, which closes with the app. `given` are the options as the app wrote them. */
+export function openCore (app: FastifyInstance, { settings, findStore }: Setup, given: { redis?: unknown }): Core {
+  const core = new Core({ ...settings, store: findStore(undefined, 'options'), logger: app.log })
+  closeWithApp(app, core, settings.drainTime)
+  keepAddresses(app.server)
+  // `redis: app.redis` is undefined where it was read before @fastify/redis had loaded.
+  if ('redis' in given && given.redis === undefined && settings.store === undefined && 'redis' in app) {
+    core.monitor.warn('options.redis is undefined, so each process counts in its own memory. ' +
+      "Write store: 'redis' to use @fastify/redis, or redis: null if you mean it.")
+  }
   return core
 }
 
-/** The hooks after `onRequest`, each with the signature that Fastify calls it by. */
-export function laterHooks (hookFor: (hook: Hook) => RequestHook) {
-  const preParsing = hookFor('preParsing')
-  return {
-    preParsing: (request: FastifyRequest, reply: FastifyReply, _payload: unknown, done: Done) =>
-      preParsing(request, reply, done),
-    preValidation: hookFor('preValidation'),
-    preHandler: hookFor('preHandler')
-  }
-}
-
-export function decorate (app: FastifyInstance, core: Core, planner: Planner, routes: Routes): void {
-  const { policies } = planner
+export function decoratorsFor (app: FastifyInstance, routes: Routes): object {
+  const { planner } = routes
   const notFound = routes.planNotFound()
   const hasEarlierRoutes = hasRoutes(app)
   let isReady = false
   app.addHook('onReady', async () => { isReady = true })
 
-  app.decorate('limiter', limiterOver<FastifyRequest>({ core, policies }))
-  app.decorate('printRateLimits', () => printRateLimits(routes.seen, notFound, hasEarlierRoutes))
-  app.decorate('setRateLimit', function (choice) {
-    if (isReady) {
-      throw new LimiterError('INVALID_OPTION',
-        'setRateLimit was called after the app was ready. Call it where the routes are declared.')
+  return {
+    limiter: limiterOver({
+      core: planner.core,
+      policies: planner.policies,
+      identify: (policy, request) => (policy as RoutePolicy).identify(request as FastifyRequest)
+    }),
+    printRateLimits: () => printRateLimits(routes.seen, notFound, hasEarlierRoutes),
+    setRateLimit (this: FastifyInstance, choice: unknown) {
+      if (isReady) {
+        throw new LimiterError('INVALID_OPTION',
+          'setRateLimit was called after the app was ready. Call it where the routes are declared.')
+      }
+      planner.setScope(this, choice)
+      routes.replan(this)
+      return this
     }
-    planner.setScope(this, choice)
-    routes.replan(this)
-    return this
-  })
-  app.decorateRequest(PROGRESS, null)
-  app.decorateRequest('rateLimit', {
-    getter () { return requestView(this, policies, () => routes.planFor(this)) }
-  })
+  }
 }
 
-export const redisOf = (app: FastifyInstance, { redis, store }: PluginOptions): RedisClient | undefined =>
-  redis ?? (store === 'redis' ? clientOfFastifyRedis(app) : undefined)
-
-function clientOfFastifyRedis (app: FastifyInstance): RedisClient {
-  const { redis } = app as { redis?: object }
-  if (isRedisClient(redis)) return redis as RedisClient
-  throw new LimiterError('NO_REDIS', "options.store is 'redis', but " + (redis === undefined
-    ? 'there is no fastify.redis. Register @fastify/redis first, or pass redis: client.'
-    : `fastify.redis holds only namespaces. Pass one, as in redis: app.redis.${Object.keys(redis)[0]}.`))
+function warnOfLateCors ({ monitor }: Core, { seen }: Routes): void {
+  if (!seen.some(({ scope, plan }) => plan.stages.onRequest && scope.hasPlugin(CORS))) return
+  monitor.warn(`${CORS} is registered after this plugin, so preflights are counted and a browser cannot read ` +
+    `the 429, which has no CORS headers. Register ${CORS} first.`)
 }

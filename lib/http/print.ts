@@ -1,5 +1,6 @@
+// The table that `app.printRateLimits()` gives.
 import type { Use } from '../options/choice.ts'
-import type { Plan } from './plan.ts'
+import type { Plan } from './planner.ts'
 import type { RoutePolicy } from './route-policy.ts'
 import type { SeenRoute } from './routes.ts'
 
@@ -10,7 +11,7 @@ const NOTED_FIELDS = ['adaptive', 'keyGenerator', 'allowList', 'countWhen', 'blo
 export function printRateLimits (routes: readonly SeenRoute[], notFound: Plan, incomplete: boolean): string {
   const rows = [
     HEADINGS,
-    ...routes.flatMap(({ method, url, plan }) => rowsOf(`${[method].flat().join(',')} ${url}`, plan)),
+    ...routes.flatMap(({ method, url, plan }) => rowsOf(`${method} ${url}`, plan)),
     ...rowsOf('(not found)', notFound)
   ]
   const widths = HEADINGS.map((_, column) => rows.reduce((most, row) => Math.max(most, row[column]?.length ?? 0), 0))

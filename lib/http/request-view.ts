@@ -1,5 +1,4 @@
 import type { RequestRateLimit } from '../../types/limiter.ts'
-import type { MaybePromise } from '../../types/policy.ts'
 import { LimiterError } from '../errors.ts'
 import type { Admission } from '../limiter/admission.ts'
 import { assertAdjustable } from '../limiter/api/arguments.ts'
@@ -7,39 +6,44 @@ import { resultOf } from '../limiter/result.ts'
 import { andThen } from '../maybe-async.ts'
 import { findPolicy } from '../options/choice.ts'
 import { parseCost } from '../options/validate.ts'
-import { setHeaders } from './headers.ts'
-import type { Plan } from './plan.ts'
-import { admissionsOf, PROGRESS, decisionsOf, type LimitedRequest } from './progress.ts'
-import type { RoutePolicy } from './route-policy.ts'
+import { PROGRESS, showInHeaders, type LimitedRequest, type Progress } from './gate.ts'
+import type { Routes } from './routes.ts'
 
-type Correction = (admission: Admission<RoutePolicy>, index: number) => MaybePromise<void>
+const admissionsOf = (progress: Progress | null | undefined): Admission[] =>
+  progress ? [...admissionsOf(progress.earlier), progress.admission] : []
 
 /**
  * `request.rateLimit`, made only for those who ask. Its methods throw at once for a wrong argument and never
  * reject, so that they need no `await`, and an outage does not fail a request whose work is done.
  */
-export function requestView (
-  request: LimitedRequest, policies: ReadonlyMap<string, RoutePolicy>, plan: () => Plan
-): RequestRateLimit {
-  /** The stage in which a policy ran. `undefined` for a client that is exempt. */
-  function admissionFor (name: string, call: string): Admission<RoutePolicy> | undefined {
-    const admission = admissionsOf(request[PROGRESS]).find(admission => admission.indexOf(name) !== undefined)
-    if (admission !== undefined) return admission
-    findPolicy(name, `the policy given to ${call}`, policies)
-    if (plan().uses.some(({ policy }) => policy.name === name)) return undefined
+export function requestView (request: LimitedRequest, routes: Routes): RequestRateLimit {
+  const policyNamed = (name: string, call: string) =>
+    findPolicy(name, `the policy given to ${call}`, routes.planner.policies)
+
+  /** Changes what a policy has charged, and shows the new figures here, and in the headers unless those have left. */
+  function correct (name: string, call: string, change: (admission: Admission, index: number) => unknown) {
+    const progress = request[PROGRESS]
+    const admission = admissionsOf(progress).find(admission => admission.indexOf(name) !== undefined)
+    if (admission !== undefined) {
+      return Promise.resolve(andThen(change(admission, admission.indexOf(name)!), () => {
+        showResults()
+        if (!progress!.reply.raw.headersSent) showInHeaders(request[PROGRESS]!)
+      }))
+    }
+    const policy = policyNamed(name, call)
+    // The policy applies, but has charged nothing: it is off, or the client is exempt.
+    if (routes.planFor(request).uses.some(use => use.policy === policy)) return Promise.resolve()
     throw new LimiterError('INVALID_ARGUMENT',
       `${call} was given policy '${name}', which does not apply to this route. Use app.limiter for it.`)
   }
 
-  /** Makes the change, and then shows the new figures here, and in the headers unless those have left. */
-  function correct (admission: Admission<RoutePolicy> | undefined, name: string, change: Correction): Promise<void> {
-    return Promise.resolve(admission && andThen(change(admission, admission.indexOf(name)!), () => {
-      const progress = request[PROGRESS]!
-      const { reply, plan: { formats }, admission: { refusal } } = progress
-      showResults()
-      if (!reply.raw.headersSent) setHeaders(reply, formats, decisionsOf(progress), refusal)
-    }))
+  function settle (name: string, actualCost: number): Promise<void> {
+    assertAdjustable(policyNamed(name, 'settle'), 'settle')
+    const cost = parseCost(actualCost, 'the cost given to settle')
+    return correct(name, 'settle', (admission, index) => admission.settle(index, cost))
   }
+
+  const reset = (name: string): Promise<void> => correct(name, 'reset', (admission, index) => admission.reset(index))
 
   function showResults (): void {
     for (const admission of admissionsOf(request[PROGRESS])) {
@@ -50,19 +54,7 @@ export function requestView (
     }
   }
 
-  const view = Object.create(null, {
-    settle: {
-      value (name: string, actualCost: number): Promise<void> {
-        const admission = admissionFor(name, 'settle')
-        assertAdjustable(policies.get(name)!, 'settle')
-        const cost = parseCost(actualCost, 'the cost given to settle')
-        return correct(admission, name, (admission, index) => admission.settle(index, cost))
-      }
-    },
-    reset: {
-      value: (name: string) => correct(admissionFor(name, 'reset'), name, (admission, index) => admission.reset(index))
-    }
-  })
+  const view = Object.create(null, { settle: { value: settle }, reset: { value: reset } })
   showResults()
   return view
 }

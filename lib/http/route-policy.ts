@@ -1,18 +1,104 @@
-import type { HeaderFormat, Hook } from '../../types/policy.ts'
+import type { FastifyRequest } from 'fastify'
+import type { HeaderFormat, Hook, MaybePromise } from '../../types/policy.ts'
+import { ipv4ToNumber, isAddress, normalizeIP } from '../addresses.ts'
+import { LimiterError } from '../errors.ts'
+import { anonymousKey, createClient, describeKey, keyText, storeKey, type Client } from '../limiter/client.ts'
+import type { Core } from '../limiter/core.ts'
 import { Policy, type PolicyDecision } from '../limiter/policy.ts'
+import { isPromise } from '../maybe-async.ts'
+import type { PolicyOptions } from '../options/policy-options.ts'
+import { proxyWarning, readClientIp, type ClientIp } from './client-address.ts'
+import { isOnUnixSocket } from './internals/connection.ts'
 
-/** A policy with its HTTP settings read. */
+/** The key that requests without an address share. */
+const NO_ADDRESS = 'unknown'
+/** After so many requests without a key, a `keyGenerator` is thought never to give one. */
+const KEYLESS_REQUESTS = 300
+
+export type RouteDecision = PolicyDecision<RoutePolicy>
+
+/** A policy of the plugin. It has HTTP settings, and says which client a request is counted as. */
 export class RoutePolicy extends Policy {
   readonly hook: Hook = this.options.hook ?? 'onRequest'
   readonly formats: readonly HeaderFormat[] =
     [this.options.headers ?? 'x-ratelimit'].flat().filter(format => format !== false)
 
-  /** It has a lease to return, or a `countWhen` to ask. */
+  /** It has a lease to release, or a `countWhen` to ask. */
   readonly actsAfterResponse = this.algorithm.holds === 'leases' || this.options.countWhen !== undefined
+  readonly core: Core
+  readonly #clientIp: ClientIp
+  #isProxyChecked = false
+  /** Until the warning that `keyGenerator` gives nothing. `Infinity` once it has given a key. */
+  #keylessRequestsLeft = KEYLESS_REQUESTS
 
-  hasFormat (format: HeaderFormat): boolean {
-    return this.formats[0] === format || this.formats.includes(format)
+  constructor (name: string, options: PolicyOptions, path: string, core: Core, clientIp: ClientIp) {
+    super(name, options, path, core)
+    this.core = core
+    this.#clientIp = clientIp
+  }
+
+  override addressOf (request: FastifyRequest): string {
+    return readClientIp(this.#clientIp, request) ?? request.ip
+  }
+
+  /** Some proxies add a port, and code passes `request.ip` on with it. */
+  override isAddress (key: string): boolean {
+    return isAddress(key)
+  }
+
+  identify (request: FastifyRequest): MaybePromise<Client> {
+    const { keyGenerator } = this.options
+    if (keyGenerator === undefined) return this.#byAddress(request)
+    const generated = keyGenerator(request)
+    if (!isPromise(generated)) return this.#byKey(generated, request)
+    return Promise.resolve(generated).then(key => this.#byKey(key, request))
+  }
+
+  #byAddress (request: FastifyRequest): Client {
+    const ip = readClientIp(this.#clientIp, request) ?? this.#ipOf(request)
+    // Most addresses need neither normalising nor escaping.
+    if (ipv4ToNumber(ip) !== undefined) return createClient(ip, ip, request)
+    const key = normalizeIP(ip, this.ipv6Subnet)
+    return createClient(key, storeKey(key), request)
+  }
+
+  #byKey (generated: unknown, request: FastifyRequest): Client {
+    const key = keyText(generated ?? '')
+    if (key) {
+      this.#keylessRequestsLeft = Infinity
+      if (!this.#isProxyChecked) this.#checkProxy(request, key)
+      return createClient(key, storeKey(key), request, generated)
+    }
+    if (key === undefined) {
+      throw new LimiterError('INVALID_RESULT', `the result of keyGenerator in policy '${this.name}' is ` +
+        `${describeKey(generated)}, but must be text, a number or nothing.`)
+    }
+    if (--this.#keylessRequestsLeft === 0) {
+      this.core.monitor.warn(`keyGenerator in policy '${this.name}' gave no key for its first ${KEYLESS_REQUESTS} ` +
+        `requests, so they were counted by address. It runs at '${this.hook}'. If it reads the user, set hook to ` +
+        "one that follows the login, such as 'preHandler'.")
+    }
+    const { key: address } = this.#byAddress(request)
+    return createClient(address, anonymousKey(address), request)
+  }
+
+  #ipOf (request: FastifyRequest): string {
+    if (!this.#isProxyChecked) this.#checkProxy(request)
+    const { ip } = request
+    // A Unix socket has a proxy before it, even one that sends no X-Forwarded-For.
+    if (!ip && isOnUnixSocket(request)) this.core.monitor.warn(proxyWarning(request))
+    return ip || NO_ADDRESS
+  }
+
+  /** Warns if `request.ip` is a proxy's address, and is the key or a part of `generatedKey`. */
+  #checkProxy (request: FastifyRequest, generatedKey?: string): void {
+    if (!request.raw.headers['x-forwarded-for']) return
+    // Fastify has `ips` only with trustProxy, and the socket's own address is the first.
+    const isTrusted = (request.ips ?? []).length > 1
+    const countsIp = generatedKey === undefined || isMadeFrom(generatedKey, String(request.ip))
+    this.#isProxyChecked = isTrusted || countsIp
+    if (countsIp && !isTrusted) this.core.monitor.warn(proxyWarning(request))
   }
 }
 
-export type RouteDecision = PolicyDecision<RoutePolicy>
+const isMadeFrom = (key: string, ip: string): boolean => key.includes(ip) || key.includes(normalizeIP(ip))

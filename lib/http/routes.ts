@@ -1,43 +1,47 @@
-import type { FastifyInstance, FastifyRequest, RouteOptions } from 'fastify'
+import type { FastifyInstance, FastifyReply, FastifyRequest, RouteOptions } from 'fastify'
 import type { Hook } from '../../types/policy.ts'
 import { LimiterError } from '../errors.ts'
-import { routeIdentity } from './internals/route-context.ts'
-import { contains } from './internals/scopes.ts'
-import { HOOKS, type Plan } from './plan.ts'
-import type { Planner, Route } from './planner.ts'
+import { passGate, type Done } from './gate.ts'
+import { pathOf, type Route } from './inline-policy.ts'
+import { contains, routeContextOf } from './internals/fastify.ts'
+import type { Plan, Planner } from './planner.ts'
 
 /** A route that was declared after the plugin had loaded. */
 export interface SeenRoute extends Route {
   readonly options: RouteOptions
-  readonly hooked: Set<Hook>
-  rateLimit: unknown
+  /** The hooks of ours that run for it. */
+  readonly hooks: Set<Hook>
   plan: Plan
 }
 
 type Config = FastifyRequest['routeOptions']['config'] & { [mark: symbol]: SeenRoute | undefined }
 
-const configOf = (request: FastifyRequest): Config => request.routeOptions.config as Config
-
-/** Gives each route its plan: at start-up where `onRoute` sees the route, and else at its first request. */
+/** Gives each route its plan and hooks: at start-up where `onRoute` sees the route, and else at its first request. */
 export class Routes {
   readonly seen: SeenRoute[] = []
-  readonly #planner: Planner
-  readonly #routeHooks: Partial<Record<Hook, unknown>>
+  readonly planner: Planner
+  /** These are on the instance. Any other hook is added to each route that needs it. */
+  protected readonly instanceHooks: Hook[] = ['onRequest']
+  protected readonly limit = passGate
   // Fastify copies a route's config, so the route is found again by a mark that the copy keeps.
   readonly #mark = Symbol('fastify-limiter.route')
   readonly #plans = new WeakMap<object, Plan>()
 
-  /** `routeHooks` are added to each route that needs them. The instance must have the others. */
-  constructor (planner: Planner, routeHooks: Partial<Record<Hook, unknown>>) {
-    this.#planner = planner
-    this.#routeHooks = routeHooks
+  constructor (planner: Planner) {
+    this.planner = planner
+  }
+
+  /** The function for Fastify to call. At `preParsing` it gets the payload ahead of `done`. */
+  hookFor (hook: Hook) {
+    return (request: FastifyRequest, reply: FastifyReply, done: Done, doneOfPreParsing?: Done): void =>
+      this.limit(this.planFor(request), hook, reply, doneOfPreParsing ?? done)
   }
 
   add (scope: FastifyInstance, options: RouteOptions): void {
     const { method, url, constraints, config } = options
     assertNoStrayChoice(`${method} ${url}`, config, options)
-    const route = { scope, method, url, constraints, rateLimit: config?.rateLimit }
-    const seen: SeenRoute = { ...route, options, hooked: new Set(), plan: this.#planner.plan(route) }
+    const route = { scope, method, url, constraints, options, rateLimit: config?.rateLimit }
+    const seen = { ...route, hooks: new Set(this.instanceHooks), plan: this.#plan(route) }
     options.config = { ...config, [this.#mark]: seen } as RouteOptions['config']
     this.seen.push(seen)
     this.scheduleHooks(seen)
@@ -49,76 +53,90 @@ export class Routes {
   }
 
   planNotFound (rateLimit?: unknown, prefix?: string): Plan {
-    return this.#planner.planNotFound(rateLimit, prefix)
+    return this.planner.planNotFound(rateLimit, prefix)
   }
 
   planFor (request: FastifyRequest): Plan {
-    const route = routeIdentity(request)
+    const route = routeContextOf(request) ?? request.routeOptions.config
     let plan = this.#plans.get(route)
-    if (plan === undefined) this.#plans.set(route, plan = this.#firstPlan(request, configOf(request)))
+    if (plan === undefined) this.#plans.set(route, plan = this.#firstPlan(request))
     return plan
   }
 
-  /** Whether `onRoute` saw the request's route. */
-  hasSeen (request: FastifyRequest): boolean {
-    return configOf(request)[this.#mark] !== undefined
+  /** `undefined` if `onRoute` missed the request's route. */
+  seenRouteOf (request: FastifyRequest): SeenRoute | undefined {
+    return (request.routeOptions.config as Config)[this.#mark]
   }
 
   /** Later, since another plugin's `onRoute` may still add hooks that ours must follow, or replace them all. */
   protected scheduleHooks (route: SeenRoute): void {
-    if (this.#missingHooks(route).length > 0) route.scope.after(() => this.addHooks(route))
+    if (missingHook(route.plan, route.hooks)) route.scope.after(() => this.addHooks(route))
   }
 
-  protected addHooks (route: SeenRoute): void {
-    const { options, hooked } = route
-    for (const hook of this.#missingHooks(route)) {
-      hooked.add(hook)
+  protected addHooks ({ plan, options, hooks }: SeenRoute): void {
+    for (const { policy: { hook } } of plan.uses) {
       // A new array, since routes may share theirs.
-      Object.assign(options, { [hook]: [options[hook] ?? [], this.#routeHooks[hook]].flat() })
+      if (!hooks.has(hook)) Object.assign(options, { [hook]: [options[hook] ?? [], this.hookFor(hook)].flat() })
+      hooks.add(hook)
     }
   }
 
-  /** Whether our `hook` runs for a route, which is `undefined` if `onRoute` missed it. */
-  protected hasHook (route: SeenRoute | undefined, hook: Hook): boolean {
-    return !(hook in this.#routeHooks) || route?.hooked.has(hook) === true
-  }
-
   protected replanRoute (route: SeenRoute): void {
-    route.plan = this.#planner.plan(route)
+    route.plan = this.#plan(route, route.plan)
     this.addHooks(route)
   }
 
-  #firstPlan ({ is404, server: scope }: FastifyRequest, config: Config): Plan {
-    const { method, url, rateLimit, [this.#mark]: seen } = config
+  /** A policy whose hook does not run for the route would silently limit nothing. */
+  protected assertHooked (request: FastifyRequest, plan: Plan, seen?: SeenRoute): void {
+    const { is404, routeOptions: { method, url } } = request
+    const policy = missingHook(plan, seen?.hooks ?? new Set(this.instanceHooks))?.policy
+    if (policy === undefined) return
+    const fault = `policy '${policy.name}' runs at '${policy.hook}', but`
+    throw new LimiterError('LATE_ROUTE', is404
+      ? `${fault} a not-found handler takes only 'onRequest' policies.`
+      : `${method} ${url}: ${fault} the route got it before the plugin could add that hook. ` +
+        "Write 'await app.register(limiter)' ahead of the route.")
+  }
+
+  #firstPlan (request: FastifyRequest): Plan {
+    const { is404, server: scope, routeOptions: { config } } = request
+    const { method, url, rateLimit } = config
+    const seen = this.seenRouteOf(request)
     // Another plugin's `onRoute` may have changed the choice after we saw it.
     if (seen !== undefined && seen.rateLimit === rateLimit) return seen.plan
     assertNoStrayChoice(is404 ? 'the not-found handler' : `${method} ${url}`, config)
     const plan = is404
       ? this.planNotFound(rateLimit, scope.prefix)
-      : this.#planner.plan({ scope, method, url, rateLimit, constraints: seen?.constraints })
-
-    const unhooked = plan.uses.map(use => use.policy).find(({ hook }) => !this.hasHook(seen, hook))
-    if (unhooked === undefined) return plan
-    const fix = is404
-      ? "a not-found handler takes only 'onRequest' policies"
-      : 'the route got it before the plugin could add that hook. ' +
-        "Write 'await app.register(limiter)' ahead of the route"
-    throw new LimiterError('LATE_ROUTE',
-      `${is404 ? '' : `${method} ${url}: `}policy '${unhooked.name}' runs at '${unhooked.hook}', but ${fix}.`)
+      : this.#plan({ ...seen, scope, method, url, rateLimit }, seen?.plan)
+    this.assertHooked(request, plan, seen)
+    return plan
   }
 
-  #missingHooks ({ plan, hooked }: SeenRoute): Hook[] {
-    return HOOKS.filter(hook => plan.stages[hook] !== undefined && hook in this.#routeHooks && !hooked.has(hook))
+  /** Also moves the route from the `routes` of the old plan's policies to those of the new one's. */
+  #plan (route: Route, old?: Plan): Plan {
+    const plan = this.planner.plan(route)
+    const path = pathOf(route)
+    for (const method of [route.method].flat()) {
+      for (const { policy } of old?.uses ?? []) policy.routes.delete(`${method} ${path}`)
+      for (const { policy: { routes } } of plan.uses) {
+        // The HEAD that Fastify adds to each GET would double the list.
+        if (method !== 'HEAD' || !routes.has(`GET ${path}`)) routes.add(`${method} ${path}`)
+      }
+    }
+    return plan
   }
 }
 
+const missingHook = ({ uses }: Plan, hooks: Set<Hook>) => uses.find(({ policy }) => !hooks.has(policy.hook))
+
 /** A choice that is misspelt, or lies outside `config`, would limit nothing and never be noticed. */
-function assertNoStrayChoice (where: string, config: { rateLimit?: unknown } | undefined, options: object = {}): void {
+function assertNoStrayChoice (where: string, config: { rateLimit?: unknown } | undefined, options?: object): void {
   if (config?.rateLimit !== undefined) return
-  for (const [path, fields] of [['config.', config ?? {}], ['the route option ', options]] as const) {
-    const stray = Object.entries(fields).find(([name, value]) => /^rate[-_]?limit$/i.test(name) && value !== undefined)
-    if (stray === undefined) continue
-    throw new LimiterError('INVALID_OPTION',
-      `${where}: ${path}${stray[0]} would be ignored. Write config: { rateLimit }.`)
+  for (const [path, fields] of [['config.', config], ['the route option ', options]] as const) {
+    for (const [name, value] of Object.entries({ ...fields })) {
+      if (value === undefined || !/^rate[-_]?limit$/i.test(name)) continue
+      throw new LimiterError('INVALID_OPTION',
+        `${where}: ${path}${name} would be ignored. Write config: { rateLimit }.`)
+    }
   }
 }

@@ -1,6 +1,7 @@
 // The same app on @fastify/rate-limit and on the compat entry, given the same requests.
 import cors from '@fastify/cors'
 import peer from '@fastify/rate-limit'
+import TheirStore from '@fastify/rate-limit/store/LocalStore.js'
 import fc from 'fast-check'
 import Fastify from 'fastify'
 import { RedisStore } from 'fastify-limiter'
@@ -37,6 +38,11 @@ const answering = check => ({
     return reply.send(request.query.call === 'refund' && look.max - look.remaining > 1 ? await check(request, { refund: true }) : look)
   }
 })
+
+/** A `store` class that counts as that plugin's own does. */
+class StoreClass extends TheirStore {
+  constructor ({ continueExceeding }) { super(continueExceeding) }
+}
 
 /**
  * `route` is the config.rateLimit of /b and /c, and `own(app)` gives the other options of /b. `setUp` follows the
@@ -105,6 +111,8 @@ const APPS = {
       app.addHook('onRoute', route => { route[hook] = [route[hook] ?? [], noting('added later')].flat() })
     }
   }])),
+  'a store class': { options: { ...byUser, ...listeners, store: StoreClass, ban: 2, continueExceeding: true }, route: { max: 1, ban: 0 } },
+  'a store class and createRateLimit()': { options: { ...byUser, store: StoreClass, global: false, ban: 1 }, own: app => answering(app.createRateLimit()) },
   'a second registration': { options: byUser, second: { max: 5, timeWindow: '30 seconds' } },
   'rateLimit() on the not-found handler': {
     options: limit, setUp: app => app.setNotFoundHandler({ preHandler: app.rateLimit() }, (_request, reply) => reply.code(404).send())
@@ -172,6 +180,7 @@ for (const [name, description] of Object.entries(APPS)) {
     t.equal(refusesSome(found), description.refuses ?? true)
   })
 
+  if (description.options.store) continue
   tap.test(`${name} (redis)`, async t => {
     await redis.flushall()
     const theirs = await build(t, peer, description, () => ({ redis }))

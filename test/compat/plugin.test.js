@@ -118,7 +118,7 @@ tap.test('an unknown option gives one warning', async t => {
 
 tap.test('a wrong value stops start-up', async t => {
   const wrong = [
-    { max: '2' }, { max: -0.5 }, { timeWindow: 'soon' }, { ban: '1' }, { skipOnError: 'yes' }, { addHeaders: { 'retry-after': 'no' } }, { hook: 'onSend' },
+    { max: 'two' }, { max: -0.5 }, { timeWindow: 'soon' }, { ban: 'one' }, { skipOnError: 'yes' }, { addHeaders: { 'retry-after': 'no' } }, { hook: 'onSend' },
     { onExceeded: true }, { allowList: '127.0.0.1' }, { ban: 1, algorithm: 'sliding-log' }, { continueExceeding: true, block: { duration: 5 } }
   ]
   const error = { code: 'FST_LIMITER_INVALID_OPTION' }
@@ -128,7 +128,6 @@ tap.test('a wrong value stops start-up', async t => {
     t.throws(() => app.get('/', limited(options), handler), error)
     t.throws(() => app.rateLimit(options), error)
   }
-  await t.rejects(appWith(t, { store: class {} }), { code: 'FST_LIMITER_REPLACED_OPTION' })
   const app = await appWith(t)
   t.throws(() => app.get('/', { rateLimit: { max: 1 } }, handler), error)
   t.throws(() => app.createRateLimit({ algorithm: 'concurrency' }), error)
@@ -213,4 +212,53 @@ tap.test('in an outage, skipOnError admits, refuses or, left out, falls back', a
   t.strictSame(await statuses(app, '/true', '/true', '/false', '/check/false', '/undefined', '/undefined'), [200, 200, 503, 503, 200, 429])
   t.strictSame((await app.inject('/check/true')).json(), [1, 1])
   t.strictSame((await app.inject('/check/undefined')).json(), [0, 1])
+})
+
+tap.test('an app keeps its own request.rateLimit and app.limiter', async t => {
+  const assign = app => app.addHook('onRequest', async request => { request.rateLimit = 'mine' })
+  const decorate = app => assign(app.decorateRequest('rateLimit', null).decorate('limiter', 'mine'))
+  for (const [before, after] of [[decorate], [undefined, decorate], [undefined, app => { assign(app).limiter = 'mine' }]]) {
+    const app = bareApp(t)
+    before?.(app)
+    await app.register(compat, { max: 1 })
+    after?.(app)
+    app.get('/', async request => [request.rateLimit, app.limiter])
+    t.strictSame([(await app.inject('/')).json(), await statuses(app, '/')], [['mine', 'mine'], [429]])
+  }
+
+  const app = await appWith(t, { max: 9 })
+  app.register(async scope => decorate(scope).get('/own', async request => [request.rateLimit, scope.limiter]))
+  app.get('/ours', async request => request.rateLimit.default.max)
+  t.strictSame([(await app.inject('/own')).json(), (await app.inject('/ours')).json()], [['mine', 'mine'], 9])
+})
+
+tap.test('routers that register it with equal options share one count on Redis, and none in memory', async t => {
+  const redis = clientFor(t, await serverFor(t))
+  const onRedis = () => new RedisStore({ client: redis, timeout: PATIENT_TIMEOUT })
+  for (const [storeFor, otherMax, later] of [[onRedis, 2, 429], [onRedis, 3, 200], [() => 'memory', 2, 200]]) {
+    for (const global of [true, false]) {
+      await redis.flushall()
+      const app = bareApp(t)
+      for (const [prefix, max] of [['/a', 2], ['/b', otherMax]]) {
+        app.register(async router => {
+          await router.register(compat, { store: storeFor(), max, global })
+          router.get('/', { preHandler: router.rateLimit() }, handler)
+        }, { prefix })
+      }
+      t.strictSame(await statuses(app, '/a', '/b', '/a', '/b'), [200, 200, later, later])
+    }
+  }
+})
+
+tap.test('clientIp is the address, in a group too', async t => {
+  const app = await appWith(t, { clientIp: 'x-real-ip' })
+  app.get('/', handler).get('/group', limited({ groupId: 'otp' }), handler)
+  for (const url of ['/', '/group']) {
+    t.strictSame(await statuses(app, ...[1, 2, 1].map(host => ({ url, headers: { 'x-real-ip': `192.0.2.${host}` } }))), [200, 200, 429])
+  }
+})
+
+tap.test("'1M' is a minute, as there", async t => {
+  const app = await appWith(t, { timeWindow: '1M' })
+  t.equal((await app.get('/', handler).inject('/')).headers['x-ratelimit-reset'], '60')
 })

@@ -3,7 +3,6 @@ import { execFile } from 'node:child_process'
 import { readdirSync, readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import tap from 'tap'
-import { withoutTap } from '../helpers/plain-process.js'
 import { ROOT } from '../helpers/pages.js'
 
 const FOLDER = join(ROOT, 'node_modules/@fastify/rate-limit/test')
@@ -11,9 +10,6 @@ const PRELOAD = join(ROOT, 'test/compat/redirect.cjs')
 
 /** The row of the migration page that explains each failure, with the tests by file and a part of their title. */
 const EXPLAINED = {
-  'A `store` constructor': [
-    ['create', 'no read method'], ['create', 'no decr method'], ['global', 'CustomStore'], ['route', 'CustomStore'], ['route', 'specified as a string']
-  ],
   'A wrong value': [
     ['global', 'NaN to the timeWindow'], ['global', 'NaN to max'], ['global', 'wrong timewindow'], ['ip', 'invalid ipv6Subnet'], ['route', 'NaN']
   ],
@@ -24,8 +20,8 @@ const EXPLAINED = {
 
 function run (file) {
   const env = { ...process.env, NODE_TEST_CONTEXT: undefined }
-  const command = withoutTap(process.execPath, ['--require', PRELOAD, '--test-reporter=tap', join(FOLDER, file)])
-  return new Promise(resolve => execFile(...command, { env }, (_error, report) => {
+  const command = ['--require', PRELOAD, '--test-reporter=tap', join(FOLDER, file)]
+  return new Promise(resolve => execFile(process.execPath, command, { env }, (_error, report) => {
     const lines = [...report.matchAll(/^(not )?ok \d+ - (.*)$/gm)].filter(([line]) => !line.includes('# SKIP'))
     resolve(lines.map(([, not, title]) => ({ file, title, passed: not === undefined })))
   }))
@@ -51,9 +47,9 @@ const results = []
 for (const file of files) results.push(...await runPatiently(file))
 const failed = results.filter(({ passed }) => !passed)
 
-tap.test('88 of their 102 tests pass', async t => {
+tap.test('93 of their 102 tests pass', async t => {
   t.equal(results.length, 102)
-  t.equal(results.length - failed.length, 88)
+  t.equal(results.length - failed.length, 93)
 })
 
 tap.test('those that fail are those that the migration page explains', async t => {

@@ -168,7 +168,7 @@ test('limits that are functions follow the request, and apply to a live key at o
 })
 
 test('nonsense from a function is a 500 that names policy and field, and spends nothing', async (t, { newStore }) => {
-  for (const [field, result] of [['max', undefined], ['max', '2'], ['cost', NaN], ['cost', 0.5], ['cost', -1], ['timeWindow', '60'], ['keyGenerator', {}]]) {
+  for (const [field, result] of [['max', undefined], ['max', ''], ['cost', NaN], ['cost', 0.5], ['cost', -1], ['timeWindow', '60'], ['keyGenerator', {}]]) {
     for (const give of [() => result, async () => result]) {
       const app = await limitedApp(t, { store: newStore(), policies: { sound: perMinute(5), odd: perMinute(5, { [field]: give }) } })
       app.get('/', limit(['sound', 'odd']), ok)

@@ -1,8 +1,9 @@
+import { Readable } from 'node:stream'
 import fc from 'fast-check'
 import { createStore } from 'fastify-limiter'
 import { parseItem, parseList } from 'structured-headers'
 import tap from 'tap'
-import { limit, limitedApp, limitHeaders, ok, perMinute, responses } from '../helpers/http-app.js'
+import { limit, limitedApp, limitHeaders, ok, perMinute, responses, times } from '../helpers/http-app.js'
 import { onEveryStore } from '../helpers/stores.js'
 
 const test = await onEveryStore(tap, ['memory', 'redis'])
@@ -45,7 +46,8 @@ test('the single formats show the tightest policy, over all stages', async (t, {
 test('draft 6 has no RateLimit-Policy without a window, which it requires', async (t, { store }) => {
   const app = await limitedApp(t, { store, headers: 'draft-6' })
   const slot = { algorithm: 'concurrency', max: 1, hook: 'preHandler' }
-  const choices = [slot, { max: 1, timeWindow: 1500 }, { algorithm: 'calendar-window', max: 1, period: 'month' }, [{ max: 9 }, slot]]
+  const odd = { max: 1, timeWindow: 1500, hook: 'preHandler' }
+  const choices = [slot, odd, { algorithm: 'calendar-window', max: 1, period: 'month' }, [{ max: 9 }, odd]]
   choices.forEach((choice, index) => app.get(`/${index}`, limit(choice), ok))
   for (const { headers } of await responses(app, choices.map((_, index) => `/${index}`))) {
     t.same([headers['ratelimit-limit'], headers['ratelimit-policy']], ['1', undefined])
@@ -89,10 +91,38 @@ test('headers: false keeps Retry-After', async (t, { store }) => {
   t.same((await responses(app, ['/', '/'])).map(limitHeaders), [{}, { 'retry-after': '60' }])
 })
 
-test('a slot that is the tightest drops the reset of an earlier stage', async (t, { store }) => {
-  const app = await limitedApp(t, { store })
-  app.get('/', limit([{ max: 9 }, { algorithm: 'concurrency', max: 1, hook: 'preHandler' }]), ok)
-  t.strictSame(figures(await app.inject('/')), [1, 0, undefined])
+tap.test('the single formats show the policy with the fewest such requests left', async t => {
+  const app = await limitedApp(t, { headers: ['x-ratelimit', 'draft-6'] })
+  app.get('/dear', limit([{ max: 500 }, { max: 50_000_000, cost: 49_000_000 }]), ok)
+  app.get('/free', limit([{ max: 2, cost: 0 }, { max: 500 }, { max: 1, cost: 0 }]), ok)
+  const [dear, free] = await responses(app, ['/dear', '/free'])
+  t.strictSame([figures(dear), figures(dear, 'ratelimit')], times(2, [50_000_000, 1_000_000, 60]))
+  t.strictSame(figures(free), [500, 499, 60])
+})
+
+tap.test('they show concurrency only if it refused, or stands alone', async t => {
+  for (const hook of ['onRequest', 'preHandler']) {
+    const app = await limitedApp(t, { policies: { slots: { algorithm: 'concurrency', max: 1, hook }, customer: perMinute(9) } })
+    app.get('/alone', limit('slots'), ok).get('/first', limit(['slots', 'customer']), ok).get('/last', limit(['customer', 'slots']), ok)
+    app.get('/busy', limit('slots'), async () => figures(await app.inject('/last')))
+    const [alone, first, last, busy] = await responses(app, ['/alone', '/first', '/last', '/busy'])
+    t.same([figures(alone), figures(first), figures(last), busy.json()], [[1, 0, undefined], [9, 8, 60], [9, 7, 60], [1, 0, null]], hook)
+  }
+})
+
+tap.test('a redirect carries none of the draft headers', async t => {
+  const app = await limitedApp(t, { headers: ['x-ratelimit', 'draft-6', 'draft-12'] })
+  app.get('/:status', (request, reply) => reply.code(Number(request.params.status)).header('location', '/').send())
+  app.get('/stream', (request, reply) => reply.code(302).header('location', '/').send(Readable.from(['moved'])))
+  app.get('/refused', limit({ max: 0, onRejected: (request, reply) => reply.redirect('/') }), ok)
+  const origin = await app.listen({ host: '127.0.0.1', port: 0 })
+  for (const path of [301, 302, 303, 307, 308, 'stream', 'refused', 200, 304]) {
+    const { headers, body } = await fetch(`${origin}/${path}`, { redirect: 'manual' })
+    await body?.cancel()
+    const names = [...headers.keys()]
+    t.equal(names.filter(name => name.startsWith('ratelimit')).length, path === 200 || path === 304 ? 5 : 0, String(path))
+    t.ok(names.includes('x-ratelimit-limit'))
+  }
 })
 
 tap.test('the headers survive an error in the handler', async t => {

@@ -186,3 +186,53 @@ test('no log line and no answer holds a key', async (t, { store }) => {
   t.match(JSON.stringify(lines), 'Rate limit exceeded')
   t.notMatch(JSON.stringify(lines) + answers + JSON.stringify(app.limiter.stats()), secret)
 })
+
+tap.test('a call from code finds the budget of an address that has a port', async t => {
+  const app = await oneEach(t, { max: 9 }, { trustProxy: true })
+  for (const [given, other] of [['192.0.2.1:1000', '192.0.2.1:1001'], ['[2001:db8::1]:1000', '[2001:db8::2]:1001']]) {
+    await app.limiter.block('default', given, '1 hour')
+    t.same(await statuses(app, [forwarded(other)]), [429], given)
+  }
+  await app.limiter.tryAcquire('default', 'Tenant:80')
+  t.same([(await app.limiter.peek('default', 'Tenant:80')).used, (await app.limiter.peek('default', 'tenant:80')).used], [1, 0], 'other text stays as it is')
+})
+
+tap.test('clientIp stands in for request.ip, and is normalised alike', async t => {
+  for (const clientIp of ['CF-Connecting-IP', request => request.headers['cf-connecting-ip']]) {
+    const { lines, logger } = capturedLog()
+    const app = await limitedApp(t, { clientIp }, { logger })
+    app.get('/', async request => request.rateLimit.default.key)
+    for (const [header, key] of [
+      ['192.0.2.1', '192.0.2.1'],
+      ['192.0.2.1:4711', '192.0.2.1'],
+      ['::ffff:192.0.2.1', '192.0.2.1'],
+      ['[2001:DB8::1]:443', '2001:db8::'],
+      ['198.51.100.7, 192.0.2.1', '192.0.2.1']
+    ]) t.equal((await app.inject(from('10.0.0.1', { 'cf-connecting-ip': header, 'x-forwarded-for': header }))).body, key, header)
+    t.strictSame(lines, [], 'no warning of a proxy')
+    for (const headers of [{}, { 'cf-connecting-ip': '' }, { 'cf-connecting-ip': 'unknown' }]) {
+      t.equal((await app.inject(from('10.0.0.1', headers))).body, '10.0.0.1')
+    }
+  }
+})
+
+tap.test("clientIp serves an allowList and an empty key, where the proxy's address does not", async t => {
+  const app = await oneEach(t, { clientIp: 'x-real-ip', keyGenerator: byUser, allowList: ['127.0.0.1', '10.0.0.0/8'] })
+  const via = address => ({ url: '/', headers: { 'x-real-ip': address } })
+  t.same(await statuses(app, ['10.1.1.1', '10.1.1.1', '192.0.2.1', '192.0.2.2', '192.0.2.1'].map(via)), [200, 200, 200, 200, 429])
+})
+
+tap.test('an async clientIp is an error', async t => {
+  const app = await oneEach(t, { clientIp: async () => '192.0.2.1' })
+  t.match((await app.inject('/')).json(), { statusCode: 500, message: 'clientIp gave a promise' })
+})
+
+tap.test("usage runs each policy's keyGenerator on a request", async t => {
+  const policies = { user: perMinute(5, { keyGenerator: async request => request.headers.user }), flood: perMinute(9) }
+  const app = await limitedApp(t, { policies, always: ['user', 'flood'], clientIp: 'x-real-ip' })
+  app.get('/', ok).get('/usage', limit(false), request => app.limiter.usage(['user', 'flood'], request))
+  for (const [headers, key] of [[{ user: 'ann', 'x-real-ip': '192.0.2.1' }, 'ann'], [{ 'x-real-ip': '192.0.2.2' }, '192.0.2.2']]) {
+    await app.inject({ url: '/', headers })
+    t.match((await app.inject({ url: '/usage', headers })).json(), [{ policy: 'user', key, used: 1 }, { policy: 'flood', key: headers['x-real-ip'], used: 1 }])
+  }
+})

@@ -1,4 +1,4 @@
-import { headersOf } from '#lib/http/internals/reply-headers.js'
+import { headersOf } from '#lib/http/internals/fastify.js'
 import Fastify from 'fastify'
 import tap from 'tap'
 

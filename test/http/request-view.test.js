@@ -18,8 +18,8 @@ test('request.rateLimit has the result of each policy that has run', async (t, {
   app.get('/', { preValidation: async request => { before = Object.keys(request.rateLimit) } }, async request => request.rateLimit)
   const common = { allowed: true, resetMs: 60_000, retryAfterMs: 0, degraded: false, key: 'ann' }
   t.strictSame((await app.inject(asUser('ann'))).json(), {
-    early: { ...common, policy: 'early', max: 10, remaining: 8, cost: 2 },
-    late: { ...common, policy: 'late', max: 5, remaining: 4, cost: 1 }
+    early: { ...common, policy: 'early', max: 10, used: 2, remaining: 8, cost: 2 },
+    late: { ...common, policy: 'late', max: 5, used: 1, remaining: 4, cost: 1 }
   })
   t.same(before, ['early'])
 })
@@ -90,7 +90,7 @@ tap.test('a wrong call throws at once, and a call for an exempt client does noth
     t.throws(() => rateLimit.settle('apj', 1), /Did you mean 'api'/)
     t.throws(() => rateLimit.reset('other'), /does not apply to this route/)
     t.throws(() => rateLimit.settle('slots', 1), /makes no sense/)
-    for (const cost of [-1, 0.5, NaN, '1', undefined]) t.throws(() => rateLimit.settle('api', cost), /the cost given to settle/)
+    for (const cost of [-1, 0.5, NaN, '', undefined]) t.throws(() => rateLimit.settle('api', cost), /the cost given to settle/)
     return Promise.all([rateLimit.settle('exempt', 5), rateLimit.reset('exempt')]).then(ok)
   })
   t.same(await statuses(app, ['/']), [200])

@@ -53,7 +53,7 @@ tap.test('a route that came too early for its policy answers 500 each time, and 
   const faults = [
     ['/hook', { hook: 'preHandler' }, /GET \/hook: .*'preHandler'.*await app.register/],
     ['/name', 'apj', /GET \/name: config.rateLimit is 'apj'.*'api'/],
-    ['/option', { max: '2' }, /GET \/option: config.rateLimit.max is '2'/]
+    ['/option', { max: 'two' }, /GET \/option: config.rateLimit.max is 'two'/]
   ]
   for (const [url, choice] of faults) app.get(url, limit(choice), ok)
   for (const [url, , message] of [...faults, ...faults]) t.match((await app.inject(url)).json(), { statusCode: 500, message }, url)
@@ -61,7 +61,7 @@ tap.test('a route that came too early for its policy answers 500 each time, and 
 
 tap.test('a wrong choice on a route stops start-up, with its path, its value and the fix', async t => {
   for (const [choice, message] of [
-    [{ max: '2' }, /GET \/x: config.rateLimit.max is '2'.*number/],
+    [{ max: 'two' }, /GET \/x: config.rateLimit.max is 'two'.*number/],
     [{ timeWindow: '1 month' }, /GET \/x: config.rateLimit.timeWindow is '1 month'.*'30 days'/],
     [{ hook: 'prehandler' }, /GET \/x: config.rateLimit.hook is 'prehandler'.*Did you mean 'preHandler'/],
     [{ timewindow: 1000 }, /GET \/x: config.rateLimit.*timewindow.*Did you mean 'timeWindow'/],
@@ -184,4 +184,18 @@ tap.test('a later policy hides no error of a plugin', async t => {
   app.register(async () => { throw new Error('broken') })
   app.get('/', ok)
   await t.rejects(app.ready(), /broken/)
+})
+
+tap.test('each policy lists the routes that it applies to', async t => {
+  const app = bareApp(t).get('/early', ok)
+  await app.register(limiter, { max: 9, policies: { flood: perMinute(9), admin: perMinute(9) }, always: 'flood' })
+  app.get('/items', ok).get('/off', limit(false), ok).route({ method: ['PUT', 'POST'], url: '/name', ...limit({ max: 1 }), handler: ok })
+  app.register(async scope => scope.get('/', ok).head('/alive', ok).setRateLimit('admin'), { prefix: '/admin' })
+  await app.inject('/early')
+  t.strictSame(Object.fromEntries(app.limiter.policies().map(({ name, routes }) => [name, routes.toSorted()])), {
+    flood: ['GET /admin', 'GET /early', 'GET /items', 'HEAD /admin/alive', 'POST /name', 'PUT /name'],
+    admin: ['GET /admin', 'HEAD /admin/alive'],
+    default: ['GET /early', 'GET /items'],
+    'POST,PUT /name': ['POST /name', 'PUT /name']
+  })
 })

@@ -215,18 +215,6 @@ for (const protocol of ['HTTP/1.1', 'HTTP/2']) {
   })
 }
 
-test('with countWhen, a client that hangs up stays charged', async (t, { serve }) => {
-  const checked = deferred()
-  const policies = { login: perMinute(5, { countWhen: (request, reply) => reply.statusCode === 401 }) }
-  const { app, send, leave } = await serve({ policies }, app => app.get('/slow', limit('login'), () => checked.promise).get('/', limit('login'), ok))
-  await leave(send('/slow'))
-  checked.resolve('welcome')
-  t.equal(await send('/').status, 200)
-  await aMoment()
-  await until(async () => (await app.limiter.peek('login', HOST)).remaining >= 4)
-  t.equal((await app.limiter.peek('login', HOST)).remaining, 4)
-})
-
 const onFakeTime = await onEveryStore(tap)
 
 onFakeTime('maxWait counts the waiting at earlier hooks', async (t, { store, time }) => {

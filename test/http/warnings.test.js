@@ -3,7 +3,7 @@ import { setImmediate as nextTurn } from 'node:timers/promises'
 import cors from '@fastify/cors'
 import limiter from 'fastify-limiter'
 import tap from 'tap'
-import { bareApp, capturedLog, limit, ok, perMinute } from '../helpers/http-app.js'
+import { asUser, bareApp, capturedLog, limitedApp, ok, perMinute, responses, times } from '../helpers/http-app.js'
 
 async function warningsOf (t, declare) {
   const { lines, logger } = capturedLog()
@@ -14,20 +14,17 @@ async function warningsOf (t, declare) {
   return { app, warnings: lines.map(({ msg }) => msg) }
 }
 
-tap.test("'1M' is a minute, with a warning that points to the calendar window", async t => {
-  const { app, warnings } = await warningsOf(t, app => app.register(limiter, { max: 1, timeWindow: '1M' }))
-  t.equal(warnings.length, 1)
-  t.match(warnings[0], /timeWindow is '1M'.*minutes.*calendar-window/)
-  t.has(await app.limiter.tryAcquire('default', 'key'), { resetMs: 60_000 })
-})
-
-tap.test("so it is on a route, but '1m' gets no warning", async t => {
-  const { warnings } = await warningsOf(t, async app => {
-    await app.register(limiter, { max: 1, timeWindow: '1m' })
-    app.get('/monthly', limit({ max: 1, timeWindow: '1M' }), ok)
-  })
-  t.equal(warnings.length, 1)
-  t.match(warnings[0], /'1M'.*calendar-window/)
+tap.test('a keyGenerator that runs ahead of the login gets one warning, which names hook', async t => {
+  const keyGenerator = request => request.user
+  const policies = { early: perMinute(1000, { keyGenerator }), late: perMinute(1000, { keyGenerator, hook: 'preHandler' }) }
+  const { lines, logger } = capturedLog()
+  const app = await limitedApp(t, { policies, always: ['early', 'late'] }, { logger })
+  app.get('/', { preValidation: async request => { request.user = request.headers.user } }, ok)
+  await responses(app, [asUser('ann'), ...times(298, '/')])
+  t.strictSame(lines, [])
+  await responses(app, times(5, '/'))
+  t.match(lines, [{ msg: /keyGenerator in policy 'early' gave no key .* 'onRequest'.* set hook/ }])
+  t.equal(lines.length, 1, 'none for the policy that has had a key')
 })
 
 tap.test('a dozen sibling scopes that each register the plugin leak no listeners', async t => {

@@ -3,27 +3,35 @@
 import type { FastifyReply, FastifyRequest } from 'fastify'
 import type { LeaseLimits } from '../../algorithms/concurrency.ts'
 import type { Rule } from '../../algorithms/rule.ts'
+import { LimiterError } from '../../errors.ts'
 import type { Grant } from '../../limiter/grant.ts'
 import { ignore, isPromise } from '../../maybe-async.ts'
 import { networkClock } from '../../network-clock.ts'
 import { after } from '../../timer.ts'
-import { isHandlerTimeout } from './handler-timeout.ts'
-import { whenResponseEnds } from './response-end.ts'
-import { wrapHandler, type Handler } from './route-context.ts'
+import { whenResponseEnds } from './connection.ts'
+import { isHandlerTimeout, routeContextOf, type Handler } from './fastify.ts'
 
 /** Where a request keeps its `Work`. */
 const WORK = Symbol('fastify-limiter.work')
 
 type WorkingRequest = FastifyRequest & { [WORK]?: Work }
 
-/** Returns a lease once the handler has finished, and the response is over or the client gone. */
+const watchedHandlers = new WeakSet<Handler>()
+
+/** Releases a lease once the handler has finished, and the response is over or the client gone. */
 export function releaseAfterWork (request: WorkingRequest, reply: FastifyReply, lease: Grant): void {
-  wrapHandler(request, runHandler)
+  // The handler is wrapped at a route's first request, since `onRoute` misses routes declared before the plugin.
+  const route = routeContextOf(request)
+  if (route?.handler === undefined) {
+    throw new LimiterError('UNSUPPORTED_FASTIFY',
+      `concurrency policies cannot watch handlers in Fastify ${request.server.version}. Upgrade fastify-limiter.`)
+  }
+  if (!watchedHandlers.has(route.handler)) watchedHandlers.add(route.handler = watched(route.handler))
   const work = request[WORK] ??= new Work(reply)
   work.hold(lease)
 }
 
-function runHandler (handler: Handler, request: WorkingRequest, reply: FastifyReply): unknown {
+const watched = (handler: Handler): Handler => (request: WorkingRequest, reply) => {
   const work = request[WORK]
   return work ? work.run(handler, request) : handler(request, reply)
 }
