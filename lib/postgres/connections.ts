@@ -2,42 +2,32 @@ import type { PoolClient } from 'pg'
 import { ignore } from '../maybe-async.ts'
 import { networkClock } from '../network-clock.ts'
 import { BUSY_TIMEOUTS, type OnBusy } from '../stores/sql/database.ts'
-import { Heartbeat } from './heartbeat.ts'
+import { heartbeatOf } from './heartbeat.ts'
 import { roundTrip, type Pool, type Statement } from './round-trip.ts'
 
 /** One round trip, which gives the JSON of its last row. `waitingFor` is what could hold it up. */
 export type Send = <Answer>(waitingFor: string, ...statements: Statement[]) => Promise<Answer>
 
-const TICKS_PER_TIMEOUT = 5
-
 /** Borrows connections from the app's pool, which by default would wait for ever for a connection or an answer. */
-export class Connections {
-  readonly #pool: Pool
-  readonly #timeoutMs: number
-  readonly #onBusy: OnBusy
-  readonly #heartbeat: Heartbeat
-  #waitingFor: string | undefined
+export function connectionsOf (pool: Pool, timeoutMs: number, onBusy: OnBusy) {
+  const longestWaitMs = BUSY_TIMEOUTS * timeoutMs
+  const tickMs = timeoutMs / 5
+  let latestWait: string | undefined
+  const heartbeat = heartbeatOf(pool, longestWaitMs, () => onBusy(latestWait))
   /** Our requests for a connection that have timed out, but are still in the pool's queue. It cannot cancel them. */
-  #overdue = 0
+  let overdue = 0
   /** When the server restarts, the pool emits an error for each idle connection, which would end the process. */
-  readonly #onPoolError = (): void => {}
+  const onPoolError = (): void => {}
 
-  constructor (pool: Pool, timeoutMs: number, onBusy: OnBusy) {
-    this.#pool = pool
-    this.#timeoutMs = timeoutMs
-    this.#onBusy = onBusy
-    this.#heartbeat = new Heartbeat(pool, BUSY_TIMEOUTS * timeoutMs, () => onBusy(this.#waitingFor))
-  }
-
-  async use<Result> (work: (send: Send) => Promise<Result>): Promise<Result> {
-    const client = await this.#borrow()
+  async function use<Result> (work: (send: Send) => Promise<Result>): Promise<Result> {
+    const client = await borrow()
     // A lost connection fails the query too, but without a listener it would end the process.
     client.on('error', ignore)
     let failed = true
     try {
       const result = await work(async (waitingFor, ...statements) => {
-        const answer = await this.#wait(waitingFor, roundTrip(this.#pool, client, statements))
-        this.#onBusy()
+        const answer = await wait(waitingFor, roundTrip(pool, client, statements))
+        onBusy()
         return answer && JSON.parse(answer)
       })
       failed = false
@@ -48,37 +38,36 @@ export class Connections {
     }
   }
 
-  close (): void {
-    this.#pool.off('error', this.#onPoolError)
-    this.#heartbeat.close()
-  }
-
-  async #borrow (): Promise<PoolClient> {
-    this.#pool.off('error', this.#onPoolError).on('error', this.#onPoolError)
+  async function borrow (): Promise<PoolClient> {
+    pool.off('error', onPoolError).on('error', onPoolError)
     // Asking again and again would fill the pool, or its queue, with our requests.
-    if (this.#overdue > 0 && this.#pool.idleCount === 0) throw new Error('the pool has no connection to give')
-    const connecting = this.#pool.connect()
-    try {
-      return await this.#wait('a connection from the pool', connecting)
-    } catch (error) {
-      this.#overdue++
-      connecting.then(client => client.release(), ignore).finally(() => this.#overdue--)
+    if (overdue > 0 && pool.idleCount === 0) throw new Error('the pool has no connection to give')
+    const connecting = pool.connect()
+    return wait('a connection from the pool', connecting).catch(error => {
+      overdue++
+      connecting.then(client => client.release(), ignore).finally(() => overdue--)
       throw error
-    }
+    })
   }
 
-  /** Counts ticks and not the clock, so that a stall of this process, which is one tick, is not taken for a wait. */
-  #wait<Result> (waitingFor: string, promise: Promise<Result>): Promise<Result> {
+  /** Counts ticks and not the clock. A stall of this process is one tick, so only every second tick asks the server. */
+  function wait<Result> (waitingFor: string, promise: Promise<Result>): Promise<Result> {
     let timer: NodeJS.Timeout
     let ticks = 0
     return new Promise<Result>((resolve, reject) => {
       promise.then(resolve, reject)
       timer = networkClock.setInterval(() => {
-        this.#waitingFor = waitingFor
-        if (++ticks % 2 === 0) this.#heartbeat.ask()
-        if (ticks < BUSY_TIMEOUTS * TICKS_PER_TIMEOUT) return
-        reject(new Error(`waited ${BUSY_TIMEOUTS * this.#timeoutMs} ms for ${waitingFor}`))
-      }, this.#timeoutMs / TICKS_PER_TIMEOUT).unref()
+        latestWait = waitingFor
+        if (++ticks % 2 === 0) heartbeat.ask()
+        if (ticks * tickMs >= longestWaitMs) reject(new Error(`waited ${longestWaitMs} ms for ${waitingFor}`))
+      }, tickMs).unref()
     }).finally(() => networkClock.clearInterval(timer))
   }
+
+  function close (): void {
+    pool.off('error', onPoolError)
+    heartbeat.close()
+  }
+
+  return { use, close }
 }

@@ -5,44 +5,36 @@ import type { Pool } from './round-trip.ts'
 
 /**
  * Tells a busy server from a frozen one. A connection that waits for a lock is as silent as a dead one, and a full pool
- * has none to ask on, so this asks on a connection beside the pool. That is open only around a wait.
+ * has none to ask on, so this asks on a connection beside the pool. It closes that `lingerMs` after the last question.
  */
-export class Heartbeat {
-  readonly #pool: Pool
-  readonly #lingerMs: number
-  readonly #onBeat: () => void
-  #client: Client | undefined
-  #timer: NodeJS.Timeout | undefined
-  #isAsking = false
+export function heartbeatOf (pool: Pool, lingerMs: number, onBeat: () => void) {
+  let client: Client | undefined
+  let timer: NodeJS.Timeout | undefined
+  let isAsking = false
 
-  /** The connection is closed `lingerMs` after the last question, whether or not that was answered. */
-  constructor (pool: Pool, lingerMs: number, onBeat: () => void) {
-    this.#pool = pool
-    this.#lingerMs = lingerMs
-    this.#onBeat = onBeat
-  }
-
-  ask (): void {
-    if (this.#isAsking) return
-    this.#isAsking = true
-    networkClock.clearTimeout(this.#timer)
-    this.#timer = networkClock.setTimeout(this.close, this.#lingerMs).unref()
-    const answered = this.#client?.query('SELECT 1') ?? this.#connect()
-    answered.then(() => { this.#isAsking = false }, this.close)
-  }
-
-  readonly close = (): void => {
-    this.#client?.end()
-    // `end` waits for the server, which may be frozen.
-    this.#client?.connection.stream.destroy()
-    this.#client = undefined
-    this.#isAsking = false
+  function ask (): void {
+    if (isAsking) return
+    isAsking = true
+    networkClock.clearTimeout(timer)
+    timer = networkClock.setTimeout(close, lingerMs).unref()
+    const answered = client?.query('SELECT 1') ?? connect()
+    answered.then(() => { isAsking = false }, close)
   }
 
   /** Each step of the handshake is a beat, since all of it may take longer than `timeout`. So is a refusal. */
-  async #connect (): Promise<void> {
-    this.#client = new this.#pool.Client(this.#pool.options).on('error', ignore)
-    for (const step of ['connect', 'sslconnect', 'message']) this.#client.connection.on(step, this.#onBeat)
-    await this.#client.connect()
+  async function connect (): Promise<void> {
+    client = new pool.Client(pool.options).on('error', ignore)
+    for (const step of ['connect', 'sslconnect', 'message']) client.connection.on(step, onBeat)
+    await client.connect()
   }
+
+  function close (): void {
+    client?.end()
+    // `end` waits for the server, which may be frozen.
+    client?.connection.stream.destroy()
+    client = undefined
+    isAsking = false
+  }
+
+  return { ask, close }
 }

@@ -3,7 +3,7 @@ import { validate, type Checked } from '../options/validate.ts'
 import { fieldsOf, hasMethod, refined } from '../schema.ts'
 import { sqlFields, SqlStore } from '../stores/sql/sql-store.ts'
 import type { Pool } from './round-trip.ts'
-import { Postgres } from './postgres.ts'
+import { postgres } from './postgres.ts'
 
 export type { PostgresPool, PostgresStoreOptions } from '../../types/sql.ts'
 
@@ -19,6 +19,6 @@ const schema = fieldsOf({ pool, ...sqlFields }, ['pool'])
 export class PostgresStore extends SqlStore {
   constructor (options: PostgresStoreOptions) {
     const checked = validate<Checked<SqlStoreOptions>>(schema, options, 'PostgresStore options')
-    super(checked, (...settings) => new Postgres(options.pool as Pool, ...settings))
+    super(checked, (...settings) => postgres(options.pool as Pool, ...settings))
   }
 }

@@ -1,4 +1,4 @@
-// The SQL. Each `table` is a quoted name, with or without its schema. A statement that has an answer gives one JSON value.
+// The SQL. Each `table` is a quoted name, with or without its schema. Each answer is one JSON value.
 import type { StoreWrite } from '../../types/store.ts'
 import { indexOn } from '../stores/sql/table.ts'
 import type { Statement } from './round-trip.ts'
@@ -12,10 +12,10 @@ const KEYS = 'json_array_elements_text($1)'
  * At this isolation level, a read sees what the last holder of its locks wrote. The idle timeout frees the locks of a
  * process that has stalled. The settings end with the transaction, as PgBouncer needs.
  */
-export const begin = (waitMs: number, lane: number): Statement[] => [
+export const begin = (waitMs: number, ownLock: number): Statement[] => [
   ['BEGIN ISOLATION LEVEL READ COMMITTED'],
   [`SELECT pg_advisory_xact_lock($2) FROM set_config('lock_timeout', $1, true) AS lock,
-    set_config('idle_in_transaction_session_timeout', $1, true) AS idle`, String(waitMs), String(lane)]
+    set_config('idle_in_transaction_session_timeout', $1, true) AS idle`, String(waitMs), String(ownLock)]
 ]
 
 export const COMMIT: Statement = ['COMMIT']
@@ -51,16 +51,16 @@ export const deleteExpired = (table: string, limit: number): Statement => [`
   )) RETURNING 1) SELECT count(*) FROM deleted`, String(limit)]
 
 /** A table's quoted schema, its columns, and the other roles that have rights on it, quoted too. */
-export type Description = [schema: string, columns: string[], grantees: string[]] | null
+export type Description = [schema: string, columns: string[], grantees: string[]]
 
-/** It takes no lock on the table, and needs no right. `quote_all_identifiers` would put quotes around a type. */
+/** Null for a missing table. It takes no lock, and needs no right. `quote_all_identifiers` puts quotes around types. */
 export const describe = (table: string): Statement => [`
-  SELECT coalesce((SELECT json_build_array(relnamespace::regnamespace, ARRAY(
+  SELECT (SELECT json_build_array(relnamespace::regnamespace, ARRAY(
     SELECT attname || ' ' || replace(format_type(atttypid, atttypmod), '"', '') FROM pg_attribute
     WHERE attrelid = pg_class.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum
   ), ARRAY(
     SELECT grantee::regrole FROM aclexplode(relacl) WHERE grantee NOT IN (0, relowner)
-  )) FROM pg_class WHERE oid = to_regclass($1)), 'null')`, table]
+  )) FROM pg_class WHERE oid = to_regclass($1))`, table]
 
 export const create = (table: string, name: string): Statement[] => [
   [`CREATE TABLE ${table} (key text COLLATE "C" PRIMARY KEY, value text NOT NULL, expires_at float8 NOT NULL)`],

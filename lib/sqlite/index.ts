@@ -3,7 +3,7 @@ import { LimiterError } from '../errors.ts'
 import { validate, type Checked } from '../options/validate.ts'
 import { fieldsOf, hasMethod, refined } from '../schema.ts'
 import { sqlFields, SqlStore } from '../stores/sql/sql-store.ts'
-import { Sqlite } from './sqlite.ts'
+import { sqlite } from './sqlite.ts'
 import { handleSource, pathSource, type Handle, type Source } from './source.ts'
 
 export type { SqliteDatabase, SqliteStoreOptions } from '../../types/sql.ts'
@@ -23,7 +23,7 @@ export class SqliteStore extends SqlStore {
   constructor (options: SqliteStoreOptions) {
     const checked = validate<Checked<SqlStoreOptions>>(schema, options, 'SqliteStore options')
     const source = sourceOf(options)
-    super(checked, (...settings) => new Sqlite(source, ...settings))
+    super(checked, (...settings) => sqlite(source, ...settings))
   }
 }
 

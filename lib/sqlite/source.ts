@@ -83,8 +83,8 @@ export function pathSource (path: string): Source {
 }
 
 /**
- * Handles that were opened on a file of the app's, and must never be closed, not even by the garbage collector. The app
- * may use another copy of SQLite, whose locks ours cannot see. Closing would drop those locks, and delete the app's WAL.
+ * Handles that were opened on a file of the app's, and must never be closed, even by the garbage collector. The app
+ * may use another copy of SQLite, whose locks ours cannot see. Closing would drop those, and delete the app's WAL.
  */
 const keptOpen = new Set<Handle>()
 

@@ -1,7 +1,6 @@
-import type { StoreChange } from '../../types/store.ts'
 import { attempt, ignore } from '../maybe-async.ts'
 import { sleep } from '../network-clock.ts'
-import { BUSY_TIMEOUTS, type Database, type OnBusy, type Reading } from '../stores/sql/database.ts'
+import { BUSY_TIMEOUTS, type Database, type OnBusy } from '../stores/sql/database.ts'
 import { diagnosed, isLocked } from './diagnose.ts'
 import type { Handle, Source } from './source.ts'
 import { openTable, type Table } from './table.ts'
@@ -10,75 +9,56 @@ import { openTable, type Table } from './table.ts'
 const RETRY_MS = 1
 
 /** Runs each transaction in one synchronous step, so that no other code ever finds it open. */
-export class Sqlite implements Database {
-  /** SQLite has one writer at a time, and a thousand keys hold up the event loop for some milliseconds. */
-  readonly limits = { keysPerUpdate: 1024, updatesAtOnce: 1 }
-  readonly #source: Source
-  readonly #tableName: string
-  readonly #lockWaitMs: number
-  readonly #onBusy: OnBusy
-  #table: Table | undefined
-
-  constructor (source: Source, tableName: string, timeoutMs: number, onBusy: OnBusy) {
-    this.#source = source
-    this.#tableName = tableName
-    this.#lockWaitMs = BUSY_TIMEOUTS * timeoutMs
-    this.#onBusy = onBusy
-  }
-
-  update (keys: string[], change: StoreChange): Promise<void> {
-    return this.#whenUnlocked(table => table.update(keys, change))
-  }
-
-  read (keys: string[]): Promise<Reading> {
-    return this.#whenUnlocked(table => table.read(keys))
-  }
-
-  keysAfter (key: string, limit: number): Promise<string[]> {
-    return this.#whenUnlocked(table => table.keysAfter(key, limit))
-  }
-
-  deleteExpired (limit: number): Promise<number> {
-    return this.#whenUnlocked(table => table.deleteExpired(limit))
-  }
-
-  close (): void {
-    this.#table = undefined
-    this.#source.close()
-  }
+export function sqlite (source: Source, tableName: string, timeoutMs: number, onBusy: OnBusy): Database {
+  let committedTable: Table | undefined
 
   /** Counts its pauses and not the clock, so that a stall of this process does not use up the wait. */
-  async #whenUnlocked<Result> (work: (table: Table) => Result): Promise<Result> {
+  async function whenUnlocked<Result> (work: (table: Table) => Result): Promise<Result> {
     for (let waitedMs = 0; ; waitedMs += RETRY_MS) {
       try {
-        return this.#source.use(handle => this.#transact(handle, work))
+        return source.use(handle => transact(handle, work))
       } catch (error) {
         if (!isLocked(error)) {
           // The next call starts afresh, and so finds a file that was mended, or makes a table that was dropped.
-          this.close()
+          close()
           throw diagnosed(error)
         }
-        if (waitedMs >= this.#lockWaitMs) throw error
+        if (waitedMs >= BUSY_TIMEOUTS * timeoutMs) throw error
       }
-      this.#onBusy('a lock on the SQLite database')
+      onBusy('a lock on the SQLite database')
       await sleep(RETRY_MS)
     }
   }
 
-  #transact<Result> (handle: Handle, work: (table: Table) => Result): Result {
+  function transact<Result> (handle: Handle, work: (table: Table) => Result): Result {
     // Outside the `try`, since what is under way on the handle is the app's, and not ours to roll back. BEGIN fails in
     // an open transaction, but only SAVEPOINT does while the app iterates over the rows of a write.
     handle.exec('SAVEPOINT idle; RELEASE idle; BEGIN IMMEDIATE')
     try {
-      const table = this.#table ?? openTable(handle, this.#tableName)
+      const table = committedTable ?? openTable(handle, tableName)
       const result = work(table)
       handle.exec('COMMIT')
-      this.#table = table
+      committedTable = table
       return result
     } catch (error) {
       // After some errors SQLite has rolled back by itself, and then this throws.
       attempt(() => handle.exec('ROLLBACK'), ignore)
       throw error
     }
+  }
+
+  function close (): void {
+    committedTable = undefined
+    source.close()
+  }
+
+  return {
+    // SQLite has one writer at a time, and a thousand keys hold up the event loop for some milliseconds.
+    limits: { keysPerUpdate: 1024, updatesAtOnce: 1 },
+    update: (keys, change) => whenUnlocked(table => table.update(keys, change)),
+    read: keys => whenUnlocked(table => table.read(keys)),
+    keysAfter: (key, limit) => whenUnlocked(table => table.keysAfter(key, limit)),
+    deleteExpired: limit => whenUnlocked(table => table.deleteExpired(limit)),
+    close
   }
 }

@@ -26,7 +26,8 @@ export function openTable (handle: Handle, name: string) {
     ON CONFLICT (key) DO UPDATE SET value = excluded.value, expires_at = excluded.expires_at`)
   const remove = handle.prepare(`DELETE FROM ${table} WHERE key = ?`)
   const page = handle.prepare(`SELECT key FROM ${table} WHERE key > ? ORDER BY key LIMIT ?`)
-  const sweep = handle.prepare(`DELETE FROM ${table} WHERE key IN (SELECT key FROM ${table} WHERE expires_at <= ? LIMIT ?)`)
+  const sweep = handle.prepare(
+    `DELETE FROM ${table} WHERE key IN (SELECT key FROM ${table} WHERE expires_at <= ? LIMIT ?)`)
 
   function read (keys: string[]): Reading {
     const rows = keys.map(key => select.get(key))

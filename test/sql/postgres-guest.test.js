@@ -1,7 +1,6 @@
 // The store does no harm to the database that it shares with the app, and names what that refuses.
 import { readFileSync } from 'node:fs'
 import { join } from 'node:path'
-import { setTimeout as sleep } from 'node:timers/promises'
 import tap from 'tap'
 import { networkClock } from '#lib/network-clock.js'
 import { ROOT } from '../helpers/pages.js'
@@ -25,7 +24,8 @@ const MAKERS = {
 for (const [maker, make] of Object.entries(MAKERS)) {
   tap.test(`default privileges give nobody a table made by ${maker}`, async t => {
     const place = await newPlace()
-    await query(place, 'ALTER DEFAULT PRIVILEGES GRANT ALL ON TABLES TO "Anon Role"; ALTER DEFAULT PRIVILEGES IN SCHEMA public GRANT SELECT ON TABLES TO PUBLIC')
+    await query(place, 'ALTER DEFAULT PRIVILEGES GRANT ALL ON TABLES TO "Anon Role"')
+    await query(place, 'ALTER DEFAULT PRIVILEGES IN SCHEMA public GRANT SELECT ON TABLES TO PUBLIC')
     await make(t, place)
     t.match(await limiterAt(t, place).limiter.tryAcquire('api', 'k'), { degraded: false })
     for (const attempt of ['SELECT * FROM rate_limits', "INSERT INTO rate_limits VALUES ('a', '', 0)", 'DELETE FROM rate_limits', 'TRUNCATE rate_limits']) {
@@ -82,7 +82,7 @@ tap.test('a synchronous standby that is away holds two backends at most', async 
 
   let givenUp = 0
   pool.on('remove', () => givenUp++)
-  for (let key = 0; givenUp < 8; key++) await Promise.all([limiter.tryAcquire('api', key), limiter.health(), sleep(10)])
+  await until(async () => await Promise.all([limiter.tryAcquire('api', Math.random()), limiter.health()]) && givenUp >= 8)
   t.ok([1, 2].includes(await stuck()))
   await setStandby('')
   t.ok(await until(() => events.at(-1) === 'up'))

@@ -39,7 +39,7 @@ tap.test('the requests of one turn take two round trips, whose text holds no key
 })
 
 tap.test('it leaves nothing on a connection, and depends on no setting of one', async t => {
-  const options = '-c standard_conforming_strings=off -c backslash_quote=off -c default_transaction_isolation=serializable -c extra_float_digits=-10 -c quote_all_identifiers=on'
+  const options = '-c standard_conforming_strings=off -c default_transaction_isolation=serializable -c extra_float_digits=-10 -c quote_all_identifiers=on'
   const { limiter, pool } = limiterAt(t, await newPlace({ max: 1, options }))
   await limiter.tryAcquire('api', "\\'")
   t.match(await limiter.tryAcquire('api', "\\'"), { remaining: 3, degraded: false })

@@ -1,13 +1,12 @@
 import { spawn } from 'node:child_process'
 import { once } from 'node:events'
 import { fileURLToPath } from 'node:url'
-import { withoutTap } from '../../helpers/plain-process.js'
 
 const WORKER = fileURLToPath(new URL('worker.js', import.meta.url))
 
 /** Starts worker.js. `fileBlocks` is the size that no file of it may pass, in blocks of 512 bytes. */
 export async function startWorker (t, settings, { fileBlocks } = {}) {
-  const node = withoutTap(process.execPath, ['--disable-warning=ExperimentalWarning', WORKER, JSON.stringify(settings)]).flat()
+  const node = [process.execPath, '--disable-warning=ExperimentalWarning', WORKER, JSON.stringify(settings)]
   const [program, ...args] = fileBlocks === undefined ? node : ['sh', '-c', `ulimit -f ${fileBlocks} && exec "$@"`, 'sh', ...node]
   // A process that is killed leaves no coverage, and one without rights cannot write it.
   const child = spawn(program, args, { stdio: ['ignore', 'pipe', 'inherit', 'ipc'], env: { ...process.env, NODE_V8_COVERAGE: '' } })
