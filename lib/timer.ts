@@ -1,7 +1,7 @@
 /** Node fires a longer timeout at once. */
 const LONGEST_TIMEOUT_MS = 2 ** 31 - 1
 
-/** `setTimeout` for any delay. Gives a function that cancels it. */
+/** `setTimeout` for any delay. `Infinity` never fires. Gives a function that cancels it. */
 export function after (delayMs: number, callback: () => void, { unref = false } = {}): () => void {
   let timer: NodeJS.Timeout | undefined
   const arm = (leftMs: number): void => {
@@ -12,7 +12,7 @@ export function after (delayMs: number, callback: () => void, { unref = false } 
     }, Math.min(leftMs, LONGEST_TIMEOUT_MS))
     if (unref) timer.unref()
   }
-  arm(delayMs)
+  if (delayMs !== Infinity) arm(delayMs)
   return () => {
     // Node 20's fake timers drop some other timer when one is cleared that is already over.
     if (timer !== undefined) clearTimeout(timer)

@@ -1,6 +1,6 @@
 import type { FastifyRequest } from 'fastify'
 import type {
-  CalendarPeriod, Duration, Dynamic, Key, Mode, Numeric, Policy, PolicyName, RefusalReason
+  Anchor, CalendarPeriod, Duration, Dynamic, Key, Mode, Numeric, Policy, PolicyName, RefusalReason
 } from './policy.ts'
 
 /** Where one key stands with one policy. */
@@ -65,7 +65,9 @@ export interface PolicyInfo {
     timeWindow?: PerRequest<number>
     refill?: PerRequest<number>
     period?: CalendarPeriod
+    /** `'per-request'` where it is a function. */
     timeZone?: string
+    anchor?: PerRequest<Anchor>
     capacity?: number
     segments?: number
     cost?: PerRequest<number>

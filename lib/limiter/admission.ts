@@ -1,5 +1,6 @@
 import type { MaybePromise } from '../../types/policy.ts'
 import { all, andThen, ignore } from '../maybe-async.ts'
+import { spends } from '../stores/decision.ts'
 import type { StoreDriver } from '../stores/store.ts'
 import { Charge, isLease, withFigures, type Grant } from './grant.ts'
 import type { Policy, PolicyDecision } from './policy.ts'
@@ -48,7 +49,10 @@ export class Admission<Own extends Policy = Policy> {
   grantAt (index: number): Grant | undefined {
     const grants = this.#grants ??= []
     const decision = this.#decisions[index]
-    if (this.refusal === undefined && decision.status === 'fits') grants[index] ??= new Charge(this.#store, decision)
+    const { claim, status } = decision
+    // A window also counts what its dry run would have refused, even if the cost is 0 until it is settled.
+    const isCharged = status === 'fits' || spends({ ...claim, cost: 1 }, status, 'admitted')
+    if (this.refusal === undefined && isCharged) grants[index] ??= new Charge(this.#store, decision)
     return grants[index]
   }
 
@@ -68,12 +72,12 @@ export class Admission<Own extends Policy = Policy> {
 
   /** Gives back the leases. */
   release (failed: boolean): MaybePromise<unknown> {
-    return all<unknown>(this.#decisions.map((each, at) => isLease(each) && this.#grants?.[at]?.giveBack(failed)))
+    return all<unknown>(this.#decisions.map((each, at) => isLease(each) && this.#grants?.[at]?.release(failed)))
   }
 
   /** Gives back everything, for a request that does not go ahead after all. */
   cancel (): MaybePromise<unknown> {
-    return all(this.#decisions.map((_, index) => this.grantAt(index)?.giveBack(true)))
+    return all(this.#decisions.map((_, index) => this.grantAt(index)?.release(true)))
   }
 
   #takeFigures (index: number, after: PolicyDecision): void {

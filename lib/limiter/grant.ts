@@ -5,8 +5,7 @@ import { isForSlots } from '../stores/claim.ts'
 import type { Change, StoreDriver } from '../stores/store.ts'
 import type { Receipt, Decision } from '../stores/decision.ts'
 import type { RunningCall } from './adaptive/limits.ts'
-import type { PolicyDecision } from './policy.ts'
-import type { Queues } from './queue/queues.ts'
+import type { PolicyClaim, PolicyDecision } from './policy.ts'
 
 /** None of its calls rejects: what the store cannot take now reaches it later. */
 export interface Grant {
@@ -16,9 +15,11 @@ export interface Grant {
   /** Corrects the charge, up or down. */
   settle (actualCost: number): MaybePromise<void>
   /** Gives back the charge or the lease, once. `failed` tells an adaptive limit that the work went wrong. */
-  giveBack (failed?: boolean): MaybePromise<void>
+  release (failed?: boolean): MaybePromise<void>
   /** The key has been reset, and its charge has gone with the rest. */
   forget (): void
+  /** @deprecated */
+  giveBack (failed?: boolean): MaybePromise<void>
 }
 
 /** A part of the cost, and when it was charged. Each `settle` upwards adds one, perhaps in a later window. */
@@ -52,11 +53,13 @@ export class Charge implements Grant {
     return andThen(receipt, ignore)
   }
 
-  giveBack (): MaybePromise<void> {
+  release (): MaybePromise<void> {
     const portions = this.#portions
     this.forget()
     return portions && refund(portions, this.cost, this.#adjust)
   }
+
+  giveBack () { return this.release() }
 
   forget (): void {
     this.#portions = undefined
@@ -86,18 +89,25 @@ function refund (
   return andThen(all<unknown>(refunds), ignore)
 }
 
-/** Slots of a concurrency policy, which only `giveBack` returns. The store's layers renew it until then. */
+/** Queues share slots by how long they are held. */
+interface FairShares {
+  released (claim: PolicyClaim): void
+}
+
+/** Slots of a concurrency policy, which only `release` returns. The store renews it until then. */
 export class Lease implements Grant {
   readonly decision: PolicyDecision
   readonly cost: number
-  readonly #queues: Queues
+  readonly #store: StoreDriver
+  readonly #queues: FairShares | undefined
   /** For an adaptive policy, which learns from how long slots are held. */
   readonly #call: RunningCall | undefined
   #isHeld = true
 
-  constructor (queues: Queues, decision: PolicyDecision) {
+  constructor (store: StoreDriver, decision: PolicyDecision, queues: FairShares | undefined) {
     this.decision = decision
     this.cost = decision.claim.cost
+    this.#store = store
     this.#queues = queues
     const { policy, client, rule } = decision.claim
     policy.stats.inFlight += this.cost
@@ -107,20 +117,22 @@ export class Lease implements Grant {
   /** Slots are not an amount that could be corrected. */
   settle (): void {}
 
-  giveBack (failed = false): MaybePromise<void> {
+  release (failed = false): MaybePromise<void> {
     if (!this.#isHeld) return
     this.#isHeld = false
     const { claim } = this.decision
     claim.policy.stats.inFlight -= this.cost
     if (this.#call !== undefined) claim.policy.adaptive!.finished(this.#call, failed)
-    if (claim.policy.queue !== undefined) this.#queues.released(claim)
+    this.#queues?.released(claim)
     if (this.cost === 0) return
-    const released = this.#queues.store.adjust(claim, { type: 'release', amount: this.cost })
+    const released = this.#store.adjust(claim, { type: 'release', amount: this.cost })
     if ('then' in released) return released.then(ignore)
   }
 
-  /** The work is still running. `Holders` sees to it that its release frees no lease that was taken after the reset. */
+  /** The work is still running. The store sees to it that its release frees no lease that was taken after the reset. */
   forget (): void {}
+
+  giveBack (failed?: boolean) { return this.release(failed) }
 }
 
 export const isLease = ({ claim }: Decision): boolean => isForSlots(claim)

@@ -4,7 +4,7 @@ import { attempt } from '../maybe-async.ts'
 import { validate } from '../options/validate.ts'
 import { callback, oneOf } from '../schema.ts'
 import type { Policy, PolicyClaim, PolicyDecision } from './policy.ts'
-import type { WaitTimes } from './queue/waiter.ts'
+import type { Waiter } from './queue/waiter.ts'
 import { reasonOf, retryAfterOf } from './result.ts'
 
 const MINUTE_MS = 60_000
@@ -62,22 +62,22 @@ export class Monitor {
 
   // These two are emitted for every request, so each is one literal, which V8 makes fastest.
 
-  allowed ({ claim, used, remaining, source }: PolicyDecision, times: WaitTimes | undefined): void {
+  allowed ({ claim, used, remaining, source }: PolicyDecision, waiter: Waiter | undefined): void {
     claim.policy.stats.allowed++
     if (this.#listeners.allowed.length === 0) return
     const { policy: { name: policy }, client: { key, request }, cost, rule: { max }, dryRun } = claim
-    const waitedMs = times?.waitedMsFor(claim.policy) ?? 0
+    const waitedMs = waiter?.waitedMsFor(claim.policy) ?? 0
     const degraded = source !== 'store'
     this.emit('allowed', { policy, key, cost, request, used, max, waitedMs, dryRun, degraded, remaining })
   }
 
-  rejected (decision: PolicyDecision, times: WaitTimes | undefined): void {
+  rejected (decision: PolicyDecision, waiter: Waiter | undefined): void {
     const { claim, used, source } = decision
     const { policy: { name: policy, stats }, client: { key, request }, cost, rule: { max }, dryRun } = claim
     const retryAfterMs = retryAfterOf(decision)
     stats[dryRun ? 'dryRunRejected' : 'rejected']++
     if (this.#listeners.rejected.length > 0) {
-      const waitedMs = times?.waitedMsFor(claim.policy) ?? 0
+      const waitedMs = waiter?.waitedMsFor(claim.policy) ?? 0
       const degraded = source !== 'store'
       const reason = reasonOf(decision)!
       this.emit('rejected', { policy, key, cost, request, used, max, waitedMs, dryRun, degraded, reason, retryAfterMs })

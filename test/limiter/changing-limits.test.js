@@ -33,7 +33,7 @@ test('a pause lengthens the default maxWait, but not one that is set', async (t,
     await start(name, name)
   }
   await time.advance(60_000)
-  t.strictSame(log, ['strict queue-timeout at 5000', 'lenient at 60000'])
+  t.strictSame(log, ['strict queue-timeout at 0', 'lenient at 60000'])
 })
 
 test('acquire, with a request or without, and peek all exempt a key on the allowList', async (t, { store }) => {
@@ -70,4 +70,52 @@ test('a waiter keeps its limits if their function fails meanwhile', async (t, { 
   max = () => Promise.reject(new Error('no database'))
   await time.advance(1000)
   t.strictSame(log, ['a at 0', 'b at 1000', 'c at 2000'])
+})
+
+test('a pause refuses at once those whose maxWait it outlasts, and no others', async (t, { store, time }) => {
+  const limiter = limiterFor(t, store, { api: { max: 1, timeWindow: 1000, queue: { max: 5, maxWait: 3000 } } })
+  const { log, calls, start } = callers(limiter, time)
+  for (const name of 'abc') await start(name, 'api')
+  await limiter.pause('api', 'key', 4500)
+  await time.settle()
+  await start('d', 'api')
+  t.has(calls.d.result, { retryAfterMs: 4500 })
+  await time.advance(2000)
+  await start('e', 'api')
+  await time.advance(3000)
+  t.strictSame(log, ['a at 0', 'b queue-timeout at 0', 'c queue-timeout at 0', 'd queue-timeout at 0', 'e at 4500'])
+})
+
+/** A queue of slots with ten waiters, whose `max` function then takes `lookup.ms` to give `lookup.max`. */
+async function backlogWithLookup (t, { store, time }, lookup) {
+  let isWaiting = false
+  const max = async () => isWaiting ? new Promise(resolve => setTimeout(() => resolve(lookup.max), lookup.ms)) : 2
+  const limiter = limiterFor(t, store, { slots: { algorithm: 'concurrency', max, queue: { max: 10 } } }, { overrides: true })
+  const lease = await limiter.acquire('slots', 'key', { cost: 2 })
+  const { log, calls, start } = callers(limiter, time)
+  for (const name of '0123456789') await start(name, 'slots')
+  isWaiting = true
+  return { limiter, lease, log, calls }
+}
+
+test('waiters follow a quick async max', async (t, context) => {
+  const { lease, log } = await backlogWithLookup(t, context, { max: 1, ms: 5 })
+  await lease.release()
+  await context.time.advance(1000)
+  t.strictSame(log, ['0 at 5'])
+})
+
+test('a slow async max holds up its queue once, for 100 ms', async (t, context) => {
+  const { lease, log, calls } = await backlogWithLookup(t, context, { max: 2, ms: 2000 })
+  await lease.release()
+  await context.time.advance(100)
+  for (const call of Object.values(calls)) await call.release()
+  t.strictSame(log, [...'0123456789'].map(name => `${name} at 100`))
+})
+
+test('a slow async max still reaches those who wait', async (t, context) => {
+  const { limiter, log } = await backlogWithLookup(t, context, { max: 2, ms: 300 })
+  await limiter.override('slots', { scale: 1.5 })
+  await context.time.advance(1000)
+  t.strictSame(log, ['0 at 300'])
 })

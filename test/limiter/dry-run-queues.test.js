@@ -21,9 +21,40 @@ for (const [name, policy] of Object.entries(QUEUES)) {
       t.ok(results.every(({ allowed }) => allowed))
       await context.time.advance(5000)
       for (const result of results) await result.release()
-      await context.time.advance(5000)
+      await context.time.advance(20_000)
       t.strictSame(reasons, refusals)
       t.strictSame(leftovers(limiter, context), [])
     })
   }
 }
+
+for (const queue of [{ max: 3 }, { max: 50, maxWait: 250 }, { max: 3, order: 'newest-first' }]) {
+  test(`a dry run of slots with the queue ${JSON.stringify(queue)} refuses whom enforcement does`, async (t, context) => {
+    const policy = { algorithm: 'concurrency', max: 2, queue }
+    const limiter = limiterFor(t, context.store, { tried: { ...policy, dryRun: true }, enforced: policy })
+    const refusals = { tried: [], enforced: [] }
+    limiter.on('rejected', ({ policy, request, reason }) => refusals[policy].push(`${request} ${reason}`))
+    for (let request = 0; request < 30; request++) {
+      for (const name of Object.keys(refusals)) {
+        limiter.acquire(name, 'key', { request }).then(({ release }) => setTimeout(release, 83 + 31 * (request % 3)))
+      }
+      await context.time.advance(20)
+    }
+    await context.time.advance(1000)
+    t.ok(refusals.enforced.length >= 10)
+    t.strictSame(refusals.tried, refusals.enforced)
+    t.strictSame(leftovers(limiter, context), [])
+  })
+}
+
+test('close frees the slots that a dry run still holds for a request that has ended', async (t, context) => {
+  const limiter = limiterFor(t, context.store, { tried: { ...QUEUES['a slot with a queue'], dryRun: true } })
+  const results = [await limiter.acquire('tried', 'key'), await limiter.acquire('tried', 'key')]
+  await context.time.advance(1000)
+  for (const { release } of results) await release()
+  await context.time.settle()
+  t.has(limiter.stats().tried, { inFlight: 1 })
+  await limiter.close()
+  await context.time.settle()
+  t.strictSame(leftovers(limiter, context), [])
+})

@@ -206,6 +206,7 @@ tap.test('a bad call rejects with its cause, and spends nothing', async t => {
     noMax: { ...api, max: () => undefined },
     halfCost: { ...api, cost: async () => 0.5 },
     noUnit: { ...api, timeWindow: () => '60' },
+    month: { ...api, timeWindow: () => '1M' },
     byPlan: { ...api, max: request => request.plan.max }
   })
   const calls = [
@@ -225,6 +226,7 @@ tap.test('a bad call rejects with its cause, and spends nothing', async t => {
     ['INVALID_RESULT', /max in policy 'noMax'/, 'acquire', ['api', 'noMax'], 'key'],
     ['INVALID_RESULT', /cost in policy 'halfCost'/, 'acquire', ['api', 'halfCost'], 'key'],
     ['INVALID_RESULT', /timeWindow in policy 'noUnit'/, 'peek', 'noUnit', 'key'],
+    ['INVALID_RESULT', /timeWindow in policy 'month' is '1M'/, 'acquire', 'month', 'key'],
     ['NEEDS_REQUEST', /max in policy 'byPlan'/, 'acquire', ['api', 'byPlan'], 'key']
   ]
   for (const [code, message, method, ...args] of calls) {

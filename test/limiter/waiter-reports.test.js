@@ -44,17 +44,9 @@ tap.test('a full store warns once a minute', async t => {
   t.match(warnings[0], /store is full.*maxKeys/)
 })
 
-tap.test("'1M' from a function warns once", async t => {
-  const warnings = []
-  const limiter = limiterFor(t, 'memory', { api: { max: 5, timeWindow: (_, key) => key === 'a' ? '1M' : '1h' } }, { logger: loggerInto(warnings) })
-  for (const key of 'abab') await limiter.acquire('api', key)
-  t.equal(warnings.length, 1)
-  t.match(warnings[0], /timeWindow in policy 'api' is '1M', which means minutes/)
-})
-
-tap.test("'1M' in a limiter without a logger is a warning of the process", async t => {
-  limiterFor(t, 'memory', { api: { max: 5, timeWindow: '1M' } })
-  t.match((await once(process, 'warning'))[0], { name: 'FastifyLimiterWarning', message: /'1M', which means minutes/ })
+tap.test('in a limiter without a logger, a warning is one of the process', async t => {
+  limiterFor(t, 'memory', { api: { max: 5, timeWindow: 60 } })
+  t.match((await once(process, 'warning'))[0], { name: 'FastifyLimiterWarning', message: /60, which means milliseconds/ })
 })
 
 tap.test('a logger that throws breaks no decision, and its line becomes a warning of the process', async t => {

@@ -32,10 +32,10 @@ export async function usage (context: Context, choice: unknown, requestOrKey: un
 
 /** Judges a request of the usual cost as `tryAcquire` would. A cost function needs the real request, so counts as 1. */
 async function peekAll ({ core }: Context, uses: Array<Use<Policy>>, clients: Client[]): Promise<Usage[]> {
-  const { queues } = core.admitter
+  const { store, admitter } = core
   const claims = await mapInOrder([...uses.entries()], ([index, { policy, cost = policy.options.cost }]) =>
     policy.claimOrThrow(clients[index], typeof cost === 'number' ? cost : 1, NOT_WAITING))
-  const decisions = claims.length === 0 ? [] : await core.store.peek(claims.map(claim => queues.placed(claim, false)))
+  const decisions = claims.length === 0 ? [] : await store.peek(admitter.placed(claims, false))
   return uses.map(({ policy }, index) => {
     const decision = decisions.find(({ claim }) => claim.policy === policy) as PolicyDecision | undefined
     if (decision?.source === 'nobody') throw unavailable(`peek for policy '${policy.name}'`)
@@ -44,7 +44,7 @@ async function peekAll ({ core }: Context, uses: Array<Use<Policy>>, clients: Cl
       ...result,
       ...decision?.claim.dryRun && { retryAfterMs: 0, reason: undefined },
       key: clients[index].key,
-      queued: decision ? queues.costFor(decision.claim) : 0,
+      queued: decision ? admitter.queuedFor(decision.claim) : 0,
       blockedMs: decision?.lockout?.blockedMs ?? 0
     }
   })
@@ -81,7 +81,8 @@ export async function list (context: Context, name: unknown, options: unknown = 
 const heaviestFirst = (one: ListedKey, other: ListedKey): number =>
   other.used - one.used || (one.key < other.key ? -1 : 1)
 
-const LIMITS = ['max', 'timeWindow', 'refill', 'period', 'timeZone', 'capacity', 'segments', 'cost', 'adaptive']
+const LIMITS =
+  ['max', 'timeWindow', 'refill', 'period', 'timeZone', 'anchor', 'capacity', 'segments', 'cost', 'adaptive']
 const DURATIONS = ['timeWindow', 'maxWait', 'duration', 'maxDuration']
 
 export function describePolicy ({ name, mode, options, routes }: Policy): PolicyInfo {

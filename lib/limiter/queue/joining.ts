@@ -9,12 +9,12 @@ export function entryOf ({ policy, cost, standing }: PolicyClaim, arrival: numbe
 
 /** Who must go so that the claim's entry can join: nobody if there is room, and `undefined` if it cannot join. */
 export function victimsFor<Entry extends QueueEntry> (
-  order: Order<Entry> | undefined, claim: PolicyClaim, entry: QueueEntry, isAtMaxWaiting: boolean, now: number
+  order: Order<Entry> | undefined, claim: PolicyClaim, entry: QueueEntry, isAtMaxWaiting: boolean
 ): Entry[] | undefined {
   const capacity = claim.policy.queue!.capacity(claim.rule)
   const excess = (order?.cost ?? 0) + entry.cost - capacity
   if (excess <= 0 && !isAtMaxWaiting) return []
-  return entry.cost > capacity ? undefined : order?.victimsFor(entry, excess, now)
+  return entry.cost > capacity ? undefined : order?.victimsFor(entry, excess, Date.now())
 }
 
 /**

@@ -1,0 +1,81 @@
+import type { MaybePromise } from '../../../types/policy.ts'
+import { ignore } from '../../maybe-async.ts'
+import { after } from '../../timer.ts'
+import { Charge, isLease, Lease, type Grant } from '../grant.ts'
+import type { PolicyDecision } from '../policy.ts'
+import type { Queues } from './queues.ts'
+
+const withDryRun = (decision: PolicyDecision, dryRun: boolean): PolicyDecision =>
+  ({ ...decision, claim: { ...decision.claim, dryRun } })
+
+/**
+ * The grant of a dry run whose policy would have made the request wait. The request goes on at once, and its shadow
+ * waits as a real request would, so that the dry run reports the refusals that the real queue would give.
+ */
+export class Shadow implements Grant {
+  readonly decision: PolicyDecision
+  cost: number
+  readonly #shadows: Queues
+  readonly #arrivedAt = Date.now()
+  #leave = ignore
+  #grant: Grant | undefined
+  #grantedAt = 0
+  /** How the request's work went, once it has ended. */
+  #work: { readonly durationMs: number, readonly failed?: boolean } | undefined
+
+  constructor (shadows: Queues, decision: PolicyDecision) {
+    this.decision = decision
+    this.cost = decision.claim.cost
+    this.#shadows = shadows
+    shadows.wait([withDryRun(decision, false)], 0, leave => {
+      this.#leave = leave
+      return ignore
+    }, (decisions, waiter) => {
+      const last = decisions?.[0]
+      if (last === undefined || last.status === 'closed') return
+      if (last.status !== 'fits') return shadows.monitor.rejected(withDryRun(last, true), waiter)
+      this.#grant = isLease(last) ? new Lease(shadows.store, last, shadows) : new Charge(shadows.store, last)
+      this.#grantedAt = Date.now()
+      this.#grant.settle(this.cost)
+      this.#releaseAfterWork()
+      shadows.monitor.allowed(withDryRun(last, true), waiter)
+    })
+  }
+
+  settle (actualCost: number): MaybePromise<void> {
+    this.cost = actualCost
+    return this.#grant?.settle(actualCost)
+  }
+
+  release (failed?: boolean): MaybePromise<void> {
+    if (!isLease(this.decision)) {
+      this.#leave()
+      return this.#grant?.release()
+    }
+    if (this.#work !== undefined) return
+    this.#work = { durationMs: Date.now() - this.#arrivedAt, failed }
+    this.#releaseAfterWork()
+  }
+
+  giveBack (failed?: boolean) { return this.release(failed) }
+
+  forget (): void {
+    this.#leave()
+    this.#grant?.forget()
+  }
+
+  /** Under enforcement the work would have begun only with the grant, so the slots are held for as long from then. */
+  #releaseAfterWork (): void {
+    if (this.#grant === undefined || this.#work === undefined) return
+    const { durationMs, failed } = this.#work
+    const { onClose } = this.#shadows
+    const release = (): void => {
+      cancel()
+      onClose.delete(release)
+      this.#grant!.release(failed)
+    }
+    const cancel = after(Math.max(0, this.#grantedAt + durationMs - Date.now()), release, { unref: true })
+    if (this.#shadows.isClosed) release()
+    else onClose.add(release)
+  }
+}
