@@ -14,7 +14,7 @@ export default [
     rules: { '@stylistic/max-len': ['error', 160] }
   },
   {
-    files: ['index.ts', 'lib/**/*.ts', 'types/**/*.ts'],
+    files: ['index.ts', 'lib/**/*.{ts,tsx}', 'types/**/*.ts'],
     plugins: { local: { rules: { 'import-direction': importDirection, 'no-import-circle': noImportCircle } } },
     rules: {
       '@stylistic/max-len': ['error', 120],

@@ -1,69 +1,62 @@
-// `npm start`: a route for each algorithm, and two that protect a backend. With REDIS_URL set, it counts in Redis.
+// `npm start`: a small API with made-up clients, and the dashboard over it. With REDIS_URL set, it counts in Redis.
 import { setTimeout as sleep } from 'node:timers/promises'
 import fastifyRedis from '@fastify/redis'
 import Fastify from 'fastify'
 import limiter from 'fastify-limiter'
+import dashboard from 'fastify-limiter/dashboard'
 
 const { PORT = 3000, REDIS_URL } = process.env
 
-const policies = {
-  'fixed-window': { max: 3, timeWindow: '10 seconds' },
-  'sliding-window': { algorithm: 'sliding-window', max: 3, timeWindow: '10 seconds', segments: 5 },
-  'sliding-log': { algorithm: 'sliding-log', max: 3, timeWindow: '10 seconds' },
-  'sliding-counter': { algorithm: 'sliding-counter', max: 3, timeWindow: '10 seconds' },
-  'token-bucket': { algorithm: 'token-bucket', max: 3, refill: 1, timeWindow: '2 seconds' },
-  'leaky-bucket': { algorithm: 'leaky-bucket', max: 2, timeWindow: '1 second', capacity: 3 },
-  concurrency: { algorithm: 'concurrency', max: 2, queue: { max: 2 } },
-  'calendar-window': { algorithm: 'calendar-window', max: 3, period: 'hour' }
-}
-
-const slots = { algorithm: 'concurrency', keyGenerator: () => 'all', statusCode: 503 }
-const protections = {
-  fair: { ...slots, max: 2, queue: { max: 100, fairBy: request => request.query.tenant } },
-  adaptive: { ...slots, max: 200, adaptive: true, queue: { max: 500 } }
-}
-
-/** Stands for a database with 20 connections, on which a query takes 50 ms. */
-const connections = Array.from({ length: 20 }, () => Promise.resolve())
-function query () {
-  connections.push(connections.shift().then(() => sleep(50)))
-  return connections.at(-1)
-}
-
-const app = Fastify({ logger: { level: 'warn' } })
+const app = Fastify({ logger: { level: 'warn' }, forceCloseConnections: true })
 if (REDIS_URL) await app.register(fastifyRedis, { url: REDIS_URL })
-await app.register(limiter, { policies: { ...policies, ...protections }, store: REDIS_URL ? 'redis' : 'memory' })
 
-for (const name of Object.keys(policies)) {
-  app.get(`/${name}`, { config: { rateLimit: name } }, async request => {
-    if (name === 'concurrency') await sleep(1000)
-    return request.rateLimit[name]
-  })
-}
+const byCustomer = request => request.headers['x-customer']
+await app.register(limiter, {
+  store: REDIS_URL ? 'redis' : 'memory',
+  overrides: true,
+  policies: {
+    // A dry run refuses nobody, and lets the dashboard show what each limit would do.
+    api: { max: 30, timeWindow: '10 seconds', dryRun: true, keyGenerator: byCustomer },
+    search: { algorithm: 'token-bucket', max: 10, refill: 1, timeWindow: '1 second', keyGenerator: byCustomer },
+    reports: { algorithm: 'concurrency', max: 2, queue: { max: 20, fairBy: byCustomer }, keyGenerator: () => 'all' },
+    monthly: {
+      algorithm: 'calendar-window',
+      period: 'month',
+      max: (_request, customer) => customer === 'acme' ? 1_000_000 : 50_000,
+      keyGenerator: byCustomer
+    },
+    login: { algorithm: 'sliding-log', max: 5, timeWindow: '1 minute', block: { duration: '15 minutes' } }
+  }
+})
 
-app.get('/fair', { config: { rateLimit: 'fair' } }, () => sleep(200, 'served\n'))
-app.get('/adaptive', { config: { rateLimit: 'adaptive' } }, () => query().then(() => 'served\n'))
-app.limiter.on('adapted', ({ limit }) => console.log(`/adaptive now runs ${limit} requests at once`))
+// This app listens on loopback alone, and has no users. Yours would check who has signed in.
+await app.register(dashboard, { prefix: '/limits', authorize: ({ hostname }) => ['127.0.0.1', 'localhost'].includes(hostname) })
 
-const routes = Object.keys({ ...policies, ...protections })
-app.get('/', async request => ({ routes: routes.map(name => `${request.protocol}://${request.host}/${name}`) }))
+app.get('/', (_request, reply) => reply.redirect('/limits'))
+app.get('/items', { config: { rateLimit: ['api', 'monthly'] } }, async () => 'items\n')
+app.get('/search', { config: { rateLimit: ['search', 'monthly'] } }, async () => 'results\n')
+app.get('/report', { config: { rateLimit: 'reports' } }, () => sleep(600, 'report\n'))
+app.post('/login', { config: { rateLimit: 'login' } }, async () => 'wrong password\n')
 
 const url = await app.listen({ host: '127.0.0.1', port: Number(PORT) })
-process.once('SIGINT', () => app.close())
 
-const parallel = 'curl -Z --parallel-immediate --no-progress-meter -o /dev/null'
-console.log(`Listening on ${url}, counting in ${REDIS_URL ? 'Redis' : 'memory'}.
+// Two hundred customers, of whom acme sends a fifth of all requests, and somebody who guesses passwords.
+const someCustomer = () => Math.random() < 0.2 ? 'acme' : `customer-${Math.ceil(200 * Math.random() ** 1.5)}`
+const somePath = (luck = Math.random()) => luck < 0.8 ? '/items' : luck < 0.97 ? '/search' : '/report'
+const visit = () => app.inject({ url: somePath(), headers: { 'x-customer': someCustomer() } })
+const guess = () => app.inject({ method: 'POST', url: '/login', remoteAddress: '203.0.113.7' })
 
-One request, with its headers:
-  curl -i ${url}/fixed-window
+for (let tries = 0; tries < 6; tries++) await guess()
+const timers = [setInterval(visit, 10), setInterval(guess, 2000)]
+process.once('SIGINT', () => {
+  timers.forEach(clearInterval)
+  app.close()
+})
 
-Five at once, with each one's status, seconds taken and Retry-After:`)
-for (const name of Object.keys(policies)) {
-  console.log(`  ${parallel} -w '%{http_code} %{time_total} %header{retry-after}\\n' '${url}/${name}?[1-5]'`)
-}
-console.log(`
-Fair shares. One tenant sends 40 requests to two slots, and the other, who comes last, hardly waits:
-  ${parallel} -w '%{time_total} %{url}\\n' '${url}/fair?tenant=noisy&n=[1-40]' -o /dev/null '${url}/fair?tenant=quiet'
+console.log(`The dashboard is at ${url}/limits, counting in ${REDIS_URL ? 'Redis' : 'memory'}.
 
-A limit that finds itself. 100 clients flood a pool of 20, and the limit, which is printed here, settles a little above 20:
-  ${parallel} --parallel-max 100 '${url}/adaptive?[1-5000]'`)
+  Clients: look up acme, the heavy client, or 203.0.113.7, which is locked out.
+  Limits: move the slider to choose a limit for 'api', and enforce it.
+
+Be a client yourself, and see the headers:
+  curl -i -H 'x-customer: me' ${url}/search`)

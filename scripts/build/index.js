@@ -4,6 +4,7 @@ import { spawnSync } from 'node:child_process'
 import { readFileSync, rmSync, writeFileSync } from 'node:fs'
 import { fileURLToPath } from 'node:url'
 import { bundle } from './bundle.js'
+import { writeDashboardAssets } from './dashboard.js'
 import { writeDeclarations } from './declarations.js'
 
 const { exports } = JSON.parse(readFileSync('package.json', 'utf8'))
@@ -18,6 +19,7 @@ for (const folder of ['build', 'dist']) rmSync(folder, { recursive: true, force:
 const tsc = fileURLToPath(import.meta.resolve('typescript/bin/tsc'))
 if (spawnSync(process.execPath, [tsc, ...process.argv.slice(2)], { stdio: 'inherit' }).status !== 0) process.exit(1)
 
+await writeDashboardAssets()
 await bundle(entries)
 writeDeclarations(entries)
 writeFileSync('dist/package.json', '{ "type": "commonjs" }\n')

@@ -5,7 +5,7 @@ import ts from 'typescript'
 /** The project's own files that a file imports, for types alone too, each with the place of the import. */
 export function importsOf (path, text = readFileSync(path, 'utf8')) {
   return ts.preProcessFile(text).importedFiles
-    .filter(({ fileName }) => fileName.startsWith('.'))
+    .filter(({ fileName }) => /^\..*\.tsx?$/.test(fileName))
     .map(({ fileName, pos }) => ({ target: resolve(dirname(path), fileName), position: pos }))
 }
 

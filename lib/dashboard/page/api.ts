@@ -1,0 +1,89 @@
+// Calls to the JSON routes, and the state that all views share.
+import { createContext } from 'preact'
+import { useContext, useEffect, useState } from 'preact/hooks'
+import type { OverrideList, Overview } from '../../../types/dashboard.ts'
+import type { Override, OverrideValues } from '../../../types/limiter.ts'
+
+/** From the page's own address, so that a proxy may move it. */
+const API = `${window.location.pathname.replace(/\/$/, '')}/api/`
+const POLL_TIMEOUT_MS = 20_000
+
+export class Refused extends Error {}
+
+export async function call<Answer> (route: string, body?: object, signal?: AbortSignal): Promise<Answer> {
+  const post = body && { method: 'POST', headers: { 'content-type': 'application/json' }, body: JSON.stringify(body) }
+  const response = await fetch(window.location.origin + API + route, { ...post, signal }).catch(() => {
+    throw new Error('The app does not answer. Check that it is running, and your connection.')
+  })
+  const answer = await response.json().catch(() => undefined)
+  if (response.ok && answer !== undefined) return answer
+  const message = String(answer?.message ?? `The app sent status ${response.status} and no data. Try reloading.`)
+    .replace(/^fastify-limiter: (.)/, (_, first: string) => first.toUpperCase())
+  throw response.status === 401 || response.status === 403 ? new Refused(message) : new Error(message)
+}
+
+/** After a failure, `data` is the last that came. */
+export interface Polled<Data> {
+  data?: Data
+  error?: Error
+}
+
+/** Asks again `everyMs` after each answer while the page is visible, and at once after a change. */
+export function usePoll<Data> (route: string, everyMs: number, body?: object): Polled<Data> {
+  const question = JSON.stringify([route, body])
+  const [state, setState] = useState<Polled<Data> & { question?: string }>({})
+  useEffect(() => {
+    let timer: number | undefined
+    let latest = 0
+    async function poll (): Promise<void> {
+      clearTimeout(timer)
+      if (document.hidden) return
+      const asked = ++latest
+      const result: Polled<Data> = await call<Data>(route, body, AbortSignal.timeout(POLL_TIMEOUT_MS))
+        .then(data => ({ data }), error => ({ error }))
+      if (asked !== latest) return
+      setState(last => ({ data: last.question === question ? last.data : undefined, ...result, question }))
+      timer = window.setTimeout(poll, everyMs)
+    }
+    const causes = ['visibilitychange', 'limiterchange']
+    for (const cause of causes) document.addEventListener(cause, poll)
+    poll()
+    return () => {
+      latest++
+      clearTimeout(timer)
+      for (const cause of causes) document.removeEventListener(cause, poll)
+    }
+  }, [question])
+  return state.question === question ? state : {}
+}
+
+export const announceChange = (): unknown => document.dispatchEvent(new Event('limiterchange'))
+
+/** A change that awaits its confirmation. Without a `key` it is for the whole policy. */
+export interface Change {
+  route: 'override' | 'clear-override' | 'block' | 'reset' | 'restart-curve'
+  title: string
+  policy: string
+  key?: string
+  replaces?: Override
+  values?: OverrideValues
+}
+
+export interface Dashboard {
+  overview: Overview
+  overrides: Polled<OverrideList>
+  propose: (change: Change) => void
+  lookUp: (key: string) => void
+}
+
+export const DashboardContext = createContext<Dashboard>(undefined as never)
+
+export function useDashboard () {
+  const dashboard = useContext(DashboardContext)
+  const { overview: { readOnly }, overrides: { data } } = dashboard
+  return {
+    ...dashboard,
+    mayOverride: !readOnly && data?.enabled === true,
+    overrideOf: (name: string) => data?.overrides.find(({ policy, key }) => policy === name && key === undefined)
+  }
+}

@@ -1,0 +1,183 @@
+// Why is this client refused, and until when?
+import { useRef, useState } from 'preact/hooks'
+import type { KeyReport, KeyStanding, PolicySummary, Scan } from '../../../types/dashboard.ts'
+import { call, useDashboard, usePoll, type Change, type Polled } from './api.ts'
+import { busiestFirst } from './overview.tsx'
+import { Alert, Card, Empty, KeyButton, Loaded, Meter, Mode, PolicyLink, PolicySelect } from './parts.tsx'
+import { count, describeOverride, duration, fromNow, moment, REASONS } from './words.ts'
+
+export function ClientsView ({ client }: { client: string }) {
+  const { lookUp } = useDashboard()
+  function submit (event: SubmitEvent): void {
+    event.preventDefault()
+    lookUp(new FormData(event.target as HTMLFormElement).get('key') as string)
+  }
+  return (
+    <>
+      <h1>Why is this client refused?</h1>
+      <form class='search' role='search' onSubmit={submit}>
+        <input
+          key={client} name='key' type='search' defaultValue={client} required autocomplete='off' spellcheck={false}
+          aria-label='Key' placeholder='An address, a user id, or whatever your keyGenerator gives'
+        />
+        <button class='primary'>Look up</button>
+      </form>
+      {client !== '' && <Report key={client} client={client} />}
+      <div class='columns'><Refusals /><Heaviest /></div>
+    </>
+  )
+}
+
+function Report ({ client }: { client: string }) {
+  const report = usePoll<KeyReport>('lookup', 10_000, { key: client })
+  return (
+    <Card title='This key' scope='store' tools={<code><bdi>{client}</bdi></code>}>
+      <Loaded polled={report}>{report => <Standings {...report} />}</Loaded>
+    </Card>
+  )
+}
+
+function Standings ({ policies, failed }: KeyReport) {
+  const [showsAll, setShowsAll] = useState(false)
+  const known = policies.filter(each => each.used > 0 || each.override || isOver(each))
+    .sort((one, other) => urgencyOf(other) - urgencyOf(one))
+  const unused = policies.filter(each => !known.includes(each))
+  return (
+    <>
+      {failed.length > 0 &&
+        <Alert>No answer for {failed.length} of the policies, such as {failed[0].policy}. {failed[0].message}</Alert>}
+      {known.length + failed.length === 0 &&
+        <Empty title='Nothing counts against this key'>It must match exactly, with its case and spaces.</Empty>}
+      <ul class='rows'>
+        {[...known, ...showsAll ? unused : []].map(each => <Standing key={each.policy + each.key} standing={each} />)}
+      </ul>
+      {unused.length > 0 &&
+        <footer>
+          <button aria-expanded={showsAll} onClick={() => setShowsAll(!showsAll)}>
+            {showsAll ? 'Hide' : 'Show'} the policies that it has not used ({count(unused.length)})
+          </button>
+        </footer>}
+    </>
+  )
+}
+
+/** A dry run gives no reason, since it refuses nobody. */
+const isOver = ({ reason, blockedMs, used, max, override }: KeyStanding): boolean =>
+  reason !== undefined || blockedMs > 0 || used >= Number(max ?? override?.values.max ?? Infinity)
+
+const urgencyOf = (standing: KeyStanding): number => !isOver(standing) ? 0 : standing.mode === 'enforce' ? 2 : 1
+
+function verdictOf (standing: KeyStanding, policy?: PolicySummary): [verdict: string, detail: string] {
+  const { mode, exempt, used, reason, retryAfterMs, blockedMs, resetMs, override } = standing
+  const max = standing.max ?? override?.values.max as number | undefined
+  const retry = retryAfterMs ? `It may retry ${fromNow(retryAfterMs)}.` : undefined
+  const back = resetMs > 0 ? `All its quota is back ${fromNow(resetMs)}.` : ''
+  if (exempt || mode === 'off') return ['Not limited', mode === 'off' ? 'The policy is off.' : 'It is exempt.']
+  if (max === 0) return ['Suspended', 'Its limit is 0.']
+  if (blockedMs > 0) return ['Locked out', retry ?? `The lockout ends ${fromNow(blockedMs)}.`]
+  if (!isOver(standing)) return [max === undefined ? 'Its limit is known only in a request' : 'Within the limit', back]
+  if (reason !== undefined && reason !== 'limit') return [REASONS[reason], retry ?? '']
+  if (policy?.queue?.max || policy?.algorithm === 'leaky-bucket') return ['Must wait', 'If the queue has room.']
+  return [used < max! ? 'Paused, or too little left' : 'At the limit', retry ?? (back || 'Until a request finishes.')]
+}
+
+function Standing ({ standing }: { standing: KeyStanding }) {
+  const { overview: { readOnly, policies }, mayOverride, propose } = useDashboard()
+  const { policy, key, hashed, mode, used, max, override, degraded } = standing
+  const [verdict, detail] = verdictOf(standing, policies.find(({ name }) => name === policy))
+  const tone = mode === 'off' ? '' : ['', 'warn', 'bad'][urgencyOf(standing)]
+  const action = (title: string, route: Change['route'], values?: Change['values']) =>
+    <button onClick={() => propose({ title, route, policy, key, replaces: override, values })}>{title}</button>
+  return (
+    <li class='standing' aria-label={policy}>
+      <div>
+        <PolicyLink name={policy} /> {mode !== 'enforce' && <Mode mode={mode} />}
+        {max !== undefined && <Meter share={used / Math.max(1, max)} tone={tone} />}
+        <small>
+          {count(used)}{max !== undefined && ` of ${count(max)}`} used{key.startsWith('~ip:') && ', with no key'}
+        </small>
+      </div>
+      <div>
+        <strong class={tone}>{verdict}</strong>{tone === 'warn' && ', but a dry run lets it through'}
+        <small>{detail} {degraded && "The store is down, so this is this process's estimate."}</small>
+        {override && <small>Override: {describeOverride(override)}.</small>}
+      </div>
+      <div class='tools'>
+        {mayOverride && action('Change limit', 'override')}
+        {mayOverride && override && action('End override', 'clear-override')}
+        {mayOverride && override?.values.max !== 0 && action('Suspend', 'override', { max: 0, mode: 'enforce' })}
+        {!readOnly && !hashed && mode === 'enforce' && action('Lock out', 'block')}
+        {!readOnly && action('Reset', 'reset')}
+      </div>
+    </li>
+  )
+}
+
+function Refusals () {
+  const { overview: { refusals: latest, history: { now } } } = useDashboard()
+  const list = useRef<HTMLUListElement>(null)
+  const shown = useRef(latest)
+  // No row may move from under the pointer or the keyboard.
+  if (!list.current?.matches(':hover, :focus-within')) shown.current = latest
+  const refusals = shown.current
+  return (
+    <Card title='Refused last' scope='process'>
+      {refusals.length === 0 && <Empty title='Nobody has been refused'>The latest keys will show here.</Empty>}
+      <ul class='rows' ref={list}>
+        {refusals.map(({ key, policy, reason, dryRun, at }) => (
+          <li key={key}>
+            <div><KeyButton name={key} /><small>{REASONS[reason]} · {policy}</small></div>
+            {dryRun && <Mode mode='dry-run' />}
+            <small>{duration(now - at)} ago</small>
+          </li>
+        ))}
+      </ul>
+    </Card>
+  )
+}
+
+/** The last scan of each policy, which outlasts a visit to another view. */
+const scans = new Map<string, Polled<Scan> & { at?: number }>()
+
+function Heaviest () {
+  const { overview: { policies } } = useDashboard()
+  const [policy, setPolicy] = useState(() => [...scans.keys()].at(-1) ?? busiestFirst(policies)[0]?.name)
+  const [isScanning, setIsScanning] = useState(false)
+  const { data, error, at } = scans.get(policy) ?? {}
+  async function scan (): Promise<void> {
+    if (isScanning) return
+    setIsScanning(true)
+    const scanned = call<Scan>('scan', { policy })
+    scans.set(policy, await scanned.then(data => ({ data, at: Date.now() }), error => ({ error })))
+    setIsScanning(false)
+  }
+  const tools = (
+    <>
+      <PolicySelect value={policy} onChoose={setPolicy} />
+      <button aria-disabled={isScanning} onClick={scan}>{isScanning ? 'Scanning…' : 'Scan'}</button>
+    </>
+  )
+  return (
+    <Card title='Heaviest keys' scope='store' tools={tools}>
+      {error && <Alert>{error.message}</Alert>}
+      {!data && !error &&
+        <Empty title='Scan for the heaviest and the locked-out keys'>
+          A scan reads all keys in small steps, so it runs only when you ask.
+        </Empty>}
+      {data?.heaviest.length === 0 && <Empty title='No keys'>Nothing counts against this policy now.</Empty>}
+      <ul class='rows ranking'>
+        {data?.lockedOut.map(({ key, blockedMs }) => (
+          <li key={`locked ${key}`}>
+            <div><KeyButton name={key} /></div><small class='bad'>Locked out until {moment(at! + blockedMs)}</small>
+          </li>
+        ))}
+        {data?.heaviest.filter(({ used }) => used > 0).map(({ key, used }) => (
+          <li key={`used ${key}`}>
+            <div><KeyButton name={key} /></div><Meter share={used / data.heaviest[0].used} /><span>{count(used)}</span>
+          </li>
+        ))}
+      </ul>
+      {at && <footer><small>As of {moment(at)}</small></footer>}
+    </Card>
+  )
+}

@@ -1,0 +1,130 @@
+// What is limited, and is it healthy?
+import { useState } from 'preact/hooks'
+import type { OverrideList, PolicySummary } from '../../../types/dashboard.ts'
+import { useDashboard, usePoll } from './api.ts'
+import { Sparkline, TrafficChart } from './charts.tsx'
+import { Card, Empty, KeyButton, Loaded, Mode, PolicyLink } from './parts.tsx'
+import { compact, count, describeKind, describeLimit, describeOverride, percent } from './words.ts'
+
+const ROWS = 25
+
+const decisionsOf = ({ lastHour }: PolicySummary): number => lastHour.admitted + lastHour.refused + lastHour.wouldRefuse
+
+export const busiestFirst = (policies: PolicySummary[]): PolicySummary[] =>
+  policies.toSorted((one, other) => decisionsOf(other) - decisionsOf(one))
+
+/** Each policy's routes, which change only with a deploy. */
+export function useRoutes (): Map<string, string[]> | undefined {
+  const { data } = usePoll<Array<{ policy: string, routes: string[] }>>('routes', 300_000)
+  return data && new Map(data.map(({ policy, routes }) => [policy, routes]))
+}
+
+export function OverviewView () {
+  const { overview: { history, policies }, overrides } = useDashboard()
+  return (
+    <>
+      <h1>What is limited, and is it healthy?</h1>
+      <Card title='Last hour' scope='process' tools={<small>A request counts once for each of its policies</small>}>
+        <TrafficChart history={history} waiting={policies.reduce((total, { waiting }) => total + waiting, 0)} />
+      </Card>
+      <Policies />
+      <Card title='Overrides' scope='store'>
+        <Loaded polled={overrides}>{list => <Overrides {...list} />}</Loaded>
+      </Card>
+    </>
+  )
+}
+
+function Policies () {
+  const { overview: { policies } } = useDashboard()
+  const routes = useRoutes()
+  const [filter, setFilter] = useState('')
+  const [rows, setRows] = useState(ROWS)
+  // Sorted once, so that no row moves from under the pointer.
+  const [ranks] = useState(() => new Map(busiestFirst(policies).map(({ name }, rank) => [name, rank])))
+  const matches = (text: string): boolean => text.toLowerCase().includes(filter.trim().toLowerCase())
+  const found = policies.filter(({ name }) => matches(name) || routes?.get(name)?.some(matches))
+    .sort((one, other) => (ranks.get(one.name) ?? 0) - (ranks.get(other.name) ?? 0))
+  const label = 'Filter by policy or route'
+  const search =
+    <input type='search' aria-label={label} placeholder={label} onInput={e => setFilter(e.currentTarget.value)} />
+  return (
+    <Card title='Policies' scope='process' tools={search}>
+      {found.length === 0 && <Empty title='No policy matches'>Try a part of a name or a path, such as /login.</Empty>}
+      <table class='policies' hidden={found.length === 0}>
+        <thead>
+          <tr>
+            <th>Policy</th><th>Limit</th><th>Mode</th><th class='wide'>Last hour</th>
+            <th class='number'>Admitted</th><th class='number'>Refused</th>
+          </tr>
+        </thead>
+        <tbody>
+          {found.slice(0, rows).map(policy => {
+            const own = routes?.get(policy.name)
+            const shown = own?.some(matches) ? own.filter(matches) : own
+            return <PolicyRow key={policy.name} policy={policy} routes={shown} />
+          })}
+        </tbody>
+      </table>
+      {found.length > rows &&
+        <footer><button onClick={() => setRows(4 * rows)}>Show more of {count(found.length)}</button></footer>}
+    </Card>
+  )
+}
+
+function PolicyRow ({ policy, routes }: { policy: PolicySummary, routes?: string[] }) {
+  const { name, mode, lastHour: { admitted, refused, wouldRefuse }, trend, waiting, inFlight } = policy
+  const override = useDashboard().overrideOf(name)
+  const live = [inFlight && `${count(inFlight)} in use`, waiting && `${count(waiting)} waiting`].filter(Boolean)
+  return (
+    <tr>
+      <th scope='row'>
+        <PolicyLink name={name} />
+        <small>{routes?.[0]}{routes?.[1] && ` and ${count(routes.length - 1)} more`}</small>
+      </th>
+      <td>
+        {describeLimit(policy, override?.values)} {override && <span class='badge'>Override</span>}
+        <small>{[describeKind(policy), ...live].join(' · ')}</small>
+      </td>
+      <td><Mode mode={mode} /></td>
+      <td class='wide'><Sparkline values={trend} /></td>
+      <td class='number' data-label='Admitted'>{compact(admitted)}</td>
+      <td class='number' data-label='Refused'>
+        {compact(refused)}
+        {refused > 0 && <small class='bad'>{percent(refused, decisionsOf(policy))}</small>}
+        {wouldRefuse > 0 && <small class='warn'>{percent(wouldRefuse, decisionsOf(policy))} would be</small>}
+      </td>
+    </tr>
+  )
+}
+
+function Overrides ({ enabled, total, overrides }: OverrideList) {
+  const { mayOverride, propose } = useDashboard()
+  if (!enabled) {
+    return (
+      <Empty title='Overrides are off'>
+        Add <code>overrides: true</code> to the limiter's options, and you can change a limit or a mode from here, or
+        suspend a key, in every process and with no deploy.
+      </Empty>
+    )
+  }
+  if (total === 0) return <Empty title='No overrides'>Every limit is as your code sets it.</Empty>
+  return (
+    <ul class='rows'>
+      {overrides.map(override => {
+        const { policy, key } = override
+        const end = () => propose({ route: 'clear-override', title: 'End the override', policy, key })
+        return (
+          <li key={JSON.stringify([policy, key])}>
+            <div>
+              {key === undefined ? 'Everybody' : <KeyButton name={key} />} in <PolicyLink name={policy} />
+              <small>{describeOverride(override)}</small>
+            </div>
+            {mayOverride && <button onClick={end}>End</button>}
+          </li>
+        )
+      })}
+      {total > overrides.length && <li>And {count(total - overrides.length)} more. Look up a key to see its own.</li>}
+    </ul>
+  )
+}

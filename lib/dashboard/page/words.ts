@@ -1,0 +1,76 @@
+// Numbers, times and limits as people read them.
+import type { PolicySummary } from '../../../types/dashboard.ts'
+import type { Override, OverrideValues } from '../../../types/limiter.ts'
+import type { Numeric, RefusalReason } from '../../../types/policy.ts'
+
+export const MODES = { enforce: 'Enforced', 'dry-run': 'Dry run', off: 'Off' }
+
+export const REASONS: Record<RefusalReason, string> = {
+  limit: 'Over the limit',
+  cost: 'Suspended, or costs more than the limit',
+  blocked: 'Locked out',
+  'queue-full': 'The queue was full',
+  'queue-timeout': 'Waited too long',
+  'queue-evicted': 'Pushed out of the queue',
+  closed: 'The app was closing',
+  'store-unavailable': 'The store was down'
+}
+
+export const count = new Intl.NumberFormat('en', { maximumFractionDigits: 1 }).format
+export const compact = new Intl.NumberFormat('en', { notation: 'compact', maximumSignificantDigits: 3 }).format
+
+/** Neither "none" nor "all" is ever the result of rounding. */
+export function percent (part: number, whole: number): string {
+  const share = part === 0 ? 0 : 100 * part / whole
+  if (share > 0 && share < 0.1) return '<0.1%'
+  return share > 99.9 && share < 100 ? '>99.9%' : `${count(share)}%`
+}
+
+const UNITS = [['d', 86_400_000], ['h', 3_600_000], ['min', 60_000], ['s', 1000], ['ms', 1]] as const
+
+/** A window, exactly: "minute", "90 s". */
+function period (ms: number): string {
+  const index = UNITS.findIndex(([, size]) => ms % size === 0)
+  const [unit, size] = UNITS[index]
+  return ms === size ? ['day', 'hour', 'minute', 'second', 'ms'][index] : `${count(ms / size)} ${unit}`
+}
+
+/** A wait, roughly: "14 min". */
+export function duration (ms: number): string {
+  const [unit, size] = UNITS.find(([, size]) => ms >= 2 * size && size > 1) ?? UNITS[3]
+  return `${Math.max(1, Math.round(ms / size))} ${unit}`
+}
+
+export function moment (time: number): string {
+  const isToday = new Date(time).toDateString() === new Date().toDateString()
+  return new Date(time).toLocaleString(undefined, { dateStyle: isToday ? undefined : 'medium', timeStyle: 'medium' })
+}
+
+export const fromNow = (ms: number): string => `in ${duration(ms)}, at ${moment(Date.now() + ms)}`
+
+/** The limit in force for a key that has no override of its own. */
+export function describeLimit ({ algorithm, limits }: PolicySummary, override: OverrideValues = {}): string {
+  const { max, refill, timeWindow, period: calendar, adaptive, scale } = { ...limits, ...override }
+  const amount = (value: Numeric): string =>
+    value === 'per-request' ? 'Varies by request' : count(Number(value)) + (scale === undefined ? '' : ` × ${scale}`)
+  const window = typeof timeWindow === 'number' ? period(timeWindow) : timeWindow
+  const per = timeWindow === 'per-request' ? 'in a window that varies' : `per ${calendar ?? window}`
+  if (algorithm === 'concurrency') return `${amount(max)}${adaptive ? ' or fewer' : ''} at once`
+  if (algorithm !== 'token-bucket') return `${amount(max)}${max === 'per-request' ? ',' : ''} ${per}`
+  return `Burst: ${amount(max).toLowerCase()}, refill: ${amount(refill ?? max).toLowerCase()} ${per}`
+}
+
+export function describeKind ({ algorithm, limits: { cost, timeZone }, queue, block }: PolicySummary): string {
+  return [
+    algorithm,
+    timeZone === 'per-request' ? 'the zone varies' : timeZone,
+    cost === 'per-request' ? 'the cost varies' : cost !== undefined && cost !== 1 && `cost ${count(cost)}`,
+    queue?.max && `queue of ${count(queue.max)}`,
+    block && `lockout of ${duration(block.duration)}`
+  ].filter(Boolean).join(' · ')
+}
+
+export function describeOverride ({ values, expiresAt }: Override): string {
+  const fields = Object.entries(values).map(([name, value]) => `${name} ${value}`).join(', ')
+  return `${fields}, until ${expiresAt === undefined ? 'it is ended' : moment(expiresAt)}`
+}

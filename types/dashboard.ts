@@ -1,0 +1,116 @@
+// The dashboard's options, and what its JSON routes give.
+import type { FastifyRequest } from 'fastify'
+import type { Health, ListedKey, Override, PolicyInfo } from './limiter.ts'
+import type { Flag, MaybePromise, Mode, RefusalReason } from './policy.ts'
+
+export interface DashboardOptions {
+  /** Runs for every route of the dashboard, after the app's own hooks. Anything but `true` gets 403. */
+  authorize: (request: FastifyRequest) => MaybePromise<boolean>
+  /** Drops the routes and controls that change something. */
+  readOnly?: Flag
+}
+
+/** `wouldRefuse` counts the refusals of dry runs, and `queued` the requests that began to wait. */
+export type Outcome = 'admitted' | 'refused' | 'wouldRefuse' | 'queued'
+
+/** Counts in steps of `stepMs`, over an hour at most. The last step is still running, and ends at `now`. */
+export interface History extends Record<Outcome, number[]> {
+  from: number
+  now: number
+  stepMs: number
+}
+
+export interface PolicySummary extends Omit<PolicyInfo, 'routes'> {
+  lastHour: Record<Outcome, number>
+  /** The decisions of the last hour, in up to 24 equal parts. */
+  trend: number[]
+  waiting: number
+  inFlight: number
+}
+
+export interface Refusal {
+  policy: string
+  key: string
+  reason: RefusalReason
+  dryRun: boolean
+  at: number
+}
+
+export interface Overview {
+  /** The host and id of the process whose traffic this is. */
+  process: string
+  readOnly: boolean
+  health: { store: Health['store'], latencyMs: number, error?: string }
+  history: History
+  policies: PolicySummary[]
+  /** The latest refusal of each of the keys that were refused last. */
+  refusals: Refusal[]
+}
+
+/** What one `max` would have done. Each count has an upper bound too, since a refusal hides what would follow it. */
+export interface CurvePoint {
+  max: number
+  requests: number
+  requestsAtMost: number
+  windows: number
+  windowsAtMost: number
+}
+
+export interface Curve {
+  /** With `'refusals'`, a point counts what its `max` would have refused. With `'usage'`, what went above it. */
+  kind: 'refusals' | 'usage'
+  since: number
+  requests: number
+  windows: number
+  /** Requests differed in cost, so a small one may have fitted where a large one was refused. */
+  costsVary: boolean
+  /** The lowest `max` from which on at most 1% of the windows meet the limit. It takes 100 windows. */
+  suggested?: number
+  points: CurvePoint[]
+}
+
+export interface PolicyDetails {
+  history: History
+  /** A leaky bucket has none. */
+  curve?: Curve
+}
+
+export interface OverrideList {
+  /** Whether the limiter has `overrides: true`. */
+  enabled: boolean
+  total: number
+  /** All those of whole policies, and the first 200 of single keys. */
+  overrides: Override[]
+}
+
+/** Where a key stands with one policy. */
+export interface KeyStanding {
+  policy: string
+  /** As the policy counts it. */
+  key: string
+  /** The key is in its stored form, so it cannot be locked out. */
+  hashed: boolean
+  mode: Mode
+  used: number
+  resetMs: number
+  blockedMs: number
+  /** Absent where the limit depends on the request, and for a hashed key. */
+  max?: number
+  reason?: RefusalReason
+  retryAfterMs?: number
+  exempt?: boolean
+  degraded?: boolean
+  /** The key's own. */
+  override?: Override
+}
+
+export interface KeyReport {
+  policies: KeyStanding[]
+  /** The policies whose store did not answer. */
+  failed: Array<{ policy: string, message: string }>
+}
+
+export interface Scan {
+  heaviest: ListedKey[]
+  lockedOut: ListedKey[]
+}
