@@ -1,6 +1,6 @@
 import neostandard, { resolveIgnoresFromGitignore } from 'neostandard'
 import { importDirection } from './scripts/lint/import-direction.js'
-import { noImportCircle } from './scripts/lint/no-import-circle.js'
+import { importGraph, noImportCircle } from './scripts/lint/no-import-circle.js'
 
 /** From the top down. `lib` stands for the files directly in it. */
 const LAYERS = [
@@ -19,7 +19,7 @@ export default [
     rules: {
       '@stylistic/max-len': ['error', 120],
       'local/import-direction': ['error', LAYERS],
-      'local/no-import-circle': 'error'
+      'local/no-import-circle': ['error', importGraph(import.meta.dirname)]
     }
   }
 ]

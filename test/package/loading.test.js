@@ -21,7 +21,7 @@ const LIMITED_APP = `
   }`
 
 tap.test('the tarball holds the build, the manual and the examples, and nothing else', async t => {
-  t.strictSame(paths.filter(path => !/^((dist|docs|examples)\/.*|README\.md|LICENSE|package\.json)$/.test(path)), [])
+  t.strictSame(paths.filter(path => !/^((dist|docs|examples)\/.*|README\.md|CHANGELOG\.md|LICENSE|package\.json)$/.test(path)), [])
   for (const path of ['dist/typebox.LICENSE', 'examples/tour.js']) t.ok(paths.includes(path), path)
 })
 
@@ -72,6 +72,16 @@ tap.test('fastify-limiter/compat works both ways, with the stores of the main en
         .then(found => console.log(JSON.stringify({ names: Object.keys(compat), found })))`)
     t.strictSame(['default', 'fastifyRateLimit', 'normalizeIP'].filter(name => !names.includes(name)), [], type)
     t.strictSame(found, [[200, 429], [200, 429], [200, 429]], type)
+  }
+})
+
+tap.test('the dashboard serves its page and its figures, both ways', async t => {
+  for (const [type, load] of [['module', 'await import'], ['commonjs', 'require']]) {
+    const bodies = await evaluate(type, `
+      const app = (${load}('fastify')).default()
+      app.register(${load}('fastify-limiter')).register(${load}('fastify-limiter/dashboard'), { authorize: () => true })
+      Promise.all(['/', '/api/overview'].map(url => app.inject(url))).then(all => console.log(JSON.stringify(all.map(({ body }) => body))))`)
+    t.match(bodies, [/<script type="module">.{1000}/s, '"store":"up"'], type)
   }
 })
 

@@ -21,7 +21,7 @@ const CONSUMER = `
   export const moved = () => Fastify().register(rateLimit, theirs)
     .get('/', { preHandler: app.rateLimit(), config: { rateLimit: { onExceeded: request => request.log.info('refused') } } }, async () => 'ok')
   // @ts-expect-error
-  export const wrong = () => app.register(limiter, { max: '1' })`
+  export const wrong = () => app.register(limiter, { max: true })`
 
 const SOURCES = {
   'common.cts': `${CONSUMER}
