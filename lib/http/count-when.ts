@@ -14,7 +14,7 @@ export function refundUnlessCounted (grant: Grant, { name, options }: RoutePolic
     hasAsked = true
     attempt(() => andThen(options.countWhen!(reply.request, reply), result => {
       const counts = toBoolean(result)
-      if (typeof counts === 'boolean') return counts ? undefined : grant.giveBack()
+      if (typeof counts === 'boolean') return counts ? undefined : grant.release()
       // Not the value itself, which may be a key.
       throw new LimiterError('INVALID_RESULT', `its result is ${typeof result}, but must be true or false.`)
     }), err => {

@@ -18,8 +18,6 @@ export interface Grant {
   release (failed?: boolean): MaybePromise<void>
   /** The key has been reset, and its charge has gone with the rest. */
   forget (): void
-  /** @deprecated */
-  giveBack (failed?: boolean): MaybePromise<void>
 }
 
 /** A part of the cost, and when it was charged. Each `settle` upwards adds one, perhaps in a later window. */
@@ -58,8 +56,6 @@ export class Charge implements Grant {
     this.forget()
     return portions && refund(portions, this.cost, this.#adjust)
   }
-
-  giveBack () { return this.release() }
 
   forget (): void {
     this.#portions = undefined
@@ -131,8 +127,6 @@ export class Lease implements Grant {
 
   /** The work is still running. The store sees to it that its release frees no lease that was taken after the reset. */
   forget (): void {}
-
-  giveBack (failed?: boolean) { return this.release(failed) }
 }
 
 export const isLease = ({ claim }: Decision): boolean => isForSlots(claim)

@@ -178,7 +178,8 @@ export class Policy implements StorePolicy {
     const overridden = this.#overrides?.for(key)
     const isOverLimit = status === 'never' || (isRefusal(status) && status !== 'closed' && waitMs !== Infinity)
     if (overridden === undefined || !isOverLimit) return decision
-    const freeInMs = Math.max(overridden.endsInMs(), lockout?.blockedMs ?? 0, lockout?.pausedMs ?? 0)
+    const endsInMs = overridden.endsAt - this.#overrides!.storeTime()
+    const freeInMs = Math.max(1, endsInMs, lockout?.blockedMs ?? 0, lockout?.pausedMs ?? 0)
     const mayPassAfterwards = this.#mode !== 'enforce' || (overridden.timeWindow ?? overridden.refill) !== undefined ||
       used + cost <= (client.limits?.max ?? this.#rules.constant?.max ?? Infinity)
     return mayPassAfterwards && freeInMs < waitMs ? { ...decision, waitMs: freeInMs } : decision

@@ -46,12 +46,6 @@ export const exemptResult = ({ name }: Policy): PolicyResult => ({
   degraded: false
 })
 
-/** Whether `decision`'s quota will run out before the other's, or else stay out for longer. */
-export function isTighter (decision: Decision, other: Decision | undefined): boolean {
-  if (other === undefined || decision.remaining < other.remaining) return true
-  return decision.remaining === other.remaining && decision.resetMs > other.resetMs
-}
-
 /** A cost that never fits outlasts any wait. A wait that is known tells more than one that is not. */
 export function severityOf ({ status, waitMs }: Decision): number {
   if (status === 'never') return Infinity

@@ -78,11 +78,12 @@ export class Rules {
     }
   }
 
-  #scaled (values: unknown[], { scale, scalesMax, scalesRefill }: Overridden): unknown[] {
+  #scaled (values: unknown[], { scale, own }: Overridden): unknown[] {
     return this.#variables.map(({ name }: { name: string }, index) => {
       const value = values[index] as number
-      if (name === 'max' && scalesMax) return scaledMax(this.#algorithm, value, scale!)
-      return name === 'refill' && scalesRefill && value !== undefined ? shareOf(value, scale!) : value
+      if (name === 'max' && own?.max === undefined) return scaledMax(this.#algorithm, value, scale!)
+      const isScaled = name === 'refill' && own?.refill === undefined && value !== undefined
+      return isScaled ? shareOf(value, scale!) : value
     })
   }
 

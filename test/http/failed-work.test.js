@@ -20,7 +20,7 @@ for (const [what, failed, route] of [
   tap.test(`${what} ${failed ? 'is' : 'is not'} a failure`, async t => {
     const app = bareApp(t)
     const returned = deferred()
-    const lease = { decision: { claim: { dryRun: false } }, giveBack: returned.resolve }
+    const lease = { decision: { claim: { dryRun: false } }, release: returned.resolve }
     app.addHook('onRequest', async (request, reply) => releaseAfterWork(request, reply, lease))
     app.route({ method: 'GET', url: '/', ...route })
     await app.inject('/')

@@ -2,6 +2,7 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import { createStore, MemoryStore, RedisStore } from 'fastify-limiter'
 import tap from 'tap'
+import { pageOf } from '#lib/limiter/overrides/pages.js'
 import { clientFor, ignore, OUTAGE_TIMEOUT_MS, serverFor, times, watchStore } from '../helpers/redis-apps.js'
 import { until } from '../helpers/redis-server.js'
 import { mapBackend, PATIENT_TIMEOUT } from '../helpers/stores.js'
@@ -13,9 +14,10 @@ const isPage = name => name.includes(':page:')
 
 function steered (t, store) {
   const warnings = []
-  const logger = { info: ignore, error: ignore, warn: (_details, message) => warnings.push(message) }
+  const errors = []
+  const logger = { info: ignore, error: (_details, message) => errors.push(message), warn: (_details, message) => warnings.push(message) }
   const limiter = limiterFor(t, store, policies, { overrides: true, logger })
-  return Object.assign(limiter, watchStore(limiter), { warnings })
+  return Object.assign(limiter, watchStore(limiter), { warnings, errors })
 }
 
 /** A store on `values`, with the names of all keys that it has read. */
@@ -122,6 +124,52 @@ tap.test('a write after the loss of the index is reported too, and brings no old
   await limiter.override('api', { max: 3 }, { key: 1 })
   t.strictSame((await limiter.overrides()).map(({ key }) => key), ['1'])
   t.match(limiter.warnings, [/lost its overrides/])
+})
+
+tap.test('a page that Redis evicts is written back by a process that holds it', async t => {
+  const { server, store } = await onRedis(t)
+  const holder = steered(t, store)
+  await holder.override('api', { max: 2 }, { key: 'lasting' })
+  await holder.override('api', { max: 3 }, { key: 'timed', duration: '1 hour' })
+  const before = await holder.overrides()
+  await server.command('DEL', ...await server.command('KEYS', '*:page:*'))
+  const newcomer = steered(t, store)
+  await until(async () => (await newcomer.overrides()).length === 2)
+  t.strictSame([await newcomer.overrides(), await holder.overrides(), holder.errors], [before, before, []])
+})
+
+tap.test('an edit of an evicted page keeps the other overrides on it', async t => {
+  const values = new Map()
+  const holder = steered(t, watched(values).store)
+  await times(2000, key => holder.override('api', { max: 2 }, { key }))
+  values.delete(`v1:{~overrides}:page:${pageOf('api', '1')}`)
+  await holder.override('api', { max: 3 }, { key: 1 })
+  t.equal((await steered(t, watched(values).store).overrides()).length, 2000)
+})
+
+tap.test('an evicted page that nobody holds is an error in the log, and one that has expired is not', async t => {
+  const values = new Map()
+  const writer = steered(t, watched(values).store)
+  await writer.override('api', { max: 2 }, { key: 'evicted' })
+  await writer.override('api', { max: 2 }, { key: 'expired', duration: 1 })
+  await writer.close()
+  await sleep(5)
+  for (const name of [...values.keys()].filter(isPage)) values.delete(name)
+  for (const newcomer of [steered(t, watched(values).store), steered(t, watched(values).store)]) {
+    for (let read = 0; read < 4; read++) t.strictSame(await newcomer.overrides(), [])
+    t.match(newcomer.errors, { length: 1, 0: /has lost some overrides/ })
+  }
+})
+
+tap.test('a process that missed a change does not write back what was cleared', async t => {
+  const values = new Map()
+  const [stale, writer] = [steered(t, watched(values).store), steered(t, watched(values).store)]
+  await stale.override('api', { max: 2 })
+  await Promise.all([stale.close(), writer.close()])
+  await writer.override('api', { max: 3 })
+  values.delete([...values.keys()].find(isPage))
+  for (let read = 0; read < 2; read++) await stale.overrides()
+  t.strictSame(await stale.overrides(), [])
 })
 
 tap.test('a spoilt page keeps no other from loading, and the next write mends it', async t => {

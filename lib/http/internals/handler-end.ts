@@ -188,7 +188,7 @@ class Work {
     for (const lease of leases) {
       // A dry run must not keep a handler from running.
       if (!lease.decision.claim.dryRun) this.#handler = 'barred'
-      lease.giveBack(failed)
+      lease.release(failed)
     }
   }
 }

@@ -63,7 +63,7 @@ export async function listOverrides (context: Context, name: unknown): Promise<O
   const overrides = overridesOf(context, 'overrides')
   if (name !== undefined) policyNamed(context, name)
   await overrides.refresh()
-  return [...overrides.replica]
+  return overrides.replica.live()
     .filter(([policy]) => name === undefined || policy === name)
     .map(([policy, storeKey, values, expiresAt, key = storeKey]) =>
       ({ policy, key: key || undefined, values: { ...values }, expiresAt: expiresAt || undefined }))

@@ -1,76 +1,104 @@
-import type { MaybePromise } from '../../../types/policy.ts'
-import { ignore, isPromise } from '../../maybe-async.ts'
+import type { StoreWrite } from '../../../types/store.ts'
+import { LimiterError } from '../../errors.ts'
 import { networkClock, nextTurn } from '../../network-clock.ts'
-import { FIRST_ANSWER_MS, firstAnswer } from '../../stores/first-answer.ts'
 import { NotSentError, messageOf } from '../../stores/store-errors.ts'
 import type { StoreDriver } from '../../stores/store.ts'
-import { withTimeout } from '../../stores/timeout.ts'
-import type { Edit } from './edits.ts'
-import { STORE_KEY } from './pages.ts'
-import type { Replica } from './replica.ts'
-import { Sync, type OverridesListener } from './sync.ts'
+import {
+  endOf, INDEX, indexWrite, lossWrite, lostStampOf, pageName, pageOf, pageWrite, parseIndex, parsePage, STORE_KEY,
+  type Index, type Text
+} from './pages.ts'
+import { Replica } from './replica.ts'
+import type { StoredOverride, StoredValues } from './table.ts'
 
+const MAX_OVERRIDES = 100_000
 /** With the two round trips of a read, a change reaches every process within a second. */
 const POLL_MS = 400
-/** With no poll for this long, the process was frozen or its clock was set forward. */
-const LONG_GAP_MS = 2 * POLL_MS
+/** Keeps one answer small enough to arrive within the timeout, and to be parsed in a few milliseconds. */
+const PAGES_PER_CALL = 16
 /** By then a change is overdue, and a store that has failed altogether is known to be down. */
 const FAILED_READS_TO_WARN = 3
+/** Edits fail after this many writes in a row that timed out on conflicts with other writers. */
+const MAX_CONFLICTED_WRITES = 10
 
-/**
- * Keeps this process's overrides in step with the store's: it decides when to read and to write, and when decisions
- * have to wait. Reads and writes take turns, so that none undoes a later one and neither starves the other.
- */
+/** A call of `override`, or without `values` of `clearOverride`. */
+export interface Edit {
+  readonly policy: string
+  readonly storeKey: string
+  readonly key?: string
+  readonly values?: StoredValues
+  readonly durationMs?: number
+}
+
+type PendingEdit = Edit & { readonly resolve: () => void, readonly reject: (error: unknown) => void }
+type Log = { log (level: 'warn' | 'error', details: object, message: string): void }
+
+/** @deprecated */
+type OldListener = { changed: () => void, warn: (message: string) => void }
+
+/** What one call has read: texts by name, at the store's time `now`. */
+interface Reading {
+  readonly texts: Record<string, Text>
+  readonly index: Index
+  readonly now: number
+}
+
+/** What its edits make of a page. */
+interface Draft {
+  readonly page: string
+  readonly edits: PendingEdit[]
+  readonly refused: PendingEdit[]
+  readonly overrides: StoredOverride[]
+  readonly write: StoreWrite
+}
+
+/** Keeps this process's overrides in step with the store's. One loop reads and writes, so that none overlap. */
 export class Overrides {
-  readonly #listener: OverridesListener
-  readonly #timeoutMs: number
-  readonly #sync: Sync
+  readonly replica = new Replica()
+  readonly #store: StoreDriver
+  readonly #monitor: Log
+  readonly #onChange: () => void
   readonly #timer = networkClock.setInterval(() => this.#poll(), POLL_MS).unref()
+  /** Those who wait for the next read. */
+  readonly #readers: Array<() => void> = []
+  /** By page, the one that has waited longest first. A page without edits is to be checked for its loss. */
+  readonly #edits = new Map<string, PendingEdit[]>()
+  #loading: Promise<void> | undefined
   /** By `Date.now()`, which also runs while the machine is suspended. */
-  #polledAt = Date.now()
-  #firstLoad: Promise<void> | undefined
-  #reload: Promise<void> | undefined
-  /** Reads and writes run one after another. This is the last of them, until it is done. */
-  #lastInLine: Promise<void> | undefined
-  /** A read that is in line and has not begun, which later callers can share. */
-  #nextRead: Promise<void> | undefined
+  #polledAt = -Infinity
+  /** The store's time minus `networkClock.now()`. */
+  #monotonicOffset = 0
   #failedReads = 0
-  #isWriting = false
+  #conflictedWrites = 0
+  #isRunning = false
   #isClosed = false
 
-  /** `timeoutMs` is that of a shared store. */
-  constructor (store: StoreDriver, listener: OverridesListener, timeoutMs = FIRST_ANSWER_MS) {
-    this.#listener = listener
-    this.#timeoutMs = timeoutMs
-    this.#sync = new Sync(store, listener)
-    // A probe goes first, since a read that meets silence would begin an outage.
-    const probe = firstAnswer(() => this.#isClosed ? Promise.reject(new Error('closed')) : store.probe(STORE_KEY))
-    const loaded = isPromise(probe) ? Promise.resolve(probe).then(() => this.#read(), ignore) : this.#read()
-    this.#firstLoad = loaded?.then(() => { this.#firstLoad = undefined })
+  constructor (store: StoreDriver, monitor: Log | OldListener, onChange: (() => void) | number | undefined) {
+    this.#store = store
+    this.#monitor = 'log' in monitor ? monitor : { log: (_level, _details, message) => monitor.warn(message) }
+    this.#onChange = 'log' in monitor ? onChange as () => void : monitor.changed
+    this.#poll()
   }
 
-  get replica (): Replica {
-    return this.#sync.replica
-  }
-
-  /** What a decision has to wait for: the first load, or the read after a long gap. It never rejects. */
+  /** The read that a decision has to wait for, if the replica may be out of date. It never rejects. */
   get loading (): Promise<void> | undefined {
-    if (this.#missedPolls()) this.#poll()
-    return this.#firstLoad ?? this.#reload
+    if (this.#hasMissedPolls && !this.#isClosed) this.#poll()
+    return this.#loading
   }
 
   /** Resolves once the store has the edit, and this process follows it. */
   edit (edit: Edit): Promise<void> {
     return new Promise((resolve, reject) => {
-      this.#sync.edits.add({ ...edit, resolve, reject })
-      if (!this.#isWriting) this.#writeAll()
+      this.#editsOf(pageOf(edit.policy, edit.storeKey)).push({ ...edit, resolve, reject })
+      this.#run()
     })
   }
 
-  /** Catches up with the store now, if that answers. */
-  async refresh (): Promise<void> {
-    await this.#firstLoad
-    await this.#read()
+  /** Catches up with the store, if that answers. */
+  refresh (): Promise<void> {
+    return new Promise(resolve => {
+      this.#readers.push(resolve)
+      this.#run()
+    })
   }
 
   close (): void {
@@ -78,80 +106,175 @@ export class Overrides {
     networkClock.clearInterval(this.#timer)
   }
 
-  /** Also true if the clock was set back, since the store's time must then be read again. */
-  #missedPolls (): boolean {
+  /** The process has just started or was frozen, or its clock was stepped. */
+  get #hasMissedPolls (): boolean {
     const gapMs = Date.now() - this.#polledAt
-    return (gapMs > LONG_GAP_MS || gapMs < 0) && !this.#isClosed
+    return gapMs > 2 * POLL_MS || gapMs < 0
   }
 
   #poll (): void {
-    const missedPolls = this.#missedPolls()
+    const hasMissedPolls = this.#hasMissedPolls
+    // The clock was set back, so only the monotonic one knows how much time has passed since the store last answered.
+    if (Date.now() < this.#polledAt) {
+      this.replica.clockOffset = Math.floor(networkClock.now() + this.#monotonicOffset) - Date.now()
+    }
     this.#polledAt = Date.now()
-    if (missedPolls) this.#reloadAfterGap()
-    else if (this.#firstLoad === undefined) this.#read()
-  }
-
-  /** Makes decisions wait for a read. */
-  #reloadAfterGap (): void {
-    const read = this.#firstLoad === undefined ? this.#read() : this.refresh()
-    if (read === undefined) return
-    const reload = this.#reload = this.#withinTimeout(read).then(() => {
-      if (this.#reload === reload) this.#reload = undefined
+    const read: Promise<void> = this.refresh().then(() => {
+      if (this.#loading === read) this.#loading = undefined
+      if (this.replica.takeEnded()) this.#onChange()
     })
+    if (hasMissedPolls) this.#loading = read
   }
 
-  /**
-   * Waits for `read`, or for the timeout and the end of the call under way. If the store is silent, that call's failure
-   * begins the outage. A decision that went ahead sooner would wait a second timeout for the same store.
-   */
-  #withinTimeout (read: Promise<void>): Promise<unknown> {
-    // The read may be in line behind a call that has just been answered, and then leaves within this turn.
-    const call = nextTurn().then(() => this.#sync.lastCall).catch(ignore)
-    return withTimeout<unknown>(read, this.#timeoutMs, () => Promise.race([read, call]), { unref: true })
-  }
-
-  /** A read that begins no earlier than now. `undefined` if it is done already, as on the memory store. */
-  #read (): Promise<void> | undefined {
-    if (this.#lastInLine === undefined) return this.#joinLine(() => this.#readNow())
-    return (this.#nextRead ??= this.#joinLine(() => {
-      this.#nextRead = undefined
-      return this.#readNow()
-    }))
-  }
-
-  #readNow (): MaybePromise<void> {
-    const read = this.#sync.read()
-    return isPromise(read) ? read.then(() => { this.#failedReads = 0 }, this.#readFailed) : read
-  }
-
-  async #writeAll (): Promise<void> {
-    this.#isWriting = true
-    // Only the first load tells how many overrides there are. The wait also lets calls made together share a write.
-    await this.#firstLoad
-    while (!this.#sync.edits.isEmpty) {
-      await this.#joinLine(() => this.#sync.write())
-      if (!this.#sync.edits.isEmpty) await nextTurn()
+  async #run (): Promise<void> {
+    if (this.#isRunning) return
+    this.#isRunning = true
+    while (this.#readers.length > 0 || this.#edits.size > 0) {
+      const readers = this.#readers.splice(0)
+      if (readers.length > 0) await this.#read().catch(error => this.#readFailed(error))
+      for (const resolve of readers) resolve()
+      if (this.#edits.size > 0) await this.#write().then(nextTurn)
     }
-    this.#isWriting = false
+    this.#isRunning = false
   }
 
-  /** Runs `task` after those before it. It never rejects. */
-  #joinLine (task: () => MaybePromise<void>): Promise<void> | undefined {
-    const running = this.#lastInLine === undefined ? task() : this.#lastInLine.then(task)
-    if (!isPromise(running)) return undefined
-    const done = this.#lastInLine = Promise.resolve(running).catch(ignore).then(() => {
-      if (this.#lastInLine === done) this.#lastInLine = undefined
-    })
-    return done
+  /** Reads the index, and then all pages that have changed: two round trips, however many those are. */
+  async #read (): Promise<void> {
+    const { index } = this.#dropRemoved(await this.#update([INDEX]))
+    const stale = Object.keys(index).filter(page => this.replica.pages.get(page)?.stamp !== index[page])
+    const groups: string[][] = []
+    while (stale.length > 0) groups.push(stale.splice(0, PAGES_PER_CALL))
+
+    const readings = await Promise.all(groups.map(pages => this.#update(pages.map(pageName))))
+    for (const [group, { texts, now }] of readings.entries()) {
+      if (group > 0) await nextTurn()
+      for (const page of groups[group]) {
+        const text = texts[pageName(page)]
+        // A page may be newer than its stamp in `index`. Then the next read finds another stamp, and fetches it again.
+        if (lostStampOf(text, index[page], now)) this.#editsOf(page)
+        else this.replica.replace(page, index[page], parsePage(text))
+      }
+    }
+    if (groups.length > 0) this.#onChange()
+    this.#failedReads = 0
   }
 
-  readonly #readFailed = (error: unknown): void => {
+  #readFailed (error: unknown): void {
     // An outage has its own log line.
-    if (error instanceof NotSentError) this.#failedReads = 0
-    else if (++this.#failedReads === FAILED_READS_TO_WARN) {
-      this.#listener.warn(`the overrides cannot be read, so changes to them do not apply here: ${messageOf(error)}`)
-    }
-    // Nothing is pruned without a read, but waiters still have to hear that an override has ended.
-    if (this.replica.hasEnded) this.#listener.changed()
+    this.#failedReads = error instanceof NotSentError ? 0 : this.#failedReads + 1
+    if (this.#failedReads !== FAILED_READS_TO_WARN) return
+    this.#monitor.log('warn', {},
+      `the overrides cannot be read, so changes to them do not apply here: ${messageOf(error)}`)
   }
+
+  /** Writes the first few pages that have edits, and settles the calls of those. */
+  async #write (): Promise<void> {
+    const pages = [...this.#edits.keys()].slice(0, PAGES_PER_CALL)
+    let drafts: Draft[] = []
+    let attempts = 0
+    try {
+      const reading = await this.#update([INDEX, ...pages.map(pageName)], reading => {
+        // The store calls again after a conflict. One page is less likely to meet another writer.
+        drafts = this.#draft(attempts++ === 0 ? pages : pages.slice(0, 1), reading)
+        return [...drafts.map(({ write }) => write), indexWrite(reading.index, reading.now)]
+      })
+      this.#dropRemoved(reading)
+      for (const { page, edits, refused, overrides } of drafts) {
+        this.replica.replace(page, reading.index[page], overrides)
+        for (const { reject } of refused) {
+          reject(new LimiterError('TOO_MANY_OVERRIDES', `there are ${MAX_OVERRIDES} already. Clear some overrides.`))
+        }
+        for (const { resolve } of this.#takeEdits(page, edits.length)) resolve()
+      }
+      this.#onChange()
+    } catch (error) {
+      // A store that reports conflicts is busy and not down, so the edits stay for the next write.
+      if (attempts > 1 && ++this.#conflictedWrites < MAX_CONFLICTED_WRITES) return
+      for (const { reject } of pages.flatMap(page => this.#takeEdits(page, Infinity))) reject(error)
+    }
+    this.#conflictedWrites = 0
+  }
+
+  /** Applies the edits to the pages that were read, and stamps those in the reading's index. */
+  #draft (pages: string[], { texts, index, now }: Reading): Draft[] {
+    const { replica } = this
+    // Leaving out those that have ended takes long, so it is done only near the cap.
+    const mostAfterwards = pages.reduce((sum, page) => sum + this.#editsOf(page).length, replica.size)
+    let room = MAX_OVERRIDES - (mostAfterwards > MAX_OVERRIDES ? replica.live().length : replica.size)
+    return pages.map(page => {
+      const [text, stamp, held] = [texts[pageName(page)], index[page], replica.pages.get(page)]
+      const lostStamp = lostStampOf(text, stamp, now)
+      const isHeld = held !== undefined && held.stamp === lostStamp
+      // A page that the index lacks has outlived a lost index, and every process has dropped its overrides.
+      const before = (isHeld ? held.overrides : parsePage(stamp && text)).filter(stored => endOf(stored) > now)
+      const edits = [...this.#editsOf(page)]
+      const { overrides, refused } = applyEdits(before, edits, room, now)
+      room -= overrides.length - before.length
+      const isLost = lostStamp !== undefined && !isHeld
+      const write = isLost && edits.length === 0
+        ? lossWrite(page, lostStamp, index)
+        : pageWrite(page, overrides, index, now)
+      if (isLost) {
+        this.#monitor.log('error', {}, 'the store has lost some overrides. Any process that holds them ' +
+          'writes them back. If overrides() lacks any, set them anew. On Redis, set maxmemory-policy noeviction.')
+      }
+      return { page, edits, refused, overrides, write }
+    })
+  }
+
+  /** Gives what the store read last. Without `change` it writes nothing. */
+  async #update (names: string[], change?: (reading: Reading) => StoreWrite[]): Promise<Reading> {
+    const askedAt = Date.now()
+    let reading!: Reading
+    await this.#store.update(STORE_KEY, names.sort(), (values, now = Date.now()) => {
+      // The store read its clock between `askedAt` and the present. The offset moves only as far as those demand.
+      this.replica.clockOffset = Math.max(now - Date.now(), Math.min(this.replica.clockOffset, now - askedAt))
+      this.#monotonicOffset = now - networkClock.now()
+      const texts = Object.fromEntries(names.map((name, at) => [name, values[at]]))
+      reading = { texts, index: parseIndex(texts[INDEX]), now }
+      return change?.(reading) ?? []
+    })
+    return reading
+  }
+
+  /** Drops from the replica the pages that the index no longer has. */
+  #dropRemoved (reading: Reading): Reading {
+    const removed = [...this.replica.pages.keys()].filter(page => !(page in reading.index))
+    // The store keeps its index even when the last override is cleared.
+    if (!reading.texts[INDEX] && this.replica.live().length > 0) {
+      this.#monitor.log('warn', {}, 'the store has lost its overrides, so the options apply again. Set them anew.')
+    }
+    for (const page of removed) this.replica.replace(page)
+    if (removed.length > 0) this.#onChange()
+    return reading
+  }
+
+  #editsOf (page: string): PendingEdit[] {
+    if (!this.#edits.has(page)) this.#edits.set(page, [])
+    return this.#edits.get(page)!
+  }
+
+  /** A page that has had more edits meanwhile goes to the back. */
+  #takeEdits (page: string, count: number): PendingEdit[] {
+    const edits = this.#editsOf(page)
+    this.#edits.delete(page)
+    if (edits.length > count) this.#edits.set(page, edits.splice(count))
+    return edits
+  }
+}
+
+/** A page after its edits. It grows by `room` at most, and the edits that would add more are refused. */
+function applyEdits (page: StoredOverride[], edits: PendingEdit[], room: number, now: number) {
+  // A brace can separate the two, since neither a policy's name nor a stored key holds one.
+  const byName = new Map(page.map(stored => [`${stored[0]}}${stored[1]}`, stored]))
+  const refused: PendingEdit[] = []
+  for (const edit of edits) {
+    const { policy, storeKey, key, values, durationMs } = edit
+    const name = `${policy}}${storeKey}`
+    const stored = [policy, storeKey, values!, durationMs === undefined ? 0 : now + durationMs] as const
+    if (values === undefined) byName.delete(name)
+    else if (byName.size >= page.length + room && !byName.has(name)) refused.push(edit)
+    else byName.set(name, key === undefined ? stored : [...stored, key])
+  }
+  return { overrides: [...byName.values()], refused }
 }

@@ -12,8 +12,12 @@ export const STORE_KEY = '~overrides'
 export const INDEX = `{${STORE_KEY}}:index`
 export const pageName = (page: string): string => `{${STORE_KEY}}:page:${page}`
 
-/** The stamp of each page that holds something. It is new with each write. */
+/** The stamp of each page that holds something: random text that is new with each write, ':' and the page's expiry. */
 export type Index = Record<string, string>
+export type Text = string | null | undefined
+
+/** Put before the stamp of a page that the store has lost. The changed stamp makes every process look at the page. */
+const LOST = '?'
 
 /** FNV-1a, which gives the same page in every process and release. */
 export function pageOf (policy: string, storeKey: string): string {
@@ -23,36 +27,44 @@ export function pageOf (policy: string, storeKey: string): string {
   return String((hash >>> 16) % PAGES)
 }
 
-export const isLive = ([,,, expiresAt]: StoredOverride, now: number): boolean => expiresAt === 0 || expiresAt > now
+export const endOf = ([,,, expiresAt]: StoredOverride): number => expiresAt || Infinity
 
-export const parseIndex = (text: string | null | undefined): Index => parseJson(text, '{') ?? {}
+/** The last stamp of a page that has gone before its expiry, as when Redis evicts it. `undefined` for any other. */
+export function lostStampOf (text: Text, stamp: unknown, now: number): string | undefined {
+  const last = String(stamp).replace(LOST, '')
+  return (!text || last !== stamp) && expiryOf(last) > now ? last : undefined
+}
 
-export const parsePage = (text: string | null | undefined, now: number): StoredOverride[] =>
-  (parseJson<StoredOverride[]>(text, '[[') ?? []).filter(stored => Array.isArray(stored) && isLive(stored, now))
+const expiryOf = (stamp: string): number => Number(stamp.split(':')[1])
 
-/** Corrupt text counts as missing, so that other pages still load and the next write can replace it. */
-function parseJson<Value> (text: string | null | undefined, opening: string): Value | undefined {
+export const parseIndex = (text: Text): Index => parseJson(text, '{') ?? {}
+
+export const parsePage = (text: Text): StoredOverride[] =>
+  parseJson<StoredOverride[]>(text, '[[')?.filter(Array.isArray) ?? []
+
+/** Corrupt text counts as empty, so that other pages still load and the next write can replace it. */
+function parseJson<Value> (text: Text, opening: string): Value | undefined {
   try {
     return text?.startsWith(opening) ? JSON.parse(text) : undefined
-  } catch {
-    return undefined
-  }
+  } catch {}
 }
 
 /** Also stamps the page in the index. */
 export function pageWrite (page: string, overrides: StoredOverride[], index: Index, now: number): StoreWrite {
-  if (overrides.length === 0) {
-    delete index[page]
-    return { key: pageName(page), value: null, expiresAt: now }
-  }
-  index[page] = randomBytes(6).toString('base64url')
-  const expiresAt = overrides.reduce((last, [,,, expiresAt]) => Math.max(last, expiresAt || now + HORIZON_MS), 0)
-  return { key: pageName(page), value: asAscii(JSON.stringify(overrides)), expiresAt }
+  const expiresAt = Math.min(now + HORIZON_MS, Math.max(now, ...overrides.map(endOf)))
+  if (overrides.length === 0) delete index[page]
+  else index[page] = `${randomBytes(6).toString('base64url')}:${expiresAt}`
+  return { key: pageName(page), value: overrides.length === 0 ? null : asAscii(JSON.stringify(overrides)), expiresAt }
 }
 
-export function indexWrite (index: Index, now: number): StoreWrite {
-  return { key: INDEX, value: JSON.stringify(index), expiresAt: now + HORIZON_MS }
+/** Marks the page as lost in the index. */
+export function lossWrite (page: string, lostStamp: string, index: Index): StoreWrite {
+  index[page] = LOST + lostStamp
+  return { key: pageName(page), value: '[]', expiresAt: expiryOf(lostStamp) }
 }
+
+export const indexWrite = (index: Index, now: number): StoreWrite =>
+  ({ key: INDEX, value: JSON.stringify(index), expiresAt: now + HORIZON_MS })
 
 /** So that no backend's character set can alter a key. */
 const asAscii = (json: string): string =>

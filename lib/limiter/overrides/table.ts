@@ -11,61 +11,45 @@ export const WHOLE_POLICY = ''
 
 /** The overrides that apply to one key, merged. */
 export interface Overridden extends StoredValues {
-  /** False where the key has a value of its own, which `scale` leaves alone. */
-  readonly scalesMax: boolean
-  readonly scalesRefill: boolean
-  /** Until the first of them ends: at least 1, and `Infinity` if none has a duration. */
-  endsInMs (): number
+  /** The key's own values, which `scale` leaves alone. */
+  readonly own: StoredValues | undefined
+  /** When the first of them ends, by the store's clock. */
+  readonly endsAt: number
   /** The one rule that they make of a policy with constant limits. */
-  rule?: Rule
+  rule: Rule | undefined
 }
 
-/** An override. `merged` caches its merge with the whole policy's override `mergedWith`, which is `null` at first. */
+/** An override. `merged` is its merge with `mergedWith`, the override of the whole policy. */
 interface Entry {
   readonly values: StoredValues
-  readonly expiresAt: number
-  mergedWith: Entry | undefined | null
-  merged: Overridden | undefined
+  readonly endsAt: number
+  mergedWith?: Entry
+  merged?: Overridden
 }
 
 /** The overrides of one policy, as this process knows them. */
 export class OverrideTable {
-  readonly #byKey = new Map<string, Entry>()
-  readonly #storeTime: () => number
-  #whole: Entry | undefined
+  readonly entries = new Map<string, Entry>()
+  readonly storeTime: () => number
 
   constructor (storeTime: () => number) {
-    this.#storeTime = storeTime
-  }
-
-  set ([, storeKey, values, expiresAt]: StoredOverride): void {
-    const entry = { values, expiresAt, mergedWith: null, merged: undefined }
-    if (storeKey === WHOLE_POLICY) this.#whole = entry
-    else this.#byKey.set(storeKey, entry)
-  }
-
-  delete ([, storeKey]: StoredOverride): void {
-    if (storeKey === WHOLE_POLICY) this.#whole = undefined
-    else this.#byKey.delete(storeKey)
+    this.storeTime = storeTime
   }
 
   /** Field by field, a key's override beats the policy's. */
   for (storeKey: string): Overridden | undefined {
-    const whole = this.#live(this.#whole)
-    const own = this.#byKey.size > 0 ? this.#live(this.#byKey.get(storeKey)) : undefined
-    const entry = own ?? whole
-    if (entry === undefined || entry.mergedWith === whole) return entry?.merged
-    const ofKey = own?.values
-    const { max, timeWindow, refill, scale, mode } = { ...whole?.values, ...ofKey }
+    const whole = this.#live(WHOLE_POLICY)
+    const entry = this.#live(storeKey) ?? whole
+    if (entry === undefined || (entry.merged !== undefined && entry.mergedWith === whole)) return entry?.merged
+    const { max, timeWindow, refill, scale, mode } = { ...whole?.values, ...entry.values }
+    const own = entry === whole ? undefined : entry.values
+    const endsAt = Math.min(entry.endsAt, whole?.endsAt ?? Infinity)
     entry.mergedWith = whole
-    const scalesMax = ofKey?.max === undefined
-    const scalesRefill = ofKey?.refill === undefined
-    const endsAt = Math.min(own?.expiresAt || Infinity, whole?.expiresAt || Infinity)
-    const endsInMs = (): number => Math.max(1, endsAt - this.#storeTime())
-    return (entry.merged = { max, timeWindow, refill, scale, mode, scalesMax, scalesRefill, endsInMs })
+    return (entry.merged = { max, timeWindow, refill, scale, mode, own, endsAt, rule: undefined })
   }
 
-  #live (entry: Entry | undefined): Entry | undefined {
-    return entry !== undefined && entry.expiresAt > 0 && entry.expiresAt <= this.#storeTime() ? undefined : entry
+  #live (storeKey: string): Entry | undefined {
+    const entry = this.entries.get(storeKey)
+    return entry !== undefined && entry.endsAt < Infinity && entry.endsAt <= this.storeTime() ? undefined : entry
   }
 }

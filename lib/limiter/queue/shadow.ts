@@ -57,8 +57,6 @@ export class Shadow implements Grant {
     this.#releaseAfterWork()
   }
 
-  giveBack (failed?: boolean) { return this.release(failed) }
-
   forget (): void {
     this.#leave()
     this.#grant?.forget()
