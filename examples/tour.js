@@ -18,7 +18,7 @@ await app.register(limiter, {
     // A dry run refuses nobody, and lets the dashboard show what each limit would do.
     api: { max: 30, timeWindow: '10 seconds', dryRun: true, keyGenerator: byCustomer },
     search: { algorithm: 'token-bucket', max: 10, refill: 1, timeWindow: '1 second', keyGenerator: byCustomer },
-    reports: { algorithm: 'concurrency', max: 2, queue: { max: 20, fairBy: byCustomer }, keyGenerator: () => 'all' },
+    reports: { algorithm: 'concurrency', max: 3, queue: { max: 20, fairBy: byCustomer }, keyGenerator: () => 'all' },
     monthly: {
       algorithm: 'calendar-window',
       period: 'month',

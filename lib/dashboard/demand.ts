@@ -67,7 +67,7 @@ export class Demand {
   curveFor ({ algorithm, queue }: PolicyInfo): Curve | undefined {
     if (algorithm === 'leaky-bucket') return undefined
     // Elsewhere a refusal leaves room for a later request, so another limit would have met other counts.
-    const isRefusals = (algorithm === 'fixed-window' || algorithm === 'calendar-window') && !queue?.max
+    const isRefusals = (algorithm === 'fixed-window' || algorithm === 'calendar-window') && queue === undefined
     const all = this.#points()
     // All windows pass 0, unless some began before this record or in another process.
     const windows = Math.max(...all.map(point => point.windows))

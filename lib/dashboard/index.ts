@@ -34,7 +34,9 @@ const dashboard: FastifyPluginAsync<DashboardOptions> = async (app, given) => {
   // The last hook before the handler, so that `authorize` sees the user wherever the app signs them in.
   app.addHook('preHandler', async (request, reply) => {
     reply.headers(HEADERS)
-    if (!await isAuthorized(request, options)) return reply.code(403).send({ message: NOT_AUTHORIZED })
+    if (await isAuthorized(request, options)) return
+    const isForPerson = request.headers.accept?.includes('text/html')
+    return reply.code(403).send(isForPerson ? NOT_AUTHORIZED : { message: NOT_AUTHORIZED })
   })
 
   app.get('/', UNLIMITED, (_request, reply) => reply.type('text/html; charset=utf-8').send(html))

@@ -6,7 +6,7 @@ import { compact, count, percent } from './words.ts'
 
 const HEIGHT = 240
 /** style.css lines the slider up with these. */
-const [AXIS_WIDTH, RIGHT_PADDING] = [48, 16]
+const [AXIS_WIDTH, RIGHT_PADDING] = [56, 16]
 
 /** A canvas cannot read a CSS variable, so each drawing looks it up. */
 export const colour = (name: string, alpha = '') => (): string =>
@@ -18,6 +18,7 @@ export const axis = (own: UPlot.Axis): UPlot.Axis => ({
   grid: { stroke: colour('line'), width: 1 },
   ticks: { show: false },
   size: AXIS_WIDTH,
+  gap: 8,
   ...own
 })
 
@@ -119,8 +120,8 @@ export function TrafficChart ({ history, waiting }: { history: History, waiting:
 }
 
 export function Sparkline ({ values }: { values: number[] }) {
-  const top = Math.max(...values)
-  if (values.length < 2 || top === 0) return null
+  const top = Math.max(0, ...values)
+  if (values.length < 2 || top === 0) return <small>–</small>
   const points = values.map((value, at) => `${96 * at / (values.length - 1)},${23 - 22 * value / top}`).join(' ')
   return (
     <svg class='sparkline' viewBox='0 0 96 24' aria-hidden='true'>

@@ -4,7 +4,7 @@ import type { KeyReport, KeyStanding, PolicySummary, Scan } from '../../../types
 import { call, useDashboard, usePoll, type Change, type Polled } from './api.ts'
 import { busiestFirst } from './overview.tsx'
 import { Alert, Card, Empty, KeyButton, Loaded, Meter, Mode, PolicyLink, PolicySelect } from './parts.tsx'
-import { count, describeOverride, duration, fromNow, moment, REASONS } from './words.ts'
+import { count, describeOverride, duration, fromNow, maxInForce, moment, REASONS } from './words.ts'
 
 export function ClientsView ({ client }: { client: string }) {
   const { lookUp } = useDashboard()
@@ -37,7 +37,17 @@ function Report ({ client }: { client: string }) {
   )
 }
 
-function Standings ({ policies, failed }: KeyReport) {
+/** A standing with its policy, and with the `max` that the look-up could not give where that is known all the same. */
+type Row = KeyStanding & { summary: PolicySummary }
+
+function Standings ({ policies: standings, failed }: KeyReport) {
+  const { overview, overrideOf } = useDashboard()
+  const policies = standings.flatMap((standing): Row[] => {
+    const summary = overview.policies.find(({ name }) => name === standing.policy)
+    if (summary === undefined) return []
+    const max = standing.exempt ? undefined : maxInForce(summary, overrideOf(summary.name), standing.override)
+    return [{ max, ...standing, summary }]
+  })
   const [showsAll, setShowsAll] = useState(false)
   const known = policies.filter(each => each.used > 0 || each.override || isOver(each))
     .sort((one, other) => urgencyOf(other) - urgencyOf(one))
@@ -45,7 +55,10 @@ function Standings ({ policies, failed }: KeyReport) {
   return (
     <>
       {failed.length > 0 &&
-        <Alert>No answer for {failed.length} of the policies, such as {failed[0].policy}. {failed[0].message}</Alert>}
+        <Alert>
+          The store gave no answer for {failed[0].policy}{failed[1] && ` and ${count(failed.length - 1)} more`}.
+          The page keeps trying.
+        </Alert>}
       {known.length + failed.length === 0 &&
         <Empty title='Nothing counts against this key'>It must match exactly, with its case and spaces.</Empty>}
       <ul class='rows'>
@@ -62,14 +75,13 @@ function Standings ({ policies, failed }: KeyReport) {
 }
 
 /** A dry run gives no reason, since it refuses nobody. */
-const isOver = ({ reason, blockedMs, used, max, override }: KeyStanding): boolean =>
-  reason !== undefined || blockedMs > 0 || used >= Number(max ?? override?.values.max ?? Infinity)
+const isOver = ({ reason, blockedMs, used, max = Infinity }: KeyStanding): boolean =>
+  reason !== undefined || blockedMs > 0 || used >= max
 
 const urgencyOf = (standing: KeyStanding): number => !isOver(standing) ? 0 : standing.mode === 'enforce' ? 2 : 1
 
-function verdictOf (standing: KeyStanding, policy?: PolicySummary): [verdict: string, detail: string] {
-  const { mode, exempt, used, reason, retryAfterMs, blockedMs, resetMs, override } = standing
-  const max = standing.max ?? override?.values.max as number | undefined
+function verdictOf (standing: Row): [verdict: string, detail: string] {
+  const { mode, exempt, used, max, reason, retryAfterMs, blockedMs, resetMs, summary } = standing
   const retry = retryAfterMs ? `It may retry ${fromNow(retryAfterMs)}.` : undefined
   const back = resetMs > 0 ? `All its quota is back ${fromNow(resetMs)}.` : ''
   if (exempt || mode === 'off') return ['Not limited', mode === 'off' ? 'The policy is off.' : 'It is exempt.']
@@ -77,14 +89,15 @@ function verdictOf (standing: KeyStanding, policy?: PolicySummary): [verdict: st
   if (blockedMs > 0) return ['Locked out', retry ?? `The lockout ends ${fromNow(blockedMs)}.`]
   if (!isOver(standing)) return [max === undefined ? 'Its limit is known only in a request' : 'Within the limit', back]
   if (reason !== undefined && reason !== 'limit') return [REASONS[reason], retry ?? '']
-  if (policy?.queue?.max || policy?.algorithm === 'leaky-bucket') return ['Must wait', 'If the queue has room.']
-  return [used < max! ? 'Paused, or too little left' : 'At the limit', retry ?? (back || 'Until a request finishes.')]
+  if (summary.queue || summary.algorithm === 'leaky-bucket') return ['Must wait', 'If the queue has room.']
+  const verdict = used < max! ? 'Paused, or too little left' : used > max! ? 'Over the limit' : 'At the limit'
+  return [verdict, retry ?? (back || 'It may retry when a slot is free.')]
 }
 
-function Standing ({ standing }: { standing: KeyStanding }) {
-  const { overview: { readOnly, policies }, mayOverride, propose } = useDashboard()
+function Standing ({ standing }: { standing: Row }) {
+  const { overview: { readOnly }, mayOverride, propose } = useDashboard()
   const { policy, key, hashed, mode, used, max, override, degraded } = standing
-  const [verdict, detail] = verdictOf(standing, policies.find(({ name }) => name === policy))
+  const [verdict, detail] = verdictOf(standing)
   const tone = mode === 'off' ? '' : ['', 'warn', 'bad'][urgencyOf(standing)]
   const action = (title: string, route: Change['route'], values?: Change['values']) =>
     <button onClick={() => propose({ title, route, policy, key, replaces: override, values })}>{title}</button>

@@ -5,7 +5,7 @@ import type { Curve, CurvePoint, PolicySummary } from '../../../types/dashboard.
 import { useDashboard } from './api.ts'
 import { axis, Chart, colour } from './charts.tsx'
 import { Card, Empty, Figure } from './parts.tsx'
-import { compact, count, moment, percent } from './words.ts'
+import { compact, count, maxInForce, moment, percent } from './words.ts'
 
 const KEY_STEPS: Record<string, number | undefined> =
   { ArrowLeft: -1, ArrowDown: -1, ArrowRight: 1, ArrowUp: 1, PageDown: -10, PageUp: 10 }
@@ -15,7 +15,7 @@ interface Subject { policy: PolicySummary, curve: Curve }
 export function CurveCard ({ policy, curve }: Subject) {
   const { overview: { readOnly }, propose } = useDashboard()
   const restart = () => propose({ route: 'restart-curve', title: 'Start the curve again', policy: policy.name })
-  const title = curve.kind === 'refusals' ? 'What each limit would have refused' : 'How much requests needed'
+  const title = curve.kind === 'refusals' ? 'What each limit would have refused' : 'What clients had in use'
   const tools =
     <><small>Since {moment(curve.since)}</small>{!readOnly && <button onClick={restart}>Start again</button>}</>
   return (
@@ -37,8 +37,7 @@ function Chooser ({ policy, curve }: Subject) {
   const { overrideOf, mayOverride, propose } = useDashboard()
   const { kind, requests, windows, suggested } = curve
   const replaces = overrideOf(policy.name)
-  const { max: written = policy.limits.max, scale = 1 } = replaces?.values ?? {}
-  const current = written === 'per-request' ? undefined : Math.ceil(Number(written) * Number(scale))
+  const current = maxInForce(policy, replaces)
   const last = curve.points.at(-1)!
   const points = current && current > last.max ? [...curve.points, { ...last, max: current }] : curve.points
 
@@ -80,7 +79,10 @@ function Chooser ({ policy, curve }: Subject) {
           <Figure label='Windows that hit it' tone='accent' value={windowShare}>
             of {count(windows)}, over all clients
           </Figure>}
-        {mayOverride && <button class='primary enforcer' onClick={enforce}>Enforce {count(max)}…</button>}
+        {mayOverride &&
+          <button class='primary enforcer' disabled={max === current && policy.mode === 'enforce'} onClick={enforce}>
+            Enforce {count(max)}…
+          </button>}
       </div>
       <CurveChart key={isLog} curve={{ ...curve, points }} isLog={isLog} chosen={index} current={current} />
       <input

@@ -12,9 +12,11 @@ const ROUTES_LISTED = 60
 
 export function LimitsView ({ name }: { name: string }) {
   const { overview: { policies }, overrideOf, mayOverride, propose } = useDashboard()
-  const [busiest] = useState(() => busiestFirst(policies)[0]?.name)
-  const routes = useRoutes()?.get(name || busiest)
-  const policy = policies.find(policy => policy.name === (name || busiest))
+  // A dry run is there to have its limit chosen.
+  const [likeliest] = useState(() =>
+    (policies.find(({ mode }) => mode === 'dry-run') ?? busiestFirst(policies)[0])?.name)
+  const routes = useRoutes()?.get(name || likeliest)
+  const policy = policies.find(policy => policy.name === (name || likeliest))
   if (policy === undefined) return <Empty title='No such policy'>The <a href='#/'>overview</a> lists them all.</Empty>
   const replaces = overrideOf(policy.name)
   const change = () => propose({ route: 'override', title: 'Change limit or mode', policy: policy.name, replaces })

@@ -67,7 +67,7 @@ function App () {
       {data.health.store !== 'up' &&
         <Alert>
           The store is {data.health.store}: {data.health.error}. Until it is back, each policy follows
-          its <code>onStoreError</code>, and changes fail.
+          its <code>onStoreError</code>, and no change can be stored.
         </Alert>}
       {processes.size > 1 &&
         <p class='notice'>

@@ -2,6 +2,7 @@
 import type { PolicySummary } from '../../../types/dashboard.ts'
 import type { Override, OverrideValues } from '../../../types/limiter.ts'
 import type { Numeric, RefusalReason } from '../../../types/policy.ts'
+import { shareOf } from '../../numbers.ts'
 
 export const MODES = { enforce: 'Enforced', 'dry-run': 'Dry run', off: 'Off' }
 
@@ -48,6 +49,12 @@ export function moment (time: number): string {
 
 export const fromNow = (ms: number): string => `in ${duration(ms)}, at ${moment(Date.now() + ms)}`
 
+/** Under the override of the whole policy and that of a key. `undefined` where it depends on the request. */
+export function maxInForce ({ limits }: PolicySummary, whole?: Override, own?: Override): number | undefined {
+  const { max = limits.max, scale = 1 } = { ...whole?.values, ...own?.values }
+  return max === 'per-request' ? undefined : shareOf(Number(max), own?.values.max === undefined ? Number(scale) : 1)
+}
+
 /** The limit in force for a key that has no override of its own. */
 export function describeLimit ({ algorithm, limits }: PolicySummary, override: OverrideValues = {}): string {
   const { max, refill, timeWindow, period: calendar, adaptive, scale } = { ...limits, ...override }
@@ -65,7 +72,7 @@ export function describeKind ({ algorithm, limits: { cost, timeZone }, queue, bl
     algorithm,
     timeZone === 'per-request' ? 'the zone varies' : timeZone,
     cost === 'per-request' ? 'the cost varies' : cost !== undefined && cost !== 1 && `cost ${count(cost)}`,
-    queue?.max && `queue of ${count(queue.max)}`,
+    queue && `queue of ${count(queue.max)}`,
     block && `lockout of ${duration(block.duration)}`
   ].filter(Boolean).join(' · ')
 }
