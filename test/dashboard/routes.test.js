@@ -1,5 +1,7 @@
 import { readFileSync } from 'node:fs'
+import Database from 'better-sqlite3'
 import { createStore } from 'fastify-limiter'
+import { SqliteStore } from 'fastify-limiter/sqlite'
 import tap from 'tap'
 import { fakeTime, START } from '../helpers/fake-time.js'
 import { API, appWithDashboard } from './app.js'
@@ -64,20 +66,23 @@ tap.test('a look-up says why a key is refused and until when, and guesses no lim
   t.match(unused, { used: 0, reason: undefined })
 })
 
-tap.test('each change reaches requests', async t => {
-  const { get, post, send } = await appWithDashboard(t)
-  const change = async (route, body) => t.strictSame((await post(route, { policy: 'api', ...body })).json(), { done: true })
-  await change('override', { key: 'a', values: { max: 5 }, duration: '1 hour' })
-  t.strictSame([await send('api', 'a', 6), await send('api', 'b', 6)], [1, 3])
-  t.match((await post('lookup', { key: 'a' })).json().policies, [{ max: 5, override: { values: { max: 5 } } }])
-  await change('override', { everybody: true, values: { mode: 'dry-run' } })
-  t.equal(await send('api', 'b'), 0)
-  t.match(await get('overrides'), { enabled: true, total: 2, overrides: [{ key: undefined }, { key: 'a' }] })
-  await change('clear-override', { everybody: true })
-  await change('block', { key: 'c', duration: '1 hour' })
-  await change('reset', { key: 'b' })
-  t.strictSame([await send('api', 'b'), await send('api', 'c')], [0, 1])
-})
+for (const [name, store] of [['memory', 'memory'], ['SQLite', new SqliteStore({ database: new Database(':memory:') })]]) {
+  tap.test(`each change reaches requests, in ${name}`, async t => {
+    const { get, post, send } = await appWithDashboard(t, { store })
+    const change = async (route, body) => t.strictSame((await post(route, { policy: 'api', ...body })).json(), { done: true })
+    await change('override', { key: 'a', values: { max: 5 }, duration: '1 hour' })
+    t.strictSame([await send('api', 'a', 6), await send('api', 'b', 6)], [1, 3])
+    t.match((await post('lookup', { key: 'a' })).json().policies, [{ max: 5, override: { values: { max: 5 } } }])
+    await change('override', { everybody: true, values: { mode: 'dry-run' } })
+    t.equal(await send('api', 'b'), 0)
+    t.match(await get('overrides'), { enabled: true, total: 2, overrides: [{ key: undefined }, { key: 'a' }] })
+    await change('clear-override', { everybody: true })
+    await change('block', { key: 'c', duration: '1 hour' })
+    await change('reset', { key: 'b' })
+    t.strictSame([await send('api', 'b'), await send('api', 'c')], [0, 1])
+    t.match((await post('scan', { policy: 'api' })).json(), { heaviest: [{ key: 'a', used: 5 }], lockedOut: [{ key: 'c' }] })
+  })
+}
 
 tap.test('a key that is listed by its hash can be looked up, suspended and reset', async t => {
   const { post, send } = await appWithDashboard(t)
