@@ -92,7 +92,7 @@ tap.test('the page', { skip: executablePath === undefined && 'there is no chromi
     await page.keyboard.press('Enter')
     await page.getByRole('dialog').waitFor()
     await page.keyboard.press('Escape')
-    await page.getByRole('dialog').waitFor({ state: 'detached' })
+    await page.locator('dialog').waitFor({ state: 'detached' })
     t.equal((await send(second, 'login', 'mallory')).status, 429, 'Escape changes nothing')
     await page.keyboard.press('Enter')
     await tabTo(button('Apply'))

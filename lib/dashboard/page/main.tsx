@@ -1,6 +1,6 @@
 // The page's frame: a view for each of three questions, under the state of the store.
 import { render } from 'preact'
-import { useEffect, useRef, useState } from 'preact/hooks'
+import { useEffect, useLayoutEffect, useRef, useState } from 'preact/hooks'
 import type { OverrideList, Overview } from '../../../types/dashboard.ts'
 import { DashboardContext, Refused, usePoll, type Change } from './api.ts'
 import { ClientsView } from './clients.tsx'
@@ -45,7 +45,7 @@ function App () {
 
   useEffect(() => window.addEventListener('hashchange', () => setPlace(placeOf(window.location.hash))), [])
   // What was pressed has gone with its view, so the keyboard goes on from the top of the new one.
-  useEffect(() => {
+  useLayoutEffect(() => {
     if (processes.size === 0) return
     main.current!.focus({ preventScroll: true })
     window.scrollTo(0, 0)
