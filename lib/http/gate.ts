@@ -7,12 +7,12 @@ import type { Client } from '../limiter/client.ts'
 import { isLease } from '../limiter/grant.ts'
 import type { PolicyClaim } from '../limiter/policy.ts'
 import type { WhenGone } from '../limiter/queue/waiter.ts'
-import { ignore, mapInOrder } from '../maybe-async.ts'
+import { mapInOrder } from '../maybe-async.ts'
 import { endKeepAliveIfClosing } from './closing.ts'
 import { refundUnlessCounted } from './count-when.ts'
 import { setHeaders } from './headers.ts'
 import {
-  closeUnlessUpgraded, closeWhenClientLeaves, hasLostAddress, isUpgrade, whenResponseEnds
+  closeUnlessUpgraded, hasLostAddress, isUpgrade, whenResponseEnds, whenUpgradeIsLeft
 } from './internals/connection.ts'
 import { hasTimedOut, whenTimedOut } from './internals/fastify.ts'
 import { releaseAfterWork } from './internals/handler-end.ts'
@@ -85,12 +85,16 @@ function admit (claims: Claim[], plan: Plan, reply: FastifyReply): MaybePromise<
 
 const whenClientLeaves = (reply: FastifyReply): WhenGone => leave => {
   const { request } = reply
-  const cancels = [
-    whenResponseEnds(reply, leave),
-    whenTimedOut(request, leave),
-    isUpgrade(request) ? closeWhenClientLeaves(request) : ignore
-  ]
-  return () => cancels.forEach(cancel => cancel())
+  let isWaiting = true
+  function end (): void {
+    if (!isWaiting) return
+    isWaiting = false
+    leave()
+  }
+  whenResponseEnds(reply, end)
+  whenTimedOut(request, end)
+  if (isUpgrade(request)) whenUpgradeIsLeft(request, () => isWaiting && request.socket.destroy())
+  return () => { isWaiting = false }
 }
 
 function respond (admission: Answer, plan: Plan, reply: FastifyReply, done: Done): void {

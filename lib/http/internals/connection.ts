@@ -1,13 +1,8 @@
 // What the plugin needs of Node's responses and sockets, where Fastify's hooks do not tell enough.
-import type { EventEmitter } from 'node:events'
-import type { IncomingMessage } from 'node:http'
+import type { IncomingMessage, ServerResponse } from 'node:http'
 import type { Http2ServerRequest, ServerHttp2Stream } from 'node:http2'
 import type { Server, Socket } from 'node:net'
 import type { FastifyReply, FastifyRequest } from 'fastify'
-import { ignore } from '../../maybe-async.ts'
-
-/** The callbacks of responses that are queued behind another on a socket, which hear nothing of its closing. */
-const queuedOn = new WeakMap<EventEmitter, Set<() => void>>()
 
 const streamOf = (request: IncomingMessage): ServerHttp2Stream | undefined =>
   request.httpVersionMajor === 2 ? (request as unknown as Http2ServerRequest).stream : undefined
@@ -20,44 +15,31 @@ function hasEnded ({ raw: response, request: { raw: request } }: FastifyReply): 
 }
 
 /**
- * Calls back once, perhaps at once, when the response is complete or the client has gone. `onResponse` and
- * `onRequestAbort` each miss some of those endings. Gives a function that cancels this.
+ * Calls back, perhaps at once and perhaps twice, when the response is complete or the client has gone. `onResponse`
+ * and `onRequestAbort` each miss some of those endings.
  */
-export function whenResponseEnds (reply: FastifyReply, callback: () => void): () => void {
-  if (hasEnded(reply)) {
-    callback()
-    return ignore
-  }
-
+export function whenResponseEnds (reply: FastifyReply, callback: () => void): void {
   const { raw: response, request: { raw: request } } = reply
   const stream = streamOf(request)
-  const emitter: EventEmitter = stream ?? response
-  const queued = stream === undefined && response.socket === null ? queuedOnSocket(request.socket) : undefined
-  // The listeners stay, since they go with the response, and removing them takes as long as a decision.
-  let isWanted = true
-  const cancel = (): void => {
-    isWanted = false
-    queued?.delete(end)
-  }
-  const end = (): void => {
-    if (!isWanted) return
-    cancel()
+  if (hasEnded(reply)) {
     callback()
+  } else if (stream !== undefined) {
+    stream.on('close', callback)
+  } else {
+    // 'finish' comes a moment ahead of 'close', so that a slot is back before `inject` resolves.
+    response.on('close', callback).on('finish', callback)
+    if (response.socket === null) watchPipelined(request.socket, response, callback)
   }
-  emitter.on('close', end)
-  // A moment ahead of 'close', so that a slot is back before `inject` resolves.
-  if (stream === undefined) emitter.on('finish', end)
-  queued?.add(end)
-  return cancel
 }
 
-function queuedOnSocket (socket: EventEmitter): Set<() => void> {
-  let callbacks = queuedOn.get(socket)
-  if (callbacks === undefined) {
-    queuedOn.set(socket, callbacks = new Set())
-    socket.once('close', () => queuedOn.get(socket)!.forEach(callback => callback()))
-  }
-  return callbacks
+const pipelinedOn = new WeakMap<Socket, Set<() => void>>()
+
+/** A response that is queued behind another hears nothing when its socket closes. One listener serves them all. */
+function watchPipelined (socket: Socket, response: ServerResponse, callback: () => void): void {
+  const callbacks = pipelinedOn.get(socket) ?? new Set()
+  if (!pipelinedOn.has(socket)) socket.once('close', () => callbacks.forEach(callback => callback()))
+  pipelinedOn.set(socket, callbacks.add(callback))
+  response.once('close', () => callbacks.delete(callback))
 }
 
 /** Calls back when the status is final, and the headers are about to leave. An `onSend` hook would slow all routes. */
@@ -97,10 +79,8 @@ export function closeUnlessUpgraded ({ raw: response, request: { raw: { socket }
   response.once('finish', () => socket.destroy())
 }
 
-/** An upgrade's socket would stay half open when its client leaves. Gives a function that cancels this. */
-export function closeWhenClientLeaves ({ raw: { socket } }: FastifyRequest): () => void {
-  const close = (): void => { socket.destroy() }
-  if (socket.readableEnded) close()
-  socket.once('end', close)
-  return () => socket.off('end', close)
+/** An upgrade's socket stays half open when its client leaves, so its response never ends. */
+export function whenUpgradeIsLeft ({ raw: { socket } }: FastifyRequest, callback: () => void): void {
+  if (socket.readableEnded) callback()
+  else socket.once('end', callback)
 }

@@ -86,12 +86,10 @@ const timeoutSignalOf = (request: FastifyRequest): AbortSignal | undefined =>
 /** With an async `onSend` hook, `handlerTimeout` takes over a reply before `reply.sent` shows it. */
 export const hasTimedOut = (request: FastifyRequest): boolean => isHandlerTimeout(timeoutSignalOf(request)?.reason)
 
-/** Calls back, perhaps at once, when the request times out. Gives a function that cancels this. */
-export function whenTimedOut (request: FastifyRequest, callback: () => void): () => void {
-  const signal = timeoutSignalOf(request)
+/** Calls back, perhaps at once, when the request times out. */
+export function whenTimedOut (request: FastifyRequest, callback: () => void): void {
   // The signal also aborts for a healthy request whose body has been read.
   const check = (): void => { if (hasTimedOut(request)) callback() }
-  signal?.addEventListener('abort', check)
+  timeoutSignalOf(request)?.addEventListener('abort', check)
   check()
-  return () => signal?.removeEventListener('abort', check)
 }
