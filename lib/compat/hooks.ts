@@ -1,7 +1,7 @@
 // Where upstream's limits run, and which of them counts a request.
-import type { FastifyInstance, FastifyReply, FastifyRequest } from 'fastify'
+import type { FastifyInstance, FastifyReply, FastifyRequest, RouteOptions } from 'fastify'
 import type { Hook } from '../../types/policy.ts'
-import { passGate, type Done } from '../http/gate.ts'
+import { passGate, runsAt, type Done } from '../http/gate.ts'
 import type { Plan, RouteUse } from '../http/planner.ts'
 import { Routes, type SeenRoute } from '../http/routes.ts'
 import { limitAsUpstream } from './answer.ts'
@@ -19,24 +19,25 @@ export class UpstreamRoutes extends Routes {
   /** The request property that records which of the two has counted it. */
   readonly countedBy = Symbol('fastify-limiter.countedBy')
   protected override readonly instanceHooks = []
+  /** By way of `coverEarlierRoutes`. */
+  protected override readonly unseenHooks: Hook[] = ['onRequest', 'preParsing', 'preValidation', 'preHandler']
 
   protected override readonly limit: typeof passGate = (plan, hook, reply, done) => {
     const request = reply.request as Marked
     // After a hook from `rateLimit()`, only named policies are left to apply.
-    if (request[this.countedBy] === 'decorator') plan = this.planner.planOf(plan.uses.filter(use => !isTranslated(use)))
-    if (!plan.stages[hook]?.some(isTranslated)) return passGate(plan, hook, reply, done)
+    if (request[this.countedBy] === 'decorator') plan = plan.filter(use => !isTranslated(use))
+    if (!plan.some(use => use.policy.runsAt === hook && isTranslated(use))) return passGate(plan, hook, reply, done)
     request[this.countedBy] = 'route'
     limitAsUpstream(plan, hook, reply, done)
   }
 
   /** The hook that `fastify.rateLimit()` gives. */
   standaloneHook (use: RouteUse) {
-    const plan = this.planner.planOf([use])
     return async (request: FastifyRequest, reply: FastifyReply): Promise<void> => {
       if ((request as Marked)[this.countedBy]) return
       (request as Marked)[this.countedBy] = 'decorator'
       await new Promise<void>((resolve, reject) => {
-        limitAsUpstream(plan, use.policy.hook, reply, error => error ? reject(error) : resolve())
+        limitAsUpstream([use], use.policy.hook, reply, error => error ? reject(error) : resolve())
       })
     }
   }
@@ -45,7 +46,7 @@ export class UpstreamRoutes extends Routes {
   coverEarlierRoutes (app: FastifyInstance): void {
     const { monitor } = this.planner.core
     const ifEarlier = (hook: Hook) => (request: FastifyRequest, reply: FastifyReply, done: Done): void => {
-      if (this.seenRouteOf(request) || !this.planFor(request).stages[hook]) return done()
+      if (this.seenRouteOf(request) || !runsAt(hook, this.planFor(request))) return done()
       monitor.warn('routes that were declared before the plugin loaded are limited too, unlike under ' +
         "@fastify/rate-limit. Write 'await app.register(rateLimit)' ahead of them, so that the limit follows all " +
         'their hooks, and config: { rateLimit: false } on those that need none.')
@@ -60,19 +61,13 @@ export class UpstreamRoutes extends Routes {
   }
 
   override planNotFound (): Plan {
-    return this.planner.planOf([])
+    return []
   }
 
-  /** At once, so that they run ahead of the hooks that later plugins add in their `onRoute`. */
-  protected override scheduleHooks (route: SeenRoute): void {
+  /** Adds the hooks at once, so that they run ahead of those that later plugins add in their `onRoute`. */
+  override add (scope: FastifyInstance, options: RouteOptions): SeenRoute {
+    const route = super.add(scope, options)
     this.addHooks(route)
-    // Such an `onRoute` may also give the route another limit, which may need other hooks.
-    route.scope.after(() => {
-      const rateLimit = route.options.config?.rateLimit
-      if (rateLimit !== route.rateLimit) this.replanRoute(Object.assign(route, { rateLimit }))
-    })
+    return route
   }
-
-  /** `coverEarlierRoutes` runs every hook. */
-  protected override assertHooked (): void {}
 }

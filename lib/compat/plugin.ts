@@ -34,7 +34,8 @@ export async function plugin (app: FastifyInstance, given: CompatOptions): Promi
     if (!options) return (topLevel ??= planner.useInline(TOP_LEVEL, 'options', `(top level) ${label}`.trim()))
     // A call in a handler comes again with each request, and a new budget each time would limit nothing.
     const id = isReady ? createHash('sha256').update(asWritten(options)).digest('hex').slice(0, 12) : ++calls[decorator]
-    return planner.useInline(options, `the options of ${decorator}`, `(${decorator} ${id}) ${registration.label}`.trim())
+    const place = `(${decorator} ${id}) ${registration.label}`.trim()
+    return planner.useInline(options, `the options of ${decorator}`, place)
   }
 
   offerDecorators(app, {

@@ -72,8 +72,7 @@ export function translate (app: FastifyInstance, given: Options, registration: R
 
   // Upstream counts the top level under one name on Redis, so sibling registrations with equal options share it.
   writtenOptions.set(registration, asWritten(top))
-  const { earlier, overlapping } = registration
-  const isNested = overlapping.length > 0
+  const { earlier, isNested } = registration
   const twin = isNested ? undefined : earlier.find(other => writtenOptions.get(other) === asWritten(top))
 
   /** `own` are the options that were written for this policy, as opposed to the top level's. */
@@ -133,7 +132,6 @@ export function translate (app: FastifyInstance, given: Options, registration: R
     translatePolicy({ ...policy, store: root || undefined }, 'options')
 
   return {
-    ...registration,
     ...parsed,
     label: (twin ?? registration).label,
     topLevel: parsed.topLevel && translateTop(parsed.topLevel),
@@ -147,7 +145,7 @@ export function translate (app: FastifyInstance, given: Options, registration: R
       const own = sortOptions(options, path, 'inline', warn)
       const policy = parsePolicy(own.ours, path, inline)
       if (root && policy.store === undefined) {
-        const routeInfo = route?.options ?? route ?? {}
+        const routeInfo = { method: route?.method, url: route?.url, ...route?.options }
         policy.store = new ClassStore(root.instance.child(optionsForClass({ ...given, ...options, routeInfo }, policy)))
       }
       return translatePolicy(policy, path, own)

@@ -18,14 +18,8 @@ export function readClientIp (clientIp: ClientIp, request: FastifyRequest): stri
   return isAddress(address) ? address : undefined
 }
 
-export function proxyWarning ({ ip, ips }: FastifyRequest): string {
-  const effect = 'so all clients behind the proxy share its budget.'
-  if (!ip) {
-    return `a request arrived without an address, as on a Unix socket, ${effect} ` +
-      "Have the proxy send X-Forwarded-For, and set Fastify's trustProxy to (address, hop) => hop === 0."
-  }
-  const advice = `${effect} Set Fastify's trustProxy to the proxy's addresses, or clientIp to a header that it sets.`
-  if (ips === undefined) return `X-Forwarded-For arrived while trustProxy is off, ${advice}`
-  return `X-Forwarded-For arrived from a peer that trustProxy does not trust, ${advice} ` +
-    'Newer versions of Fastify trust nobody if trustProxy is a number.'
-}
+export const proxyWarning = ({ ip }: FastifyRequest): string => 'all clients behind the proxy share its budget, ' + (ip
+  ? "since Fastify does not trust its X-Forwarded-For. Set trustProxy to the proxy's addresses (newer versions " +
+    'ignore a number), or clientIp to a header that the proxy sets.'
+  : 'since requests have no address, as on a Unix socket. Have the proxy send X-Forwarded-For, and set ' +
+    "Fastify's trustProxy to (address, hop) => hop === 0.")

@@ -33,7 +33,6 @@ export const PROGRESS = Symbol('fastify-limiter.progress')
 export interface Progress {
   readonly admission: Admission<RoutePolicy>
   readonly earlier: Progress | null | undefined
-  readonly plan: Plan
   readonly reply: FastifyReply
 }
 
@@ -43,26 +42,29 @@ const decisionsOf = ({ admission, earlier }: Progress): readonly RouteDecision[]
   earlier ? [...decisionsOf(earlier), ...admission.decisions] : admission.decisions
 
 export function showInHeaders (progress: Progress): void {
-  setHeaders(progress.reply, progress.plan.formats, decisionsOf(progress), progress.admission.refusal)
+  setHeaders(progress.reply, decisionsOf(progress), progress.admission.refusal)
 }
+
+/** Whether a policy of the plan runs at the hook. */
+export const runsAt = (hook: Hook, plan: Plan): boolean => plan.some(({ policy }) => policy.runsAt === hook)
 
 /** With the memory store and sync options, `done` is called before this returns. */
 export function passGate (plan: Plan, hook: Hook, reply: FastifyReply, done: Done): void {
-  const uses = plan.stages[hook]
-  if (uses === undefined) return done()
+  if (!runsAt(hook, plan)) return done()
+  const { request } = reply
   // The client has left and its address is lost, so the request cannot be charged, and must not run.
-  if (hasLostAddress(reply) && uses.some(({ policy }) => policy.isEnforced)) return
-  if (isUpgrade(reply.request)) closeUnlessUpgraded(reply)
+  if (hasLostAddress(reply) && plan.some(({ policy }) => policy.runsAt === hook && policy.isEnforced)) return
+  if (isUpgrade(request)) closeUnlessUpgraded(reply)
 
   let answer: MaybePromise<Answer>
   try {
-    const claims = mapInOrder(uses, claimFor, reply.request)
+    const claims = mapInOrder(plan, use => use.policy.runsAt === hook ? claimFor(use, request) : undefined)
     answer = Array.isArray(claims) ? admit(claims, plan, reply) : claims.then(claims => admit(claims, plan, reply))
   } catch (error) {
     return done(asError(error))
   }
-  if (answer === undefined || !('then' in answer)) respond(answer, plan, reply, done)
-  else answer.then(admission => respond(admission, plan, reply, done), error => done(asError(error)))
+  if (answer === undefined || !('then' in answer)) respond(answer, reply, done)
+  else answer.then(admission => respond(admission, reply, done), error => done(asError(error)))
 }
 
 function claimFor ({ policy, cost, bind }: RouteUse, request: FastifyRequest): MaybePromise<Claim | undefined> {
@@ -78,9 +80,12 @@ function claimFor ({ policy, cost, bind }: RouteUse, request: FastifyRequest): M
     : policy.claim(client, cost)
 }
 
+const hasQueue = ({ policy }: Claim): boolean => policy.queue !== undefined
+
 function admit (claims: Claim[], plan: Plan, reply: FastifyReply): MaybePromise<Answer> {
   const earlier = (reply.request as LimitedRequest)[PROGRESS]?.admission
-  return plan.admitter.admit(claims, plan.mayWait ? whenClientLeaves(reply) : undefined, earlier)
+  const { admitter } = plan[0].policy.core
+  return admitter.admit(claims, claims.some(hasQueue) ? whenClientLeaves(reply) : undefined, earlier)
 }
 
 const whenClientLeaves = (reply: FastifyReply): WhenGone => leave => {
@@ -97,14 +102,20 @@ const whenClientLeaves = (reply: FastifyReply): WhenGone => leave => {
   return () => { isWaiting = false }
 }
 
-function respond (admission: Answer, plan: Plan, reply: FastifyReply, done: Done): void {
+function respond (admission: Answer, reply: FastifyReply, done: Done): void {
   if (admission === undefined) return
   const request: LimitedRequest = reply.request
   const isAdmitted = admission.refusal === undefined
-  const progress = request[PROGRESS] = { admission, earlier: request[PROGRESS], plan, reply }
+  const progress = request[PROGRESS] = { admission, earlier: request[PROGRESS], reply }
   try {
-    if (isAdmitted && plan.actsAfterResponse) actAfterResponse(admission, reply)
-    if (plan.mayWait) endKeepAliveIfClosing(reply)
+    admission.decisions.forEach((decision, index) => {
+      const { policy } = decision.claim
+      if (policy.queue !== undefined) endKeepAliveIfClosing(reply)
+      const grant = isAdmitted && policy.actsAfterResponse && admission.grantAt(index)
+      if (!grant) return
+      if (isLease(decision)) releaseAfterWork(request, reply, grant)
+      else refundUnlessCounted(grant, policy, reply)
+    })
     showInHeaders(progress)
     // A timeout may have answered while the store decided.
     if (!isAdmitted && !reply.sent && !hasTimedOut(request)) refuse(reply, admission, error => done(asError(error)))
@@ -113,16 +124,6 @@ function respond (admission: Answer, plan: Plan, reply: FastifyReply, done: Done
     return done(asError(error))
   }
   if (isAdmitted) done()
-}
-
-function actAfterResponse (admission: Admission<RoutePolicy>, reply: FastifyReply): void {
-  admission.decisions.forEach((decision, index) => {
-    const { policy } = decision.claim
-    const grant = policy.actsAfterResponse && admission.grantAt(index)
-    if (!grant) return
-    if (isLease(decision)) releaseAfterWork(reply.request, reply, grant)
-    else refundUnlessCounted(grant, policy, reply)
-  })
 }
 
 /** Fastify would take a falsy error for success, and let the request through. */

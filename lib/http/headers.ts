@@ -20,14 +20,10 @@ type Refusal = RouteDecision | undefined
 export const toSeconds = (milliseconds: number): number => Math.ceil(milliseconds / 1000)
 
 /** Describes all decisions on the request so far. `refusal` is the one that answers for a refused request. */
-export function setHeaders (
-  reply: FastifyReply, formats: readonly HeaderFormat[], decisions: Decisions, refusal: Refusal
-): void {
+export function setHeaders (reply: FastifyReply, decisions: Decisions, refusal: Refusal): void {
   setFigures(reply, X_RATELIMIT, decisionToShow(decisions, refusal, 'x-ratelimit'))
-  if (formats.some(isDraft)) setDraftHeaders(reply, decisions, refusal)
+  if (decisions.some(({ claim }) => claim.policy.hasDraftFormat)) setDraftHeaders(reply, decisions, refusal)
 }
-
-const isDraft = (format: HeaderFormat): boolean => format !== 'x-ratelimit'
 
 /** Clients learn nothing of a dry run, and a request that an outage let through uncounted has no figures. */
 export const isShown = ({ claim, source }: RouteDecision): boolean => source !== 'nobody' && !claim.dryRun

@@ -1,6 +1,5 @@
 // A policy that is written where it is used. It is named after that place, the same in every process.
 import type { FastifyInstance, RouteOptions } from 'fastify'
-import type { PolicyOptions } from '../options/policy-options.ts'
 import { isPlainObject } from '../options/validate.ts'
 
 export interface Route {
@@ -8,9 +7,7 @@ export interface Route {
   readonly method: string | readonly string[]
   readonly url: string
   readonly constraints?: object
-  /** What `onRoute` saw, unless the route was declared before the plugin loaded. */
-  readonly options?: RouteOptions
-  rateLimit: unknown
+  readonly options: Pick<RouteOptions, 'config'>
 }
 
 /** The URL and the constraints. */
@@ -37,39 +34,24 @@ const isStore = (field: string): boolean => field === 'store' || field === 'redi
 export const asWritten = (options: object): string => JSON.stringify(options, (field, value) =>
   isStore(field) ? undefined : typeof value === 'function' ? String(value) : value)
 
+type Fields = Record<string, unknown>
 /** Every function of a policy takes the request first. */
 type PolicyFunction = (request: object, ...rest: unknown[]) => unknown
 
 /**
- * Several places can write one inline policy, such as a GET and a hand-written HEAD. Their functions read the same but
- * may close over different values, so each request calls those of its own place.
+ * A copy of `fields` whose functions call those that `fieldsFor` gives for the request. Several places can write one
+ * inline policy, such as a GET and a hand-written HEAD. Their functions read the same but may close over different
+ * values, so each request must call those of its own place.
  */
-export class InlineFunctions {
-  /** The options for the shared policy: each function forwards to that of the request's place. */
-  readonly options: PolicyOptions
-  /** Those of the first place, which also serve calls from code. */
-  readonly #first: PolicyFunction[] = []
-  #byRequest: WeakMap<object, PolicyFunction[]> | undefined
-
-  constructor (options: PolicyOptions) {
-    this.options = mapFunctions(options, call => {
-      const index = this.#first.push(call) - 1
-      return (request, ...rest) => (this.#byRequest?.get(request) ?? this.#first)[index](request, ...rest)
-    }) as PolicyOptions
+export function forwarding (fields: Fields, fieldsFor: (request: object) => Fields): Fields {
+  const copy = { ...fields }
+  for (const [name, value] of Object.entries(fields)) {
+    if (typeof value === 'function') {
+      copy[name] = (request: object, ...rest: unknown[]) =>
+        (fieldsFor(request)[name] as PolicyFunction)(request, ...rest)
+    } else if (isPlainObject(value) && !isStore(name)) {
+      copy[name] = forwarding(value, request => fieldsFor(request)[name] as Fields)
+    }
   }
-
-  /** Gives what assigns a request to the place that wrote `options`, which must read the same as the first's. */
-  binderFor (options: PolicyOptions): (request: object) => void {
-    const own: PolicyFunction[] = []
-    mapFunctions(options, call => (own[own.length] = call))
-    if (own.every((call, index) => call === this.#first[index])) return request => this.#byRequest?.delete(request)
-    return request => (this.#byRequest ??= new WeakMap()).set(request, own)
-  }
-}
-
-function mapFunctions (value: unknown, replace: (call: PolicyFunction) => PolicyFunction): unknown {
-  if (typeof value === 'function') return replace(value as PolicyFunction)
-  if (!isPlainObject(value)) return value
-  return Object.fromEntries(Object.entries(value)
-    .map(([name, field]) => [name, isStore(name) ? field : mapFunctions(field, replace)]))
+  return copy
 }

@@ -6,7 +6,7 @@ import { Core } from '../limiter/core.ts'
 import { parsePolicy } from '../options/policy-options.ts'
 import { parsePluginOptions } from '../options/top-level.ts'
 import { closeWithApp } from './closing.ts'
-import { PROGRESS } from './gate.ts'
+import { PROGRESS, runsAt } from './gate.ts'
 import { inlineName } from './inline-policy.ts'
 import { keepAddresses } from './internals/connection.ts'
 import { hasRoutes } from './internals/fastify.ts'
@@ -21,11 +21,11 @@ import { storeFinder } from './stores.ts'
 const CORS = '@fastify/cors'
 
 export async function plugin (app: FastifyInstance, options: PluginOptions): Promise<void> {
-  const registration = registerScope(app, () => false)
+  const { label } = registerScope(app, () => false)
   const parsed = parsePluginOptions(options)
   const setup: Setup = {
-    ...registration,
     ...parsed,
+    label,
     inlineName,
     parseInline: (options, path) => parsePolicy(options, path, parsed.inline),
     findStore: storeFinder(app, parsed.settings)
@@ -83,7 +83,7 @@ export function decoratorsFor (app: FastifyInstance, routes: Routes): object {
 }
 
 function warnOfLateCors ({ monitor }: Core, { seen }: Routes): void {
-  if (!seen.some(({ scope, plan }) => plan.stages.onRequest && scope.hasPlugin(CORS))) return
+  if (!seen.some(({ scope, plan }) => runsAt('onRequest', plan) && scope.hasPlugin(CORS))) return
   monitor.warn(`${CORS} is registered after this plugin, so preflights are counted and a browser cannot read ` +
     `the 429, which has no CORS headers. Register ${CORS} first.`)
 }

@@ -23,9 +23,9 @@ export function printRateLimits (routes: readonly SeenRoute[], notFound: Plan, i
   return `${lines.join('\n')}\n`
 }
 
-function rowsOf (route: string, { uses }: Plan): string[][] {
-  if (uses.length === 0) return [[route, '(unlimited)']]
-  return uses.map(use => {
+function rowsOf (route: string, plan: Plan): string[][] {
+  if (plan.length === 0) return [[route, '(unlimited)']]
+  return plan.map(use => {
     const { policy } = use
     return [route, policy.name, policy.algorithm.name, limitOf(policy), policy.hook, notesOf(use)]
   })

@@ -17,10 +17,7 @@ export class RateLimitError extends Error {
     super(message)
     errorSettings.stackTraceLimit = stackTraceLimit
     this.stack = `RateLimitError: ${message}`
-    this.statusCode = details.statusCode
-    this.policy = details.policy
-    this.reason = details.reason
-    this.retryAfterMs = details.retryAfterMs
+    Object.assign(this, details)
   }
 }
 

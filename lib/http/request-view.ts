@@ -32,7 +32,7 @@ export function requestView (request: LimitedRequest, routes: Routes): RequestRa
     }
     const policy = policyNamed(name, call)
     // The policy applies, but has charged nothing: it is off, or the client is exempt.
-    if (routes.planFor(request).uses.some(use => use.policy === policy)) return Promise.resolve()
+    if (routes.planFor(request).some(use => use.policy === policy)) return Promise.resolve()
     throw new LimiterError('INVALID_ARGUMENT',
       `${call} was given policy '${name}', which does not apply to this route. Use app.limiter for it.`)
   }

@@ -23,8 +23,11 @@ export class RoutePolicy extends Policy {
   readonly formats: readonly HeaderFormat[] =
     [this.options.headers ?? 'x-ratelimit'].flat().filter(format => format !== false)
 
+  readonly hasDraftFormat = this.formats.some(format => format !== 'x-ratelimit')
   /** It has a lease to release, or a `countWhen` to ask. */
   readonly actsAfterResponse = this.algorithm.holds === 'leases' || this.options.countWhen !== undefined
+  /** Its `hook`, unless `mode` is `'off'` and no override can turn it on. */
+  readonly runsAt: Hook | undefined
   readonly core: Core
   readonly #clientIp: ClientIp
   #isProxyChecked = false
@@ -33,6 +36,7 @@ export class RoutePolicy extends Policy {
 
   constructor (name: string, options: PolicyOptions, path: string, core: Core, clientIp: ClientIp) {
     super(name, options, path, core)
+    this.runsAt = core.mode === 'off' && !core.overrides ? undefined : this.hook
     this.core = core
     this.#clientIp = clientIp
   }

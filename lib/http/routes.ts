@@ -20,8 +20,10 @@ type Config = FastifyRequest['routeOptions']['config'] & { [mark: symbol]: SeenR
 export class Routes {
   readonly seen: SeenRoute[] = []
   readonly planner: Planner
-  /** These are on the instance. Any other hook is added to each route that needs it. */
+  /** These run for every route. Any other hook is added to each route that needs it. */
   protected readonly instanceHooks: Hook[] = ['onRequest']
+  /** The hooks that reach a route which `onRoute` missed. */
+  protected readonly unseenHooks = this.instanceHooks
   protected readonly limit = passGate
   // Fastify copies a route's config, so the route is found again by a mark that the copy keeps.
   readonly #mark = Symbol('fastify-limiter.route')
@@ -37,19 +39,27 @@ export class Routes {
       this.limit(this.planFor(request), hook, reply, doneOfPreParsing ?? done)
   }
 
-  add (scope: FastifyInstance, options: RouteOptions): void {
+  add (scope: FastifyInstance, options: RouteOptions): SeenRoute {
     const { method, url, constraints, config } = options
     assertNoStrayChoice(`${method} ${url}`, config, options)
-    const route = { scope, method, url, constraints, options, rateLimit: config?.rateLimit }
-    const seen = { ...route, hooks: new Set(this.instanceHooks), plan: this.#plan(route) }
-    options.config = { ...config, [this.#mark]: seen } as RouteOptions['config']
-    this.seen.push(seen)
-    this.scheduleHooks(seen)
+    const route = { scope, method, url, constraints, options, hooks: new Set(this.instanceHooks), plan: [] }
+    this.#plan(route)
+    options.config = { ...config, [this.#mark]: route } as RouteOptions['config']
+    this.seen.push(route)
+    // Another plugin's `onRoute` may still change the choice, add hooks that ours must follow, or replace them all.
+    scope.after(() => {
+      if (options.config?.rateLimit !== config?.rateLimit) this.#plan(route)
+      this.addHooks(route)
+    })
+    return route
   }
 
   /** `setRateLimit` also covers the routes declared before it. Fastify reads their hooks only when it is ready. */
   replan (scope: FastifyInstance): void {
-    for (const route of this.seen) if (contains(scope, route.scope)) this.replanRoute(route)
+    for (const route of this.seen.filter(route => contains(scope, route.scope))) {
+      this.#plan(route)
+      this.addHooks(route)
+    }
   }
 
   planNotFound (rateLimit?: unknown, prefix?: string): Plan {
@@ -59,7 +69,7 @@ export class Routes {
   planFor (request: FastifyRequest): Plan {
     const route = routeContextOf(request) ?? request.routeOptions.config
     let plan = this.#plans.get(route)
-    if (plan === undefined) this.#plans.set(route, plan = this.#firstPlan(request))
+    if (plan === undefined) this.#plans.set(route, plan = this.seenRouteOf(request)?.plan ?? this.#planUnseen(request))
     return plan
   }
 
@@ -68,66 +78,44 @@ export class Routes {
     return (request.routeOptions.config as Config)[this.#mark]
   }
 
-  /** Later, since another plugin's `onRoute` may still add hooks that ours must follow, or replace them all. */
-  protected scheduleHooks (route: SeenRoute): void {
-    if (missingHook(route.plan, route.hooks)) route.scope.after(() => this.addHooks(route))
-  }
-
   protected addHooks ({ plan, options, hooks }: SeenRoute): void {
-    for (const { policy: { hook } } of plan.uses) {
+    for (const { policy: { hook } } of plan) {
       // A new array, since routes may share theirs.
       if (!hooks.has(hook)) Object.assign(options, { [hook]: [options[hook] ?? [], this.hookFor(hook)].flat() })
       hooks.add(hook)
     }
   }
 
-  protected replanRoute (route: SeenRoute): void {
-    route.plan = this.#plan(route, route.plan)
-    this.addHooks(route)
-  }
-
-  /** A policy whose hook does not run for the route would silently limit nothing. */
-  protected assertHooked (request: FastifyRequest, plan: Plan, seen?: SeenRoute): void {
-    const { is404, routeOptions: { method, url } } = request
-    const policy = missingHook(plan, seen?.hooks ?? new Set(this.instanceHooks))?.policy
-    if (policy === undefined) return
-    const fault = `policy '${policy.name}' runs at '${policy.hook}', but`
-    throw new LimiterError('LATE_ROUTE', is404
-      ? `${fault} a not-found handler takes only 'onRequest' policies.`
-      : `${method} ${url}: ${fault} the route got it before the plugin could add that hook. ` +
-        "Write 'await app.register(limiter)' ahead of the route.")
-  }
-
-  #firstPlan (request: FastifyRequest): Plan {
-    const { is404, server: scope, routeOptions: { config } } = request
+  #planUnseen ({ is404, server: scope, routeOptions: { config } }: FastifyRequest): Plan {
     const { method, url, rateLimit } = config
-    const seen = this.seenRouteOf(request)
-    // Another plugin's `onRoute` may have changed the choice after we saw it.
-    if (seen !== undefined && seen.rateLimit === rateLimit) return seen.plan
-    assertNoStrayChoice(is404 ? 'the not-found handler' : `${method} ${url}`, config)
+    const where = is404 ? 'the not-found handler' : `${method} ${url}`
+    assertNoStrayChoice(where, config)
     const plan = is404
       ? this.planNotFound(rateLimit, scope.prefix)
-      : this.#plan({ ...seen, scope, method, url, rateLimit }, seen?.plan)
-    this.assertHooked(request, plan, seen)
-    return plan
+      : this.#plan({ scope, method, url, options: { config }, plan: [] })
+
+    // A policy whose hook never runs would silently limit nothing.
+    const policy = plan.find(({ policy }) => !this.unseenHooks.includes(policy.hook))?.policy
+    if (policy === undefined) return plan
+    throw new LimiterError('LATE_ROUTE', `${where}: policy '${policy.name}' runs at '${policy.hook}', but ` + (is404
+      ? "that handler takes only 'onRequest' policies."
+      : "the route was declared before the plugin could add that hook. Write 'await app.register(limiter)' first."))
   }
 
-  /** Also moves the route from the `routes` of the old plan's policies to those of the new one's. */
-  #plan (route: Route, old?: Plan): Plan {
+  /** Also moves the route from the `routes` of its old plan's policies to those of the new one's. */
+  #plan (route: Route & { plan: Plan }): Plan {
     const plan = this.planner.plan(route)
     const path = pathOf(route)
     for (const method of [route.method].flat()) {
-      for (const { policy } of old?.uses ?? []) policy.routes.delete(`${method} ${path}`)
-      for (const { policy: { routes } } of plan.uses) {
+      for (const { policy } of route.plan) policy.routes.delete(`${method} ${path}`)
+      for (const { policy: { routes } } of plan) {
         // The HEAD that Fastify adds to each GET would double the list.
         if (method !== 'HEAD' || !routes.has(`GET ${path}`)) routes.add(`${method} ${path}`)
       }
     }
-    return plan
+    return (route.plan = plan)
   }
 }
-
-const missingHook = ({ uses }: Plan, hooks: Set<Hook>) => uses.find(({ policy }) => !hooks.has(policy.hook))
 
 /** A choice that is misspelt, or lies outside `config`, would limit nothing and never be noticed. */
 function assertNoStrayChoice (where: string, config: { rateLimit?: unknown } | undefined, options?: object): void {
