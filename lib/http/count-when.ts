@@ -4,6 +4,7 @@ import type { Grant } from '../limiter/grant.ts'
 import { andThen, attempt } from '../maybe-async.ts'
 import { toBoolean } from '../schema.ts'
 import { beforeHeadersLeave, whenResponseEnds } from './internals/connection.ts'
+import { afterSend } from './internals/fastify.ts'
 import type { RoutePolicy } from './route-policy.ts'
 
 /** Asks `countWhen` once the reply is known. A request that never gets one stays charged. */
@@ -27,11 +28,6 @@ export function refundUnlessCounted (grant: Grant, { name, options }: RoutePolic
     // The client has left. The status is still the default 200, by which a wrong password would be refunded.
     beforeHeadersLeave(reply, ask)
     // For a stream, Fastify writes no headers to a closed response. An error has yet to pass the error handler.
-    const { send } = reply
-    reply.send = (payload?: unknown) => {
-      send.call(reply, payload)
-      if (!(payload instanceof Error)) ask()
-      return reply
-    }
+    afterSend(reply, payload => { if (!(payload instanceof Error)) ask() })
   })
 }

@@ -22,8 +22,10 @@ export const toSeconds = (milliseconds: number): number => Math.ceil(millisecond
 /** Describes all decisions on the request so far. `refusal` is the one that answers for a refused request. */
 export function setHeaders (reply: FastifyReply, decisions: Decisions, refusal: Refusal): void {
   setFigures(reply, X_RATELIMIT, decisionToShow(decisions, refusal, 'x-ratelimit'))
-  if (decisions.some(({ claim }) => claim.policy.hasDraftFormat)) setDraftHeaders(reply, decisions, refusal)
+  if (decisions.some(showsDraft)) setDraftHeaders(reply, decisions, refusal)
 }
+
+const showsDraft = (decision: RouteDecision): boolean => decision.claim.policy.hasDraftFormat && isShown(decision)
 
 /** Clients learn nothing of a dry run, and a request that an outage let through uncounted has no figures. */
 export const isShown = ({ claim, source }: RouteDecision): boolean => source !== 'nobody' && !claim.dryRun

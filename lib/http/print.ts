@@ -5,7 +5,7 @@ import type { RoutePolicy } from './route-policy.ts'
 import type { SeenRoute } from './routes.ts'
 
 const HEADINGS = ['ROUTE', 'POLICY', 'ALGORITHM', 'LIMIT', 'HOOK', 'NOTES']
-const NOTED_FIELDS = ['adaptive', 'keyGenerator', 'allowList', 'countWhen', 'block', 'dryRun']
+const NOTED_FIELDS = ['adaptive', 'keyGenerator', 'allowList', 'countWhen', 'block', 'store']
 
 /** `incomplete`: some routes were declared before the plugin loaded, and Fastify cannot list those. */
 export function printRateLimits (routes: readonly SeenRoute[], notFound: Plan, incomplete: boolean): string {
@@ -39,11 +39,12 @@ function limitOf ({ options: { max, timeWindow, period, refill } }: RoutePolicy)
   return `${fixed(max)}${refill === undefined ? '' : `, +${fixed(refill)}`} per ${window}`
 }
 
-function notesOf ({ policy: { options }, cost = options.cost }: Use<RoutePolicy>): string {
+function notesOf ({ policy: { options, mode }, cost = options.cost }: Use<RoutePolicy>): string {
   return [
     cost !== undefined && `cost ${fixed(cost)}`,
     options.queue && `queue ${options.queue.max}`,
     options.queue?.fairBy && 'fairBy',
-    ...NOTED_FIELDS.filter(field => options[field])
+    ...NOTED_FIELDS.filter(field => options[field]),
+    mode === 'dry-run' ? 'dryRun' : mode === 'off' && mode
   ].filter(Boolean).join(', ')
 }

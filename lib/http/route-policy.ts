@@ -31,7 +31,7 @@ export class RoutePolicy extends Policy {
   readonly core: Core
   readonly #clientIp: ClientIp
   #isProxyChecked = false
-  /** Until the warning that `keyGenerator` gives nothing. `Infinity` once it has given a key. */
+  /** Until the warning that `keyGenerator` gives nothing. 0 or less once it has given a key. */
   #keylessRequestsLeft = KEYLESS_REQUESTS
 
   constructor (name: string, options: PolicyOptions, path: string, core: Core, clientIp: ClientIp) {
@@ -69,7 +69,7 @@ export class RoutePolicy extends Policy {
   #byKey (generated: unknown, request: FastifyRequest): Client {
     const key = keyText(generated ?? '')
     if (key) {
-      this.#keylessRequestsLeft = Infinity
+      this.#keylessRequestsLeft = 0
       if (!this.#isProxyChecked) this.#checkProxy(request, key)
       return createClient(key, storeKey(key), request, generated)
     }

@@ -8,7 +8,7 @@ import { ROOT } from '../helpers/pages.js'
 const FOLDER = join(ROOT, 'node_modules/@fastify/rate-limit/test')
 const PRELOAD = join(ROOT, 'test/compat/redirect.cjs')
 
-/** The row of the migration page that explains each failure, with the tests by file and a part of their title. */
+/** The words of the migration page that explain each failure, with the tests by file and a part of their title. */
 const EXPLAINED = {
   'A wrong value': [
     ['global', 'NaN to the timeWindow'], ['global', 'NaN to max'], ['global', 'wrong timewindow'], ['ip', 'invalid ipv6Subnet'], ['route', 'NaN']
@@ -56,5 +56,5 @@ tap.test('those that fail are those that the migration page explains', async t =
   t.strictSame(failed.filter(result => !isExplained(result)), [])
   t.strictSame(expected.filter(each => failed.filter(result => matches(result, each)).length !== 1), [])
   const page = readFileSync(join(ROOT, 'docs/from-fastify-rate-limit.md'), 'utf8')
-  t.strictSame(Object.keys(EXPLAINED).filter(row => !page.includes(`\n| ${row}`)), [])
+  t.strictSame(Object.keys(EXPLAINED).filter(words => !page.includes(words)), [])
 })

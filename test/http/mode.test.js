@@ -24,6 +24,7 @@ for (const [entry, plugin] of Object.entries({ main: limiter, compat })) {
       return Object.keys(rateLimit)
     })
     t.throws(() => app.get('/wrong', limit({ max: 'many' }), ok), /max is 'many'/)
+    t.match(app.printRateLimits(), /default .* keyGenerator, off\n/)
     const answer = await app.inject('/')
     t.strictSame([answer.json(), limitHeaders(answer), lines], [[], {}, []])
   })

@@ -56,23 +56,28 @@ function findHeaders (reply: FastifyReply): ReplyHeaders {
     new Proxy({}, { set: (_, name: string, value) => !!reply.header(name, value) })
 }
 
-/** Whether `call` sends the reply. `reply.sent` cannot tell, since it stays false while an `onSend` hook runs. */
+/** Calls back after each `reply.send`. `reply.sent` tells less, since it stays false while an `onSend` hook runs. */
+export function afterSend (reply: FastifyReply, callback: (payload: unknown) => void): void {
+  const { send } = reply
+  reply.send = (payload?: unknown) => {
+    send.call(reply, payload)
+    callback(payload)
+    return reply
+  }
+}
+
+/** Whether `call` sends the reply. */
 export async function sendsReply (reply: FastifyReply, call: () => unknown): Promise<boolean> {
-  const { send, then } = reply
+  const { then } = reply
   let isSending = false
-  Object.assign(reply, {
-    send (payload: unknown) {
-      isSending = true
-      return send.call(reply, payload)
-    },
-    // A reply is thenable. Awaiting a callback that returns it, as `reply.header()` does, would deadlock.
-    then: undefined
-  })
+  afterSend(reply, () => { isSending = true })
+  // A reply is thenable. Awaiting a callback that returns it, as `reply.header()` does, would deadlock.
+  reply.then = undefined as never
   try {
     await call()
     return isSending || reply.sent
   } finally {
-    Object.assign(reply, { send, then })
+    reply.then = then
   }
 }
 

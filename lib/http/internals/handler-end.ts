@@ -54,13 +54,12 @@ type HandlerState = 'idle' | 'running' | 'awaiting' | 'resumed' | 'callback' | '
  */
 type ReplyState = 'unsent' | 'sent' | 'timing out' | 'timed out'
 
-/** Returned to Fastify in place of a handler's promise, so that it does not reply ahead of the handler's callback. */
-const never = (): Promise<never> => new Promise(ignore)
+const leaseMsOf = ({ decision }: Grant): number => (decision.claim.rule as Rule & LeaseLimits).leaseMs
 
 /** One request's handler and response, and the leases that return when both are over. */
 class Work {
   readonly #reply: FastifyReply
-  #leases: Grant[] | undefined
+  #leases: Grant[] = []
   #handler: HandlerState = 'idle'
   #replyState: ReplyState = 'unsent'
   #responseIsOver = false
@@ -80,7 +79,7 @@ class Work {
   }
 
   hold (lease: Grant): void {
-    this.#leases = this.#leases === undefined ? [lease] : [...this.#leases, lease]
+    this.#leases = [...this.#leases, lease]
     this.#releaseIfOver()
   }
 
@@ -90,36 +89,36 @@ class Work {
     // `reply.callNotFound()` enters a second handler.
     if (this.#handler !== 'idle') return handler(request, reply)
 
+    // Static functions, so that a request allocates none.
     this.#send ??= reply.send
     this.#then ??= reply.then
     reply.send = Work.#watchedSend
     reply.then = Work.#watchedThen
     this.#handler = 'running'
-    let next: HandlerState = 'idle'
     try {
       const result = handler(request, reply)
-      if (result === undefined || result === reply) next = 'callback'
-      else if (isPromise(result)) next = this.#handler
-      return next === 'idle' || next === 'callback' ? result : this.#follow(result)
+      // Fastify gets another promise, since some query builders run again for each call of `then`.
+      if (result !== reply && isPromise(result)) {
+        return Promise.resolve(result).then(payload => this.#resolved(payload), error => this.#threw(error))
+      }
+      this.#enter(result === undefined || result === reply ? 'callback' : 'idle')
+      return result
     } catch (error) {
-      this.#hasFailed = true
-      throw error
-    } finally {
-      this.#enter(next)
+      this.#threw(error)
     }
   }
 
-  /** Calls `then` on the handler's result only once, since some query builders run again for each call. */
-  #follow (result: unknown): Promise<unknown> {
-    return Promise.resolve(result).then(payload => {
-      const callbackIsAtWork = this.#handler === 'resumed' && payload === undefined && !this.#hasReplied()
-      this.#enter(callbackIsAtWork ? 'callback' : 'idle')
-      return callbackIsAtWork ? never() : payload
-    }, error => {
-      this.#hasFailed = true
-      this.#enter('idle')
-      throw error
-    })
+  #resolved (payload: unknown): unknown {
+    const callbackIsAtWork = this.#handler === 'resumed' && payload === undefined && !this.#hasReplied()
+    this.#enter(callbackIsAtWork ? 'callback' : 'idle')
+    // A promise that never settles keeps Fastify from replying ahead of the callback.
+    return callbackIsAtWork ? new Promise(ignore) : payload
+  }
+
+  #threw (error: unknown): never {
+    this.#hasFailed = true
+    this.#enter('idle')
+    throw error
   }
 
   static #watchedSend (this: FastifyReply, payload?: unknown): FastifyReply {
@@ -157,22 +156,16 @@ class Work {
   }
 
   #releaseIfOver (): void {
-    const leases = this.#leases
-    if (!this.#responseIsOver || leases === undefined) return
-    if (this.#handler === 'awaiting') this.#expectWaking()
-    else if (this.#handler === 'callback' && !this.#hasReplied()) this.#cancelGrace ??= this.#startGrace(leases)
-    else if (this.#handler !== 'running' && this.#handler !== 'resumed') this.#release(leases)
-  }
-
-  /** If the reply's `then` is going to resolve, it does so within this turn. Otherwise only a callback is left. */
-  #expectWaking (): void {
-    networkClock.setImmediate(() => { if (this.#handler === 'awaiting') this.#enter('callback') })
-  }
-
-  /** A callback that has seen its client leave may never reply, so it gets the longest `leaseTime` and no more. */
-  #startGrace (leases: Grant[]): () => void {
-    const graceMs = Math.max(...leases.map(({ decision }) => (decision.claim.rule as Rule & LeaseLimits).leaseMs))
-    return after(graceMs, () => this.#enter('idle'), { unref: true })
+    if (!this.#responseIsOver || this.#leases.length === 0) return
+    if (this.#handler === 'awaiting') {
+      // If the reply is going to wake the handler, it does so at once. Otherwise only a callback is left.
+      networkClock.setImmediate(() => { if (this.#handler === 'awaiting') this.#enter('callback') })
+    } else if (this.#handler === 'callback' && !this.#hasReplied()) {
+      // A callback that has seen its client leave may never reply, so it gets the longest `leaseTime` and no more.
+      this.#cancelGrace ??= after(Math.max(...this.#leases.map(leaseMsOf)), () => this.#enter('idle'), { unref: true })
+    } else if (this.#handler !== 'running' && this.#handler !== 'resumed') {
+      this.#release()
+    }
   }
 
   #hasReplied (): boolean {
@@ -180,9 +173,10 @@ class Work {
     return this.#replyState === 'unsent' ? this.#reply.sent || this.#reply.raw.headersSent : this.#replyState === 'sent'
   }
 
-  #release (leases: Grant[]): void {
+  #release (): void {
     this.#cancelGrace?.()
-    this.#leases = undefined
+    const leases = this.#leases
+    this.#leases = []
     const neverRan = this.#send === undefined
     const failed = neverRan || this.#hasFailed || this.#reply.statusCode >= 500
     for (const lease of leases) {
