@@ -95,7 +95,11 @@ export function sortOptions (
 
   const ours = read(options, ourNames)
   if (theirs.skipOnError !== undefined) ours.onStoreError ??= theirs.skipOnError ? 'allow' : 'reject'
-  if (level === 'top' && typeof ours.store === 'function') delete ours.store
+  if (typeof ours.store === 'function') {
+    // `translate` builds the top level's class.
+    delete ours.store
+    if (level === 'inline') warn('store', `${path}.store is ignored, since only the top level takes a class.`)
+  }
   return { theirs, ours }
 }
 

@@ -47,7 +47,8 @@ export class Routes {
     options.config = { ...config, [this.#mark]: route } as RouteOptions['config']
     this.seen.push(route)
     // Another plugin's `onRoute` may still change the choice, add hooks that ours must follow, or replace them all.
-    scope.after(() => {
+    // It is async so that an error rejects `ready`, where a throw would end the process.
+    scope.after(async () => {
       if (options.config?.rateLimit !== config?.rateLimit) this.#plan(route)
       this.addHooks(route)
     })

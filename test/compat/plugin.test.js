@@ -116,6 +116,12 @@ tap.test('an unknown option gives one warning', async t => {
   t.equal(app.warnings.length, 2)
 })
 
+tap.test('a store class on a route is ignored as there, with a warning', async t => {
+  const app = await appWith(t)
+  t.strictSame(await statuses(app.get('/', limited({ store: class {} }), handler), '/', '/'), [200, 429])
+  t.match(app.warnings, [/config\.rateLimit\.store is ignored/])
+})
+
 tap.test('a wrong value stops start-up', async t => {
   const wrong = [
     { max: 'two' }, { max: -0.5 }, { timeWindow: 'soon' }, { ban: 'one' }, { skipOnError: 'yes' }, { addHeaders: { 'retry-after': 'no' } }, { hook: 'onSend' },

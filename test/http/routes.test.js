@@ -98,6 +98,14 @@ tap.test("a choice that another plugin's onRoute makes is followed", async t => 
   t.same(await statuses(app, ['/changed', '/changed', '/replaced', '/replaced']), [200, 429, 200, 429])
 })
 
+tap.test('such a choice may have a later hook, and a wrong one stops start-up', async t => {
+  const appWith = async rateLimit => (await limitedApp(t, { global: false }))
+    .addHook('onRoute', route => { route.config.rateLimit = rateLimit })
+  const late = await appWith({ max: 1, hook: 'preHandler' })
+  t.same(await statuses(late.get('/', ok), times(2, '/')), [200, 429])
+  await t.rejects((await appWith('unknown')).get('/', ok).ready(), { code: 'FST_LIMITER_UNKNOWN_POLICY' })
+})
+
 test('routes that share an array of hooks keep their own limits', async (t, { newStore }) => {
   for (const hook of HOOKS) {
     const app = await limitedApp(t, { store: newStore(), hook })
