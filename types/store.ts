@@ -1,4 +1,4 @@
-import type { Duration, MaybePromise } from './policy.ts'
+import type { Duration, MaybePromise, Numeric } from './values.ts'
 
 /** Counts for a limiter. A `MemoryStore`, `RedisStore`, `SqliteStore` or `PostgresStore`, or from `createStore()`. */
 export abstract class Store {
@@ -8,7 +8,7 @@ export abstract class Store {
 
 export interface MemoryStoreOptions {
   /** The most keys kept, over all policies. Default 250,000. */
-  maxKeys?: number
+  maxKeys?: Numeric
 }
 
 /** A client of ioredis, iovalkey or node-redis: for one server, for Sentinel or for Cluster. */
@@ -17,8 +17,8 @@ export type RedisClient = { evalsha: (...args: never[]) => unknown } | { evalSha
 export interface SharedStoreOptions {
   /** How long the store may be silent before `onStoreError` decides. Default 250 ms. */
   timeout?: Duration
-  /** The part of each limit that this process admits while the store is down: 1 / 4 for four processes. Default 1. */
-  fallbackShare?: number
+  /** The part of what is left that this process admits while the store is down. Default: equal among the processes. */
+  fallbackShare?: Numeric
 }
 
 export interface RedisStoreOptions extends SharedStoreOptions {

@@ -1,11 +1,11 @@
 import type { Anchor, CalendarPeriod } from '../../types/policy.ts'
 import { dynamic, either, nothing, oneOf } from '../schema.ts'
-import type { Algorithm, Values } from './algorithm.ts'
+import type { Rate, Values } from './algorithm.ts'
 import { anchor, anchoredCalendar } from './calendar/anchored.ts'
 import { PERIOD_MS, plainCalendar, type Calendar } from './calendar/calendar.ts'
 import { timeZone } from './calendar/wall-clock.ts'
 import { countedFields } from './fields.ts'
-import { countingWindow, countingWindowLua } from './fixed-window.ts'
+import { countingWindow } from './fixed-window.ts'
 
 interface CalendarValues extends Values {
   readonly period: CalendarPeriod
@@ -14,7 +14,7 @@ interface CalendarValues extends Values {
 }
 
 /** A fixed window that ends with the hour, day, week, month or year. */
-export const calendarWindow: Algorithm<never, { readonly calendar: Calendar }> = {
+export const calendarWindow: Rate<never, { readonly calendar: Calendar }> = {
   name: 'calendar-window',
 
   fields: {
@@ -33,38 +33,11 @@ export const calendarWindow: Algorithm<never, { readonly calendar: Calendar }> =
     return { max, windowMs: PERIOD_MS[period], calendar }
   },
 
-  // Lua knows no time zones, so it gets the boundaries near the present, and Redis's clock picks.
-  limitsForLua ({ calendar }, now) {
-    const [start, end] = calendar.periodAt(now)
-    return { boundaries: [calendar.periodAt(start - 1)[0], start, end, calendar.periodAt(end)[1]] }
-  },
-
+  // A clock that is set back does not end the period that the key is in.
   ...countingWindow<{ readonly calendar: Calendar }>((since, { calendar }, now) => {
-    const period = calendar.periodAt(now)
+    const period = calendar.periodAt(Math.max(now, since))
     return since < period[0] ? period[0] : period[1]
   }),
 
-  infer: (_usage, _rule, expiresAt) => ({ calendar: { periodAt: () => [0, expiresAt] } }),
-
-  resume (usage, _terms, { used }, now) {
-    usage.since = now
-    usage.used = used
-  },
-
-  lua: `
-local function windowEnd (since, terms)
-  local boundaries = terms.boundaries
-  for i = 2, #boundaries do
-    if now < boundaries[i] then return since < boundaries[i - 1] and boundaries[i - 1] or boundaries[i] end
-  end
-end
-local function infer (usage, terms) terms.boundaries = { 0, usage.expiresAt } end
-${countingWindowLua}`,
-
-  luaShortcut: `
-function (now, since, used, a, cost, limit, windowMs, terms)
-  local start, ending = terms.boundaries[2], terms.boundaries[3]
-  if used <= 0 or since < start then since, used = now, 0 end
-  return since, used + cost, a, now >= start and now < ending and limit - used - cost or -1, ending - now
-end`
+  infer: (_usage, expiresAt) => ({ calendar: { periodAt: () => [0, expiresAt] } })
 }

@@ -9,11 +9,3 @@ export function drained (level: number, amount: number, windowMs: number): numbe
   const whole = Math.floor(level)
   return whole + (scaled(level - whole, windowMs) - amount) / windowMs
 }
-
-export const drainLua = `
-local function scaled (level, windowMs) return floor(level * windowMs + 0.5) end
-
-local function drained (level, amount, windowMs)
-  local whole = floor(level)
-  return whole + (scaled(level - whole, windowMs) - amount) / windowMs
-end`

@@ -1,14 +1,13 @@
-import { fitting, latestOfSum, windowsAhead, type Algorithm, type Limits } from './algorithm.ts'
+import { fitting, latestOfSum, windowsAhead, type Limits, type Rate } from './algorithm.ts'
 import { windowFields, windowLimits } from './fields.ts'
 
-type Counting<Own> = Pick<
-  Algorithm<never, Own>,
-  'advance' | 'remaining' | 'wait' | 'lifetime' | 'spend' | 'refund' | 'latestCharges' | 'backdate'
->
+type Counting<Own> = Omit<Rate<never, Own>, 'name' | 'fields' | 'paceFields' | 'limits' | 'infer'>
 
 /** A counter that starts again when its window ends. `since` is the window's first charge. */
 export function countingWindow<Own> (end: (since: number, rule: Limits & Own, now: number) => number): Counting<Own> {
   return {
+    countsRefusals: true,
+
     advance (usage, { rule }, now) {
       if (usage.used > 0 && now < end(usage.since, rule, now)) return
       usage.since = now
@@ -36,64 +35,20 @@ export function countingWindow<Own> (end: (since: number, rule: Limits & Own, no
     latestCharges: latestOfSum,
 
     // The window moves back to the charge, which would have opened it.
-    backdate (usage, rule, [[ageMs, amount]], overdraft, now) {
-      if (now >= end(now - ageMs, rule, now)) return
-      usage.since = Math.min(usage.since, now - ageMs)
+    backdate (usage, rule, [[at, amount]], overdraft, now) {
+      if (now >= end(at, rule, now)) return
+      usage.since = Math.min(usage.since, at)
       usage.used += fitting(amount, rule.max - usage.used, overdraft)
     }
   }
 }
 
-/** `countingWindow` in Lua, for a chunk that has defined `windowEnd(since, terms)` and `infer`. */
-export const countingWindowLua = `
-return {
-  advance = function (usage, terms)
-    if usage.used <= 0 or now >= windowEnd(usage.since, terms) then usage.since, usage.used = now, 0 end
-  end,
-  remaining = function (usage, terms) return terms.max - usage.used end,
-  wait = function (usage, terms, amount)
-    local left = terms.max - usage.used
-    if amount <= left then return 0 end
-    return windowEnd(usage.since, terms) - now + windowsAhead(amount - max(0, left), terms.max) * terms.windowMs
-  end,
-  lifetime = function (usage, terms) return usage.used > 0 and windowEnd(usage.since, terms) - now or 0 end,
-  spend = function (usage, _, amount) usage.used = usage.used + amount end,
-  refund = function (usage, _, amount, spentAt)
-    if spentAt >= usage.since then usage.used = max(0, usage.used - amount) end
-  end,
-  backdate = function (usage, terms)
-    local ageMs, amount = unpack(terms.charges[1])
-    if now >= windowEnd(now - ageMs, terms) then return end
-    usage.since = min(usage.since, now - ageMs)
-    usage.used = usage.used + fitting(amount, terms.max - usage.used, terms.overdraft)
-  end,
-  infer = infer
-}`
-
 /** The window opens at the key's first request. */
-export const fixedWindow: Algorithm<never> = {
+export const fixedWindow: Rate<never> = {
   name: 'fixed-window',
   fields: windowFields,
   paceFields: ['timeWindow'],
   limits: windowLimits,
-
   ...countingWindow((since, rule) => since + rule.windowMs),
-
-  infer: ({ since }, _rule, expiresAt) => ({ windowMs: expiresAt - since }),
-
-  resume (usage, { rule }, { used, lifetimeMs }, now) {
-    usage.since = now + lifetimeMs - rule.windowMs
-    usage.used = used
-  },
-
-  lua: `
-local function windowEnd (since, terms) return since + terms.windowMs end
-local function infer (usage, terms) terms.windowMs = usage.expiresAt - usage.since end
-${countingWindowLua}`,
-
-  luaShortcut: `
-function (now, since, used, a, cost, limit, windowMs)
-  if used <= 0 or now >= since + windowMs then since, used = now, 0 end
-  return since, used + cost, a, limit - used - cost, since + windowMs - now
-end`
+  infer: ({ since }, expiresAt) => ({ windowMs: expiresAt - since })
 }

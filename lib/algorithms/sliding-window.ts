@@ -1,8 +1,7 @@
 import { wholeNumber } from '../schema.ts'
-import type { Algorithm, Values } from './algorithm.ts'
+import type { Rate, Values } from './algorithm.ts'
 import { windowFields, windowLimits } from './fields.ts'
-import type { Journal } from './journal.ts'
-import { stampedLog, stampedLogLua } from './sliding-log.ts'
+import { stampedLog, type Log } from './sliding-log.ts'
 
 const MAX_SEGMENTS = 1000
 
@@ -11,7 +10,7 @@ interface Segmented {
 }
 
 /** .NET's sliding window: a log in which each charge counts from the start of its segment. */
-export const slidingWindow: Algorithm<Journal, Segmented> = {
+export const slidingWindow: Rate<Log, Segmented> = {
   name: 'sliding-window',
   fields: { ...windowFields, segments: wholeNumber(1, MAX_SEGMENTS) },
   limits: (values: Values & Partial<Segmented>) => ({ ...windowLimits(values), segments: values.segments ?? 10 }),
@@ -19,17 +18,5 @@ export const slidingWindow: Algorithm<Journal, Segmented> = {
   ...stampedLog<Segmented>((since, { windowMs, segments }, now) => {
     const segment = Math.floor((now - since) * segments / windowMs)
     return since + Math.ceil(segment * windowMs / segments)
-  }),
-
-  lua: `
-local function stamp (since, terms)
-  local segment = floor((now - since) * terms.segments / terms.windowMs)
-  return since + ceil(segment * terms.windowMs / terms.segments)
-end
-${stampedLogLua}`,
-
-  luaShortcut: `
-function (now, since, windowMs, terms)
-  return since + ceil(floor((now - since) * terms.segments / windowMs) * windowMs / terms.segments)
-end`
+  })
 }

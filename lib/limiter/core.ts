@@ -5,11 +5,11 @@ import type { Store } from '../../types/store.ts'
 import { toMilliseconds } from '../duration.ts'
 import { ignore } from '../maybe-async.ts'
 import { networkClock } from '../network-clock.ts'
-import { FIRST_ANSWER_MS, firstAnswer } from '../stores/first-answer.ts'
+import type { Checked } from '../options/validate.ts'
 import { MemoryStore } from '../stores/memory/memory-store.ts'
 import { RedisStore } from '../stores/redis/redis-store.ts'
 import { Router } from '../stores/router.ts'
-import { SharedStore } from '../stores/shared-store.ts'
+import { FIRST_ANSWER_MS } from '../stores/shared-store.ts'
 import { isMisconfigured } from '../stores/store-errors.ts'
 import { withTimeout } from '../stores/timeout.ts'
 import { Admitter } from './admitter.ts'
@@ -18,8 +18,7 @@ import { Overrides } from './overrides/overrides.ts'
 import type { PolicyHost } from './policy.ts'
 import { StoreReport } from './store-report.ts'
 
-export interface CoreOptions extends LimiterSettings {
-  readonly mode?: OverrideMode
+export interface CoreOptions extends Checked<LimiterSettings> {
   readonly store?: string | Store
   readonly logger?: Logger
 }
@@ -38,6 +37,8 @@ function storeOf ({ store, redis, mode, overrides }: CoreOptions): Store {
 export class Core implements PolicyHost {
   readonly monitor: Monitor
   readonly mode: OverrideMode
+  /** That of the policies which have none of their own, and of the overrides. */
+  readonly mainStore: Store
   readonly store: Router
   readonly admitter: Admitter
   readonly overrides: Overrides | undefined
@@ -45,18 +46,16 @@ export class Core implements PolicyHost {
 
   constructor (options: CoreOptions) {
     const { mode = 'enforce', maxWaiting = 10_000, drainTime = 0, overrides = false, logger } = options
-    const chosen = storeOf(options)
+    this.mainStore = storeOf(options)
     this.mode = mode
     this.monitor = new Monitor(logger)
     this.#report = new StoreReport(this.monitor, this.#wakeQueues)
-    this.store = new Router(chosen, this.#report)
+    this.store = new Router(this.mainStore, this.#report)
     const drainMs = toMilliseconds(drainTime)
     this.admitter = new Admitter({ store: this.store, monitor: this.monitor, maxWaiting, drainMs })
-    const listener = { changed: this.#wakeQueues, warn: this.#report.warn }
-    const timeoutMs = chosen instanceof SharedStore ? chosen.timeoutMs : undefined
-    this.overrides = overrides ? new Overrides(this.store, listener, timeoutMs) : undefined
+    this.overrides = overrides ? new Overrides(this.store, this.monitor, this.#wakeQueues) : undefined
 
-    if (chosen instanceof MemoryStore && mode !== 'off' && isClusterWorker()) {
+    if (this.mainStore instanceof MemoryStore && mode !== 'off' && isClusterWorker()) {
       this.monitor.warn('this is a worker of node:cluster, and each worker counts in its own memory, so together ' +
         "they admit the limit many times over. On one host, use the SqliteStore of 'fastify-limiter/sqlite'. " +
         "Else use store: 'redis' or another shared store, or divide max.")
@@ -84,7 +83,7 @@ export class Core implements PolicyHost {
   async start (): Promise<void> {
     if (this.mode === 'off') return
     try {
-      await withTimeout(Promise.resolve(firstAnswer(() => this.store.probe())), FIRST_ANSWER_MS, ignore)
+      await withTimeout(Promise.resolve(this.store.probe()), FIRST_ANSWER_MS, ignore)
     } catch (error) {
       if (!isMisconfigured(error)) return
       await this.close()
@@ -94,13 +93,11 @@ export class Core implements PolicyHost {
 
   /** Begins to close: those who wait are served for `drainTime`, and the rest refused. */
   drain (): void {
-    this.admitter.shadows.close()
-    this.admitter.queues.drain()
+    this.admitter.drain()
   }
 
   async close (): Promise<void> {
-    this.drain()
-    const drained = this.admitter.queues.drainAndClose()
+    const drained = this.admitter.close()
     if (drained !== undefined) await drained
     this.overrides?.close()
     this.#report.close()
@@ -108,8 +105,5 @@ export class Core implements PolicyHost {
   }
 
   /** Limits or the store have changed, so waiters may fit now. */
-  readonly #wakeQueues = (): void => {
-    this.admitter.queues.wakeAll()
-    this.admitter.shadows.wakeAll()
-  }
+  readonly #wakeQueues = (): void => this.admitter.wakeAll()
 }

@@ -1,22 +1,22 @@
 import { ignore } from '../maybe-async.ts'
 import type { StorePolicy, Claim } from '../stores/claim.ts'
-import { isMisconfigured, UnreadableKeyError } from '../stores/store-errors.ts'
+import { isMisconfigured, NotSentError, SilenceError, UnreadableKeyError } from '../stores/store-errors.ts'
 import type { StoreListener } from '../stores/store.ts'
 import { after } from '../timer.ts'
 import type { Monitor } from './monitor.ts'
 
 const REMINDER_MS = 60_000
 
-/** Tells users how the store is: one outage for all of its parts, and few lines however many calls fail. */
+/** Tells users how the store is: one outage for all of its shards, and few lines however many calls fail. */
 export class StoreReport implements StoreListener {
   readonly #monitor: Monitor
   readonly #onChange: () => void
-  /** The cause, by part. */
-  readonly #outages = new Map<string, Error>()
+  /** The cause, by shard. */
+  readonly #outages = new Map<object, Error>()
   #downSince = 0
   #cancelReminder: () => void = ignore
 
-  /** `onChange` is called when any part goes down or comes back. */
+  /** `onChange` is called when any shard goes down or comes back. */
   constructor (monitor: Monitor, onChange: () => void) {
     this.#monitor = monitor
     this.#onChange = onChange
@@ -26,7 +26,8 @@ export class StoreReport implements StoreListener {
 
   readonly failed = (claims: readonly Claim[], err: Error): void => {
     for (const { policy } of claims) this.#monitor.statsOf(policy.name).storeErrors++
-    if (this.#outages.size > 0) return
+    // These two begin an outage, which has a line of its own.
+    if (this.#outages.size > 0 || err instanceof SilenceError || err instanceof NotSentError) return
     const policies = claims.map(({ policy }) => policy.name)
     const effect = err instanceof UnreadableKeyError
       ? 'onStoreError decides for a key until it is reset'
@@ -41,19 +42,19 @@ export class StoreReport implements StoreListener {
     this.#monitor.emit('evicted', { policy: name, key, from: 'store' })
   }
 
-  down (error: Error, part: string): void {
+  down (error: Error, shard: { name: string }): void {
     const isFirst = this.#outages.size === 0
-    this.#outages.set(part, error)
+    this.#outages.set(shard, error)
     if (isFirst) this.#downSince = Date.now()
-    const details = { err: error, master: part || undefined }
+    const details = { err: error, master: shard.name || undefined }
     if (isMisconfigured(error)) this.#remind()
     else if (isFirst) this.#monitor.log('error', details, 'the store is down, so onStoreError decides')
     if (isFirst) this.#monitor.emit('storeDown', { error })
     this.#onChange()
   }
 
-  up (part: string): void {
-    this.#outages.delete(part)
+  up (shard: { name: string }): void {
+    this.#outages.delete(shard)
     if (this.#outages.size === 0) {
       const downMs = Math.max(0, Date.now() - this.#downSince)
       this.close()

@@ -3,6 +3,7 @@ import type { Claim } from './claim.ts'
 import { outcomeOf, type Decision } from './decision.ts'
 import { rollBack, type StoreDriver } from './store.ts'
 
+type Shards = Pick<StoreDriver, 'acquire' | 'peek' | 'adjust'>
 type ShardOf = (claim: Claim) => unknown
 
 export const onOneShard = (claims: readonly Claim[], shardOf: ShardOf): boolean =>
@@ -15,10 +16,10 @@ function byShard (claims: readonly Claim[], shardOf: ShardOf): Claim[][] {
 const inOrderOf = (claims: readonly Claim[], decisions: Decision[]): Decision[] =>
   claims.map(({ policy, key }) => decisions.find(({ claim }) => claim.policy === policy && claim.key === key)!)
 
-const peekAll = async (store: StoreDriver, groups: Claim[][]): Promise<Decision[]> =>
+const peekAll = async (store: Shards, groups: Claim[][]): Promise<Decision[]> =>
   (await Promise.all(groups.map(group => store.peek(group)))).flat()
 
-export async function peekAcross (store: StoreDriver, claims: readonly Claim[], shardOf: ShardOf): Promise<Decision[]> {
+export async function peekAcross (store: Shards, claims: readonly Claim[], shardOf: ShardOf): Promise<Decision[]> {
   return inOrderOf(claims, await peekAll(store, byShard(claims, shardOf)))
 }
 
@@ -27,7 +28,7 @@ export async function peekAcross (store: StoreDriver, claims: readonly Claim[], 
  * client's refused requests do not hold, even for a moment, a wide quota that others need.
  */
 export async function acquireAcross (
-  store: StoreDriver, claims: readonly Claim[], shardOf: ShardOf
+  store: Shards, claims: readonly Claim[], shardOf: ShardOf
 ): Promise<Decision[]> {
   const narrowestFirst = claims.toSorted((one, other) =>
     Number(one.dryRun) - Number(other.dryRun) || one.rule.max - other.rule.max)

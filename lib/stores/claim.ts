@@ -32,7 +32,7 @@ export interface Claim extends Terms {
 /** The place of a request that meets no queue. */
 export const NO_QUEUE: Place = { mayWait: false, behind: false, waited: false, hasTicket: false, demand: 0, leadMs: 0 }
 
-export const NO_OWNER: Owner = { id: '', held: 0, pending: 0, leaseMs: 0 }
+export const NO_OWNER: Owner = { id: '', held: 0, leaseMs: 0 }
 
 export function claimOn (policy: StorePolicy, key: string, rule: Rule, cost = 0, owner = NO_OWNER): Claim {
   return { policy, key, rule, cost, dryRun: false, place: NO_QUEUE, owner }
@@ -56,14 +56,14 @@ export function detach (key: string): string {
   return key.length < SHORTEST_SLICE ? key : Buffer.from(key, 'latin1').toString('latin1')
 }
 
-/** Version 1 of the key format, which docs/format.md describes. */
+/** The version of the keys' names, which docs/format.md describes. */
 export const FORMAT = 'v1:'
 
 /** What follows the client's key in a name. */
 export const nameEnding = ({ name, algorithm }: StorePolicy): string => `}:${name}:${algorithm.name}`
 
 /** The braces are a Cluster hash tag. */
-export const keyName = ({ key, policy }: Claim): string => `{${key}${nameEnding(policy)}`
+export const keyName = ({ key, policy }: StoredKey): string => `{${key}${nameEnding(policy)}`
 
 export interface StoredKey {
   readonly policy: StorePolicy

@@ -1,14 +1,19 @@
-// What each operation means, for every store that computes in this process. redis/lua/decide.ts is its twin.
-import { clear, HORIZON_MS, LATEST, type Terms, type Usage } from '../algorithms/algorithm.ts'
-import { lockOut, pardon, pause, strike, type Lockout } from '../algorithms/lockout.ts'
-import {
-  awaitTurn, endTurn, precedenceOf, turns, type Line, type Precedence, type TurnLimits
-} from '../algorithms/turns.ts'
+// What each operation means, for every store that computes in this process. decide.lua is its twin on Redis.
+import { clear, HORIZON_MS, isRate, type Rate, type Usage } from '../algorithms/algorithm.ts'
+import { leasedBy, setLease } from '../algorithms/concurrency.ts'
+import { levelOf, waitForRoom } from '../algorithms/leaky-bucket.ts'
+import { addTicket, costOf, removeTickets, setLine, standInLine, ticketsAhead, type Line } from '../algorithms/line.ts'
+import { lockOut, merged, pardon, pause, strike, type Lockout } from '../algorithms/lockout.ts'
 import { isForSlots, type Claim } from './claim.ts'
-import type { Change } from './store.ts'
 import {
-  foldStatus, spends, takesTicket, underLockout, decisionOf, willWait, type Outcome, type Status, type Decision
+  decisionOf, foldStatus, spends, takesTicket, underLockout, willWait, type Decision, type Outcome, type Status
 } from './decision.ts'
+import type { Change, Refund, Sync } from './store.ts'
+
+/** A slot that is kept for another process lies idle until that hears of it, so slots change hands no more often. */
+const SLOT_PATIENCE_MS = 120
+/** The process at the head of the line may reserve as far ahead as any other can, or those would always be first. */
+const LONGEST_LEAD_MS = 250
 
 /** All that is stored for one key of one policy. */
 export interface Stored extends Usage {
@@ -22,29 +27,37 @@ export class Entry implements Stored {
   since = 0
   used = 0
   detail: unknown = undefined
+  line: Line | undefined = undefined
   lockout: Lockout | undefined = undefined
   expiresAt = 0
   changed = false
+  /** How many times an admission counts. Above 1 only in a replica, which counts for the whole fleet. */
+  weight = 1
   /** Set by `judge`, and read once all claims of the request have been judged. */
   status: Status = 'fits'
   waitMs = 0
 
-  /** Resets it to the state of a key that was never used. */
-  empty (): this {
-    clear(this)
-    this.lockout = undefined
-    this.expiresAt = 0
+  /** Without an argument, it takes the state of a key that was never used. */
+  load (stored?: Stored): this {
+    this.since = stored?.since ?? 0
+    this.used = stored?.used ?? 0
+    this.detail = stored?.detail
+    this.line = stored?.line
+    this.lockout = stored?.lockout
+    this.expiresAt = stored?.expiresAt ?? 0
     return this
   }
 }
 
-/** Judges each claim on its entry, and then charges all or none. */
-export function acquire (claims: readonly Claim[], entries: readonly Entry[], now: number): Decision[] {
+/**
+ * Judges each claim on its entry, and then charges all or none. `process` names the caller in a store that processes
+ * share, where they stand in line.
+ */
+export function acquire (claims: readonly Claim[], entries: readonly Entry[], now: number, process?: string): Decision[] {
   let outcome: Outcome = 'admitted'
   let someWait = false
   for (let index = 0; index < claims.length; index++) {
-    const precedence = index > 0 ? precedenceFrom(claims[index - 1], entries[index - 1], now) : undefined
-    const status = judge(claims[index], entries[index], now, precedence)
+    const status = judge(claims[index], entries[index], now, process)
     outcome = foldStatus(outcome, claims[index], status)
     someWait ||= status === 'waits'
   }
@@ -53,45 +66,30 @@ export function acquire (claims: readonly Claim[], entries: readonly Entry[], no
   for (let index = 0; index < claims.length; index++) {
     const claim = claims[index]
     const entry = entries[index]
-    if (claim.rule.algorithm === turns) {
-      updateTurn(claim as TurnsClaim, entry, claims[index + 1], entries[index + 1], outcome, now)
-    } else if (spends(claim, entry.status, outcome)) {
-      claim.rule.algorithm.spend(entry, claim, claim.cost, now)
-      entry.changed = true
-    } else if (willWait(claim, entry.status, outcome)) {
-      if (takesTicket(claim, entry.status, outcome)) claim.rule.algorithm.queue!.join(entry, claim)
-      entry.changed = true
-    } else if (claim.dryRun ? outcome === 'admitted' : !(someWait && claim.place.waited)) {
-      // No strike for a dry run beside a real refusal, nor for a waiter that still waits for another policy.
+    const { status } = entry
+    // No strike for a dry run beside a real refusal, nor for a waiter that still waits for another policy.
+    if (claim.rule.lockout !== undefined && (claim.dryRun ? outcome === 'admitted' : !(someWait && claim.place.waited))) {
       countRefusal(claim, entry, now)
     }
+    if (spends(claim, status, outcome)) {
+      claim.rule.algorithm.spend(entry, claim, claim.cost * entry.weight, now)
+      if (claim.place.hasTicket) removeTickets(entry, claim.owner.id, claim.cost)
+      entry.changed = true
+    } else if (takesTicket(claim, status, outcome)) {
+      addTicket(entry, claim.owner.id, claim.cost)
+      entry.changed = true
+    }
+    if (process !== undefined && standsInLine(claim)) updateLine(claim, entry, outcome, process, now)
     decisions[index] = conclude(claim, entry, now)
   }
   return decisions
-}
-
-/** A claim on `turns`, whose entry is the line of processes. */
-type TurnsClaim = Claim & Terms<TurnLimits>
-
-function precedenceFrom (claim: Claim, line: Entry, now: number): Precedence | undefined {
-  return claim.rule.algorithm === turns ? precedenceOf(line as Line, claim as TurnsClaim, now) : undefined
-}
-
-/** An admission uses up the process's turn. It keeps one while its first waiter, which made `claim`, has to wait. */
-function updateTurn (own: TurnsClaim, line: Entry, claim: Claim, entry: Entry, outcome: Outcome, now: number): void {
-  if (outcome === 'admitted') {
-    line.changed = endTurn(line as Line, own.rule)
-  } else if (own.place.waited && claim.place.demand === 0 && willWait(claim, entry.status, outcome)) {
-    awaitTurn(line as Line, own.rule, claim.cost, entry.waitMs, now)
-    line.changed = true
-  }
 }
 
 export function peek (claims: readonly Claim[], entries: readonly Entry[], now: number): Decision[] {
   return claims.map((asked, index) => {
     const entry = entries[index]
     const { rule } = asked
-    const pace = rule.inferred && entry.expiresAt > 0 && rule.algorithm.infer?.(entry, rule, entry.expiresAt)
+    const pace = rule.inferred && entry.expiresAt > 0 && isRate(rule.algorithm) && rule.algorithm.infer(entry, entry.expiresAt)
     const claim = pace ? { ...asked, rule: { ...rule, ...pace } } : asked
     judge(claim, entry, now)
     const decision = conclude(claim, entry, now)
@@ -100,68 +98,106 @@ export function peek (claims: readonly Claim[], entries: readonly Entry[], now: 
   })
 }
 
-export function adjust (claim: Claim, change: Change, entry: Entry, now: number): Decision {
-  const { rule, rule: { algorithm } } = claim
-  entry.changed = true
-  entry.status = 'fits'
-  entry.waitMs = 0
-  if (change.type === 'reset') entry.empty()
-  forgetOldLockout(entry, now)
+/** These come without a request, so the rule may not be the key's own. They neither advance nor report the usage. */
+export const leavesUsage = ({ type }: Change): boolean => type === 'block' || type === 'pause' || type === 'unblock'
 
-  // These come without a request, so the rule may not be the key's own. They neither advance nor report the usage.
-  if (change.type === 'block' || change.type === 'pause' || change.type === 'unblock') {
+export function adjust (claim: Claim, change: Change, entry: Entry, now: number, process = ''): Decision {
+  const { rule, owner } = claim
+  entry.changed = true
+  note(entry, 'fits', 0)
+  if (change.type === 'reset') entry.load()
+  forgetExpired(entry, now)
+
+  if (leavesUsage(change)) {
     const begin = change.type === 'block' ? lockOut : pause
     entry.lockout = 'durationMs' in change ? begin(entry.lockout, now + change.durationMs) : undefined
     entry.expiresAt = Math.max(entry.expiresAt, entry.lockout?.forgetAt ?? 0)
     return decisionOf(claim, 'fits', now, rule.max)
   }
 
-  algorithm.advance(entry, claim, now, entry.lockout?.pausedUntil ?? 0)
-  if (change.type === 'charge') algorithm.spend(entry, claim, change.amount, now)
-  if (change.type === 'backdate') algorithm.backdate!(entry, rule, change.charges, change.overdraft, now)
-  if (change.type === 'release') algorithm.release!(entry, claim, change.amount, now)
-  if (change.type === 'renew') algorithm.queue?.mend(entry, claim)
-  if (change.type === 'refund') {
-    const before = algorithm.remaining(entry, rule, now)
-    algorithm.refund!(entry, rule, change.amount, change.receipt?.at ?? LATEST, now)
-    // Had this charge never counted, the refusal that began the lockout would not have come.
-    const madeRoom = algorithm.remaining(entry, rule, now) >= Math.max(before + 1, claim.cost)
-    if (change.receipt && madeRoom && rule.lockout && entry.lockout?.earned && entry.lockout.until > now) {
-      entry.lockout = pardon(entry.lockout, rule.lockout)
-      forgetOldLockout(entry, now)
-    }
+  advance(claim, entry, now)
+  if (change.type === 'release') {
+    if (isForSlots(claim)) setLease(entry, owner, Math.max(leasedBy(owner, entry) - change.amount, owner.held), now)
+    // The owner's other waiters keep its earlier tickets.
+    else removeTickets(entry, owner.id, change.amount, 'last')
   }
+  if (change.type === 'charge') rule.algorithm.spend(entry, claim, change.amount * entry.weight, now)
+  if (change.type === 'refund') {
+    refund(claim, entry, { amount: change.amount, at: change.receipt?.at, pardons: change.receipt !== undefined }, now)
+  }
+  if (change.type === 'leave') removeTickets(entry, process, Infinity)
+  if (change.type === 'sync') sync(claim, entry, change, now)
   return conclude(claim, entry, now)
 }
 
-function forgetOldLockout (entry: Entry, now: number): void {
+function refund (claim: Claim, entry: Entry, { amount, at = Infinity, pardons }: Refund, now: number): void {
+  const { rule } = claim
+  const before = rule.algorithm.remaining(entry, rule, now)
+  ;(rule.algorithm as Rate).refund(entry, rule, amount, at, now)
+  // Had this charge never counted, the refusal that began the lockout would not have come.
+  const madeRoom = rule.algorithm.remaining(entry, rule, now) >= Math.max(before + 1, claim.cost)
+  if (pardons && madeRoom && rule.lockout && entry.lockout?.earned && entry.lockout.lockedUntil > now) {
+    entry.lockout = pardon(entry.lockout, rule.lockout)
+    forgetExpired(entry, now)
+  }
+}
+
+function sync (claim: Claim, entry: Entry, { held, refunds, charges, overdraft, lockout }: Sync, now: number): void {
+  const { rule, rule: { algorithm } } = claim
+  if (lockout !== undefined && lockout.forgetAt > now) entry.lockout = merged(entry.lockout, lockout)
+  if (!isRate(algorithm)) return setHeld(claim, entry, held, now)
+  // Refunds go first, since they make room for the charges.
+  for (const each of refunds) refund(claim, entry, each, now)
+  advance(claim, entry, now)
+  if (charges.length > 0) algorithm.backdate(entry, rule, charges, overdraft, now)
+  setHeld(claim, entry, held, now)
+  advance(claim, entry, now)
+}
+
+/** Makes the owner's leases or tickets come to `held`. */
+export function setHeld ({ rule: { algorithm }, owner }: Claim, entry: Entry, held: number, now: number): void {
+  if (algorithm.holds === 'leases') setLease(entry, owner, held, now)
+  if (algorithm.holds !== 'tickets') return
+  const missing = held - costOf(entry.line?.filter(({ id }) => id === owner.id))
+  if (missing > 0) addTicket(entry, owner.id, missing)
+  else removeTickets(entry, owner.id, -missing, 'last')
+}
+
+function forgetExpired (entry: Entry, now: number): void {
   if (entry.lockout !== undefined && entry.lockout.forgetAt <= now) entry.lockout = undefined
+  if (entry.line !== undefined) setLine(entry, entry.line.filter(({ expiresAt = Infinity }) => expiresAt > now))
+}
+
+export function advance (claim: Claim, entry: Entry, now: number): void {
+  const { line } = entry
+  claim.rule.algorithm.advance(entry, claim, now, entry.lockout?.pausedUntil ?? 0)
+  entry.changed ||= entry.line !== line
 }
 
 /** Advances the entry, and notes on it whether the claim fits, and else when. */
-function judge (claim: Claim, entry: Entry, now: number, precedence?: Precedence): Status {
-  const { rule, cost, place } = claim
-  const { algorithm } = rule
-  forgetOldLockout(entry, now)
-  const pausedUntil = entry.lockout?.pausedUntil ?? 0
-  algorithm.advance(entry, claim, now, pausedUntil)
-
+function judge (claim: Claim, entry: Entry, now: number, process?: string): Status {
+  const { rule, rule: { algorithm }, cost, place } = claim
+  forgetExpired(entry, now)
+  advance(claim, entry, now)
+  const { lockout, line } = entry
   if (rule.max === 0 || cost > rule.largestCost) return note(entry, 'never', Infinity)
-  if (entry.lockout !== undefined && entry.lockout.until > now) {
-    return note(entry, 'locked', algorithm.wait(entry, claim, cost, now))
-  }
+  if (lockout !== undefined && lockout.lockedUntil > now) return note(entry, 'locked', algorithm.wait(entry, claim, cost, now))
+
   const demand = place.demand || cost
   let waitMs = algorithm.wait(entry, claim, demand, now)
-  if (precedence !== undefined && precedence.reserved > 0) {
-    const { reserved, lapsesInMs } = precedence
-    waitMs = Math.max(waitMs, Math.min(lapsesInMs, algorithm.wait(entry, claim, demand + reserved, now, reserved)))
+  let { leadMs } = place
+  if (process !== undefined && line !== undefined && standsInLine(claim)) {
+    const ahead = ticketsAhead(entry, process).filter(({ dueAt }) => dueAt! <= now)
+    const reserved = costOf(ahead)
+    const lapsesInMs = Math.min(...ahead.map(({ expiresAt }) => expiresAt! - now))
+    if (reserved > 0) waitMs = Math.max(waitMs, Math.min(lapsesInMs, algorithm.wait(entry, claim, demand + reserved, now, reserved)))
+    if (place.isOwnQueue && line[0].id === process && line.length > 1) leadMs = LONGEST_LEAD_MS
   }
-  if (!place.behind && pausedUntil <= now) {
+  if (!place.behind && (lockout === undefined || lockout.pausedUntil <= now)) {
     if (waitMs === 0) return note(entry, 'fits', 0)
-    const mayBook = waitMs <= Math.max(precedence?.leadMs ?? 0, place.leadMs)
-    if (mayBook && algorithm.startIn) return note(entry, 'fits', algorithm.startIn(entry, claim, now))
+    if (waitMs <= leadMs && algorithm.startIn) return note(entry, 'fits', algorithm.startIn(entry, claim, now))
   }
-  const forRoomMs = place.mayWait ? algorithm.queue?.waitForRoom(entry, claim, now) ?? 0 : 0
+  const forRoomMs = place.mayWait && algorithm.holds === 'tickets' ? waitForRoom(entry, claim, now) : 0
   if (forRoomMs > 0) return note(entry, 'refused', forRoomMs)
   return note(entry, place.mayWait ? 'waits' : 'refused', Math.max(1, waitMs))
 }
@@ -171,36 +207,54 @@ function note (entry: Entry, status: Status, waitMs: number): Status {
   return (entry.status = status)
 }
 
+/**
+ * Whether a claim leaves room for the first waiters of other processes. A newcomer does so only for slots, which a
+ * caller can release and take again without ever waiting. A leaky bucket has tickets for all waiters instead.
+ */
+export function standsInLine ({ place, cost, dryRun, rule: { algorithm: { holds } } }: Claim): boolean {
+  return place.mayWait && !place.behind && !dryRun && cost > 0 && (holds === 'leases' || (place.waited && holds === undefined))
+}
+
+/** A process stays in line while its first waiter waits for this key. Room that it cannot use goes to the next. */
+function updateLine (claim: Claim, entry: Entry, outcome: Outcome, process: string, now: number): void {
+  const { line, status, waitMs } = entry
+  const { isOwnQueue, demand } = claim.place
+  if (outcome === 'admitted' || (isOwnQueue && status === 'fits')) {
+    removeTickets(entry, process, Infinity)
+  } else if (isOwnQueue && demand === 0 && willWait(claim, status, outcome)) {
+    standInLine(entry, process, claim.cost, now + (isForSlots(claim) ? SLOT_PATIENCE_MS : 0), waitMs, now)
+  }
+  entry.changed ||= entry.line !== line
+}
+
 /** Counts a strike towards the policy's `block`. A refusal by a pause is none. */
 function countRefusal (claim: Claim, entry: Entry, now: number): void {
   const { lockout, algorithm, windowMs } = claim.rule
   const { status, lockout: before } = entry
-  const counts = status === 'locked' || (status === 'refused' && (before?.pausedUntil ?? 0) <= now)
-  if (lockout === undefined || !counts) return
+  if (status !== 'locked' && (status !== 'refused' || (before?.pausedUntil ?? 0) > now)) return
   const lifetimeMs = isForSlots(claim) ? 0 : bounded(algorithm.lifetime(entry, claim, now))
-  entry.lockout = strike(before, lockout, windowMs, lifetimeMs, now)
-  entry.changed = entry.lockout !== before
-  if (status === 'refused' && entry.lockout.until > now) entry.status = 'locking'
+  entry.lockout = strike(before, lockout!, windowMs, lifetimeMs, now)
+  entry.changed ||= entry.lockout !== before
+  if (status === 'refused' && entry.lockout.lockedUntil > now) entry.status = 'locking'
 }
 
 /** Gives the decision on an advanced entry, and sets when that expires. */
 export function conclude (claim: Claim, entry: Entry, now: number): Decision {
-  const { rule, rule: { algorithm } } = claim
-  const { lockout } = entry
+  const { rule, rule: { algorithm, algorithm: { holds } } } = claim
+  const { lockout, line } = entry
   const lifetimeMs = bounded(algorithm.lifetime(entry, claim, now))
   const remaining = algorithm.remaining(entry, rule, now)
-  const used = algorithm.used === undefined ? rule.max - remaining : algorithm.used(entry)
-  const own = algorithm.own === undefined ? 0 : algorithm.own(entry, claim.owner)
-  const resetMs = isForSlots(claim) ? 0 : lifetimeMs
-  const decision = decisionOf(claim, entry.status, now, remaining, used, own, resetMs, entry.waitMs)
+  const used = holds === 'tickets' ? levelOf(entry) : rule.max - remaining
+  const own = holds === 'leases' ? leasedBy(claim.owner, entry) : 0
+  const decision = decisionOf(claim, entry.status, now, remaining, used, own, holds === 'leases' ? 0 : lifetimeMs, entry.waitMs)
 
   if (lifetimeMs <= 0) clear(entry)
-  const expiresAt = Math.max(lifetimeMs > 0 ? now + lifetimeMs : 0, lockout === undefined ? 0 : lockout.forgetAt)
-  // A refusal under a new window must move the expiry too, or its Retry-After would be wrong.
-  entry.changed ||= expiresAt !== entry.expiresAt
+  let expiresAt = Math.max(lifetimeMs > 0 ? now + lifetimeMs : 0, lockout === undefined ? 0 : lockout.forgetAt)
+  if (line !== undefined) for (const ticket of line) expiresAt = Math.max(expiresAt, ticket.expiresAt ?? 0)
+  // Even a refusal renews a lease, and under a new window it must move the expiry, or its Retry-After would be wrong.
+  entry.changed ||= own > 0 || expiresAt !== entry.expiresAt
   entry.expiresAt = expiresAt
-  if (lockout === undefined) return decision
-  return underLockout(decision, lockout.until - now, (lockout.pausedUntil ?? 0) - now)
+  return lockout === undefined ? decision : underLockout(decision, lockout.lockedUntil - now, lockout.pausedUntil - now)
 }
 
 const bounded = (milliseconds: number): number =>

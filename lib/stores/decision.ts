@@ -15,8 +15,6 @@ export type Source = 'store' | 'fallback' | 'nobody'
 export interface LockoutLeft {
   readonly blockedMs: number
   readonly pausedMs: number
-  /** What `resetMs` would be without them: until the key's charges are all back. */
-  readonly lifetimeMs: number
 }
 
 /** Times are durations, since the store's clock may differ from this process's. */
@@ -28,7 +26,7 @@ export interface Decision<Asked extends Claim = Claim> {
   /** The part of `used` that is the leases of the claim's owner. */
   readonly own: number
   readonly resetMs: number
-  /** Until the cost fits, or a turn that was booked ahead begins. `Infinity` where no time can be given. */
+  /** Until the cost fits, or a reservation begins. `Infinity` where no time can be given. */
   readonly waitMs: number
   readonly lockout: LockoutLeft | undefined
   /** The store's clock. */
@@ -59,7 +57,7 @@ export function underLockout (decision: Decision, blockedMs: number, pausedMs: n
     resetMs: Math.max(resetMs, lockedMs),
     // Nobody knows when a slot will be released, so the end of the lockout or pause is the best time to give.
     waitMs: waitMs === Infinity && status !== 'never' ? lockedMs : Math.max(waitMs, lockedMs),
-    lockout: { blockedMs: Math.max(0, blockedMs), pausedMs: Math.max(0, pausedMs), lifetimeMs: resetMs }
+    lockout: { blockedMs: Math.max(0, blockedMs), pausedMs: Math.max(0, pausedMs) }
   }
 }
 
@@ -90,9 +88,9 @@ export function outcomeOf (decisions: readonly Decision[]): Outcome {
   return outcome
 }
 
-/** Whether `acquire` spends a claim's cost. */
-export const spends = (claim: Claim, status: Status, outcome: Outcome): boolean =>
-  status === 'fits' && outcome === 'admitted' && claim.cost > 0
+/** Whether `acquire` spends a claim's cost. Where it can, a dry run counts what it would refuse too. */
+export const spends = ({ cost, rule }: Claim, status: Status, outcome: Outcome): boolean =>
+  outcome === 'admitted' && cost > 0 && (status === 'fits' || (status !== 'waits' && rule.algorithm.countsRefusals === true))
 
 /** Whether a claim goes on to wait. A dry run does so beside a request that is admitted. */
 export const willWait = ({ dryRun }: Claim, status: Status, outcome: Outcome): boolean =>

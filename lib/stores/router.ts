@@ -2,9 +2,11 @@ import type { MaybePromise } from '../../types/policy.ts'
 import type { Store, StoreChange } from '../../types/store.ts'
 import { all } from '../maybe-async.ts'
 import { acquireAcross, onOneShard, peekAcross } from './across-shards.ts'
-import { assemble } from './assemble.ts'
 import type { Claim, StoredKey, StorePolicy } from './claim.ts'
 import type { Decision } from './decision.ts'
+import { Link } from './link/link.ts'
+import { MemoryStore } from './memory/memory-store.ts'
+import { SharedStore } from './shared-store.ts'
 import type { Change, StoreDriver, StoreListener } from './store.ts'
 
 /** All stores of one limiter as one: each claim goes to its policy's store, and all else to the main one. */
@@ -19,7 +21,7 @@ export class Router implements StoreDriver {
   }
 
   add (store: Store): StoreDriver {
-    if (!this.#drivers.has(store)) this.#drivers.set(store, assemble(store, this.#listener))
+    if (!this.#drivers.has(store)) this.#drivers.set(store, driverOf(store, this.#listener))
     return this.#drivers.get(store)!
   }
 
@@ -65,4 +67,10 @@ export class Router implements StoreDriver {
     if (this.#drivers.size === 1) return this.#main
     return onOneShard(claims, this.#driverOf) ? this.#driverOf(claims[0]) : undefined
   }
+}
+
+function driverOf (store: Store, listener: StoreListener): StoreDriver {
+  if (store instanceof SharedStore) return new Link(store, listener)
+  // The compat entry's adapter of a store class is a driver itself.
+  return store instanceof MemoryStore ? store.driver() : store as unknown as StoreDriver
 }

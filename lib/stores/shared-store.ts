@@ -1,13 +1,61 @@
-import { Store, type SharedStoreOptions } from '../../types/store.ts'
+// A store outside this process, which can be slow or gone, and what a link asks of it.
+import { Store, type SharedStoreOptions, type StoreChange } from '../../types/store.ts'
 import { toMilliseconds } from '../duration.ts'
-import type { StoreDriver } from './store.ts'
+import type { Checked } from '../options/validate.ts'
+import type { Claim } from './claim.ts'
+import type { Stored } from './decide.ts'
+import type { Decision } from './decision.ts'
+import type { Call, Change, Refund, StoreDriver, Sync } from './store.ts'
 
 const DEFAULT_TIMEOUT = 250
+/** @internal A new connection may take longer than `timeout`, so a store that has yet to answer is given this long. */
+export const FIRST_ANSWER_MS = 2000
 
-/** @internal A store outside this process, which can be slow or gone. All of its answers are promises. */
-export interface RemoteStore extends StoreDriver {
-  /** For a store whose parts can fail alone: which of them holds a key. */
-  readonly partOf: ((key: string) => string) | undefined
+/** @internal Others drop a writer's mark after this long: a minute of being cut off, and time to come back. */
+export const MARK_MS = 75_000
+/** @internal Bounds a value, however many processes have come and gone. */
+export const MAX_MARKS = 512
+
+/** @internal One limiter, as a key's marks know it. Whatever reaches the store in one step is a batch, with a number. */
+export interface Writer {
+  readonly id: string
+  batches: number
+}
+
+/** @internal A sync as it is sent. The store makes it unless the key has a mark of this writer's above `after`. */
+export interface NumberedSync extends Sync {
+  readonly after: number
+  /** The batches that failed. What the store has charged for them is given back, since the replica decided anew. */
+  readonly doubted: readonly number[]
+  /** One that was part of such a batch is made only if that batch left no mark. */
+  readonly refunds: ReadonlyArray<Refund & { readonly batch: number }>
+}
+
+/** @internal */
+export interface Operation extends Call {
+  readonly action: 'acquire' | 'peek' | Change
+  readonly claims: readonly Claim[]
+  readonly writer: Writer
+  /** The writer needs its marks up to this number no longer, since those batches have been answered. */
+  readonly answered: number
+  /** Set by the store as the operation leaves. Until then it is 0, and surely has had no effect. */
+  batch: number
+  /** `states` are the keys' afterwards. */
+  resolve (decisions: Decision[], states: readonly Stored[]): void
+  reject (error: unknown): void
+}
+
+/** @internal */
+export interface RemoteStore extends Pick<StoreDriver, 'watch' | 'keys' | 'close'> {
+  /** For a store whose shards can fail alone: which of them holds a key. */
+  readonly shardOf?: ((key: string) => string) | undefined
+  /** Whether the claims of an operation must all have one key. */
+  readonly isSharded?: boolean
+  /** Makes the operation at most once, after those that were sent before it on the same keys. */
+  send (operation: Operation): void
+  update (key: string, names: string[], change: StoreChange, call?: Call): Promise<unknown>
+  /** As `StoreDriver.probe`. Gives the store's clock. */
+  probe (key?: string, call?: Call): Promise<number>
 }
 
 /** What all stores but the memory store have in common. */
@@ -15,9 +63,10 @@ export abstract class SharedStore extends Store {
   /** @internal */
   readonly timeoutMs: number
   /** @internal */
-  readonly fallbackShare: number
+  readonly fallbackShare: number | undefined
 
-  constructor ({ timeout = DEFAULT_TIMEOUT, fallbackShare = 1 }: SharedStoreOptions) {
+  /** @internal */
+  constructor ({ timeout = DEFAULT_TIMEOUT, fallbackShare }: Checked<SharedStoreOptions>) {
     super()
     this.timeoutMs = toMilliseconds(timeout)
     this.fallbackShare = fallbackShare
@@ -25,4 +74,13 @@ export abstract class SharedStore extends Store {
 
   /** @internal The store's operations, for one limiter. */
   abstract open (warn: (message: string) => void): RemoteStore
+}
+
+/** @internal Sends an operation past the link, for a caller that needs neither a timeout nor a fallback. */
+export function sendAlone (
+  remote: Pick<RemoteStore, 'send'>, action: Operation['action'], claims: readonly Claim[], writer: Writer, call?: Call
+): Promise<Decision[]> {
+  return new Promise((resolve, reject) => remote.send({
+    action, claims, writer, answered: writer.batches, batch: 0, resolve, reject, get abandoned () { return call?.abandoned === true }
+  }))
 }

@@ -7,6 +7,14 @@ export class UnreadableKeyError extends Error {}
 /** The call was never sent, so it has surely had no effect. */
 export class NotSentError extends Error {}
 
+/** The store had run the call before, and a client sent it again. What it decided then is not known. */
+export class RepeatError extends Error {
+  override readonly message = 'its answer was lost'
+}
+
+/** The call was not sent, since its keys have turned out to lie on several shards. */
+export class ShardedError extends Error {}
+
 /** The store answered nothing at all while the call waited. */
 export class SilenceError extends Error {}
 

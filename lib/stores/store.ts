@@ -2,32 +2,50 @@
 import type { MaybePromise } from '../../types/policy.ts'
 import type { StoreChange } from '../../types/store.ts'
 import type { DatedCharge } from '../algorithms/algorithm.ts'
+import type { Lockout } from '../algorithms/lockout.ts'
 import { isForSlots, type StorePolicy, type Claim, type StoredKey } from './claim.ts'
 import { outcomeOf, spends, takesTicket, type Receipt, type Decision } from './decision.ts'
+
+/** Gives back the latest charges up to `at`, or the very latest. */
+export interface Refund {
+  readonly amount: number
+  readonly at?: number | undefined
+  /** The request's own charge did not count after all, so a lockout that it caused ends. */
+  readonly pardons?: boolean
+}
+
+/** What a process did to one key while the store did not answer. */
+export interface Sync {
+  readonly type: 'sync'
+  /** All its leases or tickets. */
+  readonly held: number
+  readonly refunds: readonly Refund[]
+  /** They fill the key to its limit, and only `overdraft` of them may pass that. */
+  readonly charges: readonly DatedCharge[]
+  readonly overdraft: number
+  readonly lockout?: Lockout | undefined
+}
 
 /** A change to one key, which the store makes without judging it. */
 export type Change =
   /** Spends whether or not it fits. */
   | { readonly type: 'charge', readonly amount: number }
-  /** Adds charges that the fallback took, as of when it took them. Only `overdraft` of them may pass the limit. */
-  | { readonly type: 'backdate', readonly charges: readonly DatedCharge[], readonly overdraft: number }
   /** Gives back part of the charge that `receipt` is for, or else of the latest charges. */
   | { readonly type: 'refund', readonly amount: number, readonly receipt?: Receipt }
   /** Gives up leases or tickets. */
   | { readonly type: 'release', readonly amount: number }
-  /** Sets the store's record of the claim's owner to what that holds, and extends its leases. */
-  | { readonly type: 'renew' }
   | { readonly type: 'block' | 'pause', readonly durationMs: number }
   /** `unblock` forgets the lockout and the pause, and `reset` the charges too. */
   | { readonly type: 'unblock' | 'reset' }
+  /** `renew` extends the owner's leases, and `leave` takes the process's first waiter out of the line. */
+  | { readonly type: 'renew' | 'leave' }
+  | Sync
 
-/** What a caller and a store tell each other about a call that takes too long. */
+/** What a link and a shared store tell each other about a call that takes long. */
 export interface Call {
-  /** The caller has had another answer, so the call must no longer take effect. */
+  /** The caller has had another answer, so the call need not be sent. */
   readonly abandoned: boolean
-  /** Gets the answer that came after the call had timed out, and so took effect after all. */
-  answeredLate? (answer: unknown): void
-  /** For a call that is sent, or goes on, only now that the store has answered. It goes behind all other calls. */
+  /** Tells that the store is alive, though the call has to wait or be sent again. */
   restartTimeout? (): void
   /** What holds the call up, such as 'a lock', for the error if it times out. */
   waitingFor?: string
@@ -36,11 +54,11 @@ export interface Call {
 /** A store in this process answers at once, and any other with a promise. */
 export interface StoreDriver {
   /** Judges all claims, and charges all or none, in one step. Gives a decision for each. */
-  acquire (claims: readonly Claim[], call?: Call): MaybePromise<Decision[]>
+  acquire (claims: readonly Claim[]): MaybePromise<Decision[]>
   /** Judges all claims, and changes nothing. */
-  peek (claims: readonly Claim[], call?: Call): MaybePromise<Decision[]>
+  peek (claims: readonly Claim[]): MaybePromise<Decision[]>
   /** Gives where the key stands after the change. */
-  adjust (claim: Claim, change: Change, call?: Call): MaybePromise<Decision>
+  adjust (claim: Claim, change: Change): MaybePromise<Decision>
 
   /**
    * Says that requests wait for the claim's key, until the returned function is called. The store calls `wake`
@@ -50,9 +68,9 @@ export interface StoreDriver {
   /** The keys of these policies, a few at a time. A key may come twice. */
   keys (policies: readonly StorePolicy[]): AsyncIterable<StoredKey[]>
   /** Reads and writes the texts of overrides, in one step. The names are sorted, and all start with `{key}`. */
-  update (key: string, names: string[], change: StoreChange, call?: Call): MaybePromise<unknown>
+  update (key: string, names: string[], change: StoreChange): MaybePromise<unknown>
   /** Rejects unless the part of the store that holds `key` can serve us. Without a key, unless all of it can. */
-  probe (key?: string, call?: Call): MaybePromise<unknown>
+  probe (key?: string): MaybePromise<unknown>
   /** Ends this limiter's timers and connections. The store still answers afterwards. */
   close (): MaybePromise<unknown>
 }
@@ -61,26 +79,21 @@ export interface StoreDriver {
 export interface StoreListener {
   /** The store did not serve these claims. */
   failed (claims: readonly Claim[], error: Error): void
-  /** An outage begins, or goes on for another reason. On Cluster, `part` is the master. */
-  down (error: Error, part: string): void
-  up (part: string): void
+  /** An outage begins, or goes on for another reason. On Cluster, a shard's `name` is its master. */
+  down (error: Error, shard: { readonly name: string }): void
+  up (shard: { readonly name: string }): void
   /** The fallback is full, and has forgotten a key whose count the store lacks or cannot give. */
   evicted (policy: StorePolicy, key: string): void
   warn (message: string): void
 }
 
 /** Gives back all that an `acquire` took. It never rejects. */
-export function rollBack (
-  store: { adjust (claim: Claim, change: Change): unknown }, decisions: readonly Decision[]
-): Promise<unknown> {
+export function rollBack (store: Pick<StoreDriver, 'adjust'>, decisions: readonly Decision[]): Promise<unknown> {
   const outcome = outcomeOf(decisions)
-  return Promise.allSettled(decisions.map(decision => {
-    const { claim, status } = decision
+  return Promise.allSettled(decisions.map(receipt => {
+    const { claim, claim: { cost: amount }, status } = receipt
     const spent = spends(claim, status, outcome)
-    if (spent && !isForSlots(claim)) {
-      return store.adjust(claim, { type: 'refund', amount: claim.cost, receipt: decision })
-    }
-    const holds = spent || takesTicket(claim, status, outcome)
-    return holds && store.adjust(claim, { type: 'release', amount: claim.cost })
+    if (spent && !isForSlots(claim)) return store.adjust(claim, { type: 'refund', amount, receipt })
+    return (spent || takesTicket(claim, status, outcome)) && store.adjust(claim, { type: 'release', amount })
   }))
 }

@@ -6,6 +6,7 @@ import { fileURLToPath } from 'node:url'
 import { bundle } from './bundle.js'
 import { writeDashboardAssets } from './dashboard.js'
 import { writeDeclarations } from './declarations.js'
+import { writeLua } from './lua.js'
 
 const { exports } = JSON.parse(readFileSync('package.json', 'utf8'))
 
@@ -19,6 +20,7 @@ for (const folder of ['build', 'dist']) rmSync(folder, { recursive: true, force:
 const tsc = fileURLToPath(import.meta.resolve('typescript/bin/tsc'))
 if (spawnSync(process.execPath, [tsc, ...process.argv.slice(2)], { stdio: 'inherit' }).status !== 0) process.exit(1)
 
+writeLua()
 await writeDashboardAssets()
 await bundle(entries)
 writeDeclarations(entries)

@@ -51,7 +51,9 @@ export const spentUnder = {
   'token-bucket' ({ timeWindow, refill, refillMode }, charges, now) {
     let missing = 0n
     let refilledAt = 0
-    for (const { at, cost } of [...charges, { at: now, cost: 0 }]) {
+    for (const { at, cost, size = Infinity } of [...charges, { at: now, cost: 0 }]) {
+      // A bucket that shrinks is empty at worst.
+      if (missing > size * timeWindow) missing = BigInt(size * timeWindow)
       const passed = at - refilledAt - (refillMode === 'step' ? (at - refilledAt) % timeWindow : 0)
       missing -= BigInt(passed) * BigInt(refill)
       refilledAt += passed

@@ -191,7 +191,7 @@ tap.test('a process has left the line by the time that it has closed', async t =
   const prefix = `${prefixes++}:`
   const own = new Redis(server.url)
   const limiter = createLimiter({ policies: { api: POLICIES['one slot'][0] }, store: new RedisStore({ client: own, prefix, timeout: PATIENT_TIMEOUT }) })
-  const isInLine = async () => (await client.keys(`${prefix}*:turns`)).length > 0
+  const isInLine = async () => /"line"/.test(await client.get(`${prefix}v1:{key}:api:concurrency`))
   await limiter.acquire('api', 'key')
   limiter.acquire('api', 'key')
   await until(isInLine)
@@ -211,7 +211,7 @@ tap.test('a process that dies in line holds the others up for less than two seco
     async update (keys, change) {
       if (isDead) return new Promise(() => {})
       await backend.update(keys, change)
-      isDead = [...backend.values.keys()].some(name => name.endsWith(':turns') && JSON.parse(backend.values.get(name)).detail.length > 1)
+      isDead = [...backend.values.values()].some(value => JSON.parse(value).line?.length > 1)
     }
   }
   await time.advance(10)

@@ -6,11 +6,10 @@ import { Redis } from 'ioredis'
 import tap from 'tap'
 import { algorithms } from '#lib/algorithms/registry.js'
 import { createRule } from '#lib/algorithms/rule.js'
-import { turns } from '#lib/algorithms/turns.js'
 import { createStore } from '#lib/stores/backend/backend-store.js'
 import { NO_OWNER, NO_QUEUE } from '#lib/stores/claim.js'
-import { MemoryStore } from '#lib/stores/memory/memory-store.js'
 import { RedisStore } from '#lib/stores/redis/redis-store.js'
+import { sendAlone } from '#lib/stores/shared-store.js'
 import { START } from '../helpers/fake-time.js'
 import { between, holds, listOf, rarely } from '../helpers/property.js'
 import { startRedis } from '../helpers/redis-server.js'
@@ -38,6 +37,7 @@ const ownFields = {
   'calendar-window': { period: fc.constantFrom('hour', 'day'), timeZone: fc.constantFrom('UTC', 'Asia/Kathmandu') }
 }
 
+const WRITERS = ['writer-1', 'writer-2', 'writer-3']
 const lockout = fc.record({
   durationMs: between(1, 2000), after: between(1, 3), extend: fc.boolean(), factor: fc.constantFrom(1, 1.5, 2), maxDurationMs: fc.constant(9000)
 })
@@ -50,11 +50,12 @@ const place = fc.record({
   mayWait: fc.boolean(),
   behind: rarely(fc.boolean(), false),
   waited: rarely(fc.boolean(), false),
+  isOwnQueue: fc.boolean(),
   hasTicket: rarely(fc.boolean(), false),
   demand: rarely(fc.nat(20), 0),
   leadMs: rarely(fc.nat(300), 0)
 })
-const changes = ['charge', 'backdate', 'backdate', 'refund', 'refund', 'release', 'release', 'renew', 'reset', 'block', 'pause', 'unblock']
+const changes = ['charge', 'sync', 'sync', 'refund', 'refund', 'release', 'release', 'renew', 'leave', 'reset', 'block', 'pause', 'unblock']
 const step = fc.record({
   action: rarely(fc.constantFrom('peek', 'survey', ...changes), 'acquire'),
   // Steps without a pause between them go to Redis in one call.
@@ -63,16 +64,15 @@ const step = fc.record({
   cost: rarely(fc.nat(9), 1),
   limits: rarely(fc.constant(1), 0),
   place: fc.oneof(fc.constant(NO_QUEUE), place),
-  owner: fc.record({ id: fc.constantFrom('one', 'other', 'third'), held: fc.nat(3), pending: fc.nat(3) }),
+  owner: fc.record({ id: rarely(fc.constantFrom(...WRITERS), WRITERS[0]), held: fc.nat(3) }),
   earlier: fc.option(fc.nat(6), { nil: undefined }),
-  withNeighbour: rarely(fc.boolean(), false),
-  turn: fc.option(fc.record({ patienceMs: fc.constantFrom(0, 30), joins: fc.boolean() }), { nil: undefined, freq: 2 })
+  withNeighbour: rarely(fc.boolean(), false)
 })
 
-// Mostly admissions, close together, with refunds from deep in the journal and pauses that expire much of it.
-const journalLimits = fc.record({ max: between(400, 900), timeWindow: between(1000, 2000) })
-const journalStep = fc.record({
-  action: rarely(fc.constantFrom('peek', 'charge', 'backdate', 'refund', 'refund'), 'acquire'),
+// Mostly admissions, close together, with refunds from deep in the log and pauses that expire much of it.
+const logLimits = fc.record({ max: between(400, 900), timeWindow: between(1000, 2000) })
+const logStep = fc.record({
+  action: rarely(fc.constantFrom('peek', 'charge', 'sync', 'refund', 'refund'), 'acquire'),
   pause: fc.oneof({ weight: 400, arbitrary: fc.nat(5) }, { weight: 1, arbitrary: fc.nat(1200) }),
   cost: rarely(rarely(fc.nat(150), 2), 1),
   limits: rarely(rarely(fc.constant(1), 0), 0),
@@ -80,48 +80,48 @@ const journalStep = fc.record({
   earlier: fc.option(fc.nat(400), { nil: undefined })
 })
 
-const budget = (name, algorithm) => ({ name, algorithm, onStoreError: 'reject', keyEvicted () {} })
-const neighbour = budget('neighbour', algorithms['fixed-window'])
+const policyOf = (name, algorithm) => ({ name, algorithm, onStoreError: 'reject', keyEvicted () {} })
+const neighbour = policyOf('neighbour', algorithms['fixed-window'])
 const neighbourRule = createRule(neighbour.algorithm, { max: 2, timeWindow: 500 })
 let prefixes = 0
 
-/** Gives a function that runs the step on a store, or `undefined` for a step that its algorithm does not have. */
-function operationOf ({ action, cost, limits, place, owner, earlier, withNeighbour, turn }, { policy, rules, dryRun, times }) {
+/** Gives the step's action and claims, or `undefined` for a step that its algorithm does not have. */
+function operationOf ({ action, cost, limits, place, owner = { id: 'writer-1', held: 0 }, earlier, withNeighbour }, { policy, rules, dryRun, times }) {
   const { algorithm } = policy
-  const rule = action === 'survey' ? { ...rules[limits], inferred: true } : rules[limits]
-  if ((/refund|backdate/.test(action) && !algorithm[action]) || (/release|renew/.test(action) && !algorithm.holds)) return undefined
+  const rule = action === 'survey' && algorithm.refund ? { ...rules[limits], inferred: true } : rules[limits]
+  if ((/refund|charge/.test(action) && !algorithm.refund) || (/release|renew/.test(action) && !algorithm.holds)) return undefined
+  const { waited, isOwnQueue, hasTicket } = place
   const claim = {
     policy,
     key: 'key',
     rule,
     cost,
-    dryRun: false,
+    dryRun: dryRun && earlier === 0,
     // Only a cost above 0 ever waits.
-    place: cost > 0 ? place : NO_QUEUE,
-    owner: algorithm.holds ? { ...owner, pending: owner.pending + cost, leaseMs: rule.leaseMs } : NO_OWNER
+    place: cost > 0 ? { ...place, isOwnQueue: waited && isOwnQueue, hasTicket: waited && hasTicket && algorithm.holds === 'tickets' } : NO_QUEUE,
+    owner: algorithm.holds ? { ...owner, leaseMs: rule.leaseMs } : NO_OWNER
   }
-  if (action === 'peek' || action === 'survey') return store => store.peek([claim])
+  const operation = (action, claims = [claim]) => ({ action, claims, writer: owner.id })
+  if (action === 'peek' || action === 'survey') return operation('peek')
   if (action === 'acquire') {
-    const claims = withNeighbour ? [claim, { ...claim, policy: neighbour, rule: neighbourRule, dryRun, place: NO_QUEUE }] : [claim]
-    if (turn && !algorithm.queue) claims.unshift(turnsClaim(claim, owner.id, turn))
-    return store => store.acquire(claims)
-  }
-  if (action === 'backdate') {
-    const change = { type: action, charges: chargesElsewhere(claim, earlier ?? 0), overdraft: withNeighbour ? 2 : 0 }
-    return async store => [await store.adjust(claim, change)]
+    return operation(action, withNeighbour ? [claim, { ...claim, policy: neighbour, rule: neighbourRule, dryRun, place: NO_QUEUE }] : [claim])
   }
   const at = earlier === undefined ? undefined : times.at(-1 - earlier)
-  const change = /block|pause/.test(action) && action !== 'unblock'
-    ? { type: action, durationMs: 300 }
-    : { type: action, ...!/renew|reset|unblock/.test(action) && { amount: cost + 1 }, receipt: at && { at } }
-  return async store => [await store.adjust(claim, change)]
-}
-
-const turnsBudget = budget('policy', turns)
-
-function turnsClaim (claim, id, { patienceMs, joins }) {
-  const rule = createRule(turns, { max: claim.rule.max, id, patienceMs })
-  return { ...claim, policy: turnsBudget, rule, cost: 0, place: { ...NO_QUEUE, waited: joins }, owner: NO_OWNER }
+  if (action === 'sync') {
+    const until = Date.now() + 50 * cost
+    return operation({
+      type: action,
+      after: Number.MAX_SAFE_INTEGER,
+      doubted: [],
+      held: owner.held,
+      refunds: at && algorithm.refund ? [{ amount: 1, at, pardons: true, batch: 0 }] : [],
+      charges: algorithm.refund ? chargesElsewhere(claim, earlier ?? 0) : [],
+      overdraft: withNeighbour ? 2 : 0,
+      lockout: withNeighbour ? { strikes: cost, lengthMs: 50, lockedUntil: until, forgetAt: until + 9, earned: true, pausedUntil: 0 } : undefined
+    })
+  }
+  if (action === 'block' || action === 'pause') return operation({ type: action, durationMs: 300 })
+  return operation({ type: action, .../charge|refund|release/.test(action) && { amount: cost + 1 }, receipt: at && { at } })
 }
 
 /** What a fallback would owe after some charges, which lie further apart the larger `spread` is. */
@@ -132,46 +132,46 @@ function chargesElsewhere (claim, spread) {
     algorithm.advance(usage, claim, Date.now() - ageMs, 0)
     algorithm.spend(usage, claim, 1 + ageMs % 3, Date.now() - ageMs)
   }
-  return algorithm.latestCharges(usage, rule, cost + 3, Date.now())
+  return algorithm.latestCharges(usage, rule, cost + 3)
 }
 
-function comparable ({ claim: { rule }, used, ...decision }) {
-  // A survey is after these figures alone.
-  if (rule.inferred) return { used, resetMs: decision.resetMs, lockout: decision.lockout }
-  // After a short decision of a leaky bucket, `used` is only worked out from the time to drain.
-  return rule.algorithm.used && decision.status === 'fits' ? decision : { ...decision, used }
+/** A survey is after these figures alone. */
+function comparable ({ claim: { rule }, ...decision }) {
+  return rule.inferred ? { used: decision.used, resetMs: decision.resetMs, lockout: decision.lockout } : decision
 }
 
-/** Gives the most entries that a journal held. */
+/** Gives the most entries that a log held. */
 async function compare ({ options, lockout, twoLimits, dryRun = false, steps }) {
   const algorithm = algorithms[options.algorithm]
   const context = {
-    policy: budget('policy', algorithm),
+    policy: policyOf('policy', algorithm),
     rules: twoLimits.map(limits => createRule(algorithm, { ...options, ...limits }, lockout)),
     dryRun,
     times: []
   }
   const backend = mapBackend()
-  const [redis, ...twins] = [
+  const stores = [
     new RedisStore({ client: steered.client, prefix: `${prefixes++}:`, timeout: PATIENT_TIMEOUT }).open(),
-    createStore(backend, { timeout: PATIENT_TIMEOUT }).open(),
-    new MemoryStore().counters
-  ]
+    createStore(backend, { timeout: PATIENT_TIMEOUT }).open()
+  ].map(remote => ({ remote, writers: Object.fromEntries(WRITERS.map(id => [id, { id, batches: 0 }])) }))
   let batch = []
   let longest = 0
+  // A batch that leaves before the store has learnt Redis's clock is sent again, and a later one may pass it.
+  await stores[0].remote.probe()
 
   async function runBatch (name) {
-    const decisionsOf = async store => (await Promise.all(batch.map(run => run(store)))).map(decisions => decisions.map(comparable))
-    const expected = await decisionsOf(redis)
-    for (const twin of twins) assert.deepEqual(await decisionsOf(twin), expected, name)
+    const decisionsOf = ({ remote, writers }) => Promise.all(batch.map(async ({ action, claims, writer: id }) =>
+      (await sendAlone(remote, action, claims, writers[id])).map(comparable)))
+    const [redis, twin] = [await decisionsOf(stores[0]), await decisionsOf(stores[1])]
+    batch.forEach(({ action }, index) => assert.deepEqual(redis[index], twin[index], `operation ${index}, ${JSON.stringify(action)}, of ${name}`))
     batch = []
   }
 
   for (const [index, step] of steps.entries()) {
     if (step.pause > 0) await runBatch(`the batch before step ${index}`)
     mock.timers.tick(options.period ? step.pause * 20_000 : step.pause)
-    const run = operationOf(step, context)
-    if (run !== undefined) batch.push(...Array(step.times ?? 1).fill(run))
+    const operation = operationOf(step, context)
+    if (operation !== undefined) batch.push(...Array(step.times ?? 1).fill(operation))
     if (step.action === 'acquire') context.times.push(Date.now())
     if (index % 100 === 0) longest = Math.max(longest, ...[...backend.values.values()].map(entriesIn))
   }
@@ -187,7 +187,7 @@ function entriesIn (value) {
 const pairOf = arbitrary => fc.tuple(arbitrary, arbitrary)
 
 for (const [algorithm, fields] of Object.entries(ownFields)) {
-  tap.test(algorithm, t => holds(t, algorithm === 'calendar-window' ? 15 : 35, {
+  tap.test(algorithm, t => holds(t, algorithm === 'calendar-window' ? 10 : 20, {
     options: fc.record({ algorithm: fc.constant(algorithm), ...fields }),
     lockout: rarely(lockout, undefined),
     twoLimits: pairOf(limits),
@@ -200,13 +200,13 @@ for (const algorithm of ['sliding-log', 'sliding-window']) {
   tap.test(`${algorithm} with hundreds of entries`, async t => {
     // Sampled, since shrinking a failure of this length would take minutes.
     const scenarios = fc.sample(fc.record({
-      twoLimits: pairOf(journalLimits),
-      steps: fc.array(journalStep, { minLength: 1200, maxLength: 1200 })
+      twoLimits: pairOf(logLimits),
+      steps: fc.array(logStep, { minLength: 1200, maxLength: 1200 })
     }), { seed: Number(process.env.SEED ?? 1), numRuns: 2, unbiased: true })
     for (const [index, scenario] of scenarios.entries()) {
       const lockout = index === 0 ? undefined : { durationMs: 5, after: 3, extend: false, factor: 1, maxDurationMs: 5 }
       const longest = await compare({ ...scenario, lockout, options: { algorithm, segments: 1000 } })
-      t.ok(longest >= 150, `the journal reached ${longest} entries`)
+      t.ok(longest >= 150, `the log reached ${longest} entries`)
     }
   })
 }

@@ -9,7 +9,7 @@ import { limiterFor } from '../helpers/timeline.js'
 
 const fixture = name => JSON.parse(readFileSync(new URL(`../fixtures/${name}.json`, import.meta.url)))
 /** By the commit that wrote them. */
-const FIXTURES = { '2e028fa': 'format-1', 1389977: 'format-1-1389977' }
+const FIXTURES = { '2e028fa': 'format-1', 1389977: 'format-1-1389977', '63ae3a7': 'format-1-63ae3a7' }
 const server = await serverFor(tap)
 const plain = clientFor(tap, server)
 const { client, settle } = steerClock(plain)
@@ -61,12 +61,12 @@ function open (t, store, policies, options) {
   return { time, limiter, figures }
 }
 
-/** 1389977 keeps a limiter's leases in one entry, so the second renewed the first. */
+/** Since 1389977 a store keeps a limiter's leases in one entry, so the second renewed the first. */
 const RENEWED_SLOTS = [[6, 0], [6, 0]]
 
 for (const policy of Object.keys(FIGURES)) {
   test(`format 1 opens: ${policy}`, async (t, { commit, time, limiter, figures }) => {
-    const [early, late] = commit === '1389977' && policy === 'slots' ? RENEWED_SLOTS : FIGURES[policy]
+    const [early, late] = commit !== '2e028fa' && policy === 'slots' ? RENEWED_SLOTS : FIGURES[policy]
     t.same(await figures(policy, 'plain'), early)
     t.has(await limiter.tryAcquire(policy, 'locked', { cost: 0 }), { reason: 'blocked', retryAfterMs: 50_000 }, 'a minute from 20 s')
 
@@ -101,7 +101,7 @@ test('format 1 opens: a pause of a minute from 20 s, with the charges beneath it
   }
   await time.advance(50_000)
   for (const policy of Object.keys(FIGURES)) t.same(await figures(policy, 'paused'), await figures(policy, 'plain'), policy)
-}, { commits: ['1389977'] })
+}, { commits: ['1389977', '63ae3a7'] })
 
 test("format 1 opens: a policy's override for good, and a long key's until 80 s", async (t, { time, limiter }) => {
   const maxOf = async key => (await limiter.peek('overridden', key)).max
@@ -110,4 +110,4 @@ test("format 1 opens: a policy's override for good, and a long key's until 80 s"
   t.has((await limiter.overrides('overridden')).find(({ key }) => key !== undefined), { key: longKey, values: { max: 30 } })
   time.set(START + 80_000)
   t.equal(await maxOf(longKey), 20)
-}, { commits: ['1389977'], options: { overrides: true } })
+}, { commits: ['1389977', '63ae3a7'], options: { overrides: true } })

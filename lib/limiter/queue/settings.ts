@@ -33,7 +33,7 @@ const LEAKY_BUCKET: QueueSettings = {
 
 export function queueSettingsOf (algorithm: Algorithm, options: PolicyOptions): QueueSettings | undefined {
   const { queue, timeWindow } = options
-  if (algorithm.queue !== undefined) return LEAKY_BUCKET
+  if (algorithm.holds === 'tickets') return LEAKY_BUCKET
   if (queue === undefined || queue.max === 0) return undefined
   const { max, order, maxWait } = queue
   const ownMaxWaitMs = maxWait === undefined ? undefined : toMilliseconds(maxWait)

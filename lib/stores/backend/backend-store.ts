@@ -1,6 +1,6 @@
 import type { SharedStoreOptions, Store, StoreBackend } from '../../../types/store.ts'
 import { backendSchema, sharedStoreSchema } from '../../options/store-schemas.ts'
-import { validate } from '../../options/validate.ts'
+import { validate, type Checked } from '../../options/validate.ts'
 import { SharedStore, type RemoteStore } from '../shared-store.ts'
 import { BackendDriver } from './driver.ts'
 import { Lanes } from './lanes.ts'
@@ -8,8 +8,7 @@ import { Lanes } from './lanes.ts'
 /** Makes a store, with every algorithm, from one atomic read-modify-write. */
 export function createStore (backend: StoreBackend, options: SharedStoreOptions = {}): Store {
   validate(backendSchema, backend, 'createStore backend')
-  validate(sharedStoreSchema, options, 'createStore options')
-  return new BackendStore(backend, options)
+  return new BackendStore(backend, validate(sharedStoreSchema, options, 'createStore options'))
 }
 
 /** @internal */
@@ -17,7 +16,7 @@ export class BackendStore extends SharedStore {
   readonly #backend: StoreBackend
   readonly #driver: BackendDriver
 
-  constructor (backend: StoreBackend, options: SharedStoreOptions) {
+  constructor (backend: StoreBackend, options: Checked<SharedStoreOptions>) {
     super(options)
     this.#backend = backend
     this.#driver = new BackendDriver(backend, new Lanes(backend, this.timeoutMs))

@@ -2,11 +2,9 @@ import type { StoreBackend, StoreChange, StoreWrite } from '../../../types/store
 import { LimiterError } from '../../errors.ts'
 import { nextTurn } from '../../network-clock.ts'
 import { FORMAT, keyName, parseKeyNames, type StorePolicy, type Claim, type StoredKey } from '../claim.ts'
-import { acquire, adjust, peek } from '../decide.ts'
-import type { RemoteStore } from '../shared-store.ts'
-import type { Call, Change } from '../store.ts'
-import type { Decision } from '../decision.ts'
-import { checkedUpdate, type Decide } from './operations.ts'
+import type { Operation, RemoteStore } from '../shared-store.ts'
+import type { Call } from '../store.ts'
+import { checkedUpdate, type Result } from './operations.ts'
 import type { Dispatcher } from './dispatcher.ts'
 import { SlotPolls } from './slot-polls.ts'
 
@@ -14,7 +12,6 @@ const NAMES_PER_STEP = 256
 
 /** Turns the limiter's calls into updates of a backend. The dispatcher chooses which of them share an update. */
 export class BackendDriver implements RemoteStore {
-  readonly partOf = undefined
   readonly #backend: StoreBackend
   readonly #dispatcher: Dispatcher
   readonly #polls = new SlotPolls()
@@ -24,17 +21,16 @@ export class BackendDriver implements RemoteStore {
     this.#dispatcher = dispatcher
   }
 
-  acquire (claims: readonly Claim[], call?: Call): Promise<Decision[]> {
-    return this.#enqueue(claims, call, (entries, now) => acquire(claims, entries, now)).then(this.#polls.observe)
-  }
-
-  peek (claims: readonly Claim[], call?: Call): Promise<Decision[]> {
-    return this.#enqueue(claims, call, (entries, now) => peek(claims, entries, now))
-  }
-
-  async adjust (claim: Claim, change: Change, call?: Call): Promise<Decision> {
-    const decide: Decide = ([entry], now) => [adjust(claim, change, entry, now)]
-    return (await this.#enqueue([claim], call, decide, change.type === 'reset'))[0]
+  send (call: Operation): void {
+    const operation = {
+      keys: call.claims.map(claim => FORMAT + keyName(claim)),
+      call,
+      resolve: (result: Result) => result === 'overtaken'
+        ? this.#dispatcher.add(operation)
+        : call.resolve(this.#polls.observe(result[0]), result[1]),
+      reject: (error: unknown) => call.reject(error)
+    }
+    this.#dispatcher.add(operation)
   }
 
   watch (claim: Claim, wake: () => void): () => void {
@@ -62,9 +58,14 @@ export class BackendDriver implements RemoteStore {
   }
 
   /** Writes under a name that no request locks. The random part keeps the probes of a fleet from waiting in line. */
-  probe (_key?: string, call?: Call): Promise<void> {
+  async probe (_key?: string, call?: Call): Promise<number> {
     const key = `${FORMAT}{~probe}:${Math.floor(Math.random() * 1000)}`
-    return this.#updateAlone([key], call, (_values, now) => this.probeWrites(key, now!))
+    let time = 0
+    await this.#updateAlone([key], call, (_values, now) => {
+      time = now!
+      return this.probeWrites(key, time)
+    })
+    return time
   }
 
   close (): void | Promise<void> {}
@@ -72,11 +73,6 @@ export class BackendDriver implements RemoteStore {
   /** What a probe writes. It must leave no key behind. */
   protected probeWrites (key: string, now: number): StoreWrite[] {
     return [{ key, value: null, expiresAt: now }]
-  }
-
-  #enqueue (claims: readonly Claim[], call: Call | undefined, decide: Decide, overwrites = false): Promise<Decision[]> {
-    const keys = claims.map(claim => FORMAT + keyName(claim))
-    return new Promise((resolve, reject) => this.#dispatcher.add({ keys, overwrites, decide, call, resolve, reject }))
   }
 
   #updateAlone (keys: string[], call: Call | undefined, change: StoreChange): Promise<void> {

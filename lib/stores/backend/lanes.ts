@@ -37,7 +37,10 @@ export class Lanes implements Dispatcher {
       lane.keys.set(key, (lane.keys.get(key) ?? 0) + 1)
       if (!this.#laneOf.has(key)) this.#laneOf.set(key, lane)
     }
-    if (busy === undefined) this.#drain(lane)
+    if (busy !== undefined) return
+    // A queue's other retries follow at once, and all must be judged at one instant.
+    if (operation.call.claims[0].place.waited) queueMicrotask(() => this.#drain(lane))
+    else this.#drain(lane)
   }
 
   runAlone<Result> (work: () => Promise<Result>): Promise<Result> {
@@ -49,7 +52,7 @@ export class Lanes implements Dispatcher {
     while (lane.waiting.length > 0) {
       const operations = takeBatch(lane.waiting)
       // In a backend's pool of connections, this update waits behind those that other lanes have begun meanwhile.
-      if (followsAnswer) for (const { call } of operations) call?.restartTimeout?.()
+      if (followsAnswer) operations[0].call.restartTimeout?.()
       const answered = runTogether(this.#backend, operations)
       followsAnswer = await withTimeout(answered, this.#timeoutMs, () => false, { unref: true })
       for (const key of operations.flatMap(({ keys }) => keys)) this.#leave(lane, key)

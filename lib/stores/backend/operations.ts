@@ -1,43 +1,46 @@
 // Runs any number of operations in one update of a backend. Each value is parsed once, and written once at most.
 import type { StoreBackend, StoreChange } from '../../../types/store.ts'
-import type { Entry, Stored } from '../decide.ts'
-import type { Call } from '../store.ts'
-import { misconfigured, UnreadableKeyError } from '../store-errors.ts'
-import type { Decision } from '../decision.ts'
-import { parse, toEntry, toValue, toWrite, UNREADABLE, type Value } from './values.ts'
+import { acquire, adjust, Entry, peek } from '../decide.ts'
+import { outcomeOf, spends, type Decision } from '../decision.ts'
+import { MARK_MS, MAX_MARKS, type NumberedSync, type Operation as Sent, type Writer } from '../shared-store.ts'
+import { misconfigured, RepeatError, UnreadableKeyError } from '../store-errors.ts'
+import type { Change } from '../store.ts'
+import { parse, toWrite, UNREADABLE, type Mark, type Marked, type Value } from './values.ts'
 
 const CHANGE_CONTRACT = 'change(values, now) takes a value for each key, as text or null, and a time in milliseconds'
 const NOT_A_LIMIT = 'a key holds a value that is not a rate limit'
 const FIX_UPDATE = "Mend the backend's update."
 
-export type Decide = (entries: Entry[], now: number) => Decision[]
-
-/** One `acquire`, `peek` or `adjust`. */
+/** An operation, as a dispatcher holds it. */
 export interface Operation {
   readonly keys: string[]
-  /** True for a reset, which ignores the old value and so can replace an unreadable one. */
-  readonly overwrites: boolean
-  readonly decide: Decide
-  readonly call: Call | undefined
-  readonly resolve: (decisions: Decision[]) => void
+  readonly call: Sent
+  readonly resolve: (result: Result) => void
   readonly reject: (error: unknown) => void
 }
+
+/** `'overtaken'`: a later batch of its writer reached a key first, so it has not run, and must be sent again. */
+export type Result = readonly [decisions: Decision[], states: Entry[]] | 'overtaken'
 
 export const abandonedError = (): Error => new Error('the backend did not answer in time')
 
 /** Decides the operations in their order, and settles them once the update is stored. Gives whether it was. */
 export async function runTogether (backend: StoreBackend, operations: Operation[]): Promise<boolean> {
-  const distinct = new Set<string>()
-  for (const { keys } of operations) for (const key of keys) distinct.add(key)
-  const keys = [...distinct].sort()
-  let results: Array<Decision[] | Error> = []
+  const keys = [...new Set(operations.flatMap(({ keys }) => keys))].sort()
+  const batches = new Map<Writer, number>()
+  let results: Array<Result | Error> = []
   try {
     await checkedUpdate(backend, keys, (texts, now) => {
-      const read = texts.map(text => parse(text, now!))
-      const values = new Map<string, Value>(keys.map((key, index) => [key, read[index]]))
-      results = operations.map(operation => perform(operation, values, now!))
-      const changedKeys = keys.filter((key, index) => values.get(key) !== read[index])
-      return changedKeys.map(key => toWrite(key, values.get(key) as Stored, now!))
+      const read = new Map<string, Value>(keys.map((key, index) => [key, parse(key, texts[index], now!)]))
+      const values = new Map(read)
+      results = operations.map(({ keys, call }) => {
+        if (call.abandoned) return abandonedError()
+        // A backend that calls again, after a conflict or a lost reply, repeats the same batch.
+        if (!batches.has(call.writer)) batches.set(call.writer, ++call.writer.batches)
+        call.batch = batches.get(call.writer)!
+        return fence(call, keys.map(key => read.get(key))) ?? perform(call, keys, values, now!)
+      })
+      return keys.filter(key => values.get(key) !== read.get(key)).map(key => toWrite(key, values.get(key) as Marked, now!))
     })
   } catch (error) {
     operations.forEach(({ reject }) => reject(error))
@@ -71,19 +74,56 @@ export async function checkedUpdate (backend: StoreBackend, keys: string[], chan
 const isText = (value: unknown): boolean =>
   value === null || value === undefined || typeof value === 'string' || Buffer.isBuffer(value)
 
+const marksOf = (value: Value): readonly Mark[] => value === UNREADABLE ? [] : value?.marks ?? []
+
+/** Stops an operation whose batch has run already, or is out of order. A sync can tell that by itself. */
+function fence ({ action, writer, batch }: Sent, read: Value[]): Error | 'overtaken' | undefined {
+  if (action === 'peek' || (action !== 'acquire' && action.type === 'sync')) return undefined
+  const later = read.flatMap(marksOf).filter(([id, number]) => id === writer.id && number >= batch)
+  return later.some(([, number]) => number === batch) ? new RepeatError() : later.length > 0 ? 'overtaken' : undefined
+}
+
 /** Applies one operation to `values`. An error is returned, since it must not fail the others of the update. */
-function perform (operation: Operation, values: Map<string, Value>, now: number): Decision[] | Error {
-  const { keys, overwrites, decide, call } = operation
-  if (call?.abandoned) return abandonedError()
-  const own = keys.map(key => overwrites ? undefined : values.get(key))
-  if (!own.every(value => value !== UNREADABLE)) return new UnreadableKeyError(NOT_A_LIMIT)
+function perform (call: Sent, keys: string[], values: Map<string, Value>, now: number): Result | Error {
+  const { action, claims, writer } = call
+  const type = typeof action === 'string' ? action : action.type
+  const stored = keys.map(key => values.get(key))
+  // A reset needs nothing of the old value, and so heals a spoilt one.
+  if (stored.includes(UNREADABLE) && type !== 'reset') return new UnreadableKeyError(NOT_A_LIMIT)
+  const entries = stored.map(value => new Entry().load(value === UNREADABLE ? undefined : value))
   try {
-    const entries = own.map(toEntry)
-    const decisions = decide(entries, now)
-    entries.forEach((entry, index) => entry.changed && values.set(keys[index], toValue(entry)))
-    return decisions
+    if (action === 'peek') return [peek(claims, entries, now), entries]
+    const decisions = action === 'acquire'
+      ? acquire(claims, entries, now, writer.id)
+      : [adjust(claims[0], type === 'sync' ? undone(action as NumberedSync, marksOf(stored[0]), writer) : action, entries[0], now, writer.id)]
+    decisions.forEach(({ claim, status }, index) => {
+      const entry = entries[index]
+      const charged = action === 'acquire' ? spends(claim, status, outcomeOf(decisions)) && claim.cost : action.type === 'charge' && action.amount
+      // Only its mark can tell that a refund without a date has been made, so that outlives the last charge.
+      if (action !== 'acquire' && action.type === 'refund' && action.receipt === undefined) entry.expiresAt ||= now + MARK_MS
+      if (!entry.changed) return
+      const marks = marked(type === 'reset' ? [] : marksOf(stored[index]), call, charged || 0, now)
+      values.set(keys[index], entry.expiresAt > 0 ? Object.assign(entry, { marks }) : undefined)
+    })
+    return [decisions, entries]
   } catch (cause) {
     // Only its algorithm can tell that an entry's detail is corrupt, and that must not look like an outage.
     return new UnreadableKeyError(`${NOT_A_LIMIT}: ${(cause as Error).message}`)
   }
+}
+
+/** What is left to do of a sync, given what the key's marks say has happened. */
+function undone (sync: NumberedSync, marks: readonly Mark[], writer: Writer): Change {
+  const own = marks.filter(([id]) => id === writer.id)
+  if (own.some(([, batch]) => batch > sync.after)) return { type: 'renew' }
+  const doubted = own.filter(([, batch]) => sync.doubted.includes(batch))
+  const notMade = sync.refunds.filter(refund => !doubted.some(([, batch]) => batch === refund.batch))
+  return { ...sync, refunds: [...doubted.flatMap(([,, at, amount]) => amount > 0 ? { at, amount } : []), ...notMade] }
+}
+
+/** Adds the batch's mark, and drops those that are needed no more. */
+function marked (marks: readonly Mark[], { writer, batch, answered }: Sent, charged: number, now: number): Mark[] {
+  const isOwn = ([id, number]: Mark): boolean => id === writer.id && number === batch
+  const kept = marks.filter(mark => !isOwn(mark) && (mark[0] === writer.id ? mark[1] > answered : mark[2] > now - MARK_MS))
+  return [...kept.slice(1 - MAX_MARKS), [writer.id, batch, now, charged + (marks.find(isOwn)?.[3] ?? 0)]]
 }

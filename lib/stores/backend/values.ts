@@ -1,35 +1,39 @@
-// A backend's value is an entry as JSON.
+// A backend's value: a key's state and its marks, as JSON. docs/format.md describes it.
 import type { StoreWrite } from '../../../types/store.ts'
-import { Entry, type Stored } from '../decide.ts'
+import type { Stored } from '../decide.ts'
+import { fromFormat1 } from './format-1.ts'
+
+const FORMAT = 2
+
+/** A batch that has changed the key: whose it was, its number, when it ran, and what it charged. */
+export type Mark = readonly [writer: string, batch: number, at: number, charged: number]
+
+export interface Marked extends Stored {
+  readonly marks: readonly Mark[]
+}
 
 export const UNREADABLE = Symbol('unreadable')
 
 /** `undefined` for a key that holds nothing. */
-export type Value = Stored | undefined | typeof UNREADABLE
+export type Value = Marked | undefined | typeof UNREADABLE
 
-function isStored ({ since, used, expiresAt, lockout }: Stored): boolean {
-  const ofLockout = lockout === undefined ? [] : [lockout.strikes, lockout.lengthMs, lockout.until, lockout.forgetAt]
-  return [since, used, expiresAt, ...ofLockout].every(Number.isFinite)
-}
-
-export function parse (text: string | null | undefined, now: number): Value {
+export function parse (name: string, text: string | null | undefined, now: number): Value {
   if (text === null || text === undefined) return undefined
   try {
-    const stored: Stored = JSON.parse(text)
-    if (!isStored(stored)) return UNREADABLE
-    return stored.expiresAt > now ? stored : undefined
+    const json = JSON.parse(text)
+    const { format, keptUntil: expiresAt, since, used, detail, line, lockout, marks } = json.format ? json : fromFormat1(name, json)
+    const ofLockout = lockout === undefined ? [] : [lockout.strikes, lockout.lengthMs, lockout.lockedUntil, lockout.forgetAt]
+    if (format !== FORMAT || ![since, used, expiresAt, marks.length, ...ofLockout].every(Number.isFinite)) return UNREADABLE
+    return expiresAt > now ? { since, used, detail, line, lockout, expiresAt, marks } : undefined
   } catch {
     return UNREADABLE
   }
 }
 
-const fieldsOf = ({ since, used, detail, lockout, expiresAt }: Stored): Stored =>
-  ({ since, used, detail, lockout, expiresAt })
-
-export const toEntry = (stored: Stored | undefined): Entry => Object.assign(new Entry(), stored && fieldsOf(stored))
-
-export const toValue = (entry: Entry): Value => entry.expiresAt > 0 ? fieldsOf(entry) : undefined
-
-export function toWrite (key: string, stored: Stored | undefined, now: number): StoreWrite {
-  return { key, value: stored === undefined ? null : JSON.stringify(stored), expiresAt: stored?.expiresAt ?? now }
+export function toWrite (key: string, value: Marked | undefined, now: number): StoreWrite {
+  if (value === undefined) return { key, value: null, expiresAt: now }
+  const { expiresAt, since, used, marks, detail, line, lockout } = value
+  // Without a field `expiresAt`, an earlier release takes the value for unreadable, and leaves it alone.
+  const json = { format: FORMAT, keptUntil: expiresAt, since, used, detail, line, lockout, marks }
+  return { key, value: JSON.stringify(json), expiresAt }
 }

@@ -26,12 +26,16 @@ export class Clock {
   /** The calendar on this clock, so that its boundaries stay where the wall clock has them. */
   align (calendar: Calendar): Calendar {
     const ahead = this.#ahead
-    const steppedAt = this.#steppedAt
+    const landedAt = this.#steppedAt - ahead
+    const landedIn = calendar.periodAt(landedAt)
+    const cameFrom = calendar.periodAt(landedAt + this.#lastStep)
+    // This period keeps the charges from before the step. A step just over its start does not begin it again.
+    const kept = cameFrom[0] === landedIn[1] ? cameFrom : landedIn
     return {
       periodAt (time) {
+        if (time - ahead < kept[1]) return [kept[0], kept[1] + ahead]
         const [start, end] = calendar.periodAt(time - ahead)
-        // The period in which the step landed keeps the charges from before it.
-        return [start + ahead <= steppedAt ? start : start + ahead, end + ahead]
+        return [start + ahead, end + ahead]
       }
     }
   }

@@ -1,13 +1,12 @@
-import type { StoreChange } from '../../../types/store.ts'
 import type { Calendar } from '../../algorithms/calendar/calendar.ts'
 import { nextTurn } from '../../network-clock.ts'
 import { MAX_POLICIES } from '../../options/choice.ts'
 import { detach, keyName, nameEnding, type StorePolicy, type Claim, type StoredKey } from '../claim.ts'
-import { acquire, adjust, Entry, peek } from '../decide.ts'
-import type { Change, StoreDriver } from '../store.ts'
+import { acquire, adjust, Entry, peek, type Stored } from '../decide.ts'
+import type { Change } from '../store.ts'
 import type { Decision } from '../decision.ts'
 import { Watchers } from '../watchers.ts'
-import { Clock } from './clock.ts'
+import type { Clock } from './clock.ts'
 import { Eviction } from './eviction.ts'
 import { KeyIndex, NO_ROW } from './key-index.ts'
 import { pack, unpack, type PackedKey } from './packed-key.ts'
@@ -28,26 +27,27 @@ interface Table {
   readonly rows: KeyIndex
 }
 
+type Time = Pick<Clock, 'now'> & Partial<Clock>
+
 /** An entry, and the row that it was loaded from. */
 class Cursor extends Entry {
   row = NO_ROW
 }
 
-/** The memory store's driver: loads each claim's row, lets ../decide.ts decide, and saves the rows. */
-export class Counters implements StoreDriver {
-  readonly #clock = new Clock()
+/** The keys of a memory store or a replica. It loads each claim's row, lets ../decide.ts decide, and saves the rows. */
+export class Counters {
+  readonly #clock: Time
   readonly #rows = new Rows()
   readonly #eviction: Eviction
   readonly #onEvicted: (policy: StorePolicy, key: string) => void
   readonly #tables: Table[] = []
   readonly #tablesByPolicy = new WeakMap<StorePolicy, Table>()
   readonly #watchers = new Watchers()
-  /** What `update` keeps, such as overrides. */
-  readonly #texts = new Map<string, string>()
   /** Reused by every call, so that none allocates entries. */
   readonly #cursors = Array.from({ length: MAX_POLICIES }, () => new Cursor())
 
-  constructor (maxKeys: number, onEvicted: (policy: StorePolicy, key: string) => void) {
+  constructor (clock: Time, maxKeys: number, onEvicted: (policy: StorePolicy, key: string) => void) {
+    this.#clock = clock
     this.#eviction = new Eviction(this.#rows, maxKeys)
     this.#onEvicted = onEvicted
   }
@@ -69,23 +69,44 @@ export class Counters implements StoreDriver {
   }
 
   adjust (claim: Claim, change: Change): Decision {
-    const decision = this.rewrite(claim, (aligned, entry, now) => adjust(aligned, change, entry, now))
-    if (change.type !== 'renew') this.wake(claim)
+    const now = this.#clock.now()
+    const decision = adjust(this.#load([claim], now)[0], change, this.#cursors[0], now)
+    this.#save([decision])
+    this.wake(claim)
     return decision
   }
 
-  /** Lets `edit` change the claim's entry. Unlike `adjust`, it wakes no waiters. */
-  rewrite (claim: Claim, edit: (claim: Claim, entry: Entry, now: number) => Decision): Decision {
+  /** Lets `decide` change the claims' entries. */
+  edit (claims: readonly Claim[], decide: (entries: Entry[], now: number) => Decision[]): Decision[] {
     const now = this.#clock.now()
-    const decision = edit(this.#load([claim], now)[0], this.#cursors[0], now)
+    this.#load(claims, now)
+    const decisions = decide(this.#cursors.slice(0, claims.length), now)
+    this.#save(decisions)
+    return decisions
+  }
+
+  /** A copy of the claim's entry. */
+  read (claim: Claim): Entry {
+    this.#load([claim], this.#clock.now())
+    return new Entry().load(this.#cursors[0])
+  }
+
+  /** Replaces the state of the decision's key. */
+  put (decision: Decision, state: Stored): void {
+    const cursor = this.#cursors[0].load(state)
+    cursor.row = this.#rowOf(decision.claim)
+    cursor.changed = true
     this.#save([decision])
-    return decision
   }
 
   /** Whether the last decision on the claim's key was a refusal, or found it locked out or paused. */
   wasRefused (claim: Claim): boolean {
     const row = this.#rowOf(claim)
     return row !== NO_ROW && this.#rows.tierOf(row) !== COUNTING
+  }
+
+  isWatched (claim: Claim): boolean {
+    return this.#watchers.has(keyName(claim))
   }
 
   wake (claim: Claim): void {
@@ -119,17 +140,6 @@ export class Counters implements StoreDriver {
     }
   }
 
-  update (_key: string, names: string[], change: StoreChange): void {
-    for (const { key, value } of change(names.map(name => this.#texts.get(name)), this.#clock.now())) {
-      if (value === null) this.#texts.delete(key)
-      else this.#texts.set(key, value)
-    }
-  }
-
-  probe (): void {}
-
-  close (): void {}
-
   #tableOf (policy: StorePolicy): Table {
     return this.#tablesByPolicy.get(policy) ?? this.#tableByName(policy)
   }
@@ -155,7 +165,7 @@ export class Counters implements StoreDriver {
       const row = cursor.row = this.#rowOf(claims[index])
       cursor.changed = false
       if (row !== NO_ROW && this.#rows.expiryOf(row) > now) this.#rows.read(row, cursor)
-      else cursor.empty()
+      else cursor.load()
     }
     return this.#clock.isAhead ? claims.map(this.#aligned) : claims
   }
@@ -163,7 +173,7 @@ export class Counters implements StoreDriver {
   /** After the wall clock was set back, a calendar's periods have to be shifted onto this store's clock. */
   readonly #aligned = (claim: Claim): Claim => {
     if (!('calendar' in claim.rule)) return claim
-    const rule = { ...claim.rule, calendar: this.#clock.align(claim.rule.calendar as Calendar) }
+    const rule = { ...claim.rule, calendar: this.#clock.align!(claim.rule.calendar as Calendar) }
     return { ...claim, rule }
   }
 

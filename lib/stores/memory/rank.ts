@@ -9,13 +9,13 @@ const REFUSED = 1
 const LOCKED_OR_PAUSED = 2
 
 export function tierOf ({ status, at }: Decision, { lockout }: Entry): number {
-  if (lockout !== undefined && Math.max(lockout.until, lockout.pausedUntil ?? 0) > at) return LOCKED_OR_PAUSED
+  if (lockout !== undefined && Math.max(lockout.lockedUntil, lockout.pausedUntil) > at) return LOCKED_OR_PAUSED
   return status === 'refused' ? REFUSED : COUNTING
 }
 
 /** From 0 to 1. A leaky bucket admits nobody until it has drained, so it counts as spent. */
 export function spentShareOf ({ used, claim: { rule } }: Decision): number {
-  return used < rule.max && rule.algorithm.queue === undefined ? used / rule.max : 1
+  return used < rule.max && rule.algorithm.holds !== 'tickets' ? used / rule.max : 1
 }
 
 export function ranksBelow (rows: Rows, row: number, other: number): boolean {

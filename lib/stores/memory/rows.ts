@@ -1,4 +1,3 @@
-import type { Lockout } from '../../algorithms/lockout.ts'
 import type { Entry } from '../decide.ts'
 import { lengthFor, resized } from './columns.ts'
 import type { PackedKey } from './packed-key.ts'
@@ -10,7 +9,8 @@ const [SINCE, USED, EXPIRES_AT, WIDTH] = [0, 1, 2, 3]
 export class Rows {
   readonly #keys: PackedKey[] = []
   readonly #details: unknown[] = []
-  readonly #lockouts = new Map<number, Lockout>()
+  /** Few rows have either of these. */
+  readonly #rare = new Map<number, Pick<Entry, 'lockout' | 'line'>>()
   readonly #free: number[] = []
   #tables = new Int32Array()
   #tiers = new Uint8Array()
@@ -62,17 +62,19 @@ export class Rows {
     entry.used = numbers[row * WIDTH + USED]
     entry.expiresAt = numbers[row * WIDTH + EXPIRES_AT]
     entry.detail = row < this.#details.length ? this.#details[row] : undefined
-    entry.lockout = this.#lockouts.size > 0 ? this.#lockouts.get(row) : undefined
+    const rare = this.#rare.size > 0 ? this.#rare.get(row) : undefined
+    entry.lockout = rare?.lockout
+    entry.line = rare?.line
   }
 
-  write (row: number, { since, used, expiresAt, detail, lockout }: Entry): void {
+  write (row: number, { since, used, expiresAt, detail, lockout, line }: Entry): void {
     const numbers = this.#numbers
     numbers[row * WIDTH + SINCE] = since
     numbers[row * WIDTH + USED] = used
     numbers[row * WIDTH + EXPIRES_AT] = expiresAt
     if (row < this.#details.length ? this.#details[row] !== detail : detail !== undefined) this.#details[row] = detail
-    if (lockout !== undefined) this.#lockouts.set(row, lockout)
-    else if (this.#lockouts.size > 0) this.#lockouts.delete(row)
+    if (lockout !== undefined || line !== undefined) this.#rare.set(row, { lockout, line })
+    else if (this.#rare.size > 0) this.#rare.delete(row)
   }
 
   /** Gives a row for the caller to write. */
@@ -88,7 +90,7 @@ export class Rows {
     this.#keys[row] = 0
     this.#numbers[row * WIDTH + EXPIRES_AT] = 0
     if (row < this.#details.length) this.#details[row] = undefined
-    if (this.#lockouts.size > 0) this.#lockouts.delete(row)
+    if (this.#rare.size > 0) this.#rare.delete(row)
     this.#free.push(row)
   }
 

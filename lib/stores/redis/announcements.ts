@@ -3,9 +3,8 @@ import { networkClock } from '../../network-clock.ts'
 import { isMisconfigured, messageOf } from '../store-errors.ts'
 import { Watchers } from '../watchers.ts'
 import type { Subscriber } from './client.ts'
-import type { Connection } from './connection.ts'
+import { commandsCall, type Connection } from './connection.ts'
 import { isTransient } from './diagnose.ts'
-import { announceScript } from './lua/probes.ts'
 
 /** Polling covers what nobody announces: an expired lease, a lost message, a server without Pub/Sub. */
 const POLL_MS = 1000
@@ -13,15 +12,13 @@ const POLL_MS = 1000
 /** Wakes waiters when any process gives quota back. It holds a connection only while requests wait. */
 export class Announcements {
   readonly #connection: Connection
-  readonly #channel: string
   readonly #watchers = new Watchers()
   readonly #alwaysPolled = new Watchers()
   #warn: ((message: string) => void) | undefined
   #stop: (() => void) | undefined
 
-  constructor (connection: Connection, channel: string, warn: (message: string) => void) {
+  constructor (connection: Connection, warn: (message: string) => void) {
     this.#connection = connection
-    this.#channel = channel
     this.#warn = warn
   }
 
@@ -57,7 +54,7 @@ export class Announcements {
         // What was announced before the subscription began is lost.
         this.#watchers.wakeAll()
         // The other processes most likely have the same permissions as this one.
-        connection.run(announceScript, [`${connection.prefix}{~0}`], [this.#channel]).then(
+        connection.send(commandsCall([`${connection.prefix}{~0}`], [['PUBLISH', connection.channel, '']])).then(
           () => { polled = this.#alwaysPolled },
           error => { if (isMisconfigured(error) || /publish/i.test(messageOf(error))) this.#forbidden('PUBLISH') }
         )
@@ -80,13 +77,13 @@ export class Announcements {
   /** A sharding proxy would drop the connection at each SUBSCRIBE, and the client would reconnect without end. */
   #subscribe (subscriber: Subscriber): () => void {
     const { client, server } = this.#connection
-    if (server.sharding !== 'proxy') return client.subscribe(this.#channel, subscriber)
+    if (server.sharding !== 'proxy') return client.subscribe(this.#connection.channel, subscriber)
     this.#warnOfPolling('a sharding proxy passes on no Pub/Sub', 'Redis Cluster would wake them at once.')
     return ignore
   }
 
   #forbidden (command: string): void {
-    this.#warnOfPolling(`Redis forbids ${command} on '${this.#channel}'`, 'Allow PUBLISH and SUBSCRIBE there.')
+    this.#warnOfPolling(`Redis forbids ${command} on '${this.#connection.channel}'`, 'Allow PUBLISH and SUBSCRIBE there.')
   }
 
   #warnOfPolling (cause: string, fix: string): void {

@@ -1,28 +1,22 @@
 import { networkClock } from '../../network-clock.ts'
-import { onOneShard } from '../across-shards.ts'
+import type { Operation } from '../shared-store.ts'
+import { ShardedError } from '../store-errors.ts'
 import type { Reply, ScriptCall } from './client.ts'
 import type { Connection } from './connection.ts'
 import { isCrossSlot, isNoScript } from './diagnose.ts'
-import { batchScript } from './lua/batch.ts'
-import { MAX_CLAIMS_PER_CALL } from './protocol/codes.ts'
-import { encode } from './protocol/encode.ts'
-import type { Operation } from './protocol/operation.ts'
-import { answer } from './protocol/reply.ts'
+import { batch as script } from './lua/sources.js'
+import { answer, encode } from './protocol.ts'
 
 /** This many of a turn's requests are sent ahead of the rest, so that their round trip overlaps reading the others. */
 const EARLY_BATCH = 32
-
-export interface BatcherOptions {
-  readonly connection: Connection
-  readonly channel: string
-  readonly timeoutMs: number
-  /** Called in place of sending an operation whose keys lie on different shards. */
-  readonly split: (operation: Operation) => void
-}
+/** Keeps one script call short. A queue's retries must be judged at one instant, so they may have more. */
+const MAX_CLAIMS = 128
+const MAX_RETRIED_CLAIMS = 3000
 
 /** Sends the operations of one event-loop turn to one server in few script calls, in the order that they were made. */
 export class Batcher {
-  readonly #options: BatcherOptions
+  readonly #connection: Connection
+  readonly #timeoutMs: number
   #operations: Operation[] = []
   #claims = 0
   #requestsInTurn = 0
@@ -30,16 +24,19 @@ export class Batcher {
   /** The server's clock minus `networkClock.now()`. Each reply corrects it. */
   #clockOffset = networkClock.origin
 
-  constructor (options: BatcherOptions) {
-    this.#options = options
+  constructor (connection: Connection, timeoutMs: number) {
+    this.#connection = connection
+    this.#timeoutMs = timeoutMs
   }
 
   add (operation: Operation): void {
-    if (this.#claims + operation.claims.length > MAX_CLAIMS_PER_CALL) this.#flush()
+    const { claims, writer } = operation
+    const isRetry = claims[0].place.waited
+    const isFull = this.#claims + claims.length > (isRetry ? MAX_RETRIED_CLAIMS : MAX_CLAIMS)
+    if (this.#claims > 0 && (isFull || writer !== this.#operations[0].writer)) this.#flush()
     this.#operations.push(operation)
-    this.#claims += operation.claims.length
-    // Waiters' retries are not counted, so that one queue's stay in one call and are judged at one instant.
-    if (!operation.claims[0].place.waited && ++this.#requestsInTurn === EARLY_BATCH) this.#flush()
+    this.#claims += claims.length
+    if (!isRetry && ++this.#requestsInTurn === EARLY_BATCH) this.#flush()
     if (!this.#isFlushScheduled) networkClock.setImmediate(this.#endTurn)
     this.#isFlushScheduled = true
   }
@@ -58,7 +55,7 @@ export class Batcher {
   }
 
   #send (all: Operation[], command: ScriptCall['command']): void {
-    const { connection, channel, timeoutMs } = this.#options
+    const connection = this.#connection
     const operations = all.some(isAbandoned) ? withoutAbandoned(all) : all
     if (operations.length === 0) return
     if (!connection.isReady) {
@@ -67,70 +64,77 @@ export class Batcher {
       return
     }
 
-    const batches = connection.isSharded ? this.#batchForEachKey(operations) : [operations]
+    const batches = connection.isSharded ? batchForEachKey(operations) : [operations]
     const sentAt = networkClock.now()
     const now = Math.floor(sentAt + this.#clockOffset)
-    const envelope = { prefix: connection.prefix, channel, now, deadline: now + timeoutMs + 1 }
-    const script = command === 'eval' ? batchScript.source : batchScript.sha
+    const envelope = { prefix: connection.prefix, channel: connection.channel, now, deadline: now + this.#timeoutMs + 1 }
     try {
-      const encoded = batches.map(batch => encode(batch, envelope))
-      const calls = encoded.map(({ keys, args }) => ({ command, script, keys, args }))
+      const calls = batches.map(batch => {
+        // A batch keeps its number when it is sent again, since the client may have had it run already.
+        const number = batch[0].batch || ++batch[0].writer.batches
+        for (const operation of batch) operation.batch = number
+        const { keys, args } = encode(batch, envelope)
+        return { command, script: command === 'eval' ? script.source : script.sha, keys, args }
+      })
       const replies = calls.length > 1 ? connection.client.sendTogether(calls) : calls.map(connection.client.send)
       replies.forEach((reply, index) => reply
-        .then(reply => this.#receive(batches[index], encoded[index].repeats, reply, sentAt))
+        .then(reply => this.#receive(batches[index], reply, sentAt))
         .catch(error => this.#recover(batches[index], command, error)))
     } catch (error) {
       rejectAll(operations, error)
     }
   }
 
-  #receive (operations: Operation[], repeats: number[], reply: Reply, sentAt: number): void {
+  #receive (operations: Operation[], reply: Reply, sentAt: number): void {
     // The server read its clock between `sentAt` and now, which bounds the offset on both sides.
     const time = Number(reply[0])
     this.#clockOffset = Math.min(Math.max(this.#clockOffset, time - networkClock.now()), time + 1 - sentAt)
     // A reply of the clock alone means that nothing ran: the batch was late, or the offset was wrong.
-    if (reply.length > 1) answer(operations, repeats, reply)
-    else this.#sendAgain(operations, 'evalsha')
+    if (reply.length === 1) return this.#sendAgain(operations, 'evalsha')
+    const overtaken = answer(operations, reply).filter(operation => !operation.abandoned)
+    for (const operation of overtaken) operation.batch = 0
+    this.#sendAgain(overtaken, 'evalsha')
   }
 
   #recover (operations: Operation[], command: ScriptCall['command'], error: unknown): void {
-    const { connection } = this.#options
     if (isNoScript(error) && command === 'evalsha') return this.#sendAgain(operations, 'eval')
-    const hasSeveralKeys = !onOneShard(operations.flatMap(({ claims }) => claims), byKey)
-    if (!isCrossSlot(error) || !hasSeveralKeys) return rejectAll(operations, connection.diagnosed(error))
+    if (!isCrossSlot(error) || haveOneKey(operations)) {
+      return rejectAll(operations, this.#connection.diagnosed(error))
+    }
     // What looked like one server has become a cluster.
-    connection.server.sharding = 'cluster'
+    this.#connection.server.sharding = 'cluster'
     this.#sendAgain(operations, 'evalsha')
   }
 
-  /** Redis has answered without deciding, which shows that it is alive, so the calls' timeouts start again. */
+  /** Redis has answered without deciding, which shows that it is alive. */
   #sendAgain (operations: Operation[], command: ScriptCall['command']): void {
-    for (const { call } of operations) call?.restartTimeout?.()
+    operations[0]?.restartTimeout?.()
     this.#send(operations, command)
-  }
-
-  #batchForEachKey (operations: Operation[]): Operation[][] {
-    const batches = new Map<string, Operation[]>()
-    for (const operation of operations) {
-      const [{ key }] = operation.claims
-      if (!onOneShard(operation.claims, byKey)) this.#options.split(operation)
-      else if (batches.has(key)) batches.get(key)!.push(operation)
-      else batches.set(key, [operation])
-    }
-    return [...batches.values()]
   }
 }
 
-/** Groups claims by their key, since on shards any two keys may lie apart. */
-export const byKey = ({ key }: { key: string }): string => key
+const haveOneKey = (operations: Operation[]): boolean =>
+  operations.every(({ claims }) => claims.every(({ key }) => key === operations[0].claims[0].key))
 
-const isAbandoned = ({ call }: Operation): boolean => call?.abandoned === true
+/** On shards any two keys may lie apart. */
+function batchForEachKey (operations: Operation[]): Operation[][] {
+  const batches = new Map<string, Operation[]>()
+  for (const operation of operations) {
+    const [{ key }] = operation.claims
+    if (operation.claims.length > 1 && !haveOneKey([operation])) operation.reject(new ShardedError())
+    else if (batches.has(key)) batches.get(key)!.push(operation)
+    else batches.set(key, [operation])
+  }
+  return [...batches.values()]
+}
+
+const isAbandoned = ({ abandoned }: Operation): boolean => abandoned
 
 function withoutAbandoned (operations: Operation[]): Operation[] {
   rejectAll(operations.filter(isAbandoned), new Error('Redis did not answer in time'))
-  return operations.filter(operation => !isAbandoned(operation))
+  return operations.filter(operation => !operation.abandoned)
 }
 
 function rejectAll (operations: Operation[], error: unknown): void {
-  for (const { reject } of operations) reject(error)
+  for (const operation of operations) operation.reject(error)
 }

@@ -96,8 +96,8 @@ export function adapt (client: RedisClient): Adapter {
 
 /** In legacy mode node-redis 4 has the names of ioredis, and later versions have no events. */
 function adapterFor (client: object): (client: never) => Adapter {
-  if ('evalsha' in client) return 'status' in client ? fromIoredis : fromLegacyClient
-  return 'on' in client ? fromNodeRedis : fromLegacyClient
+  if ('evalsha' in client) return 'status' in client ? fromIoredis : fromUnusableClient
+  return 'on' in client ? fromNodeRedis : fromUnusableClient
 }
 
 /** `errorMonitor` hears of errors without handling them, so the client behaves as it would without us. */
@@ -210,12 +210,17 @@ function fromNodeRedis (client: NodeRedis): Adapter {
   }
 }
 
-/** Fails every call with the fix, since this client's commands take callbacks. */
-function fromLegacyClient (): Adapter {
-  const send = (): Promise<Reply> => Promise.reject(misconfigured(
-    'the client takes callbacks, as node-redis does in legacy mode',
-    'Pass the client that gives promises: the one that legacy() was called on, or one without legacyMode.'
-  ))
+/** Fails every call with the fix. Of these clients, only ioredis-mock has `defineCommand`. */
+function fromUnusableClient (client: object): Adapter {
+  const send = (): Promise<Reply> => Promise.reject('defineCommand' in client
+    ? misconfigured(
+      'the client is a mock of ioredis, whose Lua cannot run our scripts',
+      "In tests, leave out redis to count in memory, or write mode: 'off'."
+    )
+    : misconfigured(
+      'the client takes callbacks, as node-redis does in legacy mode',
+      'Pass the client that gives promises: the one that legacy() was called on, or one without legacyMode.'
+    ))
   return {
     isCluster: false,
     keyPrefix: '',

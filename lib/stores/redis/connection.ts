@@ -5,7 +5,7 @@ import { isMisconfigured, NotSentError, withoutKeys, messageOf } from '../store-
 import type { Call } from '../store.ts'
 import type { Adapter, Reply, ScriptCall } from './client.ts'
 import { diagnosed, isNoScript } from './diagnose.ts'
-import type { Script } from './lua/script.ts'
+import { run, type Script } from './lua/sources.js'
 import { detectSharding, type Sharding } from './sharding.ts'
 
 const READY_POLL_MS = 2
@@ -28,11 +28,17 @@ interface Server {
 /** Stores on one client share what is known of its server. */
 const servers = new WeakMap<Adapter, Server>()
 
+/** A call that runs plain commands, where 'KEY' stands for the last of `keys`. All clients route and prefix it alike. */
+export const commandsCall = (keys: string[], commands: string[][]): ScriptCall =>
+  ({ command: 'eval', script: run.source, keys, args: [JSON.stringify(commands)] })
+
 /** A user's client, with what has been learnt of its server. */
 export class Connection {
   readonly client: Adapter
   /** Starts every key, after the client's own prefix. */
   readonly prefix: string
+  /** Where quota that comes back is announced. */
+  readonly channel: string
   readonly server: Server
   #wasConnected = false
   #pause: Promise<void> | undefined
@@ -40,13 +46,14 @@ export class Connection {
   constructor (client: Adapter, prefix: string) {
     this.client = client
     this.prefix = prefix
+    this.channel = `${prefix}freed`
     this.server = servers.get(client) ?? { sharding: client.isCluster ? 'cluster' : undefined, checkedAt: -Infinity }
     servers.set(client, this.server)
   }
 
   /** Whether keys may lie on several servers, so that each hash tag needs a script call of its own. */
   get isSharded (): boolean {
-    return this.server.sharding !== 'none'
+    return this.server.sharding === 'cluster' || this.server.sharding === 'proxy'
   }
 
   /** Whether a call can be sent now. The recheck starts here and not from a timer, so an idle limiter sends nothing. */
@@ -138,8 +145,7 @@ export class Connection {
   #checkSharding (): Promise<void> {
     const { server } = this
     if (server.check !== undefined && !this.#checkIsOlderThan(CHECK_PATIENCE_MS)) return server.check
-    const evaluate = ({ source }: Script, keys: string[], args: string[]): Promise<Reply> =>
-      this.#sendNow({ command: 'eval', script: source, keys, args })
+    const evaluate = (keys: string[], commands: string[][]): Promise<Reply> => this.#sendNow(commandsCall(keys, commands))
     server.checkedAt = networkClock.now()
     server.check = detectSharding(evaluate, this.prefix).finally(() => { server.check = undefined }).then(sharding => {
       server.sharding = sharding

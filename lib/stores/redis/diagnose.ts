@@ -41,7 +41,7 @@ export function diagnosed (error: unknown, isCluster: boolean): unknown {
   const cause = (error as { lastNodeError?: unknown } | undefined)?.lastNodeError
   if (cause !== undefined && diagnosed(cause, isCluster) !== cause) return diagnosed(cause, isCluster)
 
-  // The scripts of lua/probes.ts name the failed command last, since clients act on an error's first word.
+  // lua/run.lua names the failed command last, since clients act on an error's first word.
   const message = messageOf(error).replace(/^(.*) \(in ([A-Z]+)\)$/s, '$2: $1')
   if (isTransient(error)) return error
   if (/\bREADONLY\b/.test(message)) return isCluster ? error : new Error(`${message.replace(/\.$/, '')}. ${RECONNECT}`)

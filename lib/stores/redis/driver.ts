@@ -1,60 +1,56 @@
+import { randomBytes } from 'node:crypto'
 import type { StoreChange } from '../../../types/store.ts'
 import { fixedWindow } from '../../algorithms/fixed-window.ts'
 import { createRule } from '../../algorithms/rule.ts'
 import { ignore } from '../../maybe-async.ts'
 import { networkClock } from '../../network-clock.ts'
-import { acquireAcross, peekAcross } from '../across-shards.ts'
 import {
-  claimOn, isForSlots, keyName, nameEnding, parseKeyNames, type StorePolicy, type Claim, type StoredKey
+  claimOn, isForSlots, keyName, nameEnding, parseKeyNames, type Claim, type StoredKey, type StorePolicy
 } from '../claim.ts'
-import type { RemoteStore } from '../shared-store.ts'
-import { UnreadableKeyError } from '../store-errors.ts'
-import type { Call, Change, StoreListener } from '../store.ts'
-import type { Decision } from '../decision.ts'
+import { sendAlone, type Operation, type RemoteStore } from '../shared-store.ts'
+import type { Call, StoreListener } from '../store.ts'
 import { Announcements } from './announcements.ts'
-import { Batcher, byKey } from './batcher.ts'
-import type { Connection } from './connection.ts'
-import { probeScript } from './lua/probes.ts'
+import { Batcher } from './batcher.ts'
+import { commandsCall, type Connection } from './connection.ts'
+import { run } from './lua/sources.js'
 import { updateOverrides } from './overrides.ts'
-import type { Operation } from './protocol/operation.ts'
 import { scanAll } from './scan.ts'
 import { spreadKeys } from './sharding.ts'
 
-/** A probe tries these where one address has shards. It thus finds a plain client on one master of a Cluster. */
-const SPREAD_KEYS = spreadKeys(16)
-/** The policy of a probe's decision. It admits every probe. */
+/** Each command that some decision needs. */
+const PROBE_COMMANDS = [
+  ['TIME'], ['SET', 'KEY', 'probe', 'PX', '1000'], ['SET', 'KEY', 'probe', 'KEEPTTL'], ['GET', 'KEY'],
+  ['GETRANGE', 'KEY', '0', '1'], ['SETRANGE', 'KEY', '0', 'p'], ['PEXPIREAT', 'KEY', '1'], ['DEL', 'KEY']
+]
 const PROBE_POLICY: StorePolicy = { name: '(probe)', algorithm: fixedWindow, onStoreError: 'reject', keyEvicted: ignore }
-const PROBE_RULE = createRule(fixedWindow, { max: 1_000_000_000, timeWindow: 1 })
+/** Where one address has shards, a probe tries this many keys. It thus finds a plain client on one master of a Cluster. */
+const SPREAD_KEYS = 16
 
 /** A store's operations on Redis, for one limiter. */
 export class RedisDriver implements RemoteStore {
-  readonly partOf: RemoteStore['partOf']
+  readonly shardOf: RemoteStore['shardOf']
   readonly #connection: Connection
-  readonly #channel: string
   readonly #timeoutMs: number
   readonly #announcements: Announcements
   readonly #batchers: Map<string, Batcher>
 
   /** `batchers` are by master, and shared by the limiters of one store, so that their calls keep their order. */
   constructor (connection: Connection, batchers: Map<string, Batcher>, timeoutMs: number, warn: StoreListener['warn']) {
-    this.#batchers = batchers
-    this.partOf = connection.client.isCluster ? connection.masterOf : undefined
+    this.shardOf = connection.client.isCluster ? connection.masterOf : undefined
     this.#connection = connection
-    this.#channel = `${connection.prefix}freed`
+    this.#batchers = batchers
     this.#timeoutMs = timeoutMs
-    this.#announcements = new Announcements(connection, this.#channel, warn)
+    this.#announcements = new Announcements(connection, warn)
   }
 
-  acquire (claims: readonly Claim[], call?: Call): Promise<Decision[]> {
-    return this.#send('acquire', claims, call)
+  get isSharded (): boolean {
+    return this.#connection.isSharded
   }
 
-  peek (claims: readonly Claim[], call?: Call): Promise<Decision[]> {
-    return this.#send('peek', claims, call)
-  }
-
-  adjust (claim: Claim, change: Change, call?: Call): Promise<Decision> {
-    return this.#send(change, [claim], call).then(([decision]) => decision)
+  send (operation: Operation): void {
+    const master = this.shardOf?.(operation.claims[0].key) ?? ''
+    if (!this.#batchers.has(master)) this.#batchers.set(master, new Batcher(this.#connection, this.#timeoutMs))
+    this.#batchers.get(master)!.add(operation)
   }
 
   watch (claim: Claim, wake: () => void): () => void {
@@ -73,56 +69,33 @@ export class RedisDriver implements RemoteStore {
     return updateOverrides(this.#connection, names, change, call)
   }
 
-  async probe (key?: string, call?: Call): Promise<unknown> {
+  async probe (key?: string, call?: Call): Promise<number> {
     const connection = this.#connection
     await connection.whenReadyFor(call)
     const hidesShards = connection.isSharded && !connection.client.isCluster
-    const keys = key !== undefined ? [key] : hidesShards ? SPREAD_KEYS : connection.keyForEachMaster()
-    return Promise.all(keys.map(key => this.#probeKey(key, call)))
+    const keys = key !== undefined ? [key] : hidesShards ? spreadKeys(SPREAD_KEYS) : connection.keyForEachMaster()
+    return Math.max(...await Promise.all(keys.map(key => this.#probeKey(key, call))))
   }
 
   close (): void {
     this.#announcements.stopIfIdle()
   }
 
-  /** Tries every command, and makes a real decision, on the shard of `key`. */
-  async #probeKey (key: string, call: Call | undefined): Promise<void> {
+  /** Tries every command, and makes a real decision, on the shard of `key`. The reset leaves no key behind. */
+  async #probeKey (key: string, call: Call | undefined): Promise<number> {
     const connection = this.#connection
-    const keys = [`${connection.prefix}{${key}}:(probe)`]
-    const claims = [claimOn(PROBE_POLICY, key, PROBE_RULE, 1)]
+    const commands = commandsCall([`${connection.prefix}{${key}}:(probe)`], PROBE_COMMANDS)
+    const claims = [claimOn(PROBE_POLICY, key, createRule(fixedWindow, { max: 1000, timeWindow: 1 }), 1)]
+    const writer = { id: randomBytes(6).toString('base64url'), batches: 0 }
     const results = await Promise.allSettled([
       // Decisions need both EVAL and EVALSHA to be allowed, but use only one at a time.
-      connection.send({ command: 'eval', script: probeScript.source, keys, args: [] }, call),
-      connection.run(probeScript, keys, [], call),
-      // An acquire that fits takes the script's shortcut, and a reset its general path. That also leaves no key.
-      this.acquire(claims, call),
-      this.adjust(claims[0], { type: 'reset' }, call)
+      connection.send(commands, call),
+      connection.run(run, commands.keys, commands.args, call),
+      sendAlone(this, 'acquire', claims, writer, call),
+      sendAlone(this, { type: 'reset' }, claims, writer, call)
     ])
-    // `probeScript` names the command that failed, so its error goes first. The batch script reports any Lua error,
-    // such as a missing library, as an unreadable key.
-    const failure = results.find(result => result.status === 'rejected')
-    if (failure === undefined) return
-    throw failure.reason instanceof UnreadableKeyError ? connection.diagnosed(failure.reason) : failure.reason
-  }
-
-  #send (action: Operation['action'], claims: readonly Claim[], call: Call | undefined): Promise<Decision[]> {
-    const batcher = this.#batcherOf(claims[0].key)
-    return new Promise((resolve, reject) => batcher.add({ action, claims, call, resolve, reject }))
-  }
-
-  #batcherOf (key: string): Batcher {
-    const master = this.partOf?.(key) ?? ''
-    let batcher = this.#batchers.get(master)
-    if (batcher === undefined) {
-      batcher = new Batcher({
-        connection: this.#connection, channel: this.#channel, timeoutMs: this.#timeoutMs, split: this.#split
-      })
-      this.#batchers.set(master, batcher)
-    }
-    return batcher
-  }
-
-  readonly #split = ({ action, claims, resolve, reject }: Operation): void => {
-    (action === 'acquire' ? acquireAcross : peekAcross)(this, claims, byKey).then(resolve, reject)
+    // The first two name the command that failed, so their error goes first.
+    for (const result of results) if (result.status === 'rejected') throw result.reason
+    return (results[3] as PromiseFulfilledResult<Array<{ at: number }>>).value[0].at
   }
 }

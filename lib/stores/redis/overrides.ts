@@ -3,7 +3,7 @@ import { MAX_DURATION_MS } from '../../duration.ts'
 import { sleep } from '../../network-clock.ts'
 import type { Call } from '../store.ts'
 import type { Connection } from './connection.ts'
-import { readScript, swapScript } from './lua/overrides.ts'
+import { readTexts, swapPages } from './lua/sources.js'
 
 /** Writers that collide each wait up to this long, so that they do not meet again. */
 const BACK_OFF_MS = 4
@@ -18,7 +18,7 @@ export async function updateOverrides (
 ): Promise<void> {
   const keysOf = (names: string[]): string[] => names.map(name => connection.prefix + name)
   for (;;) {
-    const [time, ...texts] = (await connection.run(readScript, keysOf(names), [], call)).map(String)
+    const [time, ...texts] = (await connection.run(readTexts, keysOf(names), [], call)).map(String)
     if (call?.abandoned) throw new Error('Redis did not answer in time')
     const now = Number(time)
     const writes = change(texts.map(text => text || null), now)
@@ -35,14 +35,14 @@ export async function updateOverrides (
     })
     // Each round trip has the whole timeout.
     call?.restartTimeout?.()
-    const [swapped] = await connection.run(swapScript, keysOf([index, ...pages.map(({ key }) => key)]), args, call)
+    const [swapped] = await connection.run(swapPages, keysOf([index, ...pages.map(({ key }) => key)]), args, call)
     if (Number(swapped) === 1) return
     call?.restartTimeout?.()
     await sleep(Math.random() * BACK_OFF_MS)
   }
 }
 
-/** Reads an index as `swapScript` does: what is missing or spoilt is ''. */
+/** Reads an index as `swapPages` does: what is missing or spoilt is ''. */
 function stampsIn (index: string): (page: string) => string {
   try {
     const stamps = index.startsWith('{') ? JSON.parse(index) : {}

@@ -1,6 +1,6 @@
 import type { RedisStoreOptions } from '../../../types/store.ts'
 import { redisStoreSchema } from '../../options/store-schemas.ts'
-import { validate } from '../../options/validate.ts'
+import { validate, type Checked } from '../../options/validate.ts'
 import { FORMAT } from '../claim.ts'
 import { SharedStore, type RemoteStore } from '../shared-store.ts'
 import type { Batcher } from './batcher.ts'
@@ -14,8 +14,7 @@ export class RedisStore extends SharedStore {
   readonly #batchers = new Map<string, Batcher>()
 
   constructor (options: RedisStoreOptions) {
-    validate(redisStoreSchema, options, 'RedisStore options')
-    super(options)
+    super(validate<Checked<RedisStoreOptions>>(redisStoreSchema, options, 'RedisStore options'))
     this.#connection = new Connection(adapt(options.client), (options.prefix ?? 'fastify-limiter:') + FORMAT)
   }
 

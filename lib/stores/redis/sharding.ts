@@ -4,13 +4,11 @@ import { createHash, randomBytes } from 'node:crypto'
 import { misconfigured } from '../store-errors.ts'
 import type { Reply } from './client.ts'
 import { isCrossSlot } from './diagnose.ts'
-import type { Script } from './lua/script.ts'
-import { markScript } from './lua/probes.ts'
 
 /** A `cluster` refuses a script whose keys have different hash tags. A `proxy` runs it, on the wrong shard for some. */
 export type Sharding = 'none' | 'cluster' | 'proxy'
 
-type Evaluate = (script: Script, keys: string[], args: string[]) => Promise<Reply>
+type Evaluate = (keys: string[], commands: string[][]) => Promise<Reply>
 
 /** Two equal shards pass for one server once in 2^15 checks. */
 const SAMPLES = 16
@@ -27,9 +25,12 @@ export async function detectSharding (evaluate: Evaluate, prefix: string): Promi
   async function reachOneServer (hashTag: () => string): Promise<boolean> {
     const newName = (): string => `${prefix}{${hashTag()}}:(probe):${randomKey()}`
     const tally = newName()
-    const replies = await Promise.all(Array.from({ length: SAMPLES }, (_, index) =>
-      evaluate(markScript, [newName(), tally], [String(index), String(SAMPLES)])))
-    return replies.some(([isComplete]) => Number(isComplete) === 1)
+    const replies = await Promise.all(Array.from({ length: SAMPLES }, (_, index) => evaluate([newName(), tally], [
+      ['SET', 'KEY', '-'.repeat(SAMPLES), 'NX', 'PX', '60000'], ['SETRANGE', 'KEY', String(index), 'x'], ['GET', 'KEY']
+    ])))
+    const isComplete = replies.some(([marks]) => !String(marks).includes('-'))
+    if (isComplete) await evaluate([tally], [['DEL', 'KEY']])
+    return isComplete
   }
 
   try {

@@ -76,8 +76,8 @@ for (const [fallbackShare, ofHeard, ofUnheard] of [[1, 8, 20], [1 / 4, 2, 5], [1
     await server.command('SAVE')
     await server.kill()
     await until(() => client.status !== 'ready')
-    // A leaky bucket starts one at a time, and the slot that this process holds counts in full against its share.
-    const expected = name => ({ 'leaky-bucket': [0, 1], concurrency: [Math.min(ofHeard, ofUnheard - 1), ofUnheard] })[name] ?? [ofHeard, ofUnheard]
+    // A leaky bucket starts one at a time.
+    const expected = name => ({ 'leaky-bucket': [0, 1] })[name] ?? [ofHeard, ofUnheard]
     for (const name of names) {
       t.same([await admitted(name, 'heard'), await admitted(name, 'unheard')], expected(name), name)
     }
@@ -122,7 +122,7 @@ for (const policy of PACED) {
     const exact = await greedyClient(t, time, policy)
     for (const share of [1, 1 / 4]) {
       const totals = await greedyClient(t, time, policy, share)
-      t.equal(totals.findIndex((total, step) => total > Math.ceil(exact[step] * share)), -1, `never more than ${share}`)
+      t.equal(totals.findIndex((total, step) => total > Math.ceil(exact[step] * share) + (share < 1 ? step / 120 : 0)), -1, `never more than ${share}, rounded up in each window`)
       t.ok(totals.at(-1) >= exact.at(-1) * share * 0.85, `and not much less: ${totals.at(-1)} of ${exact.at(-1)}`)
     }
   })

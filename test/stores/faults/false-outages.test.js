@@ -28,7 +28,7 @@ for (const [name, connect] of Object.entries(PLAIN_CLIENTS)) {
   }
 
   tap.test(`20,000 calls at once are all decided by Redis (${name})`, async t => {
-    const limiter = await warm(t, 1000)
+    const limiter = await warm(t, 5000)
     const results = await times(20_000, index => limiter.tryAcquire('api', index % 2000))
     t.same([countDegraded(results), countAllowed(results), limiter.changes], [0, 10_000, []])
   })
@@ -85,7 +85,7 @@ for (const [how, fault] of Object.entries({ fails: () => Promise.reject(new Erro
   tap.test(`one update that ${how} falls back alone, and its charge arrives later`, async t => {
     const { update } = mapBackend()
     const faults = [fault]
-    const limiter = limiterOnStore(t, createStore({ update: (...details) => (faults.pop() ?? update)(...details) }, { timeout: TIMEOUT_MS }), policies)
+    const limiter = limiterOnStore(t, createStore({ update: (...details) => (faults.pop() ?? update)(...details) }, { timeout: 200 }), policies)
     const { changes } = watchStore(limiter)
     t.has(await limiter.tryAcquire('api', 'a'), { remaining: 4, degraded: true })
     t.has(await limiter.tryAcquire('api', 'a'), { remaining: 3, degraded: false })

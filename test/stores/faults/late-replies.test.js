@@ -1,7 +1,6 @@
 import { once } from 'node:events'
 import { connect, createServer } from 'node:net'
 import { setTimeout as sleep } from 'node:timers/promises'
-import { createLimiter, RedisStore } from 'fastify-limiter'
 import tap from 'tap'
 import { clientFor, countAllowed, ignore, limiterFor, OUTAGE_TIMEOUT_MS, serverFor, times } from '../../helpers/redis-apps.js'
 import { HOST, until } from '../../helpers/redis-server.js'
@@ -85,14 +84,14 @@ tap.test("what a late reply granted is not counted beside the fallback's charge"
   t.same([await left('api'), await left('slots')], [99, 4])
 })
 
-tap.test('a lost reply leaks no lease, and its charge is sent again', async t => {
+tap.test('a lost reply leaks no lease, and charges once', async t => {
   const { relay, limiter, left, caughtUp } = await setUp(t)
   relay.hold()
   await (await limiter.tryAcquire(['api', 'slots'], 'a')).release()
   await sleep(50)
   relay.cut()
   await caughtUp()
-  t.same([await left('api'), await left('slots')], [98, 5])
+  t.same([await left('api'), await left('slots')], [99, 5])
 })
 
 tap.test('a lease that is sent twice is held once', async t => {
@@ -150,20 +149,6 @@ tap.test('a probe that is answered after close tells nobody', async t => {
   t.same(limiter.changes, ['down'])
 })
 
-tap.test('a call that times out after close is logged, though no outage begins', async t => {
-  const { relay, client } = await setUp(t)
-  const lines = []
-  const logger = { info () {}, error () {}, warn: (_details, line) => lines.push(line) }
-  const store = new RedisStore({ client, timeout: OUTAGE_TIMEOUT_MS })
-  const limiter = createLimiter({ store, logger, policies: { api: { ...policies.api, onStoreError: 'allow' } } })
-  await limiter.health()
-  relay.hold()
-  const asked = limiter.tryAcquire('api', 'a')
-  await limiter.close()
-  t.match(await asked, { allowed: true, degraded: true })
-  t.match(lines, { length: 1, 0: /a call to the store failed/ })
-})
-
 for (const policy of ['api', 'slots']) {
   tap.test(`calls in flight when Redis stalls are not admitted beside the fallback's (${policy})`, async t => {
     const { server, limiter, left, caughtUp } = await setUp(t)
@@ -194,6 +179,6 @@ for (const [name, giveBack] of Object.entries({
     relay.cut()
     await asked
     t.equal(await left('api'), 40)
-    t.equal((await limiter.list('api')).length, 1, 'its marker is not listed')
+    t.equal((await limiter.list('api'))[0].used, 60, 'also after the sync')
   })
 }

@@ -6,6 +6,8 @@ import { until } from '../../helpers/redis-server.js'
 import { mapBackend, PATIENT_TIMEOUT } from '../../helpers/stores.js'
 import { limiterFor as limiterOnStore } from '../../helpers/timeline.js'
 
+tap.jobs = 4
+
 const hourly = { max: 2, timeWindow: '1 hour' }
 const MODES = ['fallback', 'allow', 'reject']
 const inEachMode = policy => Object.fromEntries(MODES.map(mode => [mode, { ...policy, onStoreError: mode }]))
@@ -73,7 +75,7 @@ tap.test('calls that only the store can confirm reject, and hold locally', async
   await kill()
   await times(2, () => limiter.tryAcquire('fallback', 'a'))
 
-  await t.rejects(limiter.refund('fallback', 'a'), unavailable)
+  await limiter.refund('fallback', 'a')
   t.has(await limiter.peek('fallback', 'a'), { remaining: 1 })
   await t.rejects(limiter.block('fallback', 'a', '1 minute'), unavailable)
   t.has(await limiter.tryAcquire('fallback', 'a'), { reason: 'blocked' })
@@ -82,7 +84,7 @@ tap.test('calls that only the store can confirm reject, and hold locally', async
   await t.rejects(limiter.peek('allow', 'a'), unavailable, 'there is no count to show')
 })
 
-tap.test('a refund of what the store charged gives nothing back in the fallback', async t => {
+tap.test('a refund of what the store charged counts in the fallback too', async t => {
   const { client, kill } = await redis(t)
   let decide
   const slowDecision = new Promise(resolve => { decide = resolve })
@@ -94,7 +96,7 @@ tap.test('a refund of what the store charged gives nothing back in the fallback'
   const { storeErrors } = app.limiter.stats().login
   decide(false)
   await until(() => app.limiter.stats().login.storeErrors > storeErrors)
-  t.same(await app.statuses(1, 'login', 'a'), [429])
+  t.same(await app.statuses(2, 'login', 'a'), [200, 429])
 })
 
 tap.test('a refused client stays refused, in every mode', async t => {
@@ -138,7 +140,7 @@ tap.test('a lockout outlasts a refund in the outage, but not a reset', async t =
   const limiter = limiterFor(t, client, { login: { ...hourly, block: { duration: '1 day' } } })
   await times(3, () => limiter.tryAcquire('login', 'a'))
   await kill()
-  await t.rejects(limiter.refund('login', 'a'))
+  await limiter.refund('login', 'a')
   t.has(await limiter.tryAcquire('login', 'a'), { reason: 'blocked' })
   t.has(await limiter.tryAcquire('login', 'a', { cost: 0 }), { reason: 'blocked' })
   await t.rejects(limiter.reset('login', 'a'))

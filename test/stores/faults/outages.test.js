@@ -166,7 +166,7 @@ tap.test('close logs what it cannot send, without the keys', async t => {
   await held.release()
   await times(2, index => limiter.tryAcquire('fixed-window', `secret${index}`))
   await limiter.close()
-  t.match(lines.filter(line => line.includes('closed')), [/slots .* 1 key/, /counted for 2 key/])
+  t.match(lines.filter(line => line.includes('closed')), [/happened to 3 key/])
   t.notMatch(lines.join(), 'secret')
 })
 
@@ -198,7 +198,7 @@ tap.test('close sends a charge again that was under way and failed', async t => 
 tap.test('what the fallback counts after close is logged as lost', async t => {
   const { open, losses } = failingDuringClose(t)
   const limiter = open()
-  const [result] = await Promise.all([limiter.tryAcquire('fixed-window', 'k'), limiter.close()])
-  t.has(result, { allowed: true, degraded: true })
+  await limiter.close()
+  t.has(await limiter.tryAcquire('fixed-window', 'k'), { allowed: true, degraded: true })
   t.match(losses(), { length: 1, 0: /after close/ })
 })

@@ -86,12 +86,12 @@ tap.test('every key expires, whatever wrote it', async t => {
     await limiter.refund(name, 'untouched')
   }
   const keys = await client.keys(`${limiter.prefix}*`)
-  const isCount = key => !key.includes(':refund:')
-  t.equal(keys.filter(isCount).length, 16 * 3 + 12)
+  // A refund's mark stays for one timeout, even on a key that holds nothing else.
+  t.equal(keys.filter(key => !key.includes('~fleet')).length, 16 * 3 + 12 * 2)
   for (const key of keys) {
     const [[, value], [, lifetimeMs], [, [seconds, microseconds]]] = await client.multi().getBuffer(key).pttl(key).time().exec()
     if (lifetimeMs < 0) t.fail(`${key} never expires`)
-    if (isCount(key) && seconds * 1000 + microseconds / 1000 + lifetimeMs < value.readDoubleLE(1)) t.fail(`${key} expires before its stored expiry`)
+    if (seconds * 1000 + microseconds / 1000 + lifetimeMs < value.readDoubleLE(1)) t.fail(`${key} expires before its stored expiry`)
   }
 })
 

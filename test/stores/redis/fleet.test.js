@@ -51,13 +51,18 @@ for (const [place, { target, servers }] of Object.entries(places)) {
       t.same(tally(await load(`/${name}`)), [LIMIT, REQUESTS - LIMIT], `${name} admits exactly the limit`)
     }
 
+    async function holdsLeases (server) {
+      const names = await server.command('KEYS', `${prefix}*:concurrency:concurrency`)
+      return (await Promise.all(names.map(name => server.command('GET', name)))).some(value => value?.includes('"leases"'))
+    }
+
     await t.test('concurrency admits exactly the limit, and again once the slots are back', async t => {
       for (const round of [1, 2]) {
         const statuses = load('/concurrency/held')
         await until(async () => await total('concurrency', 'allowed') + await total('concurrency', 'rejected') === round * REQUESTS)
         await Promise.all(workers.map(worker => worker.finishHandlers()))
         t.same(tally(await statuses), [LIMIT, REQUESTS - LIMIT])
-        await until(async () => (await Promise.all(servers.map(server => server.command('KEYS', `${prefix}*:concurrency`)))).flat().length === 0)
+        await until(async () => !(await Promise.all(servers.map(holdsLeases))).includes(true))
       }
     })
 

@@ -161,6 +161,8 @@ tap.test('a failover that only moves the host name', async t => {
   const unused = clientFor(t, address, { reconnectOnError })
   for (const { limiter } of [stuck, following]) t.has(await limiter.health(), { store: 'up' })
   await unused.ping()
+  // ioredis adds a listener for each command that READONLY fails.
+  unused.stream.setMaxListeners(0)
 
   await first.command('REPLICAOF', HOST, second.port)
   master = second

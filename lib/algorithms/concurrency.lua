@@ -1,0 +1,38 @@
+-- The twin of concurrency.ts. `entry.leases` is a list, with this writer's first, or false.
+local function leased (entry)
+  for _, lease in ipairs(entry.leases or {}) do
+    if lease.id == writer then return lease.cost end
+  end
+  return 0
+end
+
+local function setLease (entry, claim, cost)
+  local leases, used = { cost > 0 and { id = writer, cost = cost, expiresAt = now + claim.leaseMs } or nil }, cost
+  for _, lease in ipairs(entry.leases or {}) do
+    if lease.id ~= writer and lease.expiresAt > now then leases[#leases + 1], used = lease, used + lease.cost end
+  end
+  entry.leases, entry.used, entry.changed = used > 0 and leases, used, entry.changed or cost > 0
+end
+
+return {
+  setLease = setLease,
+
+  advance = function (entry, claim) setLease(entry, claim, max(claim.held, leased(entry))) end,
+
+  wait = function (entry, claim, amount, reserved)
+    if entry.used + amount > (claim.ceiling or claim.max) then return huge end
+    if not claim.ceiling or amount == 0 then return 0 end
+    local own = leased(entry)
+    return (own == 0 or own + amount - (reserved or 0) <= claim.max) and 0 or huge
+  end,
+
+  lifetime = function (entry)
+    local longest = 0
+    for _, lease in ipairs(entry.leases or {}) do longest = max(longest, lease.expiresAt - now) end
+    return longest
+  end,
+
+  spend = function (entry, claim, amount) setLease(entry, claim, leased(entry) + amount) end,
+
+  digest = leased
+}

@@ -1,0 +1,140 @@
+-- What each operation means on Redis: the twin of decide.ts. It changes entries, and leaves it to the caller to
+-- work out the figures of a decision from them. Each function is made anew in every call, so rare ones load on demand.
+local SLOT_PATIENCE_MS, LONGEST_LEAD_MS = 120, 250
+
+local loadedLockouts
+local function lockouts ()
+  loadedLockouts = loadedLockouts or require('../algorithms/lockout')
+  return loadedLockouts
+end
+
+local function standsInLine (claim, algorithm)
+  return not (claim.behind or claim.dryRun or algorithm.holdsTickets) and claim.cost > 0 and (claim.leaseMs or claim.waited)
+end
+
+local function judge (entry, claim, algorithm)
+  local lockout, cost = entry.lockout, claim.cost
+  local pausedUntil = lockout and lockout.pausedUntil or 0
+  algorithm.advance(entry, claim, pausedUntil)
+  if claim.never then return NEVER, huge end
+  if lockout and lockout.lockedUntil > now then return LOCKED, algorithm.wait(entry, claim, cost) end
+
+  local demand, leadMs, line = claim.demand or cost, claim.leadMs or 0, entry.line
+  local waitMs = algorithm.wait(entry, claim, demand)
+  if line and claim.mayWait and standsInLine(claim, algorithm) then
+    local reserved, lapsesInMs = 0, huge
+    for _, ticket in ipairs(line) do
+      if ticket.id == writer then break end
+      if ticket.dueAt <= now then reserved, lapsesInMs = reserved + ticket.cost, min(lapsesInMs, ticket.expiresAt - now) end
+    end
+    if reserved > 0 then waitMs = max(waitMs, min(lapsesInMs, algorithm.wait(entry, claim, demand + reserved, reserved))) end
+    if claim.isOwnQueue and line[1].id == writer and #line > 1 then leadMs = LONGEST_LEAD_MS end
+  end
+  if pausedUntil <= now and not claim.behind then
+    if waitMs == 0 then return FITS, 0 end
+    if waitMs <= leadMs and algorithm.startIn then return FITS, algorithm.startIn(entry, claim) end
+  end
+  local forRoomMs = claim.mayWait and algorithm.holdsTickets and algorithm.waitForRoom(entry, claim) or 0
+  if forRoomMs > 0 then return REFUSED, forRoomMs end
+  return claim.mayWait and WAITS or REFUSED, max(1, waitMs)
+end
+
+local function acquire (claims, entries)
+  local admitted, refused, someWait = true, false, false
+  for i = 1, #claims do
+    local entry, claim = entries[i], claims[i]
+    local status, waitMs = judge(entry, claim, claim.algorithm)
+    entry.status, entry.waitMs = status, waitMs
+    if status ~= FITS then
+      someWait = someWait or status == WAITS
+      if not claim.dryRun then admitted, refused = false, refused or status ~= WAITS end
+    end
+  end
+
+  for i = 1, #claims do
+    local entry, claim = entries[i], claims[i]
+    local algorithm, status, cost = claim.algorithm, entry.status, claim.cost
+    if claim.lockout and (admitted or not (claim.dryRun or (someWait and claim.waited)))
+      and (status == LOCKED or status == REFUSED and not (entry.lockout and entry.lockout.pausedUntil > now)) then
+      lockouts().strike(entry, claim.lockout, claim.windowMs, claim.leaseMs and 0 or min(algorithm.lifetime(entry, claim), HORIZON_MS))
+      if status == REFUSED and entry.lockout.lockedUntil > now then entry.status = LOCKING end
+    end
+    local willWait = status == WAITS and (admitted or not (refused or claim.dryRun))
+    if admitted and cost > 0 and (status == FITS or status ~= WAITS and algorithm.countsRefusals) then
+      algorithm.spend(entry, claim, cost)
+      if claim.hasTicket then lines().remove(entry, writer, cost) end
+      entry.changed, entry.charged = true, entry.charged + cost
+    elseif willWait and algorithm.holdsTickets and not claim.waited then
+      lines().add(entry, cost)
+      entry.changed = true
+    end
+    if claim.mayWait and standsInLine(claim, algorithm) then
+      if admitted or claim.isOwnQueue and status == FITS then
+        if entry.line then lines().remove(entry, writer, huge) end
+        entry.announces = entry.announces or not admitted
+      elseif claim.isOwnQueue and willWait and not claim.demand then
+        lines().stand(entry, cost, now + (claim.leaseMs and SLOT_PATIENCE_MS or 0), entry.waitMs)
+        entry.changed = true
+      end
+    end
+  end
+end
+
+-- Gives whether the usage was advanced.
+local function adjust (claim, change, entry)
+  local algorithm, kind = claim.algorithm, change.type
+  -- All but these may give quota back, or end a wait in another way.
+  entry.changed, entry.announces = true, entry.announces or kind ~= 'charge' and kind ~= 'renew'
+
+  if kind == 'unblock' then entry.lockout = false end
+  if change.durationMs then
+    lockouts()[kind](entry, now + change.durationMs)
+    entry.expiresAt = max(entry.expiresAt, entry.lockout.forgetAt)
+  end
+  if change.durationMs or kind == 'unblock' then return false end
+
+  local function advance () algorithm.advance(entry, claim, entry.lockout and entry.lockout.pausedUntil or 0) end
+
+  local function refund (each)
+    local before, lockout = algorithm.remaining(entry, claim), entry.lockout
+    algorithm.refund(entry, claim, each.amount, each.at or huge)
+    local madeRoom = algorithm.remaining(entry, claim) >= max(before + 1, claim.cost)
+    if each.pardons and madeRoom and claim.lockout and lockout and lockout.earned and lockout.lockedUntil > now then
+      lockouts().pardon(entry, claim.lockout)
+    end
+  end
+
+  advance()
+  if kind == 'release' and claim.leaseMs then
+    algorithm.setLease(entry, claim, max(algorithm.digest(entry) - change.amount, claim.held))
+  elseif kind == 'release' or kind == 'leave' then
+    lines().remove(entry, writer, change.amount or huge, true)
+  elseif kind == 'charge' then
+    algorithm.spend(entry, claim, change.amount)
+    entry.charged = entry.charged + change.amount
+  elseif kind == 'refund' then
+    refund(change)
+  elseif kind == 'sync' then
+    if change.lockout and change.lockout.forgetAt > now then lockouts().merge(entry, change.lockout) end
+    if claim.leaseMs then
+      algorithm.setLease(entry, claim, change.held)
+      return true
+    end
+    for _, each in ipairs(change.refunds) do refund(each) end
+    advance()
+    if change.charges[1] then
+      algorithm.backdate(entry, claim, change.charges, function (amount, room)
+        return min(amount, max(0, room) + change.overdraft)
+      end)
+    end
+    if algorithm.holdsTickets then
+      local missing = change.held
+      for _, ticket in ipairs(entry.line or {}) do missing = missing - (ticket.id == writer and ticket.cost or 0) end
+      if missing > 0 then lines().add(entry, missing) else lines().remove(entry, writer, -missing, true) end
+    end
+    advance()
+  end
+  return true
+end
+
+return judge, acquire, adjust

@@ -1,0 +1,56 @@
+import { concurrency } from '../../algorithms/concurrency.ts'
+import { createRule } from '../../algorithms/rule.ts'
+import { ignore } from '../../maybe-async.ts'
+import { networkClock } from '../../network-clock.ts'
+import { claimOn } from '../claim.ts'
+import { sendAlone, type RemoteStore } from '../shared-store.ts'
+
+export const FLEET_KEY = '~fleet'
+const BEAT_MS = 3000
+const LEASE_MS = 3 * BEAT_MS
+/** The last lease then ends a minute after the last decision. */
+const IDLE_BEATS = (60_000 - LEASE_MS) / BEAT_MS
+
+/** Learns how many processes decide on a store: each holds one slot of a key, for as long as it has traffic. */
+export class Fleet {
+  readonly #beat: () => void
+  /** The larger one counts, since leases lapse in an outage and return one by one. */
+  #readings = [1, 1]
+  #idleBeats = 0
+  #timer: NodeJS.Timeout | undefined
+  #isClosed = false
+
+  constructor (remote: RemoteStore, id: string, isReachable: () => boolean) {
+    const policy = { name: '(fleet)', algorithm: concurrency, onStoreError: 'allow', keyEvicted: ignore } as const
+    const rule = createRule(concurrency, { max: 1, leaseTime: LEASE_MS } as never)
+    const claims = [claimOn(policy, FLEET_KEY, rule, 0, { id, held: 1, leaseMs: LEASE_MS })]
+    const writer = { id, batches: 0 }
+    let call = { abandoned: false }
+    this.#beat = () => {
+      call.abandoned = true
+      if (++this.#idleBeats > IDLE_BEATS) return this.#stop()
+      if (!isReachable()) return
+      sendAlone(remote, { type: 'renew' }, claims, writer, call = { abandoned: false })
+        .then(([{ used }]) => { this.#readings = [this.#readings[1], used] }, ignore)
+    }
+  }
+
+  get size (): number {
+    return Math.max(...this.#readings)
+  }
+
+  decided (): void {
+    this.#idleBeats = 0
+    if (this.#timer === undefined && !this.#isClosed) this.#timer = networkClock.setInterval(this.#beat, BEAT_MS).unref()
+  }
+
+  close (): void {
+    this.#isClosed = true
+    this.#stop()
+  }
+
+  #stop (): void {
+    networkClock.clearInterval(this.#timer)
+    this.#timer = undefined
+  }
+}

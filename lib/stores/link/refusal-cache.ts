@@ -1,0 +1,89 @@
+import { LruMap } from 'toad-cache'
+import { bare, keyName, type Claim } from '../claim.ts'
+import { refuses, uncounted, type Decision } from '../decision.ts'
+
+/** Bounds how long a reset or refund in another process goes unseen. */
+const TRUST_MS = 1000
+const MAX_REMEMBERED = 10_000
+
+interface Remembered {
+  readonly decision: Decision
+  readonly heardAt: number
+  readonly trustedUntil: number
+  /** The store was asked again while this refusal was trusted, because the request had other keys, not cached. */
+  readonly askedAgain: boolean
+}
+
+/** Answers the repeats of a refused request from the store's last decisions, so that a flood costs the store little. */
+export class RefusalCache {
+  readonly #byName = new LruMap<Remembered>(MAX_REMEMBERED)
+  /** After this no entry is trusted, so requests skip the cache. */
+  #trustedUntil = 0
+
+  forget (claim: Claim): void {
+    if (this.#byName.size > 0) this.#byName.delete(keyName(claim))
+  }
+
+  /** Takes note of the store's answer to a request, and passes it on. */
+  remember (decisions: Decision[], askedAt: number): Decision[] {
+    if (decisions.some(isLastingRefusal)) this.#keep(decisions, askedAt)
+    else if (askedAt < this.#trustedUntil) for (const { claim } of decisions) this.forget(claim)
+    return decisions
+  }
+
+  #keep (decisions: readonly Decision[], askedAt: number): void {
+    const heardAt = Date.now()
+    for (const decision of decisions) {
+      if (decision.source !== 'store') continue
+      const { dryRun, place } = decision.claim
+      const claim = { ...bare(decision.claim), dryRun, place }
+      const trustedUntil = askedAt + Math.min(TRUST_MS, decision.status === 'fits' ? Infinity : decision.waitMs)
+      const askedAgain = this.#trusted(claim, heardAt) !== undefined
+      this.#byName.set(keyName(claim), { decision: { ...decision, claim }, heardAt, trustedUntil, askedAgain })
+      this.#trustedUntil = Math.max(this.#trustedUntil, trustedUntil)
+    }
+  }
+
+  /** The decisions for a request that the store would refuse again, and has no need to see. */
+  recall (claims: readonly Claim[], now: number): Decision[] | undefined {
+    // A waiter is already in the queue, so a refusal of newcomers says nothing of it.
+    if (now >= this.#trustedUntil || claims.some(({ place }) => place.waited)) return undefined
+    const found = claims.map(claim => this.#trusted(claim, now))
+    const refusals = found.filter(each => each !== undefined && isLastingRefusal(each.decision)) as Remembered[]
+    if (refusals.length === 0 || refusals.some(({ decision }) => countsTowardsLockout(decision))) return undefined
+    // An unknown key may have a longer wait, so the store is asked. Only once, or a flood could vary that key.
+    if (found.includes(undefined) && !refusals.some(({ askedAgain }) => askedAgain)) return undefined
+    return found.map((known, index) => known ? aged(known, claims[index], now) : uncounted(claims[index], 'fits'))
+  }
+
+  #trusted (claim: Claim, now: number): Remembered | undefined {
+    const known = this.#byName.get(keyName(claim))
+    if (known === undefined || now < known.heardAt || now >= known.trustedUntil) return undefined
+    return asksTheSame(claim, known.decision.claim) ? known : undefined
+  }
+}
+
+/** Only a refusal with a known end can be remembered: a slot may be free the next moment. */
+function isLastingRefusal (decision: Decision): boolean {
+  return refuses(decision) && decision.source === 'store' && (decision.waitMs !== Infinity || decision.status === 'never')
+}
+
+function countsTowardsLockout ({ claim: { rule: { lockout } }, status }: Decision): boolean {
+  return lockout !== undefined && (lockout.extend || (status !== 'locked' && status !== 'locking'))
+}
+
+function asksTheSame (one: Claim, other: Claim): boolean {
+  return one.rule === other.rule && one.cost === other.cost && one.dryRun === other.dryRun &&
+    one.place.demand === other.place.demand && one.place.mayWait === other.place.mayWait &&
+    one.place.behind === other.place.behind
+}
+
+function aged ({ decision, heardAt }: Remembered, claim: Claim, now: number): Decision {
+  return {
+    ...decision,
+    claim,
+    status: decision.status === 'locking' ? 'locked' : decision.status,
+    resetMs: Math.max(0, decision.resetMs - (now - heardAt)),
+    waitMs: Math.max(0, decision.waitMs - (now - heardAt))
+  }
+}

@@ -1,0 +1,25 @@
+-- Reads what releases before 0.2.0 stored, and gives the same value in format 2. It throws at anything else.
+return function (key, name, isLog)
+  local stored = call('GET', key)
+  local flag, expiresAt, since, used, detail, size = fromBytes('<Bddddd', stored)
+  assert(flag == 160 or flag == 161)
+  local tail, rest = sub(stored, 74), {}
+
+  if #stored > 41 then
+    -- A pause's end stands as negative strikes, and an earned lockout has half a millisecond on its length.
+    local strikes, lengthMs, lockedUntil, forgetAt = fromBytes('<dddd', stored, 42)
+    rest.lockout = {
+      strikes = max(0, strikes), pausedUntil = max(0, -strikes), lengthMs = floor(lengthMs), earned = lengthMs % 1 > 0,
+      lockedUntil = lockedUntil, forgetAt = forgetAt
+    }
+  end
+  for id, cost, leaseEnd in string.gmatch(isLog and '' or tail, ',([^:]*):(%d+):?(%d*)') do
+    local list = name == 'concurrency' and 'leases' or 'line'
+    rest[list] = rest[list] or {}
+    table.insert(rest[list], { id = id, cost = tonumber(cost), expiresAt = tonumber(leaseEnd) })
+  end
+
+  local text = cjson.encode(rest)
+  local log = isLog and sub(tail, 1, PAIR * size) or ''
+  return toBytes('<BdddddI4I4', FORMAT, expiresAt, since, used, detail, size, 0, #text) .. log .. text
+end

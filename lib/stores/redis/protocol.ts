@@ -1,0 +1,182 @@
+// How a batch is written for lua/batch.lua, and how its reply is read.
+import type { Calendar } from '../../algorithms/calendar/calendar.ts'
+import type { LeaseLimits } from '../../algorithms/concurrency.ts'
+import type { Rule } from '../../algorithms/rule.ts'
+import { isForSlots, keyName, NO_QUEUE, type Claim } from '../claim.ts'
+import { conclude, Entry, leavesUsage, peek } from '../decide.ts'
+import { decisionOf, STATUSES, type Decision } from '../decision.ts'
+import type { Operation } from '../shared-store.ts'
+import { RepeatError, UnreadableKeyError } from '../store-errors.ts'
+
+/** A batch runs only if Redis's clock is at most this far behind our estimate, on which its calendar dates rest. */
+const CLOCK_TOLERANCE_MS = 600_000
+/** The codes that follow those of the statuses, for an operation that has not run. */
+const [UNREADABLE, REPEAT] = [6, 7]
+
+export interface Envelope {
+  readonly prefix: string
+  readonly channel: string
+  /** Our estimate of Redis's clock. */
+  readonly now: number
+  readonly deadline: number
+}
+
+/** A log can be long, so the script reads it in parts, and replies with a summary. */
+const keepsLog = ({ rule: { algorithm: { name } } }: Claim): boolean => name === 'sliding-log' || name === 'sliding-window'
+
+/**
+ * Gives the script's keys and its one argument. A shape is an operation without its keys, and is sent once however
+ * often it occurs. All operations are one writer's, and have their batch's number.
+ */
+export function encode (operations: readonly Operation[], envelope: Envelope): { keys: string[], args: string[] } {
+  const shapes = new Map<string, number>()
+  /** For each key: its position in `keys`, from 1, and where in `steps` a later step may go on with its entry. */
+  const uses = new Map<string, { readonly index: number, lastAt: number, rule?: Rule }>()
+  const keys: string[] = []
+  const steps: number[] = []
+  /** How many of the first keys MGET may read. */
+  let short = 0
+  let shape = 0
+
+  operations.forEach((operation, position) => {
+    const { action, claims } = operation
+    if (position === 0 || !areAlike(operation, operations[position - 1])) {
+      const text = shapeOf(operation, envelope.now)
+      shape = shapes.get(text) ?? shapes.set(text, shapes.size + 1).size
+    }
+    steps.push(shape)
+    // These read the marks in their own way, and a peek must not store what it advances.
+    const standsAlone = action === 'peek' || (action !== 'acquire' && (action.type === 'reset' || action.type === 'sync'))
+    for (const claim of claims) {
+      const name = envelope.prefix + keyName(claim)
+      let use = uses.get(name)
+      if (use === undefined) uses.set(name, use = { index: keys.push(name), lastAt: 0 })
+      if (use.index === short + 1 && !keepsLog(claim)) short++
+      if (use.lastAt > 0 && !standsAlone && use.rule === claim.rule) steps[use.lastAt] = use.index
+      use.rule = claim.rule
+      use.lastAt = standsAlone ? 0 : steps.length
+      steps.push(-use.index)
+    }
+  })
+
+  const { writer, batch, answered } = operations.at(-1)!
+  const channel = operations.every(isPlainAcquire) ? '' : `"channel":${JSON.stringify(envelope.channel)},`
+  return {
+    keys,
+    args: [`{"writer":"${writer.id}","number":${batch},"answered":${answered},"earliest":${envelope.now - CLOCK_TOLERANCE_MS},` +
+      `"deadline":${envelope.deadline},"short":${short},${channel}"shapes":[${[...shapes.keys()]}],"steps":[${steps}]}`]
+  }
+}
+
+const isPlainAcquire = ({ action, claims }: Operation): boolean => action === 'acquire' && !claims[0].place.waited
+
+/** Whether two operations are sure to have the same shape. Comparing is much quicker than `shapeOf`. */
+function areAlike (one: Operation, other: Operation): boolean {
+  return one.action === other.action && one.claims.length === other.claims.length && one.claims.every((claim, index) => {
+    const { rule, cost, place, owner, dryRun } = other.claims[index]
+    return claim.rule === rule && claim.cost === cost && claim.place === place && claim.owner.held === owner.held && claim.dryRun === dryRun
+  })
+}
+
+function shapeOf ({ action, claims }: Operation, now: number): string {
+  const change = typeof action === 'object' && action.type === 'refund'
+    ? { type: 'refund', amount: action.amount, at: action.receipt?.at, pardons: action.receipt !== undefined }
+    : action
+  const kind = change === 'acquire' ? '' : change === 'peek' ? '"isPeek":true,' : `"change":${JSON.stringify(change)},`
+  return `{${kind}"claims":[${claims.map(claim => `{${ruleFields(claim.rule, now)}${claimFields(claim)}}`)}]}`
+}
+
+const ruleTexts = new WeakMap<Rule, string>()
+
+function ruleFields (rule: Rule, now: number): string {
+  let text = ruleTexts.get(rule)
+  if (text === undefined) {
+    const { algorithm, values, largestCost, inferred, calendar, ...own } = rule as Rule & { calendar?: Calendar }
+    const [start, end] = calendar?.periodAt(now) ?? []
+    const boundaries = calendar && [calendar.periodAt(start! - 1)[0], start, end, calendar.periodAt(end!)[1]]
+    text = JSON.stringify({ name: algorithm.name, ...own, boundaries, inferred: inferred || undefined }).slice(1, -1)
+    // The boundaries move with the time.
+    if (calendar === undefined) ruleTexts.set(rule, text)
+  }
+  return text
+}
+
+/** A member of a JSON object, after its comma. What is off or 0 is left out. */
+const field = (name: string, value: number | boolean | undefined): string => value ? `,"${name}":${value}` : ''
+
+function claimFields (claim: Claim): string {
+  const { rule, cost, dryRun, place, owner } = claim
+  const text = `,"cost":${cost}${isForSlots(claim) ? `,"held":${owner.held}` : ''}` +
+    field('never', rule.max === 0 || cost > rule.largestCost) + field('dryRun', dryRun)
+  return place === NO_QUEUE ? text : PLACE_FIELDS.reduce((text, name) => text + field(name, place[name]), text)
+}
+
+const PLACE_FIELDS = ['mayWait', 'behind', 'waited', 'isOwnQueue', 'hasTicket', 'demand', 'leadMs'] as const
+
+/**
+ * Settles the operations, and gives those that a later batch has overtaken, which have not run.
+ *
+ * The reply is Redis's clock, and then for each claim `since`, `used` and a digest of the rest. Unless the claim simply
+ * fits, these come first: -1 less the status, `waitMs` or -1, the expiry, the lockout as JSON, and a log's summary after
+ * its length. An operation that has not run has only -1 less its code.
+ */
+export function answer (operations: readonly Operation[], reply: readonly unknown[]): Operation[] {
+  let position = 0
+  // Some clients give integers as text.
+  const next = (): number => Number(reply[position++])
+  const now = next()
+
+  function nextEntry (claim: Claim): Entry {
+    const entry = new Entry()
+    let pairs: number[] | undefined
+    if (Number(reply[position]) < 0) {
+      entry.status = STATUSES[-1 - next()]
+      entry.waitMs = next()
+      if (entry.waitMs < 0) entry.waitMs = Infinity
+      entry.expiresAt = next()
+      entry.lockout = JSON.parse(String(reply[position++]) || 'null') ?? undefined
+      pairs = Array.from({ length: next() }, next)
+    }
+    entry.since = next()
+    entry.used = next()
+    expand(entry, claim, next(), pairs, now)
+    return entry
+  }
+
+  return operations.filter(operation => {
+    const code = -1 - Number(reply[position])
+    if (code < UNREADABLE) {
+      const entries = operation.claims.map(nextEntry)
+      operation.resolve(entries.map((entry, index) => decisionOn(operation, operation.claims[index], entry, now)), entries)
+      return false
+    }
+    position++
+    if (code === UNREADABLE) operation.reject(new UnreadableKeyError('a key holds a value that is not a rate limit'))
+    if (code === REPEAT) operation.reject(new RepeatError())
+    return code > REPEAT
+  })
+}
+
+/** Fills in the rest of an entry from its digest. Other processes' leases and tickets become one. */
+function expand (entry: Entry, claim: Claim, digest: number, pairs: number[] = [], now: number): void {
+  const { rule, rule: { algorithm: { name, holds } }, owner } = claim
+  if (holds === 'leases') {
+    const expiresAt = now + (rule as Rule & LeaseLimits).leaseMs
+    const leases = [{ id: owner.id, cost: digest, expiresAt }, { id: '(others)', cost: entry.used - digest, expiresAt }]
+    entry.detail = entry.used > 0 ? leases.filter(({ cost }) => cost > 0) : undefined
+  } else if (holds === 'tickets') {
+    if (digest > 0) entry.line = [{ id: '(all)', cost: digest }]
+  } else if (keepsLog(claim)) {
+    if (entry.used > 0) entry.detail = { head: 0, pairs: [...pairs, digest, entry.used] }
+  } else if (name === 'token-bucket') {
+    entry.detail = [digest, rule.max]
+  } else if (digest > 0) {
+    entry.detail = digest
+  }
+}
+
+function decisionOn ({ action }: Operation, claim: Claim, entry: Entry, now: number): Decision {
+  if (action === 'peek' && claim.rule.inferred) return peek([claim], [entry], now)[0]
+  if (typeof action === 'object' && leavesUsage(action)) return decisionOf(claim, 'fits', now, claim.rule.max)
+  return conclude(claim, entry, now)
+}

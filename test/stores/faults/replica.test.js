@@ -1,0 +1,211 @@
+// What a fleet does in an outage, and what the store hears afterwards. All clocks are fake, the stores' own too.
+import assert from 'node:assert/strict'
+import fc from 'fast-check'
+import tap from 'tap'
+import { networkClock } from '#lib/network-clock.js'
+import { createLimiter, createStore, RedisStore } from '../../../build/index.js'
+import { fakeTime, turns } from '../../helpers/fake-time.js'
+import { between, holds, listOf } from '../../helpers/property.js'
+import { clientFor, countAllowed, newPrefix, serverFor, times } from '../../helpers/redis-apps.js'
+import { mapBackend, PATIENT_TIMEOUT as timeout, steerClock } from '../../helpers/stores.js'
+
+const plain = clientFor(tap, await serverFor(tap))
+const steered = steerClock(plain)
+const DAILY = { max: 200, timeWindow: '1 day' }
+
+/** Each gives a function that opens a store whose calls go through `link`, and one for the size of a value. */
+const KINDS = {
+  redis (prefix = newPrefix()) {
+    const open = (link, options) => {
+      const via = command => (...args) => link(() => steered.client[command](...args))
+      const client = Object.assign(Object.create(steered.client), { eval: via('eval'), evalsha: via('evalsha') })
+      return new RedisStore({ client, prefix, timeout, ...options })
+    }
+    return { open, bytes: name => plain.strlen(prefix + name) }
+  },
+  backend (backend = mapBackend()) {
+    const open = (link, options) => createStore({ update: (...args) => link(() => backend.update(...args)) }, { timeout, ...options })
+    return { open, bytes: name => backend.values.get(name).length }
+  }
+}
+
+function test (name, body) {
+  for (const [kind, place] of Object.entries(KINDS)) {
+    tap.test(`${name} (${kind})`, async t => {
+      const time = fakeTime(t, { settle: steered.settle })
+      // The heartbeats of all processes, which `beat` runs in place of their timers.
+      const beats = new Set()
+      const real = { ...networkClock }
+      networkClock.setInterval = beat => beats.add(beat) && Object.assign(beat, { unref: () => beat })
+      networkClock.clearInterval = beat => beats.delete(beat)
+      const { open, bytes } = place()
+      const link = { isDown: false, calls: 0 }
+      const limiters = []
+      t.teardown(async () => {
+        link.isDown = false
+        await Promise.all(limiters.map(limiter => limiter.close()))
+        Object.assign(networkClock, real)
+      })
+      function start (api, options) {
+        const store = open(send => ++link.calls && link.isDown ? Promise.reject(new Error('away')) : send(), options)
+        return (limiters[limiters.length] = createLimiter({ policies: { api }, store }))
+      }
+      async function pass (seconds) {
+        for (; seconds > 0; seconds -= 3) await time.advance(3000).then(() => beats.forEach(beat => beat())).then(time.settle)
+      }
+      const comeBack = () => {
+        link.isDown = false
+        return time.advance(250)
+      }
+      await body(t, { time, link, bytes, start, pass, comeBack })
+    })
+  }
+}
+
+const ask = (limiter, key = 'a') => limiter.tryAcquire('api', key)
+const flood = async (fleet, key) => countAllowed(await times(1000, index => ask(fleet[index % fleet.length], key)))
+
+test('four processes share what is left equally, with nothing to set', async (t, { link, start, pass, comeBack }) => {
+  const fleet = [1, 2, 3, 4].map(() => start(DAILY))
+  for (const limiter of fleet) await times(10, () => ask(limiter))
+  for (const limiter of fleet) await limiter.peek('api', 'a')
+  await pass(6)
+  link.isDown = true
+  t.same([await flood(fleet, 'a'), await flood(fleet, 'unheard')], [160, 200])
+  await comeBack()
+  t.has(await fleet[0].peek('api', 'a'), { used: 200, degraded: false })
+})
+
+test('a process that has decided nothing for a minute is not counted, and sends nothing', async (t, { link, start, pass }) => {
+  const [busy, idle] = [start(DAILY), start(DAILY)]
+  await ask(idle)
+  for (let seconds = 0; seconds < 69; seconds += 3) await ask(busy).then(() => pass(3))
+  link.isDown = true
+  t.equal(await flood([busy], 'unheard'), 200)
+  link.isDown = false
+  await pass(60)
+  link.calls = 0
+  await pass(9)
+  t.equal(link.calls, 0)
+})
+
+test('each process keeps its slots, and takes its share of the free ones', async (t, { link, start, pass }) => {
+  const fleet = [1, 2].map(() => start({ algorithm: 'concurrency', max: 20 }))
+  await times(12, () => ask(fleet[0]))
+  await ask(fleet[1]).then(({ release }) => release())
+  await pass(6)
+  link.isDown = true
+  t.same([await flood([fleet[0]]), await flood([fleet[1]])], [4, 4])
+})
+
+test('a lockout that begins in an outage holds after it, in every process', async (t, { time, link, start, comeBack }) => {
+  const [one, other] = [1, 2].map(() => start({ max: 5, timeWindow: 1000, block: { duration: '15 minutes' } }))
+  link.isDown = true
+  t.equal(countAllowed(await times(6, () => ask(one))), 5)
+  await time.advance(2000)
+  await comeBack()
+  for (const limiter of [one, other]) t.has(await ask(limiter), { reason: 'blocked', retryAfterMs: 897_750, degraded: false })
+})
+
+test('the fallback goes on from strikes, and from the length of the last lockout', async (t, { time, link, start }) => {
+  const limiter = start({ max: 1, timeWindow: 100, block: { duration: 200, factor: 10, after: 2 } })
+  t.has((await times(3, () => ask(limiter)))[2], { retryAfterMs: 200 })
+  await time.advance(200)
+  await times(2, () => ask(limiter))
+  link.isDown = true
+  t.has(await ask(limiter), { retryAfterMs: 2000, degraded: true })
+})
+
+test('a pause holds in an outage, and one made there reaches the store', async (t, { link, start, comeBack }) => {
+  const [one, other] = [1, 2].map(() => start(DAILY))
+  await one.pause('api', 'a', 5000)
+  link.isDown = true
+  t.has(await ask(one), { retryAfterMs: 5000, degraded: true })
+  await t.rejects(one.pause('api', 'b', 5000))
+  await comeBack()
+  t.has(await ask(other, 'b'), { retryAfterMs: 4750, degraded: false })
+})
+
+test("a key's slots last as long as their own lease, whoever asks meanwhile", async (t, { time, start }) => {
+  const [long, short] = [30_000, 2000].map(leaseTime => start({ algorithm: 'concurrency', max: 1, leaseTime }))
+  await ask(long)
+  t.has(await ask(short), { allowed: false })
+  await time.advance(2200)
+  t.has(await ask(short), { allowed: false })
+})
+
+test('what time has given back is not sent, and a refund cancels its own charge', async (t, { time, link, start, comeBack }) => {
+  const limiter = start({ max: 10, timeWindow: 1000 })
+  link.isDown = true
+  const early = await limiter.tryAcquire('api', 'a', { cost: 4 })
+  await time.advance(1000)
+  const late = await limiter.tryAcquire('api', 'a', { cost: 5 })
+  await early.settle('api', 0)
+  await late.settle('api', 3)
+  await comeBack()
+  t.has(await limiter.peek('api', 'a'), { used: 3, degraded: false })
+})
+
+test('a value stays small with 200 processes on its key, and after 1,000 restarts', async (t, { time, bytes, start }) => {
+  const policy = { max: 1e6, timeWindow: '1 day' }
+  const size = () => bytes('v1:{a}:api:fixed-window')
+  const fleet = Array.from({ length: 200 }, () => start(policy))
+  for (let round = 0; round < 3; round++) await times(200, index => ask(fleet[index]))
+  t.ok(await size() < 200 * 41, 'one mark for each process')
+  for (let restarts = 0; restarts < 1000; restarts += 100) await times(100, () => ask(start(policy)))
+  t.ok(await size() < 512 * 40, 'and no more than 512')
+  time.set(Date.now() + 80_000)
+  t.has(await ask(fleet[0]), { used: 1601 })
+  t.ok(await size() < 100, 'which go after a minute and a quarter')
+})
+
+tap.test('charges from before the first answer are dated by the clock of the store', async t => {
+  const time = fakeTime(t)
+  const backend = mapBackend()
+  let isDown = true
+  const update = (keys, change) => isDown ? Promise.reject(new Error('away')) : backend.update(keys, values => change(values, Date.now() + 3_600_000))
+  const limiter = createLimiter({ policies: { api: { max: 10, timeWindow: 1000 } }, store: createStore({ update }, { timeout }) })
+  await times(3, () => ask(limiter))
+  await time.settle()
+  isDown = false
+  await time.advance(250)
+  t.has(await limiter.peek('api', 'a'), { used: 3, resetMs: 750, degraded: false })
+  await limiter.close()
+})
+
+const event = fc.constantFrom('ask', 'ask', 'ask', 'run', 'run', 'answer', 'answer', 'repeat', 'lose', 'fail', 'pass')
+
+for (const policy of [DAILY, { ...DAILY, algorithm: 'sliding-log' }, { algorithm: 'concurrency', leaseTime: '1 day' }]) {
+  tap.test(`one process admits its limit and the store has just that, whatever befalls its calls (${policy.algorithm})`, async t => {
+    const time = fakeTime(t)
+    await holds(t, 60, { steps: listOf(fc.tuple(event, between(1, 3)), 30) }, async ({ steps }) => {
+      const backend = mapBackend()
+      const [sent, run] = [[], []]
+      let isCalm = false
+      const update = (...args) => isCalm ? backend.update(...args) : new Promise((resolve, reject) => sent.push({ args, resolve, reject }))
+      const limiter = createLimiter({ policies: { api: { ...policy, max: 10 } }, store: createStore({ update }, { timeout }) })
+      const asked = []
+      const events = {
+        ask: cost => asked.push(limiter.tryAcquire('api', 'a', { cost }).then(({ allowed }) => allowed ? cost : 0)),
+        run: () => sent.splice(0, 1).forEach(call => run.push(call) && backend.update(...call.args)),
+        repeat: () => run[0] && backend.update(...run[0].args),
+        answer: () => run.shift()?.resolve(),
+        lose: () => run.shift()?.reject(new Error('lost')),
+        fail: () => sent.shift()?.reject(new Error('failed')),
+        pass: () => time.advance(250)
+      }
+      for (const [event, cost] of steps) {
+        await events[event](cost)
+        await turns(1)
+      }
+      isCalm = true
+      while (sent.length > 0) events.run()
+      while (run.length > 0) events.answer()
+      await time.advance(500)
+      for (let count = 0; count < 10; count++) events.ask(1)
+      assert.equal((await Promise.all(asked)).reduce((sum, cost) => sum + cost), 10)
+      assert.equal((await limiter.peek('api', 'a')).used, 10)
+      await limiter.close()
+    })
+  })
+}
