@@ -26,9 +26,9 @@ const withoutWaiting = fieldsOf({ ...requestFields, cost: anything })
 const withWaiting = fieldsOf({ ...requestFields, cost: anything, signal, priority, fairBy: tenant, weight: anything })
 
 export async function acquire (
-  context: Context, choice: unknown, key: unknown, given: unknown, mayWait: boolean
+  context: Context, choice: unknown, key: unknown, mayWait: boolean, given: unknown = {}
 ): Promise<AcquireResult> {
-  const options = given === undefined ? {} : parseArgument<Options>(mayWait ? withWaiting : withoutWaiting, given)
+  const options = isSimple(given) ? given : parseArgument<Options>(mayWait ? withWaiting : withoutWaiting, given)
   const { signal } = options
   const cost = options.cost === undefined ? undefined : parseCost(options.cost, 'options.cost')
   const uses: Uses = typeof choice === 'string'
@@ -46,6 +46,13 @@ export async function acquire (
   const admission = isPromise(answer) ? await untilAborted(answer, signal, late => late?.cancel()) : answer
   if (admission === undefined) throw signal!.reason
   return resultFor(context, uses, admission)
+}
+
+/** The schema takes longer than the decision, so the usual options skip it. */
+function isSimple (options: unknown): options is Options {
+  if (options?.constructor !== Object) return false
+  for (const name in options) if (name !== 'cost' && name !== 'request') return false
+  return true
 }
 
 function standingOf (options: Options, uses: Uses): GivenStanding {

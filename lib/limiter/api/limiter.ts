@@ -9,8 +9,8 @@ import { blockOrPause, chargeOrRefund, reset, resetAll } from './steer.ts'
 export function limiterOver<Request> (context: Context): Limiter<Request, string> {
   const { core } = context
   const limiter: Limiter<Request, string> = {
-    acquire: (policies, key, options) => acquire(context, policies, key, options, true),
-    tryAcquire: (policies, key, options) => acquire(context, policies, key, options, false),
+    acquire: (policies, key, options) => acquire(context, policies, key, true, options),
+    tryAcquire: (policies, key, options) => acquire(context, policies, key, false, options),
 
     peek: (policy, key, options) => peek(context, policy, key, options),
     usage: (policies, requestOrKey) => usage(context, policies, requestOrKey),
