@@ -178,7 +178,8 @@ export class Policy implements StorePolicy {
     const overridden = this.#overrides?.for(key)
     const isOverLimit = status === 'never' || (isRefusal(status) && status !== 'closed' && waitMs !== Infinity)
     if (overridden === undefined || !isOverLimit) return decision
-    const endsInMs = overridden.endsAt - this.#overrides!.storeTime()
+    const { expiresAt = Infinity, whole } = overridden
+    const endsInMs = Math.min(expiresAt, whole?.expiresAt ?? Infinity) - this.#overrides!.storeTime()
     const freeInMs = Math.max(1, endsInMs, lockout?.blockedMs ?? 0, lockout?.pausedMs ?? 0)
     const mayPassAfterwards = this.#mode !== 'enforce' || (overridden.timeWindow ?? overridden.refill) !== undefined ||
       used + cost <= (client.limits?.max ?? this.#rules.constant?.max ?? Infinity)

@@ -8,7 +8,7 @@ import { shareOf } from '../numbers.ts'
 import type { PolicyOptions } from '../options/policy-options.ts'
 import type { Client } from './client.ts'
 import { readerOf, type Reader } from './dynamic.ts'
-import type { Overridden } from './overrides/table.ts'
+import { WHOLE_POLICY, type Overridden } from './overrides/table.ts'
 
 /** When there are more, all are forgotten, and made again as they are needed. */
 const MAX_KNOWN_RULES = 20_000
@@ -78,12 +78,13 @@ export class Rules {
     }
   }
 
-  #scaled (values: unknown[], { scale, own }: Overridden): unknown[] {
-    return this.#variables.map(({ name }: { name: string }, index) => {
+  /** A value that the key's own override sets is not scaled. */
+  #scaled (values: unknown[], { scale, stored: [, storeKey, own] }: Overridden): unknown[] {
+    return this.#variables.map(({ name }, index) => {
       const value = values[index] as number
-      if (name === 'max' && own?.max === undefined) return scaledMax(this.#algorithm, value, scale!)
-      const isScaled = name === 'refill' && own?.refill === undefined && value !== undefined
-      return isScaled ? shareOf(value, scale!) : value
+      if (value === undefined || (storeKey !== WHOLE_POLICY && name in own)) return value
+      if (name === 'max') return scaledMax(this.#algorithm, value, scale!)
+      return name === 'refill' ? shareOf(value, scale!) : value
     })
   }
 

@@ -34,10 +34,9 @@ export class Replica {
   /** A page without a stamp is dropped. */
   replace (page: string, stamp?: string, overrides: readonly StoredOverride[] = []): void {
     const before = this.pages.get(page)?.overrides ?? []
-    for (const [policy, storeKey] of before) this.tableOf(policy).entries.delete(storeKey)
+    for (const [policy, storeKey] of before) this.tableOf(policy).byKey.delete(storeKey)
     for (const stored of overrides) {
-      const [policy, storeKey, values] = stored
-      this.tableOf(policy).entries.set(storeKey, { values, endsAt: endOf(stored) })
+      this.tableOf(stored[0]).set(stored)
       this.#nextEndAt = Math.min(this.#nextEndAt, endOf(stored))
     }
     this.size += overrides.length - before.length

@@ -9,27 +9,20 @@ export type StoredOverride =
 
 export const WHOLE_POLICY = ''
 
-/** The overrides that apply to one key, merged. */
+/** The overrides that apply to one key, merged. It is one object, since each costs a cache miss among many keys. */
 export interface Overridden extends StoredValues {
-  /** The key's own values, which `scale` leaves alone. */
-  readonly own: StoredValues | undefined
-  /** When the first of them ends, by the store's clock. */
-  readonly endsAt: number
-  /** The one rule that they make of a policy with constant limits. */
+  readonly stored: StoredOverride
+  /** The override of the whole policy that it was merged with, if it is a key's. */
+  readonly whole: Overridden | undefined
+  /** By the store's clock. */
+  readonly expiresAt: number | undefined
+  /** The one rule that it makes of a policy with constant limits. */
   rule: Rule | undefined
-}
-
-/** An override. `merged` is its merge with `mergedWith`, the override of the whole policy. */
-interface Entry {
-  readonly values: StoredValues
-  readonly endsAt: number
-  mergedWith?: Entry
-  merged?: Overridden
 }
 
 /** The overrides of one policy, as this process knows them. */
 export class OverrideTable {
-  readonly entries = new Map<string, Entry>()
+  readonly byKey = new Map<string, Overridden>()
   readonly storeTime: () => number
 
   constructor (storeTime: () => number) {
@@ -37,19 +30,24 @@ export class OverrideTable {
   }
 
   /** Field by field, a key's override beats the policy's. */
-  for (storeKey: string): Overridden | undefined {
-    const whole = this.#live(WHOLE_POLICY)
-    const entry = this.#live(storeKey) ?? whole
-    if (entry === undefined || (entry.merged !== undefined && entry.mergedWith === whole)) return entry?.merged
-    const { max, timeWindow, refill, scale, mode } = { ...whole?.values, ...entry.values }
-    const own = entry === whole ? undefined : entry.values
-    const endsAt = Math.min(entry.endsAt, whole?.endsAt ?? Infinity)
-    entry.mergedWith = whole
-    return (entry.merged = { max, timeWindow, refill, scale, mode, own, endsAt, rule: undefined })
+  set (stored: StoredOverride, whole?: Overridden): Overridden {
+    const [, storeKey, values, expiresAt] = stored
+    const { max, timeWindow, refill, scale, mode } = { ...whole, ...values }
+    const merged =
+      { max, timeWindow, refill, scale, mode, stored, whole, expiresAt: expiresAt || undefined, rule: undefined }
+    this.byKey.set(storeKey, merged)
+    return merged
   }
 
-  #live (storeKey: string): Entry | undefined {
-    const entry = this.entries.get(storeKey)
-    return entry !== undefined && entry.endsAt < Infinity && entry.endsAt <= this.storeTime() ? undefined : entry
+  for (storeKey: string): Overridden | undefined {
+    const whole = this.#live(WHOLE_POLICY)
+    const own = this.#live(storeKey)
+    if (own === undefined || own === whole) return whole
+    return own.whole === whole ? own : this.set(own.stored, whole)
+  }
+
+  #live (storeKey: string): Overridden | undefined {
+    const found = this.byKey.get(storeKey)
+    return found?.expiresAt !== undefined && found.expiresAt <= this.storeTime() ? undefined : found
   }
 }
