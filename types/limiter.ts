@@ -60,6 +60,8 @@ export interface PolicyInfo {
   algorithm: NonNullable<Policy['algorithm']>
   /** In force now, for a key that has no override of its own. */
   mode: Mode
+  /** `false` where it counts in this process's memory. */
+  shared: boolean
   limits: {
     max: PerRequest<number>
     timeWindow?: PerRequest<number>

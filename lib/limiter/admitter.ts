@@ -70,14 +70,6 @@ export class Admitter {
     return this.#queues?.drainAndClose()
   }
 
-  /** @deprecated */
-  get queues () {
-    return { drain: () => this.drain(), drainAndClose: () => this.close(), wakeAll: () => this.wakeAll() }
-  }
-
-  /** @deprecated */
-  get shadows () { return { close () {}, wakeAll () {} } }
-
   // Code that needs a closure has a method of its own, since V8 would allocate its context on every call of `admit`.
 
   #placeAll (claims: readonly PolicyClaim[], willQueue: boolean): PolicyClaim[] {

@@ -1,7 +1,7 @@
 // `peek`, `usage`, `list` of one key, and `policies`.
-import { MemoryStore } from 'fastify-limiter'
+import { createStore, MemoryStore } from 'fastify-limiter'
 import tap from 'tap'
-import { onEveryStore } from '../helpers/stores.js'
+import { mapBackend, onEveryStore } from '../helpers/stores.js'
 import { limiterFor } from '../helpers/timeline.js'
 
 const test = await onEveryStore(tap)
@@ -71,14 +71,16 @@ test('list finds one key, also in its stored form, without a request', async (t,
 })
 
 tap.test('policies gives each as it was written', async t => {
+  const store = createStore(mapBackend())
   const limiter = limiterFor(t, undefined, {
     api: { max: '5', timeWindow: '1 minute', cost: () => 1, block: { duration: '1s' }, dryRun: true },
-    slots: { algorithm: 'concurrency', max: () => 2, adaptive: { min: 2 }, queue: { max: 3, maxWait: '2s', fairBy: () => 'a' } }
+    slots: { algorithm: 'concurrency', max: () => 2, adaptive: { min: 2 }, queue: { max: 3, maxWait: '2s', fairBy: () => 'a' }, store }
   })
   t.strictSame(limiter.policies(), [{
     name: 'api',
     algorithm: 'fixed-window',
     mode: 'dry-run',
+    shared: false,
     limits: { max: 5, timeWindow: 60_000, cost: 'per-request' },
     queue: undefined,
     block: { duration: 1000 },
@@ -87,6 +89,7 @@ tap.test('policies gives each as it was written', async t => {
     name: 'slots',
     algorithm: 'concurrency',
     mode: 'enforce',
+    shared: true,
     limits: { max: 'per-request', adaptive: { min: 2 } },
     queue: { max: 3, maxWait: 2000, fairBy: 'per-request' },
     block: undefined,

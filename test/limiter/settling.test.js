@@ -66,3 +66,14 @@ test('an overdraft of more years than a date can hold is no store error', async 
     t.ok([resetMs, retryAfterMs].every(wait => wait > 0 && new Date(Date.now() + wait).getFullYear() < 4000), algorithm)
   }
 })
+
+for (const [name, fields] of Object.entries({ fixed: { timeWindow: 1000 }, calendar: { algorithm: 'calendar-window', period: 'day' } })) {
+  test(`a dry run of a ${name} window counts and settles beyond its limit`, async (t, { store }) => {
+    const limiter = limiterFor(t, store, { tried: { ...fields, max: 10, dryRun: true } })
+    for (const [cost, actualCost] of [[8, 8], [8, 300], [100, 42], [0, 150]]) {
+      await (await limiter.acquire('tried', 'key', { cost })).settle('tried', actualCost)
+    }
+    t.has(await limiter.list('tried'), [{ key: 'key', used: 500 }])
+    t.has(limiter.stats().tried, { allowed: 1, dryRunRejected: 3 })
+  })
+}

@@ -4,6 +4,7 @@ import { toMilliseconds } from '../../duration.ts'
 import { all, mapInOrder } from '../../maybe-async.ts'
 import { parseUses, type Use } from '../../options/choice.ts'
 import { anything, boolean, fieldsOf, wholeNumber } from '../../schema.ts'
+import { MemoryStore } from '../../stores/memory/memory-store.ts'
 import { isStoredForm, storedClient, type Client } from '../client.ts'
 import { NOT_WAITING, type Policy, type PolicyDecision } from '../policy.ts'
 import { exemptResult, resultOf } from '../result.ts'
@@ -85,12 +86,13 @@ const LIMITS =
   ['max', 'timeWindow', 'refill', 'period', 'timeZone', 'anchor', 'capacity', 'segments', 'cost', 'adaptive']
 const DURATIONS = ['timeWindow', 'maxWait', 'duration', 'maxDuration']
 
-export function describePolicy ({ name, mode, options, routes }: Policy): PolicyInfo {
+export function describePolicy ({ core }: Context, { name, mode, options, routes, store }: Policy): PolicyInfo {
   const { algorithm, queue, block } = options
   return {
     name,
     algorithm,
     mode,
+    shared: !((store ?? core.mainStore) instanceof MemoryStore),
     limits: describeFields(options, LIMITS),
     queue: queue?.max ? describeFields(queue) : undefined,
     block: block && describeFields(block),

@@ -15,7 +15,7 @@ export function limiterOver<Request> (context: Context): Limiter<Request, string
     peek: (policy, key, options) => peek(context, policy, key, options),
     usage: (policies, requestOrKey) => usage(context, policies, requestOrKey),
     list: (policy, options) => list(context, policy, options),
-    policies: () => [...context.policies.values()].map(describePolicy),
+    policies: () => [...context.policies.values()].map(policy => describePolicy(context, policy)),
 
     charge: (policy, key, cost, options) => chargeOrRefund(context, 'charge', policy, key, cost, options),
     refund: (policy, key, cost = 1, options) => chargeOrRefund(context, 'refund', policy, key, cost, options),

@@ -32,9 +32,6 @@ export interface Edit {
 type PendingEdit = Edit & { readonly resolve: () => void, readonly reject: (error: unknown) => void }
 type Log = { log (level: 'warn' | 'error', details: object, message: string): void }
 
-/** @deprecated */
-type OldListener = { changed: () => void, warn: (message: string) => void }
-
 /** What one call has read: texts by name, at the store's time `now`. */
 interface Reading {
   readonly texts: Record<string, Text>
@@ -72,10 +69,10 @@ export class Overrides {
   #isRunning = false
   #isClosed = false
 
-  constructor (store: StoreDriver, monitor: Log | OldListener, onChange: (() => void) | number | undefined) {
+  constructor (store: StoreDriver, monitor: Log, onChange: () => void) {
     this.#store = store
-    this.#monitor = 'log' in monitor ? monitor : { log: (_level, _details, message) => monitor.warn(message) }
-    this.#onChange = 'log' in monitor ? onChange as () => void : monitor.changed
+    this.#monitor = monitor
+    this.#onChange = onChange
     this.#poll()
   }
 
