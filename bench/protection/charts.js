@@ -43,15 +43,15 @@ export function fairnessChart ({ plain, fair }) {
 export function limitChart (seconds) {
   const column = field => seconds.map(second => second[field])
   const steps = field => column(field).flatMap((value, second) => [[second, value], [second + 1, value]])
-  const scale = field => ({ seconds: seconds.length, secondsStep: 15, most: roundUp(column(field), 50), step: 50 })
-  const slots = panel({ ...scale('limit'), top: 44, height: 170, title: 'The limit under a flood, as the pool shrinks and grows' })
-  const held = panel({ ...scale('ms'), top: 284, height: 110, title: 'Time for which a slot is held, in ms. Without load: 50' })
+  const scale = (field, step) => ({ seconds: seconds.length, secondsStep: 15, most: roundUp(column(field), step), step })
+  const slots = panel({ ...scale('limit', 50), top: 44, height: 170, title: 'The limit under a flood from 15 s to 105 s, as the pool shrinks and grows' })
+  const held = panel({ ...scale('ms', 100), top: 284, height: 110, title: 'Time for which a slot is held, in ms. Without load: 50' })
   return picture(WIDTH, 430, 'The limit and the latency over time', [
     ...slots.axes,
     slots.line(steps('workers'), COLOURS.other),
     slots.line(steps('limit'), COLOURS.ours),
-    slots.label(9, 55, 'limit', COLOURS.ours),
-    slots.label(9, 12, "the pool's workers", '#68727d'),
+    slots.label(2, 185, 'limit', COLOURS.ours),
+    slots.label(2, 15, "the pool's workers", '#68727d'),
     ...held.axes,
     held.line(steps('ms'), COLOURS.ours)
   ])

@@ -1,6 +1,5 @@
 // The parts that measure how a backend is protected and shared.
 import { simulated } from './simulated.js'
 import { trial } from './trial.js'
-import { turns } from './turns.js'
 
-export const parts = { protection: trial, 'protection-simulated': simulated, turns }
+export const parts = { protection: trial, 'protection-simulated': simulated }

@@ -1,48 +1,26 @@
 // What is measured on simulated time.
 import { createLimiter } from 'fastify-limiter'
-import { Controller } from '#lib/limiter/adaptive/controller.js'
-import { seeded, simulate, SPREADS } from '../../test/adaptive/pool.js'
-import { figuresOf, judge, SCENARIOS, TARGETS } from '../../test/adaptive/scenarios.js'
+import { judge, KEEPS_UP, OVERLOADED } from '../../test/adaptive/backends.js'
+import { figuresOf, seeded, simulate, SPREADS } from '../../test/adaptive/pool.js'
 import { fakeTime } from '../../test/helpers/fake-time.js'
-import { Aimd, Gradient } from './baselines.js'
 
-const SEEDS = [1, 2, 3]
-const USUAL_POOL = { workers: 30, ms: 50, spread: 'exponential', seconds: 68 }
-const SETTLING_SECONDS = [TARGETS.withinSeconds, 60, 180]
+const FIRST_SEED = 10_000
+const SEEDS = 50
 
-const maxFor = ({ workers }) => Math.max(200, 6 * workers)
-const ours = pool => new Controller(1, maxFor(pool))
-const CONTROLLERS = {
-  '`adaptive`': ours,
-  AIMD: pool => new Aimd(maxFor(pool), TARGETS.slowdown * pool.ms),
-  Gradient: pool => new Gradient(maxFor(pool))
-}
-
-/** The figures of every phase and seed, by scenario and controller. */
-export function compare () {
-  return Object.entries(SCENARIOS).map(([scenario, phasesOf]) => ({
-    scenario,
-    byController: Object.entries(CONTROLLERS).map(([name, create]) =>
-      [name, SEEDS.flatMap(seed => judge(simulate(phasesOf(USUAL_POOL), () => create(USUAL_POOL), { seed })))])
+/** The verdicts on each kind of backend. Each kind gets seeds of its own, and so other pools. */
+export function generated () {
+  return Object.keys({ ...KEEPS_UP, ...OVERLOADED }).map((kind, index) => ({
+    kind,
+    isOverload: kind in OVERLOADED,
+    verdicts: Array.from({ length: SEEDS }, (_, count) => judge(kind, FIRST_SEED + index * SEEDS + count))
   }))
 }
 
-/** The first settling time after which all scenarios and seeds meet the targets. Else the figures after the last. */
-export function settlingTime ({ processes, queue, ...pool }) {
-  let phases
-  for (const within of SETTLING_SECONDS) {
-    const seconds = within + Math.max(24, within)
-    phases = Object.values(SCENARIOS).flatMap(phasesOf => SEEDS.flatMap(seed =>
-      judge(simulate(phasesOf({ ...pool, seconds, floodSeconds: seconds }), () => ours(pool), { seed, processes, queue }), within)))
-    if (phases.every(({ isMet }) => isMet)) return { within }
-  }
-  return { phases }
-}
-
-/** Each second of a flood on a pool that shrinks, and then grows. */
+/** Each second of calm traffic, of a flood on a pool that shrinks and then grows, and of calm again. */
 export function shrinkAndGrow () {
-  const phases = [30, 10, 100].map(workers => ({ workers, ms: 50, spread: 'narrow', seconds: 30, perSecond: 6000 }))
-  return simulate(phases, () => ours({ workers: 30 })).map(second =>
+  const phases = [[30, 200, 15], [30, 6000, 30], [10, 6000, 30], [100, 6000, 30], [100, 200, 15]]
+    .map(([workers, perSecond, seconds]) => ({ workers, perSecond, seconds, ms: 50, spread: 'narrow' }))
+  return simulate(phases).map(second =>
     ({ workers: second.phase.workers, limit: second.limit, ms: second.phase.ms * figuresOf([second]).slowdown }))
 }
 

@@ -18,10 +18,9 @@ const SCRIPT = fileURLToPath(new URL('wrk.lua', import.meta.url))
 const ADAPTIVE = { max: 200, adaptive: true }
 const ENTRANTS = {
   'No limit': {},
-  '`max: 15`, chosen for this pool': { policy: { max: 15 } },
+  '`max: 15`': { policy: { max: 15 } },
   '`adaptive`': { policy: ADAPTIVE },
-  '`adaptive`, three processes on one pool of 36': { policy: ADAPTIVE, processes: 3, connections: 36 },
-  '`adaptive`, three processes on one pool of 12': { policy: ADAPTIVE, processes: 3 }
+  '`adaptive`, three processes': { policy: ADAPTIVE, processes: 3 }
 }
 
 async function startApp (scope, options) {
@@ -30,15 +29,15 @@ async function startApp (scope, options) {
 }
 
 /** Several processes reach the pool through one more, which owns it. */
-async function startApps (scope, connection, { policy, processes = 1, connections = CONNECTIONS }) {
-  const database = { connection, connections, ms: QUERY_MS }
+async function startApps (scope, connection, { policy, processes = 1 }) {
+  const database = { connection, connections: CONNECTIONS, ms: QUERY_MS }
   if (processes === 1) return [await startApp(scope, { database, policy })]
   const { url: upstream } = await startApp(scope, { database })
   return Promise.all(Array.from({ length: processes }, () => startApp(scope, { upstream, policy })))
 }
 
-async function measure (apps, { connections = CONNECTIONS }) {
-  const clients = Math.round(3 * connections * PAUSE_MS / QUERY_MS / apps.length)
+async function measure (apps) {
+  const clients = Math.round(3 * CONNECTIONS * PAUSE_MS / QUERY_MS / apps.length)
   const seconds = TARGETS.withinSeconds + MEASURED_SECONDS + 1
   const takeTotals = () => Promise.all(apps.map(({ call }) => call('takeTotals')))
   const loads = apps.map(({ url }, seed) =>
@@ -58,9 +57,8 @@ async function measure (apps, { connections = CONNECTIONS }) {
 
 async function run (scope) {
   const { connection } = scope.own(await startPostgres())
-  const entrants = Object.values(ENTRANTS)
-  const fleets = await Promise.all(entrants.map(entrant => startApps(scope, connection, entrant)))
-  const figures = await Promise.all(fleets.map((apps, index) => measure(apps, entrants[index])))
+  const fleets = await Promise.all(Object.values(ENTRANTS).map(entrant => startApps(scope, connection, entrant)))
+  const figures = await Promise.all(fleets.map(measure))
   return Object.keys(ENTRANTS).map((name, index) => ({ name, ...figures[index] }))
 }
 
@@ -68,6 +66,6 @@ export const trial = {
   page: 'protecting-a-backend.md',
   programs: ['wrk'],
   run: () => withScope(run),
-  report: results => table(['', 'Served a second', 'Time in the handler'],
+  report: results => table(['', 'Served/s', 'Latency'],
     results.map(({ name, perSecond, heldMs }) => [name, number(perSecond), `${number(heldMs)} ms`]))
 }

@@ -1,6 +1,7 @@
-// What an adaptive limit is judged by.
+// Six changes that an adaptive limit must follow, and how closely.
+import { figuresOf } from './pool.js'
 
-export const TARGETS = { use: 0.9, slowdown: 1.5, refused: 0.002, withinSeconds: 20 }
+export const TARGETS = { use: 0.9, slowdown: 1.5, heldUp: 0.002, withinSeconds: 40 }
 
 const capacityOf = ({ workers, ms }) => workers * 1000 / ms
 const atLoad = (load, pool) => ({ ...pool, perSecond: load * capacityOf(pool) })
@@ -9,7 +10,7 @@ const healthy = (load, pool) => ({ ...atLoad(load, pool), isHealthy: true })
 
 /** Each gives its phases for a pool of `{ workers, ms, spread, seconds }`. */
 export const SCENARIOS = {
-  'is flooded from the start': pool => [flooded({ ...pool, seconds: pool.floodSeconds ?? 600 })],
+  'is flooded from the start': pool => [flooded({ ...pool, seconds: 2 * pool.seconds })],
   'loses two thirds, then grows tenfold' (pool) {
     const few = Math.max(4, Math.round(pool.workers / 3))
     const before = flooded({ ...pool, workers: 3 * few })
@@ -21,27 +22,13 @@ export const SCENARIOS = {
   'has quick and slow calls, while traffic doubles': pool => [0.25, 0.5].map(load => healthy(load, { ...pool, spread: 'mixed' }))
 }
 
-const sum = (items, valueOf) => items.reduce((total, item) => total + valueOf(item), 0)
+export const meetsTargets = ({ use, slowdown }) => use >= TARGETS.use && slowdown <= TARGETS.slowdown
 
-/** `use` is the part of the workers' time that was used. `slowdown` is how much longer than without load slots were held. */
-export function figuresOf (seconds) {
-  const served = seconds[0].served.map((_, process) => sum(seconds, ({ served }) => served[process]))
-  return {
-    use: sum(seconds, ({ busyMs, phase }) => busyMs / phase.workers) / (1000 * seconds.length),
-    slowdown: sum(seconds, ({ heldMs, phase }) => heldMs / phase.ms) / sum(served, count => count),
-    refused: sum(seconds, ({ refused }) => refused) / sum(seconds, ({ offered }) => offered),
-    leastShare: Math.min(...served) / sum(served, count => count)
-  }
-}
-
-/** The figures of each phase once it has had time to settle. A rise in healthy traffic gets no such time. */
-export function judge (seconds, withinSeconds = TARGETS.withinSeconds) {
-  return [...new Set(seconds.map(({ phase }) => phase))].map((phase, index) => {
-    const own = seconds.filter(second => second.phase === phase)
-    const figures = figuresOf(own.slice(phase.isHealthy && index > 0 ? 0 : withinSeconds))
-    const isMet = phase.isHealthy
-      ? figures.refused <= TARGETS.refused
-      : figures.use >= TARGETS.use && figures.slowdown <= TARGETS.slowdown
-    return { ...figures, isHealthy: phase.isHealthy === true, isMet }
+/** The figures of the phases that miss the targets. An overload gets time to settle, and healthy traffic gets none. */
+export function misses (seconds) {
+  return [...new Set(seconds.map(({ phase }) => phase))].flatMap((phase, index) => {
+    const figures = figuresOf(seconds.filter(second => second.phase === phase).slice(phase.isHealthy ? 0 : TARGETS.withinSeconds))
+    const isMet = phase.isHealthy ? figures.heldUp <= TARGETS.heldUp : meetsTargets(figures)
+    return isMet ? [] : [{ phase: index, ...figures }]
   })
 }

@@ -1,69 +1,50 @@
 import { LruMap } from 'toad-cache'
+import type { AdaptReason } from '../../../types/limiter.ts'
 import { detach } from '../../stores/claim.ts'
 import type { Client } from '../client.ts'
-import { Controller, firstLimit } from './controller.ts'
+import { Learner } from './learner.ts'
+import type { Call } from './sample.ts'
 
 /** A key that is dropped starts afresh when it returns. */
 const MAX_KEYS = 10_000
 
-type Keys = Pick<Client, 'key' | 'storeKey'>
-
 /** A call that holds slots. */
-export interface RunningCall {
-  readonly controller: Controller
-  readonly key: string
-  readonly cost: number
-  readonly startedAt: number
-}
+export type RunningCall = readonly [Learner, Call]
 
 /** The limits that one adaptive policy has learnt in this process, by key. It sets no timer. */
 export class AdaptiveLimits {
-  readonly #controllers = new LruMap<Controller>(MAX_KEYS)
-  readonly #min: number
-  readonly #onChange: (key: string, limit: number) => void
+  readonly #learners = new LruMap<Learner>(MAX_KEYS)
+  readonly #newLearner: (key: string, max: number) => Learner
 
   /** `onChange` hears of each new limit before any request is judged by it. */
-  constructor (min: number, onChange: (key: string, limit: number) => void) {
-    this.#min = min
-    this.#onChange = onChange
+  constructor (min: number, onChange: (key: string, limit: number, reason: AdaptReason) => void) {
+    // The key is copied, since a slice would keep the whole header that it was cut from.
+    this.#newLearner = (key, max) => new Learner(min, max, onChange.bind(null, structuredClone(key)))
   }
 
   /** `undefined` unless exactly one key has had calls. */
   get soleLimit (): number | undefined {
-    return this.#controllers.size === 1 ? this.#controllers.get([...this.#controllers.keys()][0])!.limit : undefined
+    return this.#learners.size === 1 ? this.#learners.get([...this.#learners.keys()][0])!.limit : undefined
   }
 
   /** Never above `max`, which also bounds what is learnt from now on. */
-  limitOf ({ key, storeKey }: Keys, max: number): number {
-    const controller = this.#controllers.get(storeKey)
-    if (controller === undefined) return Math.min(max, firstLimit(this.#min))
-    controller.max = max
-    this.#announce(controller, key)
-    return controller.limit
+  limitOf ({ storeKey }: Client, max: number): number {
+    return this.#learners.get(storeKey)?.limitAt(Date.now(), max) ?? max
   }
 
-  started ({ key, storeKey }: Keys, max: number, cost: number): RunningCall {
-    let controller = this.#controllers.get(storeKey)
-    if (controller === undefined) this.#controllers.set(detach(storeKey), controller = new Controller(this.#min, max))
-    const startedAt = Date.now()
-    controller.started(cost, startedAt)
-    return { controller, key, cost, startedAt }
+  started ({ key, storeKey }: Client, max: number, cost: number): RunningCall {
+    let learner = this.#learners.get(storeKey)
+    if (learner === undefined) this.#learners.set(detach(storeKey), learner = this.#newLearner(key, max))
+    return [learner, learner.started(cost, Date.now())]
   }
 
   /** Once for each call. */
-  finished ({ controller, key, cost, startedAt }: RunningCall, failed: boolean): void {
-    const now = Date.now()
-    controller.finished(cost, Math.max(0, now - startedAt), failed, now)
-    this.#announce(controller, key)
+  finished ([learner, call]: RunningCall, failed: boolean): void {
+    learner.finished(call, failed, Date.now())
   }
 
   /** A request was refused, or had to wait. */
   limited (storeKey: string): void {
-    this.#controllers.get(storeKey)?.limited(Date.now())
-  }
-
-  #announce (controller: Controller, key: string): void {
-    const limit = controller.takeChange()
-    if (limit !== undefined) this.#onChange(key, limit)
+    this.#learners.get(storeKey)?.limited()
   }
 }

@@ -1,92 +1,108 @@
-/** A mean time for which slots are held, and the number of calls that it rests on. */
-export interface Estimate {
-  readonly ms: number
-  readonly successes: number
+import type { Estimate } from './estimate.ts'
+
+export interface Call {
+  readonly cost: number
+  readonly startedAt: number
+  /** The one that was being taken when the call started. */
+  readonly sample: Sample
+  /** It started before that sample closed. */
+  readonly isSampled: boolean
 }
 
-/** How sure a difference is, in standard errors. */
-export const [LIKELY, SIGNIFICANT, CERTAIN] = [1, 2, 3]
-/** A sample with this relative error needs no more calls, and a smaller difference does not matter. */
-export const PRECISE = 0.04
-
-/** The clock cannot tell shorter times apart. */
-const SHORTEST_MS = 1
-/** Until calls show otherwise, their times are taken to vary widely. */
-const FIRST_PRIOR = { variance: 3, calls: 10 }
-const MAX_PRIOR_CALLS = 100
-const MIN_VARIANCE = 0.01
+const MIN_CALLS = 30
+/** A limit that holds requests back does not wait longer than this for `MIN_CALLS`. */
+const LONGEST_MS = 3000
+/** The slowest tenth of the calls is left out, so that a few reports or streams neither skew a sample nor delay it. */
+const KEPT = 0.9
 
 /**
- * The calls that finished under one limit. `ms` is the time that all of them held their slots, for each one that
- * succeeded. So a quick failure changes nothing, and a slow one counts as slowness.
+ * Calls that started one after another under one limit, and the load that they met. They are chosen as they start,
+ * since too many of those that finish first are quick ones. A complete sample no longer changes.
  */
 export class Sample implements Estimate {
-  successes = 0
-  failures = 0
-  peakSlots = 0
+  calls = 0
+  seconds = 0
+  failed = 0
+  ms = 0
+  error = 0
+  readonly limit: number
+  /** A request was refused, or had to wait. */
   wasLimited = false
-  #totalMs = 0
-  #successMs = 0
-  #squares = 0
-  #slots = 0
-  /** A few calls can be alike by chance, so what earlier samples say of the variance is carried along. */
-  readonly #prior: typeof FIRST_PRIOR
+  /** The mean of the slots in use as a call started. */
+  slots = 0
+  fewestSlots = Infinity
+  lastSlots = 0
+  /** Held by earlier calls that outlasted the sample, such as streams. */
+  lingeringSlots: number
+  /** Held, on average, by calls that failed. */
+  failingSlots = 0
+  readonly #leastMs: number
+  readonly #successMs: number[] = []
+  #failures = 0
+  #failureMs = 0
+  #laterCalls = 0
+  #firstAt?: number
+  #isClosed = false
 
-  constructor (earlier?: Sample) {
-    this.#prior = earlier === undefined
-      ? FIRST_PRIOR
-      : { variance: earlier.#variance, calls: Math.min(MAX_PRIOR_CALLS, earlier.#prior.calls + earlier.successes) }
+  /** `slots` are in use already. It takes in calls for at least `leastMs`. */
+  constructor (limit: number, slots: number, leastMs: number) {
+    this.limit = limit
+    this.lingeringSlots = slots
+    this.#leastMs = leastMs
   }
 
-  add (heldMs: number, failed: boolean, slotsInUse: number, weight: number): void {
-    this.#totalMs += weight * heldMs
-    this.#squares += weight * heldMs * heldMs
-    this.#slots += weight * slotsInUse
-    this.peakSlots = Math.max(this.peakSlots, slotsInUse)
-    if (failed) {
-      this.failures += weight
-    } else {
-      this.successes += weight
-      this.#successMs += weight * heldMs
+  /** `slots` includes the call's own. */
+  started (cost: number, slots: number, now: number): Call {
+    const isSampled = !this.#isClosed
+    if (isSampled) {
+      const elapsedMs = Math.abs(now - (this.#firstAt ??= now))
+      this.seconds = elapsedMs / 1000
+      this.slots += (slots - this.slots) / ++this.calls
+      this.#isClosed = this.calls >= MIN_CALLS ? elapsedMs >= this.#leastMs : this.wasLimited && elapsedMs >= LONGEST_MS
     }
+    return { cost, startedAt: now, sample: this, isSampled }
   }
 
-  get ms (): number {
-    return Math.max(SHORTEST_MS, this.#totalMs / this.successes)
+  /** Says whether the sample is now complete. `slots` includes the call's own. */
+  finished (call: Call, failed: boolean, slots: number, now: number): boolean {
+    // The clock cannot tell shorter times apart, and may have been set back.
+    const heldMs = Math.max(1, now - call.startedAt)
+    this.lastSlots = slots
+    this.fewestSlots = Math.min(this.fewestSlots, slots)
+    if (call.sample !== this) {
+      this.lingeringSlots -= call.cost
+    } else if (!call.isSampled) {
+      this.#laterCalls++
+    } else if (failed) {
+      this.#failures++
+      this.#failureMs += heldMs
+    } else {
+      this.#successMs.push(heldMs)
+    }
+
+    const kept = Math.ceil(KEPT * (this.calls - this.#failures))
+    // Calls that so many later ones have overtaken may never end.
+    const isOverdue = this.#laterCalls > 10 * (this.calls + slots)
+    if (!this.#isClosed || (this.#successMs.length < kept && !isOverdue)) return false
+
+    this.failed = this.#failures / this.calls
+    this.failingSlots = this.#failureMs / (1000 * this.seconds + 1)
+    // Calls that start all at once are no endless rate.
+    this.seconds = Math.max(1, this.seconds)
+    this.#measure(Float64Array.from(this.#successMs.splice(0)).sort().subarray(0, kept))
+    return true
   }
 
-  /** The mean of the slots that were in use when a call finished. */
-  get slots (): number {
-    return this.#slots / (this.successes + this.failures)
+  /** A mean in which very quick calls count for little: cache hits say nothing of the backend's queue. */
+  #measure (times: Float64Array): void {
+    const halfMean = times.reduce((total, time) => total + time, 0) / times.length / 2
+    const weightOf = (time: number) => Math.min(1, time / halfMean)
+    const sum = (valueOf: (time: number) => number) =>
+      times.reduce((total, time) => total + weightOf(time) * valueOf(time), 0)
+    const weight = sum(() => 1)
+    this.ms = sum(time => time) / weight || 1
+    const squares = sum(time => weightOf(time) * (time / this.ms - 1) ** 2)
+    // Without the slowest, calls look more alike than they are. A few may be alike by chance, so an odd one is added.
+    this.error = 1.4 * Math.sqrt(squares + 1) / (weight + 1)
   }
-
-  /** The time until the slots hold other calls. Slow calls weigh more than in `ms`, as they fill more slots. */
-  get turnoverMs (): number {
-    return this.#squares / (this.#totalMs || 1)
-  }
-
-  /** The standard error of an estimate of such calls, as a part of its `ms`. */
-  errorOf ({ successes }: Estimate): number {
-    return Math.sqrt(this.#variance / successes)
-  }
-
-  /** By how many standard errors `ms` is above `factor` times the other's. Negative if it is below. */
-  errorsAbove (other: Estimate, factor = 1): number {
-    return Math.log(this.ms / (other.ms * factor)) / Math.hypot(this.errorOf(this), this.errorOf(other))
-  }
-
-  /** Of one call's time, relative to the mean. */
-  get #variance (): number {
-    const { ms, successes } = this
-    const residuals = successes === 0 ? 0 : (this.#squares - 2 * ms * this.#successMs) / (ms * ms) + successes
-    const { variance, calls } = this.#prior
-    return Math.max(MIN_VARIANCE, (residuals + variance * calls) / (successes + calls))
-  }
-}
-
-/** The mean of both, in which `earlier` counts for at most `memory` times the calls of `later`. */
-export function pooled (later: Estimate, earlier: Estimate, memory = Infinity): Estimate {
-  const weight = Math.min(earlier.successes, memory * later.successes)
-  const successes = later.successes + weight
-  return { ms: (later.ms * later.successes + earlier.ms * weight) / successes, successes }
 }
