@@ -141,9 +141,9 @@ test('each process has a limit of its own, under one max for all', async (t, { s
   t.strictSame(await figures(other), { max: 10, remaining: 0, used: 16 })
 })
 
-tap.test('in an outage the learnt limit holds, within the share of max', async t => {
+tap.test('in an outage the learnt limit holds, within the share of what is left of max', async t => {
   const time = fakeTime(t)
-  for (const [max, expected] of [[100, 10], [12, 6]]) {
+  for (const [max, expected] of [[100, 10], [12, 7]]) {
     const backend = mapBackend()
     const limiter = await lowered(t, createStore(backend, { fallbackShare: 0.5 }), time, { max })
     await ask(limiter, 2)
