@@ -3,10 +3,10 @@
 //
 //   limit(span) × (1 + losses of data in the span) + share of limit(span) × outages of single processes in the span
 //
-// A share rounds up, and holds at least one request. What a process admits without Redis outside an outage, or across
+// A share rounds up to a whole request. What a process admits without Redis outside an outage, or across
 // its start or end, is held to the whole limit. ledger.js checks that a fallback goes on from what it last heard.
 // In an outage `onStoreError: 'allow'` has no bound, and `'reject'` admits nothing.
-import { MAX_COST, POLICIES, shareOf } from './policies.js'
+import { APPS, MAX_COST, POLICIES, shareOf } from './policies.js'
 
 /** Spans up to this many windows are checked, which leaves a fixed window a tenth of slack. */
 const HORIZON_WINDOWS = 10
@@ -54,8 +54,9 @@ function counterOf ({ degraded, outage, pid, askedAt, startedAt }, restarts) {
 }
 
 function onShare (policy) {
-  const leastMax = policy.algorithm === 'leaky-bucket' ? 1 : Math.min(policy.max, MAX_COST)
-  return { ...policy, max: Math.max(shareOf(policy.max), leastMax), refill: shareOf(policy.refill) }
+  // Each earlier admission counts once for every app, and the last request need only fit in what they leave.
+  const lastCost = policy.algorithm === 'leaky-bucket' ? 1 : Math.min(policy.max, MAX_COST)
+  return { ...policy, max: Math.floor((policy.max - lastCost) / APPS) + lastCost, refill: shareOf(policy.refill) }
 }
 
 function excessOf (group) {

@@ -32,8 +32,8 @@ tap.test('each fallback and each run of Redis has the limit to itself', async t 
 
 tap.test('within one outage a fallback has only its share', async t => {
   const inOutage = (count, outage) => burst(count, 'hourly', 0, { degraded: true, outage })
-  t.strictSame(findExcesses([...inOutage(7, 1), ...inOutage(7, 2)], []), [])
-  t.match(findExcesses(inOutage(8, 1), []), ['at most 7 may be'])
+  t.strictSame(findExcesses([...inOutage(8, 1), ...inOutage(8, 2)], []), [])
+  t.match(findExcesses(inOutage(9, 1), []), ['at most 8 may be'])
 })
 
 tap.test('a fallback has its share of what was left when it last heard', async t => {
