@@ -53,19 +53,20 @@ tap.test('a read-only server logs little, and seldom', async t => {
   const record = chunk => { log += chunk }
   server.log().on('data', record)
   t.teardown(() => server.log().off('data', record))
-  const refusals = () => log.match(/STATEMENT:/g)?.length ?? 0
 
-  const { limiter } = limiterAt(t, place)
+  const { limiter, pool } = limiterAt(t, place)
+  let refusals = 0
+  pool.on('release', failed => { if (failed) refusals++ })
   await limiter.tryAcquire('api', 'secret')
   const { now } = networkClock
   t.teardown(() => { networkClock.now = now })
   networkClock.now = () => now() + 20_000
   await limiter.health()
-  await until(() => refusals() >= 2)
-  const before = refusals()
+  const before = refusals
   for (let check = 0; check < 50; check++) t.match(await limiter.health(), { store: 'down', error: { message: /read-only/ } })
-  t.ok(refusals() <= before + 2, `${refusals() - before} refusals for 50 checks`)
-  t.ok(log.length / refusals() < 600, `${log.length} bytes for ${refusals()} refusals`)
+  t.ok(refusals <= before + 2, `${refusals - before} refusals for 50 checks`)
+  await until(() => log.split('STATEMENT:').length > refusals)
+  t.ok(log.length / refusals < 600, `${log.length} bytes for ${refusals} refusals`)
   t.notMatch(log, 'secret')
 })
 

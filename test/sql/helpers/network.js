@@ -9,6 +9,8 @@ export async function startRelay (t, { connection }, { roundTripMs = 0 } = {}) {
   const relay = {
     /** While it is true, connections are accepted and nothing is passed on, as by a stopped server. */
     isFrozen: false,
+    /** While it is true, a connection is cut as soon as it is used. */
+    isAway: false,
     /** This many of the next transactions that write `text` are committed, and then get no answer but a hang-up. */
     hangUps: { text: '', left: 0 }
   }
@@ -18,6 +20,7 @@ export async function startRelay (t, { connection }, { roundTripMs = 0 } = {}) {
     const later = act => roundTripMs > 0 ? setTimeout(act, roundTripMs) : act()
     let hangsUp = false
     client.on('close', () => upstream.destroy()).on('data', chunk => {
+      if (relay.isAway) return client.destroy()
       if (relay.isFrozen) return
       if (relay.hangUps.left > 0 && ['INSERT', relay.hangUps.text, 'COMMIT'].every(part => chunk.includes(part))) {
         relay.hangUps.left--

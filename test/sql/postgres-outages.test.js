@@ -1,4 +1,5 @@
-// Busy is not down. `timeout` is twice the default and so are the waits, so that a loaded machine is no outage either.
+// Busy is not down, and a lost answer counts once.
+// `timeout` is twice the default and so are the waits, so that a loaded machine is no outage either.
 import { setTimeout as sleep } from 'node:timers/promises'
 import { createLimiter } from 'fastify-limiter'
 import tap from 'tap'
@@ -105,3 +106,55 @@ for (const [what, causeWait] of Object.entries(WAITS)) {
     relay.close()
   })
 }
+
+/** Each leaves the key `lost` with 50 used. */
+const CALLS = {
+  charge: limiter => () => limiter.charge('money', 'lost', 50),
+  acquire: limiter => () => limiter.acquire('money', 'lost', { cost: 50 }),
+  async settle (limiter) {
+    const estimate = await limiter.acquire('money', 'lost', { cost: 10 })
+    return () => estimate.settle('money', 50)
+  },
+  async 'a downward settle' (limiter) {
+    const estimate = await limiter.acquire('money', 'lost', { cost: 80 })
+    return () => estimate.settle('money', 50)
+  }
+}
+
+for (const [name, prepare] of Object.entries(CALLS)) {
+  tap.test(`${name} counts once, however often the connection is cut after its COMMIT`, async t => {
+    const policies = { money: { ...DAY, max: 1000 } }
+    const place = { connection: await newDatabase(server) }
+    const observer = limiterAt(t, place, { policies }).limiter
+    for (const cuts of [1, 3]) {
+      await observer.reset('money', 'lost')
+      const relay = await startRelay(t, place)
+      const { limiter } = limiterAt(t, relay.place, { policies })
+      const call = await prepare(limiter)
+      relay.hangUps = { text: '{lost}', left: cuts }
+      await call()
+      t.ok(relay.hangUps.left < cuts)
+      await until(async () => !(await limiter.peek('money', 'lost')).degraded)
+      await limiter.close()
+      t.match(await observer.peek('money', 'lost'), { used: 50, degraded: false }, `${cuts} cuts`)
+    }
+  })
+}
+
+tap.test('a lockout that begins in an outage grows from the last, and then holds in every process', async t => {
+  const policies = { login: { max: 1, timeWindow: '1 day', block: { duration: 100, factor: 1000 } } }
+  const place = { connection: await newDatabase(server) }
+  const relay = await startRelay(t, place)
+  const [cutOff, other] = [relay.place, place].map(each => limiterAt(t, each, { policies }).limiter)
+  for (let request = 0; request < 2; request++) await cutOff.tryAcquire('login', 'k')
+  await sleep(110)
+
+  relay.isAway = true
+  for (let request = 0; request < 2; request++) t.match(await cutOff.tryAcquire('login', 'k'), { degraded: true })
+  relay.isAway = false
+  const { retryAfterMs } = await until(async () => {
+    const seen = await other.peek('login', 'k')
+    return seen.reason === 'blocked' && seen
+  })
+  t.ok(retryAfterMs > 60_000)
+})
