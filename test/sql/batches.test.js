@@ -2,20 +2,22 @@ import tap from 'tap'
 import { Batches } from '#lib/stores/sql/batches.js'
 import { turns } from '../helpers/fake-time.js'
 
+const call = { action: 'peek', claims: [], writer: { id: 'test', batches: 0 } }
+
 tap.test('a full batch still takes the rest of a run on one of its keys', async t => {
   const updates = []
   const backend = { update: async (keys, change) => updates.push(keys.join('')) && change(keys.map(() => null)) }
-  const batches = new Batches(backend, { keysPerUpdate: 2, updatesAtOnce: 1 })
-  await Promise.all([...'abbbc'].map(key => new Promise((resolve, reject) => batches.add({ keys: [key], decide: () => [], resolve, reject }))))
+  const batches = new Batches(backend, { keysPerUpdate: 2, updatesAtOnce: 1 }, () => {})
+  await Promise.all([...'abbbc'].map(key => new Promise((resolve, reject) => batches.add({ keys: [key], call, resolve, reject }))))
   t.strictSame(updates, ['ab', 'c'])
 })
 
 tap.test('a backlog that alternates between two busy keys shares one update', async t => {
   const unanswered = []
   const backend = { update: (keys, change) => new Promise(resolve => unanswered.push(() => resolve(change(keys.map(() => null))))) }
-  const batches = new Batches(backend, { keysPerUpdate: 10, updatesAtOnce: 4 })
+  const batches = new Batches(backend, { keysPerUpdate: 10, updatesAtOnce: 4 }, () => {})
   let answered = 0
-  const ask = key => batches.add({ keys: [key], decide: () => [], resolve: () => answered++, reject: t.threw })
+  const ask = key => batches.add({ keys: [key], call, resolve: () => answered++, reject: t.threw })
   for (const key of 'abababababab') {
     ask(key)
     await turns()

@@ -2,7 +2,6 @@
 import { readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import tap from 'tap'
-import { networkClock } from '#lib/network-clock.js'
 import { ROOT } from '../helpers/pages.js'
 import { until } from '../helpers/redis-server.js'
 import { connect, limiterAt, newDatabase, query } from './helpers/databases.js'
@@ -54,17 +53,13 @@ tap.test('a read-only server logs little, and seldom', async t => {
   server.log().on('data', record)
   t.teardown(() => server.log().off('data', record))
 
-  const { limiter, pool } = limiterAt(t, place)
+  const { limiter, pool } = limiterAt(t, place, { timeout: 500 })
   let refusals = 0
   pool.on('release', failed => { if (failed) refusals++ })
   await limiter.tryAcquire('api', 'secret')
-  const { now } = networkClock
-  t.teardown(() => { networkClock.now = now })
-  networkClock.now = () => now() + 20_000
-  await limiter.health()
-  const before = refusals
-  for (let check = 0; check < 50; check++) t.match(await limiter.health(), { store: 'down', error: { message: /read-only/ } })
-  t.ok(refusals <= before + 2, `${refusals - before} refusals for 50 checks`)
+  for (let check = 0; check < 500; check++) await limiter.health()
+  t.match(await limiter.health(), { store: 'down', error: { message: /read-only/ } })
+  t.ok(refusals < 50, `${refusals} refusals for 500 checks`)
   await until(() => log.split('STATEMENT:').length > refusals)
   t.ok(log.length / refusals < 600, `${log.length} bytes for ${refusals} refusals`)
   t.notMatch(log, 'secret')

@@ -133,8 +133,8 @@ for (const [name, prepare] of Object.entries(CALLS)) {
       const call = await prepare(limiter)
       relay.hangUps = { text: '{lost}', left: cuts }
       await call()
-      t.ok(relay.hangUps.left < cuts)
       await until(async () => !(await limiter.peek('money', 'lost')).degraded)
+      t.equal(relay.hangUps.left, 0)
       await limiter.close()
       t.match(await observer.peek('money', 'lost'), { used: 50, degraded: false }, `${cuts} cuts`)
     }
@@ -142,15 +142,16 @@ for (const [name, prepare] of Object.entries(CALLS)) {
 }
 
 tap.test('a lockout that begins in an outage grows from the last, and then holds in every process', async t => {
-  const policies = { login: { max: 1, timeWindow: '1 day', block: { duration: 100, factor: 1000 } } }
+  const policies = { login: { max: 1, timeWindow: 100, block: { duration: 100, factor: 1000 } } }
   const place = { connection: await newDatabase(server) }
   const relay = await startRelay(t, place)
   const [cutOff, other] = [relay.place, place].map(each => limiterAt(t, each, { policies }).limiter)
-  for (let request = 0; request < 2; request++) await cutOff.tryAcquire('login', 'k')
-  await sleep(110)
+  const tryTwice = () => Promise.all([1, 2].map(() => cutOff.tryAcquire('login', 'k')))
+  t.match(await tryTwice(), [{ allowed: true }, { allowed: false, retryAfterMs: 100 }])
+  await sleep(200)
 
   relay.isAway = true
-  for (let request = 0; request < 2; request++) t.match(await cutOff.tryAcquire('login', 'k'), { degraded: true })
+  t.match(await tryTwice(), [{ allowed: true, degraded: true }, { allowed: false, degraded: true }])
   relay.isAway = false
   const { retryAfterMs } = await until(async () => {
     const seen = await other.peek('login', 'k')

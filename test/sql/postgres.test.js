@@ -79,7 +79,7 @@ tap.test("it works on @fastify/postgres's pool", async t => {
   const app = Fastify()
   await app.register(fastifyPostgres, (await newPlace()).connection)
   await app.register(plugin, { ...DAY, max: 2, store: new PostgresStore({ pool: app.pg.pool, timeout: PATIENT }) })
-  app.get('/', async () => (await app.pg.query('SELECT key FROM rate_limits')).rows)
+  app.get('/', async () => (await app.pg.query('SELECT key FROM rate_limits ORDER BY key')).rows)
   const responses = [await app.inject('/'), await app.inject('/'), await app.inject('/')]
   t.strictSame(responses.map(({ statusCode }) => statusCode), [200, 200, 429])
   t.match(responses[0].json(), [{ key: /^v1:\{127.0.0.1\}/ }])
@@ -247,7 +247,7 @@ tap.test('a wrong set-up stops start-up, with its fix', async t => {
 
 tap.test('createLimiter has no start-up to stop, so it warns of a wrong set-up, also without a logger', async t => {
   const warnings = t.capture(process, 'emitWarning')
-  const { limiter, events } = limiterAt(t, as(server, { database: 'missing' }))
+  const { limiter, events } = limiterAt(t, as(server, { database: 'missing' }), { timeout: 500 })
   await limiter.tryAcquire('api', 'k')
   await until(() => events.length > 0)
   t.match(warnings(), { length: 1, 0: { args: [/set up wrongly.*Create the database/] } })

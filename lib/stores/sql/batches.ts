@@ -1,4 +1,3 @@
-import { EventEmitter } from 'node:events'
 import type { StoreBackend } from '../../../types/store.ts'
 import { networkClock } from '../../network-clock.ts'
 import type { Dispatcher } from '../backend/dispatcher.ts'
@@ -35,21 +34,18 @@ const isTask = (work: Work): work is Task => 'run' in work
  * Work starts in the order that it came, and a batch starts only once no update under way holds one of its keys.
  * The backend must settle every call in bounded time.
  */
-export class Batches extends EventEmitter<{ idle: [] }> implements Dispatcher {
+export class Batches implements Dispatcher {
   readonly #backend: StoreBackend
   readonly #limits: BatchLimits
+  readonly #onIdle: () => void
   readonly #waiting: Work[] = []
   readonly #running = new Set<Batch>()
   #isScheduled = false
 
-  constructor (backend: StoreBackend, limits: BatchLimits) {
-    super()
+  constructor (backend: StoreBackend, limits: BatchLimits, onIdle: () => void) {
     this.#backend = backend
     this.#limits = limits
-  }
-
-  get isIdle (): boolean {
-    return this.#waiting.length === 0 && this.#running.size === 0
+    this.#onIdle = onIdle
   }
 
   add (work: Work): void {
@@ -79,7 +75,7 @@ export class Batches extends EventEmitter<{ idle: [] }> implements Dispatcher {
       this.#isScheduled = false
       const batch = this.#takeBatch()
       if (batch?.work.length) this.#run(batch)
-      else if (this.isIdle) this.emit('idle')
+      else if (this.#running.size === 0) this.#onIdle()
     })
   }
 
@@ -115,8 +111,7 @@ export class Batches extends EventEmitter<{ idle: [] }> implements Dispatcher {
     const [first] = batch.work
     await (isTask(first) ? first.run() : runTogether(this.#backend, batch.work as Operation[]))
     this.#running.delete(batch)
-    if (this.isIdle) this.emit('idle')
-    else this.#schedule()
+    this.#schedule()
   }
 
   readonly #isInUse = (key: string): boolean => {

@@ -12,9 +12,9 @@ const PROBE_VALUE = ' '.repeat(10_000)
 export class SqlDriver extends BackendDriver {
   readonly #batches: Batches
   readonly #database: Database
-  override readonly close: () => Promise<void>
+  override readonly close: () => void
 
-  constructor (backend: StoreBackend, batches: Batches, database: Database, close: () => Promise<void>) {
+  constructor (backend: StoreBackend, batches: Batches, database: Database, close: () => void) {
     super(backend, batches)
     this.#batches = batches
     this.#database = database
@@ -30,7 +30,6 @@ export class SqlDriver extends BackendDriver {
     const [read, readAt] = await this.#batches.runAlone(() => this.#database.read(keys), call)
     const writes = change(read, readAt)
     if (writes.length === 0) return
-    call?.restartTimeout?.()
     await super.update(key, names, (values, now) =>
       values.every((value, index) => (value ?? null) === read[index]) ? writes : change(values, now), call)
   }

@@ -1,12 +1,9 @@
-import { once } from 'node:events'
 import type { SqlStoreOptions } from '../../../types/sql.ts'
 import type { StoreBackend } from '../../../types/store.ts'
-import { ignore } from '../../maybe-async.ts'
 import { networkClock } from '../../network-clock.ts'
 import { sharedStoreSchema } from '../../options/store-schemas.ts'
 import type { Checked } from '../../options/validate.ts'
 import { SharedStore, type RemoteStore } from '../shared-store.ts'
-import { withTimeout } from '../timeout.ts'
 import { Batches } from './batches.ts'
 import type { Database, OnBusy } from './database.ts'
 import { SqlDriver } from './driver.ts'
@@ -50,30 +47,25 @@ export abstract class SqlStore extends SharedStore {
   ) {
     super(options)
     this.#database = databaseWith(options.table ?? DEFAULT_TABLE, this.timeoutMs, this.#onBusy)
-    this.#batches = new Batches(this.#backend, this.#database.limits)
     // A slot may be released after its limiter has closed, which opens the database again.
-    this.#batches.on('idle', () => this.#closeIfUnused())
+    this.#batches = new Batches(this.#backend, this.#database.limits, () => this.#closeIfUnused())
   }
 
   /** @internal */
   open (): RemoteStore {
-    const driver: SqlDriver = new SqlDriver(this.#backend, this.#batches, this.#database, () => this.#release(driver))
+    const driver: SqlDriver = new SqlDriver(this.#backend, this.#batches, this.#database, () => {
+      this.#drivers.delete(driver)
+      this.#closeIfUnused()
+    })
     if (this.#drivers.size === 0) this.#sweeper.start()
     this.#drivers.add(driver)
     return driver
   }
 
-  async #release (driver: SqlDriver): Promise<void> {
-    this.#drivers.delete(driver)
+  #closeIfUnused (): void {
     if (this.#drivers.size > 0) return
     this.#sweeper.stop()
-    // The app may end its pool next, so what was asked until now is stored first.
-    if (!this.#batches.isIdle) await withTimeout<unknown>(once(this.#batches, 'idle'), this.timeoutMs, ignore)
-    this.#closeIfUnused()
-  }
-
-  #closeIfUnused (): void {
-    if (this.#drivers.size === 0) this.#database.close()
+    this.#database.close()
   }
 
   /** Each page starts after the last key of the one before. An offset would skip rows while `resetAll` deletes. */

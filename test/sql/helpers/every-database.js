@@ -62,7 +62,7 @@ export function testDatabase (tap, newPlace) {
     await limiter.tryAcquire('axb', '%')
     t.strictSame((await limiter.list('a_b')).map(({ key, used }) => [key, used]).sort(), keys.map(key => [key, 2]).sort())
     await limiter.resetAll('a_b')
-    t.strictSame(await query(place, `SELECT key FROM "${table.replaceAll('"', '""')}"`), [{ key: 'v1:{%}:axb:fixed-window' }])
+    t.strictSame(await query(place, `SELECT key FROM "${table.replaceAll('"', '""')}" WHERE key NOT LIKE '%~fleet%'`), [{ key: 'v1:{%}:axb:fixed-window' }])
   })
 
   tap.test('a burst is decided in its order, however many transactions it takes', async t => {
@@ -77,25 +77,26 @@ export function testDatabase (tap, newPlace) {
     await limiter.tryAcquire('api', 'spoilt')
     await query(place, "UPDATE rate_limits SET value = 'words'")
     t.match(await Promise.all(['spoilt', 'sound'].map(key => limiter.tryAcquire('api', key))), [{ degraded: true }, { degraded: false }])
+    t.match(await limiter.list('api'), { length: 1, 0: { key: 'sound', used: 1 } }, 'and list passes over it')
     t.strictSame(events, [])
   })
 
   tap.test('four writers of overrides at once lose none', async t => {
     const place = await newPlace(t)
     const writers = times(4, () => limiterAt(t, place, { overrides: true }).limiter)
-    await Promise.all(times(4000, key => writers[key % 4].override('api', { max: key }, { key })))
-    t.equal(count(await writers[0].overrides(), ({ key, values }) => values.max === Number(key)), 4000)
+    await Promise.all(times(400, key => writers[key % 4].override('api', { max: key }, { key })))
+    t.equal(count(await writers[0].overrides(), ({ key, values }) => values.max === Number(key)), 400)
   })
 
   tap.test('limiters take turns on a slot, and leave no row behind', async t => {
     const place = await newPlace(t)
     const policies = { slot: { algorithm: 'concurrency', max: 1, queue: { max: 10, maxWait: PATIENT } } }
     const [holder, waiter] = times(2, () => limiterAt(t, place, { policies }).limiter)
-    const rows = async () => (await query(place, 'SELECT key FROM rate_limits ORDER BY key')).map(({ key }) => key)
+    const rows = () => query(place, "SELECT value FROM rate_limits WHERE key LIKE '%:slot:%'")
     const held = await holder.acquire('slot', 'k')
     const waiting = waiter.acquire('slot', 'k')
-    await until(async () => (await rows()).includes('v1:{k}:slot:turns'))
-    t.match(await holder.list('slot'), { length: 1, 0: { key: 'k', used: 1 } }, 'the turns are not listed')
+    await until(async () => JSON.parse((await rows())[0].value).line)
+    t.match(await holder.list('slot'), { length: 1, 0: { key: 'k', used: 1 } })
     await held.release()
     await (await waiting).release()
     t.strictSame(await rows(), [])

@@ -11,18 +11,20 @@ export async function startRelay (t, { connection }, { roundTripMs = 0 } = {}) {
     isFrozen: false,
     /** While it is true, a connection is cut as soon as it is used. */
     isAway: false,
-    /** This many of the next transactions that write `text` are committed, and then get no answer but a hang-up. */
+    /** This many of the next transactions that name `text` are committed, and then get no answer but a hang-up. */
     hangUps: { text: '', left: 0 }
   }
 
   const server = createServer({ noDelay: true }, client => {
     const upstream = connect({ host: connection.host, port: connection.port, noDelay: true })
     const later = act => roundTripMs > 0 ? setTimeout(act, roundTripMs) : act()
+    let hasText = false
     let hangsUp = false
     client.on('close', () => upstream.destroy()).on('data', chunk => {
       if (relay.isAway) return client.destroy()
       if (relay.isFrozen) return
-      if (relay.hangUps.left > 0 && ['INSERT', relay.hangUps.text, 'COMMIT'].every(part => chunk.includes(part))) {
+      if (chunk.includes('BEGIN')) hasText = chunk.includes(relay.hangUps.text)
+      if (relay.hangUps.left > 0 && hasText && chunk.includes('COMMIT')) {
         relay.hangUps.left--
         hangsUp = true
       }
