@@ -95,11 +95,11 @@ function strikesOf (sample: Sample, baseline: Estimate, usual: Estimate): number
   const isSlow = isSlower(sample, baseline, OVERLOAD) && fewestSlots > FEW_SLOTS
   if (wasLimited) return failsMore(sample, baseline) || (isSlow && fewestSlots > slots / 3) ? STRIKES : 0
   if (!isBusier(sample, usual)) return 0
-  // Calls are piling up.
-  if (isSlow && fewestSlots > 0.7 * slots && lastSlots > 1.5 * slots) return STRIKES
-  // Where a backend keeps up, the slots in use vary by their square root. Clients that await each answer pin them.
-  const isPinned = fewestSlots > slots - Math.sqrt(slots) / 2
-  return failsMore(sample, usual) || (isSlow && isPinned) ? 1 : 0
+  // Where a backend keeps up, the slots in use vary by their square root. In a flood they climb far beyond that, and
+  // clients that await each answer pin them.
+  const swing = Math.sqrt(slots)
+  if (isSlow && fewestSlots > 0.7 * slots && lastSlots > 1.25 * slots + 3 * swing) return STRIKES
+  return failsMore(sample, usual) || (isSlow && fewestSlots > slots - swing / 2) ? 1 : 0
 }
 
 function whileHolding ({ baseline, limit, floor, step }: State, sample: Sample): Change {
@@ -130,7 +130,7 @@ function afterProbe ({ baseline, doubt }: State, sample: Sample, before: Sample)
 
   // Calls may be slow only because another process has not stepped back yet. Hence the doubt.
   const known = doubt && agrees(sample, doubt) ? doubt : baseline
-  if (!agrees(sample, known)) return { phase: 'holding', limit: before.limit, step: STEP, doubt: sample }
+  if (!agrees(sample, known)) return { phase: 'holding', limit: before.limit, last: before, doubt: sample }
 
   const found = pooled(sample, known, 0.65)
   const isFailing = failsMore(before, found)

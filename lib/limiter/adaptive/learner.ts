@@ -36,7 +36,7 @@ export class Learner {
   /** A limit opens if it has not been needed for a period, or if calls that never end hold all of its slots. */
   limitAt (now: number, max: number): number {
     this.#max = max
-    if (this.#state.phase !== 'open' && Math.abs(now - this.#neededAt) > this.#periodMs) this.#apply(REOPEN)
+    if (this.#state.phase !== 'open' && now - this.#neededAt > this.#periodMs) this.#apply(REOPEN)
     return this.limit
   }
 
@@ -60,7 +60,7 @@ export class Learner {
     if (this.#state.phase === 'open' || sample.wasLimited) this.#neededAt = now
 
     if (this.#state.phase === 'down' && !failed) this.#apply(REOPEN)
-    else if (isComplete) this.#apply({ ...afterSample(this.#state, sample), last: sample })
+    else if (isComplete) this.#apply({ last: sample, ...afterSample(this.#state, sample) })
     const change = isNewPeriod && atNewPeriod(this.#state, this.#slots)
     if (change) this.#apply(change)
   }
