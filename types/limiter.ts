@@ -203,7 +203,8 @@ export type AdaptReason = 'overload' | 'probe' | 'recovery'
 
 export interface LimiterEvents<Request = FastifyRequest> {
   allowed: DecisionEvent<Request> & { remaining: number }
-  rejected: DecisionEvent<Request> & { reason: RefusalReason, retryAfterMs: number | undefined }
+  /** `admitted`: the request went ahead all the same, which it does only in a dry run that no other policy refuses. */
+  rejected: DecisionEvent<Request> & { reason: RefusalReason, retryAfterMs: number | undefined, admitted: boolean }
   queued: ChargeEvent<Request>
   /** A lockout began. */
   blocked: KeyEvent & { retryAfterMs: number | undefined, dryRun: boolean }

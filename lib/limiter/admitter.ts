@@ -108,7 +108,7 @@ export class Admitter {
       const queues = hasQueue(claim) ? this.#queues : undefined
       if (isRefusal(status)) {
         if (status === 'refused') claim.policy.adaptive?.limited(claim.key)
-        this.#monitor.rejected(decision, waiter)
+        this.#monitor.rejected(decision, waiter, refusal === undefined)
       } else if (refusal === undefined && status === 'waits') {
         // Only a dry run still waits when its request is admitted.
         (grants ??= [])[index] = new Shadow(queues!.shadows!, decision)

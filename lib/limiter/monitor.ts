@@ -16,8 +16,7 @@ type Listeners = { [Event in keyof Events]: ReadonlyArray<(details: Events[Event
 export class Monitor {
   readonly #logger: Logger | undefined
   readonly #stats = new Map<string, PolicyStats>()
-  readonly #warnings = new Set<string>()
-  /** When each topic of `warnOnceAMinute` was last logged. */
+  /** When each warning, or each topic of `warnOnceAMinute`, was last logged. */
   readonly #warnedAt = new Map<string, number>()
   readonly #listeners: Listeners =
     { allowed: [], rejected: [], queued: [], blocked: [], evicted: [], adapted: [], storeDown: [], storeUp: [] }
@@ -71,7 +70,7 @@ export class Monitor {
     this.emit('allowed', { policy, key, cost, request, used, max, waitedMs, dryRun, degraded, remaining })
   }
 
-  rejected (decision: PolicyDecision, waiter: Waiter | undefined): void {
+  rejected (decision: PolicyDecision, waiter: Waiter | undefined, admitted: boolean): void {
     const { claim, used, source } = decision
     const { policy: { name: policy, stats }, client: { key, request }, cost, rule: { max }, dryRun } = claim
     const retryAfterMs = retryAfterOf(decision)
@@ -80,7 +79,8 @@ export class Monitor {
       const waitedMs = waiter?.waitedMsFor(claim.policy) ?? 0
       const degraded = source !== 'store'
       const reason = reasonOf(decision)!
-      this.emit('rejected', { policy, key, cost, request, used, max, waitedMs, dryRun, degraded, reason, retryAfterMs })
+      this.emit('rejected',
+        { policy, key, cost, request, used, max, waitedMs, dryRun, degraded, reason, retryAfterMs, admitted })
     }
     if (decision.status === 'locking') this.blocked(claim, retryAfterMs)
   }
@@ -114,8 +114,8 @@ export class Monitor {
 
   /** For a set-up that does not do what its author meant: once for each message, and even without a logger. */
   warn (message: string): void {
-    if (this.#warnings.has(message)) return
-    this.#warnings.add(message)
+    if (this.#warnedAt.has(message)) return
+    this.#warnedAt.set(message, 0)
     if (this.#logger === undefined) warnProcess(message)
     else this.log('warn', {}, message)
   }

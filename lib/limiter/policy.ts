@@ -1,12 +1,12 @@
 import { isIPv6 } from 'node:net'
-import type { AdaptReason, LimiterEvents, PolicyStats } from '../../types/limiter.ts'
+import type { LimiterEvents, PolicyStats } from '../../types/limiter.ts'
 import type { Dynamic, MaybePromise, Mode, RefusalReason, StoreErrorMode } from '../../types/policy.ts'
 import type { Store } from '../../types/store.ts'
 import type { Algorithm, Place } from '../algorithms/algorithm.ts'
 import { priority, tenant, weight } from '../algorithms/fields.ts'
 import { algorithms } from '../algorithms/registry.ts'
 import type { Rule } from '../algorithms/rule.ts'
-import { andThen, isPromise } from '../maybe-async.ts'
+import { andThen } from '../maybe-async.ts'
 import { minOf, policyWarnings, type PolicyOptions } from '../options/policy-options.ts'
 import { toBoolean, wholeNumber } from '../schema.ts'
 import { NO_OWNER, NO_QUEUE, type StorePolicy, type Claim } from '../stores/claim.ts'
@@ -87,11 +87,14 @@ export class Policy implements StorePolicy {
   readonly #rules: Rules
   readonly #overrides: OverrideTable | undefined
   readonly #allowList: AllowList | undefined
+  /** It has no allow list, and no queue with priorities or shares. */
+  readonly #isPlain: boolean
   readonly #read: Record<'cost' | 'priority' | 'weight', Reader<number>> & { tenant: Reader<unknown> }
 
   /** `path` is where the user wrote the policy. */
   constructor (name: string, options: PolicyOptions, path: string, host: PolicyHost) {
     const { monitor, mode } = host
+    const { queue } = options
     this.name = name
     this.options = options
     this.algorithm = algorithms[options.algorithm]
@@ -104,7 +107,8 @@ export class Policy implements StorePolicy {
     this.#mode = mode === 'enforce' && options.dryRun ? 'dry-run' : mode
     this.#rules = new Rules(name, this.algorithm, options)
     this.#overrides = host.overrides?.replica.tableOf(name)
-    this.#allowList = compileAllowList(options.allowList, `${path}.allowList`, this)
+    this.#allowList = compileAllowList(options.allowList, `${path}.allowList`, request => this.addressOf(request))
+    this.#isPlain = (this.#allowList ?? queue?.priority ?? queue?.fairBy ?? queue?.weight) === undefined
     this.#read = {
       cost: readerOf(name, 'cost', wholeNumber(0)),
       priority: readerOf(name, 'queue.priority', priority),
@@ -113,8 +117,8 @@ export class Policy implements StorePolicy {
     }
     if (this.store !== undefined) host.useStore(this.store)
     if (options.adaptive) {
-      this.adaptive = new AdaptiveLimits(minOf(options), (key, limit, reason?: AdaptReason) =>
-        monitor.emit('adapted', { policy: name, key, limit, reason: reason! }))
+      this.adaptive = new AdaptiveLimits(minOf(options), (key, limit, reason) =>
+        monitor.emit('adapted', { policy: name, key, limit, reason }))
       Object.defineProperty(this.stats, 'limit', { get: () => this.adaptive!.soleLimit, enumerable: true })
     }
     for (const warning of policyWarnings(options)) monitor.warn(warning)
@@ -142,10 +146,9 @@ export class Policy implements StorePolicy {
   /** For a call whose whole purpose is this claim, so that a function's error counts even in a dry run. */
   claimOrThrow (client: Client, cost: Cost, given?: GivenStanding): MaybeClaim<this> {
     const loading = this.#host.overrides?.loading
-    const hasFunctions = typeof cost !== 'number' || this.#allowList !== undefined || this.options.queue !== undefined
-    return hasFunctions || loading !== undefined
-      ? this.#claimWithFunctions(loading, client, cost, given)
-      : this.claimAt(client, cost, PLAIN_STANDING)
+    return this.#isPlain && typeof cost === 'number' && loading === undefined && (!given || given === NOT_WAITING)
+      ? this.claimAt(client, cost, PLAIN_STANDING)
+      : this.#claimWithFunctions(loading, client, cost, given)
   }
 
   /** A claim under the limits of the moment. A request that has waited gets a new one for each retry. */
@@ -154,9 +157,8 @@ export class Policy implements StorePolicy {
     const mode = this.#modeUnder(overridden)
     const rule = mode === 'off' ? undefined : this.#rules.for(client, overridden)
     if (rule === undefined) return undefined
-    return 'then' in rule
-      ? this.#claimLater(client, rule, mode, cost, standing)
-      : this.#claimOf(client, this.#adapted(rule, client), mode, cost, standing)
+    if ('then' in rule) return this.#claimLater(client, rule, mode, cost, standing)
+    return this.#claimOf(client, this.#adapted(rule, client), mode, cost, standing)
   }
 
   /** For a call that needs no limits, and so calls none of the policy's functions. */
@@ -214,7 +216,7 @@ export class Policy implements StorePolicy {
   #claimWithFunctions (
     loading: Promise<void> | undefined, client: Client, cost: Cost, given: GivenStanding | undefined
   ): MaybeClaim<this> {
-    if (isPromise(loading)) return loading.then(() => this.#claimWithFunctions(undefined, client, cost, given))
+    if (loading !== undefined) return loading.then(() => this.#claimWithFunctions(undefined, client, cost, given))
     const isOff = this.#modeUnder(this.#overrides?.for(client.storeKey)) === 'off'
     return andThen(isOff || this.#allowList?.(client), isExempt => toBoolean(isExempt)
       ? undefined

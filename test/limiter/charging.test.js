@@ -34,14 +34,16 @@ test('a refund to a sliding counter reaches into the last window', (t, context) 
 for (const policy of ALL) {
   test(`${policy.algorithm} spends nothing on a peek or on another policy's refusal, and reset clears one key`, async (t, { store }) => {
     const limiter = limiterFor(t, store, { tested: policy, once: { max: 1, timeWindow: 1000 } })
-    const untouched = { max: 5, remaining: 5, resetMs: 0, queued: 0, used: 0, blockedMs: 0, degraded: false }
+    const untouched = { max: 5, remaining: 5, resetMs: 0, queued: 0, used: 0, blockedMs: 0, degraded: false, retryAfterMs: 0, reason: undefined }
     await limiter.tryAcquire('once', 'key')
     t.strictSame(await limiter.peek('tested', 'key'), untouched)
     t.has(await limiter.acquire(['tested', 'once'], 'key'), { allowed: false, policy: 'once' })
     t.strictSame(await limiter.peek('tested', 'key'), untouched)
 
     const { remaining, resetMs } = await limiter.tryAcquire('tested', 'key', { cost: 5 })
-    t.strictSame(await limiter.peek('tested', 'key'), { ...untouched, remaining, resetMs, used: 5 })
+    const spent = await limiter.peek('tested', 'key')
+    const { retryAfterMs, reason } = await limiter.tryAcquire('tested', 'key')
+    t.strictSame(spent, { ...untouched, remaining, resetMs, used: 5, retryAfterMs, reason })
     await limiter.tryAcquire('tested', 'other', { cost: 5 })
     t.has(await limiter.tryAcquire('tested', 'key'), { allowed: false })
     await limiter.reset('tested', 'key')

@@ -18,10 +18,10 @@ for (const [name, api] of Object.entries(POLICIES)) {
       for (const name of 'abcd') await start(name, 'api')
       const closed = Promise.all([limiter.close(), limiter.close()]).then(time.elapsed)
       await start('late', 'api')
-      await time.advance(4000)
+      await time.advance(closedAt)
+      t.equal(await closed, closedAt)
       t.strictSame(log, ['a at 0', 'late closed at 0', 'b at 1000', 'c at 2000', rest])
       t.equal(brief(calls.late.result), 'closed 1000')
-      t.equal(await closed, closedAt)
       t.strictSame(leftovers(limiter, context), [])
     })
   }

@@ -41,7 +41,7 @@ test('events and stats tell what happened', async (t, { store, time }) => {
   t.strictSame(events, [
     ['allowed', { ...decided, cost: 2, request, remaining: 0 }],
     ['queued', charge],
-    ['rejected', { ...decided, reason: 'queue-full', retryAfterMs: 1000 }],
+    ['rejected', { ...decided, reason: 'queue-full', retryAfterMs: 1000, admitted: false }],
     ['allowed', { ...decided, used: 1, remaining: 1, waitedMs: 1000 }],
     ['blocked', { policy: 'api', key: 'key', retryAfterMs: 60_000, dryRun: false }]
   ])

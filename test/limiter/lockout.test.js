@@ -83,7 +83,8 @@ test('a lockout is reported once, for its own key and policy, and peek neither s
   for (let tries = 0; tries < 3; tries++) await limiter.tryAcquire(['login', 'roomy'], 'key')
   await time.advance(2000)
 
-  t.strictSame(await limiter.peek('login', 'key'), { max: 1, remaining: 0, resetMs: 3000, queued: 0, used: 0, blockedMs: 3000, degraded: false })
+  t.strictSame(await limiter.peek('login', 'key'),
+    { max: 1, remaining: 0, resetMs: 3000, queued: 0, used: 0, blockedMs: 3000, degraded: false, retryAfterMs: 3000, reason: 'blocked' })
   t.equal(brief(await limiter.tryAcquire('roomy', 'key')), 'ok 8')
   t.equal(brief(await limiter.tryAcquire('login', 'other')), 'ok 0')
   t.strictSame(events, [{ policy: 'login', key: 'key', retryAfterMs: 5000, dryRun: false }])

@@ -43,6 +43,14 @@ for (const mode of ['dry-run', 'off']) {
   })
 }
 
+tap.test("a dry run's refusal says whether the request went ahead", async t => {
+  const limiter = limiterFor(t, undefined, { tried: { ...api, dryRun: true }, flood: { ...api, max: 2 } })
+  const heard = []
+  limiter.on('rejected', ({ policy, admitted, used }) => heard.push([policy, admitted, used]))
+  for (let count = 0; count < 3; count++) await limiter.acquire(['tried', 'flood'], 'key')
+  t.strictSame(heard, [['tried', true, 2], ['tried', false, 2], ['flood', false, 2]])
+})
+
 tap.test("a dry run's function that fails is logged, and the other policies still decide", async t => {
   const failures = [fail, async () => fail(), () => ({})]
   const uses = failure => [

@@ -2,6 +2,7 @@ import Fastify from 'fastify'
 import limiter from 'fastify-limiter'
 import tap from 'tap'
 import { onEveryStore } from '../helpers/stores.js'
+import { limiterFor } from '../helpers/timeline.js'
 
 const test = await onEveryStore(tap)
 

@@ -3,7 +3,7 @@ import { setImmediate as nextTurn } from 'node:timers/promises'
 import { createStore, MemoryStore, RedisStore } from 'fastify-limiter'
 import tap from 'tap'
 import { pageOf } from '#lib/limiter/overrides/pages.js'
-import { swapScript } from '#lib/stores/redis/lua/overrides.js'
+import { swapPages } from '#lib/stores/redis/lua/sources.js'
 import { fakeTime } from '../helpers/fake-time.js'
 import { clientFor, manualsUser, newPrefix, OUTAGE_TIMEOUT_MS, times } from '../helpers/redis-apps.js'
 import { startRedis } from '../helpers/redis-server.js'
@@ -27,7 +27,7 @@ async function redisStore (t, { prefix = `fastify-limiter:${newPrefix()}`, befor
   const client = clientFor(t, server, login)
   await client.ping()
   const evalsha = client.evalsha.bind(client)
-  client.evalsha = (sha, ...rest) => sha === swapScript.sha && beforeSwap ? beforeSwap().then(() => evalsha(sha, ...rest)) : evalsha(sha, ...rest)
+  client.evalsha = (sha, ...rest) => sha === swapPages.sha && beforeSwap ? beforeSwap().then(() => evalsha(sha, ...rest)) : evalsha(sha, ...rest)
   return Object.assign(new RedisStore({ client, prefix, timeout: PATIENT_TIMEOUT }), { testPrefix: prefix })
 }
 

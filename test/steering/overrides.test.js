@@ -113,8 +113,8 @@ test('mode turns a policy on, into a dry run, and off, and the headers follow', 
     return `${statusCode} ${headers['x-ratelimit-limit']}`
   }
   t.strictSame([await get(), await get()], ['200 undefined', '200 undefined'])
-  await app.limiter.override('api', { mode: 'enforce', max: 2 })
-  t.strictSame([await get(), await get()], ['200 2', '429 2'])
+  await app.limiter.override('api', { mode: 'enforce', max: 3 })
+  t.strictSame([await get(), await get()], ['200 3', '429 3'])
   await app.limiter.override('api', { mode: 'dry-run' }, { key: '127.0.0.1' })
   t.equal(await get(), '200 undefined')
   const counted = app.limiter.stats().api

@@ -55,8 +55,10 @@ function isSimple (options: unknown): options is Options {
   return true
 }
 
-function standingOf (options: Options, uses: Uses): GivenStanding {
-  if (options.fairBy === undefined && options.weight === undefined) return options
+function standingOf (options: Options, uses: Uses): GivenStanding | undefined {
+  if (options.fairBy === undefined && options.weight === undefined) {
+    return options.priority === undefined ? undefined : options
+  }
   const { policy } = uses.find(({ policy }) => policy.options.queue !== undefined) ?? uses[0]
   if (policy.options.queue === undefined) {
     throw invalidArgument(`fairBy and weight share out a queue, but policy '${policy.name}' has none. Give it a queue.`)

@@ -33,7 +33,7 @@ export class Shadow implements Grant {
     }, (decisions, waiter) => {
       const last = decisions?.[0]
       if (last === undefined || last.status === 'closed') return
-      if (last.status !== 'fits') return shadows.monitor.rejected(withDryRun(last, true), waiter)
+      if (last.status !== 'fits') return shadows.monitor.rejected(withDryRun(last, true), waiter, true)
       this.#grant = isLease(last) ? new Lease(shadows.store, last, shadows) : new Charge(shadows.store, last)
       this.#grantedAt = Date.now()
       this.#grant.settle(this.cost)
