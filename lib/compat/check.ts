@@ -50,12 +50,11 @@ async function judge (
     return { decision, isExceeded: !!refusal, isBanned: false, ...refusal && await penalise(refusal, true) }
   }
   const own = claim.policy.store
-  const peek = async (): Promise<Decision> => (await store.peek([claim]))[0]
-  const giveBack = async (): Promise<Decision> => store.adjust(claim, { type: 'refund', amount: claim.cost })
-  // In an outage a refund is made locally, and a peek gives the answer that `skipOnError` asks for.
-  const decision = await (own instanceof ClassStore
-    ? own.call(refund === true ? 'decr' : 'read', claim)
-    : refund === true ? giveBack().catch(peek) : peek())
+  let decision: Decision
+  if (refund === true) decision = await store.adjust(claim, { type: 'refund', amount: claim.cost })
+  // Unlike its `peek`, this fails for a class without `read`.
+  else if (own instanceof ClassStore) decision = await own.call('read', claim)
+  else [decision] = await store.peek([claim])
   const excess = claim.dryRun ? 0 : await excessOf(claim, decision)
   // A look asks whether the next request would fit, so a key that has just reached its limit counts as exceeded.
   const isExceeded = refund === true ? excess > 0 : refuses(decision)

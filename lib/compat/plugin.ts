@@ -27,13 +27,14 @@ export async function plugin (app: FastifyInstance, given: CompatOptions): Promi
 
   const calls = { rateLimit: 0, createRateLimit: 0 }
   let topLevel = planner.topLevel
-  let isReady = false
   const { label } = setup
   /** The policy for a decorator's call, under a name that is the same in every process. */
   function useFor (decorator: keyof typeof calls, options: Options | undefined): RouteUse {
     if (!options) return (topLevel ??= planner.useInline(TOP_LEVEL, 'options', `(top level) ${label}`.trim()))
     // A call in a handler comes again with each request, and a new budget each time would limit nothing.
-    const id = isReady ? createHash('sha256').update(asWritten(options)).digest('hex').slice(0, 12) : ++calls[decorator]
+    const id = planner.isReady
+      ? createHash('sha256').update(asWritten(options)).digest('hex').slice(0, 12)
+      : ++calls[decorator]
     const place = `(${decorator} ${id}) ${registration.label}`.trim()
     return planner.useInline(options, `the options of ${decorator}`, place)
   }
@@ -44,7 +45,6 @@ export async function plugin (app: FastifyInstance, given: CompatOptions): Promi
     createRateLimit: (options?: Options) => createCheck(useFor('createRateLimit', options))
   })
   app.addHook('onReady', async () => {
-    isReady = true
     // Only now, and with a setter, since an app may decorate or assign a `request.rateLimit` of its own.
     if (app.hasRequestDecorator('rateLimit')) return
     app.decorateRequest('rateLimit', {

@@ -18,7 +18,7 @@ import { hasTimedOut, whenTimedOut } from './internals/fastify.ts'
 import { releaseAfterWork } from './internals/handler-end.ts'
 import type { Plan, RouteUse } from './planner.ts'
 import { refuse } from './refuse.ts'
-import type { RouteDecision, RoutePolicy } from './route-policy.ts'
+import type { RoutePolicy } from './route-policy.ts'
 
 export type Done = (error?: Error) => void
 
@@ -38,28 +38,23 @@ export interface Progress {
 
 export type LimitedRequest = FastifyRequest & { [PROGRESS]?: Progress | null }
 
-const decisionsOf = ({ admission, earlier }: Progress): readonly RouteDecision[] =>
-  earlier ? [...decisionsOf(earlier), ...admission.decisions] : admission.decisions
-
-export function showInHeaders (progress: Progress): void {
-  setHeaders(progress.reply, decisionsOf(progress), progress.admission.refusal)
-}
-
 /** Whether a policy of the plan runs at the hook. */
 export const runsAt = (hook: Hook, plan: Plan): boolean => plan.some(({ policy }) => policy.runsAt === hook)
 
 /** With the memory store and sync options, `done` is called before this returns. */
 export function passGate (plan: Plan, hook: Hook, reply: FastifyReply, done: Done): void {
   if (!runsAt(hook, plan)) return done()
-  const { request } = reply
+  const request: LimitedRequest = reply.request
   // The client has left and its address is lost, so the request cannot be charged, and must not run.
   if (hasLostAddress(reply) && plan.some(({ policy }) => policy.runsAt === hook && policy.isEnforced)) return
   if (isUpgrade(request)) closeUnlessUpgraded(reply)
 
+  const { admitter } = plan[0].policy.core
+  const admit = (claims: Claim[]) => admitter.admit(claims, whenClientLeaves(reply), request[PROGRESS]?.admission)
   let answer: MaybePromise<Answer>
   try {
     const claims = mapInOrder(plan, use => use.policy.runsAt === hook ? claimFor(use, request) : undefined)
-    answer = Array.isArray(claims) ? admit(claims, plan, reply) : claims.then(claims => admit(claims, plan, reply))
+    answer = Array.isArray(claims) ? admit(claims) : claims.then(admit)
   } catch (error) {
     return done(asError(error))
   }
@@ -78,14 +73,6 @@ function claimFor ({ policy, cost, bind }: RouteUse, request: FastifyRequest): M
   return 'then' in client
     ? client.then(client => policy.claim(client, cost), error => policy.excuse(error))
     : policy.claim(client, cost)
-}
-
-const hasQueue = ({ policy }: Claim): boolean => policy.queue !== undefined
-
-function admit (claims: Claim[], plan: Plan, reply: FastifyReply): MaybePromise<Answer> {
-  const earlier = (reply.request as LimitedRequest)[PROGRESS]?.admission
-  const { admitter } = plan[0].policy.core
-  return admitter.admit(claims, claims.some(hasQueue) ? whenClientLeaves(reply) : undefined, earlier)
 }
 
 const whenClientLeaves = (reply: FastifyReply): WhenGone => leave => {
@@ -116,7 +103,7 @@ function respond (admission: Answer, reply: FastifyReply, done: Done): void {
       if (isLease(decision)) releaseAfterWork(request, reply, grant)
       else refundUnlessCounted(grant, policy, reply)
     })
-    showInHeaders(progress)
+    setHeaders(progress)
     // A timeout may have answered while the store decided.
     if (!isAdmitted && !reply.sent && !hasTimedOut(request)) refuse(reply, admission, error => done(asError(error)))
   } catch (error) {

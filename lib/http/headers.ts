@@ -3,6 +3,7 @@ import type { FastifyReply } from 'fastify'
 import type { HeaderFormat } from '../../types/policy.ts'
 import { isLease } from '../limiter/grant.ts'
 import { isRefusal } from '../stores/decision.ts'
+import type { Progress } from './gate.ts'
 import { beforeHeadersLeave } from './internals/connection.ts'
 import { headersOf } from './internals/fastify.ts'
 import type { RouteDecision } from './route-policy.ts'
@@ -19,8 +20,13 @@ type Refusal = RouteDecision | undefined
 
 export const toSeconds = (milliseconds: number): number => Math.ceil(milliseconds / 1000)
 
-/** Describes all decisions on the request so far. `refusal` is the one that answers for a refused request. */
-export function setHeaders (reply: FastifyReply, decisions: Decisions, refusal: Refusal): void {
+const decisionsOf = ({ admission, earlier }: Progress): Decisions =>
+  earlier ? [...decisionsOf(earlier), ...admission.decisions] : admission.decisions
+
+/** Describes all decisions on the request so far. */
+export function setHeaders (progress: Progress): void {
+  const { reply, admission: { refusal } } = progress
+  const decisions = decisionsOf(progress)
   setFigures(reply, X_RATELIMIT, decisionToShow(decisions, refusal, 'x-ratelimit'))
   if (decisions.some(showsDraft)) setDraftHeaders(reply, decisions, refusal)
 }

@@ -41,6 +41,8 @@ export class Planner {
   /** Of the policy that the top-level fields form, if they do. */
   readonly topLevel: RouteUse | undefined
   readonly core: Core
+  /** The app has started, so no route can get another hook. */
+  isReady = false
   readonly #setup: Setup
   readonly #named = new Map<string, RouteUse>()
   /** Of each inline policy: its options as text, and those of each request from a later place than the first. */
@@ -64,12 +66,10 @@ export class Planner {
   setScope (scope: FastifyInstance, rateLimit: unknown): void {
     const prefix = scope.prefix || '/'
     const where = `setRateLimit in scope '${prefix}'`
-    if (this.#scopes.has(scope)) {
-      throw new LimiterError('INVALID_OPTION', `${where} was called twice. Give one list, or use an inner scope.`)
-    }
-    if (rateLimit === undefined || rateLimit === null) {
-      throw new LimiterError('INVALID_OPTION', `${where} was given ${rateLimit}. Name a policy, or write false.`)
-    }
+    const invalid = (fault: string) => new LimiterError('INVALID_OPTION', `${where} was ${fault}.`)
+    if (this.isReady) throw invalid('called after the app was ready. Call it where the routes are declared')
+    if (this.#scopes.has(scope)) throw invalid('called twice. Give one list, or use an inner scope')
+    if (rateLimit === undefined || rateLimit === null) throw invalid(`given ${rateLimit}. Write a policy, or false`)
     const prefixes = [...prefixesWithChoice.get(scope.server) ?? [], prefix]
     prefixesWithChoice.set(scope.server, prefixes)
     const ordinal = prefixes.filter(other => other === prefix).length

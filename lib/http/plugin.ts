@@ -1,6 +1,5 @@
 import type { FastifyInstance, FastifyRequest } from 'fastify'
 import type { PluginOptions } from '../../types/options.ts'
-import { LimiterError } from '../errors.ts'
 import { limiterOver } from '../limiter/api/limiter.ts'
 import { Core } from '../limiter/core.ts'
 import { parsePolicy } from '../options/policy-options.ts'
@@ -60,8 +59,7 @@ export function decoratorsFor (app: FastifyInstance, routes: Routes): object {
   const { planner } = routes
   const notFound = routes.planNotFound()
   const hasEarlierRoutes = hasRoutes(app)
-  let isReady = false
-  app.addHook('onReady', async () => { isReady = true })
+  app.addHook('onReady', async () => { planner.isReady = true })
 
   return {
     limiter: limiterOver({
@@ -71,10 +69,6 @@ export function decoratorsFor (app: FastifyInstance, routes: Routes): object {
     }),
     printRateLimits: () => printRateLimits(routes.seen, notFound, hasEarlierRoutes),
     setRateLimit (this: FastifyInstance, choice: unknown) {
-      if (isReady) {
-        throw new LimiterError('INVALID_OPTION',
-          'setRateLimit was called after the app was ready. Call it where the routes are declared.')
-      }
       planner.setScope(this, choice)
       routes.replan(this)
       return this

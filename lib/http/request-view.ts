@@ -6,7 +6,8 @@ import { resultOf } from '../limiter/result.ts'
 import { andThen } from '../maybe-async.ts'
 import { findPolicy } from '../options/choice.ts'
 import { parseCost } from '../options/validate.ts'
-import { PROGRESS, showInHeaders, type LimitedRequest, type Progress } from './gate.ts'
+import { PROGRESS, type LimitedRequest, type Progress } from './gate.ts'
+import { setHeaders } from './headers.ts'
 import type { Routes } from './routes.ts'
 
 const admissionsOf = (progress: Progress | null | undefined): Admission[] =>
@@ -27,7 +28,7 @@ export function requestView (request: LimitedRequest, routes: Routes): RequestRa
     if (admission !== undefined) {
       return Promise.resolve(andThen(change(admission, admission.indexOf(name)!), () => {
         showResults()
-        if (!progress!.reply.raw.headersSent) showInHeaders(request[PROGRESS]!)
+        if (!progress!.reply.raw.headersSent) setHeaders(request[PROGRESS]!)
       }))
     }
     const policy = policyNamed(name, call)

@@ -5,6 +5,7 @@ import Fastify from 'fastify'
 import limiter, { RedisStore } from 'fastify-limiter'
 import compat from 'fastify-limiter/compat'
 import fp from 'fastify-plugin'
+import RedisMock from 'ioredis-mock'
 import tap from 'tap'
 import { fakeTime } from '../helpers/fake-time.js'
 import { clientFor, OUTAGE_TIMEOUT_MS, serverFor, times } from '../helpers/redis-apps.js'
@@ -267,4 +268,9 @@ tap.test('clientIp is the address, in a group too', async t => {
 tap.test("'1M' is a minute, as there", async t => {
   const app = await appWith(t, { timeWindow: '1M' })
   t.equal((await app.get('/', handler).inject('/')).headers['x-ratelimit-reset'], '60')
+})
+
+tap.test('ioredis-mock stops start-up, with the cause and the fix', async t => {
+  await t.rejects(appWith(t, { redis: new RedisMock() }), { code: 'FST_LIMITER_STORE_MISCONFIGURED', message: /mock of ioredis.*leave out redis/ })
+  await t.resolves(appWith(t, { redis: new RedisMock(), mode: 'off' }))
 })

@@ -43,7 +43,7 @@ const watched = (handler: Handler): Handler => (request: WorkingRequest, reply) 
  * - `awaiting`: its promise waits on the reply, which may never resolve once the client has gone.
  * - `resumed`: the reply woke it before anything of its own was sent, so a callback is still at work.
  * - `callback`: it has handed over to callbacks, and finishes by sending the reply.
- * - `barred`: the client left during an earlier hook, and the slot is another request's by now.
+ * - `barred`: the slot has been released, so a handler that has not begun must not run.
  */
 type HandlerState = 'idle' | 'running' | 'awaiting' | 'resumed' | 'callback' | 'barred'
 
@@ -137,11 +137,11 @@ class Work {
   /** Before 5.12.9, Fastify also resolves this when the client hangs up, as all versions do after a timeout. */
   static #watchedThen (this: FastifyReply, fulfilled: () => void, rejected?: (error: Error) => void): void {
     const work = (this.request as WorkingRequest)[WORK]!
-    const leftToCallback = work.#replyState === 'unsent' && !this.sent
+    const isLeftToCallback = work.#replyState === 'unsent' && !this.sent
     const wake = (state: HandlerState): void => { if (work.#handler === 'awaiting') work.#handler = state }
     if (work.#handler === 'running') work.#handler = 'awaiting'
     work.#then!.call(this, () => {
-      wake(leftToCallback ? 'resumed' : 'running')
+      wake(isLeftToCallback ? 'resumed' : 'running')
       fulfilled()
     }, error => {
       wake('running')
