@@ -1,8 +1,9 @@
 // Upstream's headers, callbacks and errors, for a request that the gate has judged.
 import type { FastifyReply } from 'fastify'
 import type { RateLimitListener } from '../../types/compat.ts'
-import { asError, passGate, PROGRESS, type LimitedRequest } from '../http/gate.ts'
+import { asError, passGate } from '../http/gate.ts'
 import { isShown, tighter, toSeconds } from '../http/headers.ts'
+import { PROGRESS, type LimitedRequest } from '../http/progress.ts'
 import { RateLimitError } from '../http/rate-limit-error.ts'
 import { inWords, overLimitMessage, statusOf } from '../http/refuse.ts'
 import type { RouteDecision } from '../http/route-policy.ts'

@@ -17,6 +17,7 @@ import {
 import { hasTimedOut, whenTimedOut } from './internals/fastify.ts'
 import { releaseAfterWork } from './internals/handler-end.ts'
 import type { Plan, RouteUse } from './planner.ts'
+import { PROGRESS, type LimitedRequest } from './progress.ts'
 import { refuse } from './refuse.ts'
 import type { RoutePolicy } from './route-policy.ts'
 
@@ -25,18 +26,6 @@ export type Done = (error?: Error) => void
 type Claim = PolicyClaim<RoutePolicy>
 /** `undefined` if the client left while it waited. */
 type Answer = Admission<RoutePolicy> | undefined
-
-/** Where a request keeps its `Progress`. */
-export const PROGRESS = Symbol('fastify-limiter.progress')
-
-/** The latest hook at which a request has passed the gate, and those before it. */
-export interface Progress {
-  readonly admission: Admission<RoutePolicy>
-  readonly earlier: Progress | null | undefined
-  readonly reply: FastifyReply
-}
-
-export type LimitedRequest = FastifyRequest & { [PROGRESS]?: Progress | null }
 
 /** Whether a policy of the plan runs at the hook. */
 export const runsAt = (hook: Hook, plan: Plan): boolean => plan.some(({ policy }) => policy.runsAt === hook)

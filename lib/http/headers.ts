@@ -3,9 +3,9 @@ import type { FastifyReply } from 'fastify'
 import type { HeaderFormat } from '../../types/policy.ts'
 import { isLease } from '../limiter/grant.ts'
 import { isRefusal } from '../stores/decision.ts'
-import type { Progress } from './gate.ts'
 import { beforeHeadersLeave } from './internals/connection.ts'
 import { headersOf } from './internals/fastify.ts'
+import { decisionsOf, type Progress } from './progress.ts'
 import type { RouteDecision } from './route-policy.ts'
 
 /** RFC 9651 allows integers of 15 digits. */
@@ -19,9 +19,6 @@ type Decisions = readonly RouteDecision[]
 type Refusal = RouteDecision | undefined
 
 export const toSeconds = (milliseconds: number): number => Math.ceil(milliseconds / 1000)
-
-const decisionsOf = ({ admission, earlier }: Progress): Decisions =>
-  earlier ? [...decisionsOf(earlier), ...admission.decisions] : admission.decisions
 
 /** Describes all decisions on the request so far. */
 export function setHeaders (progress: Progress): void {

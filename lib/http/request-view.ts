@@ -6,12 +6,9 @@ import { resultOf } from '../limiter/result.ts'
 import { andThen } from '../maybe-async.ts'
 import { findPolicy } from '../options/choice.ts'
 import { parseCost } from '../options/validate.ts'
-import { PROGRESS, type LimitedRequest, type Progress } from './gate.ts'
 import { setHeaders } from './headers.ts'
+import { admissionsOf, PROGRESS, type LimitedRequest } from './progress.ts'
 import type { Routes } from './routes.ts'
-
-const admissionsOf = (progress: Progress | null | undefined): Admission[] =>
-  progress ? [...admissionsOf(progress.earlier), progress.admission] : []
 
 /**
  * `request.rateLimit`, made only for those who ask. Its methods throw at once for a wrong argument and never
