@@ -4,12 +4,13 @@ import { turns } from '../helpers/fake-time.js'
 
 const call = { action: 'peek', claims: [], writer: { id: 'test', batches: 0 } }
 
-tap.test('a full batch still takes the rest of a run on one of its keys', async t => {
+tap.test('neither a task nor a full batch splits a run on one key', async t => {
   const updates = []
   const backend = { update: async (keys, change) => updates.push(keys.join('')) && change(keys.map(() => null)) }
   const batches = new Batches(backend, { keysPerUpdate: 2, updatesAtOnce: 1 }, () => {})
-  await Promise.all([...'abbbc'].map(key => new Promise((resolve, reject) => batches.add({ keys: [key], call, resolve, reject }))))
-  t.strictSame(updates, ['ab', 'c'])
+  const ask = key => new Promise((resolve, reject) => batches.add({ keys: [key], call, resolve, reject }))
+  await Promise.all([ask('a'), ask('b'), batches.runAlone(async () => updates.push('task')), ask('b'), ask('c')])
+  t.strictSame(updates, ['ab', 'task', 'c'])
 })
 
 tap.test('a backlog that alternates between two busy keys shares one update', async t => {

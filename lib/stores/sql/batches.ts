@@ -31,7 +31,7 @@ const isTask = (work: Work): work is Task => 'run' in work
  * The dispatcher for a database, where a transaction costs far more than a key. All operations of one turn of the
  * event loop share an update, and so do those that come while the backend is busy. No timer waits for more.
  *
- * Work starts in the order that it came, and a batch starts only once no update under way holds one of its keys.
+ * Operations start in the order that they came, and a batch starts only once no update under way holds one of its keys.
  * The backend must settle every call in bounded time.
  */
 export class Batches implements Dispatcher {
@@ -82,11 +82,10 @@ export class Batches implements Dispatcher {
   /** Takes one task, or as many operations from the head of the line as may share an update. */
   #takeBatch (): Batch | undefined {
     const { work, keys }: Batch = { work: [], keys: new Set() }
+    const passed: Task[] = []
     let taken = 0
     for (const next of this.#waiting) {
-      if (isTask(next)) {
-        if (work.length > 0) break
-      } else {
+      if (!isTask(next)) {
         // A full batch still takes operations on its own keys, so that a run on one key is decided at one instant.
         if (keys.size >= this.#limits.keysPerUpdate && !next.keys.every(key => keys.has(key))) break
         // If the batch ended here instead, two hot keys would keep cutting each other's batches down to one operation.
@@ -95,13 +94,18 @@ export class Batches implements Dispatcher {
       taken++
       if (next.call?.abandoned) {
         next.reject(abandonedError())
-        continue
+      } else if (!isTask(next)) {
+        work.push(next)
+        for (const key of next.keys) keys.add(key)
+      } else if (work.length > 0) {
+        // A batch goes on past a task, or the rest of it would have to queue for a busy key's lock once more.
+        passed.push(next)
+      } else {
+        work.push(next)
+        break
       }
-      work.push(next)
-      if (isTask(next)) break
-      for (const key of next.keys) keys.add(key)
     }
-    this.#waiting.splice(0, taken)
+    this.#waiting.splice(0, taken, ...passed)
     return { work, keys }
   }
 
