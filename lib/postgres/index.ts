@@ -2,8 +2,8 @@ import type { PostgresStoreOptions, SqlStoreOptions } from '../../types/sql.ts'
 import { validate, type Checked } from '../options/validate.ts'
 import { fieldsOf, hasMethod, refined } from '../schema.ts'
 import { sqlFields, SqlStore } from '../stores/sql/sql-store.ts'
-import type { Pool } from './round-trip.ts'
 import { postgres } from './postgres.ts'
+import type { Pool } from './round-trip.ts'
 
 export type { PostgresPool, PostgresStoreOptions } from '../../types/sql.ts'
 

@@ -81,6 +81,14 @@ tap.test("a pool that the app's queries fill is awaited, by each limiter of the 
   t.ok(await until(async () => await connections() <= 2), "the heartbeat's connection closes with the last limiter")
 })
 
+tap.test('a lock that outlasts ten timeouts is named as the cause', async t => {
+  const place = await spentPlace(t)
+  const other = await session(t, place)
+  await other.query(`BEGIN; ${LOCKS['the table']}`)
+  t.match(await limiterAt(t, place, { timeout: 200 }).limiter.health(), { store: 'down', error: { message: /lock/ } })
+  await other.query('COMMIT')
+})
+
 const WAITS = {
   'an answer': () => {},
   'a lock': async (t, { place }) => (await session(t, place)).query('BEGIN; LOCK TABLE rate_limits'),

@@ -270,5 +270,6 @@ tap.test('wrong options are refused at once, without the password', async t => {
   for (const pool of [undefined, new pg.Client({ password: 'secret' }), 'postgres://app:secret@127.0.0.1/app', { password: 'secret' }]) {
     t.throws(() => new PostgresStore({ pool }), { code, message: /^(?!.*secret).*must be a Pool of pg/ })
   }
+  t.throws(() => new PostgresStore({ pool: new pg.Pool({ Client: class NativeClient {} }) }), { code, message: /not of pg.native/ })
   t.throws(() => new PostgresStore({ pool: new pg.Pool(), table: 'x'.repeat(53) }), { code, message: /table/ })
 })
