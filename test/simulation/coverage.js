@@ -5,9 +5,10 @@ const ALGORITHMS = [
 ]
 const REASONS = ['limit', 'cost', 'queue-full', 'queue-timeout', 'queue-evicted', 'blocked', 'store-unavailable', 'closed']
 const STEERING = ['override', 'clearOverride', 'reset', 'resetAll', 'refund', 'charge', 'pause', 'block']
-/** The log does not show these, so the simulated network and stores note them. */
-const OF_THE_WORLD = [
-  'stalled call', 'late reply', 'lost reply', 'repeated call', 'error reply', 'announcement', 'sql transaction with several clients'
+/** The log does not show these, so the simulated network, the stores and the checks note them. */
+const NOTED = [
+  'stalled call', 'late reply', 'lost reply', 'repeated call', 'error reply', 'straggler', 'wait for a lock', 'announcement',
+  'sql transaction with several clients', 'exact count', 'exact count after a fault', 'admitted by a learnt share', 'lockout outlasted its outage'
 ]
 
 const anyAttempt = test => history => history.attempts.some(attempt => test(attempt, history))
@@ -41,6 +42,10 @@ const SIGNS = {
   'adaptive limit changed': anyEntry('event adapted'),
   'drainTime served a waiter': anyAttempt((attempt, history) =>
     history.script.drainTime && waited(attempt) && history.endOf(attempt.process)?.at < attempt.to),
+  ...each(['byAddress', 'limitsInCall', 'ownStore', 'zonePerClient'], feature =>
+    [`refused with ${feature}`, anyAttempt(({ refused, policies }) => policies.some(policy => policy[feature] && policy.name === refused?.policy))]),
+  ...each(['dry-run', 'off'], mode => [`mode ${mode}`, ({ script, attempts }) => script.mode === mode && attempts.length > 0]),
+  'lockout earned': anyEntry('event blocked', ({ contextId }) => contextId),
   settled: anyEntry('settled'),
   'dry run refused': anyEntry('event rejected', ({ dryRun }) => dryRun),
   'key evicted': anyEntry('event evicted', ({ from }) => from === 'store'),
@@ -49,10 +54,8 @@ const SIGNS = {
   'data loss after a charge': anyAttempt(({ admitted }, { timing }) => timing.all('data loss').some(({ at }) => admitted?.at < at))
 }
 
-export function noteWhatWasReached (history, reached) {
-  for (const [name, isShownBy] of Object.entries(SIGNS)) if (isShownBy(history)) reached(name)
+export function noteWhatWasReached (history) {
+  for (const [name, isShownBy] of Object.entries(SIGNS)) if (isShownBy(history)) history.reached(name)
 }
 
-/** `off` names the features that were left out, whose signs start with their name. */
-export const neverReached = (reached, off = []) => [...Object.keys(SIGNS), ...OF_THE_WORLD]
-  .filter(name => !reached.has(name) && !off.some(feature => name.startsWith(feature)))
+export const neverReached = reached => [...Object.keys(SIGNS), ...NOTED].filter(name => !reached.has(name))

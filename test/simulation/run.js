@@ -55,7 +55,7 @@ do {
 } while (performance.now() < minutes * 60_000 && (faults === 0 || options['keep-going']))
 await simulator.close()
 
-const missed = seed - firstSeed >= SCENARIOS_TO_REACH_ALL ? neverReached(simulator.reached, off) : []
+const missed = seed - firstSeed >= SCENARIOS_TO_REACH_ALL ? neverReached(simulator.reached) : []
 if (faults === 0) console.log(Object.fromEntries([...simulator.reached].sort()))
 if (missed.length > 0) console.log(`Never took effect: ${missed.join(', ')}`)
 console.log(`Seeds ${firstSeed} to ${seed - 1} in ${seconds()} s: ${faults} failed`)

@@ -7,8 +7,9 @@ const between = (min, max) => fc.integer({ min, max })
 const listOf = (item, minLength, maxLength) => fc.array(item, { minLength, maxLength, size: 'max' })
 const record = fields => fc.record(fields, { noNullPrototype: true })
 const weighted = (...pairs) => fc.oneof({ withCrossShrink: true }, ...pairs.map(([weight, arbitrary]) => ({ weight, arbitrary })))
+const absent = fc.constant(undefined)
 /** Present in one case of `cases`. */
-const oneIn = (cases, arbitrary = fc.constant(true)) => weighted([cases - 1, fc.constant(undefined)], [1, arbitrary])
+const oneIn = (cases, arbitrary = fc.constant(true)) => weighted([cases - 1, absent], [1, arbitrary])
 const index = between(0, 11)
 
 const queue = record({
@@ -17,35 +18,50 @@ const queue = record({
   maxWait: oneIn(2, oneOf(5000, 1500, 300)),
   fair: oneIn(3)
 })
+const block = record({ duration: oneOf(2000, 300), after: oneOf(1, 1, 3), factor: oneOf(1, 4), maxDuration: oneOf(6000) })
 
-/** `overrides` replaces the fields that an algorithm has, to steer a theme. */
-function policyWith (overrides = {}) {
-  const policyOf = (algorithm, ownFields) => {
+const rate = { timeWindow: oneOf(60_000, 1000, 400, 3000), queue: oneIn(2, queue), refundsFailures: oneIn(6) }
+/** Each algorithm's weight in the draw, and its own fields. */
+const ALGORITHMS = {
+  'fixed-window': [3, rate],
+  concurrency: [4, {
+    leaseTime: oneOf(30_000, 3000),
+    /** That of every second process, as in a rolling deploy. */
+    otherLeaseTime: oneIn(5, oneOf(2000)),
+    queue: weighted([1, absent], [3, queue]),
+    adaptive: oneIn(5)
+  }],
+  'token-bucket': [2, { ...rate, refill: oneOf(1, 3, 10), refillMode: oneIn(3, oneOf('step')) }],
+  'leaky-bucket': [2, { timeWindow: oneOf(1000, 400), capacity: oneOf(10, 3, 0) }],
+  'sliding-log': [1, rate],
+  'sliding-window': [1, { ...rate, segments: oneOf(4, 10) }],
+  'sliding-counter': [1, rate],
+  'calendar-window': [1, { period: oneOf('hour'), queue: rate.queue, refundsFailures: rate.refundsFailures, zonePerClient: oneIn(3) }]
+}
+const RATES = /window|sliding|token/
+
+/** A theme steers the draw with `changes`, which replace the fields that an algorithm has. */
+function policyWith (changes = {}, algorithms = /./) {
+  return weighted(...Object.entries(ALGORITHMS).filter(([name]) => algorithms.test(name)).map(([name, [weight, ownFields]]) => {
     const fields = {
-      algorithm: oneOf(algorithm),
+      algorithm: oneOf(name),
       max: oneOf(1, 2, 3, 5, 10, 20),
       ...ownFields,
-      // One key for everybody, in place of the client's.
+      /** One key for everybody, in place of the client's. */
       shared: oneIn(3),
+      /** No `keyGenerator`, so `clientIp` gives the key. */
+      byAddress: oneIn(6),
+      /** Calls from code bring the right `max` in their `limits`, and the policy's function gives them a wrong one. */
+      limitsInCall: oneIn(8),
+      ownStore: oneIn(8),
       hook: oneIn(5, oneOf('preHandler')),
       asyncKey: oneIn(6),
       dryRun: oneIn(12),
-      lockoutMs: oneIn(12, oneOf(300, 2000)),
+      block: oneIn(12, block),
       onStoreError: oneIn(6, oneOf('reject', 'allow'))
     }
-    return record(Object.fromEntries(Object.entries(fields).map(([name, arbitrary]) => [name, overrides[name] ?? arbitrary])))
-  }
-  const rate = { timeWindow: oneOf(60_000, 1000, 400, 3000), queue: oneIn(2, queue), refundsFailures: oneIn(6) }
-  return weighted(
-    [3, policyOf('fixed-window', rate)],
-    [4, policyOf('concurrency', { leaseTime: oneOf(30_000, 3000), queue: weighted([1, oneOf(undefined)], [3, queue]), adaptive: oneIn(5) })],
-    [2, policyOf('token-bucket', { ...rate, refill: oneOf(1, 3, 10), refillMode: oneIn(3, oneOf('step')) })],
-    [2, policyOf('leaky-bucket', { timeWindow: oneOf(1000, 400), capacity: oneOf(10, 3, 0) })],
-    [1, policyOf('sliding-log', rate)],
-    [1, policyOf('sliding-window', { ...rate, segments: oneOf(4, 10) })],
-    [1, policyOf('sliding-counter', rate)],
-    [1, policyOf('calendar-window', { period: oneOf('hour'), queue: oneIn(2, queue) })]
-  )
+    return [weight, record(Object.fromEntries(Object.entries(fields).map(([field, arbitrary]) => [field, changes[field] ?? arbitrary])))]
+  }))
 }
 
 const policy = policyWith()
@@ -57,12 +73,16 @@ const busyPolicy = policyWith({
   queue: record({ max: oneOf(60, 20), fair: fc.boolean() }),
   shared: oneOf(true)
 })
-
-/** One whose count outlasts a scenario, so that each charge and refund shows in what is left at the end. */
-const lastingPolicy = policyWith({ timeWindow: oneOf(60_000), dryRun: oneOf(undefined) }).filter(({ algorithm }) => /window|sliding/.test(algorithm))
-
+/** One with room for many charges, so that each of them and each refund shows in the count. */
+const billingPolicy = policyWith({
+  max: oneOf(100, 20, 10),
+  timeWindow: oneOf(60_000, 60_000, 1000, 400),
+  queue: oneIn(6, queue),
+  refundsFailures: oneIn(2)
+}, RATES)
 /** One whose `max` leaves the learnt limit room to move. */
-const learningPolicy = policyWith({ max: oneOf(20, 40), adaptive: oneOf(true), shared: oneOf(true) }).filter(({ adaptive }) => adaptive)
+const learningPolicy = policyWith({ max: oneOf(20, 40), adaptive: oneOf(true), shared: oneOf(true) }, /concurrency/)
+const lockingPolicy = policyWith({ max: oneOf(1, 3, 5), block, queue: oneIn(8, queue), dryRun: absent })
 
 const route = record({
   shape: oneOf('plain', 'hand-written HEAD', 'root of a scope', 'setRateLimit'),
@@ -88,6 +108,8 @@ const burstOf = (clients, fields) => record({
   cost: oneIn(4, oneOf(2, 3, 7)),
   workMs: oneOf(0, 10, 100, 700, 4000),
   fails: oneIn(8),
+  /** The `cost` function of each dry run throws. */
+  breaksDryRuns: oneIn(10),
   leavesAfterMs: oneIn(4, oneOf(0, 1, 5, 30, 200, 1000)),
   /** One who leaves does so as soon as the store has served this many more calls, so that a reply is on its way. */
   leavesAfterCalls: oneIn(2, between(1, 6)),
@@ -105,35 +127,28 @@ const override = call('override', {
   forAllKeys: fc.boolean(),
   durationMs: oneIn(2, durationMs)
 })
+const clearOverride = call('clearOverride', { forAllKeys: fc.boolean() })
+const reset = call('reset')
 const refund = call('refund', { cost: between(1, 3) })
 const charge = call('charge', { cost: between(1, 6) })
-const steering = weighted(
-  [4, override],
-  [1, call('clearOverride', { forAllKeys: fc.boolean() })],
-  [1, call('reset')],
-  [1, call('resetAll')],
-  [1, refund],
-  [1, charge],
-  [2, call('pause', { durationMs })],
-  [1, call('block', { durationMs })]
-)
+const stop = weighted([2, call('pause', { durationMs })], [1, call('block', { durationMs })])
+const steering = weighted([4, override], [1, clearOverride], [1, reset], [1, call('resetAll')], [1, refund], [1, charge], [3, stop])
 
-const linkFault = record({
-  step: oneOf('stall', 'stall', 'late replies', 'late replies', 'disconnect', 'disconnect', 'disconnect', 'errors', 'data loss'),
+const linkFaultWith = fields => record({
+  step: oneOf('stall', 'stall', 'late replies', 'late replies', 'disconnect', 'disconnect', 'stragglers', 'busy', 'errors', 'data loss'),
   node: index,
   /** Absent: the links of all processes. */
   process: oneIn(3, index),
   /** It lasts this many times the store's `timeout`. */
-  timeouts: oneOf(0.2, 1.3, 1.3, 4, 12),
+  timeouts: weighted([50, oneOf(0.2, 1.3, 1.3, 4, 12)], [1, oneOf(300)]),
   /** It holds off until the store has served this many calls, so that it meets a reply on its way. */
-  afterCalls: oneIn(2, between(1, 4))
+  afterCalls: oneIn(2, between(1, 4)),
+  ...fields
 })
+const linkFault = linkFaultWith()
 const ending = record({ step: oneOf('close', 'close', 'death'), process: index })
-const processFault = fc.oneof(
-  ending,
-  record({ step: oneOf('freeze'), process: index, forMs: oneOf(130, 900, 2500) }),
-  record({ step: oneOf('clock step'), process: index, byMs: oneOf(-300, 300, -20_000, 20_000) })
-)
+const clockStep = record({ step: oneOf('clock step'), process: index, byMs: oneOf(-300, 300, -20_000, 20_000) })
+const processFault = fc.oneof(ending, record({ step: oneOf('freeze'), process: index, forMs: oneOf(130, 900, 2500) }), clockStep)
 
 const shortGap = oneOf(0, 1, 10, 60, 170, 400)
 const anyGap = oneOf(0, 1, 10, 60, 170, 400, 1100, 3000)
@@ -142,56 +157,74 @@ const timelineOf = (afterMs, ...steps) => listOf(record({ afterMs, does: weighte
 const traffic = burstOf(fewClients)
 /** Keeps calls in flight when a stall begins, and brings more while it lasts. */
 const trickle = burstOf(changingClients, { count: between(7, 24), everyMs: oneOf(20, 40) })
+/** Requests whose charges are corrected afterwards, perhaps in a later window. */
+const billed = burstOf(oneOf('a'), { count: between(1, 5), settlesAt: oneIn(2, oneOf(0, 1, 4)), fails: oneIn(3), workMs: oneOf(0, 10, 100, 700) })
+const knocks = burstOf(oneOf('a'), { count: between(1, 8), everyMs: oneOf(0, 40, 150), workMs: oneOf(0, 100) })
+const flood = burstOf(oneOf('a'), { count: between(12, 40), everyMs: oneOf(0, 1, 20), process: absent, via: oneOf('tryAcquire', 'GET') })
 const briefStall = record({ step: oneOf('stall', 'late replies'), node: index, timeouts: oneOf(1.3, 1.6) })
+const longOutage = linkFaultWith({ step: oneOf('disconnect', 'stall', 'errors'), timeouts: oneOf(12, 4) })
 const sharedStore = oneOf('redis', 'redis', 'backend', 'sql', 'cluster')
 const latencyMs = oneOf(1, 0.25, 5, 35)
+const warmUp = oneOf('all', 'all', 'all, and then only the first')
 
 const theme = (timeline, fields) => record({
   timeline,
   policies: listOf(policy, 1, 3),
   routes: listOf(route, 1, 2),
   always: oneIn(6, index),
+  mode: oneIn(20, oneOf('dry-run', 'off')),
   store: oneOf('memory', 'redis', 'backend', 'sql', 'cluster'),
   maxKeys: oneOf(undefined, 10),
   batchLimits: record({ keysPerUpdate: oneOf(128, 24), updatesAtOnce: oneOf(1, 4) }),
-  // One for each process: the time that a message takes to or from the store.
+  /** One for each process: the time that a message takes to or from the store. */
   latenciesMs: weighted([1, listOf(latencyMs, 1, 1)], [2, listOf(latencyMs, 2, 4)]),
   timeout: oneOf(250, 100),
-  fallbackShare: oneIn(4, oneOf(0.5, 0.25)),
-  // Whether the client sends again what a lost connection left unanswered, as ioredis does.
+  fallbackShare: oneIn(4, oneOf(1, 0.5, 0.25)),
+  /** Which processes have been deciding for long enough that the others know of them. */
+  warmUp: oneIn(12, warmUp),
+  /** Whether the client sends again what a lost connection left unanswered, as ioredis does. */
   resends: oneOf(true, true, false),
   drainTime: oneIn(2, oneOf(200, 2000)),
-  hourEndsInMs: oneOf(1_800_000, 2000),
+  hourEndsInMs: oneOf(1_800_000, 1000),
   ...fields
 })
 
-const onePolicy = policy => ({ policies: listOf(policy, 1, 1), routes: oneOf([{ shape: 'plain', named: [0] }]) })
+const allOnOneRoute = (policy, count) => ({
+  policies: listOf(policy, count, count),
+  routes: oneOf([{ shape: 'plain', named: [...Array(count).keys()] }])
+})
+const onePolicy = policy => allOnOneRoute(policy, 1)
 
-/** Each scenario has a theme. With everything in each, one part would hide the next, since a fault excuses much. */
+/** Each scenario has a theme. With everything in each, one part would hide the next, since a fault excuses some. */
 const THEMES = {
   traffic: [3, theme(timelineOf(anyGap, [1, traffic]))],
   steering: [3, theme(timelineOf(anyGap, [2, traffic], [1, steering]))],
+  overrides: [1, theme(timelineOf(anyGap, [3, knocks], [3, override], [1, clearOverride]), onePolicy(policy))],
   backlog: [3, theme(timelineOf(shortGap, [10, traffic], [1, steering], [1, processFault], [1, ending]), onePolicy(busyPolicy))],
   deploy: [1, theme(timelineOf(oneOf(10, 60, 170), [3, traffic], [1, ending]), { ...onePolicy(busyPolicy), drainTime: oneOf(2000, 200) })],
   learning: [1, theme(timelineOf(shortGap, [10, traffic], [1, steering], [1, linkFault], [1, processFault]), onePolicy(learningPolicy))],
   crowd: [2, theme(timelineOf(shortGap, [8, burstOf(manyClients)], [1, steering]), { store: oneOf('memory'), maxKeys: oneOf(10, 20) })],
+  billing: [3, theme(timelineOf(shortGap, [10, billed], [1, refund], [1, charge], [1, reset]), onePolicy(billingPolicy))],
+  'billing in faults': [5, theme(
+    timelineOf(shortGap, [6, billed], [4, linkFault], [1, refund], [1, charge], [1, processFault]),
+    { ...onePolicy(billingPolicy), store: sharedStore })],
+  shards: [2, theme(
+    timelineOf(shortGap, [6, traffic], [1, linkFault]),
+    { ...allOnOneRoute(policyWith({ shared: oneIn(2), ownStore: oneIn(3), hook: absent }), 2), store: oneOf('cluster', 'cluster', 'redis') })],
+  stops: [2, theme(timelineOf(shortGap, [4, knocks], [4, stop], [1, linkFault]), onePolicy(policy))],
+  lockouts: [2, theme(timelineOf(anyGap, [5, knocks], [2, linkFault]), onePolicy(lockingPolicy))],
   outage: [4, theme(timelineOf(shortGap, [2, burstOf(changingClients)], [1, linkFault]), { ...onePolicy(policy), store: sharedStore })],
+  'fleet in an outage': [2, theme(
+    timelineOf(shortGap, [2, flood], [1, knocks], [2, longOutage]),
+    { ...onePolicy(policyWith({ max: oneOf(20, 10, 50) })), store: sharedStore, latenciesMs: listOf(latencyMs, 2, 4), warmUp })],
   stall: [2, theme(
     timelineOf(oneOf(0, 10, 400), [1, trickle], [1, briefStall]),
     { ...onePolicy(policy), store: sharedStore, latenciesMs: listOf(latencyMs, 1, 1) })],
-  debts: [3, theme(
-    timelineOf(oneOf(0, 0, 1, 60, 170), [5, burstOf(changingClients)], [4, linkFault], [3, refund], [1, charge], [1, processFault]),
-    { ...onePolicy(lastingPolicy), store: sharedStore })],
+  clocks: [1, theme(
+    timelineOf(shortGap, [4, knocks], [2, clockStep], [1, longOutage]),
+    { ...onePolicy(policyWith({ max: oneOf(1, 3) }, /calendar|log|token/)), latenciesMs: listOf(latencyMs, 1, 1), hourEndsInMs: oneOf(300) })],
   faults: [3, theme(timelineOf(anyGap, [6, traffic], [2, linkFault], [1, processFault]))],
   everything: [2, theme(timelineOf(anyGap, [6, traffic], [2, steering], [1, linkFault], [1, processFault]))]
 }
 
 export const scenarios = fc.oneof(...Object.values(THEMES).map(([weight, arbitrary]) => ({ weight, arbitrary })))
-
-/** What can be left out by name, so that a seed also runs on a build that lacks it. */
-export const FEATURES = ['fair', 'adaptive', 'drainTime', 'sql']
-
-export function without (names, scenario) {
-  const isOff = name => FEATURES.includes(name) && names.includes(name)
-  return JSON.parse(JSON.stringify(scenario, (name, value) => isOff(name) ? undefined : isOff(value) ? 'backend' : value))
-}

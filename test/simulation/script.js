@@ -6,15 +6,24 @@ export const isRate = ({ algorithm }) => algorithm !== 'concurrency' && algorith
 /** The requests that a crowd adds to a burst. Each of its clients sends two. */
 const CROWD = 20
 
+/** Start-up is over by then. */
+const START_UP_MS = 1000
+/** The processes know of each other this long after their first decisions. */
+export const LEARNING_MS = 15_000
+/** A process that has decided nothing for this long is not counted. */
+export const IDLE_MS = 60_000
+
 const pick = (list, index) => list[index % list.length]
 
 export function scriptOf (scenario) {
   const latenciesMs = scenario.store === 'memory' ? [0] : scenario.latenciesMs
-  const named = scenario.policies.map((policy, index) => ({ ...policy, name: `p${index}` }))
+  const named = scenario.policies.map((policy, index) => policyOf(scenario, policy, `p${index}`))
   const always = scenario.always === undefined ? [] : [pick(named, scenario.always)]
-  const routes = scenario.routes.map((route, index) => routeOf(route, `/r${index}`, named, always))
-  const script = { ...scenario, latenciesMs, named, always, routes, requests: [], calls: [], faults: [] }
+  const routes = scenario.routes.map((route, index) => routeOf(scenario, route, `/r${index}`, named, always))
+  const script = { ...scenario, ...warmUpOf(scenario), latenciesMs, named, always, routes, requests: [], calls: [], faults: [] }
   script.policies = [...named, ...routes.flatMap(route => route.inline ?? [])]
+  script.hasOwnStore = script.policies.some(({ ownStore }) => ownStore)
+  script.hourEndsAt = script.startMs + script.hourEndsInMs
 
   let at = 0
   for (const [number, { afterMs, does }] of scenario.timeline.entries()) {
@@ -26,8 +35,32 @@ export function scriptOf (scenario) {
   return script
 }
 
-function routeOf ({ shape, named: indexes, inline: options, mixed }, url, named, always) {
-  const inline = options && { ...options, name: shape === 'setRateLimit' ? `(scope) ${url}` : `GET ${url}`, isInline: true }
+/** `dryRun` says what is in force, and `ownDryRun` what the policy's options say. */
+function policyOf ({ store, mode }, policy, name) {
+  const { dryRun, ownStore, byAddress, shared, adaptive, queue } = policy
+  return {
+    ...policy,
+    name,
+    dryRun: dryRun || mode === 'dry-run',
+    ownDryRun: dryRun,
+    ownStore: ownStore && store !== 'memory',
+    // The other three need a `keyGenerator`.
+    byAddress: byAddress && !shared && !adaptive && !queue?.fair
+  }
+}
+
+/** The decisions by which the processes learn of each other. The script's own time begins after them, at `startMs`. */
+function warmUpOf ({ warmUp, store, latenciesMs }) {
+  if (warmUp === undefined || store === 'memory') return { startMs: START_UP_MS, warmUps: [] }
+  const learntInMs = LEARNING_MS + START_UP_MS
+  const leadMs = warmUp === 'all' ? learntInMs : IDLE_MS + 2 * learntInMs
+  const warmUps = latenciesMs.map((_, process) => ({ process, at: -leadMs }))
+  if (warmUp !== 'all') warmUps.push({ process: 0, at: -learntInMs })
+  return { startMs: START_UP_MS + leadMs, warmUps }
+}
+
+function routeOf (scenario, { shape, named: indexes, inline: options, mixed }, url, named, always) {
+  const inline = options && { ...policyOf(scenario, options, shape === 'setRateLimit' ? `(scope) ${url}` : `GET ${url}`), isInline: true }
   const chosen = inline && !mixed ? [] : [...new Set(indexes.map(index => pick(named, index)))]
   const own = inline ? [...chosen, inline] : chosen
   return { shape, url, inline, own, policies: [...new Set([...always, ...own])] }
@@ -38,6 +71,8 @@ function addBurst (script, burst, at, number) {
   const fromCode = route.policies.filter(policy => !policy.isInline)
   const isHttp = burst.via.startsWith('GET') || fromCode.length === 0
   const count = burst.count + (burst.clients === 'a crowd' ? CROWD : 0)
+  const asked = isHttp ? route.policies : fromCode
+  const brokenPolicies = burst.breaksDryRuns && isHttp ? asked.filter(({ ownDryRun }) => ownDryRun) : []
   for (let nth = 0; nth < count; nth++) {
     script.requests.push({
       ...burst,
@@ -46,7 +81,8 @@ function addBurst (script, burst, at, number) {
       process: (burst.process ?? nth) % script.latenciesMs.length,
       via: !isHttp ? burst.via : burst.via === 'GET and HEAD' && nth % 4 >= 2 ? 'HEAD' : 'GET',
       url: route.shape === 'root of a scope' && nth % 2 === 1 ? `${route.url}/` : route.url,
-      policies: isHttp ? route.policies : fromCode,
+      policies: asked.filter(policy => !brokenPolicies.includes(policy)),
+      brokenPolicies,
       client: clientOf(burst.clients, number, nth, script.faults.length),
       cost: burst.cost ?? 1,
       priority: burst.priority ?? 0,
@@ -78,7 +114,16 @@ function addFault (script, fault, at) {
   script.faults.push({ ...fault, at, forMs, process: fault.process && fault.process % script.latenciesMs.length })
 }
 
-export const keyOf = (policy, { client }) => policy.shared ? 'all' : client
+export const keyOf = (policy, { client }) => policy.shared ? 'all' : policy.byAddress ? addressOf(client) : client
+
+/** A different address for each client's name. */
+export function addressOf (client) {
+  const [, letter, number, nth] = /^(.)(\d*)-?(\d*)$/.exec(client)
+  return `10.${letter.charCodeAt(0)}.${Number(number)}.${Number(nth)}`
+}
+
+/** With `zonePerClient`, the hours of client b begin at half past. */
+export const timeZoneOf = (policy, key) => policy.zonePerClient && key === keyOf(policy, { client: 'b' }) ? 'Asia/Kolkata' : 'UTC'
 export const isOnTable = ({ store }) => store === 'backend' || store === 'sql'
 export const isHttp = ({ via }) => via === 'GET' || via === 'HEAD'
 

@@ -1,10 +1,8 @@
 // Each request whose client stays gets one answer, the right one for what happened, by its deadline.
 import { isHttp, stagesOf } from '../script.js'
-import { BOOKING_MS, sum } from './timing.js'
+import { BOOKING_MS, BUSY_TIMEOUTS, sum } from './timing.js'
 
 const DEFAULT_MAX_WAIT_MS = 30_000
-/** However the store fails, a call ends within this many timeouts. */
-const TIMEOUTS_PER_CALL = 10
 
 export function * answers (history) {
   for (const request of history.requests.values()) {
@@ -32,7 +30,7 @@ function * lateness (history, attempt, policies, since) {
   const waitMs = Math.max(0, ...enforced.filter(({ queue }) => queue).map(maxWaitOf))
   const pausedMs = policies.some(({ queue }) => queue && !queue.maxWait) ? sum(calls.filter(({ step }) => step === 'pause'), call => call.durationMs) : 0
   const frozenMs = sum(timing.all('freeze'), ({ forMs }) => forMs)
-  const faultMs = timing.isTroubled(since, attempt.to) ? 2 * policies.length * TIMEOUTS_PER_CALL * script.timeout + frozenMs : 0
+  const faultMs = timing.isTroubled(since, attempt.to) ? 2 * policies.length * BUSY_TIMEOUTS * script.timeout + frozenMs : 0
   const storeMs = timing.isShared ? 4 * timing.decisionMs + (waitMs > 0 ? BOOKING_MS : 0) : 0
   const deadline = since + waitMs + pausedMs + faultMs + storeMs + timing.clockStepsMs + 1
   const end = Math.min(attempt.to, attempt.request.left?.at ?? Infinity)
@@ -46,7 +44,9 @@ export function * deadlines (history) {
     const leastWaitOf = policy => policy.algorithm === 'leaky-bucket' ? DEFAULT_MAX_WAIT_MS : policy.queue ? maxWaitOf(policy) : Infinity
     const shortestMs = Math.min(...attempt.request.policies.map(leastWaitOf))
     const waitedMs = attempt.to - attempt.request.sent.at
-    if (waitedMs + history.timing.clockStepsMs + 1 < shortestMs) yield `request ${attempt.id} timed out after only ${waitedMs} ms`
+    const endsInPause = attempt.budgets.some(budget => budget.callsOf('pause').some(pause =>
+      pause.from <= attempt.to && budget.spanOf(pause).to + pause.durationMs + history.timing.decisionMs + history.timing.slackMs >= attempt.request.sent.at + shortestMs))
+    if (waitedMs + history.timing.clockStepsMs + 1 < shortestMs && !endsInPause) yield `request ${attempt.id} timed out after only ${waitedMs} ms`
   }
 }
 
@@ -84,13 +84,14 @@ export function * drain (history) {
 
 /** Without a fault, nothing is an error and no steering call fails. */
 export function * errors (history) {
-  const { timing, calls } = history
+  const { timing, calls, script } = history
+  const hasBrokenDryRuns = script.requests.some(({ brokenPolicies }) => brokenPolicies.length > 0)
   for (const { at, type, level, text, process } of history.log) {
-    const isAlarm = type === 'event storeDown' || (type === 'logged' && level === 'error')
-    if (isAlarm && !timing.isTroubled(at)) yield `process ${process} raised an alarm at ${at} ms, with no fault near: ${text ?? type}`
+    if (type === 'logged' && level === 'error' && !hasBrokenDryRuns && !timing.isTroubled(at)) yield `process ${process} raised an alarm at ${at} ms, with no fault near: ${text}`
   }
   for (const { step, process, from, to, hasReturned, code } of calls) {
-    const isExcused = history.deathOf(process) || (code === 'FST_LIMITER_STORE_UNAVAILABLE' && timing.isTroubled(from, to))
+    const mayReject = step !== 'charge' && step !== 'refund' && timing.mayFallBack(process, from, to)
+    const isExcused = history.deathOf(process) || (code === 'FST_LIMITER_STORE_UNAVAILABLE' && mayReject)
     if (!hasReturned && !isExcused) yield `${step}() at ${from} ms ${to === Infinity ? 'never returned' : `threw ${code}`}`
   }
 }

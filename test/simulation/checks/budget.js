@@ -1,8 +1,11 @@
 // One policy and one key, over the whole fleet. The log does not show the instant at which the store acted, nor
 // always whether it did. So a budget has what was surely spent and what may have been, each within a span of time.
-import { isRate, stagesOf } from '../script.js'
+import { isRate, stagesOf, timeZoneOf } from '../script.js'
+import { ledgerOf } from './ledger.js'
 import { limitsDuring } from './overrides.js'
 import { BOOKING_MS, overlaps } from './timing.js'
+
+const HOUR_MS = 3_600_000
 
 /** Its client has had an answer or has left, and no handler of it is running. */
 function isOver (request) {
@@ -16,6 +19,8 @@ export class Budget {
   #timing
   #sureSpends
   #possibleSpends
+  #ledger
+  #hourEndsAt
 
   constructor (history, name, policy, key) {
     this.#history = history
@@ -25,17 +30,37 @@ export class Budget {
     this.key = key
     this.holdsSlots = policy.algorithm === 'concurrency'
     this.calls = history.calls.filter(call => call.policy === policy && (call.key ?? key) === key)
-    const eventsOf = name => history.all(`event ${name}`).filter(event => event.policy === policy.name && event.key === key)
-    this.evictions = eventsOf('evicted').filter(({ from }) => from === 'store')
-    this.learntLimits = eventsOf('adapted')
+    this.evictions = this.eventsOf('evicted').filter(({ from }) => from === 'store')
+    this.readings = this.#own(history.all('read'))
+    this.#hourEndsAt = history.script.hourEndsAt + (timeZoneOf(policy, key) === 'UTC' ? 0 : HOUR_MS / 2)
   }
+
+  eventsOf (name) {
+    return this.#own(this.#history.all(`event ${name}`))
+  }
+
+  get isOfOneProcess () {
+    return new Set([...this.attempts, ...this.callsOf('charge', 'refund')].map(({ process }) => process)).size <= 1
+  }
+
+  get ledger () {
+    return (this.#ledger ??= ledgerOf(this.#history, this))
+  }
+
+  /** The number of the calendar's hour. */
+  hourOf (time) {
+    return Math.floor((time - this.#hourEndsAt) / HOUR_MS)
+  }
+
+  /** When a call may have acted on the store. */
+  spanOf = ({ from, to, hasReturned }) => ({ from, to: hasReturned ? to : this.#timing.heardBy(to) })
 
   callsOf (...steps) {
     return this.calls.filter(({ step }) => steps.includes(step))
   }
 
   limitsDuring (from, to) {
-    return limitsDuring(this, this.#timing, from - this.#timing.decisionMs, to)
+    return limitsDuring(this, this.#history, from - this.#timing.decisionMs, to)
   }
 
   /** The admissions that the policy surely judged and counted. */
@@ -53,7 +78,7 @@ export class Budget {
     return (this.#possibleSpends ??= [
       ...this.attempts.flatMap(attempt => this.#possibleSpend(attempt)),
       ...[...this.callsOf('charge'), ...this.#settlements().filter(({ cost }) => cost > 0)]
-        .map(({ cost, from }) => this.#repeatable({ cost, from, to: from }))
+        .map(({ cost, from }) => ({ cost, from, to: this.#timing.heardBy(from) }))
     ])
   }
 
@@ -61,15 +86,15 @@ export class Budget {
   get refunds () {
     const failures = !this.policy.refundsFailures
       ? []
-      : this.attempts.filter(({ admitted, request }) => admitted && request.answered?.status === 500)
-        .map(({ cost, request }) => ({ cost: Math.max(cost, request.settled?.cost ?? 0), from: request.answered.at }))
+      : this.attempts.filter(({ admitted, request }) => admitted && request.fails && request.finished)
+        .map(({ cost, request }) => ({ cost: Math.max(cost, request.settled?.cost ?? 0), from: request.finished.at }))
     const settlements = this.#settlements().filter(({ cost }) => cost < 0).map(({ cost, from }) => ({ cost: -cost, from }))
     return [...this.callsOf('refund'), ...failures, ...settlements].map(({ cost, from }) => ({ cost, from, to: this.#timing.heardBy(from) }))
   }
 
   /** The spans in which the key may have started afresh. */
   get freshStarts () {
-    const resets = this.callsOf('reset', 'resetAll').map(({ from, to }) => ({ from, to: this.#timing.heardBy(to) }))
+    const resets = this.callsOf('reset', 'resetAll').map(this.spanOf)
     const losses = this.#timing.all('data loss').map(({ from, to }) => ({ from, to: this.#timing.heardBy(to) }))
     return [...resets, ...losses, ...this.evictions.map(({ at }) => ({ from: at, to: at }))]
   }
@@ -85,25 +110,34 @@ export class Budget {
   /** Whether time, a reset or a loss has surely given nothing back by `time`. */
   keepsAllUntil (time) {
     const { algorithm, timeWindow } = this.policy
-    const windowMs = algorithm === 'calendar-window' ? this.#history.script.hourEndsInMs : timeWindow * 0.75
-    return /^(fixed|sliding|calendar)/.test(algorithm) && this.freshStarts.length === 0 && time + this.#timing.clockStepsMs < windowMs
+    const { startMs } = this.#history.script
+    const { slackMs } = this.#timing
+    if (this.freshStarts.length > 0) return false
+    if (algorithm === 'calendar-window') return this.hourOf(startMs - slackMs) === this.hourOf(time + slackMs)
+    return /^(fixed|sliding)/.test(algorithm) && time + slackMs < startMs + timeWindow * 0.75
   }
 
-  #earliestCharge ({ from, to }) {
+  #own (entries) {
+    return entries.filter(({ policy, key }) => policy === this.policy.name && key === this.key)
+  }
+
+  #earliestCharge ({ from, to, policies }) {
     if (!this.#timing.isShared) return to
-    return this.#timing.isTroubled(from, to) ? from : Math.max(from, to - this.#timing.decisionMs - BOOKING_MS)
+    const bookingMs = policies.some(({ algorithm }) => algorithm.endsWith('bucket')) ? BOOKING_MS : 0
+    return this.#timing.isTroubled(from, to) ? from : Math.max(from, to - this.#timing.decisionMs - bookingMs)
   }
 
   #possibleSpend (attempt) {
-    const { cost, refused, budgets, request } = attempt
+    const { cost, refused, policies, request } = attempt
     const { isShared } = this.#timing
-    // A Cluster charges keys one after another, and a dry run is charged whatever the others say.
-    const isAllOrNothing = (this.#history.script.store !== 'cluster' || budgets.length === 1) && !this.#mayBeShadow(attempt)
+    // Shards are charged one after another, and a dry run is charged whatever the others say.
+    const mayCrossShards = policies.length > 1 && (this.#history.script.store === 'cluster' || policies.some(({ ownStore }) => ownStore))
+    const isAllOrNothing = !mayCrossShards && !this.#mayBeShadow(attempt)
     const isInDoubt = this.#timing.isTroubled(attempt.from, attempt.to) || !isAllOrNothing || (isShared && refused?.reason === 'closed')
     if (refused && !isInDoubt) return []
     const from = isAllOrNothing ? this.#earliestCharge(attempt) : attempt.from
-    if (this.#mayBeShadow(attempt)) return this.#repeatable({ attempt, cost, from, to: Infinity })
-    if (!this.holdsSlots) return this.#repeatable({ attempt, cost, from, to: attempt.to })
+    if (this.#mayBeShadow(attempt)) return { attempt, cost, from, to: Infinity }
+    if (!this.holdsSlots) return { attempt, cost, from, to: this.#timing.heardBy(attempt.to) }
 
     const released = Math.max(...['finished', 'answered', 'left', 'refused'].map(type => request[type]?.at ?? 0), attempt.to)
     const end = this.#history.endOf(attempt.process)
@@ -114,13 +148,8 @@ export class Budget {
 
   /** Under a dry run, a stand-in may wait and spend long after the request has gone on. */
   #mayBeShadow ({ from, to }) {
-    return this.policy.dryRun || this.limitsDuring(from, to).mayBeOff
-  }
-
-  /** In a fault, a charge may be made by the call, by the client that sends it again, and as a debt. */
-  #repeatable (spend) {
-    const times = this.#timing.isShared && this.#timing.isTroubled(spend.from, spend.to) ? 3 : 1
-    return { ...spend, cost: spend.cost * times, to: this.#timing.heardBy(spend.to) }
+    const { dryRun, queue } = this.policy
+    return (queue !== undefined || !isRate(this.policy)) && (dryRun || this.limitsDuring(from, to).mayBeOff)
   }
 
   /** By how much each `settle` changed a charge. */

@@ -16,6 +16,32 @@ export function * events ({ attempts, timing }) {
   }
 }
 
+/** The figures of an admission are those of the limit in force, and include its own cost. */
+export function * figures ({ budgets }) {
+  for (const budget of budgets.filter(({ policy }) => !policy.adaptive && !policy.dryRun)) {
+    for (const { id, cost, used, max, remaining, degraded } of budget.eventsOf('allowed')) {
+      const { from, to } = budget.attempts.find(attempt => attempt.id === id)
+      const { lowest, highest, mayBeOff } = budget.limitsDuring(from, to)
+      if (degraded || mayBeOff) continue
+      if (!(lowest.max <= max && max <= highest.max)) yield `${budget.name}: request ${id} was admitted under a limit of ${max}`
+      const addsUp = budget.policy.algorithm === 'leaky-bucket' || (used >= cost && remaining === Math.max(0, max - used))
+      if (!addsUp) yield `${budget.name}: request ${id} of cost ${cost} was told that ${used} of ${max} are used, and ${remaining} remain`
+    }
+  }
+}
+
+/** `peek` says that a request of cost 1 would pass if, and only if, there is room for it. */
+export function * peeks ({ budgets, script }) {
+  for (const budget of budgets.filter(({ policy, calls }) => calls.length === 0 && !policy.adaptive && !policy.dryRun && !script.mode)) {
+    const { max, queue, algorithm } = budget.policy
+    for (const { at, used, blockedMs, retryAfterMs, reason } of algorithm === 'leaky-bucket' ? [] : budget.readings) {
+      const expected = blockedMs > 0 ? 'blocked' : used >= max ? 'limit' : undefined
+      if (reason !== expected && !queue) yield `${budget.name}: with ${used} of ${max} used at ${at} ms, peek gives the reason ${reason}`
+      if ((retryAfterMs === 0) !== (reason === undefined)) yield `${budget.name}: at ${at} ms, peek gives ${retryAfterMs} ms and the reason ${reason}`
+    }
+  }
+}
+
 /** Listeners run in the async context of their own request, where its trace is. */
 export function * contexts ({ log }) {
   for (const { type, id, contextId } of log) {

@@ -1,32 +1,57 @@
-// What docs/outages.md promises while the store is away. That one process keeps the limit alone is in limit.js.
-import { isHttp } from '../script.js'
-import { excesses, withinShare } from './limit.js'
+// What docs/outages.md promises while the store is away. That one process keeps the limit alone is in rate.js.
+import { shareOf } from './fleet.js'
+import { excesses } from './rate.js'
 import { sum } from './timing.js'
 
 const costOf = spends => sum(spends, ({ cost }) => cost)
-/** From code, `degraded` does not say which of several policies it is about. */
-const namesWhatWasDegraded = ({ request }) => isHttp(request) || request.policies.length === 1
 
-/** The fleet's bound, term by term: a fallback admits its share of what was left when its process last heard. */
+/** A request is admitted while some of the share is left, so the last one may pass it by less than its cost. */
+const rounded = (amount, share, largestCost) => Math.ceil(share * amount + (1 - share) * Math.max(0, largestCost - 1) - 1e-9)
+
+/** Each process admits its share of what it last knew to be left. */
 export function * fallbackShare (history) {
-  const { script: { fallbackShare: share = 1, latenciesMs }, timing } = history
   for (const budget of history.budgets.filter(({ holdsSlots }) => !holdsSlots)) {
-    for (const process of latenciesMs.keys()) {
-      const local = budget.sureSpends.filter(spend => spend.isDegraded && spend.process === process && namesWhatWasDegraded(spend.attempt))
+    for (const process of history.script.latenciesMs.keys()) {
+      const local = budget.sureSpends.filter(spend => spend.isDegraded && spend.process === process && spend.attempt.namesWhatWasDegraded)
       const who = `the fallback of process ${process}`
-      for (const outage of timing.loneOutages) {
-        const spends = local.filter(({ to }) => outage.from <= to && to < outage.to)
-        yield * excesses(history, budget, who, spends, share)
-        const left = leftWhenLastHeard(budget, process, outage.from, outage.to)
-        const admitted = costOf(withinShare(history, budget, spends))
-        if (admitted > Math.ceil(share * left)) yield `${budget.name}: ${who} admitted ${admitted}, and ${share} of ${left} were its share`
+      for (const { from, to } of history.timing.loneOutages) {
+        const spends = local.filter(spend => from <= spend.to && spend.to < to)
+        if (spends.length === 0) continue
+        const share = shareOf(history, budget.policy, process, from, to).most
+        if (share < 1 && history.script.fallbackShare === undefined) history.reached('admitted by a learnt share')
+        yield * excesses(history, budget, who, spends, ({ max, refill }, cost) => ({ max: rounded(max, share, cost), refill: share * refill }))
+        const left = leftWhenLastHeard(budget, process, from, to)
+        if (costOf(spends) <= rounded(left, share, Math.max(...spends.map(({ cost }) => cost)))) continue
+        yield `${budget.name}: ${who} admitted ${costOf(spends)}, and ${share} of ${left} were its share`
       }
       for (const { from } of local) {
-        const later = withinShare(history, budget, local.filter(spend => spend.from >= from))
-        const left = leftWhenLastHeard(budget, process, from, Math.max(from, ...later.map(({ to }) => to)))
+        const later = local.filter(spend => spend.from >= from)
+        const left = leftWhenLastHeard(budget, process, from, Math.max(...later.map(({ to }) => to)))
         if (costOf(later) > left) yield `${budget.name}: ${who} admitted ${costOf(later)} from ${from} ms on, and knew that ${left} were left`
       }
     }
+  }
+}
+
+/** Processes that know of each other admit twice the limit plus rounding at most, however many outages there are. */
+export function * twiceTheLimit (history) {
+  for (const budget of history.budgets.filter(({ holdsSlots }) => !holdsSlots)) {
+    const local = budget.sureSpends.filter(({ isDegraded }) => isDegraded)
+    const processes = new Set(local.map(({ process }) => process)).size
+    if (processes === 0 || local.some(({ process, from, to }) => shareOf(history, budget.policy, process, from, to).most > 1 / processes)) continue
+    yield * excesses(history, budget, 'the fleet and its fallbacks', budget.sureSpends,
+      ({ max, refill }, largestCost) => ({ max: 2 * max + processes * largestCost, refill: 2 * refill }))
+  }
+}
+
+/** A process goes without the store only if that has failed it. A freeze, a short stall or a busy store is no outage. */
+export function * falseOutages ({ attempts, timing, log }) {
+  for (const { id, process, policies, from, to, admitted, refused } of attempts) {
+    const isDegraded = policies.some(({ name }) => admitted?.degraded.includes(name)) || refused?.degraded
+    if (isDegraded && !timing.mayFallBack(process, from, to)) yield `request ${id} was decided without the store at ${to} ms, in no outage`
+  }
+  for (const { type, process, at } of log) {
+    if (type === 'event storeDown' && !timing.mayFallBack(process, at)) yield `process ${process} took the store for down at ${at} ms`
   }
 }
 
@@ -42,7 +67,7 @@ function leftWhenLastHeard (budget, process, time, until) {
 export function * onStoreError ({ budgets, timing }) {
   for (const budget of budgets) {
     const { name, queue, algorithm, onStoreError: mode } = budget.policy
-    const attempts = budget.attempts.filter(attempt => attempt.budgets.includes(budget) && namesWhatWasDegraded(attempt))
+    const attempts = budget.attempts.filter(attempt => attempt.budgets.includes(budget) && attempt.namesWhatWasDegraded)
     const passed = attempts.filter(({ admitted, from, to }) => admitted?.degraded.includes(name) && !budget.limitsDuring(from, to).mayBeOff)
     if (mode === 'reject' && passed.length > 0) yield `${budget.name}: request ${passed[0].id} was admitted without the store`
 
@@ -60,7 +85,7 @@ export function * onStoreError ({ budgets, timing }) {
 export function * warnings (history) {
   for (const process of history.script.latenciesMs.keys()) {
     const own = history.log.filter(entry => entry.process === process)
-    const firstWarningAt = own.find(({ type }) => type === 'logged')?.at ?? Infinity
+    const firstWarningAt = own.find(({ type, at }) => type === 'logged' && at >= history.script.startMs)?.at ?? Infinity
     const inexact = own.find(({ type, degraded, from }) => (type === 'admitted' && degraded.length > 0) || (type === 'event evicted' && from === 'store'))
     if (inexact?.at < firstWarningAt) yield `process ${process} logged nothing about its '${inexact.type}' at ${inexact.at} ms`
 

@@ -1,19 +1,21 @@
 // Which limits may have been in force during a span, given when each override was made and how fast it spreads.
 
-/** Gives the `lowest` and `highest` of `{ max, refill }`, and whether the policy may have been off or a dry run. */
-export function limitsDuring (budget, timing, from, to) {
+/** Gives the `lowest` and `highest` of `{ max, refill }`, and whether the policy may have been, or surely was, off or a dry run. */
+export function limitsDuring (budget, { timing, script }, from, to) {
   const calls = budget.callsOf('override', 'clearOverride')
   const { policy } = budget
-  if (calls.length === 0) return { lowest: policy, highest: policy, mayBeOff: false }
+  const isOff = script.mode === 'off'
+  if (calls.length === 0) return { lowest: policy, highest: policy, mayBeOff: isOff, isSurelyOff: isOff }
 
   const ofPolicy = possibleValues(calls.filter(({ key }) => key === undefined), timing, from, to)
   const ofKey = possibleValues(calls.filter(({ key }) => key !== undefined), timing, from, to)
   const all = ofPolicy.flatMap(wide => ofKey.map(own => {
-    const { max = policy.max, scale = 1, mode } = { ...wide, ...own }
+    const { max = policy.max, scale = 1, mode = isOff ? 'off' : undefined } = { ...wide, ...own }
     return { max: own.max ?? Math.ceil(max * scale), refill: Math.ceil(policy.refill * scale), mode }
   }))
   const extreme = pick => ({ max: pick(...all.map(({ max }) => max)), refill: pick(...all.map(({ refill }) => refill)) })
-  return { lowest: extreme(Math.min), highest: extreme(Math.max), mayBeOff: all.some(({ mode }) => mode !== undefined) }
+  const hasMode = ({ mode }) => mode !== undefined
+  return { lowest: extreme(Math.min), highest: extreme(Math.max), mayBeOff: all.some(hasMode), isSurelyOff: all.every(hasMode) }
 }
 
 function possibleValues (calls, timing, from, to) {

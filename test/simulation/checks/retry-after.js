@@ -6,15 +6,14 @@ const isTimed = ({ refused }) => refused?.reason === 'limit' && refused.retryAft
 
 export function * shortRetryAfter (history) {
   const { attempts, timing, script } = history
-  // In a fault it holds for a lone process, unless a call that was on its way may be counted twice.
-  const isInDoubt = ({ step, from }) => !['disconnect', 'errors'].includes(step) || script.latenciesMs.length > 1 ||
-    script.fallbackShare !== undefined || attempts.some(attempt => overlaps(attempt, from - timing.decisionMs, from))
-  if (timing.faults.some(isInDoubt)) return
+  // In a fault it holds for a lone process with the whole share.
+  const isAlone = script.latenciesMs.length === 1 && (script.fallbackShare ?? 1) === 1
+  if (timing.faults.length > 0 && (!isAlone || timing.clockStepsMs > 0)) return
 
   for (const first of attempts.filter(isTimed)) {
     const retry = attempts.find(({ id, budgets, refused }) => id === `${first.id}'` && budgets[0] === first.budgets[0] && refused?.reason === 'limit')
     if (retry?.budgets.every(budget => isUndisturbed(timing, budget, first, retry))) {
-      // A debt takes a moment to travel, and is dated that much later.
+      // The fallback knows the store's clock only to within a trip.
       const graceMs = timing.faults.length > 0 ? timing.decisionMs : 0
       if (!(retry.refused.retryAfterMs <= graceMs)) yield `request ${first.id} retried after its ${first.refused.retryAfterMs} ms, and was refused`
     }
@@ -22,7 +21,7 @@ export function * shortRetryAfter (history) {
 }
 
 function isUndisturbed (timing, budget, first, retry) {
-  if (budget.policy.lockoutMs || budget.holdsSlots || budget.calls.length > 0 || budget.policy.onStoreError) return false
+  if (budget.policy.block || budget.holdsSlots || budget.calls.length > 0 || budget.policy.onStoreError) return false
   const since = first.from - (timing.isShared ? SPREAD_MS : 0)
   const wasCounted = ({ attempt }) => attempt?.admitted?.order < first.ended.order && (attempt.process === first.process || attempt.to < since)
   const spendsNothing = ({ attempt }) => attempt?.refused && attempt.budgets.length === 1
@@ -34,11 +33,22 @@ export function * longRetryAfter (history) {
   const { attempts, timing } = history
   for (const attempt of attempts.filter(isTimed)) {
     const { id, from, to, cost, budgets, refused: { retryAfterMs } } = attempt
-    const isPlain = budget => !budget.policy.lockoutMs && budget.calls.every(call => timing.knownBy(call.to) + SPREAD_MS * timing.isShared < from) &&
+    const isPlain = budget => !budget.policy.block && budget.calls.every(call => timing.knownBy(call.to) + SPREAD_MS * timing.isShared < from) &&
       budget.waitersDuring(from - SPREAD_MS, to).every(waiter => waiter === attempt)
     if (timing.faults.length > 0 || !budgets.every(isPlain)) continue
     const lastRefused = from + retryAfterMs - timing.decisionMs - 2
     if (budgets.some(budget => mayBeFull(history, budget, attempt, cost, lastRefused, to + retryAfterMs))) continue
     yield `request ${id} was told at ${to} ms to retry in ${retryAfterMs} ms, though there would be room sooner`
+  }
+}
+
+/** Unless it was overdrawn, a bucket lacks no more than its `max`, also when that has just been lowered. */
+export function * bucketRetryAfter ({ attempts, timing }) {
+  for (const { id, from, to, cost, budgets: [budget, other], refused } of attempts.filter(isTimed)) {
+    const { algorithm, queue, block, timeWindow } = budget.policy
+    if (other || algorithm !== 'token-bucket' || queue || block || timing.faults.length > 0) continue
+    if (budget.callsOf('pause', 'block').length > 0 || budget.ledger.charges.some(({ overdraws }) => overdraws)) continue
+    const longestMs = Math.ceil(cost / budget.limitsDuring(from - SPREAD_MS, to).lowest.refill) * timeWindow
+    if (refused.retryAfterMs > longestMs) yield `request ${id} was told to retry in ${refused.retryAfterMs} ms, and its cost refills in ${longestMs}`
   }
 }

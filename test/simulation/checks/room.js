@@ -1,8 +1,9 @@
 // Nobody is refused, or kept waiting, while there is room for them and nobody goes before.
-import { isOnTable } from '../script.js'
+import { isOnTable, isRate } from '../script.js'
+import { shareOf } from './fleet.js'
+import { mayBeLockedOut } from './stops.js'
 import { BOOKING_MS, overlaps, SPREAD_MS, sum } from './timing.js'
 
-const HOUR_MS = 3_600_000
 /** How often the first waiter asks a backend, which cannot announce a free slot. */
 const BACKEND_POLL_MS = 100
 /** How often a process looks for overrides that have changed or ended. */
@@ -39,23 +40,22 @@ const LEAST_LEFT = {
 }
 
 /** Whether the budget may have had no room for `cost` at some time in the span, leaving aside `attempt` itself. */
-export function mayBeFull ({ timing, script }, budget, attempt, cost, from, to) {
+export function mayBeFull ({ timing }, budget, attempt, cost, from, to, asSeen = spends => spends) {
   const { policy } = budget
   const slackMs = 2 * timing.clockStepsMs + (timing.isShared ? 2 : 0)
   const stops = budget.callsOf('pause', 'block').map(stop => ({ from: stop.from, to: timing.heardBy(stop.to) + stop.durationMs }))
   if (stops.some(stop => overlaps(stop, from - slackMs, to))) return true
 
   const resets = budget.holdsSlots ? [] : budget.callsOf('reset', 'resetAll').filter(call => call.hasReturned && timing.knownBy(call.to) < from)
-  const spends = budget.possibleSpends
-    .filter(spend => spend.attempt !== attempt && spend.from <= to && !resets.some(reset => reset.from > spend.to))
+  const spends = asSeen(budget.possibleSpends
+    .filter(spend => spend.attempt !== attempt && spend.from <= to && !resets.some(reset => reset.from > spend.to)))
   // A leaky bucket's pace begins anew at the end of a pause.
   const backlog = sum(spends, ({ cost }) => cost)
   if (policy.algorithm === 'leaky-bucket') spends.push(...stops.filter(stop => stop.from <= to).map(({ to }) => ({ cost: backlog, to })))
   const isBucket = policy.algorithm.endsWith('bucket')
   const limits = { ...policy, ...budget.limitsDuring(isBucket ? 0 : from, to).lowest }
   if (policy.adaptive) limits.max = Math.min(limits.max, cost)
-  const hourOf = time => Math.floor((time - script.hourEndsInMs) / HOUR_MS)
-  return LEAST_LEFT[policy.algorithm](limits, spends, from - slackMs, hourOf) < cost - 2e-9
+  return LEAST_LEFT[policy.algorithm](limits, spends, from - slackMs, time => budget.hourOf(time)) < cost - 2e-9
 }
 
 export function * refusals (history) {
@@ -75,26 +75,38 @@ function isJustified (history, budget, attempt) {
   // A refusal is remembered for a second, and an outage keeps it.
   const since = from - (timing.isShared ? SPREAD_MS : 0)
   if (reason === 'closed') return history.endOf(attempt.process)?.at <= to
-  if (reason === 'store-unavailable') return policy.onStoreError === 'reject' && timing.isTroubled(from, to)
-  if (timing.isShared && timing.isTroubled(since, to)) return true
+  if (budget.limitsDuring(since, to).isSurelyOff) return false
+  if (reason === 'store-unavailable') return policy.onStoreError === 'reject' && timing.mayFallBack(attempt.process, from, to)
   if (reason === 'cost') return cost > budget.limitsDuring(since, to).lowest.max
-  if (reason === 'blocked') return mayBeLockedOut(timing, budget, attempt, since)
+  if (reason === 'blocked') return mayBeLockedOut(timing, budget, budget.calls.length > 0 ? timing.deafSince(since) : since, to, attempt)
 
   const hasRivals = budget.waitersDuring(from, to).some(other => other !== attempt)
+  if (hasRivals) return true
+  if (timing.mayFallBack(attempt.process, from, to)) return mayBeFullInFallback(history, budget, attempt)
   // A remembered refusal ends with its Retry-After, so it outlasts its cause only where that was taken away.
-  return hasRivals || mayBeFull(history, budget, attempt, cost, budget.calls.length > 0 ? since : from, to)
+  return mayBeFull(history, budget, attempt, cost, budget.calls.length > 0 ? since : from, to)
 }
 
-function mayBeLockedOut (timing, budget, attempt, since) {
-  const lasts = (start, ms) => start.from <= attempt.to && timing.heardBy(start.to) + ms + 2 * timing.clockStepsMs >= since
-  const mayHaveStruck = other => other !== attempt && (!other.admitted || timing.isTroubled(other.from, other.to) || budget.calls.length > 0)
-  return budget.callsOf('block').some(call => lasts(call, call.durationMs)) ||
-    budget.attempts.some(other => mayHaveStruck(other) && lasts(other, budget.policy.lockoutMs))
+/** The fallback admits its whole share of what its process last knew to be left. */
+function mayBeFullInFallback (history, budget, attempt) {
+  const { timing } = history
+  const { process, cost, from, to } = attempt
+  // It may not have heard that another process freed the key or its slots.
+  const isOthers = other => other.process !== process && other.from <= to
+  if (budget.callsOf('reset', 'resetAll').length > 0 || (!isRate(budget.policy) && budget.attempts.some(isOthers))) return true
+
+  const share = shareOf(history, budget.policy, process, from, to).least
+  const countsManyTimes = spend => budget.holdsSlots || timing.mayFallBack(process, spend.from, spend.to)
+  // What it keeps of a log dates each charge like the latest that the store had.
+  const latest = /log|sliding-window/.test(budget.policy.algorithm) ? spends => Math.max(...spends.map(spend => spend.to)) : () => 0
+  const asSeen = spends => spends.map(spend =>
+    ({ ...spend, to: Math.max(spend.to, latest(spends)), cost: countsManyTimes(spend) ? spend.cost / share : spend.cost }))
+  return mayBeFull(history, budget, attempt, budget.holdsSlots ? cost / share : cost, from, to, asSeen)
 }
 
 export function * waits (history) {
   const { timing, script } = history
-  const delayMs = 2 + (timing.isShared ? BOOKING_MS + 2 * timing.decisionMs : 0) + (isOnTable(script) ? BACKEND_POLL_MS : 0)
+  const delayMs = 2 + (timing.isShared ? BOOKING_MS + 2 * timing.decisionMs : 0) + (isOnTable(script) || script.hasOwnStore ? BACKEND_POLL_MS : 0)
   for (const attempt of history.attempts) {
     const end = Math.min(attempt.to, attempt.request.left?.at ?? Infinity, history.log.at(-1).at)
     const stepMs = Math.max(delayMs, (end - attempt.from) / SAMPLES_PER_WAIT)
@@ -117,9 +129,10 @@ function lateNewsMs ({ timing, script }, budget) {
   const isLeaky = budget.policy.algorithm === 'leaky-bucket'
   const givesUpTicket = ({ queued, admitted, budgets }) => queued && (!admitted || budgets.length > 1)
   if (isLeaky && timing.isShared && timing.all('death').length > 0) return Infinity
-  if (isOnTable(script) && (budget.calls.length > 0 || (isLeaky && budget.attempts.some(givesUpTicket)))) return Infinity
+  const hearsNothing = isOnTable(script) || budget.policy.ownStore
+  if (hearsNothing && (budget.calls.length > 0 || (isLeaky && budget.attempts.some(givesUpTicket)))) return Infinity
   const differIn = field => new Set(budget.attempts.filter(({ queued }) => queued).map(waiter => waiter[field])).size > 1
   if (timing.isShared && !budget.holdsSlots && differIn('process') && differIn('cost')) return DEAD_TURN_MS
-  if (isOnTable(script) && budget.attempts.some(({ queued, admitted }) => queued && !admitted)) return SPREAD_MS + timing.decisionMs
+  if (hearsNothing && budget.attempts.some(({ queued, admitted }) => queued && !admitted)) return SPREAD_MS + timing.decisionMs
   return budget.callsOf('override').some(({ durationMs }) => durationMs) ? OVERRIDES_POLL_MS + timing.decisionMs : 0
 }

@@ -1,7 +1,7 @@
 // Those who use a process: HTTP clients, code that acquires, and operators who steer.
 import { Duplex } from 'node:stream'
-import { isHttp, keyOf } from '../script.js'
-import { work } from './app.js'
+import { addressOf, isHttp, keyOf } from '../script.js'
+import { requestFor, warmUpPolicies, work } from './app.js'
 import { IO } from './event-loop.js'
 import { served } from './link.js'
 
@@ -55,7 +55,7 @@ function overHttp (world, host, request) {
     const stay = leaveLater(world, host, request, () => resolve(socket.destroy() && undefined))
     socket.remoteAddress = '203.0.113.7'
     host.app.server.emit('connection', socket)
-    socket.push(`${via} ${url} HTTP/1.1\r\nhost: app\r\nx-id: ${id}\r\n\r\n`)
+    socket.push(`${via} ${url} HTTP/1.1\r\nhost: app\r\nx-id: ${id}\r\nx-real-ip: ${addressOf(request.client)}\r\n\r\n`)
   })
 }
 
@@ -64,7 +64,7 @@ async function fromCode (world, host, request) {
   const controller = new AbortController()
   const stay = via === 'acquire' ? leaveLater(world, host, request, () => controller.abort()) : undefined
   const uses = policies.map(policy => ({ policy: policy.name, key: keyOf(policy, request) }))
-  const options = { request: { headers: { 'x-id': id } }, ...stay && { signal: controller.signal } }
+  const options = { ...policies.length === 1 && requestFor(policies[0]), request: { headers: { 'x-id': id } }, ...stay && { signal: controller.signal } }
   const result = await host.app.limiter[via](uses, request.client, options).catch(error => {
     if (error !== controller.signal.reason) throw error
   })
@@ -76,10 +76,19 @@ async function fromCode (world, host, request) {
     host.log('admitted', { id, stage: 0, degraded: degraded ? policies.map(({ name }) => name) : [] })
     await work(world, host, request, result).then(() => result.release(), () => result.release({ failed: true }))
   } else {
-    host.log('refused', { id, policy, reason, retryAfterMs })
+    host.log('refused', { id, policy, reason, retryAfterMs, degraded })
   }
   host.log('answered', { id })
   return allowed ? undefined : retryAfterMs
+}
+
+export function warmUp (world, { process }) {
+  const host = world.hosts[process]
+  return host.run(undefined, async () => {
+    const silentMs = world.loop.now - Math.max(...host.links.map(link => link.lastCallAt))
+    await Promise.all(warmUpPolicies(world.script).map(policy => host.app.limiter.tryAcquire(policy, `process ${process}`)))
+    host.log('warmed up', { silentMs })
+  })
 }
 
 export function steer (world, call, number) {
@@ -90,8 +99,10 @@ export function steer (world, call, number) {
     override: [values, { ...target, ...askedMs && { duration: askedMs } }],
     clearOverride: [target],
     resetAll: [],
-    reset: [key]
-  }[step] ?? [key, cost ?? askedMs]
+    reset: [key],
+    pause: [key, askedMs],
+    block: [key, askedMs]
+  }[step] ?? [key, cost, requestFor(call.policy)]
 
   return host.run(undefined, () => {
     host.log('called', { number, step, policy: name, args })

@@ -1,11 +1,19 @@
 // What can go wrong around lib. Each fault is logged, so that the checks know what it excuses.
 import { served } from './link.js'
+import { Table } from './table.js'
+
+/** A busy Redis answers this many calls of a process in each `timeout`. */
+const ANSWERS_PER_TIMEOUT = 5
 
 /** Faults of the links to one node of the store. */
 const ofLink = {
   stall: (link, until) => link.stall(until),
   'late replies': (link, until) => link.holdReplies(until),
   disconnect: (link, until) => link.disconnect(until),
+  // The calls of a lost connection reach the store after those of the next.
+  stragglers: (link, until, { loop }) => link.disconnect((loop.now + until) / 2, until),
+  busy: (link, until, { script }, node) =>
+    node instanceof Table ? link.lock(until) : link.slowDown(until, script.timeout / ANSWERS_PER_TIMEOUT),
   errors: (link, until) => link.answerWithErrors(until),
   'data loss': (link, until) => link.disconnect(until)
 }
@@ -38,6 +46,6 @@ async function strikeLinks (world, { step, forMs, afterCalls, ...fault }) {
   const links = (process === undefined ? hosts : [hosts[process]]).map(host => host.links[node])
   if (afterCalls !== undefined) await Promise.race([served(links, afterCalls), loop.sleep(LONGEST_AMBUSH_MS)])
   world.log('fault', { step, process, node, forMs })
-  for (const link of links) ofLink[step](link, loop.now + forMs)
+  for (const link of links) ofLink[step](link, loop.now + forMs, world, nodes[node])
   if (step === 'data loss') await nodes[node].loseData()
 }

@@ -7,7 +7,7 @@ import { context, IMMEDIATES, TIMERS } from './event-loop.js'
 
 /** A full hour, at which calendar windows end. */
 const FULL_HOUR = Date.UTC(2080, 0, 1)
-export const epochOf = ({ hourEndsInMs }) => FULL_HOUR - hourEndsInMs
+export const epochOf = ({ hourEndsAt }) => FULL_HOUR - hourEndsAt
 
 let state = 1
 /** The Park-Miller generator. */

@@ -29,6 +29,12 @@ export class Host {
     if (!this.isDead) this.#world.log(type, { process: this.number, ...details })
   }
 
+  get logger () {
+    const write = level => (...words) => this.log('logged', { level, text: words.findLast(word => typeof word === 'string') })
+    const logger = { child: () => logger, level: 'warn', trace () {}, debug () {}, info () {} }
+    return Object.assign(logger, { warn: write('warn'), error: write('error'), fatal: write('error') })
+  }
+
   /** Runs `job` in this process, unless that has stopped serving. Resolves when the job ends or the process dies. */
   run (request, job) {
     const result = new Promise(resolve => {

@@ -5,6 +5,7 @@ import { IO } from './event-loop.js'
 /** Emits 'up' in its process when it has reconnected, and 'served' at the store for each call. */
 export class Link extends EventEmitter {
   isUp = true
+  lastCallAt = 0
   #world
   #host
   #unanswered = new Set()
@@ -16,6 +17,9 @@ export class Link extends EventEmitter {
   #inbox = []
   #failsUntil = 0
   #downUntil = 0
+  #lockedUntil = 0
+  /** For each lost connection whose calls are still on their way, when they arrive. */
+  #stragglers = new Map()
 
   constructor (world, host) {
     super().setMaxListeners(0)
@@ -29,6 +33,7 @@ export class Link extends EventEmitter {
   call (serve, { resends = false } = {}) {
     return new Promise((resolve, reject) => {
       const call = { serve, resends, resolve, reject, runs: 0 }
+      this.lastCallAt = this.#world.loop.now
       this.#unanswered.add(call)
       if (this.isUp) this.#send(call)
       else if (!resends) this.#world.loop.add(1, IO, () => this.#fail(call))
@@ -45,9 +50,26 @@ export class Link extends EventEmitter {
   stall (until) { this.#requests.hold(until) }
   holdReplies (until) { this.#replies.hold(until) }
   answerWithErrors (until) { this.#failsUntil = Math.max(this.#failsUntil, until) }
+  slowDown (until, gapMs) { this.#requests.space(until, gapMs) }
+  lock (until) { this.#lockedUntil = Math.max(this.#lockedUntil, until) }
 
-  disconnect (until) {
+  get isLocked () {
+    return this.#world.loop.now < this.#lockedUntil
+  }
+
+  /** A call that waits for a lock is passed by those that need none. */
+  async lockReleased () {
+    const { loop, reached } = this.#world
+    while (this.isLocked) {
+      reached('wait for a lock')
+      await loop.sleep(this.#lockedUntil - loop.now)
+    }
+  }
+
+  /** The calls on their way are lost, unless `stragglersAt` says when they still arrive. */
+  disconnect (until, stragglersAt) {
     const { loop } = this.#world
+    if (stragglersAt !== undefined) this.#stragglers.set(this.#connection, stragglersAt)
     this.#downUntil = Math.max(this.#downUntil, until)
     const connection = ++this.#connection
     this.#inHost(() => {
@@ -67,11 +89,15 @@ export class Link extends EventEmitter {
     const { loop, reached } = this.#world
     const connection = this.#connection
     this.#requests.carry(async () => {
-      if (connection !== this.#connection) return
+      if (connection !== this.#connection) {
+        if (!this.#stragglers.has(connection)) return
+        await loop.sleep(Math.max(0, this.#stragglers.get(connection) - loop.now))
+        reached('straggler')
+      }
       if (++call.runs > 1) reached('repeated call')
       const result = loop.now < this.#failsUntil ? this.#refuse() : call.serve()
       await Promise.allSettled([result])
-      this.deliver(() => this.#unanswered.delete(call) && call.resolve(result))
+      if (connection === this.#connection) this.deliver(() => this.#unanswered.delete(call) && call.resolve(result))
       this.emit('served')
     })
   }
@@ -105,6 +131,7 @@ class Lane {
   #onHeld
   #messages = []
   #heldUntil = 0
+  #spacing = { until: 0, gapMs: 0 }
 
   constructor (loop, latencyMs, onHeld) {
     this.#loop = loop
@@ -121,10 +148,18 @@ class Lane {
     this.#heldUntil = Math.max(this.#heldUntil, until)
   }
 
+  /** Until then, messages arrive `gapMs` apart at least. */
+  space (until, gapMs) {
+    this.#spacing = { until: Math.max(this.#spacing.until, until), gapMs }
+  }
+
   #handOver = () => {
-    const heldMs = this.#heldUntil - this.#loop.now
-    if (heldMs <= 0) return this.#messages.shift()()
-    this.#onHeld()
-    this.#loop.add(heldMs, IO, this.#handOver, null)
+    const { now } = this.#loop
+    if (now < this.#heldUntil) {
+      this.#onHeld()
+      return this.#loop.add(this.#heldUntil - now, IO, this.#handOver, null)
+    }
+    this.hold(Math.min(this.#spacing.until, now + this.#spacing.gapMs))
+    this.#messages.shift()()
   }
 }

@@ -1,19 +1,19 @@
 // Plays a script from start-up to the last close, and gives the log of what happened.
 import { epochOf, useVirtualTime } from './globals.js'
-import { keyOf } from '../script.js'
-import { startApp } from './app.js'
-import { send, steer } from './clients.js'
+import { requestFor, startApp } from './app.js'
+import { send, steer, warmUp } from './clients.js'
 import { EventLoop } from './event-loop.js'
 import { inject } from './faults.js'
 import { Host } from './host.js'
+import { keysOf, Observer } from './observer.js'
 import { nodesOf } from './stores.js'
 
-/** Start-up is over by then, and the script's own time begins. */
-const START_MS = 1000
 /** Longer than any request may wait, at two hooks. */
 const PATIENCE_MS = 400_000
 /** Time for a store to recover and hear of all that it missed. */
-const QUIET_MS = 5000
+const QUIET_MS = 2500
+/** Longer than any close may take. */
+const CLOSING_MS = 10_000
 
 /** `redis` is a client of the real server that runs the scripts. */
 export async function play (script, { redis, log, reached, onRunaway }) {
@@ -24,7 +24,10 @@ export async function play (script, { redis, log, reached, onRunaway }) {
     loop,
     redis,
     reached,
+    entries: log,
     requests: new Map(),
+    /** A handler may outlive its client. */
+    workEndsAt: 0,
     storeTime: () => Math.floor(epoch + loop.now),
     log: (type, details) => log.push({ at: loop.now, type, ...details })
   }
@@ -38,15 +41,21 @@ async function lifeOf (world) {
   const { loop, hosts, nodes, script } = world
   for (const node of nodes) await node.loseData()
   await Promise.all(hosts.map(host => host.run(undefined, async () => { host.app = await startApp(world, host) })))
+  const observer = new Observer(world)
+  await observer.start()
 
-  const inTime = act => (action, number) => loop.sleep(START_MS + action.at - loop.now).then(() => act(world, action, number))
+  const inTime = act => (action, number) => loop.sleep(script.startMs + action.at - loop.now).then(() => act(world, action, number))
   const actions = [...script.faults.map(inTime(inject)), ...script.calls.map(inTime(steer)), ...script.requests.map(inTime(send))]
+  script.warmUps.forEach(inTime(warmUp))
+  loop.sleep(script.startMs - loop.now).then(() => observer.watch())
   await Promise.race([Promise.all(actions), loop.sleep(PATIENCE_MS)])
-  await loop.sleep(QUIET_MS)
+  do await loop.sleep(QUIET_MS)
+  while (world.workEndsAt + QUIET_MS > loop.now)
 
+  await observer.close()
   for (const host of hosts) await host.run(undefined, () => audit(world, host))
-  await Promise.race([Promise.all(hosts.map(host => host.close())), loop.sleep(QUIET_MS)])
-  await loop.sleep(QUIET_MS)
+  await Promise.race([Promise.all(hosts.map(host => host.close())), loop.sleep(CLOSING_MS)])
+  await loop.sleep(CLOSING_MS)
   for (const host of hosts) {
     host.log('left over', { timers: loop.timersOf(host).map(timer => timer.describe()), subscribers: host.subscribers.size })
   }
@@ -56,10 +65,9 @@ async function lifeOf (world) {
 async function audit ({ script }, host) {
   const { limiter } = host.app
   host.log('stats', { stats: limiter.stats() })
-  const users = [...script.requests.filter(({ clients }) => clients !== 'a crowd'), ...script.calls]
-  const peeks = script.named.flatMap(policy => [...new Set(users.map(user => keyOf(policy, user)))].map(async key => {
-    const { used, queued, degraded } = await limiter.peek(policy.name, key)
-    host.log('peeked', { policy: policy.name, key, used, queued, degraded })
+  const peeks = script.named.flatMap(policy => keysOf(script, policy).map(async key => {
+    const { queued, degraded } = await limiter.peek(policy.name, key, requestFor(policy))
+    host.log('peeked', { policy: policy.name, key, queued, degraded })
   }))
   await Promise.all(peeks)
 }

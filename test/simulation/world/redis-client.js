@@ -16,7 +16,7 @@ export class RedisClient extends EventEmitter {
     super()
     this.#world = world
     this.#host = host
-    this.isCluster = world.nodes.length > 1
+    this.isCluster = world.script.store === 'cluster'
     if (this.isCluster) this.slots = SLOTS
   }
 
@@ -54,7 +54,7 @@ class Subscriber extends EventEmitter {
     this.#host = host
     this.#link = host.links[0].on('up', this.#connect)
     host.subscribers.add(this)
-    for (const node of world.nodes) node.subscribers.add(this.#hear)
+    for (const node of world.nodes) node.subscribers?.add(this.#hear)
     this.#connect()
   }
 
@@ -65,7 +65,7 @@ class Subscriber extends EventEmitter {
   disconnect () {
     this.#link.off('up', this.#connect)
     this.#host.subscribers.delete(this)
-    for (const node of this.#world.nodes) node.subscribers.delete(this.#hear)
+    for (const node of this.#world.nodes) node.subscribers?.delete(this.#hear)
   }
 
   #connect = () => {

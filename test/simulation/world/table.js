@@ -1,10 +1,19 @@
+import { keyOf } from '../script.js'
+
 /** The database behind `createStore` and the SQL store. Each method is one transaction. */
 export class Table {
   #rows = new Map()
   #now
+  #clients
 
-  constructor (now) {
-    this.#now = now
+  constructor ({ storeTime, script }) {
+    this.#now = storeTime
+    this.#clients = new Set(script.requests.flatMap(request => request.policies.map(policy => `{${keyOf(policy, request)}}`)))
+  }
+
+  /** Whether a client's row is among these, as opposed to a probe's or the overrides'. */
+  hasClientIn (keys) {
+    return keys.some(key => this.#clients.has(/{.*}/.exec(key)?.[0]))
   }
 
   read (keys) {
