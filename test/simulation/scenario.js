@@ -161,6 +161,10 @@ const trickle = burstOf(changingClients, { count: between(7, 24), everyMs: oneOf
 const billed = burstOf(oneOf('a'), { count: between(1, 5), settlesAt: oneIn(2, oneOf(0, 1, 4)), fails: oneIn(3), workMs: oneOf(0, 10, 100, 700) })
 const knocks = burstOf(oneOf('a'), { count: between(1, 8), everyMs: oneOf(0, 40, 150), workMs: oneOf(0, 100) })
 const flood = burstOf(oneOf('a'), { count: between(12, 40), everyMs: oneOf(0, 1, 20), process: absent, via: oneOf('tryAcquire', 'GET') })
+/** Enough failures at once to make an adaptive limit fall. */
+const overload = burstOf(oneOf('a'), {
+  count: between(40, 70), everyMs: oneOf(10, 20), process: oneOf(0), via: oneOf('acquire'), workMs: oneOf(200), fails: oneOf(true), leavesAfterMs: absent
+})
 const briefStall = record({ step: oneOf('stall', 'late replies'), node: index, timeouts: oneOf(1.3, 1.6) })
 const longOutage = linkFaultWith({ step: oneOf('disconnect', 'stall', 'errors'), timeouts: oneOf(12, 4) })
 const sharedStore = oneOf('redis', 'redis', 'backend', 'sql', 'cluster')
@@ -202,7 +206,9 @@ const THEMES = {
   overrides: [1, theme(timelineOf(anyGap, [3, knocks], [3, override], [1, clearOverride]), onePolicy(policy))],
   backlog: [3, theme(timelineOf(shortGap, [10, traffic], [1, steering], [1, processFault], [1, ending]), onePolicy(busyPolicy))],
   deploy: [1, theme(timelineOf(oneOf(10, 60, 170), [3, traffic], [1, ending]), { ...onePolicy(busyPolicy), drainTime: oneOf(2000, 200) })],
-  learning: [1, theme(timelineOf(shortGap, [10, traffic], [1, steering], [1, linkFault], [1, processFault]), onePolicy(learningPolicy))],
+  learning: [1, theme(
+    timelineOf(shortGap, [3, overload], [3, traffic], [1, steering], [3, linkFault], [1, processFault]),
+    onePolicy(learningPolicy))],
   crowd: [2, theme(timelineOf(shortGap, [8, burstOf(manyClients)], [1, steering]), { store: oneOf('memory'), maxKeys: oneOf(10, 20) })],
   billing: [3, theme(timelineOf(shortGap, [10, billed], [1, refund], [1, charge], [1, reset]), onePolicy(billingPolicy))],
   'billing in faults': [5, theme(

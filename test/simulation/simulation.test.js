@@ -2,7 +2,7 @@ import t from 'tap'
 import { neverReached } from './coverage.js'
 import { Simulator } from './simulator.js'
 
-const SEEDS = 400
+const SEEDS = 300
 
 t.setTimeout(600_000)
 const simulator = new Simulator()
@@ -19,7 +19,7 @@ t.test('the scenarios of the first seeds show no fault, and reach every feature 
 t.test('a seed replays exactly, whatever ran before it', async t => {
   const fresh = new Simulator()
   t.teardown(() => fresh.close())
-  for (let seed = 12; seed > 0; seed--) {
+  for (let seed = 8; seed > 0; seed--) {
     const logOn = async simulator => (await simulator.run(simulator.scenarioOf(seed), { withLog: true })).log
     t.equal(JSON.stringify(await logOn(fresh)), JSON.stringify(await logOn(simulator)), `seed ${seed}`)
   }

@@ -44,8 +44,9 @@ export function * deadlines (history) {
     const leastWaitOf = policy => policy.algorithm === 'leaky-bucket' ? DEFAULT_MAX_WAIT_MS : policy.queue ? maxWaitOf(policy) : Infinity
     const shortestMs = Math.min(...attempt.request.policies.map(leastWaitOf))
     const waitedMs = attempt.to - attempt.request.sent.at
+    const earliestDeadline = attempt.request.sent.at + shortestMs - history.timing.decisionMs - history.timing.slackMs
     const endsInPause = attempt.budgets.some(budget => budget.callsOf('pause').some(pause =>
-      pause.from <= attempt.to && budget.spanOf(pause).to + pause.durationMs + history.timing.decisionMs + history.timing.slackMs >= attempt.request.sent.at + shortestMs))
+      pause.from <= attempt.to && budget.spanOf(pause).to + pause.durationMs >= earliestDeadline))
     if (waitedMs + history.timing.clockStepsMs + 1 < shortestMs && !endsInPause) yield `request ${attempt.id} timed out after only ${waitedMs} ms`
   }
 }
@@ -87,7 +88,8 @@ export function * errors (history) {
   const { timing, calls, script } = history
   const hasBrokenDryRuns = script.requests.some(({ brokenPolicies }) => brokenPolicies.length > 0)
   for (const { at, type, level, text, process } of history.log) {
-    if (type === 'logged' && level === 'error' && !hasBrokenDryRuns && !timing.isTroubled(at)) yield `process ${process} raised an alarm at ${at} ms, with no fault near: ${text}`
+    const isAlarm = type === 'logged' && level === 'error' && !hasBrokenDryRuns
+    if (isAlarm && !timing.isTroubled(at)) yield `process ${process} raised an alarm at ${at} ms, with no fault near: ${text}`
   }
   for (const { step, process, from, to, hasReturned, code } of calls) {
     const mayReject = step !== 'charge' && step !== 'refund' && timing.mayFallBack(process, from, to)

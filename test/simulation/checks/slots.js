@@ -44,7 +44,8 @@ export function * slots (history) {
       const isSynced = other => !other.isDegraded || history.timing.heardBy(other.to) < from
       const running = runningWith(history, budget, newest).filter(other => other.process === process || (areLeasesSafe && !isDegraded && isSynced(other)))
       const { max } = budget.limitsDuring(Math.min(...running.map(({ from }) => from)), to).highest
-      if (costOf(running) > max) yield `${budget.name}: ${costOf(running)} ran at ${to} ms (${running.map(({ attempt }) => attempt.id)}), and the limit is ${max}`
+      const ids = running.map(({ attempt }) => attempt.id)
+      if (costOf(running) > max) yield `${budget.name}: ${costOf(running)} ran at ${to} ms (${ids}), and the limit is ${max}`
 
       // One call may run alone though it costs more than the share, or it never could.
       if (!isDegraded || !newest.attempt.namesWhatWasDegraded || running.length === 1 || costOf(running) <= shareOfSlots(history, budget, newest, max)) continue
