@@ -1,11 +1,12 @@
 // Measures the simulator: plants each fault of planted-faults.js in a copy of the build, and runs seeds until one fails.
 // node test/simulation/plant.js [--seed N] [words from a fault's name ...]
+import { createHash } from 'node:crypto'
 import { cpSync, mkdtempSync, readFileSync, rmSync, symlinkSync, writeFileSync } from 'node:fs'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
 import { fileURLToPath, pathToFileURL } from 'node:url'
 import { parseArgs } from 'node:util'
-import { PLANTED_FAULTS } from './planted-faults.js'
+import { LUA, PLANTED_FAULTS } from './planted-faults.js'
 import { Simulator } from './simulator.js'
 
 const ROOT = fileURLToPath(new URL('../..', import.meta.url))
@@ -18,7 +19,12 @@ if (chosen.length === 0) throw new Error(`no planted fault has '${words.join("' 
 function patched ({ name, file, find, replace }) {
   const parts = readFileSync(join(ROOT, 'build/lib', file), 'utf8').split(find)
   if (parts.length !== 2) throw new Error(`'${name}' is out of date: ${file} has its text ${parts.length - 1} times`)
-  return parts.join(replace)
+  return file === LUA ? parts.join(replace).replace(/{"source".*}$/gm, withNewHash) : parts.join(replace)
+}
+
+function withNewHash (script) {
+  const { source } = JSON.parse(script)
+  return JSON.stringify({ source, sha: createHash('sha1').update(source).digest('hex') })
 }
 
 function copyWith (fault) {

@@ -1,6 +1,28 @@
 // Faults that the simulator must find. plant.js replaces `find` with `replace` in one file of build/lib.
-// A text should hold no quotes and no line break, so that it does not depend on how the build prints it.
+// A text to find holds no quotes, line break or `undefined`, so that it does not depend on how the build prints it.
 const fault = (name, file, find, replace) => ({ name, file, find, replace })
 
+export const LUA = 'stores/redis/lua/sources.js'
+
 export const PLANTED_FAULTS = [
+  fault('an upward settle is not charged', 'limiter/grant.js', 'amount === 0', 'amount >= 0'),
+  fault('a refund reaches the next fixed window', 'algorithms/fixed-window.js', 'spentAt >= usage.since', 'true'),
+  fault('rollBack refunds nothing', 'stores/store.js', 'spent && !isForSlots(claim)', 'false'),
+  fault('a second pause shortens the first', 'algorithms/lockout.js', 'Math.max(lockout.pausedUntil, until)', 'until'),
+  fault('Redis runs a batch that is sent again', LUA, 'fault = not written[key] and fault', 'fault = false'),
+  fault('Redis keeps the charge of a call that failed', LUA, 'charged > 0 and {', 'false and {'),
+  fault('a backend makes a repeated sync twice', 'stores/backend/operations.js', 'batch > sync.after', 'false'),
+  fault('a backend makes a refund in doubt twice', 'stores/backend/operations.js', 'batch === refund.batch', 'false'),
+  fault("the fallback's charges pass the limit", 'algorithms/fixed-window.js', 'fitting(amount, rule.max - usage.used, overdraft)', 'amount'),
+  fault('a settle in an outage does not overdraw', 'stores/link/replica.js', 'changes.overdraft += made.amount', ''),
+  fault('a lockout ends with its outage', 'stores/link/replica.js', 'entries[at].lockout !== lockouts[at]', 'false'),
+  fault('a repeated lockout is no longer', 'algorithms/lockout.js', 'locked ? 1 : factor', '1'),
+  fault('the fleet is never counted', 'stores/link/fleet.js', 'Math.max(...this.#readings)', '1'),
+  fault('a busy store is taken for down', 'stores/link/shard.js', 'silentMs >= timeoutMs / 2', 'false'),
+  fault('a lease is not renewed', 'stores/owners.js', 'this.#renew(claimsOf(owners))', ''),
+  fault('a refusal is remembered past its Retry-After', 'stores/link/refusal-cache.js', 'Infinity : decision.waitMs', 'Infinity : Infinity'),
+  fault('a waiter that left keeps what it was granted', 'limiter/queue/queues.js', 'rollBack(this.store, decisions)', 'null'),
+  fault('the lowest priority goes first', 'limiter/queue/order/order.js', 'other.priority - one.priority', 'one.priority - other.priority'),
+  fault('an override does not scale max', 'limiter/rules.js', 'scaledMax(this.#algorithm, value, scale)', 'value'),
+  fault('a full memory store drops its newest keys', 'stores/memory/eviction.js', 'Math.round(maxKeys * RECENT_SHARE)', '0')
 ]
