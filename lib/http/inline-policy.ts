@@ -32,7 +32,7 @@ const isStore = (field: string): boolean => field === 'store' || field === 'redi
 
 /** Text that is equal for options that read the same. */
 export const asWritten = (options: object): string => JSON.stringify(options, (field, value) =>
-  isStore(field) ? undefined : typeof value === 'function' ? String(value) : value)
+  isStore(field) ? undefined : ['function', 'bigint'].includes(typeof value) ? String(value) : value)
 
 type Fields = Record<string, unknown>
 /** Every function of a policy takes the request first. */

@@ -31,7 +31,7 @@ export interface Setup extends ParsedPluginOptions {
   inlineName (route: Route): string
 }
 
-/** For each app, those of the scopes that have called `setRateLimit`. Scopes with one prefix are numbered. */
+/** For each app, the prefix of each scope that has called `setRateLimit`, to number the scopes that share one. */
 const prefixesWithChoice = new WeakMap<object, string[]>()
 
 /** Works out which policies apply where. There is one policy for each name, however many routes lead to it. */
@@ -45,7 +45,7 @@ export class Planner {
   isReady = false
   readonly #setup: Setup
   readonly #named = new Map<string, RouteUse>()
-  /** Of each inline policy: its options as text, and those of each request from a later place than the first. */
+  /** `text` is the first place's options. `optionsOf` has those of each request that came by another place. */
   readonly #inline = new Map<string, { use: RouteUse, text: string, optionsOf: WeakMap<object, PolicyOptions> }>()
   readonly #always: Plan
   readonly #default: Choice

@@ -265,6 +265,10 @@ tap.test('clientIp is the address, in a group too', async t => {
   }
 })
 
+tap.test('max may be text or a bigint', async t => {
+  for (const max of ['2', 2n]) t.strictSame(await statuses((await appWith(t, { max })).get('/', handler), '/', '/', '/'), [200, 200, 429])
+})
+
 tap.test("'1M' is a minute, as there", async t => {
   const app = await appWith(t, { timeWindow: '1M' })
   t.equal((await app.get('/', handler).inject('/')).headers['x-ratelimit-reset'], '60')
