@@ -55,10 +55,11 @@ export class Demand {
     else this.#add(this.#counted, Math.max(0, used - cost), cost)
   }
 
-  addRefused ({ used, cost, max, reason, dryRun, degraded }: Events['rejected']): void {
-    if (degraded || max === 0 || reason === 'closed') return
+  addRefused ({ used, cost, max, reason, dryRun, admitted, degraded }: Events['rejected']): void {
+    // A dry run counts nothing of a request that another policy refuses.
+    if (degraded || max === 0 || reason === 'closed' || (dryRun && !admitted)) return
     // A dry run of a fixed or calendar window counts what it would refuse, which takes `used` past `max`.
-    if (dryRun && used > max) this.#add(this.#counted, Math.max(0, used - cost), cost)
+    if (dryRun && (used > max || reason === 'blocked')) this.#add(this.#counted, Math.max(0, used - cost), cost)
     else if (reason.startsWith('queue')) this.#add(this.#stopped, max, cost)
     // A lockout or a pause also refuses what any `max` has room for.
     else if (reason !== 'blocked' && used + cost > max) this.#add(this.#stopped, used, cost)

@@ -38,7 +38,7 @@ async function curveOf (t, policy, requests) {
 }
 
 tap.test('after a dry run, each point is what that limit refuses', t =>
-  holds(t, 15, { window: windows, max: between(100, 120), requests: traffic(fc.constant(1)) }, async ({ window, max, requests }) => {
+  holds(t, 15, { window: windows, max: between(1, 12), requests: traffic(fc.constant(1)) }, async ({ window, max, requests }) => {
     const curve = await curveOf(t, { ...window, max, dryRun: true }, requests)
     assert.equal(curve.requests, requests.length)
     const real = []
@@ -71,6 +71,18 @@ tap.test('where costs vary, it says so, and no more requests are refused than it
     }
     assert.deepEqual(wrong, [])
   }))
+
+tap.test("a dry run's curve is not bent by its own lockouts, nor by another policy's refusals", async t => {
+  const policies = { flood: { ...API, max: 6 }, api: { ...API, dryRun: true, block: { duration: '1 hour' } } }
+  const { get, send } = await appWithDashboard(t, { policies })
+  for (let window = 0; window < 2; window++) {
+    await send(['flood', 'api'], 'a', 50)
+    time.set(Date.now() + 60_000)
+  }
+  const { curve } = await get('policy?policy=api')
+  t.match(curve, { requests: 12, windows: 2 })
+  t.strictSame(curve.points[4], { max: 5, requests: 2, requestsAtMost: 2, windows: 2, windowsAtMost: 2 })
+})
 
 tap.test('large counts fall on round limits, exactly', async t => {
   const costs = [100, 101, 110, 111, 1000, 1001, 25_000, 25_001, 7e14, 7e14 + 1, 2 ** 53 - 1]

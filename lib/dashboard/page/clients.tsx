@@ -96,7 +96,7 @@ function verdictOf (standing: Row): [verdict: string, detail: string] {
 
 function Standing ({ standing }: { standing: Row }) {
   const { overview: { readOnly }, mayOverride, propose } = useDashboard()
-  const { policy, key, hashed, mode, used, max, override, degraded } = standing
+  const { policy, key, hashed, mode, used, max, override, degraded, summary } = standing
   const [verdict, detail] = verdictOf(standing)
   const tone = mode === 'off' ? '' : ['', 'warn', 'bad'][urgencyOf(standing)]
   const action = (title: string, route: Change['route'], values?: Change['values']) =>
@@ -107,7 +107,8 @@ function Standing ({ standing }: { standing: Row }) {
         <PolicyLink name={policy} /> {mode !== 'enforce' && <Mode mode={mode} />}
         {max !== undefined && <Meter share={used / Math.max(1, max)} tone={tone} />}
         <small>
-          {count(used)}{max !== undefined && ` of ${count(max)}`} used{key.startsWith('~ip:') && ', with no key'}
+          {count(used)}{max !== undefined && ` of ${count(max)}`} used{!summary.shared && ' in this process'}
+          {key.startsWith('~ip:') && ', with no key'}
         </small>
       </div>
       <div>
@@ -156,6 +157,7 @@ function Heaviest () {
   const { overview: { policies } } = useDashboard()
   const [policy, setPolicy] = useState(() => [...scans.keys()].at(-1) ?? busiestFirst(policies)[0]?.name)
   const [isScanning, setIsScanning] = useState(false)
+  const isShared = policies.some(({ name, shared }) => name === policy && shared)
   const { data, error, at } = scans.get(policy) ?? {}
   async function scan (): Promise<void> {
     if (isScanning) return
@@ -171,7 +173,7 @@ function Heaviest () {
     </>
   )
   return (
-    <Card title='Heaviest keys' scope='store' tools={tools}>
+    <Card title='Heaviest keys' scope={isShared ? 'store' : 'process'} tools={tools}>
       {error && <Alert>{error.message}</Alert>}
       {!data && !error &&
         <Empty title='Scan for the heaviest and the locked-out keys'>

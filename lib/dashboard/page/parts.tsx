@@ -5,17 +5,20 @@ import { MODES } from './words.ts'
 
 interface Parent { children?: ComponentChildren }
 
-/** `scope` says whose figures a card shows. */
+/** Where a card's figures come from. */
+type Scope = 'process' | 'store'
+
 export function Card (
-  { title, scope, tools, children }: Parent & { title: string, scope?: 'process' | 'store', tools?: ComponentChildren }
+  { title, scope, tools, children }: Parent & { title: string, scope?: Scope, tools?: ComponentChildren }
 ) {
   const { overview } = useDashboard()
+  // A memory store is this process's alone.
+  const isShared = scope === 'store' && overview.policies.some(({ shared }) => shared)
   return (
     <section class='card' aria-label={title}>
       <header>
         <h2>{title}</h2>
-        {scope === 'process' && <span class='scope' title={overview.process}>This process</span>}
-        {scope === 'store' && <span class='scope'>From the store</span>}
+        {scope && <span class='scope'>{isShared ? 'All processes' : 'This process'}</span>}
         <div class='tools'>{tools}</div>
       </header>
       {children}

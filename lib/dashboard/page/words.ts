@@ -67,9 +67,11 @@ export function describeLimit ({ algorithm, limits }: PolicySummary, override: O
   return `Burst: ${amount(max).toLowerCase()}, refill: ${amount(refill ?? max).toLowerCase()} ${per}`
 }
 
-export function describeKind ({ algorithm, limits: { cost, timeZone }, queue, block }: PolicySummary): string {
+export function describeKind (policy: PolicySummary): string {
+  const { algorithm, limits: { cost, timeZone }, queue, block, shared } = policy
   return [
     algorithm,
+    !shared && 'in memory',
     timeZone === 'per-request' ? 'the zone varies' : timeZone,
     cost === 'per-request' ? 'the cost varies' : cost !== undefined && cost !== 1 && `cost ${count(cost)}`,
     queue && `queue of ${count(queue.max)}`,
