@@ -28,11 +28,12 @@ for (let second = 0; second < SECONDS; second++) {
 }
 
 const browser = await launchChromium()
-const page = await browser.newPage({ viewport: { width: 1080, height: 640 }, locale: 'en-GB', timezoneId: 'UTC' })
+const page = await browser.newPage({ viewport: { width: 1080, height: 800 }, locale: 'en-GB', timezoneId: 'UTC' })
 await page.goto(`${url}/#/limits`)
 await page.locator('canvas').nth(1).waitFor()
 // It names the machine.
 await page.getByText(/^Process /).evaluate(element => element.remove())
-await page.screenshot({ path: new URL('../docs/dashboard.png', import.meta.url).pathname })
+const curve = await page.getByRole('region').first().boundingBox()
+await page.screenshot({ path: 'docs/dashboard.png', clip: { x: 0, y: 0, width: 1080, height: curve.y + curve.height + 15 } })
 await browser.close()
 await app.close()

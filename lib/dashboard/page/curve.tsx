@@ -131,7 +131,9 @@ function CurveChart (props: { curve: Curve, isLog: boolean, chosen: number, curr
     ctx.save()
     if (current) {
       const x = plot.valToPos(current, 'x', true)
-      const side = x > left + 0.8 * width ? -1 : 1
+      // The label keeps clear of the edges, and else of the chosen line.
+      const share = (x - left) / width
+      const side = share > 0.8 || (share > 0.2 && data[0][chosen] > current) ? -1 : 1
       ctx.fillStyle = colour('muted')()
       for (let y = 0; y < height; y += 8 * pixel) ctx.fillRect(x, top + y, pixel, 4 * pixel)
       ctx.textAlign = side < 0 ? 'right' : 'left'
