@@ -247,7 +247,7 @@ tap.test('a wrong set-up stops start-up, with its fix', async t => {
 
 tap.test('createLimiter has no start-up to stop, so it warns of a wrong set-up, also without a logger', async t => {
   const warnings = t.capture(process, 'emitWarning')
-  const { limiter, events } = limiterAt(t, as(server, { database: 'missing' }), { timeout: 500 })
+  const { limiter, events } = limiterAt(t, as(server, { database: 'missing' }), { timeout: 500, logger: null })
   await limiter.tryAcquire('api', 'k')
   await until(() => events.length > 0)
   t.match(warnings(), { length: 1, 0: { args: [/set up wrongly.*Create the database/] } })

@@ -12,6 +12,8 @@ import pg from 'pg'
 /** A busy test machine must not look like an outage. */
 export const PATIENT = '30 seconds'
 export const DAY = { max: 5, timeWindow: '1 day' }
+/** Without a logger, a wrong set-up is printed as a warning. */
+export const QUIET = { info () {}, warn () {}, error () {} }
 
 const nodeSqlite = process.getBuiltinModule('node:sqlite')
 export const hasNodeSqlite = nodeSqlite !== undefined
@@ -77,10 +79,10 @@ export function connect ({ path, ownHandle, connection }, options) {
 }
 
 /** A limiter with the policy `api`, closed when the test ends. `events` holds the cause of each outage, and `'up'`. */
-export function limiterAt (t, place, { policies = { api: DAY }, overrides, ...options } = {}) {
+export function limiterAt (t, place, { policies = { api: DAY }, overrides, logger = QUIET, ...options } = {}) {
   const connected = connect(place, options)
   const events = []
-  const limiter = createLimiter({ policies, overrides, store: connected.store })
+  const limiter = createLimiter({ policies, overrides, logger: logger ?? undefined, store: connected.store })
     .on('storeDown', ({ error }) => events.push(error.message))
     .on('storeUp', () => events.push('up'))
   t.teardown(async () => {

@@ -1,7 +1,7 @@
 // One process of a fleet. It touches the database only once it is given a task.
 import { writeSync } from 'node:fs'
 import { createLimiter } from 'fastify-limiter'
-import { connect, openSqlite } from './databases.js'
+import { connect, openSqlite, QUIET } from './databases.js'
 
 const { place, policies, uid } = JSON.parse(process.argv[2])
 if (uid !== undefined) {
@@ -9,7 +9,7 @@ if (uid !== undefined) {
   openSqlite(':memory:').close()
   process.setuid(uid)
 }
-const limiter = createLimiter({ policies, store: connect(place).store })
+const limiter = createLimiter({ policies, logger: QUIET, store: connect(place).store })
 
 const tasks = {
   /** Makes the calls in waves, and gives their results. */
