@@ -1,5 +1,6 @@
 // The JavaScript of dist/. Rollup, since it leaves `const`, classes and their names as they were written.
 import { copyFileSync, readFileSync, writeFileSync } from 'node:fs'
+import { resolve } from 'node:path'
 import { fileURLToPath } from 'node:url'
 import { transform } from 'esbuild'
 import { rollup } from 'rollup'
@@ -28,6 +29,54 @@ const onlyOurKeywords = {
   }
 }
 
+/**
+ * The ways into code that an app in memory, with no queue, never runs. What the main entry reaches only through them
+ * goes into on-demand.js, which loads when it is first used. So other files may use them only inside functions.
+ */
+const ON_DEMAND = [
+  /stores.redis.(?!redis-store)/,
+  /stores.backend.(?!backend-store)/,
+  /stores.link./,
+  /limiter.queue.(queues|shadow)/,
+  /limiter.overrides.(?!table)/,
+  /limiter.adaptive./,
+  /options.hints/
+]
+
+/** Files that the main entry does not reach are left to Rollup, which puts them with the entries that do. */
+function chunkOf (path, { getModuleInfo }) {
+  function reachable (isPassable) {
+    const found = new Set([resolve('build/index.js')])
+    for (const each of found) getModuleInfo(each).importedIds.filter(isPassable).forEach(next => found.add(next))
+    return found
+  }
+  if (reachable(next => !ON_DEMAND.some(pattern => pattern.test(next))).has(path)) return 'core'
+  if (reachable(() => true).has(path)) return 'on-demand'
+}
+
+/**
+ * Rollup would require on-demand.js at once. Here core.js gets a stand-in for it, which the other entries share.
+ * It is handed core.js's exports, since a late `require` would give it a second copy after `jest.resetModules()`.
+ * No line moves, so the source maps hold.
+ */
+const loadOnDemand = {
+  name: 'load-on-demand',
+  renderChunk (code, { name }) {
+    const required = file => new RegExp(`^(?:const (\\S+) = )?require\\('./${file}'\\);$`, 'm')
+    if (name === 'on-demand') {
+      const opened = code.replace(required('core.js'), 'module.exports = $1 => { const exports = {};')
+      return { code: `${opened}\nreturn exports }`, map: null }
+    }
+    const [line, variable] = required('on-demand.js').exec(code) ?? []
+    if (variable === undefined) return line && { code: code.replace(line, ''), map: null }
+    if (name !== 'core') return { code: code.replace(line, () => `const ${variable} = require('./core.js').onDemand;`), map: null }
+    const standIn = `let loadedOnDemand, ${variable} = exports.onDemand = new Proxy({}, {
+      get: (_, name) => (${variable} = loadedOnDemand ??= require('./on-demand.js')(exports))[name]
+    })`
+    return { code: `${code.replace(line, '')}\n${standIn}`, map: null }
+  }
+}
+
 /** Node reads every comment at each start. They remain in the source maps. */
 const withoutComments = {
   name: 'without-comments',
@@ -43,12 +92,12 @@ const mapToTypeScript = {
 export async function bundle (entries) {
   const build = await rollup({
     input: Object.fromEntries(entries.map(({ name, module }) => [name, `build/${module}.js`])),
-    plugins: [bundleOnlyTypeBox, onlyOurKeywords, mapToTypeScript, withoutComments],
+    plugins: [bundleOnlyTypeBox, onlyOurKeywords, mapToTypeScript, loadOnDemand, withoutComments],
     preserveEntrySignatures: 'strict',
     // TypeBox does not declare that its files are free of side effects.
     treeshake: { moduleSideEffects: path => !path.endsWith('.mjs') },
     onwarn (warning) {
-      if (warning.code !== 'CIRCULAR_DEPENDENCY') throw new Error(warning.message)
+      if (!warning.code.startsWith('CIRCULAR_')) throw new Error(warning.message)
     }
   })
   const { output } = await build.write({
@@ -58,8 +107,7 @@ export async function bundle (entries) {
     esModule: false,
     generatedCode: { preset: 'es2015', symbols: false },
     sourcemap: true,
-    // All that the main entry uses is one file, which the other entries share.
-    manualChunks: { core: ['build/index.js'] },
+    manualChunks: chunkOf,
     chunkFileNames: '[name].js',
     hoistTransitiveImports: false,
     minifyInternalExports: false,
