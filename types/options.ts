@@ -1,6 +1,6 @@
 import type { FastifyRequest } from 'fastify'
 import type {
-  Duration, Flag, InlinePolicy, LimiterPolicy, Mode, Policy, RateLimitChoice, SharedSettings
+  Duration, Flag, InlinePolicy, LimiterPolicy, Mode, Numeric, Policy, RateLimitChoice, SharedSettings
 } from './policy.ts'
 import type { RedisClient, Store } from './store.ts'
 
@@ -17,7 +17,7 @@ export interface LimiterSettings {
   /** Short for a `RedisStore` on this client. */
   redis?: RedisClient | null
   /** The most requests that wait at once, over all policies and keys. Default 10,000. */
-  maxWaiting?: number
+  maxWaiting?: Numeric
   /** On close, how long those who wait go on being served. Default 0. */
   drainTime?: Duration
   /** Lets `override` change limits while the app runs. Default `false`. */

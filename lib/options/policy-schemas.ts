@@ -1,9 +1,10 @@
 // The fields of a policy that belong to no algorithm.
 import {
-  boolean, callback, duration, dynamic, either, fieldsOf, listOf, nothing, number, oneOf, refined, toBoolean, wholeNumber
+  boolean, callback, duration, dynamic, either, fieldsOf, listOf, nothing, number, oneOf, refined, toBoolean,
+  wholeNumber
 } from '../schema.ts'
 
-const MAX_ALLOW_LIST_LENGTH = 100_000
+const LONGEST_ALLOW_LIST = 100_000
 
 const statusCode = wholeNumber(400, 599)
 const headerFormat = oneOf('x-ratelimit', 'draft-6', 'draft-11', 'draft-12')
@@ -17,7 +18,7 @@ export const cost = dynamic(wholeNumber(0))
 /** Defaults at the top level, and fields of every policy. */
 export const sharedSettings = {
   allowList: either(
-    listOf(`a list of up to ${MAX_ALLOW_LIST_LENGTH} addresses, ranges and keys`, allowListEntry, MAX_ALLOW_LIST_LENGTH),
+    listOf(`a list of up to ${LONGEST_ALLOW_LIST} addresses, ranges and keys`, allowListEntry, LONGEST_ALLOW_LIST),
     callback,
     nothing
   ),
