@@ -1,6 +1,6 @@
 // The JavaScript of dist/. Rollup, since it leaves `const`, classes and their names as they were written.
 import { copyFileSync, readFileSync, writeFileSync } from 'node:fs'
-import { resolve } from 'node:path'
+import { relative, resolve } from 'node:path'
 import { fileURLToPath } from 'node:url'
 import { transform } from 'esbuild'
 import { rollup } from 'rollup'
@@ -50,7 +50,7 @@ function chunkOf (path, { getModuleInfo }) {
     for (const each of found) getModuleInfo(each).importedIds.filter(isPassable).forEach(next => found.add(next))
     return found
   }
-  if (reachable(next => !ON_DEMAND.some(pattern => pattern.test(next))).has(path)) return 'core'
+  if (reachable(next => !ON_DEMAND.some(pattern => pattern.test(relative('.', next)))).has(path)) return 'core'
   if (reachable(() => true).has(path)) return 'on-demand'
 }
 
