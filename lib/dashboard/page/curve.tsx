@@ -101,7 +101,7 @@ function caveatsOf ({ policy: { algorithm, limits, block }, curve: { kind, costs
   return [
     isForecast
       ? "These are the requests that this process saw, each with its client's count in the store. " +
-        'Windows that are still open may go higher.'
+        'Open windows may go higher, and a refund can make one count twice.'
       : `It shows the ${unit} that a key had in use at each request. Another limit would change that, so this is no ` +
         'forecast of refusals.',
     points.at(-1)!.requestsAtMost > 0 && 'The limit stopped some requests, so the shaded part is unknown.' +
