@@ -1,6 +1,6 @@
 import { ignore } from '../maybe-async.ts'
 import type { StorePolicy, Claim } from '../stores/claim.ts'
-import { isMisconfigured, NotSentError, SilenceError, UnreadableKeyError } from '../stores/store-errors.ts'
+import { beginsOutage, isMisconfigured, UnreadableKeyError } from '../stores/store-errors.ts'
 import type { StoreListener } from '../stores/store.ts'
 import { after } from '../timer.ts'
 import type { Monitor } from './monitor.ts'
@@ -26,8 +26,8 @@ export class StoreReport implements StoreListener {
 
   readonly failed = (claims: readonly Claim[], err: Error): void => {
     for (const { policy } of claims) this.#monitor.statsOf(policy.name).storeErrors++
-    // These two begin an outage, which has a line of its own.
-    if (this.#outages.size > 0 || err instanceof SilenceError || err instanceof NotSentError) return
+    // An outage has a line of its own.
+    if (this.#outages.size > 0 || beginsOutage(err)) return
     const policies = claims.map(({ policy }) => policy.name)
     const effect = err instanceof UnreadableKeyError
       ? 'onStoreError decides for a key until it is reset'

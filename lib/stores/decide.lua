@@ -84,7 +84,7 @@ end
 local function adjust (claim, change, entry)
   local algorithm, kind = claim.algorithm, change.type
   -- All but these may give quota back, or end a wait in another way.
-  entry.changed, entry.announces = true, entry.announces or kind ~= 'charge' and kind ~= 'renew'
+  entry.changed, entry.lastChange, entry.announces = true, kind, entry.announces or kind ~= 'charge' and kind ~= 'renew'
 
   if kind == 'unblock' then entry.lockout = false end
   if change.durationMs then

@@ -18,6 +18,8 @@ export class ShardedError extends Error {}
 /** The store answered nothing at all while the call waited. */
 export class SilenceError extends Error {}
 
+export const beginsOutage = (error: Error): boolean => error instanceof SilenceError || error instanceof NotSentError
+
 /** The store answers, but cannot serve us until a person changes something. */
 export function misconfigured (message: string, fix: string): LimiterError {
   const cause = withoutKeys(message).replace(/[.\s]+$/, '')

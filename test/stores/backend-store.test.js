@@ -126,7 +126,6 @@ tap.test("a backend's error is reported without the client's key", async t => {
   const rig = setUp(t)
   rig.fault = keys => Promise.reject(new Error(`could not lock ${keys[0]}`))
   await rig.limiter.tryAcquire('allow', 'secret')
-  await until(() => rig.events.length > 0)
   t.match(rig.events, [/could not lock/])
   t.notMatch(rig.events[0], /secret/)
 })

@@ -1,22 +1,23 @@
 import type { MaybePromise } from '../../../types/policy.ts'
 import type { StoreChange } from '../../../types/store.ts'
-import { RENEW_MS } from '../../algorithms/line.ts'
 import { andThen, ignore } from '../../maybe-async.ts'
 import { networkClock, nextTurn, sleep } from '../../network-clock.ts'
 import { after } from '../../timer.ts'
 import { acquireAcross, onOneShard, peekAcross } from '../across-shards.ts'
-import { bare, keyName, needsOwner, type Claim, type StoredKey, type StorePolicy } from '../claim.ts'
-import { standsInLine, type Stored } from '../decide.ts'
-import { decisionOf, outcomeOf, uncounted, type Decision } from '../decision.ts'
+import { keyName, needsOwner, NO_OWNER, type Claim, type StoredKey, type StorePolicy } from '../claim.ts'
+import type { Stored } from '../decide.ts'
+import { decisionOf, uncounted, type Decision } from '../decision.ts'
 import { Owners } from '../owners.ts'
 import type { Operation, RemoteStore, SharedStore, Writer } from '../shared-store.ts'
 import { safeError, ShardedError, UnreadableKeyError } from '../store-errors.ts'
 import type { Call, Change, StoreDriver, StoreListener } from '../store.ts'
 import { withTimeout } from '../timeout.ts'
 import { Fleet, FLEET_KEY } from './fleet.ts'
+import { Places } from './places.ts'
 import { RefusalCache } from './refusal-cache.ts'
-import { Replica, type Unsynced } from './replica.ts'
-import { MAX_TIMEOUTS, PendingCall, RETRY_MS, Shard } from './shard.ts'
+import { Replica } from './replica.ts'
+import { MAX_TIMEOUTS, RETRY_MS, Shard, type PendingCall } from './shard.ts'
+import type { Unsynced } from './unsynced.ts'
 
 /** Keys are synced and renewed this many at a time, each step after the last one's answer. */
 const KEYS_PER_STEP = 64
@@ -24,13 +25,14 @@ const KEYS_PER_STEP = 64
 const NEEDS_STORE = ['block', 'pause', 'unblock', 'reset']
 
 type Action = Operation['action']
+type Answer = Decision[] | Error
 
 /**
  * One limiter's connection to a shared store. A key has one decider at a time: the store, until a call on the key
  * fails; then the replica, until a sync has told the store what it missed. docs/outages.md has the guarantees.
  */
 export class Link implements StoreDriver {
-  readonly timeoutMs: number
+  readonly #timeoutMs: number
   readonly #remote: RemoteStore
   readonly #listener: StoreListener
   readonly #owners = new Owners(claims => inSteps(claims, claim => this.#run({ type: 'renew' }, [claim])))
@@ -38,26 +40,32 @@ export class Link implements StoreDriver {
   readonly #shards = new Map<string, Shard>()
   readonly #refusals = new RefusalCache()
   readonly #replica: Replica
+  readonly #places: Places
   readonly #fleet: Fleet | undefined
-  /** The keys in whose lines this process stands, each with the timer that makes its first waiter ask again. */
-  readonly #lines = new Map<string, NodeJS.Timeout>()
   #inFlight = 0
   #cancelSync: (() => void) | undefined
-  #syncing: Promise<void> = Promise.resolve()
+  #syncing = Promise.resolve()
   #closing: Promise<void> | undefined
   #giveUpAt = Infinity
   #isClosed = false
 
   constructor (store: SharedStore, listener: StoreListener) {
     const { timeoutMs, fallbackShare } = store
-    const isDown = (key: string): boolean => this.#shardOf(key).outage !== undefined
-    this.timeoutMs = timeoutMs
+    const isUp = (key: string): boolean => this.#shardOf(key).outage === undefined
+    this.#timeoutMs = timeoutMs
     this.#remote = store.open(listener.warn)
     this.#listener = listener
-    this.#fleet = fallbackShare === undefined ? new Fleet(this.#remote, this.#writer.id, () => !isDown(FLEET_KEY)) : undefined
-    // While the store answers, only a copy is lost, and the limit is still exact.
-    this.#replica = new Replica(() => this.#fleet?.size ?? 1 / fallbackShare!, ({ policy, key }, isLoss) =>
-      (isLoss || isDown(key)) && listener.evicted(policy, key))
+    if (fallbackShare === undefined) this.#fleet = new Fleet(this.#remote, this.#writer.id, () => isUp(FLEET_KEY))
+    this.#replica = new Replica({
+      owners: this.#owners,
+      writer: this.#writer,
+      fleetSize: () => this.#fleet?.size ?? 1 / fallbackShare!,
+      evicted: stored => {
+        // While the store decides a key, only a copy is lost.
+        if (this.#replica.unsynced.has(keyName(stored)) || !isUp(stored.key)) listener.evicted(stored.policy, stored.key)
+      }
+    })
+    this.#places = new Places(this.#replica.counters, claim => this.#run({ type: 'leave' }, [claim]))
   }
 
   acquire (claims: readonly Claim[]): MaybePromise<Decision[]> {
@@ -86,7 +94,7 @@ export class Link implements StoreDriver {
     const unwatchers = [this.#remote.watch(claim, wake), this.#replica.counters.watch(claim, wake)]
     return () => {
       for (const unwatch of unwatchers) unwatch()
-      this.#leaveIfUnwatched(claim)
+      this.#places.leaveIfUnwatched(claim)
     }
   }
 
@@ -95,7 +103,7 @@ export class Link implements StoreDriver {
     // So that the keys which only the replica has charged are among them.
     await this.#syncAll()
     const steps = this.#remote.keys(policies)[Symbol.asyncIterator]()
-    const limitMs = MAX_TIMEOUTS * this.timeoutMs
+    const limitMs = MAX_TIMEOUTS * this.#timeoutMs
     const fail = (): Promise<never> => Promise.reject(new Error(`no answer within ${limitMs} ms`))
     try {
       for (;;) {
@@ -111,11 +119,11 @@ export class Link implements StoreDriver {
   update (key: string, names: string[], change: StoreChange): Promise<unknown> {
     const shard = this.#shardOf(key)
     if (shard.outage !== undefined) return Promise.reject(shard.outage)
-    return shard.timed(key, this.#writer.batches, call => this.#remote.update(key, names, change, call))
+    return shard.timed(call => this.#remote.update(key, names, change, call), key, [])
   }
 
   probe (key?: string): Promise<unknown> {
-    return this.#shardOf(key).timed(key, this.#writer.batches, call => this.#probe(key, call))
+    return this.#shardOf(key).timed(call => this.#probe(key, call), key)
   }
 
   /** Ends once the store has heard of all that it can, so that the user may close its client next. */
@@ -127,27 +135,19 @@ export class Link implements StoreDriver {
     const name = key === undefined ? '' : this.#remote.shardOf?.(key) ?? ''
     let shard = this.#shards.get(name)
     if (shard === undefined) {
-      const { timeoutMs } = this
-      this.#shards.set(name, shard = new Shard(name, { timeoutMs, probe: this.#probe, down: this.#down, up: this.#up }))
+      const down = this.#listener.down.bind(this.#listener)
+      shard = new Shard(name, { timeoutMs: this.#timeoutMs, probe: this.#probe, down, up: this.#up })
+      this.#shards.set(name, shard)
     }
     return shard
   }
 
-  readonly #probe = async (key: string | undefined, call: Call): Promise<void> => {
-    this.#setClock(await this.#remote.probe(key, call))
-  }
-
-  #setClock (storeTime: number): void {
-    const skewMs = this.#replica.skewAt(storeTime)
-    if (skewMs !== 0) for (const unsynced of this.#replica.unsynced.values()) this.#syncOf(unsynced, skewMs)
-    this.#replica.setClock(storeTime)
-  }
-
-  readonly #down = (error: Error, shard: Shard): void => this.#listener.down(error, shard)
+  readonly #probe = async (key: string | undefined, call: Call): Promise<void> =>
+    this.#replica.setClock(await this.#remote.probe(key, call))
 
   readonly #up = (shard: Shard): void => {
     // The store may have lost our leases and tickets.
-    for (const claim of this.#owners.claims) if (this.#shardOf(claim.key) === shard) this.#replica.open(claim)
+    for (const claim of this.#owners.claims) if (this.#shardOf(claim.key) === shard) this.#replica.recordOf(claim)
     this.#syncAll()
     this.#listener.up(shard)
   }
@@ -155,27 +155,22 @@ export class Link implements StoreDriver {
   /** Takes an operation to the decider of its keys. Only a change that needs the store can reject. */
   #run (action: Action, claims: readonly Claim[]): MaybePromise<Decision[]> {
     if (claims.length > 1 && this.#remote.isSharded && !onOneShard(claims, keyOf)) {
-      return (action === 'peek' ? peekAcross : acquireAcross)(this.#eachShard, claims, keyOf)
+      // Past the refusal cache, which goes by whole requests.
+      const acquire = (own: readonly Claim[]): MaybePromise<Decision[]> => this.#run('acquire', own)
+      const shards = { acquire, peek: this.peek.bind(this), adjust: this.adjust.bind(this) }
+      return (action === 'peek' ? peekAcross : acquireAcross)(shards, claims, keyOf)
     }
     const shard = this.#shardOf(claims[0].key)
     const { unsynced } = this.#replica
-    const behind = unsynced.size === 0 || shard.outage ? [] : claims.flatMap(claim => unsynced.get(keyName(claim)) ?? [])
-    if (behind.length === 0) return this.#send(action, claims, shard, shard.outage)
-    return Promise.all(behind.map(this.#sync)).then(errors => {
-      const error = errors.find(each => each !== undefined)
-      if (error === undefined) return this.#run(action, claims)
-      shard.fail(error, claims[0].key)
-      return this.#send(action, claims, shard, error)
-    })
+    if (unsynced.size === 0 || shard.outage !== undefined) return this.#send(action, claims, shard)
+    const behind = claims.flatMap(claim => unsynced.get(keyName(claim)) ?? [])
+    if (behind.length === 0) return this.#send(action, claims, shard)
+    return Promise.all(behind.map(this.#sync)).then(errors => errors.some(Boolean)
+      ? this.#send(action, claims, shard, errors.find(Boolean))
+      : this.#run(action, claims))
   }
 
-  readonly #eachShard = {
-    acquire: (claims: readonly Claim[]) => this.#run('acquire', claims),
-    peek: (claims: readonly Claim[]) => this.#run('peek', claims),
-    adjust: (claim: Claim, change: Change) => this.adjust(claim, change)
-  }
-
-  /** With an `error`, the replica decides at once. */
+  /** `error` is that of a sync which had to go first. The operation then fails without being sent. */
   #send (action: Action, asked: readonly Claim[], shard: Shard, error?: Error): MaybePromise<Decision[]> {
     const owners = this.#owners
     let claims = asked
@@ -186,32 +181,33 @@ export class Link implements StoreDriver {
     } else if (asked.some(needsOwner)) {
       claims = asked.map(action === 'peek' ? owners.lookUp : owners.attach)
     }
-    if (error !== undefined) return this.#decideLocally({ action, claims, batch: 0 }, error)
+    if (shard.outage !== undefined) return this.#decideLocally({ action, claims, batch: 0 }, shard.outage)
 
-    return new Promise(resolve => this.#start(action, claims, shard, (operation, answer, states) => {
-      if (!(answer instanceof Error)) return resolve(this.#accept(operation, answer, states!))
+    return new Promise(resolve => this.#start(action, claims, shard, error, (operation, answer, states) => {
+      if (Array.isArray(answer)) return resolve(this.#accept(operation, answer, states!))
       if (!(answer instanceof ShardedError)) return resolve(this.#decideLocally(operation, answer))
-      if (action === 'acquire') owners.count(claims.map(claim => uncounted(claim, 'unavailable')))
+      owners.count(action === 'acquire' ? claims.map(claim => uncounted(claim, 'unavailable')) : [])
       resolve(this.#run(action, asked))
     }))
   }
 
-  #start (action: Action, claims: readonly Claim[], shard: Shard, end: End): void {
+  #start (action: Action, claims: readonly Claim[], shard: Shard, error: Error | undefined, end: End): void {
     const operation = new PendingOperation(shard, action, claims, this.#writer, (operation, answer, states) => {
       this.#inFlight--
       end(operation, answer, states)
     })
     this.#inFlight++
     shard.add(operation)
-    this.#remote.send(operation)
+    if (error === undefined) this.#remote.send(operation)
+    else shard.failed(operation, new Error(error.message))
   }
 
   #accept ({ action, batch }: Operation, decisions: Decision[], states: readonly Stored[]): Decision[] {
-    this.#setClock(decisions[0].at)
     if (action !== 'peek' || decisions.every(isWorthLearning)) this.#replica.learn(decisions, states, batch)
-    if (action !== 'acquire') return decisions
-    this.#owners.count(decisions)
-    if (decisions[0].claim.place.waited) this.#followLines(decisions)
+    if (action === 'acquire') {
+      this.#owners.count(decisions)
+      this.#places.follow(decisions)
+    }
     return decisions
   }
 
@@ -219,144 +215,126 @@ export class Link implements StoreDriver {
     const { action, claims, claims: [first] } = operation
     const type = typeof action === 'string' ? action : action.type
     const isUnreadable = error instanceof UnreadableKeyError
-    // `list` passes over a key that cannot be read.
-    if (isUnreadable && type === 'peek' && first.dryRun) return claims.map(claim => decisionOf(claim, 'fits', 0))
-    // A place in line lapses by itself.
-    if (type === 'leave') return [uncounted(first, 'fits')]
-
-    const decisions = this.#replica.decide(operation, !isUnreadable)
+    // A place in line lapses by itself, and `list` passes over a key that cannot be read.
+    if (type === 'leave' || (isUnreadable && type === 'peek' && first.dryRun)) {
+      return claims.map(claim => decisionOf(claim, 'fits', 0))
+    }
+    const isKept = type !== 'peek' && !isUnreadable
+    const decisions = this.#replica.decide(operation, isKept)
     if (type === 'acquire') this.#owners.count(decisions)
     if (type !== 'renew') this.#listener.failed(claims, error)
-    if (type !== 'peek' && !isUnreadable) this.#syncLater()
+    if (isKept) this.#syncLater(first.key)
     return NEEDS_STORE.includes(type) ? Promise.reject(error) : decisions
-  }
-
-  #syncOf (unsynced: Unsynced, skewMs?: number): Change {
-    return this.#replica.syncOf(unsynced, this.#owners.find(unsynced.claim)?.held ?? 0, this.#writer.batches, skewMs)
   }
 
   /** Hands a key back to the store. Gives the error if that fails. */
   readonly #sync = (unsynced: Unsynced): MaybePromise<Error | undefined> => {
-    const { claim } = unsynced
+    const { claim, syncing } = unsynced
+    const replica = this.#replica
     const shard = this.#shardOf(claim.key)
-    if (unsynced.syncing !== undefined || shard.outage !== undefined) return unsynced.syncing ?? shard.outage
-    if (this.#replica.unsynced.get(keyName(claim)) !== unsynced || this.#replica.dropIfEmpty(unsynced)) return undefined
+    if (syncing !== undefined || shard.outage !== undefined) return syncing ?? shard.outage
+    if (replica.dropIfEmpty(unsynced)) return undefined
     // Charges are dated by the store's clock.
-    if (!this.#replica.hasClock) return this.probe(claim.key).then(() => this.#sync(unsynced), (error: Error) => error)
+    if (replica.offset === undefined) return this.probe(claim.key).then(() => this.#sync(unsynced), error => error)
 
-    const owner = this.#owners.find(claim) ?? { id: this.#writer.id, held: 0, leaseMs: 0 }
+    const owner = this.#owners.find(claim) ?? { ...NO_OWNER, id: this.#writer.id }
     return (unsynced.syncing = new Promise(resolve => {
-      this.#start(this.#syncOf(unsynced), [bare({ ...claim, cost: claim.cost || 1 }, owner)], shard, (operation, answer, states) => {
+      this.#start(replica.syncOf(unsynced), [{ ...claim, owner }], shard, undefined, (operation, answer, states) => {
+        const error = Array.isArray(answer) || answer instanceof UnreadableKeyError ? undefined : answer
         unsynced.syncing = undefined
-        const hasFailed = answer instanceof Error && !(answer instanceof UnreadableKeyError)
-        if (hasFailed) this.#syncLater()
-        else if (this.#replica.synced(unsynced) && states !== undefined) this.#accept(operation, answer as Decision[], states)
-        resolve(hasFailed ? answer : undefined)
+        if (error !== undefined) this.#syncLater(claim.key)
+        else if (replica.synced(unsynced) && Array.isArray(answer)) this.#accept(operation, answer, states!)
+        resolve(error)
       })
     }))
   }
 
   /** For a call that failed alone. The end of an outage syncs all keys anyway. */
-  #syncLater (): void {
+  #syncLater (key: string): void {
     if (this.#isClosed) return this.#listener.warn('a call to the store failed after close, so its charge may be lost.')
+    if (this.#shardOf(key).outage !== undefined) return
     this.#cancelSync ??= after(RETRY_MS, () => {
       this.#cancelSync = undefined
-      if ([...this.#shards.values()].some(({ outage }) => outage === undefined)) this.#syncAll()
+      this.#syncAll()
     }, { unref: true })
   }
 
   /** Tries each key once, after earlier calls of this have ended. It never rejects. */
   #syncAll (): Promise<void> {
-    return (this.#syncing = this.#syncing.then(() => {
-      // The largest first: other processes need those soonest, and a close may not have time for all.
-      const all = [...this.#replica.unsynced.values()].filter(({ claim }) => this.#shardOf(claim.key).outage === undefined)
-        .sort((one, other) => (other.changes?.charged ?? 0) - (one.changes?.charged ?? 0))
-      return inSteps(all, unsynced => networkClock.now() < this.#giveUpAt &&
-        andThen(this.#sync(unsynced), error => error ?? this.#sync(unsynced)))
-    }))
-  }
-
-  /** Notes in which lines the retry of a first waiter has left this process. */
-  #followLines (decisions: readonly Decision[]): void {
-    for (const { claim, status } of decisions) {
-      if (!claim.place.isOwnQueue || !standsInLine(claim)) continue
-      const name = keyName(claim)
-      networkClock.clearTimeout(this.#lines.get(name))
-      this.#lines.delete(name)
-      if (status === 'fits' || outcomeOf(decisions) === 'admitted') continue
-      this.#lines.set(name, networkClock.setTimeout(() => this.#replica.counters.wake(claim), RENEW_MS).unref())
-      this.#leaveIfUnwatched(claim)
-    }
-  }
-
-  #leaveIfUnwatched (claim: Claim): void {
-    const name = keyName(claim)
-    if (!this.#lines.has(name) || this.#replica.counters.isWatched(claim)) return
-    networkClock.clearTimeout(this.#lines.get(name))
-    this.#lines.delete(name)
-    this.#run({ type: 'leave' }, [claim])
+    // An earlier sync may have to be repeated first, so each key takes two.
+    const syncWhole = (unsynced: Unsynced): unknown => networkClock.now() < this.#giveUpAt &&
+      andThen(this.#sync(unsynced), error => error ?? this.#sync(unsynced))
+    // The largest first: other processes need those soonest, and a close may not have time for all.
+    return (this.#syncing = this.#syncing.then(() =>
+      inSteps([...this.#replica.unsynced.values()].sort((one, other) => other.charged - one.charged), syncWhole)))
   }
 
   async #close (): Promise<void> {
-    const { unsynced } = this.#replica
-    const unsent = (): number => [...unsynced.values()].filter(each => !this.#replica.dropIfEmpty(each)).length
-    this.#giveUpAt = networkClock.now() + MAX_TIMEOUTS * this.timeoutMs
+    const replica = this.#replica
+    const countUnsynced = (): number => [...replica.unsynced.values()].filter(each => !replica.dropIfEmpty(each)).length
+    this.#giveUpAt = networkClock.now() + MAX_TIMEOUTS * this.#timeoutMs
     this.#fleet?.close()
     this.#owners.close()
-    await this.#allAnswered()
-    if (unsent() > 0) {
+    // An answer may lead to another call, as when it grants a slot to a waiter that has left.
+    await nextTurn()
+    while (this.#inFlight > 0 && networkClock.now() < this.#giveUpAt) await sleep(1)
+    if (countUnsynced() > 0) {
       await Promise.all([...this.#shards.values()].map(shard => shard.probeBeforeClose()))
       await this.#syncAll()
-      await this.#allAnswered()
     }
     this.#isClosed = true
     this.#cancelSync?.()
     for (const shard of this.#shards.values()) shard.close()
-    if (unsent() > 0) {
-      this.#listener.warn(`closed before the store could be told what happened to ${unsynced.size} key(s). Their ` +
-        'charges, refunds and lockouts are lost, and their slots stay taken until they expire.')
+    if (countUnsynced() > 0) {
+      this.#listener.warn(`closed before the store could be told what happened to ${replica.unsynced.size} key(s). ` +
+        'Their charges, refunds and lockouts are lost, and their slots stay taken until they expire.')
     }
     await this.#remote.close()
   }
-
-  /** An answer may lead to another call, as when it grants a slot to a waiter that has left. */
-  async #allAnswered (): Promise<void> {
-    await nextTurn()
-    while (this.#inFlight > 0 && networkClock.now() < this.#giveUpAt) await sleep(1)
-  }
 }
 
-type End = (operation: Operation, answer: Decision[] | Error, states?: readonly Stored[]) => void
+type End = (operation: Operation, answer: Answer, states?: readonly Stored[]) => void
 
 /** An operation on its way to the store. It ends once. */
-class PendingOperation extends PendingCall implements Operation {
+class PendingOperation implements Operation, PendingCall {
+  abandoned = false
   batch = 0
+  startedAt = 0
+  error: Error | undefined = undefined
   readonly action: Action
   readonly claims: readonly Claim[]
   readonly writer: Writer
+  readonly floor: number
   readonly answered: number
+  readonly #shard: Shard
   readonly #end: End
 
   constructor (shard: Shard, action: Action, claims: readonly Claim[], writer: Writer, end: End) {
-    super(shard, claims[0].key, writer.batches)
     this.action = action
     this.claims = claims
     this.writer = writer
-    this.answered = (shard.oldest ?? this).floor
+    this.floor = writer.batches
+    this.answered = shard.floor ?? this.floor
+    this.#shard = shard
     this.#end = end
   }
 
-  resolve (decisions: Decision[], states: readonly Stored[]): void {
-    if (this.shard.answered(this)) this.#end(this, decisions, states)
+  get key (): string {
+    return this.claims[0].key
+  }
+
+  restartTimeout (): void {
+    this.#shard.heard()
+  }
+
+  resolve (answer: Answer, states?: readonly Stored[]): void {
+    if (this.#shard.answered(this)) this.#end(this, answer, states)
   }
 
   reject (error: unknown): void {
     // These two say that the operation had no effect, and that the store works.
-    if (error instanceof UnreadableKeyError || error instanceof ShardedError) {
-      if (this.shard.answered(this)) this.fail(error)
-    } else if (!this.abandoned) {
-      this.shard.fail(safeError(error), this.key)
-    }
+    if (error instanceof UnreadableKeyError || error instanceof ShardedError) this.resolve(error)
+    else this.#shard.failed(this, safeError(error))
   }
 
   fail (error: Error): void {

@@ -1,8 +1,9 @@
 import { ignore } from '../../maybe-async.ts'
 import { networkClock, sleep } from '../../network-clock.ts'
 import { after } from '../../timer.ts'
+import { keyName, type Claim } from '../claim.ts'
 import { FIRST_ANSWER_MS } from '../shared-store.ts'
-import { isMisconfigured, NotSentError, safeError, SilenceError } from '../store-errors.ts'
+import { beginsOutage, isMisconfigured, NotSentError, safeError, SilenceError } from '../store-errors.ts'
 import type { Call } from '../store.ts'
 
 /** However busy the store is, no call waits longer than this many timeouts. */
@@ -12,29 +13,20 @@ const LONGEST_TICK_MS = 25
 const LAST_PROBES_INTERVAL_MS = 20
 
 /** A call that waits for a shard's answer. */
-export abstract class PendingCall implements Call {
-  abandoned = false
-  waitingFor?: string
+export interface PendingCall extends Call {
+  abandoned: boolean
   /** By the shard's own clock. */
-  startedAt = 0
-  readonly shard: Shard
+  startedAt: number
+  /** It has failed, and is about to be ended. */
+  error: Error | undefined
   /** A probe with this key reaches the same shard. */
   readonly key: string | undefined
-  /** Every batch that it may be sent in has a higher number. */
-  readonly floor: number
-
-  constructor (shard: Shard, key: string | undefined, floor: number) {
-    this.shard = shard
-    this.key = key
-    this.floor = floor
-  }
-
-  restartTimeout (): void {
-    this.shard.heard()
-  }
-
+  /** None for a probe, whose failure begins no outage. */
+  readonly claims?: readonly Claim[] | undefined
+  /** For an operation: every batch that it may be sent in has a higher number. */
+  readonly floor?: number
   /** No answer of the store counts after this. */
-  abstract fail (error: Error): void
+  fail (error: Error): void
 }
 
 export interface ShardHost {
@@ -61,11 +53,10 @@ export class Shard {
   #tickedAt = 0
   #listenedMs = 0
   #heardAt = 0
-  /** The probe that tells a busy store from a silent one. */
-  #nudge: { abandoned: boolean } | undefined
-  #cause: Error | undefined
-  #check: Promise<void> | undefined
+  #nudgedAt = -Infinity
+  #ending: NodeJS.Immediate | undefined
   #failedKey: string | undefined
+  #check: Promise<void> | undefined
   #cancelCheck: () => void = ignore
   #isClosed = false
 
@@ -76,18 +67,19 @@ export class Shard {
     this.#patienceMs = Math.max(host.timeoutMs, FIRST_ANSWER_MS)
   }
 
-  get oldest (): PendingCall | undefined {
-    return this.#calls.values().next().value
+  /** Only batches with a higher number can be unanswered. */
+  get floor (): number | undefined {
+    for (const { floor } of this.#calls) if (floor !== undefined) return floor
   }
 
   add (call: PendingCall): void {
-    if (this.#timer === undefined) this.#tickLater()
+    if (this.#timer === undefined) this.#tickLater(this.#tickMs)
     call.startedAt = this.#now()
     if (this.#calls.size === 0) this.#heardAt = call.startedAt
     this.#calls.add(call)
   }
 
-  heard (): void {
+  readonly heard = (): void => {
     this.#heardAt = this.#now()
   }
 
@@ -98,29 +90,28 @@ export class Shard {
     return this.#calls.delete(call)
   }
 
-  /** Times a call that decides nothing, and so can fail alone. */
-  timed<Result> (key: string | undefined, floor: number, send: (call: Call) => PromiseLike<Result>): Promise<Result> {
-    return new Promise((resolve, reject) => {
-      const call = new SideCall(this, key, floor, reject)
-      this.add(call)
-      send(call).then(result => this.answered(call) && resolve(result), cause => {
-        if (!this.#calls.delete(call)) return
-        reject(safeError(cause))
-        this.#suspect(safeError(cause), key)
-      })
-    })
+  /** One failed call is no outage: the shard is down if it is silent or unreachable, or if a probe fails too. */
+  failed (call: PendingCall, error: Error): void {
+    if (!this.#calls.has(call)) return
+    call.error ??= error
+    // Once for each turn of the event loop, since errors come by the thousand.
+    this.#ending ??= networkClock.setImmediate(this.#endFailed)
+    if (call.claims === undefined || this.#isClosed) return
+    this.#failedKey = call.key
+    if (beginsOutage(error)) this.#goDown(error)
+    else this.#probe()
   }
 
-  /** Fails all calls in flight together, so that no answer of the store can race with a decision of the replica. */
-  fail (error: Error, key: string | undefined): void {
-    const calls = [...this.#calls]
-    this.#calls.clear()
-    this.#patienceMs = this.#host.timeoutMs
-    if (this.#nudge !== undefined) this.#nudge.abandoned = true
-    this.#nudge = undefined
-    for (const call of calls) call.abandoned = true
-    for (const call of calls) call.fail(error)
-    this.#suspect(error, key)
+  /** Times a call that decides no key. Without `claims`, it is a probe. */
+  timed<Result> (send: (call: Call) => Promise<Result>, key?: string, claims?: []): Promise<Result> {
+    return new Promise((resolve, fail) => {
+      const call = { abandoned: false, startedAt: 0, error: undefined, key, claims, fail, restartTimeout: this.heard }
+      this.add(call)
+      send(call).then(result => this.answered(call) && resolve(result), error => {
+        this.failed(call, safeError(error))
+        this.#end([call])
+      })
+    })
   }
 
   /** For a close that has something to send: probes until the shard is up, for one timeout or two seconds at most. */
@@ -128,8 +119,7 @@ export class Shard {
     const giveUpAt = networkClock.now() + Math.min(this.#host.timeoutMs, FIRST_ANSWER_MS)
     await this.#check
     while (this.outage !== undefined && networkClock.now() < giveUpAt) {
-      await this.#probe()
-      if (this.outage !== undefined) await sleep(LAST_PROBES_INTERVAL_MS)
+      await Promise.all([this.#probe(), sleep(LAST_PROBES_INTERVAL_MS)])
     }
   }
 
@@ -141,38 +131,50 @@ export class Shard {
     this.#timer = undefined
   }
 
-  /** One failed call is no outage: the shard is down if it is silent or unreachable, or if a probe fails too. */
-  #suspect (error: Error, key: string | undefined): void {
-    if (this.#isClosed || this.outage !== undefined) return
-    this.#failedKey = key
-    if (error instanceof SilenceError || error instanceof NotSentError) this.#goDown(error)
-    else this.#probe()
+  /** All calls on a key fail together, so that no answer of the store can race with a decision of the replica. */
+  readonly #endFailed = (): void => {
+    this.#ending = undefined
+    const calls = [...this.#calls]
+    const errors = new Map<string, Error>()
+    for (let known = -1; known < errors.size;) {
+      known = errors.size
+      for (const call of calls) {
+        const names = call.claims?.map(keyName) ?? []
+        call.error ??= names.map(name => errors.get(name)).find(Boolean)
+        if (call.error !== undefined) for (const name of names) errors.set(name, call.error)
+      }
+    }
+    this.#end(calls.filter(({ error }) => error !== undefined))
+  }
+
+  #end (calls: PendingCall[], cause?: Error): void {
+    this.#patienceMs = this.#host.timeoutMs
+    const ended = calls.filter(call => this.#calls.delete(call))
+    for (const call of ended) call.abandoned = true
+    for (const call of ended) call.fail(call.error ?? cause!)
   }
 
   #probe (): Promise<void> {
     const key = this.#failedKey
-    this.#cancelCheck()
-    return (this.#check ??= this.timed(key, 0, call => this.#host.probe(key, call)).then(() => undefined, (error: Error) => error)
-      .then(error => {
-        this.#check = undefined
-        if (this.#isClosed) return
-        if (error !== undefined) return this.#goDown(error)
-        if (this.outage === undefined) return
-        this.outage = this.#cause = undefined
-        this.#cancelCheck()
-        this.#host.up(this)
-      }))
+    return (this.#check ??= this.timed(call => this.#host.probe(key, call), key).then(() => {
+      this.#check = undefined
+      if (this.#isClosed || this.outage === undefined) return
+      this.outage = undefined
+      this.#cancelCheck()
+      this.#host.up(this)
+    }, error => {
+      this.#check = undefined
+      if (!this.#isClosed) this.#goDown(error)
+    }))
   }
 
   #goDown (cause: Error): void {
-    const isNews = this.#cause === undefined || isMisconfigured(cause) !== isMisconfigured(this.#cause)
-    this.#cause = cause
-    this.outage = new NotSentError(cause.message)
+    const former = this.outage
+    this.outage = new NotSentError(cause.message, { cause })
     this.#cancelCheck()
     this.#cancelCheck = after(RETRY_MS, () => this.#probe(), { unref: true })
-    // From now on the replica decides, so nothing may stay in flight.
-    if (this.#calls.size > 0 && isNews) this.fail(cause, this.#failedKey)
-    if (isNews) this.#host.down(cause, this)
+    if (former === undefined) this.#end([...this.#calls], cause)
+    if (former === undefined || isMisconfigured(cause) !== isMisconfigured(former.cause)) this.#host.down(cause, this)
   }
 
   /** A turn of the event loop counts for two ticks at most, however long it takes. */
@@ -181,45 +183,32 @@ export class Shard {
   }
 
   /** Node runs timers before I/O, so a tick straight from the timer would miss replies that have arrived. */
-  #tickLater (delayMs = this.#tickMs): void {
+  #tickLater (delayMs: number): void {
     this.#tickedAt = networkClock.now()
     this.#timer = networkClock.setTimeout(() => networkClock.setImmediate(this.#tick), delayMs)
   }
 
   readonly #tick = (): void => {
-    const { oldest } = this
+    const [oldest] = this.#calls
     const { timeoutMs } = this.#host
     const now = this.#listenedMs = this.#now()
     this.#timer = undefined
     if (oldest === undefined) return
     const silentMs = now - this.#heardAt
     const longestMs = Math.max(this.#patienceMs, MAX_TIMEOUTS * timeoutMs)
-    const leftMs = Math.min(this.#patienceMs - silentMs, oldest.startedAt + longestMs - now)
-    if (leftMs > 0) {
-      this.#tickLater(Math.min(this.#tickMs, Math.ceil(leftMs)))
-      if (silentMs >= timeoutMs / 2 && this.outage === undefined) this.#nudgeAt(oldest.key)
-      return
-    }
-    const waitingFor = [...this.#calls].find(call => call.waitingFor)?.waitingFor
-    const cause = waitingFor === undefined ? '' : `, while waiting for ${waitingFor}`
     const isSilent = silentMs >= this.#patienceMs
-    this.fail(new (isSilent ? SilenceError : Error)(`no answer within ${isSilent ? timeoutMs : longestMs} ms${cause}`), oldest.key)
-  }
+    this.#tickLater(Math.max(1, Math.min(this.#tickMs, Math.ceil(this.#patienceMs - silentMs))))
 
-  #nudgeAt (key: string | undefined): void {
-    if (this.#nudge !== undefined) return
-    const nudge = this.#nudge = { abandoned: false }
-    this.#host.probe(key, nudge).then(() => nudge.abandoned || this.heard(), ignore).then(() => {
-      if (this.#nudge === nudge) this.#nudge = undefined
-    })
-  }
-}
-
-class SideCall extends PendingCall {
-  readonly fail: (error: Error) => void
-
-  constructor (shard: Shard, key: string | undefined, floor: number, fail: (error: Error) => void) {
-    super(shard, key, floor)
-    this.fail = fail
+    if (isSilent || now - oldest.startedAt >= longestMs) {
+      const overdue = [...this.#calls].filter(({ startedAt }) => isSilent || now - startedAt >= longestMs)
+      const waitingFor = overdue.find(call => call.waitingFor)?.waitingFor
+      const message = `no answer within ${isSilent ? timeoutMs : longestMs} ms${waitingFor ? `, waiting for ${waitingFor}` : ''}`
+      const error = isSilent ? new SilenceError(message) : new Error(message)
+      for (const call of overdue) this.failed(call, error)
+    } else if (now - Math.max(this.#heardAt, this.#nudgedAt) >= timeoutMs / 2 && this.outage === undefined) {
+      // A probe tells a busy store from a silent one, where there is no other traffic to show it.
+      this.#nudgedAt = now
+      this.#host.probe(oldest.key, oldest).then(this.heard, ignore)
+    }
   }
 }

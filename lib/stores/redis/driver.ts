@@ -22,6 +22,8 @@ const PROBE_COMMANDS = [
   ['TIME'], ['SET', 'KEY', 'probe', 'PX', '1000'], ['SET', 'KEY', 'probe', 'KEEPTTL'], ['GET', 'KEY'],
   ['GETRANGE', 'KEY', '0', '1'], ['SETRANGE', 'KEY', '0', 'p'], ['PEXPIREAT', 'KEY', '1'], ['DEL', 'KEY']
 ]
+/** Between them they use all that the script needs of Lua. The last leaves no key behind. */
+const PROBE_ACTIONS = ['acquire', { type: 'pause', durationMs: 1000 }, { type: 'reset' }] as const
 const PROBE_POLICY: StorePolicy = { name: '(probe)', algorithm: fixedWindow, onStoreError: 'reject', keyEvicted: ignore }
 /** Where one address has shards, a probe tries this many keys. It thus finds a plain client on one master of a Cluster. */
 const SPREAD_KEYS = 16
@@ -81,7 +83,7 @@ export class RedisDriver implements RemoteStore {
     this.#announcements.stopIfIdle()
   }
 
-  /** Tries every command, and makes a real decision, on the shard of `key`. The reset leaves no key behind. */
+  /** Tries every command, and makes a real decision, on the shard of `key`. */
   async #probeKey (key: string, call: Call | undefined): Promise<number> {
     const connection = this.#connection
     const commands = commandsCall([`${connection.prefix}{${key}}:(probe)`], PROBE_COMMANDS)
@@ -91,8 +93,7 @@ export class RedisDriver implements RemoteStore {
       // Decisions need both EVAL and EVALSHA to be allowed, but use only one at a time.
       connection.send(commands, call),
       connection.run(run, commands.keys, commands.args, call),
-      sendAlone(this, 'acquire', claims, writer, call),
-      sendAlone(this, { type: 'reset' }, claims, writer, call)
+      ...PROBE_ACTIONS.map(action => sendAlone(this, action, claims, writer, call))
     ])
     // The first two name the command that failed, so their error goes first.
     for (const result of results) if (result.status === 'rejected') throw result.reason

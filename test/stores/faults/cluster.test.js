@@ -43,8 +43,7 @@ async function failsOver (t, connect, fault) {
 
   await cluster.masters[1][fault]()
   t.equal(countAllowed(await times(10, () => limiter.tryAcquire('api', moving))), 4)
-  await limiter.reaches('up')
-  await until(async () => (await limiter.health()).store === 'up')
+  await until(async () => (await limiter.health()).store === 'up' && !(await limiter.peek('api', moving)).degraded)
   t.has(await limiter.peek('api', moving), { used: 10, degraded: false })
   const results = (await load.stop()).map(({ result }) => result)
   t.equal(countDegraded(results), 0)

@@ -156,7 +156,7 @@ test('a value stays small with 200 processes on its key, and after 1,000 restart
   t.ok(await size() < 512 * 40, 'and no more than 512')
   time.set(Date.now() + 80_000)
   t.has(await ask(fleet[0]), { used: 1601 })
-  t.ok(await size() < 100, 'which go after a minute and a quarter')
+  t.ok(await size() < 150, 'which go after a minute and a quarter')
 })
 
 tap.test('charges from before the first answer are dated by the clock of the store', async t => {

@@ -80,12 +80,12 @@ local function read (entry, index, values, claim, change, isPeek)
   -- With every field, so that the table never has to grow.
   entry = entry or {
     key = '', marks = '', fault = false, sync = false, expiresAt = 0, storedExpiry = 0, since = 0, used = 0, detail = 0, size = 0,
-    lockout = false, line = false, leases = false, changed = false, charged = 0, announces = false, status = 0, waitMs = 0
+    lockout = false, line = false, leases = false, changed = false, charged = 0, announces = false, lastChange = false, status = 0, waitMs = 0
   }
   entry.key, entry.marks, entry.fault, entry.sync, entry.expiresAt, entry.storedExpiry = key, marks, fault, sync, expiresAt, expiresAt
   entry.since, entry.used, entry.detail, entry.size = since, used, detail, size
-  entry.lockout, entry.line, entry.leases = false, false, false
-  entry.changed, entry.charged, entry.announces = false, 0, kind == 'reset' and 'always'
+  entry.lockout, entry.line, entry.leases, entry.lastChange = false, false, false, false
+  entry.changed, entry.charged, entry.announces = false, 0, false
   if isLog then
     entry.stored, entry.firstEdit, entry.edits, entry.lastTime, entry.lastTotal = stored, size - 1, false, 0, 0
     if size > 0 then entry.lastTime, entry.lastTotal = fromBytes('<dd', tail, from - PAIR + 1) end
@@ -108,10 +108,11 @@ local function write (entry)
   local key, marks, expiresAt, line, detail, size = entry.key, entry.marks, entry.expiresAt, entry.line, entry.detail, entry.size
   written[key] = true
   -- This writer wakes its own waiters. A reset has emptied the line, so it cannot tell who else waits.
-  if entry.announces == 'always' or entry.announces and line and (#line > 1 or line[1].id ~= writer) then
+  if entry.lastChange == 'reset' or entry.announces and line and (#line > 1 or line[1].id ~= writer) then
     redis.pcall('PUBLISH', batch.channel, string.match(key, '{[^{]*$'))
   end
-  if expiresAt == 0 and entry.announces == 'always' then return call('DEL', key) end
+  -- To repeat one of these does no harm, so an empty key needs no mark of it.
+  if expiresAt == 0 and (entry.lastChange == 'reset' or entry.lastChange == 'release') then return call('DEL', key) end
 
   -- The oldest marks are the first.
   while marks ~= '' and (#marks >= MARK * MAX_MARKS or fromBytes('<d', marks, 17) <= now - MARK_MS) do marks = sub(marks, MARK + 1) end

@@ -1,0 +1,78 @@
+import type { DatedCharge } from '../../algorithms/algorithm.ts'
+import type { Lockout } from '../../algorithms/lockout.ts'
+import { bare, type Claim } from '../claim.ts'
+import type { Decision } from '../decision.ts'
+import type { NumberedSync } from '../shared-store.ts'
+import type { Change } from '../store.ts'
+
+/** Further refunds of a key join the last. */
+const MAX_REFUNDS = 256
+
+/** What the store has yet to hear of one key. For as long as this exists, the replica decides that key. */
+export class Unsynced {
+  claim: Claim
+  /** How many times each of our admissions counts, which leaves the other processes their shares. */
+  readonly weight: number
+  /** The leases or tickets that this process held at first. */
+  readonly held: number
+  /** A sync that has been sent. It stays the same until it is answered, so that the store can tell a repeat. */
+  sync: NumberedSync | undefined
+  /** Resolves once the sync in flight has ended, with the error if it failed. */
+  syncing: Promise<Error | undefined> | undefined
+
+  // The rest is what has happened since that sync was made.
+  changedSince: number | undefined
+  /** Only a sum: the replica knows when these charges were made, and which of them time has given back. */
+  charged = 0
+  hasLockout = false
+  readonly doubted = new Set<number>()
+  readonly refunds: Array<NumberedSync['refunds'][number]> = []
+  #overdraft = 0
+
+  constructor (claim: Claim, weight: number, held: number) {
+    this.claim = bare(claim)
+    this.weight = weight
+    this.held = held
+  }
+
+  admitted ({ claim: { cost }, status, used }: Decision): void {
+    this.charged += cost
+    // An overdraft that time has given back must not let this charge pass the limit. A dry run's refusal may.
+    this.#overdraft = status === 'fits' ? Math.min(this.#overdraft, Math.max(0, used - cost)) : this.#overdraft + cost
+  }
+
+  /** Notes a change that was part of `batch`, and gives the change to make in the replica. */
+  changed (change: Change, batch: number, now: number): Change {
+    if (change.type === 'charge') this.#add(change.amount)
+    if (change.type === 'reset') this.#add(-this.charged)
+    // The replica takes the owner's word for what it holds.
+    if (change.type === 'release') return { type: 'renew' }
+    if (change.type !== 'refund') return change
+
+    const { amount, receipt } = change
+    const isOurs = receipt === undefined || (receipt.source === 'fallback' && receipt.at >= this.changedSince!)
+    const cancelled = isOurs && batch === 0 ? Math.min(amount, this.charged) : 0
+    this.#add(-cancelled)
+    if (cancelled < amount) {
+      const rest = amount - cancelled + (this.refunds.splice(MAX_REFUNDS - 1)[0]?.amount ?? 0)
+      this.refunds.push({ amount: rest, at: receipt?.at ?? now, pardons: receipt !== undefined, batch })
+    }
+    return { ...change, amount: amount + cancelled * (this.weight - 1) }
+  }
+
+  /** Turns all that has happened into a sync, and starts afresh. */
+  seal (after: number, held: number, charges: DatedCharge[], lockout: Lockout | undefined): NumberedSync {
+    const [doubted, refunds] = [[...this.doubted], this.refunds.splice(0)]
+    this.sync = { type: 'sync', after, held, charges, lockout, doubted, refunds, overdraft: this.#overdraft }
+    this.doubted.clear()
+    this.charged = this.#overdraft = 0
+    this.hasLockout = false
+    this.changedSince = undefined
+    return this.sync
+  }
+
+  #add (amount: number): void {
+    this.charged += amount
+    this.#overdraft = Math.max(0, this.#overdraft + amount)
+  }
+}
