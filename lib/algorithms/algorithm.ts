@@ -88,8 +88,8 @@ export interface Algorithm<Detail = unknown, Own = unknown> {
   readonly countsRefusals?: true
 
   limits (values: Values): Limits & Own
-  /** Applies the time that has passed. */
-  advance (usage: Usage<Detail>, terms: Terms<Own>, now: number, pausedUntil: number): void
+  /** Applies the time that has passed. Gives true if it has done more than that, so that even a refusal is stored. */
+  advance (usage: Usage<Detail>, terms: Terms<Own>, now: number, pausedUntil: number): boolean | void
   /** Below 0 in an overdraft. */
   remaining (usage: Usage<Detail>, rule: Limits & Own, now: number): number
   /**
@@ -102,6 +102,8 @@ export interface Algorithm<Detail = unknown, Own = unknown> {
   /** Charges `amount`, whether or not it fits. */
   spend (usage: Usage<Detail>, terms: Terms<Own>, amount: number, now: number): void
 
+  /** Milliseconds until the whole quota is back, where that may come before the end of its lifetime. */
+  resetIn? (usage: Usage<Detail>, terms: Terms<Own>, now: number): number
   /** For a bucket, whose quota can be reserved: milliseconds until the charge may start, if it is spent now. */
   startIn? (usage: Usage<Detail>, terms: Terms<Own>, now: number): number
 }

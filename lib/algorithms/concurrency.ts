@@ -50,7 +50,9 @@ export const concurrency: Algorithm<readonly Lease[], LeaseLimits> = {
 
   // Each call of an owner renews its lease, and restores one that the store has lost.
   advance (usage, { owner }, now) {
-    setLease(usage, owner, Math.max(owner.held, leasedBy(owner, usage)), now)
+    const own = Math.max(owner.held, leasedBy(owner, usage))
+    setLease(usage, owner, own, now)
+    return own > 0
   },
 
   remaining: ({ used }, { max }) => max - used,

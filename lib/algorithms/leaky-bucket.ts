@@ -64,6 +64,7 @@ export const leakyBucket: Rate<never, Capacity> = {
   },
 
   advance (bucket, { rule, owner }, now, pausedUntil) {
+    const { line } = bucket
     const since = Math.max(now, pausedUntil)
     let backlog = scaled(bucket.used, rule.windowMs) - Math.max(0, since - bucket.since) * rate(rule)
     if (since > now) backlog = Math.max(0, backlog)
@@ -75,6 +76,7 @@ export const leakyBucket: Rate<never, Capacity> = {
     }
     bucket.since = since
     bucket.used = (bucket.line === undefined ? Math.max(0, backlog) : backlog) / rule.windowMs
+    return bucket.line !== line
   },
 
   remaining (bucket, rule, now) {

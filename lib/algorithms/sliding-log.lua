@@ -50,6 +50,8 @@ local function cut (entry, first)
 end
 
 return {
+  isLog = true,
+
   advance = function (entry, claim)
     local expired = now - (claim.inferred and entry.expiresAt - entry.lastTime or claim.windowMs)
     if entry.used == 0 or entry.lastTime <= expired then
@@ -106,9 +108,10 @@ return {
 
   -- Some earlier pairs for the replica, which dates each charge by the next pair that it has. With half of the limit
   -- left it needs none: by the time that it has spent as much again, all that it did not know of has expired.
-  summary = function (entry, claim)
-    local numbers, earlier = {}, entry.used * 2 > claim.max and entry.size - 1 - entry.detail or 0
-    local count = min(SAMPLES, earlier)
+  summary = function (entry, claim, isLastUse)
+    local earlier = entry.size - 1 - entry.detail
+    if not isLastUse or earlier < 1 or entry.used * 2 <= claim.max then return end
+    local numbers, count = {}, min(SAMPLES, earlier)
     for i = 0, count - 1 do
       local time, total = pairAt(entry, entry.detail + floor(i * earlier / count))
       numbers[2 * i + 1], numbers[2 * i + 2] = time, total - (entry.lastTotal - entry.used)

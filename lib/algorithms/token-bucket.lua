@@ -1,19 +1,21 @@
 -- The twin of token-bucket.ts. `entry.detail` is when the bucket was last full.
-local function timeToReach (level, entry, claim)
-  if entry.used <= level then return 0 end
+local function missing (entry, claim)
+  return entry.excused and floor((entry.used - entry.excused) * claim.windowMs + 0.5) / claim.windowMs or entry.used
+end
+
+local function timeToReach (level, used, entry, claim)
+  if used <= level then return 0 end
   local fromSince = claim.stepped
-    and ceil((entry.used - level) / (level < 0 and min(claim.refill, claim.max) or claim.refill)) * claim.windowMs
-    or ceil(floor((entry.used - level) * claim.windowMs + 0.5) / claim.refill)
+    and ceil((used - level) / (level < 0 and min(claim.refill, claim.max) or claim.refill)) * claim.windowMs
+    or ceil(floor((used - level) * claim.windowMs + 0.5) / claim.refill)
   return max(1, entry.since + fromSince - now)
 end
 
+local function wait (entry, claim, amount) return timeToReach(claim.max - amount, missing(entry, claim), entry, claim) end
+
 return {
   advance = function (entry, claim)
-    local used, size, windowMs, counted = entry.used, entry.size, claim.windowMs, max(0, now - entry.since)
-    if claim.max > 0 then
-      if claim.max < size then used = min(used, claim.max + max(0, used - size)) end
-      entry.size = claim.max
-    end
+    local used, windowMs, counted = entry.used, claim.windowMs, max(0, now - entry.since)
     if claim.stepped then
       counted = counted - counted % windowMs
       used = used - counted / windowMs * claim.refill
@@ -27,25 +29,33 @@ return {
     else
       entry.since, entry.used, entry.detail = now, 0, now
     end
+    local size, excused = claim.max > 0 and claim.max or entry.size, entry.excused
+    if size < entry.size or excused then
+      excused = min(used, (excused or 0) + min(entry.size - size, max(0, used - (excused or 0) - size)))
+      entry.excused = excused > 0 and excused
+    end
+    if size ~= entry.size then entry.size, entry.changed = size, entry.changed or used > 0 end
   end,
 
-  remaining = function (entry, claim) return claim.max - ceil(entry.used) end,
+  remaining = function (entry, claim) return claim.max - ceil(missing(entry, claim)) end,
 
-  wait = function (entry, claim, amount) return timeToReach(claim.max - amount, entry, claim) end,
+  wait = wait,
 
-  startIn = function (entry, claim) return timeToReach(claim.max - claim.cost, entry, claim) end,
+  startIn = function (entry, claim) return wait(entry, claim, claim.cost) end,
 
-  lifetime = function (entry, claim) return timeToReach(0, entry, claim) end,
+  lifetime = function (entry, claim) return timeToReach(0, entry.used, entry, claim) end,
 
   spend = function (entry, _, amount) entry.used = entry.used + amount end,
 
   refund = function (entry, _, amount, spentAt)
-    if spentAt >= entry.detail then entry.used = max(0, entry.used - amount) end
+    if spentAt >= entry.detail then entry.used = max(entry.excused or 0, entry.used - amount) end
   end,
 
   backdate = function (entry, claim, charges, fitting)
     local at, amount = unpack(charges[1])
     if entry.used == 0 then entry.since = at end
-    entry.used, entry.detail = entry.used + fitting(amount, claim.max - entry.used), 0
-  end
+    entry.used, entry.detail = entry.used + fitting(amount, claim.max - missing(entry, claim)), 0
+  end,
+
+  summary = function (entry) return entry.excused and { string.format('%.17g', entry.excused) } end
 }

@@ -8,12 +8,19 @@ interface Refill {
   readonly stepped: boolean
 }
 
-/** When the bucket was last full, and the `max` that it had when it was last used. */
-type Bucket = readonly [fullAt: number, size: number]
-const NEVER_USED: Bucket = [0, 0]
+/**
+ * `size` is the `max` under which it was last used. A bucket that shrinks is empty at worst, so what is missing beyond
+ * that is `excused`. It counts again if the bucket grows, or two limits on one key would mint tokens.
+ */
+type Bucket = readonly [fullAt: number, size: number, excused: number]
+const NEVER_USED: Bucket = [0, 0, 0]
 
-/** Milliseconds until no more than `level` tokens are missing. */
-function timeToReach (level: number, { since, used }: Usage, rule: Limits & Refill, now: number): number {
+function missing ({ used, detail = NEVER_USED }: Usage<Bucket>, { windowMs }: Limits): number {
+  return detail[2] > 0 ? scaled(used - detail[2], windowMs) / windowMs : used
+}
+
+/** Milliseconds until `used` has fallen to `level`. */
+function timeToReach (level: number, used: number, since: number, rule: Limits & Refill, now: number): number {
   if (used <= level) return 0
   // A level below 0 is that of several waiters in a row, and each step gives them a full bucket at most.
   const fromSince = rule.stepped
@@ -21,6 +28,9 @@ function timeToReach (level: number, { since, used }: Usage, rule: Limits & Refi
     : Math.ceil(scaled(used - level, rule.windowMs) / rule.refill)
   return Math.max(1, since + fromSince - now)
 }
+
+const wait: Rate<Bucket, Refill>['wait'] = (usage, { rule }, amount, now) =>
+  timeToReach(rule.max - amount, missing(usage, rule), usage.since, rule, now)
 
 /** `used` tokens were missing at `since`. */
 export const tokenBucket: Rate<Bucket, Refill> = {
@@ -35,24 +45,28 @@ export const tokenBucket: Rate<Bucket, Refill> = {
   }),
 
   advance (usage, { rule: { max, windowMs, refill, stepped } }, now) {
-    const [fullAt, size] = usage.detail ?? NEVER_USED
-    // A bucket that shrinks is empty at worst. Only an overdraft is carried over.
-    const missing = max > 0 && max < size ? Math.min(usage.used, max + Math.max(0, usage.used - size)) : usage.used
+    const [fullAt, size, wasExcused] = usage.detail ?? NEVER_USED
     const elapsed = Math.max(0, now - usage.since)
     const counted = stepped ? Math.floor(elapsed / windowMs) * windowMs : elapsed
-    const used = stepped ? missing - counted / windowMs * refill : drained(missing, counted * refill, windowMs)
+    const used = stepped ? usage.used - counted / windowMs * refill : drained(usage.used, counted * refill, windowMs)
     usage.since = used > 0 ? usage.since + counted : now
     usage.used = Math.max(0, used)
-    if (used <= 0 || max !== size) usage.detail = [used > 0 ? fullAt : now, max || size]
+    if (used > 0 && max === size && wasExcused === 0) return
+    const shrunkBy = max > 0 ? size - max : 0
+    const excused = wasExcused + Math.min(shrunkBy, Math.max(0, used - wasExcused - max))
+    usage.detail = [used > 0 ? fullAt : now, max || size, Math.max(0, Math.min(excused, used))]
+    return used > 0 && shrunkBy !== 0
   },
 
-  remaining: ({ used }, { max }) => max - Math.ceil(used),
+  remaining: (usage, rule) => rule.max - Math.ceil(missing(usage, rule)),
 
-  wait: (usage, { rule }, amount, now) => timeToReach(rule.max - amount, usage, rule, now),
+  wait,
 
-  startIn: (usage, { rule, cost }, now) => timeToReach(rule.max - cost, usage, rule, now),
+  startIn: (usage, terms, now) => wait(usage, terms, terms.cost, now),
 
-  lifetime: (usage, { rule }, now) => timeToReach(0, usage, rule, now),
+  lifetime: ({ used, since }, { rule }, now) => timeToReach(0, used, since, rule, now),
+
+  resetIn: (usage, terms, now) => wait(usage, terms, terms.rule.max, now),
 
   spend (usage, _terms, amount) {
     usage.used += amount
@@ -60,16 +74,18 @@ export const tokenBucket: Rate<Bucket, Refill> = {
 
   // A bucket that has been full since the charge has already given it back.
   refund (usage, _rule, amount, spentAt) {
-    if (spentAt >= usage.detail![0]) usage.used = Math.max(0, usage.used - amount)
+    const [fullAt,, excused] = usage.detail!
+    if (spentAt >= fullAt) usage.used = Math.max(excused, usage.used - amount)
   },
 
   latestCharges: latestOfSum,
 
   // A full bucket takes over the time of the last refill, which keeps the steps where they were.
-  backdate (usage, { max }, [[at, amount]], overdraft) {
+  backdate (usage, rule, [[at, amount]], overdraft) {
+    const [, size, excused] = usage.detail!
     if (usage.used === 0) usage.since = at
-    usage.detail = [0, usage.detail![1]]
-    usage.used += fitting(amount, max - usage.used, overdraft)
+    usage.detail = [0, size, excused]
+    usage.used += fitting(amount, rule.max - missing(usage, rule), overdraft)
   },
 
   infer: ({ since, used, detail = NEVER_USED }, expiresAt) =>

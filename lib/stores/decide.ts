@@ -53,7 +53,9 @@ export class Entry implements Stored {
  * Judges each claim on its entry, and then charges all or none. `process` names the caller in a store that processes
  * share, where they stand in line.
  */
-export function acquire (claims: readonly Claim[], entries: readonly Entry[], now: number, process?: string): Decision[] {
+export function acquire (
+  claims: readonly Claim[], entries: readonly Entry[], now: number, process?: string
+): Decision[] {
   let outcome: Outcome = 'admitted'
   let someWait = false
   for (let index = 0; index < claims.length; index++) {
@@ -68,9 +70,8 @@ export function acquire (claims: readonly Claim[], entries: readonly Entry[], no
     const entry = entries[index]
     const { status } = entry
     // No strike for a dry run beside a real refusal, nor for a waiter that still waits for another policy.
-    if (claim.rule.lockout !== undefined && (claim.dryRun ? outcome === 'admitted' : !(someWait && claim.place.waited))) {
-      countRefusal(claim, entry, now)
-    }
+    const mayStrike = claim.dryRun ? outcome === 'admitted' : !(someWait && claim.place.waited)
+    if (mayStrike && claim.rule.lockout !== undefined) countRefusal(claim, entry, now)
     if (spends(claim, status, outcome)) {
       claim.rule.algorithm.spend(entry, claim, claim.cost * entry.weight, now)
       if (claim.place.hasTicket) removeTickets(entry, claim.owner.id, claim.cost)
@@ -88,8 +89,8 @@ export function acquire (claims: readonly Claim[], entries: readonly Entry[], no
 export function peek (claims: readonly Claim[], entries: readonly Entry[], now: number): Decision[] {
   return claims.map((asked, index) => {
     const entry = entries[index]
-    const { rule } = asked
-    const pace = rule.inferred && entry.expiresAt > 0 && isRate(rule.algorithm) && rule.algorithm.infer(entry, entry.expiresAt)
+    const { rule, rule: { algorithm } } = asked
+    const pace = rule.inferred && entry.expiresAt > 0 && isRate(algorithm) && algorithm.infer(entry, entry.expiresAt)
     const claim = pace ? { ...asked, rule: { ...rule, ...pace } } : asked
     judge(claim, entry, now)
     const decision = conclude(claim, entry, now)
@@ -169,9 +170,7 @@ function forgetExpired (entry: Entry, now: number): void {
 }
 
 export function advance (claim: Claim, entry: Entry, now: number): void {
-  const { line } = entry
-  claim.rule.algorithm.advance(entry, claim, now, entry.lockout?.pausedUntil ?? 0)
-  entry.changed ||= entry.line !== line
+  if (claim.rule.algorithm.advance(entry, claim, now, entry.lockout?.pausedUntil ?? 0)) entry.changed = true
 }
 
 /** Advances the entry, and notes on it whether the claim fits, and else when. */
@@ -181,7 +180,7 @@ function judge (claim: Claim, entry: Entry, now: number, process?: string): Stat
   advance(claim, entry, now)
   const { lockout, line } = entry
   if (rule.max === 0 || cost > rule.largestCost) return note(entry, 'never', Infinity)
-  if (lockout !== undefined && lockout.lockedUntil > now) return note(entry, 'locked', algorithm.wait(entry, claim, cost, now))
+  if (lockout && lockout.lockedUntil > now) return note(entry, 'locked', algorithm.wait(entry, claim, cost, now))
 
   const demand = place.demand || cost
   let waitMs = algorithm.wait(entry, claim, demand, now)
@@ -190,7 +189,8 @@ function judge (claim: Claim, entry: Entry, now: number, process?: string): Stat
     const ahead = ticketsAhead(entry, process).filter(({ dueAt }) => dueAt! <= now)
     const reserved = costOf(ahead)
     const lapsesInMs = Math.min(...ahead.map(({ expiresAt }) => expiresAt! - now))
-    if (reserved > 0) waitMs = Math.max(waitMs, Math.min(lapsesInMs, algorithm.wait(entry, claim, demand + reserved, now, reserved)))
+    const behindThemMs = reserved > 0 ? algorithm.wait(entry, claim, demand + reserved, now, reserved) : 0
+    waitMs = Math.max(waitMs, Math.min(lapsesInMs, behindThemMs))
     if (place.isOwnQueue && line[0].id === process && line.length > 1) leadMs = LONGEST_LEAD_MS
   }
   if (!place.behind && (lockout === undefined || lockout.pausedUntil <= now)) {
@@ -212,7 +212,7 @@ function note (entry: Entry, status: Status, waitMs: number): Status {
  * caller can release and take again without ever waiting. A leaky bucket has tickets for all waiters instead.
  */
 export function standsInLine ({ place, cost, dryRun, rule: { algorithm: { holds } } }: Claim): boolean {
-  return place.mayWait && !place.behind && !dryRun && cost > 0 && (holds === 'leases' || (place.waited && holds === undefined))
+  return place.mayWait && !place.behind && !dryRun && cost > 0 && (holds ? holds === 'leases' : place.waited)
 }
 
 /** A process stays in line while its first waiter waits for this key. Room that it cannot use goes to the next. */
@@ -246,13 +246,14 @@ export function conclude (claim: Claim, entry: Entry, now: number): Decision {
   const remaining = algorithm.remaining(entry, rule, now)
   const used = holds === 'tickets' ? levelOf(entry) : rule.max - remaining
   const own = holds === 'leases' ? leasedBy(claim.owner, entry) : 0
-  const decision = decisionOf(claim, entry.status, now, remaining, used, own, holds === 'leases' ? 0 : lifetimeMs, entry.waitMs)
+  const resetMs = holds === 'leases' ? 0 : bounded(algorithm.resetIn?.(entry, claim, now) ?? lifetimeMs)
+  const decision = decisionOf(claim, entry.status, now, remaining, used, own, resetMs, entry.waitMs)
 
   if (lifetimeMs <= 0) clear(entry)
   let expiresAt = Math.max(lifetimeMs > 0 ? now + lifetimeMs : 0, lockout === undefined ? 0 : lockout.forgetAt)
   if (line !== undefined) for (const ticket of line) expiresAt = Math.max(expiresAt, ticket.expiresAt ?? 0)
-  // Even a refusal renews a lease, and under a new window it must move the expiry, or its Retry-After would be wrong.
-  entry.changed ||= own > 0 || expiresAt !== entry.expiresAt
+  // A refusal under a new window must move the expiry too, or its Retry-After would be wrong.
+  entry.changed ||= expiresAt !== entry.expiresAt
   entry.expiresAt = expiresAt
   return lockout === undefined ? decision : underLockout(decision, lockout.lockedUntil - now, lockout.pausedUntil - now)
 }

@@ -89,8 +89,8 @@ export function outcomeOf (decisions: readonly Decision[]): Outcome {
 }
 
 /** Whether `acquire` spends a claim's cost. Where it can, a dry run counts what it would refuse too. */
-export const spends = ({ cost, rule }: Claim, status: Status, outcome: Outcome): boolean =>
-  outcome === 'admitted' && cost > 0 && (status === 'fits' || (status !== 'waits' && rule.algorithm.countsRefusals === true))
+export const spends = ({ cost, rule: { algorithm } }: Claim, status: Status, outcome: Outcome): boolean =>
+  outcome === 'admitted' && cost > 0 && (algorithm.countsRefusals ? status !== 'waits' : status === 'fits')
 
 /** Whether a claim goes on to wait. A dry run does so beside a request that is admitted. */
 export const willWait = ({ dryRun }: Claim, status: Status, outcome: Outcome): boolean =>

@@ -97,7 +97,7 @@ export class Owners {
   }
 
   #open (claim: Claim): KeyOwner {
-    const leaseMs = this.#renew !== undefined && isForSlots(claim) ? (claim.rule as unknown as LeaseLimits).leaseMs : Infinity
+    const { leaseMs = Infinity } = this.#renew ? claim.rule as Partial<LeaseLimits> : {}
     const owner = new KeyOwner(this.id, leaseMs, claim)
     let owners = this.#byPolicy.get(claim.policy.name)
     if (owners === undefined) this.#byPolicy.set(claim.policy.name, owners = { byKey: new Map() })

@@ -16,7 +16,7 @@ export const MARK_MS = 75_000
 /** @internal Bounds a value, however many processes have come and gone. */
 export const MAX_MARKS = 512
 
-/** @internal One limiter, as a key's marks know it. Whatever reaches the store in one step is a batch, with a number. */
+/** @internal One limiter, as a key's marks know it. What reaches the store in one step is a numbered batch. */
 export interface Writer {
   readonly id: string
   batches: number
@@ -44,6 +44,9 @@ export interface Operation extends Call {
   resolve (decisions: Decision[], states: readonly Stored[]): void
   reject (error: unknown): void
 }
+
+/** @internal */
+export const typeOf = (action: Operation['action']): string => typeof action === 'string' ? action : action.type
 
 /** @internal */
 export interface RemoteStore extends Pick<StoreDriver, 'watch' | 'keys' | 'close'> {
@@ -80,7 +83,7 @@ export abstract class SharedStore extends Store {
 export function sendAlone (
   remote: Pick<RemoteStore, 'send'>, action: Operation['action'], claims: readonly Claim[], writer: Writer, call?: Call
 ): Promise<Decision[]> {
-  return new Promise((resolve, reject) => remote.send({
-    action, claims, writer, answered: writer.batches, batch: 0, resolve, reject, get abandoned () { return call?.abandoned === true }
-  }))
+  const operation = { action, claims, writer, answered: writer.batches, batch: 0 }
+  return new Promise((resolve, reject) =>
+    remote.send({ ...operation, resolve, reject, get abandoned () { return call?.abandoned === true } }))
 }

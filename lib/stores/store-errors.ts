@@ -2,7 +2,9 @@
 import { LimiterError } from '../errors.ts'
 
 /** The store works, but one key holds something that it cannot read. */
-export class UnreadableKeyError extends Error {}
+export class UnreadableKeyError extends Error {
+  override readonly message = 'a key holds a value that is not a rate limit'
+}
 
 /** The call was never sent, so it has surely had no effect. */
 export class NotSentError extends Error {}

@@ -47,7 +47,7 @@ async function compareWithModel ({ policy, max, startDay, steps }, store, time) 
     const edges = { 'until due': dueInMs, 'until nearly due': Math.max(0, dueInMs - 1) }
     time.set(Date.now() + (edges[pause] ?? Math.round(pause / 100 * (policy.timeWindow ?? PERIOD_MS[policy.period]))))
     max = newMax ?? max
-    if (policy.algorithm === 'token-bucket' && max > 0) charges.push({ at: Date.now(), cost: 0, size: max })
+    if (policy.algorithm === 'token-bucket') charges.push({ at: Date.now(), cost: 0, max })
     const fitsAt = now => max > 0 && spentAt(now) + cost <= max
     const { allowed, reason, remaining, resetMs, retryAfterMs } = await limiter.tryAcquire('tested', 'key', { cost })
 

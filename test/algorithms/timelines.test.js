@@ -74,6 +74,27 @@ for (const algorithm of ['fixed-window', 'sliding-window', 'sliding-counter', 't
   ]))
 }
 
+test('a token bucket that shrinks is empty at worst, keeps its overdraft, and mints nothing', (t, context) => {
+  let max = 100_000
+  const resize = size => () => { max = size }
+  return playTimeline(t, context, { algorithm: 'token-bucket', max: () => max, timeWindow: 60_000 }, [
+    [0, 'ok 10000', 90_000], [0, resize(1000)], [0, 'limit 60'], [0, 'limit 60000', 1000],
+    [0, resize(100_000)], [0, 'ok 0', 10_000], [0, limiter => limiter.charge('tested', 'key', 500)],
+    [0, resize(1000)], [0, 'limit 30060'], [90_000, 'ok 0', 1000]
+  ])
+})
+
+test('a clock that is set back over the start of a period does not grant it again', async (t, { time, store }) => {
+  const limiter = limiterFor(t, store, { hourly: { algorithm: 'calendar-window', max: 1, period: 'hour' } })
+  const hour = Date.now() + 3_600_000
+  const admitted = []
+  for (const offset of [-100, 30, -270, -1, 2000, 3_600_000]) {
+    time.set(hour + offset)
+    admitted.push((await limiter.tryAcquire('hourly', 'key')).allowed)
+  }
+  t.strictSame(admitted, [true, true, false, false, false, true])
+})
+
 test('a new max applies to a live key at once', (t, context) => {
   let max = 3
   return playTimeline(t, context, { max: async () => max, timeWindow: 1000 }, [

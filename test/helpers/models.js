@@ -49,18 +49,21 @@ export const spentUnder = {
 
   // Counts in parts of a token, of which a whole number arrives each millisecond.
   'token-bucket' ({ timeWindow, refill, refillMode }, charges, now) {
-    let missing = 0n
+    let [missing, excused, lastSize] = [0n, 0n, 0n]
     let refilledAt = 0
-    for (const { at, cost, size = Infinity } of [...charges, { at: now, cost: 0 }]) {
-      // A bucket that shrinks is empty at worst.
-      if (missing > size * timeWindow) missing = BigInt(size * timeWindow)
+    const [least, most] = [(one, other) => one < other ? one : other, (one, other) => one > other ? one : other]
+    for (const { at, cost, max } of [...charges, { at: now, cost: 0 }]) {
       const passed = at - refilledAt - (refillMode === 'step' ? (at - refilledAt) % timeWindow : 0)
       missing -= BigInt(passed) * BigInt(refill)
       refilledAt += passed
       if (missing <= 0n) [missing, refilledAt] = [0n, at]
+      // A bucket that shrinks is empty at worst, and has no more tokens than that once it grows again.
+      const size = max ? BigInt(max * timeWindow) : lastSize
+      excused = least(missing, most(0n, size < lastSize ? most(excused, missing - size) : excused - (size - lastSize)))
+      lastSize = size
       missing += BigInt(cost) * BigInt(timeWindow)
     }
-    return divideUp(missing, BigInt(timeWindow))
+    return divideUp(missing - excused, BigInt(timeWindow))
   },
 
   'calendar-window' ({ period, timeZone }, charges, now) {

@@ -2,13 +2,12 @@
 import type { StoreBackend, StoreChange } from '../../../types/store.ts'
 import { acquire, adjust, Entry, peek } from '../decide.ts'
 import { outcomeOf, spends, type Decision } from '../decision.ts'
-import { MARK_MS, MAX_MARKS, type NumberedSync, type Operation as Sent, type Writer } from '../shared-store.ts'
+import { MARK_MS, MAX_MARKS, typeOf, type NumberedSync, type Operation as Sent, type Writer } from '../shared-store.ts'
 import { misconfigured, RepeatError, UnreadableKeyError } from '../store-errors.ts'
 import type { Change } from '../store.ts'
 import { parse, toWrite, UNREADABLE, type Mark, type Marked, type Value } from './values.ts'
 
 const CHANGE_CONTRACT = 'change(values, now) takes a value for each key, as text or null, and a time in milliseconds'
-const NOT_A_LIMIT = 'a key holds a value that is not a rate limit'
 const FIX_UPDATE = "Mend the backend's update."
 
 /** An operation, as a dispatcher holds it. */
@@ -40,7 +39,8 @@ export async function runTogether (backend: StoreBackend, operations: Operation[
         call.batch = batches.get(call.writer)!
         return fence(call, keys.map(key => read.get(key))) ?? perform(call, keys, values, now!)
       })
-      return keys.filter(key => values.get(key) !== read.get(key)).map(key => toWrite(key, values.get(key) as Marked, now!))
+      const changed = keys.filter(key => values.get(key) !== read.get(key))
+      return changed.map(key => toWrite(key, values.get(key) as Marked, now!))
     })
   } catch (error) {
     operations.forEach(({ reject }) => reject(error))
@@ -78,37 +78,40 @@ const marksOf = (value: Value): readonly Mark[] => value === UNREADABLE ? [] : v
 
 /** Stops an operation whose batch has run already, or is out of order. A sync can tell that by itself. */
 function fence ({ action, writer, batch }: Sent, read: Value[]): Error | 'overtaken' | undefined {
-  if (action === 'peek' || (action !== 'acquire' && action.type === 'sync')) return undefined
   const later = read.flatMap(marksOf).filter(([id, number]) => id === writer.id && number >= batch)
-  return later.some(([, number]) => number === batch) ? new RepeatError() : later.length > 0 ? 'overtaken' : undefined
+  if (later.length === 0 || action === 'peek' || typeOf(action) === 'sync') return undefined
+  return later.some(([, number]) => number === batch) ? new RepeatError() : 'overtaken'
 }
 
 /** Applies one operation to `values`. An error is returned, since it must not fail the others of the update. */
 function perform (call: Sent, keys: string[], values: Map<string, Value>, now: number): Result | Error {
   const { action, claims, writer } = call
-  const type = typeof action === 'string' ? action : action.type
-  const stored = keys.map(key => values.get(key))
   // A reset needs nothing of the old value, and so heals a spoilt one.
-  if (stored.includes(UNREADABLE) && type !== 'reset') return new UnreadableKeyError(NOT_A_LIMIT)
-  const entries = stored.map(value => new Entry().load(value === UNREADABLE ? undefined : value))
+  const stored = keys.map(key => typeOf(action) === 'reset' ? undefined : values.get(key))
+  if (stored.includes(UNREADABLE)) return new UnreadableKeyError()
+  const entries = stored.map(value => new Entry().load(value as Marked))
+  function keep (index: number, charged: number): void {
+    const marks = marked(marksOf(stored[index]), call, charged, now)
+    values.set(keys[index], entries[index].expiresAt > 0 ? Object.assign(entries[index], { marks }) : undefined)
+  }
+
   try {
     if (action === 'peek') return [peek(claims, entries, now), entries]
-    const decisions = action === 'acquire'
-      ? acquire(claims, entries, now, writer.id)
-      : [adjust(claims[0], type === 'sync' ? undone(action as NumberedSync, marksOf(stored[0]), writer) : action, entries[0], now, writer.id)]
-    decisions.forEach(({ claim, status }, index) => {
-      const entry = entries[index]
-      const charged = action === 'acquire' ? spends(claim, status, outcomeOf(decisions)) && claim.cost : action.type === 'charge' && action.amount
-      // Only its mark can tell that a refund without a date has been made, so that outlives the last charge.
-      if (action !== 'acquire' && action.type === 'refund' && action.receipt === undefined) entry.expiresAt ||= now + MARK_MS
-      if (!entry.changed) return
-      const marks = marked(type === 'reset' ? [] : marksOf(stored[index]), call, charged || 0, now)
-      values.set(keys[index], entry.expiresAt > 0 ? Object.assign(entry, { marks }) : undefined)
-    })
-    return [decisions, entries]
-  } catch (cause) {
+    if (action === 'acquire') {
+      const decisions = acquire(claims, entries, now, writer.id)
+      decisions.forEach(({ claim, status }, index) =>
+        entries[index].changed && keep(index, spends(claim, status, outcomeOf(decisions)) ? claim.cost : 0))
+      return [decisions, entries]
+    }
+    const change = action.type === 'sync' ? undone(action as NumberedSync, marksOf(stored[0]), writer) : action
+    const decision = adjust(claims[0], change, entries[0], now, writer.id)
+    // Only its mark can tell that a refund without a date has been made, so that outlives the last charge.
+    if (action.type === 'refund' && action.receipt === undefined) entries[0].expiresAt ||= now + MARK_MS
+    keep(0, action.type === 'charge' ? action.amount : 0)
+    return [[decision], entries]
+  } catch {
     // Only its algorithm can tell that an entry's detail is corrupt, and that must not look like an outage.
-    return new UnreadableKeyError(`${NOT_A_LIMIT}: ${(cause as Error).message}`)
+    return new UnreadableKeyError()
   }
 }
 
@@ -122,8 +125,9 @@ function undone (sync: NumberedSync, marks: readonly Mark[], writer: Writer): Ch
 }
 
 /** Adds the batch's mark, and drops those that are needed no more. */
-function marked (marks: readonly Mark[], { writer, batch, answered }: Sent, charged: number, now: number): Mark[] {
-  const isOwn = ([id, number]: Mark): boolean => id === writer.id && number === batch
-  const kept = marks.filter(mark => !isOwn(mark) && (mark[0] === writer.id ? mark[1] > answered : mark[2] > now - MARK_MS))
-  return [...kept.slice(1 - MAX_MARKS), [writer.id, batch, now, charged + (marks.find(isOwn)?.[3] ?? 0)]]
+function marked (marks: readonly Mark[], call: Sent, charged: number, now: number): Mark[] {
+  const { writer: { id }, batch, answered } = call
+  const earlier = marks.find(mark => mark[0] === id && mark[1] === batch)
+  const kept = marks.filter(mark => mark !== earlier && (mark[0] === id ? mark[1] > answered : mark[2] > now - MARK_MS))
+  return [...kept.slice(1 - MAX_MARKS), [id, batch, now, charged + (earlier?.[3] ?? 0)]]
 }

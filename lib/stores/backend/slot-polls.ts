@@ -37,7 +37,8 @@ export class SlotPolls {
   readonly observe = (decisions: Decision[]): Decision[] => {
     if (this.#byName.size === 0) return decisions
     for (const decision of decisions) {
-      if (decision.claim.place.isOwnQueue) this.#byName.get(keyName(decision.claim))?.forEach(poll => pace(poll, decision))
+      const { claim } = decision
+      if (claim.place.isOwnQueue) this.#byName.get(keyName(claim))?.forEach(poll => pace(poll, decision))
     }
     return decisions
   }

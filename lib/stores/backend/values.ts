@@ -1,7 +1,7 @@
 // A backend's value: a key's state and its marks, as JSON. docs/format.md describes it.
 import type { StoreWrite } from '../../../types/store.ts'
 import type { Stored } from '../decide.ts'
-import { fromFormat1 } from './format-1.ts'
+import { upgrade } from './format-1.ts'
 
 const FORMAT = 2
 
@@ -21,10 +21,10 @@ export function parse (name: string, text: string | null | undefined, now: numbe
   if (text === null || text === undefined) return undefined
   try {
     const json = JSON.parse(text)
-    const { format, keptUntil: expiresAt, since, used, detail, line, lockout, marks } = json.format ? json : fromFormat1(name, json)
-    const ofLockout = lockout === undefined ? [] : [lockout.strikes, lockout.lengthMs, lockout.lockedUntil, lockout.forgetAt]
-    if (format !== FORMAT || ![since, used, expiresAt, marks.length, ...ofLockout].every(Number.isFinite)) return UNREADABLE
-    return expiresAt > now ? { since, used, detail, line, lockout, expiresAt, marks } : undefined
+    const { format, keptUntil, since, used, detail, line, lockout, marks } = json.format ? json : upgrade(name, json)
+    const times = lockout === undefined ? [] : [lockout.lockedUntil, lockout.pausedUntil, lockout.forgetAt]
+    if (format !== FORMAT || ![since, used, keptUntil, marks.length, ...times].every(Number.isFinite)) return UNREADABLE
+    return keptUntil > now ? { since, used, detail, line, lockout, marks, expiresAt: keptUntil } : undefined
   } catch {
     return UNREADABLE
   }

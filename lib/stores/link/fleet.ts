@@ -41,7 +41,7 @@ export class Fleet {
 
   decided (): void {
     this.#idleBeats = 0
-    if (this.#timer === undefined && !this.#isClosed) this.#timer = networkClock.setInterval(this.#beat, BEAT_MS).unref()
+    if (!this.#isClosed) this.#timer ??= networkClock.setInterval(this.#beat, BEAT_MS).unref()
   }
 
   close (): void {

@@ -8,7 +8,7 @@ import { keyName, needsOwner, NO_OWNER, type Claim, type StoredKey, type StorePo
 import type { Stored } from '../decide.ts'
 import { decisionOf, uncounted, type Decision } from '../decision.ts'
 import { Owners } from '../owners.ts'
-import type { Operation, RemoteStore, SharedStore, Writer } from '../shared-store.ts'
+import { typeOf, type Operation, type RemoteStore, type SharedStore, type Writer } from '../shared-store.ts'
 import { safeError, ShardedError, UnreadableKeyError } from '../store-errors.ts'
 import type { Call, Change, StoreDriver, StoreListener } from '../store.ts'
 import { withTimeout } from '../timeout.ts'
@@ -60,9 +60,9 @@ export class Link implements StoreDriver {
       owners: this.#owners,
       writer: this.#writer,
       fleetSize: () => this.#fleet?.size ?? 1 / fallbackShare!,
-      evicted: stored => {
+      evicted: (policy, key) => {
         // While the store decides a key, only a copy is lost.
-        if (this.#replica.unsynced.has(keyName(stored)) || !isUp(stored.key)) listener.evicted(stored.policy, stored.key)
+        if (this.#replica.unsynced.has(keyName({ policy, key })) || !isUp(key)) listener.evicted(policy, key)
       }
     })
     this.#places = new Places(this.#replica.counters, claim => this.#run({ type: 'leave' }, [claim]))
@@ -213,7 +213,7 @@ export class Link implements StoreDriver {
 
   #decideLocally (operation: Pick<Operation, 'action' | 'claims' | 'batch'>, error: Error): MaybePromise<Decision[]> {
     const { action, claims, claims: [first] } = operation
-    const type = typeof action === 'string' ? action : action.type
+    const type = typeOf(action)
     const isUnreadable = error instanceof UnreadableKeyError
     // A place in line lapses by itself, and `list` passes over a key that cannot be read.
     if (type === 'leave' || (isUnreadable && type === 'peek' && first.dryRun)) {

@@ -65,7 +65,8 @@ export class RefusalCache {
 
 /** Only a refusal with a known end can be remembered: a slot may be free the next moment. */
 function isLastingRefusal (decision: Decision): boolean {
-  return refuses(decision) && decision.source === 'store' && (decision.waitMs !== Infinity || decision.status === 'never')
+  const { source, status, waitMs } = decision
+  return refuses(decision) && source === 'store' && (waitMs !== Infinity || status === 'never')
 }
 
 function countsTowardsLockout ({ claim: { rule: { lockout } }, status }: Decision): boolean {

@@ -2,7 +2,7 @@ import { isRate, type DatedCharge } from '../../algorithms/algorithm.ts'
 import { setLine } from '../../algorithms/line.ts'
 import type { Lockout } from '../../algorithms/lockout.ts'
 import { shareOf, withoutNoise } from '../../numbers.ts'
-import { bare, isForSlots, keyName, type Claim, type StoredKey } from '../claim.ts'
+import { bare, isForSlots, keyName, type Claim, type StorePolicy } from '../claim.ts'
 import { acquire, adjust, advance, peek, setHeld, type Entry, type Stored } from '../decide.ts'
 import { outcomeOf, spends, uncounted, type Decision } from '../decision.ts'
 import { Clock } from '../memory/clock.ts'
@@ -20,7 +20,7 @@ export interface ReplicaHost {
   readonly owners: Owners
   readonly writer: Writer
   fleetSize (): number
-  evicted (key: StoredKey): void
+  evicted: (policy: StorePolicy, key: string) => void
 }
 
 /**
@@ -39,7 +39,7 @@ export class Replica {
 
   constructor (host: ReplicaHost) {
     this.#host = host
-    this.counters = new Counters(this, DEFAULT_MAX_KEYS, (policy, key) => host.evicted({ policy, key }))
+    this.counters = new Counters(this, DEFAULT_MAX_KEYS, host.evicted)
   }
 
   now (): number {
@@ -123,9 +123,9 @@ export class Replica {
 
   /** Drops the record of a key if the store would learn nothing from it, and gives whether it is gone. */
   dropIfEmpty (unsynced: Unsynced): boolean {
-    const { sync, held, doubted, refunds, claim } = unsynced
+    const { sync, hasHeld, doubted, refunds, claim } = unsynced
     if (this.unsynced.get(keyName(claim)) !== unsynced) return true
-    if (sync !== undefined || held + doubted.size + refunds.length > 0 || this.#host.owners.find(claim)) return false
+    if (sync || hasHeld || doubted.size + refunds.length > 0 || this.#host.owners.find(claim)) return false
     const [charges, lockout] = this.#untold(unsynced, 0)
     return charges.length === 0 && lockout === undefined && this.unsynced.delete(keyName(claim))
   }

@@ -18,7 +18,7 @@ export interface PendingCall extends Call {
   /** By the shard's own clock. */
   startedAt: number
   /** It has failed, and is about to be ended. */
-  error: Error | undefined
+  error?: Error | undefined
   /** A probe with this key reaches the same shard. */
   readonly key: string | undefined
   /** None for a probe, whose failure begins no outage. */
@@ -104,8 +104,8 @@ export class Shard {
 
   /** Times a call that decides no key. Without `claims`, it is a probe. */
   timed<Result> (send: (call: Call) => Promise<Result>, key?: string, claims?: []): Promise<Result> {
-    return new Promise((resolve, fail) => {
-      const call = { abandoned: false, startedAt: 0, error: undefined, key, claims, fail, restartTimeout: this.heard }
+    return new Promise((resolve, reject) => {
+      const call = { abandoned: false, startedAt: 0, key, claims, fail: reject, restartTimeout: this.heard }
       this.add(call)
       send(call).then(result => this.answered(call) && resolve(result), error => {
         this.failed(call, safeError(error))
@@ -201,8 +201,8 @@ export class Shard {
 
     if (isSilent || now - oldest.startedAt >= longestMs) {
       const overdue = [...this.#calls].filter(({ startedAt }) => isSilent || now - startedAt >= longestMs)
-      const waitingFor = overdue.find(call => call.waitingFor)?.waitingFor
-      const message = `no answer within ${isSilent ? timeoutMs : longestMs} ms${waitingFor ? `, waiting for ${waitingFor}` : ''}`
+      const cause = overdue.find(call => call.waitingFor)?.waitingFor?.replace(/^/, ', waiting for ') ?? ''
+      const message = `no answer within ${isSilent ? timeoutMs : longestMs} ms${cause}`
       const error = isSilent ? new SilenceError(message) : new Error(message)
       for (const call of overdue) this.failed(call, error)
     } else if (now - Math.max(this.#heardAt, this.#nudgedAt) >= timeoutMs / 2 && this.outage === undefined) {

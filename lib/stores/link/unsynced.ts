@@ -15,6 +15,8 @@ export class Unsynced {
   readonly weight: number
   /** The leases or tickets that this process held at first. */
   readonly held: number
+  /** The store may count leases or tickets of ours. */
+  hasHeld: boolean
   /** A sync that has been sent. It stays the same until it is answered, so that the store can tell a repeat. */
   sync: NumberedSync | undefined
   /** Resolves once the sync in flight has ended, with the error if it failed. */
@@ -33,6 +35,7 @@ export class Unsynced {
     this.claim = bare(claim)
     this.weight = weight
     this.held = held
+    this.hasHeld = held > 0
   }
 
   admitted ({ claim: { cost }, status, used }: Decision): void {
@@ -64,6 +67,7 @@ export class Unsynced {
   seal (after: number, held: number, charges: DatedCharge[], lockout: Lockout | undefined): NumberedSync {
     const [doubted, refunds] = [[...this.doubted], this.refunds.splice(0)]
     this.sync = { type: 'sync', after, held, charges, lockout, doubted, refunds, overdraft: this.#overdraft }
+    this.hasHeld = held > 0
     this.doubted.clear()
     this.charged = this.#overdraft = 0
     this.hasLockout = false

@@ -83,7 +83,8 @@ export class Announcements {
   }
 
   #forbidden (command: string): void {
-    this.#warnOfPolling(`Redis forbids ${command} on '${this.#connection.channel}'`, 'Allow PUBLISH and SUBSCRIBE there.')
+    const { channel } = this.#connection
+    this.#warnOfPolling(`Redis forbids ${command} on '${channel}'`, 'Allow PUBLISH and SUBSCRIBE there.')
   }
 
   #warnOfPolling (cause: string, fix: string): void {

@@ -67,7 +67,8 @@ export class Batcher {
     const batches = connection.isSharded ? batchForEachKey(operations) : [operations]
     const sentAt = networkClock.now()
     const now = Math.floor(sentAt + this.#clockOffset)
-    const envelope = { prefix: connection.prefix, channel: connection.channel, now, deadline: now + this.#timeoutMs + 1 }
+    const { prefix, channel } = connection
+    const envelope = { prefix, channel, now, deadline: now + this.#timeoutMs + 1 }
     try {
       const calls = batches.map(batch => {
         // A batch keeps its number when it is sent again, since the client may have had it run already.

@@ -28,7 +28,7 @@ interface Server {
 /** Stores on one client share what is known of its server. */
 const servers = new WeakMap<Adapter, Server>()
 
-/** A call that runs plain commands, where 'KEY' stands for the last of `keys`. All clients route and prefix it alike. */
+/** Runs plain commands, where 'KEY' stands for the last of `keys`. All clients route and prefix it alike. */
 export const commandsCall = (keys: string[], commands: string[][]): ScriptCall =>
   ({ command: 'eval', script: run.source, keys, args: [JSON.stringify(commands)] })
 
@@ -145,7 +145,8 @@ export class Connection {
   #checkSharding (): Promise<void> {
     const { server } = this
     if (server.check !== undefined && !this.#checkIsOlderThan(CHECK_PATIENCE_MS)) return server.check
-    const evaluate = (keys: string[], commands: string[][]): Promise<Reply> => this.#sendNow(commandsCall(keys, commands))
+    const evaluate = (keys: string[], commands: string[][]): Promise<Reply> =>
+      this.#sendNow(commandsCall(keys, commands))
     server.checkedAt = networkClock.now()
     server.check = detectSharding(evaluate, this.prefix).finally(() => { server.check = undefined }).then(sharding => {
       server.sharding = sharding

@@ -24,8 +24,8 @@ const PROBE_COMMANDS = [
 ]
 /** Between them they use all that the script needs of Lua. The last leaves no key behind. */
 const PROBE_ACTIONS = ['acquire', { type: 'pause', durationMs: 1000 }, { type: 'reset' }] as const
-const PROBE_POLICY: StorePolicy = { name: '(probe)', algorithm: fixedWindow, onStoreError: 'reject', keyEvicted: ignore }
-/** Where one address has shards, a probe tries this many keys. It thus finds a plain client on one master of a Cluster. */
+const PROBE_POLICY = { name: '(probe)', algorithm: fixedWindow, onStoreError: 'reject', keyEvicted: ignore } as const
+/** A probe tries this many keys behind one address with shards, and so finds a plain client on a Cluster's master. */
 const SPREAD_KEYS = 16
 
 /** A store's operations on Redis, for one limiter. */

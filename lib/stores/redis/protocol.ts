@@ -5,7 +5,7 @@ import type { Rule } from '../../algorithms/rule.ts'
 import { isForSlots, keyName, NO_QUEUE, type Claim } from '../claim.ts'
 import { conclude, Entry, leavesUsage, peek } from '../decide.ts'
 import { decisionOf, STATUSES, type Decision } from '../decision.ts'
-import type { Operation } from '../shared-store.ts'
+import { typeOf, type Operation } from '../shared-store.ts'
 import { RepeatError, UnreadableKeyError } from '../store-errors.ts'
 
 /** A batch runs only if Redis's clock is at most this far behind our estimate, on which its calendar dates rest. */
@@ -22,7 +22,7 @@ export interface Envelope {
 }
 
 /** A log can be long, so the script reads it in parts, and replies with a summary. */
-const keepsLog = ({ rule: { algorithm: { name } } }: Claim): boolean => name === 'sliding-log' || name === 'sliding-window'
+const keepsLog = ({ rule }: Claim): boolean => ['sliding-log', 'sliding-window'].includes(rule.algorithm.name)
 
 /**
  * Gives the script's keys and its one argument. A shape is an operation without its keys, and is sent once however
@@ -46,7 +46,7 @@ export function encode (operations: readonly Operation[], envelope: Envelope): {
     }
     steps.push(shape)
     // These read the marks in their own way, and a peek must not store what it advances.
-    const standsAlone = action === 'peek' || (action !== 'acquire' && (action.type === 'reset' || action.type === 'sync'))
+    const standsAlone = action !== 'acquire' && ['peek', 'reset', 'sync'].includes(typeOf(action))
     for (const claim of claims) {
       const name = envelope.prefix + keyName(claim)
       let use = uses.get(name)
@@ -63,18 +63,20 @@ export function encode (operations: readonly Operation[], envelope: Envelope): {
   const channel = operations.every(isPlainAcquire) ? '' : `"channel":${JSON.stringify(envelope.channel)},`
   return {
     keys,
-    args: [`{"writer":"${writer.id}","number":${batch},"answered":${answered},"earliest":${envelope.now - CLOCK_TOLERANCE_MS},` +
-      `"deadline":${envelope.deadline},"short":${short},${channel}"shapes":[${[...shapes.keys()]}],"steps":[${steps}]}`]
+    args: [`{"writer":"${writer.id}","number":${batch},"answered":${answered},"short":${short},${channel}` +
+      `"earliest":${envelope.now - CLOCK_TOLERANCE_MS},"deadline":${envelope.deadline},` +
+      `"shapes":[${[...shapes.keys()]}],"steps":[${steps}]}`]
   }
 }
 
 const isPlainAcquire = ({ action, claims }: Operation): boolean => action === 'acquire' && !claims[0].place.waited
 
 /** Whether two operations are sure to have the same shape. Comparing is much quicker than `shapeOf`. */
-function areAlike (one: Operation, other: Operation): boolean {
-  return one.action === other.action && one.claims.length === other.claims.length && one.claims.every((claim, index) => {
+function areAlike ({ action, claims }: Operation, other: Operation): boolean {
+  return action === other.action && claims.length === other.claims.length && claims.every((claim, index) => {
     const { rule, cost, place, owner, dryRun } = other.claims[index]
-    return claim.rule === rule && claim.cost === cost && claim.place === place && claim.owner.held === owner.held && claim.dryRun === dryRun
+    return claim.rule === rule && claim.cost === cost && claim.place === place && claim.dryRun === dryRun &&
+      claim.owner.held === owner.held
   })
 }
 
@@ -117,8 +119,8 @@ const PLACE_FIELDS = ['mayWait', 'behind', 'waited', 'isOwnQueue', 'hasTicket', 
  * Settles the operations, and gives those that a later batch has overtaken, which have not run.
  *
  * The reply is Redis's clock, and then for each claim `since`, `used` and a digest of the rest. Unless the claim simply
- * fits, these come first: -1 less the status, `waitMs` or -1, the expiry, the lockout as JSON, and a log's summary after
- * its length. An operation that has not run has only -1 less its code.
+ * fits, these come first: -1 less the status, `waitMs` or -1, the expiry, the lockout as JSON, and a summary after its
+ * length. An operation that has not run has only -1 less its code.
  */
 export function answer (operations: readonly Operation[], reply: readonly unknown[]): Operation[] {
   let position = 0
@@ -128,37 +130,38 @@ export function answer (operations: readonly Operation[], reply: readonly unknow
 
   function nextEntry (claim: Claim): Entry {
     const entry = new Entry()
-    let pairs: number[] | undefined
+    let summary: number[] | undefined
     if (Number(reply[position]) < 0) {
       entry.status = STATUSES[-1 - next()]
       entry.waitMs = next()
       if (entry.waitMs < 0) entry.waitMs = Infinity
       entry.expiresAt = next()
       entry.lockout = JSON.parse(String(reply[position++]) || 'null') ?? undefined
-      pairs = Array.from({ length: next() }, next)
+      summary = Array.from({ length: next() }, next)
     }
     entry.since = next()
     entry.used = next()
-    expand(entry, claim, next(), pairs, now)
+    expand(entry, claim, next(), summary, now)
     return entry
   }
 
   return operations.filter(operation => {
     const code = -1 - Number(reply[position])
     if (code < UNREADABLE) {
-      const entries = operation.claims.map(nextEntry)
-      operation.resolve(entries.map((entry, index) => decisionOn(operation, operation.claims[index], entry, now)), entries)
+      const { action, claims } = operation
+      const entries = claims.map(nextEntry)
+      operation.resolve(claims.map((claim, index) => decisionOn(action, claim, entries[index], now)), entries)
       return false
     }
     position++
-    if (code === UNREADABLE) operation.reject(new UnreadableKeyError('a key holds a value that is not a rate limit'))
+    if (code === UNREADABLE) operation.reject(new UnreadableKeyError())
     if (code === REPEAT) operation.reject(new RepeatError())
     return code > REPEAT
   })
 }
 
 /** Fills in the rest of an entry from its digest. Other processes' leases and tickets become one. */
-function expand (entry: Entry, claim: Claim, digest: number, pairs: number[] = [], now: number): void {
+function expand (entry: Entry, claim: Claim, digest: number, summary: number[] = [], now: number): void {
   const { rule, rule: { algorithm: { name, holds } }, owner } = claim
   if (holds === 'leases') {
     const expiresAt = now + (rule as Rule & LeaseLimits).leaseMs
@@ -167,15 +170,15 @@ function expand (entry: Entry, claim: Claim, digest: number, pairs: number[] = [
   } else if (holds === 'tickets') {
     if (digest > 0) entry.line = [{ id: '(all)', cost: digest }]
   } else if (keepsLog(claim)) {
-    if (entry.used > 0) entry.detail = { head: 0, pairs: [...pairs, digest, entry.used] }
+    if (entry.used > 0) entry.detail = { head: 0, pairs: [...summary, digest, entry.used] }
   } else if (name === 'token-bucket') {
-    entry.detail = [digest, rule.max]
+    entry.detail = [digest, rule.max, summary[0] ?? 0]
   } else if (digest > 0) {
     entry.detail = digest
   }
 }
 
-function decisionOn ({ action }: Operation, claim: Claim, entry: Entry, now: number): Decision {
+function decisionOn (action: Operation['action'], claim: Claim, entry: Entry, now: number): Decision {
   if (action === 'peek' && claim.rule.inferred) return peek([claim], [entry], now)[0]
   if (typeof action === 'object' && leavesUsage(action)) return decisionOf(claim, 'fits', now, claim.rule.max)
   return conclude(claim, entry, now)

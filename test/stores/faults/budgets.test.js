@@ -122,7 +122,8 @@ for (const policy of PACED) {
     const exact = await greedyClient(t, time, policy)
     for (const share of [1, 1 / 4]) {
       const totals = await greedyClient(t, time, policy, share)
-      t.equal(totals.findIndex((total, step) => total > Math.ceil(exact[step] * share) + (share < 1 ? step / 120 : 0)), -1, `never more than ${share}, rounded up in each window`)
+      const rounding = step => share < 1 ? step / 120 : 0
+      t.equal(totals.findIndex((total, step) => total > Math.ceil(exact[step] * share) + rounding(step)), -1, `never more than ${share}, rounded up`)
       t.ok(totals.at(-1) >= exact.at(-1) * share * 0.85, `and not much less: ${totals.at(-1)} of ${exact.at(-1)}`)
     }
   })

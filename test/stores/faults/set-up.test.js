@@ -191,7 +191,7 @@ tap.test("a permission that is taken away later shows in Redis's words, without 
   t.has(await limiter.peek('api', 'private'), { used: 1, degraded: false })
 })
 
-tap.test("a key of another type is logged, and is no outage", async t => {
+tap.test('a key of another type is logged, and is no outage', async t => {
   const { limiter, lines, changes } = await started(t, storeOn(clientFor(t, shared), PATIENT_TIMEOUT))
   await shared.command('LPUSH', 'fastify-limiter:v1:{list}:api:fixed-window', 'item')
   t.has(await times(2, index => limiter.tryAcquire('api', ['list', 'sound'][index])), [{ degraded: true }, { degraded: false }])

@@ -37,8 +37,8 @@ local entries, open, spare, algorithms = {}, {}, {}, {}
 
 local function report (entry, claim, isLast, isAdvanced)
   local algorithm, status, waitMs, used = claim.algorithm, entry.status, entry.waitMs, entry.used
-  local summary = isLast and algorithm.summary and algorithm.summary(entry, claim)
-  if status ~= FITS or waitMs > 0 or entry.lockout or not isAdvanced or summary and summary[1] then
+  local summary = algorithm.summary and algorithm.summary(entry, claim, isLast)
+  if status ~= FITS or waitMs > 0 or entry.lockout or not isAdvanced or summary then
     reply[replied + 1], reply[replied + 2] = -1 - status, waitMs == huge and -1 or min(waitMs, HORIZON_MS)
     reply[replied + 3], reply[replied + 4] = entry.expiresAt, entry.lockout and cjson.encode(entry.lockout) or ''
     reply[replied + 5], replied = summary and #summary or 0, replied + 5
@@ -89,7 +89,9 @@ while steps[at] do
     local entry, claim, index = entries[i], claims[i], steps[at + i]
     if not fault then
       -- A peek that does not know the pace gets the state as it is stored, but for a log's expired pairs.
-      if isPeek and (not claim.inferred or claim.algorithm.summary) then entry.status, entry.waitMs = judge(entry, claim, claim.algorithm) end
+      if isPeek and (not claim.inferred or claim.algorithm.isLog) then
+        entry.status, entry.waitMs = judge(entry, claim, claim.algorithm)
+      end
       report(entry, claim, index < 0, isAdvanced and not claim.inferred)
       if isAdvanced and not isPeek then expire(entry, claim) end
     end

@@ -42,7 +42,7 @@ end
 local written = {}
 
 local function read (entry, index, values, claim, change, isPeek)
-  local key, isLog, kind = KEYS[index], claim.algorithm.summary, change and change.type
+  local key, isLog, kind = KEYS[index], claim.algorithm.isLog, change and change.type
   local stored = values[index] or isLog and get('GETRANGE', key, '0', FIRST_READ - 1) or get('GET', key)
   local format, expiresAt, since, used, detail, size, markBytes, restBytes = 0, 0, 0, 0, 0, 0, 0, 0
   values[index] = nil
@@ -80,11 +80,12 @@ local function read (entry, index, values, claim, change, isPeek)
   -- With every field, so that the table never has to grow.
   entry = entry or {
     key = '', marks = '', fault = false, sync = false, expiresAt = 0, storedExpiry = 0, since = 0, used = 0, detail = 0, size = 0,
-    lockout = false, line = false, leases = false, changed = false, charged = 0, announces = false, lastChange = false, status = 0, waitMs = 0
+    lockout = false, line = false, leases = false, excused = false, changed = false, charged = 0, announces = false,
+    lastChange = false, status = 0, waitMs = 0
   }
   entry.key, entry.marks, entry.fault, entry.sync, entry.expiresAt, entry.storedExpiry = key, marks, fault, sync, expiresAt, expiresAt
   entry.since, entry.used, entry.detail, entry.size = since, used, detail, size
-  entry.lockout, entry.line, entry.leases, entry.lastChange = false, false, false, false
+  entry.lockout, entry.line, entry.leases, entry.excused, entry.lastChange = false, false, false, false, false
   entry.changed, entry.charged, entry.announces = false, 0, false
   if isLog then
     entry.stored, entry.firstEdit, entry.edits, entry.lastTime, entry.lastTotal = stored, size - 1, false, 0, 0
@@ -94,6 +95,7 @@ local function read (entry, index, values, claim, change, isPeek)
   end
   if rest then
     entry.lockout, entry.leases = rest.lockout and rest.lockout.forgetAt > now and rest.lockout or false, rest.leases or false
+    entry.excused = tonumber(rest.excused) or false
     for _, ticket in ipairs(rest.line or {}) do
       if (ticket.expiresAt or huge) > now then
         entry.line = entry.line or {}
@@ -116,12 +118,15 @@ local function write (entry)
 
   -- The oldest marks are the first.
   while marks ~= '' and (#marks >= MARK * MAX_MARKS or fromBytes('<d', marks, 17) <= now - MARK_MS) do marks = sub(marks, MARK + 1) end
-  local rest = (line or entry.lockout or entry.leases)
-    and cjson.encode({ line = line or nil, lockout = entry.lockout or nil, leases = entry.leases or nil }) or ''
+  local rest = (line or entry.lockout or entry.leases or entry.excused) and cjson.encode({
+    line = line or nil, lockout = entry.lockout or nil, leases = entry.leases or nil,
+    excused = entry.excused and string.format('%.17g', entry.excused) or nil
+  }) or ''
   local log, offset = '', false
   if entry.stored and size > 0 then
     local from, to = HEADER + PAIR * detail, HEADER + PAIR * entry.firstEdit
-    log = (entry.edits and table.concat(entry.edits, '', 1, size - 1 - entry.firstEdit) or '') .. toBytes('<dd', entry.lastTime, entry.lastTotal)
+    log = (entry.edits and table.concat(entry.edits, '', 1, size - 1 - entry.firstEdit) or '')
+      .. toBytes('<dd', entry.lastTime, entry.lastTotal)
     -- All of a log is written if it is short, or once half of it has expired.
     if from >= to then
       log = sub(log, from - to + 1)
