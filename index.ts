@@ -18,8 +18,8 @@ export { createLimiter, createStore, MemoryStore, normalizeIP, RateLimitError, R
 export type {
   AcquireOptions, AcquireResult, AdaptReason, CallLimits, ChargeEvent, DecisionEvent, Health, KeyEvent, Limiter,
   LimiterEvent, LimiterEvents, LimiterListener, LimiterOf, ListedKey, ListOptions, Override, OverrideMode,
-  OverrideOptions, OverrideTarget, OverrideValues, PeekResult, PolicyInfo, PolicyResult, PolicyStats, PolicyUse,
-  PolicyUses, Quota, RequestOption, RequestRateLimit, RequestResult, TryAcquireOptions, Usage
+  OverrideOptions, OverrideTarget, OverrideValues, PeekResult, PerRequest, PolicyInfo, PolicyResult, PolicyStats,
+  PolicyUse, PolicyUses, Quota, RequestOption, RequestRateLimit, RequestResult, TryAcquireOptions, Usage
 } from './types/limiter.ts'
 export type { LimiterOptions, LimiterSettings, Logger, PluginOptions } from './types/options.ts'
 export type {

@@ -1,3 +1,4 @@
+// Reads which policies a route or a call has chosen.
 import type { Dynamic } from '../../types/policy.ts'
 import { LimiterError, show, type ErrorCode } from '../errors.ts'
 import { anything, fieldsOf } from '../schema.ts'
@@ -16,7 +17,7 @@ export interface Use<Policy> {
   readonly key?: unknown
 }
 
-export interface Catalog<Policy> {
+interface Catalog<Policy> {
   readonly named: ReadonlyMap<string, Policy>
   /** Makes the `ordinal`-th inline policy of a route's choice. Absent for a call from code, which takes only names. */
   readonly inline?: (options: Record<string, unknown>, path: string, ordinal: number) => Policy
