@@ -1,4 +1,4 @@
-// Queues on a shared store: many waiters to a trip, and the full rate from a store that is some way off.
+// Queues on a shared store: many waiters to a retry batch, and the full rate from a store that is some way off.
 import { createStore } from 'fastify-limiter'
 import tap from 'tap'
 import { fakeTime } from '../helpers/fake-time.js'
@@ -137,7 +137,7 @@ async function assertNothingLeft (t, { time, open, values }, paced, key, run) {
 
 for (const [name, policyFor] of Object.entries(PACES)) {
   for (const [exit, leave] of Object.entries(EXITS)) {
-    tap.test(`${exit} leaves nothing of a ${name}'s waiters, at any moment of a trip or a booking`, async t => {
+    tap.test(`${exit} leaves nothing of a ${name}'s waiters, at any moment of a trip or a reservation`, async t => {
       const context = farAway(t)
       for (let atMs = 1; atMs < 80; atMs += 3) {
         await assertNothingLeft(t, context, policyFor(100), `at ${atMs}`, async running => {
@@ -148,7 +148,7 @@ for (const [name, policyFor] of Object.entries(PACES)) {
     })
   }
 
-  tap.test(`close answers a ${name}'s booked waiters at once`, async t => {
+  tap.test(`close answers a ${name}'s waiters with reservations at once`, async t => {
     const context = farAway(t)
     await assertNothingLeft(t, context, policyFor(100), 'key', async ({ limiter, log }) => {
       await context.time.advance(65)
@@ -159,7 +159,7 @@ for (const [name, policyFor] of Object.entries(PACES)) {
   })
 }
 
-tap.test('a waiter whose deadline passes during a trip keeps the turn that the trip booked', async t => {
+tap.test('a waiter whose deadline passes during a trip keeps the reservation that the trip made', async t => {
   const { time, open } = farAway(t)
   let admitted = 0
   for (let maxWait = 10; maxWait < 80; maxWait += 3) {

@@ -119,3 +119,12 @@ test('a slow async max still reaches those who wait', async (t, context) => {
   await context.time.advance(1000)
   t.strictSame(log, ['0 at 300'])
 })
+
+test('an override reaches a waiter whose lookup is still under way', async (t, context) => {
+  const { limiter, log } = await backlogWithLookup(t, context, { max: 2, ms: 5000 })
+  await limiter.override('slots', { scale: 1 })
+  await context.time.advance(200)
+  await limiter.override('slots', { max: 3 })
+  await context.time.advance(100)
+  t.strictSame(log, ['0 at 200'])
+})

@@ -65,8 +65,8 @@ export class Queues implements QueueHost {
   wait (decisions: Decisions, waitedMs: number, whenGone: WhenGone, onAnswer: OnAnswer): void {
     const waiter = new Waiter(++this.#arrivals, decisions, waitedMs, onAnswer)
     waiter.onDone.add(whenGone(() => {
-      waiter.answer(undefined)
       this.#find(waiter.lastDecision.claim)?.leave(waiter)
+      waiter.answer(undefined)
     }))
     this.enqueue(waiter, decisions)
   }

@@ -29,7 +29,9 @@ export class Waiter {
   /** Policy functions and listeners may read an AsyncLocalStorage, and a retry starts from a timer or a release. */
   readonly #context = new AsyncResource('fastify-limiter:waiter')
   readonly #waitedMsByPolicy = new Map<string, number>()
-  #isRenewing = false
+  /** Renewals are numbered, since a slow one may end after a later one. */
+  #renewals = 0
+  #latestKept = 0
 
   /** `decisions` are those that told it to wait. */
   constructor (arrival: number, decisions: Decisions, waitedMs: number, onAnswer: OnAnswer) {
@@ -57,8 +59,10 @@ export class Waiter {
    * promise of whether the limits have changed.
    */
   renewClaims (): PromiseLike<boolean | void> | undefined {
-    if (this.#isRenewing) return
+    const renewal = ++this.#renewals
     const keep = (claims: PolicyClaim[]): boolean => {
+      if (renewal < this.#latestKept) return false
+      this.#latestKept = renewal
       const hasChanged = this.claims.some(({ rule }, index) => rule !== claims[index]?.rule)
       this.claims = claims
       return hasChanged
@@ -66,10 +70,7 @@ export class Waiter {
     try {
       const renewed = this.inContext(() =>
         mapInOrder(this.claims, ({ policy, client, cost, standing }) => policy.claimAt(client, cost, standing)))
-      if (isPromise(renewed)) {
-        this.#isRenewing = true
-        return Promise.resolve(renewed).then(keep, ignore).finally(() => { this.#isRenewing = false })
-      }
+      if (isPromise(renewed)) return renewed.then(keep, ignore)
       keep(renewed)
     } catch {}
   }
