@@ -18,30 +18,25 @@ export function all<Value> (values: Array<MaybePromise<Value>>): MaybePromise<Va
 }
 
 /** One item at a time, so that a throw leaves no earlier promise unwatched. It leaves out what is `undefined`. */
-export function mapInOrder<Item, Result, Context = undefined> (
-  items: readonly Item[],
-  map: (item: Item, context: Context) => MaybePromise<Result | undefined>,
-  context?: Context
+export function mapInOrder<Item, Result> (
+  items: readonly Item[], map: (item: Item) => MaybePromise<Result | undefined>
 ): MaybePromise<Result[]> {
   const results = new Array<Result>(items.length)
   let count = 0
   for (let index = 0; index < items.length; index++) {
-    const result = map(items[index], context!)
-    if (isPromise(result)) return mapRest(results.slice(0, count), result, items.slice(index + 1), map, context!)
+    const result = map(items[index])
+    if (isPromise(result)) return mapRest(results.slice(0, count), result, items.slice(index + 1), map)
     if (result !== undefined) results[count++] = result
   }
   return count === items.length ? results : results.slice(0, count)
 }
 
-async function mapRest<Item, Result, Context> (
-  before: Result[],
-  next: PromiseLike<Result | undefined>,
-  rest: readonly Item[],
-  map: (item: Item, context: Context) => MaybePromise<Result | undefined>,
-  context: Context
+async function mapRest<Item, Result> (
+  before: Result[], next: PromiseLike<Result | undefined>, rest: readonly Item[],
+  map: (item: Item) => MaybePromise<Result | undefined>
 ): Promise<Result[]> {
   const result = await next
-  return [...before, ...result === undefined ? [] : [result], ...await mapInOrder(rest, map, context)]
+  return [...before, ...result === undefined ? [] : [result], ...await mapInOrder(rest, map)]
 }
 
 /** Calls a user's function for its effect, and passes what it throws or rejects with to `onError`. */

@@ -11,8 +11,9 @@ export class Admission<Own extends Policy = Policy> {
   readonly refusal: PolicyDecision<Own> | undefined
   /** At this hook and all earlier ones. */
   readonly waitedMs: number
+  /** With the figures after any correction. */
+  decisions: ReadonlyArray<PolicyDecision<Own>>
   readonly #store: StoreDriver
-  #decisions: ReadonlyArray<PolicyDecision<Own>>
   /** In the order of the decisions. Most charges are never touched again, so their grants are made on demand. */
   #grants: Array<Grant | undefined> | undefined
 
@@ -26,29 +27,24 @@ export class Admission<Own extends Policy = Policy> {
     this.waitedMs = waitedMs
     this.refusal = refusal
     this.#store = store
-    this.#decisions = decisions
+    this.decisions = decisions
     this.#grants = grants
-  }
-
-  /** With the figures after any correction. */
-  get decisions (): ReadonlyArray<PolicyDecision<Own>> {
-    return this.#decisions
   }
 
   /** `undefined` for a policy that exempts the client. */
   indexOf (policy: string): number | undefined {
-    const index = this.#decisions.findIndex(({ claim }) => claim.policy.name === policy)
+    const index = this.decisions.findIndex(({ claim }) => claim.policy.name === policy)
     return index < 0 ? undefined : index
   }
 
   costAt (index: number): number {
-    return this.#grants?.[index]?.cost ?? this.#decisions[index].claim.cost
+    return this.#grants?.[index]?.cost ?? this.decisions[index].claim.cost
   }
 
   /** `undefined` for a policy that has charged nothing. */
   grantAt (index: number): Grant | undefined {
     const grants = this.#grants ??= []
-    const decision = this.#decisions[index]
+    const decision = this.decisions[index]
     const { claim, status } = decision
     // A window also counts what its dry run would have refused, even if the cost is 0 until it is settled.
     const isCharged = status === 'fits' || spends({ ...claim, cost: 1 }, status, 'admitted')
@@ -65,22 +61,22 @@ export class Admission<Own extends Policy = Policy> {
   reset (index: number): MaybePromise<void> {
     // Its own charge is gone with the rest, so a later refund of it would be taken from others.
     this.grantAt(index)?.forget()
-    const reset = this.#store.adjust(this.#decisions[index].claim, { type: 'reset' })
+    const reset = this.#store.adjust(this.decisions[index].claim, { type: 'reset' })
     const done = andThen(reset, after => this.#takeFigures(index, after as PolicyDecision))
     return done && done.then(undefined, ignore)
   }
 
-  /** Gives back the leases. */
+  /** Releases the leases. */
   release (failed: boolean): MaybePromise<unknown> {
-    return all<unknown>(this.#decisions.map((each, at) => isLease(each) && this.#grants?.[at]?.release(failed)))
+    return all<unknown>(this.decisions.map((each, at) => isLease(each) && this.#grants?.[at]?.release(failed)))
   }
 
-  /** Gives back everything, for a request that does not go ahead after all. */
+  /** Releases everything, for a request that does not go ahead after all. */
   cancel (): MaybePromise<unknown> {
-    return all(this.#decisions.map((_, index) => this.grantAt(index)?.release(true)))
+    return all(this.decisions.map((_, index) => this.grantAt(index)?.release(true)))
   }
 
   #takeFigures (index: number, after: PolicyDecision): void {
-    this.#decisions = this.#decisions.with(index, withFigures(this.#decisions[index], after) as PolicyDecision<Own>)
+    this.decisions = this.decisions.with(index, withFigures(this.decisions[index], after) as PolicyDecision<Own>)
   }
 }

@@ -14,7 +14,7 @@ export interface Grant {
   readonly cost: number
   /** Corrects the charge, up or down. */
   settle (actualCost: number): MaybePromise<void>
-  /** Gives back the charge or the lease, once. `failed` tells an adaptive limit that the work went wrong. */
+  /** Refunds the charge or releases the lease, once. `failed` tells an adaptive limit that the work went wrong. */
   release (failed?: boolean): MaybePromise<void>
   /** The key has been reset, and its charge has gone with the rest. */
   forget (): void

@@ -12,21 +12,21 @@ export function limiterOver<Request> (context: Context): Limiter<Request, string
     acquire: (policies, key, options) => acquire(context, policies, key, true, options),
     tryAcquire: (policies, key, options) => acquire(context, policies, key, false, options),
 
-    peek: (policy, key, options) => peek(context, policy, key, options),
-    usage: (policies, requestOrKey) => usage(context, policies, requestOrKey),
-    list: (policy, options) => list(context, policy, options),
+    peek: peek.bind(null, context),
+    usage: usage.bind(null, context),
+    list: list.bind(null, context),
     policies: () => [...context.policies.values()].map(policy => describePolicy(context, policy)),
 
-    charge: (policy, key, cost, options) => chargeOrRefund(context, 'charge', policy, key, cost, options),
+    charge: chargeOrRefund.bind(null, context, 'charge'),
     refund: (policy, key, cost = 1, options) => chargeOrRefund(context, 'refund', policy, key, cost, options),
-    block: (policy, key, duration) => blockOrPause(context, 'block', policy, key, duration),
-    pause: (policy, key, duration) => blockOrPause(context, 'pause', policy, key, duration),
-    reset: (policy, key) => reset(context, policy, key),
-    resetAll: policy => resetAll(context, policy),
+    block: blockOrPause.bind(null, context, 'block'),
+    pause: blockOrPause.bind(null, context, 'pause'),
+    reset: reset.bind(null, context),
+    resetAll: resetAll.bind(null, context),
 
-    override: (policy, values, options) => override(context, policy, values, options),
-    clearOverride: (policy, options) => clearOverride(context, policy, options),
-    overrides: policy => listOverrides(context, policy),
+    override: override.bind(null, context),
+    clearOverride: clearOverride.bind(null, context),
+    overrides: listOverrides.bind(null, context),
 
     on (event, listener) {
       core.monitor.listen(event, listener, true)

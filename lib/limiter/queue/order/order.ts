@@ -1,5 +1,5 @@
 import type { Demand, QueueEntry } from './entry.ts'
-import { Shares, type Reservation } from './shares.ts'
+import { Shares, type TimedLease } from './shares.ts'
 import { SortedSet } from './sorted-set.ts'
 
 const highestFirst = (one: { priority: number }, other: { priority: number }): number => other.priority - one.priority
@@ -14,7 +14,7 @@ export class Order<Entry extends QueueEntry> {
   readonly #sharesTime: boolean
   readonly #byPriority = new Map<number, Shares<Entry>>()
   readonly #waiting = new SortedSet<Shares<Entry>>(highestFirst)
-  readonly #reservations = new Map<Demand, Reservation<Entry>>()
+  readonly #leases = new Map<Demand, TimedLease<Entry>>()
 
   /** `sharesTime` is true for slots, and false for a rate. */
   constructor (sharesTime: boolean) {
@@ -50,14 +50,14 @@ export class Order<Entry extends QueueEntry> {
   /** A request has been admitted, whether or not it waited. For slots, `released` gets the same object. */
   started (demand: Demand, now: number): void {
     this.#change(demand, shares => {
-      const reservation = shares.started(demand, now)
-      if (reservation !== undefined) this.#reservations.set(demand, reservation)
+      const lease = shares.started(demand, now)
+      if (lease !== undefined) this.#leases.set(demand, lease)
     })
   }
 
   released (demand: Demand, now: number): void {
-    const reservation = this.#reservations.get(demand)
-    if (this.#reservations.delete(demand)) this.#change(demand, shares => shares.released(reservation!, now))
+    const lease = this.#leases.get(demand)
+    if (this.#leases.delete(demand)) this.#change(demand, shares => shares.released(lease!, now))
   }
 
   /** The waiters in the order in which they would start, if nothing else happened. */

@@ -8,7 +8,7 @@ const MAX_IDLE_TENANTS = 10_000
 const SMOOTHING = 0.2
 
 /** A lease in flight, and what was reserved for it. */
-export interface Reservation<Entry extends QueueEntry> {
+export interface TimedLease<Entry extends QueueEntry> {
   readonly tenant: Tenant<Entry>
   readonly cost: number
   readonly estimate: number
@@ -86,7 +86,7 @@ export class Shares<Entry extends QueueEntry> {
   }
 
   /** Charges a request that has been admitted. For slots, it gives what `released` needs. */
-  started (demand: Demand, now: number): Reservation<Entry> | undefined {
+  started (demand: Demand, now: number): TimedLease<Entry> | undefined {
     const tenant = this.#activate(demand)
     const estimate = this.#estimate(tenant, demand.cost)
     // New tenants all start at the virtual time. If they did not move it, a stream of them would starve the rest.
@@ -106,7 +106,7 @@ export class Shares<Entry extends QueueEntry> {
     return this.#sharesTime ? { tenant, cost: demand.cost, estimate, startedAt: now } : undefined
   }
 
-  released ({ tenant, cost, estimate, startedAt }: Reservation<Entry>, now: number): void {
+  released ({ tenant, cost, estimate, startedAt }: TimedLease<Entry>, now: number): void {
     const heldMs = Math.max(1, now - startedAt)
     tenant.holdMs = smoothed(tenant.holdMs, heldMs)
     this.#holdMs = smoothed(this.#holdMs, heldMs)
