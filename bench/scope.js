@@ -16,18 +16,14 @@ class Scope {
     return this.own(await startCluster())
   }
 
-  /**
-   * Gives a function that calls an export of tasks/`name`.js, in a process of its own so that none spoils another's compiled code.
-   * `command` starts Node.
-   */
-  async worker (name, { command: [execPath, ...options] = [process.execPath], timeoutMs = CALL_TIMEOUT_MS } = {}) {
-    const execArgv = [...options, '--expose-gc', '--disable-warning=ExperimentalWarning']
-    const child = fork(new URL('worker.js', import.meta.url), [name], { execPath, execArgv })
+  /** Gives a function that calls an export of tasks/`name`.js, in a process of its own so that none spoils another's compiled code. */
+  async worker (name) {
+    const child = fork(new URL('worker.js', import.meta.url), [name], { execArgv: ['--expose-gc', '--disable-warning=ExperimentalWarning'] })
     const exit = once(child, 'exit')
     this.own({ stop: () => child.kill('SIGKILL') && exit })
     const answer = async () => {
       const failure = exit.then(() => { throw new Error(`tasks/${name}.js failed`) })
-      const [{ result }] = await Promise.race([once(child, 'message', { signal: AbortSignal.timeout(timeoutMs) }), failure])
+      const [{ result }] = await Promise.race([once(child, 'message', { signal: AbortSignal.timeout(CALL_TIMEOUT_MS) }), failure])
       return result
     }
     await answer()

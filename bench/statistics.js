@@ -1,13 +1,8 @@
-export function quantile (values, share) {
+export function median (values) {
   const sorted = values.toSorted((one, other) => one - other)
-  const position = (sorted.length - 1) * share
-  const [below, above] = [sorted[Math.floor(position)], sorted[Math.ceil(position)]]
-  return below + (above - below) * (position % 1)
+  const middle = (sorted.length - 1) / 2
+  return (sorted[Math.floor(middle)] + sorted[Math.ceil(middle)]) / 2
 }
-
-export const median = values => quantile(values, 0.5)
-
-export const mean = values => values.reduce((sum, value) => sum + value, 0) / values.length
 
 export const column = (samples, field) => samples.map(sample => sample[field])
 
