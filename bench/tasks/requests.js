@@ -5,6 +5,8 @@ import { cpuNsEach } from '../cpu-time.js'
 import { request } from '../socketless.js'
 
 const OVERRIDES = 100_000
+/** Overrides that are set together share their writes. */
+const SET_TOGETHER = 5000
 
 let app, expectedStatus
 
@@ -18,7 +20,10 @@ export async function prepare (options) {
 /** Half of the clients are among them. */
 async function overrideKeys () {
   const first = CLIENTS.length / 2
-  for (let index = 0; index < OVERRIDES; index++) await app.limiter.override('api', { max: 200_000 + index }, { key: ipv4(first + index) })
+  const override = index => app.limiter.override('api', { max: 200_000 + index }, { key: ipv4(first + index) })
+  for (let start = 0; start < OVERRIDES; start += SET_TOGETHER) {
+    await Promise.all(Array.from({ length: SET_TOGETHER }, (_, offset) => override(start + offset)))
+  }
 }
 
 export async function timeRound () {
