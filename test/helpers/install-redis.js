@@ -2,7 +2,8 @@
 import { spawnSync } from 'node:child_process'
 import { delimiter } from 'node:path'
 
-const aptGet = name => `apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y ${name}`
+// One source that cannot be reached must not stop the install from the others.
+const aptGet = name => `apt-get update; DEBIAN_FRONTEND=noninteractive apt-get install -y ${name}`
 
 /** By program, and then by package manager. */
 const INSTALLERS = {

@@ -1,7 +1,7 @@
 import { createHook } from 'node:async_hooks'
 import { fileURLToPath } from 'node:url'
 
-/** A stack names the source where source maps are on, as under tap. */
+/** A stack names the source where source maps are on. */
 const PRODUCT = ['../../dist/', '../../lib/'].map(folder => fileURLToPath(new URL(folder, import.meta.url)))
 
 /** Gives a function that lists where the limiter made each timer that is still set. Node's own list omits the unreferenced. */
