@@ -1,15 +1,23 @@
 std = 'lua51'
 max_line_length = 140
-ignore = {}
 read_globals = { 'redis', 'cjson', 'struct', 'KEYS', 'ARGV' }
 
--- scripts/build/lua.js puts each required file in the place of its `require`, where it sees these locals of batch.lua.
-local ofBatch = {
-  'call', 'toBytes', 'fromBytes', 'sub', 'find', 'floor', 'ceil', 'min', 'max', 'huge', 'now', 'batch', 'writer', 'lines',
-  'FITS', 'WAITS', 'REFUSED', 'LOCKING', 'LOCKED', 'NEVER', 'UNREADABLE', 'REPEAT', 'OVERTAKEN', 'HEADER', 'PAIR', 'HORIZON_MS'
+-- scripts/build/lua.js writes out the names of constants.lua. It puts each required file in the place of its `require`,
+-- where it sees the locals of batch.lua.
+local shared = {
+  'call', 'toBytes', 'fromBytes', 'sub', 'find', 'floor', 'ceil', 'min', 'max', 'huge',
+  'now', 'batch', 'writer', 'steps', 'values', 'reply', 'replied'
 }
-files['lib/algorithms'] = { read_globals = ofBatch }
-files['lib/stores/decide.lua'] = { read_globals = ofBatch }
-files['lib/stores/redis/lua/value.lua'] = { read_globals = ofBatch }
-files['lib/stores/redis/lua/format-1.lua'] = { read_globals = { 'FORMAT', 'call', 'toBytes', 'fromBytes', 'sub', 'floor', 'max', 'PAIR' } }
-for _, name in ipairs(ofBatch) do table.insert(ignore, '211/' .. name) end
+local constants = {
+  'FITS', 'WAITS', 'REFUSED', 'LOCKING', 'LOCKED', 'NEVER', 'UNREADABLE', 'REPEAT', 'OVERTAKEN',
+  'FORMAT', 'LAYOUT', 'VALUE', 'HEADER', 'PAIR', 'MARK', 'FIRST_READ', 'MARK_MS', 'MAX_MARKS', 'HORIZON_MS'
+}
+local unusedInBatch = {}
+for _, name in ipairs(constants) do table.insert(read_globals, name) end
+for _, name in ipairs(shared) do
+  table.insert(read_globals, name)
+  table.insert(unusedInBatch, '211/' .. name)
+end
+files['lib/stores/redis/lua/step.lua'] = { globals = { 'batch', 'values', 'reply', 'replied' } }
+files['lib/stores/redis/lua/value.lua'] = { globals = { 'values' } }
+files['lib/stores/redis/lua/batch.lua'] = { ignore = unusedInBatch }

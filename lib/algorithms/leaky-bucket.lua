@@ -1,9 +1,10 @@
 -- The twin of leaky-bucket.ts.
 local NO_SHOW_MS, CATCH_UP_MS, ROUNDING_MS = 1000, 100, 1
+local lines = require('./line')
 
 local function rate (claim) return claim.max > 0 and claim.max or 1 end
 
-local function waiting (entry) return entry.line and lines().costOf(entry.line) or 0 end
+local function waiting (entry) return lines.costOf(entry.line) end
 
 local function drainTime (ahead, entry, claim)
   local backlog = entry.used > 0 and floor(entry.used * claim.windowMs + 0.5) or 0
@@ -16,8 +17,8 @@ end
 
 local function wait (entry, claim)
   if claim.cost == 0 then return 0 end
-  local own = claim.hasTicket and lines().indexOf(entry.line, writer)
-  local ahead = not claim.waited and waiting(entry) or own and lines().costOf(entry.line, 1, own - 1) or 0
+  local own = claim.hasTicket and lines.indexOf(entry.line, writer)
+  local ahead = not claim.waited and waiting(entry) or own and lines.costOf(entry.line, 1, own - 1) or 0
   return max(ahead > 0 and 1 or 0, floor(drainTime(ahead, entry, claim)))
 end
 
@@ -30,7 +31,7 @@ return {
     if since > now then backlog = max(0, backlog) end
     while entry.line and backlog < -NO_SHOW_MS * perWindow and entry.line[1].id ~= writer do
       local missed = min(entry.line[1].cost, ceil((-NO_SHOW_MS * perWindow - backlog) / windowMs))
-      lines().remove(entry, entry.line[1].id, missed)
+      lines.remove(entry, entry.line[1].id, missed)
       backlog = backlog + missed * windowMs
     end
     entry.since, entry.used = since, (entry.line or backlog > 0) and backlog / windowMs or 0

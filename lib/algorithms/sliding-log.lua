@@ -50,8 +50,6 @@ local function cut (entry, first)
 end
 
 return {
-  isLog = true,
-
   advance = function (entry, claim)
     local expired = now - (claim.inferred and entry.expiresAt - entry.lastTime or claim.windowMs)
     if entry.used == 0 or entry.lastTime <= expired then

@@ -53,7 +53,11 @@ return {
 
   backdate = function (entry, claim, charges, fitting)
     local at, amount = unpack(charges[1])
-    if entry.used == 0 then entry.since = at end
+    if entry.used == 0 then
+      entry.since = at
+    else
+      amount = max(0, amount - floor(max(0, entry.detail - at) * claim.refill / claim.windowMs))
+    end
     entry.used, entry.detail = entry.used + fitting(amount, claim.max - missing(entry, claim)), 0
   end,
 

@@ -82,10 +82,12 @@ export const tokenBucket: Rate<Bucket, Refill> = {
 
   // A full bucket takes over the time of the last refill, which keeps the steps where they were.
   backdate (usage, rule, [[at, amount]], overdraft) {
-    const [, size, excused] = usage.detail!
+    const [fullAt, size, excused] = usage.detail!
+    // The refills that a full bucket had no room for would have gone to these charges.
+    const refilled = usage.used > 0 ? Math.floor(Math.max(0, fullAt - at) * rule.refill / rule.windowMs) : 0
     if (usage.used === 0) usage.since = at
     usage.detail = [0, size, excused]
-    usage.used += fitting(amount, rule.max - missing(usage, rule), overdraft)
+    usage.used += fitting(Math.max(0, amount - refilled), rule.max - missing(usage, rule), overdraft)
   },
 
   infer: ({ since, used, detail = NEVER_USED }, expiresAt) =>

@@ -1,12 +1,7 @@
 -- What each operation means on Redis: the twin of decide.ts. It changes entries, and leaves it to the caller to
--- work out the figures of a decision from them. Each function is made anew in every call, so rare ones load on demand.
+-- work out the figures of a decision from them.
 local SLOT_PATIENCE_MS, LONGEST_LEAD_MS = 120, 250
-
-local loadedLockouts
-local function lockouts ()
-  loadedLockouts = loadedLockouts or require('../algorithms/lockout')
-  return loadedLockouts
-end
+local lines, lockouts = require('../algorithms/line'), require('../algorithms/lockout')
 
 local function standsInLine (claim, algorithm)
   return not (claim.behind or claim.dryRun or algorithm.holdsTickets) and claim.cost > 0 and (claim.leaseMs or claim.waited)
@@ -43,8 +38,7 @@ local function acquire (claims, entries)
   local admitted, refused, someWait = true, false, false
   for i = 1, #claims do
     local entry, claim = entries[i], claims[i]
-    local status, waitMs = judge(entry, claim, claim.algorithm)
-    entry.status, entry.waitMs = status, waitMs
+    local status = entry.status
     if status ~= FITS then
       someWait = someWait or status == WAITS
       if not claim.dryRun then admitted, refused = false, refused or status ~= WAITS end
@@ -56,31 +50,45 @@ local function acquire (claims, entries)
     local algorithm, status, cost = claim.algorithm, entry.status, claim.cost
     if claim.lockout and (admitted or not (claim.dryRun or (someWait and claim.waited)))
       and (status == LOCKED or status == REFUSED and not (entry.lockout and entry.lockout.pausedUntil > now)) then
-      lockouts().strike(entry, claim.lockout, claim.windowMs, claim.leaseMs and 0 or min(algorithm.lifetime(entry, claim), HORIZON_MS))
+      lockouts.strike(entry, claim.lockout, claim.windowMs, claim.leaseMs and 0 or min(algorithm.lifetime(entry, claim), HORIZON_MS))
       if status == REFUSED and entry.lockout.lockedUntil > now then entry.status = LOCKING end
     end
     local willWait = status == WAITS and (admitted or not (refused or claim.dryRun))
     if admitted and cost > 0 and (status == FITS or status ~= WAITS and algorithm.countsRefusals) then
       algorithm.spend(entry, claim, cost)
-      if claim.hasTicket then lines().remove(entry, writer, cost) end
+      if claim.hasTicket then lines.remove(entry, writer, cost) end
       entry.changed, entry.charged = true, entry.charged + cost
     elseif willWait and algorithm.holdsTickets and not claim.waited then
-      lines().add(entry, cost)
+      lines.add(entry, cost)
       entry.changed = true
     end
     if claim.mayWait and standsInLine(claim, algorithm) then
       if admitted or claim.isOwnQueue and status == FITS then
-        if entry.line then lines().remove(entry, writer, huge) end
+        if entry.line then lines.remove(entry, writer, huge) end
         entry.announces = entry.announces or not admitted
       elseif claim.isOwnQueue and willWait and not claim.demand then
-        lines().stand(entry, cost, now + (claim.leaseMs and SLOT_PATIENCE_MS or 0), entry.waitMs)
+        lines.stand(entry, cost, now + (claim.leaseMs and SLOT_PATIENCE_MS or 0), entry.waitMs)
         entry.changed = true
       end
     end
   end
 end
 
--- Gives whether the usage was advanced.
+-- What is left to do of a sync, given what the key's marks say has happened.
+local function undone (sync, marks)
+  local doubted, refunds = {}, {}
+  for _, number in ipairs(sync.doubted) do doubted[number] = 'not run' end
+  for at = 1, #marks, MARK do
+    local id, number, madeAt, charged = fromBytes('<c8ddd', marks, at)
+    if id == writer and number > sync.after then return { type = 'renew' } end
+    if id == writer and doubted[number] then
+      doubted[number], refunds[#refunds + 1] = 'run', charged > 0 and { at = madeAt, amount = charged } or nil
+    end
+  end
+  for _, refund in ipairs(sync.refunds) do refunds[#refunds + 1] = doubted[refund.batch] ~= 'run' and refund or nil end
+  return setmetatable({ refunds = refunds }, { __index = sync })
+end
+
 local function adjust (claim, change, entry)
   local algorithm, kind = claim.algorithm, change.type
   -- All but these may give quota back, or end a wait in another way.
@@ -88,7 +96,7 @@ local function adjust (claim, change, entry)
 
   if kind == 'unblock' then entry.lockout = false end
   if change.durationMs then
-    lockouts()[kind](entry, now + change.durationMs)
+    lockouts[kind](entry, now + change.durationMs)
     entry.expiresAt = max(entry.expiresAt, entry.lockout.forgetAt)
   end
   if change.durationMs or kind == 'unblock' then return false end
@@ -100,22 +108,23 @@ local function adjust (claim, change, entry)
     algorithm.refund(entry, claim, each.amount, each.at or huge)
     local madeRoom = algorithm.remaining(entry, claim) >= max(before + 1, claim.cost)
     if each.pardons and madeRoom and claim.lockout and lockout and lockout.earned and lockout.lockedUntil > now then
-      lockouts().pardon(entry, claim.lockout)
+      lockouts.pardon(entry, claim.lockout)
     end
   end
 
   advance()
-  if kind == 'release' and claim.leaseMs then
-    algorithm.setLease(entry, claim, max(algorithm.digest(entry) - change.amount, claim.held))
-  elseif kind == 'release' or kind == 'leave' then
-    lines().remove(entry, writer, change.amount or huge, true)
+  if claim.leaseMs then
+    algorithm.setLease(entry, claim, min(max(claim.held, algorithm.digest(entry) - (change.amount or 0)), claim.held + claim.pending))
+  end
+  if kind == 'leave' or kind == 'release' and not claim.leaseMs then
+    lines.remove(entry, writer, change.amount or huge, true)
   elseif kind == 'charge' then
     algorithm.spend(entry, claim, change.amount)
     entry.charged = entry.charged + change.amount
   elseif kind == 'refund' then
     refund(change)
   elseif kind == 'sync' then
-    if change.lockout and change.lockout.forgetAt > now then lockouts().merge(entry, change.lockout) end
+    if change.lockout and change.lockout.forgetAt > now then lockouts.merge(entry, change.lockout) end
     if claim.leaseMs then
       algorithm.setLease(entry, claim, change.held)
       return true
@@ -130,11 +139,24 @@ local function adjust (claim, change, entry)
     if algorithm.holdsTickets then
       local missing = change.held
       for _, ticket in ipairs(entry.line or {}) do missing = missing - (ticket.id == writer and ticket.cost or 0) end
-      if missing > 0 then lines().add(entry, missing) else lines().remove(entry, writer, -missing, true) end
+      if missing > 0 then lines.add(entry, missing) else lines.remove(entry, writer, -missing, true) end
     end
     advance()
   end
   return true
 end
 
-return judge, acquire, adjust
+-- Leaves a status and `waitMs` on each entry, where -1 is no known time. Gives whether it has advanced them.
+return function (shape, entries)
+  local claims, change = shape.claims, shape.change
+  for i, claim in ipairs(claims) do
+    local entry = entries[i]
+    entry.status, entry.waitMs = FITS, 0
+    -- A peek that does not know the pace gets the state as it is stored, but for a log's expired pairs.
+    if not change and (claim.isLog or not claim.inferred) then entry.status, entry.waitMs = judge(entry, claim, claim.algorithm) end
+  end
+  if change then return adjust(claims[1], change.type == 'sync' and undone(change, entries[1].marks) or change, entries[1]) end
+  if not shape.isPeek then acquire(claims, entries) end
+  for i = 1, #claims do entries[i].waitMs = entries[i].waitMs == huge and -1 or min(entries[i].waitMs, HORIZON_MS) end
+  return true
+end

@@ -117,10 +117,14 @@ export function adjust (claim: Claim, change: Change, entry: Entry, now: number,
   }
 
   advance(claim, entry, now)
-  if (change.type === 'release') {
-    if (isForSlots(claim)) setLease(entry, owner, Math.max(leasedBy(owner, entry) - change.amount, owner.held), now)
+  const released = change.type === 'release' ? change.amount : 0
+  if (isForSlots(claim)) {
+    // The upper bound ends a lease that has outlived its request, which each call would else renew.
+    const { held, pending } = owner
+    setLease(entry, owner, Math.min(Math.max(held, leasedBy(owner, entry) - released), held + pending), now)
+  } else {
     // The owner's other waiters keep its earlier tickets.
-    else removeTickets(entry, owner.id, change.amount, 'last')
+    removeTickets(entry, owner.id, released, 'last')
   }
   if (change.type === 'charge') rule.algorithm.spend(entry, claim, change.amount * entry.weight, now)
   if (change.type === 'refund') {

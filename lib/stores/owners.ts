@@ -12,8 +12,7 @@ const RENEWALS_PER_LEASE = 3
 /** What one limiter holds of one key. */
 class KeyOwner implements Owner {
   held = 0
-  /** The calls of `acquire` that have yet to be answered. */
-  calls = 0
+  pending = 0
   readonly id: string
   readonly leaseMs: number
   /** For the calls that no request makes. */
@@ -62,7 +61,7 @@ export class Owners {
   readonly attach = (claim: Claim): Claim => {
     if (!needsOwner(claim)) return claim
     const owner = this.find(claim) ?? this.#open(claim)
-    owner.calls++
+    owner.pending += claim.cost
     // A release advances the key too, so under an outdated rule it would drain a leaky bucket at the wrong pace.
     if (claim.rule !== owner.claim.rule) owner.claim = bare(claim, owner)
     return { ...claim, owner }
@@ -74,7 +73,7 @@ export class Owners {
       const outcome = outcomeOf(decisions)
       if (isForSlots(claim) ? spends(claim, status, outcome) : takesTicket(claim, status, outcome)) owner.held += cost
       else if (claim.place.hasTicket && spends(claim, status, outcome)) owner.held = Math.max(0, owner.held - cost)
-      owner.calls--
+      owner.pending -= cost
       this.#dropIfEmpty(owner)
     }
   }
@@ -114,7 +113,7 @@ export class Owners {
   }
 
   #dropIfEmpty (owner: KeyOwner): void {
-    if (owner.held === 0 && owner.calls === 0 && this.find(owner.claim) === owner) this.#drop(owner.claim)
+    if (owner.held === 0 && owner.pending === 0 && this.find(owner.claim) === owner) this.#drop(owner.claim)
   }
 
   #drop ({ policy, key }: Claim): void {

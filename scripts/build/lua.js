@@ -5,10 +5,13 @@ import { dirname, join } from 'node:path'
 
 const FOLDER = 'lib/stores/redis/lua'
 
+const CONSTANTS = new Map([...readFileSync(`${FOLDER}/constants.lua`, 'utf8').matchAll(/([A-Z_]+) = ([^,\s]+)/g)].map(match => match.slice(1)))
+
 /** Redis has no `require`, so each becomes a function that is called in its place, and sees the locals around it. */
 function joined (path) {
   return readFileSync(`${path}.lua`, 'utf8')
     .replace(/^\s*(--.*\n)?/gm, '').replace(/^ +/gm, '')
+    .replace(/(?<!')\b[A-Z_]+\b(?!')/g, name => CONSTANTS.get(name) ?? name)
     .replace(/require\('(.+?)'\)/g, (_, name) => `(function ()\n${joined(join(dirname(path), name))}end)()`)
 }
 

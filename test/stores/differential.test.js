@@ -64,7 +64,7 @@ const step = fc.record({
   cost: rarely(fc.nat(9), 1),
   limits: rarely(fc.constant(1), 0),
   place: fc.oneof(fc.constant(NO_QUEUE), place),
-  owner: fc.record({ id: rarely(fc.constantFrom(...WRITERS), WRITERS[0]), held: fc.nat(3) }),
+  owner: fc.record({ id: rarely(fc.constantFrom(...WRITERS), WRITERS[0]), held: fc.nat(3), pending: fc.nat(3) }),
   earlier: fc.option(fc.nat(6), { nil: undefined }),
   withNeighbour: rarely(fc.boolean(), false)
 })
@@ -86,7 +86,7 @@ const neighbourRule = createRule(neighbour.algorithm, { max: 2, timeWindow: 500 
 let prefixes = 0
 
 /** Gives the step's action and claims, or `undefined` for a step that its algorithm does not have. */
-function operationOf ({ action, cost, limits, place, owner = { id: 'writer-1', held: 0 }, earlier, withNeighbour }, { policy, rules, dryRun, times }) {
+function operationOf ({ action, cost, limits, place, owner = { id: 'writer-1', held: 0, pending: 0 }, earlier, withNeighbour }, { policy, rules, dryRun, times }) {
   const { algorithm } = policy
   const rule = action === 'survey' && algorithm.refund ? { ...rules[limits], inferred: true } : rules[limits]
   if ((/refund|charge/.test(action) && !algorithm.refund) || (/release|renew/.test(action) && !algorithm.holds)) return undefined
@@ -99,7 +99,7 @@ function operationOf ({ action, cost, limits, place, owner = { id: 'writer-1', h
     dryRun: dryRun && earlier === 0,
     // Only a cost above 0 ever waits.
     place: cost > 0 ? { ...place, isOwnQueue: waited && isOwnQueue, hasTicket: waited && hasTicket && algorithm.holds === 'tickets' } : NO_QUEUE,
-    owner: algorithm.holds ? { ...owner, leaseMs: rule.leaseMs } : NO_OWNER
+    owner: algorithm.holds && action !== 'survey' ? { ...owner, leaseMs: rule.leaseMs } : NO_OWNER
   }
   const operation = (action, claims = [claim]) => ({ action, claims, writer: owner.id })
   if (action === 'peek' || action === 'survey') return operation('peek')

@@ -25,9 +25,11 @@ export class BackendDriver implements RemoteStore {
     const operation = {
       keys: call.claims.map(claim => FORMAT + keyName(claim)),
       call,
-      resolve: (result: Result) => result === 'overtaken'
-        ? this.#dispatcher.add(operation)
-        : call.resolve(this.#polls.observe(result[0]), result[1]),
+      resolve: (result: Result) => {
+        if (result !== 'overtaken') return call.resolve(this.#polls.observe(result[0]), result[1])
+        call.batch = 0
+        this.#dispatcher.add(operation)
+      },
       reject: (error: unknown) => call.reject(error)
     }
     this.#dispatcher.add(operation)

@@ -129,5 +129,7 @@ function marked (marks: readonly Mark[], call: Sent, charged: number, now: numbe
   const { writer: { id }, batch, answered } = call
   const earlier = marks.find(mark => mark[0] === id && mark[1] === batch)
   const kept = marks.filter(mark => mark !== earlier && (mark[0] === id ? mark[1] > answered : mark[2] > now - MARK_MS))
-  return [...kept.slice(1 - MAX_MARKS), [id, batch, now, charged + (earlier?.[3] ?? 0)]]
+  // Our own oldest goes first, so that one busy writer does not push out the others'.
+  if (kept.length >= MAX_MARKS) kept.splice(Math.max(0, kept.findIndex(mark => mark[0] === id)), 1)
+  return [...kept, [id, batch, now, charged + (earlier?.[3] ?? 0)]]
 }

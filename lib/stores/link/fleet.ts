@@ -23,7 +23,7 @@ export class Fleet {
   constructor (remote: RemoteStore, id: string, isReachable: () => boolean) {
     const policy = { name: '(fleet)', algorithm: concurrency, onStoreError: 'allow', keyEvicted: ignore } as const
     const rule = createRule(concurrency, { max: 1, leaseTime: LEASE_MS } as never)
-    const claims = [claimOn(policy, FLEET_KEY, rule, 0, { id, held: 1, leaseMs: LEASE_MS })]
+    const claims = [claimOn(policy, FLEET_KEY, rule, 0, { id, held: 1, pending: 0, leaseMs: LEASE_MS })]
     const writer = { id, batches: 0 }
     let call = { abandoned: false }
     this.#beat = () => {

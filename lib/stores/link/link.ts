@@ -202,8 +202,9 @@ export class Link implements StoreDriver {
     else shard.failed(operation, new Error(error.message))
   }
 
-  #accept ({ action, batch }: Operation, decisions: Decision[], states: readonly Stored[]): Decision[] {
-    if (action !== 'peek' || decisions.every(isWorthLearning)) this.#replica.learn(decisions, states, batch)
+  #accept (operation: Operation, decisions: Decision[], states: readonly Stored[]): Decision[] {
+    const { action } = operation
+    if (action !== 'peek' || decisions.every(isWorthLearning)) this.#replica.learn(operation, decisions, states)
     if (action === 'acquire') {
       this.#owners.count(decisions)
       this.#places.follow(decisions)
@@ -253,10 +254,10 @@ export class Link implements StoreDriver {
   #syncLater (key: string): void {
     if (this.#isClosed) return this.#listener.warn('a call to the store failed after close, so its charge may be lost.')
     if (this.#shardOf(key).outage !== undefined) return
-    this.#cancelSync ??= after(RETRY_MS, () => {
+    this.#cancelSync ??= after(RETRY_MS, () => this.#syncing.then(() => {
       this.#cancelSync = undefined
       this.#syncAll()
-    }, { unref: true })
+    }), { unref: true })
   }
 
   /** Tries each key once, after earlier calls of this have ended. It never rejects. */

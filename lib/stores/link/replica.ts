@@ -11,7 +11,7 @@ import type { Owners } from '../owners.ts'
 import type { NumberedSync, Operation, Writer } from '../shared-store.ts'
 import { Unsynced } from './unsynced.ts'
 
-/** Each key that becomes unsynced checks this many others for removal, so that no timer is needed. */
+/** Each key that is decided checks this many records for removal, so that no timer is needed. */
 const SWEPT_PER_KEY = 2
 /** A smaller difference between our clock and the store's may be the time that an answer took. */
 const NOTABLE_SKEW_MS = 100
@@ -55,25 +55,22 @@ export class Replica {
     this.offset = offset
   }
 
-  /** Takes the states from an answer. One that a later batch's has overtaken, as in a pool, lowers no count. */
-  learn (decisions: readonly Decision[], states: readonly Stored[], batch: number): void {
-    const isLatest = batch >= this.#latestBatch
-    if (isLatest) this.#latestBatch = batch
+  /** Takes the states from an answer. An admission's that a later one has overtaken, as in a pool, lowers no count. */
+  learn ({ action, batch }: Operation, decisions: readonly Decision[], states: readonly Stored[]): void {
+    const isLate = action === 'acquire' && batch < this.#latestBatch
+    this.#latestBatch = Math.max(this.#latestBatch, batch)
     this.setClock(decisions[0].at)
     decisions.forEach((decision, index) => {
-      if (isLatest || decision.used >= this.#peek(decision.claim).used) this.counters.put(decision, states[index])
+      if (!isLate || decision.used >= this.#peek(decision.claim).used) this.counters.put(decision, states[index])
     })
   }
 
-  /** With `isKept`, the replica decides the claim's key from now on. `released` has just been taken off its owner. */
-  recordOf (claim: Claim, isKept = true, released = 0): Unsynced {
-    const known = this.unsynced.get(keyName(claim))
+  /** With `isKept`, the replica decides the claim's key from now on. */
+  recordOf (claim: Claim, isKept = true): Unsynced {
     const weight = claim.policy.onStoreError === 'fallback' ? this.#host.fleetSize() : 1
-    const record = known ?? new Unsynced(claim, weight, claim.owner.held + released)
-    if (!isKept) return record
-    if (known === undefined) this.#sweep()
-    this.unsynced.set(keyName(record.claim), record)
-    record.changedSince ??= this.now()
+    const record = this.unsynced.get(keyName(claim)) ?? new Unsynced(claim, weight)
+    if (isKept) this.unsynced.set(keyName(record.claim), record)
+    if (isKept) record.changedSince ??= this.now()
     return record
   }
 
@@ -81,7 +78,7 @@ export class Replica {
   decide ({ action, claims, batch }: Pick<Operation, 'action' | 'claims' | 'batch'>, isKept: boolean): Decision[] {
     const change = typeof action === 'object' ? action : undefined
     const records = new Map(claims.map(claim => {
-      const record = this.recordOf(claim, isKept, change?.type === 'release' ? change.amount : 0)
+      const record = this.recordOf(claim, isKept)
       if (isKept && batch > 0) record.doubted.add(batch)
       // The other changes come without a request, so their rule may not be the key's own.
       if (action === 'acquire' || (change !== undefined && 'amount' in change)) record.claim = bare(claim)
@@ -106,6 +103,7 @@ export class Replica {
         return { ...decision, claim, remaining: Math.floor(remaining), used: Math.round(used), source: 'fallback' }
       })
     })
+    this.#sweep(claims.length)
     return fixed.map(decision => decision ?? own.shift()!)
   }
 
@@ -160,12 +158,11 @@ export class Replica {
     return this.counters.peek([claim])[0]
   }
 
-  #sweep (): void {
-    for (let count = 0; count < SWEPT_PER_KEY; count++) {
+  #sweep (keys: number): void {
+    for (let count = 0; count < keys * SWEPT_PER_KEY; count++) {
       const { value } = this.#swept.next()
       if (value === undefined) this.#swept = this.unsynced.values()
-      // The same request may have opened it, and not charged it yet.
-      else if (value.changedSince! < this.now()) this.dropIfEmpty(value)
+      else this.dropIfEmpty(value)
     }
   }
 }

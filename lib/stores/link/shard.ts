@@ -87,6 +87,8 @@ export class Shard {
   answered (call: PendingCall): boolean {
     this.heard()
     this.#patienceMs = this.#host.timeoutMs
+    // A probe may have been sent on its behalf.
+    call.abandoned = true
     return this.#calls.delete(call)
   }
 

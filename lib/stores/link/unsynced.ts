@@ -1,6 +1,6 @@
 import type { DatedCharge } from '../../algorithms/algorithm.ts'
 import type { Lockout } from '../../algorithms/lockout.ts'
-import { bare, type Claim } from '../claim.ts'
+import { bare, needsOwner, type Claim } from '../claim.ts'
 import type { Decision } from '../decision.ts'
 import type { NumberedSync } from '../shared-store.ts'
 import type { Change } from '../store.ts'
@@ -31,11 +31,11 @@ export class Unsynced {
   readonly refunds: Array<NumberedSync['refunds'][number]> = []
   #overdraft = 0
 
-  constructor (claim: Claim, weight: number, held: number) {
+  constructor (claim: Claim, weight: number) {
     this.claim = bare(claim)
     this.weight = weight
-    this.held = held
-    this.hasHeld = held > 0
+    this.held = claim.owner.held
+    this.hasHeld = this.held > 0
   }
 
   admitted ({ claim: { cost }, status, used }: Decision): void {
@@ -48,6 +48,7 @@ export class Unsynced {
   changed (change: Change, batch: number, now: number): Change {
     if (change.type === 'charge') this.#add(change.amount)
     if (change.type === 'reset') this.#add(-this.charged)
+    if (change.type === 'release' || change.type === 'reset') this.hasHeld = needsOwner(this.claim)
     // The replica takes the owner's word for what it holds.
     if (change.type === 'release') return { type: 'renew' }
     if (change.type !== 'refund') return change

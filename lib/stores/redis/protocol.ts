@@ -2,6 +2,8 @@
 import type { Calendar } from '../../algorithms/calendar/calendar.ts'
 import type { LeaseLimits } from '../../algorithms/concurrency.ts'
 import type { Rule } from '../../algorithms/rule.ts'
+import { slidingLog } from '../../algorithms/sliding-log.ts'
+import { slidingWindow } from '../../algorithms/sliding-window.ts'
 import { isForSlots, keyName, NO_QUEUE, type Claim } from '../claim.ts'
 import { conclude, Entry, leavesUsage, peek } from '../decide.ts'
 import { decisionOf, STATUSES, type Decision } from '../decision.ts'
@@ -22,7 +24,7 @@ export interface Envelope {
 }
 
 /** A log can be long, so the script reads it in parts, and replies with a summary. */
-const keepsLog = ({ rule }: Claim): boolean => ['sliding-log', 'sliding-window'].includes(rule.algorithm.name)
+const keepsLog = ({ rule: { algorithm } }: Claim): boolean => algorithm === slidingLog || algorithm === slidingWindow
 
 /**
  * Gives the script's keys and its one argument. A shape is an operation without its keys, and is sent once however
@@ -60,7 +62,7 @@ export function encode (operations: readonly Operation[], envelope: Envelope): {
   })
 
   const { writer, batch, answered } = operations.at(-1)!
-  const channel = operations.every(isPlainAcquire) ? '' : `"channel":${JSON.stringify(envelope.channel)},`
+  const channel = operations.every(announcesNothing) ? '' : `"channel":${JSON.stringify(envelope.channel)},`
   return {
     keys,
     args: [`{"writer":"${writer.id}","number":${batch},"answered":${answered},"short":${short},${channel}` +
@@ -69,7 +71,7 @@ export function encode (operations: readonly Operation[], envelope: Envelope): {
   }
 }
 
-const isPlainAcquire = ({ action, claims }: Operation): boolean => action === 'acquire' && !claims[0].place.waited
+const announcesNothing = ({ action, claims }: Operation): boolean => action === 'acquire' && !claims[0].place.waited
 
 /** Whether two operations are sure to have the same shape. Comparing is much quicker than `shapeOf`. */
 function areAlike ({ action, claims }: Operation, other: Operation): boolean {
@@ -84,9 +86,15 @@ function shapeOf ({ action, claims }: Operation, now: number): string {
   const change = typeof action === 'object' && action.type === 'refund'
     ? { type: 'refund', amount: action.amount, at: action.receipt?.at, pardons: action.receipt !== undefined }
     : action
-  const kind = change === 'acquire' ? '' : change === 'peek' ? '"isPeek":true,' : `"change":${JSON.stringify(change)},`
-  return `{${kind}"claims":[${claims.map(claim => `{${ruleFields(claim.rule, now)}${claimFields(claim)}}`)}]}`
+  const kind = typeof change === 'object'
+    ? `,"change":${JSON.stringify(change)}`
+    : change === 'peek' ? field('isPeek', true) : field('isPlain', claims.every(isPlain))
+  return `{"claims":[${claims.map(claim => `{${ruleFields(claim.rule, now)}${claimFields(claim)}}`)}]${kind}}`
 }
+
+/** Whether nothing but the key's own state can keep a claim from simply being charged. */
+const isPlain = ({ rule, cost, place }: Claim): boolean =>
+  cost > 0 && cost <= rule.max && !place.behind && !place.waited && place.demand === 0
 
 const ruleTexts = new WeakMap<Rule, string>()
 
@@ -108,8 +116,9 @@ const field = (name: string, value: number | boolean | undefined): string => val
 
 function claimFields (claim: Claim): string {
   const { rule, cost, dryRun, place, owner } = claim
-  const text = `,"cost":${cost}${isForSlots(claim) ? `,"held":${owner.held}` : ''}` +
-    field('never', rule.max === 0 || cost > rule.largestCost) + field('dryRun', dryRun)
+  const ofOwner = isForSlots(claim) ? `,"held":${owner.held},"pending":${owner.pending}` : ''
+  const text = `,"cost":${cost}${ofOwner}` + field('isLog', keepsLog(claim)) + field('dryRun', dryRun) +
+    field('never', rule.max === 0 || cost > rule.largestCost)
   return place === NO_QUEUE ? text : PLACE_FIELDS.reduce((text, name) => text + field(name, place[name]), text)
 }
 

@@ -1,8 +1,7 @@
--- Runs one batch of operations, as ../protocol.ts writes it, and gives the state of each key after each.
+-- Runs one batch of operations, as ../protocol.ts writes it, and gives the state of each key after each. The script
+-- starts afresh in every call, and making a function takes time, so a file is required only where it is needed.
 local call, toBytes, fromBytes, sub, find = redis.call, struct.pack, struct.unpack, string.sub, string.find
 local floor, ceil, min, max, huge = math.floor, math.ceil, math.min, math.max, math.huge
-local FITS, WAITS, REFUSED, LOCKING, LOCKED, NEVER, UNREADABLE, REPEAT, OVERTAKEN = 0, 1, 2, 3, 4, 5, 6, 7, 8
-local HEADER, PAIR, HORIZON_MS = 49, 16, 31557600000000
 
 local time = call('TIME')
 local now = time[1] * 1000 + floor(time[2] / 1000)
@@ -11,96 +10,50 @@ local writer, steps = batch.writer, batch.steps
 -- A late batch does nothing. That leaves no backlog of charges after an outage, even on a key whose marks have expired.
 if now < batch.earliest or now > batch.deadline then return { now } end
 
-local loadedLines
-local function lines ()
-  loadedLines = loadedLines or require('../../../algorithms/line')
-  return loadedLines
-end
-
-local function load (name)
-  if name == 'fixed-window' or name == 'calendar-window' then return require('../../../algorithms/fixed-window') end
-  if name == 'sliding-log' or name == 'sliding-window' then return require('../../../algorithms/sliding-log') end
-  if name == 'sliding-counter' then return require('../../../algorithms/sliding-counter') end
-  if name == 'token-bucket' then return require('../../../algorithms/token-bucket') end
-  if name == 'leaky-bucket' then return require('../../../algorithms/leaky-bucket') end
-  return require('../../../algorithms/concurrency')
-end
-
-local read, write = require('./value')
-local judge, acquire, adjust = require('../../decide')
-
 -- A key that MGET does not give is read again alone, since it may hold another type, or MGET may be forbidden.
+-- Once this call has changed a key, its place here holds `true`.
 local values = batch.short > 1 and redis.pcall('MGET', unpack(KEYS, 1, batch.short)) or {}
 local reply, replied = { now, 0, 0, 0 }, 1
--- `open` has the entries that a later step goes on with, and `spare` those that can be used again.
-local entries, open, spare, algorithms = {}, {}, {}, {}
 
-local function report (entry, claim, isLast, isAdvanced)
-  local algorithm, status, waitMs, used = claim.algorithm, entry.status, entry.waitMs, entry.used
-  local summary = algorithm.summary and algorithm.summary(entry, claim, isLast)
-  if status ~= FITS or waitMs > 0 or entry.lockout or not isAdvanced or summary then
-    reply[replied + 1], reply[replied + 2] = -1 - status, waitMs == huge and -1 or min(waitMs, HORIZON_MS)
-    reply[replied + 3], reply[replied + 4] = entry.expiresAt, entry.lockout and cjson.encode(entry.lockout) or ''
-    reply[replied + 5], replied = summary and #summary or 0, replied + 5
-    for i = 1, reply[replied] do reply[replied + 1], replied = summary[i], replied + 1 end
+-- The commonest step by far is a charge that fits in a fixed window. This makes it straight on the stored bytes, in
+-- half the time of step.lua. It does nothing, and gives false, at anything unusual.
+local function shortcut (claim, index)
+  local stored = values[index] or redis.pcall('GET', KEYS[index]) or ''
+  local storedExpiry, since, used, marks = 0, 0, 0, ''
+  if stored ~= '' then
+    if type(stored) ~= 'string' or #stored < HEADER + MARK then return false end
+    local format, markBytes, restBytes, firstMarkAt, _
+    format, storedExpiry, since, used, _, _, markBytes, restBytes, _, firstMarkAt = fromBytes('<BdddddI4I4c16d', stored)
+    local own = find(stored, writer, HEADER + 1, true)
+    if format ~= FORMAT or restBytes > 0 or own and fromBytes('<d', stored, own + 8) > batch.answered then return false end
+    if not own or markBytes > MARK then
+      marks = own and sub(stored, HEADER + 1, own - 1) .. sub(stored, own + MARK) or sub(stored, HEADER + 1)
+      if firstMarkAt <= now - MARK_MS or markBytes >= MARK * MAX_MARKS or find(marks, writer, 1, true) then return false end
+    end
   end
-  -- Redis would cut a number down to a 64-bit integer.
-  reply[replied + 1], reply[replied + 2] = entry.since, (used % 1 > 0 or used > 2 ^ 50) and string.format('%.17g', used) or used
-  reply[replied + 3], replied = algorithm.digest and algorithm.digest(entry) or entry.detail, replied + 3
-end
+  if storedExpiry <= now or used <= 0 or now >= since + claim.windowMs then since, used = now, 0 end
+  local expiresAt = since + claim.windowMs
+  used = used + claim.cost
+  if used > claim.max or used > 2 ^ 50 or expiresAt < batch.deadline then return false end
 
--- Sets when an advanced entry expires, as `conclude` in decide.ts does.
-local function expire (entry, claim)
-  local lifetimeMs = claim.algorithm.lifetime(entry, claim)
-  local expiresAt = now + (lifetimeMs < HORIZON_MS and lifetimeMs or HORIZON_MS)
-  if lifetimeMs <= 0 then expiresAt, entry.since, entry.used, entry.detail, entry.size = 0, 0, 0, 0, 0 end
-  if entry.lockout then expiresAt = max(expiresAt, entry.lockout.forgetAt) end
-  for i = 1, entry.line and #entry.line or 0 do expiresAt = max(expiresAt, entry.line[i].expiresAt or 0) end
-  if expiresAt ~= entry.expiresAt then entry.expiresAt, entry.changed = expiresAt, true end
+  local value = toBytes(VALUE, FORMAT, expiresAt, since, used, 0, 0, #marks + MARK, 0, '', marks, writer, batch.number, now, claim.cost, '')
+  if expiresAt == storedExpiry then
+    call('SET', KEYS[index], value, 'KEEPTTL')
+  else
+    call('SET', KEYS[index], value, 'PX', string.format('%d', expiresAt - now))
+  end
+  reply[replied + 1], reply[replied + 2], reply[replied + 3], replied, values[index] = since, used, 0, replied + 3, true
+  return true
 end
 
 -- A step is the position of its shape, and then that of each claim's key, negated where it is the entry's last use.
-local at = 1
+local at, step = 1, nil
 while steps[at] do
-  local shape = batch.shapes[steps[at]]
-  local claims, change, isPeek, fault = shape.claims, shape.change, shape.isPeek, false
-  for i = 1, #claims do
-    local claim, index = claims[i], steps[at + i]
-    if index < 0 then index = -index end
-    if not claim.algorithm then
-      algorithms[claim.name] = algorithms[claim.name] or load(claim.name)
-      claim.algorithm = algorithms[claim.name]
-    end
-    local entry = open[index] or read(spare[i], index, values, claim, change, isPeek)
-    if entry == spare[i] then spare[i] = false end
-    entries[i], entry.status, entry.waitMs, fault = entry, FITS, 0, fault or entry.fault
-  end
-
-  local isAdvanced = true
-  if fault then
-    reply[replied + 1], replied = -1 - fault, replied + 1
-  elseif change then
-    isAdvanced = adjust(claims[1], entries[1].sync or change, entries[1])
-  elseif not isPeek then
-    acquire(claims, entries)
-  end
-
-  for i = 1, #claims do
-    local entry, claim, index = entries[i], claims[i], steps[at + i]
-    if not fault then
-      -- A peek that does not know the pace gets the state as it is stored, but for a log's expired pairs.
-      if isPeek and (not claim.inferred or claim.algorithm.isLog) then
-        entry.status, entry.waitMs = judge(entry, claim, claim.algorithm)
-      end
-      report(entry, claim, index < 0, isAdvanced and not claim.inferred)
-      if isAdvanced and not isPeek then expire(entry, claim) end
-    end
-    if index > 0 then
-      open[index] = entry
-    else
-      if entry.changed and not isPeek then write(entry) end
-      open[-index], spare[i] = nil, entry
-    end
+  local shape, index = batch.shapes[steps[at]], steps[at + 1]
+  local claims = shape.claims
+  if not (shape.isPlain and index < 0 and #claims == 1 and claims[1].name == 'fixed-window' and shortcut(claims[1], -index)) then
+    step = step or require('./step')
+    step(shape, at)
   end
   at = at + 1 + #claims
 end

@@ -1,5 +1,5 @@
 -- Reads what releases before 0.2.0 stored, and gives the same value in format 2. It throws at anything else.
-return function (key, name, isLog)
+return function (key, claim)
   local stored = call('GET', key)
   local flag, expiresAt, since, used, detail, size = fromBytes('<Bddddd', stored)
   assert(flag == 160 or flag == 161)
@@ -13,13 +13,13 @@ return function (key, name, isLog)
       lockedUntil = lockedUntil, forgetAt = forgetAt
     }
   end
-  for id, cost, leaseEnd in string.gmatch(isLog and '' or tail, ',([^:]*):(%d+):?(%d*)') do
-    local list = name == 'concurrency' and 'leases' or 'line'
+  for id, cost, leaseEnd in string.gmatch(claim.isLog and '' or tail, ',([^:]*):(%d+):?(%d*)') do
+    local list = claim.leaseMs and 'leases' or 'line'
     rest[list] = rest[list] or {}
     table.insert(rest[list], { id = id, cost = tonumber(cost), expiresAt = tonumber(leaseEnd) })
   end
 
   local text = cjson.encode(rest)
-  local log = isLog and sub(tail, 1, PAIR * size) or ''
-  return toBytes('<BdddddI4I4', FORMAT, expiresAt, since, used, detail, size, 0, #text) .. log .. text
+  local log = claim.isLog and sub(tail, 1, PAIR * size) or ''
+  return toBytes(LAYOUT, FORMAT, expiresAt, since, used, detail, size, 0, #text) .. log .. text
 end

@@ -1,0 +1,12 @@
+-- scripts/build/lua.js writes each of these in the place of its name, which spares the script a variable for each.
+return {
+  -- The statuses of ../../decision.ts, and then why an operation has not run.
+  FITS = 0, WAITS = 1, REFUSED = 2, LOCKING = 3, LOCKED = 4, NEVER = 5, UNREADABLE = 6, REPEAT = 7, OVERTAKEN = 8,
+  -- The first byte of a value, and the sizes of its parts.
+  FORMAT = 162, HEADER = 49, PAIR = 16, MARK = 32,
+  -- The header, and a whole value: the header, a log, earlier marks, a new mark and the rest.
+  LAYOUT = '<BdddddI4I4', VALUE = '<BdddddI4I4c0c0c8dddc0',
+  -- A longer log is read and written in parts.
+  FIRST_READ = 1500,
+  MARK_MS = 75000, MAX_MARKS = 512, HORIZON_MS = 31557600000000
+}

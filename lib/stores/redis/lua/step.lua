@@ -1,0 +1,83 @@
+-- Gives the function that runs one step of a batch, and adds the state of its keys to the reply.
+for _, shape in ipairs(batch.shapes) do
+  for _, claim in ipairs(shape.claims) do
+    local name = claim.name
+    -- Each algorithm is loaded once, and kept in the batch.
+    batch[name] = batch[name]
+      or (name == 'fixed-window' or name == 'calendar-window') and require('../../../algorithms/fixed-window')
+      or claim.isLog and require('../../../algorithms/sliding-log')
+      or name == 'sliding-counter' and require('../../../algorithms/sliding-counter')
+      or name == 'token-bucket' and require('../../../algorithms/token-bucket')
+      or name == 'leaky-bucket' and require('../../../algorithms/leaky-bucket')
+      or require('../../../algorithms/concurrency')
+    claim.algorithm = batch[name]
+  end
+end
+
+local read, write = require('./value')
+local decide
+-- `open` has the entries that a later step goes on with, and `spare` is one that can be used again.
+local entries, open, spare = {}, {}, false
+
+return function (shape, at)
+  -- Most steps are charges that simply fit, and need nothing of decide.lua.
+  local claims, isPlain, isAdvanced, fault = shape.claims, shape.isPlain, true, false
+  for i = 1, #claims do
+    local claim, index = claims[i], steps[at + i]
+    if index < 0 then index = -index end
+    local entry = open[index]
+    if not entry then entry, spare = read(spare, index, claim, shape), false end
+    entries[i], fault = entry, fault or entry.fault
+    isPlain = isPlain and not (fault or entry.lockout or entry.line)
+    if isPlain then
+      claim.algorithm.advance(entry, claim, 0)
+      isPlain = claim.algorithm.wait(entry, claim, claim.cost) == 0
+    end
+  end
+
+  if fault then
+    reply[replied + 1], replied = -1 - fault, replied + 1
+  elseif not isPlain then
+    decide = decide or require('../../decide')
+    isAdvanced = decide(shape, entries)
+  end
+
+  for i = 1, #claims do
+    local entry, claim, index = entries[i], claims[i], steps[at + i]
+    local algorithm = claim.algorithm
+    if isPlain then
+      algorithm.spend(entry, claim, claim.cost)
+      entry.changed, entry.charged = true, entry.charged + claim.cost
+    end
+
+    if not fault then
+      local used, lockout, summary = entry.used, entry.lockout, algorithm.summary and algorithm.summary(entry, claim, index < 0)
+      if summary or not isPlain and (entry.waitMs ~= 0 or lockout or not isAdvanced or claim.inferred) then
+        reply[replied + 1], reply[replied + 2] = isPlain and -1 or -1 - entry.status, isPlain and 0 or entry.waitMs
+        reply[replied + 3], reply[replied + 4] = entry.expiresAt, lockout and cjson.encode(lockout) or ''
+        reply[replied + 5], replied = summary and #summary or 0, replied + 5
+        for number = 1, reply[replied] do reply[replied + 1], replied = summary[number], replied + 1 end
+      end
+      -- Redis would cut a number down to a 64-bit integer.
+      reply[replied + 1], reply[replied + 2] = entry.since, (used % 1 > 0 or used > 2 ^ 50) and string.format('%.17g', used) or used
+      reply[replied + 3], replied = algorithm.digest and algorithm.digest(entry) or entry.detail, replied + 3
+
+      -- As `conclude` in decide.ts.
+      if isAdvanced and not shape.isPeek then
+        local lifetimeMs = algorithm.lifetime(entry, claim)
+        local expiresAt = now + (lifetimeMs < HORIZON_MS and lifetimeMs or HORIZON_MS)
+        if lifetimeMs <= 0 then expiresAt, entry.since, entry.used, entry.detail, entry.size = 0, 0, 0, 0, 0 end
+        if lockout then expiresAt = max(expiresAt, lockout.forgetAt) end
+        for ticket = 1, entry.line and #entry.line or 0 do expiresAt = max(expiresAt, entry.line[ticket].expiresAt or 0) end
+        if expiresAt ~= entry.expiresAt then entry.expiresAt, entry.changed = expiresAt, true end
+      end
+    end
+
+    if index > 0 then
+      open[index], values[index] = entry, true
+    else
+      if entry.changed and not shape.isPeek then write(entry, -index) end
+      open[-index], spare = nil, not (entry.waitMs or entry.isLarge or entry.fault) and entry
+    end
+  end
+end
