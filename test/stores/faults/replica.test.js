@@ -146,6 +146,30 @@ test('what time has given back is not sent, and a refund cancels its own charge'
   t.has(await limiter.peek('api', 'a'), { used: 3, degraded: false })
 })
 
+test('a request on several keys is charged on each, though the record of one was about to go', async (t, { time, link, start, comeBack }) => {
+  const limiter = start({ max: 10, timeWindow: 1000 })
+  link.isDown = true
+  await ask(limiter, 'old')
+  await time.advance(1000)
+  await limiter.tryAcquire([{ policy: 'api', key: 'old' }, { policy: 'api', key: 'new' }], 'unused')
+  await comeBack()
+  t.has([await limiter.peek('api', 'old'), await limiter.peek('api', 'new')], [{ used: 1 }, { used: 1 }])
+})
+
+for (const [how, giveUp] of Object.entries({
+  'released behind a refused request': (limiter, held) => Promise.all([limiter.tryAcquire('api', 'a', { cost: 2 }), held.release()]),
+  'released after a reset that failed': (limiter, held) => limiter.reset('api', 'a').catch(() => held.release())
+})) {
+  test(`a slot is free after the outage in which it was ${how}`, async (t, { link, start, comeBack }) => {
+    const [one, other] = [1, 2].map(() => start({ algorithm: 'concurrency', max: 1 }))
+    const held = await ask(one)
+    link.isDown = true
+    await giveUp(one, held)
+    await comeBack()
+    t.has(await ask(other), { allowed: true, degraded: false })
+  })
+}
+
 test('a value stays small with 200 processes on its key, and after 1,000 restarts', async (t, { time, bytes, start }) => {
   const policy = { max: 1e6, timeWindow: '1 day' }
   const size = () => bytes('v1:{a}:api:fixed-window')
@@ -157,6 +181,18 @@ test('a value stays small with 200 processes on its key, and after 1,000 restart
   time.set(Date.now() + 80_000)
   t.has(await ask(fleet[0]), { used: 1601 })
   t.ok(await size() < 150, 'which go after a minute and a quarter')
+})
+
+tap.test('a lockout that the store confirms after a later call still holds in an outage', async t => {
+  const backend = mapBackend()
+  let isDown = false
+  const update = (keys, change) => isDown ? Promise.reject(new Error('away')) : backend.update(keys, change).then(() => turns(/{a}/.test(keys) ? 3 : 0))
+  const limiter = createLimiter({ policies: { api: DAILY }, store: createStore({ update }, { timeout }) })
+  await ask(limiter)
+  await Promise.all([limiter.block('api', 'a', '1 hour'), ask(limiter, 'b')])
+  isDown = true
+  t.has(await ask(limiter), { reason: 'blocked', degraded: true })
+  await limiter.close()
 })
 
 tap.test('charges from before the first answer are dated by the clock of the store', async t => {
