@@ -54,6 +54,8 @@ export interface RemoteStore extends Pick<StoreDriver, 'watch' | 'keys' | 'close
   readonly shardOf?: ((key: string) => string) | undefined
   /** Whether the claims of an operation must all have one key. */
   readonly isSharded?: boolean
+  /** It tells by itself when it is busy and not silent. A probe would only wait in the same line, and lengthen it. */
+  readonly reportsBusy?: boolean
   /** Makes the operation at most once, after those that were sent before it on the same keys. */
   send (operation: Operation): void
   update (key: string, names: string[], change: StoreChange, call?: Call): Promise<unknown>

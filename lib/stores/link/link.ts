@@ -136,7 +136,8 @@ export class Link implements StoreDriver {
     let shard = this.#shards.get(name)
     if (shard === undefined) {
       const down = this.#listener.down.bind(this.#listener)
-      shard = new Shard(name, { timeoutMs: this.#timeoutMs, probe: this.#probe, down, up: this.#up })
+      const { reportsBusy } = this.#remote
+      shard = new Shard(name, { timeoutMs: this.#timeoutMs, reportsBusy, probe: this.#probe, down, up: this.#up })
       this.#shards.set(name, shard)
     }
     return shard

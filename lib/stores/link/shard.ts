@@ -31,6 +31,7 @@ export interface PendingCall extends Call {
 
 export interface ShardHost {
   readonly timeoutMs: number
+  readonly reportsBusy: boolean | undefined
   probe (key: string | undefined, call: Call): Promise<unknown>
   down (error: Error, shard: Shard): void
   up (shard: Shard): void
@@ -192,7 +193,7 @@ export class Shard {
 
   readonly #tick = (): void => {
     const [oldest] = this.#calls
-    const { timeoutMs } = this.#host
+    const { timeoutMs, reportsBusy } = this.#host
     const now = this.#listenedMs = this.#now()
     this.#timer = undefined
     if (oldest === undefined) return
@@ -207,7 +208,7 @@ export class Shard {
       const message = `no answer within ${isSilent ? timeoutMs : longestMs} ms${cause}`
       const error = isSilent ? new SilenceError(message) : new Error(message)
       for (const call of overdue) this.failed(call, error)
-    } else if (now - Math.max(this.#heardAt, this.#nudgedAt) >= timeoutMs / 2 && this.outage === undefined) {
+    } else if (!reportsBusy && !this.outage && now - Math.max(this.#heardAt, this.#nudgedAt) >= timeoutMs / 2) {
       // A probe tells a busy store from a silent one, where there is no other traffic to show it.
       this.#nudgedAt = now
       this.#host.probe(oldest.key, oldest).then(this.heard, ignore)

@@ -10,6 +10,7 @@ const PROBE_VALUE = ' '.repeat(10_000)
 
 /** One limiter's calls to a SQL store. */
 export class SqlDriver extends BackendDriver {
+  readonly reportsBusy = true
   readonly #batches: Batches
   readonly #database: Database
   override readonly close: () => void

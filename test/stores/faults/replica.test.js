@@ -48,7 +48,7 @@ function test (name, body) {
       })
       function start (api, options) {
         const store = open(send => ++link.calls && link.isDown ? Promise.reject(new Error('away')) : send(), options)
-        return (limiters[limiters.length] = createLimiter({ policies: { api }, store }))
+        return (limiters[limiters.length] = createLimiter({ policies: { api, other: DAILY }, store }))
       }
       async function pass (seconds) {
         for (; seconds > 0; seconds -= 3) await time.advance(3000).then(() => beats.forEach(beat => beat())).then(time.settle)
@@ -146,14 +146,14 @@ test('what time has given back is not sent, and a refund cancels its own charge'
   t.has(await limiter.peek('api', 'a'), { used: 3, degraded: false })
 })
 
-test('a request on several keys is charged on each, though the record of one was about to go', async (t, { time, link, start, comeBack }) => {
+test('a request is charged on each of its keys, though the record of one was about to go', async (t, { time, link, start, comeBack }) => {
   const limiter = start({ max: 10, timeWindow: 1000 })
   link.isDown = true
-  await ask(limiter, 'old')
+  await ask(limiter)
   await time.advance(1000)
-  await limiter.tryAcquire([{ policy: 'api', key: 'old' }, { policy: 'api', key: 'new' }], 'unused')
+  await limiter.tryAcquire(['api', 'other'], 'a')
   await comeBack()
-  t.has([await limiter.peek('api', 'old'), await limiter.peek('api', 'new')], [{ used: 1 }, { used: 1 }])
+  t.has(await limiter.usage(['api', 'other'], 'a'), [{ used: 1 }, { used: 1 }])
 })
 
 for (const [how, giveUp] of Object.entries({
