@@ -3,7 +3,7 @@ import { PostgresStore } from 'fastify-limiter/postgres'
 import { SqliteStore } from 'fastify-limiter/sqlite'
 import pg from 'pg'
 
-// A request gets 503 when the budget cannot be checked, so a slow answer is better than none.
+// A request is refused if its budget cannot be checked, so wait longer than the default.
 const timeout = '2 seconds'
 
 export function openPostgres (connectionString, log) {

@@ -5,6 +5,7 @@ import { tmpdir } from 'node:os'
 import { join } from 'node:path'
 import { json } from 'node:stream/consumers'
 import { setTimeout as sleep } from 'node:timers/promises'
+import pg from 'pg'
 import tap from 'tap'
 import { Agent, fetch } from 'undici'
 import { eventsOf, retryAfterMs } from '../../examples/gateway/upstream.js'
@@ -32,6 +33,7 @@ async function startGateway (t, env) {
       const [code] = await Promise.all([example.interrupt(), dispatcher.close()])
       return code
     },
+    call,
     complete: (body, options) => call('POST', '/completions', { body, ...options }),
     admin: async (path, body, as = 'admin') => (await call('PUT', `/admin/${path}`, { as, body })).status,
     async usage (as) {
@@ -161,6 +163,30 @@ tap.test('two processes add up the money exactly', async t => {
   await t.test('a body that fails its schema, or an unknown key, costs nothing', async t => {
     t.equal((await one.complete({ prompt: 'Hello', maxTokens: 'many' })).status, 400)
     t.equal((await one.complete({ prompt: 'Hello', maxTokens: 5 }, { as: 'nobody' })).status, 401)
+    await assertSpent(t)
+  })
+
+  await t.test('a client that leaves while its estimate is being charged pays nothing', async t => {
+    const locker = new pg.Client(postgres.connection)
+    await locker.connect()
+    await locker.query('BEGIN; LOCK rate_limits')
+    const client = new AbortController()
+    const response = one.complete({ prompt: 'Hello', maxTokens: 500 }, { signal: client.signal })
+    await until(async () => (await locker.query('SELECT FROM pg_locks WHERE NOT granted')).rowCount > 0)
+    client.abort()
+    await t.rejects(response)
+    await locker.end()
+    await one.usage()
+    await assertSpent(t)
+  })
+
+  await t.test('while PostgreSQL is down nothing is sold, and running calls are settled afterwards', async t => {
+    const endAll = await beginAll()
+    await postgres.halt()
+    t.equal((await one.complete({ prompt: 'Hello', maxTokens: 5 })).status, 500)
+    await endAll()
+    await postgres.start()
+    for (const gateway of gateways) await until(async () => (await gateway.call('GET', '/usage')).ok)
     await assertSpent(t)
   })
 
