@@ -1,6 +1,6 @@
 // For a request whose claims no one atomic step can reach, since they lie on several shards or in several stores.
 import type { Claim } from './claim.ts'
-import { outcomeOf, type Decision } from './decision.ts'
+import { outcomeOf, takesTicket, type Decision, type Outcome } from './decision.ts'
 import { rollBack, type StoreDriver } from './store.ts'
 
 type Shards = Pick<StoreDriver, 'acquire' | 'peek' | 'adjust'>
@@ -37,7 +37,9 @@ export async function acquireAcross (
   while (groups.length > 0) {
     const decisions = await store.acquire(groups.shift()!)
     if (outcomeOf(decisions) !== 'admitted') {
-      const [later] = await Promise.all([peekAll(store, groups), rollBack(store, taken)])
+      const [seen] = await Promise.all([peekAll(store, groups), rollBack(store, taken)])
+      const outcome = outcomeOf([...decisions, ...seen])
+      const later = await Promise.all(seen.map(decision => withTicket(store, decision, outcome)))
       // The request may have taken a ticket before a later key refused it.
       if (outcomeOf(later) === 'refused') await rollBack(store, decisions)
       return inOrderOf(claims, [...taken.map(unspent), ...decisions, ...later])
@@ -45,6 +47,13 @@ export async function acquireAcross (
     taken.push(...decisions)
   }
   return inOrderOf(claims, taken)
+}
+
+/** A peek takes no ticket, so a request that is to wait for a leaky bucket asks for one. */
+async function withTicket (store: Shards, seen: Decision, outcome: Outcome): Promise<Decision> {
+  const { claim, status } = seen
+  if (!takesTicket(claim, status, outcome)) return seen
+  return (await store.acquire([{ ...claim, place: { ...claim.place, behind: true } }]))[0]
 }
 
 function unspent (decision: Decision): Decision {

@@ -1,7 +1,7 @@
 import type { MaybePromise } from '../../../types/policy.ts'
 import type { StoreChange } from '../../../types/store.ts'
 import { andThen, ignore } from '../../maybe-async.ts'
-import { networkClock, nextTurn, sleep } from '../../network-clock.ts'
+import { networkClock, nextTurn } from '../../network-clock.ts'
 import { after } from '../../timer.ts'
 import { acquireAcross, onOneShard, peekAcross } from '../across-shards.ts'
 import { keyName, needsOwner, NO_OWNER, type Claim, type StoredKey, type StorePolicy } from '../claim.ts'
@@ -43,6 +43,7 @@ export class Link implements StoreDriver {
   readonly #places: Places
   readonly #fleet: Fleet | undefined
   #inFlight = 0
+  #onEnd = ignore
   #cancelSync: (() => void) | undefined
   #syncing = Promise.resolve()
   #closing: Promise<void> | undefined
@@ -196,6 +197,7 @@ export class Link implements StoreDriver {
     const operation = new PendingOperation(shard, action, claims, this.#writer, (operation, answer, states) => {
       this.#inFlight--
       end(operation, answer, states)
+      this.#onEnd()
     })
     this.#inFlight++
     shard.add(operation)
@@ -278,8 +280,9 @@ export class Link implements StoreDriver {
     this.#fleet?.close()
     this.#owners.close()
     // An answer may lead to another call, as when it grants a slot to a waiter that has left.
-    await nextTurn()
-    while (this.#inFlight > 0 && networkClock.now() < this.#giveUpAt) await sleep(1)
+    for (await nextTurn(); this.#inFlight > 0 && networkClock.now() < this.#giveUpAt; await nextTurn()) {
+      await new Promise<void>(resolve => { this.#onEnd = resolve })
+    }
     if (countUnsynced() > 0) {
       await Promise.all([...this.#shards.values()].map(shard => shard.probeBeforeClose()))
       await this.#syncAll()
