@@ -15,6 +15,7 @@ const limiter: FastifyPluginAsync<PluginOptions> = fp(plugin, { name: 'fastify-l
 export default limiter
 export { createLimiter, createStore, MemoryStore, normalizeIP, RateLimitError, RedisStore }
 
+export type { RateLimitConfig } from './types/fastify.ts'
 export type {
   AcquireOptions, AcquireResult, AdaptReason, CallLimits, ChargeEvent, DecisionEvent, Health, KeyEvent, Limiter,
   LimiterEvent, LimiterEvents, LimiterListener, LimiterOf, ListedKey, ListOptions, Override, OverrideMode,

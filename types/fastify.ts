@@ -11,9 +11,12 @@ export interface FieldsOfAnyChoice {}
 
 type Readable<Choice> = Choice extends false ? Choice : Choice & Omit<FieldsOfAnyChoice, keyof Choice>
 
+/** The type of a route's `config.rateLimit`. */
+export type RateLimitConfig = Readable<RouteChoices[keyof RouteChoices]>
+
 declare module 'fastify' {
   interface FastifyContextConfig {
-    rateLimit?: Readable<RouteChoices[keyof RouteChoices]>
+    rateLimit?: RateLimitConfig
   }
 
   interface FastifyInstance {

@@ -17,7 +17,7 @@ const SURROUNDINGS = `
 import type { FastifyInstance } from 'fastify'
 import type { default as plugin, StoreBackend } from 'fastify-limiter'
 declare module 'fastify' {
-  interface FastifyRequest { user: { id: string, plan: 'free' | 'pro' } }
+  interface FastifyRequest { user: { id: string, plan: 'free' | 'pro', weight: number } }
 }
 declare global {
   const app: FastifyInstance
