@@ -1,9 +1,8 @@
-// fastify-limiter/testing: checks that drive a store through the public API.
+// fastify-limiter/testing: checks of what a store can get wrong, through the public API. The algorithms are the
+// limiter's own, so they are not tested again here.
 import { contentionChecks } from './contention.ts'
-import { countingChecks } from './counting.ts'
 import { Fleet, type MakeStore } from './fleet.ts'
 import { storageChecks } from './storage.ts'
-import { timingChecks } from './timing.ts'
 
 export type { MakeStore }
 
@@ -11,8 +10,6 @@ export interface StoreCheck {
   name: string
   run: () => Promise<void>
 }
-
-const CHECKS = { ...countingChecks, ...storageChecks, ...contentionChecks, ...timingChecks }
 
 /**
  * The checks that every store must pass, for any test runner: `run` rejects if the store fails one.
@@ -22,7 +19,7 @@ const CHECKS = { ...countingChecks, ...storageChecks, ...contentionChecks, ...ti
  * use keys of their own, so the data need not be empty and they may run side by side.
  */
 export function storeConformance (makeStore: MakeStore): StoreCheck[] {
-  return Object.entries(CHECKS).map(([name, check]) => ({
+  return Object.entries({ ...storageChecks, ...contentionChecks }).map(([name, check]) => ({
     name,
     async run () {
       const fleet = new Fleet()

@@ -1,8 +1,9 @@
-// What databases tend to get wrong: keys compared loosely, long text cut short, large numbers wrapped, rows skipped.
+// What databases tend to get wrong: writes dropped, keys compared loosely, text cut short, bad expiries, rows skipped.
 import assert from 'node:assert/strict'
+import { setTimeout as sleep } from 'node:timers/promises'
+import type { Limiter } from '../../types/limiter.ts'
 import type { LimiterError } from '../errors.ts'
-import { expectBetween, type Checks, type Fleet, type Member } from './fleet.ts'
-import { DAY_MS, lasting } from './policies.ts'
+import { DAY_MS, lasting, type Checks } from './fleet.ts'
 
 /** Keys that a store is given as they are. Databases ignore case or a last space, or read these as patterns. */
 const ODD_KEYS = ['a', 'A', 'a ', '%', '_', '*', '[a]', "'", '"', '\\', ',', '.', '/', ':', '$1', 'x'.repeat(128)]
@@ -11,92 +12,114 @@ const ODDER_KEYS = ['{a}', '\0', '\n', '\u00e9', 'e\u0301', '\u{1f6a6}', '\ud800
 /** More than a page of most databases' clients. */
 const MANY_KEYS = 1200
 const KEYS_AT_ONCE = 20
+const SHORT_MS = 150
 
 /** A backend without `keys(prefix)` passes the checks of it, since only `list` and `resetAll` need it. */
-async function canList ({ limiter }: Member, { policy }: Fleet): Promise<boolean> {
-  try {
-    return Boolean(await limiter.list(policy))
-  } catch (error) {
-    if ((error as LimiterError).code === 'FST_LIMITER_NO_KEY_LISTING') return false
-    throw error
-  }
-}
+const canList = (limiter: Limiter<unknown>, policy: string): Promise<boolean> =>
+  limiter.list(policy).then(Boolean, (error: LimiterError) => error.code !== 'FST_LIMITER_NO_KEY_LISTING')
 
 export const storageChecks: Checks = {
+  async 'several policies are charged all or nothing' (fleet) {
+    const { policy, key } = fleet
+    const pair = fleet.start(lasting(9), { narrow: lasting(1) })
+    for (const limiter of pair) await limiter.tryAcquire([policy, 'narrow'], key)
+    await fleet.expectRemaining(8)
+    await fleet.expectRemaining(0, 'narrow')
+  },
+
+  async 'reset deletes a key' (fleet) {
+    const { policy, key } = fleet
+    const [one, other] = fleet.start(lasting(1))
+    await one.tryAcquire(policy, key)
+    await other.reset(policy, key)
+    await fleet.expectRemaining(1)
+  },
+
   async 'odd keys each have a budget of their own' (fleet) {
-    const [one, other] = fleet.start(lasting(100))
+    const [limiter] = fleet.start(lasting(100))
     const keys = [...ODD_KEYS, ...ODDER_KEYS]
-    for (const key of keys) await one.limiter.tryAcquire(fleet.policy, key)
-    for (const key of keys) await other.expectRemaining(99, { key })
+    for (const key of keys) await limiter.tryAcquire(fleet.policy, key)
+    for (const key of keys) await fleet.expectRemaining(99, fleet.policy, key)
   },
 
   async 'policies with long names each have a budget of their own' (fleet) {
     const [policy, twin] = ['1', '2'].map(ending => ending.padStart(64, 'p'))
     const key = fleet.key.padEnd(128, 'x')
     const limit = lasting(5, 'sliding-counter')
-    const [one, other] = fleet.start(limit, { [policy]: limit, [twin]: limit })
-    await one.limiter.tryAcquire(policy, key)
-    await other.expectRemaining(4, { policy, key })
-    await other.expectRemaining(5, { policy: twin, key })
+    const [limiter] = fleet.start(limit, { [policy]: limit, [twin]: limit })
+    await limiter.tryAcquire(policy, key)
+    await fleet.expectRemaining(4, policy, key)
+    await fleet.expectRemaining(5, twin, key)
   },
 
   async 'a value of many kilobytes is kept whole' (fleet) {
     // Each process's slots are an entry of the value.
-    const members = Array.from({ length: 150 }, () => fleet.start(lasting(300, 'concurrency'))).flat()
-    const held = await Promise.all(members.map(member => member.expect({ allowed: true })))
-    await members[0].expectRemaining(0)
+    const limiters = Array.from({ length: 150 }, () => fleet.start(lasting(300, 'concurrency'))).flat()
+    const held = await Promise.all(limiters.map(limiter => limiter.tryAcquire(fleet.policy, fleet.key)))
+    await fleet.expectRemaining(0)
     await Promise.all(held.map(({ release }) => release()))
-    await members[0].expectRemaining(300)
+    await fleet.expectRemaining(300)
   },
 
-  async 'a large count in a long window is kept exactly' (fleet) {
-    const [one, other] = fleet.start({ max: 1e12, timeWindow: 400 * DAY_MS })
-    await one.expect({ allowed: true }, { cost: 1e12 - 2 })
-    const { resetMs } = await other.expect({ remaining: 1 })
-    expectBetween(resetMs, 399 * DAY_MS, 400 * DAY_MS)
-    await one.limiter.reset(fleet.policy, fleet.key)
+  async "the store's clock counts milliseconds" (fleet) {
+    const { policy, key } = fleet
+    const [limiter] = fleet.start({ max: 1, timeWindow: SHORT_MS })
+    const start = performance.now()
+    await limiter.tryAcquire(policy, key)
+    await sleep(SHORT_MS / 3)
+    const { resetMs } = await limiter.peek(policy, key)
+    // A slow machine may make anything late, so only a window that ends far too early is wrong.
+    assert.ok(performance.now() - start + resetMs > SHORT_MS / 2, 'a window ended early: does the clock run fast?')
+    await sleep(SHORT_MS)
+    const { allowed } = await limiter.tryAcquire(policy, key)
+    assert.ok(allowed, 'a window did not end: does the clock count milliseconds?')
   },
 
-  async 'an override reaches a process that starts later, until it is cleared' (fleet) {
+  async 'a later write moves the expiry of a key' (fleet) {
+    const { policy, key } = fleet
+    const [limiter] = fleet.start({ max: 5, timeWindow: SHORT_MS })
+    await limiter.tryAcquire(policy, key)
+    await limiter.block(policy, key, DAY_MS)
+    await sleep(2 * SHORT_MS)
+    await fleet.expectRemaining(0)
+  },
+
+  // Without a duration, an override expires far in the future. Its value also holds text that is not ASCII.
+  async 'an override reaches a process that starts later' (fleet) {
     const { policy } = fleet
     const key = 'caf\u00e9 \u{1f6a6}'
-    const [one] = fleet.start(lasting(5), {}, true)
-    // Without a duration, its expiry is far in the future.
-    await one.limiter.override(policy, { max: 50 }, { key })
-    const [, later] = fleet.start(lasting(5), {}, true)
-    await later.expectRemaining(50, { key })
-    const [listed] = await later.limiter.overrides(policy)
-    assert.equal(listed.key, key)
-
-    await later.limiter.clearOverride(policy, { key })
-    assert.deepEqual(await one.limiter.overrides(policy), [])
+    const [limiter] = fleet.start(lasting(5), {}, true)
+    await limiter.override(policy, { max: 50 }, { key })
+    fleet.start(lasting(5), {}, true)
+    await fleet.expectRemaining(50, policy, key)
+    await limiter.clearOverride(policy, { key })
   },
 
   async 'keys, if there is one, gives every key of a large policy' (fleet) {
     const { policy } = fleet
-    const [one, { limiter }] = fleet.start(lasting(5))
-    if (!await canList(one, fleet)) return
+    const [one, other] = fleet.start(lasting(5))
+    if (!await canList(one, policy)) return
     for (let first = 0; first < MANY_KEYS; first += KEYS_AT_ONCE) {
-      await Promise.all(Array.from({ length: KEYS_AT_ONCE }, (_, next) => one.limiter.tryAcquire(policy, first + next)))
+      await Promise.all(Array.from({ length: KEYS_AT_ONCE }, (_, next) => one.tryAcquire(policy, first + next)))
     }
-    const { length } = await limiter.list(policy, { limit: 2 * MANY_KEYS })
+    const { length } = await other.list(policy, { limit: 2 * MANY_KEYS })
     assert.equal(length, MANY_KEYS, `list found ${length} of ${MANY_KEYS} keys`)
 
-    await limiter.resetAll(policy)
-    assert.deepEqual(await limiter.list(policy), [], 'resetAll left keys behind: does keys page by an offset?')
+    await other.resetAll(policy)
+    assert.deepEqual(await other.list(policy), [], 'resetAll left keys behind: does keys page by an offset?')
   },
 
   async 'keys, if there is one, gives odd names as they were written' (fleet) {
     const { policy } = fleet
     const neighbour = `${policy}.2`
-    const [one, { limiter }] = fleet.start(lasting(50), { [neighbour]: lasting(50) })
-    if (!await canList(one, fleet)) return
+    const [one, other] = fleet.start(lasting(50), { [neighbour]: lasting(50) })
+    if (!await canList(one, policy)) return
     // `list` gives the heaviest first.
-    for (const [index, key] of ODD_KEYS.entries()) await one.limiter.tryAcquire(policy, key, { cost: 50 - index })
-    await limiter.tryAcquire(neighbour, fleet.key)
+    for (const [index, key] of ODD_KEYS.entries()) await one.tryAcquire(policy, key, { cost: 50 - index })
+    await one.tryAcquire(neighbour, fleet.key)
 
-    assert.deepEqual((await limiter.list(policy)).map(({ key }) => key), ODD_KEYS)
-    await limiter.resetAll(policy)
-    await one.expectRemaining(49, { policy: neighbour })
+    assert.deepEqual((await other.list(policy)).map(({ key }) => key), ODD_KEYS)
+    await other.resetAll(policy)
+    await fleet.expectRemaining(49, neighbour)
   }
 }

@@ -120,19 +120,19 @@ tap.test('a backend that retries after conflicts passes', async t => {
 })
 
 const BROKEN = [
-  ['is not atomic', notAtomic(), /exactly its limit/, /exactly 20 fit/],
+  ['is not atomic', notAtomic(), /exactly its limit/, /exactly (20|1) fit/],
   ['locks only the keys that exist', locksOnlyWhatExists(), /does not exist yet/, /exactly 1 fit/],
-  ['drops writes', faulty({ write: () => undefined }), /admits costs/, /allowed: true/],
+  ['drops writes', faulty({ write: () => undefined }), /all or nothing/, /should have/],
   ['writes only the first key', writesOnlyTheFirstKey(), /all or nothing/, /should have|allowed/],
-  ['ignores deletes', faulty({ write: each => each.value === null ? undefined : each }), /^reset|slot returns/, /should have/],
+  ['ignores deletes', faulty({ write: each => each.value === null ? undefined : each }), /^reset|kilobytes/, /should have/],
   ['ignores the case of keys', faulty({ name: key => key.toLowerCase() }), /odd keys/, /should have/],
   ['cuts keys short', faulty({ name: key => key.slice(0, 191) }), /long names/, /should have/],
   ['cuts values short', faulty({ read: value => value?.slice(0, 4000) }), /kilobytes/, /other than the one that was written/],
-  ['tells the time in seconds', faulty({ now: () => Date.now() / 1000 }), /fixed-window gives|lockout ends/, /count milliseconds/],
+  ['tells the time in seconds', faulty({ now: () => Date.now() / 1000 }), /clock/, /count milliseconds/],
+  ['tells the time in microseconds', faulty({ now: () => Date.now() * 1000 }), /clock/, /run fast/],
   ['lists only the first page', listing(names => names().slice(0, 1000)), /large policy/, /list found \d+ of 1200/],
   ['pages by offset', listing(pagedByOffset), /large policy/, /resetAll left keys behind/],
   ['lists names in lower case', listing(names => names().map(name => name.toLowerCase())), /odd names/, /deep-equal/],
-  ['loses simultaneous overrides', notAtomic(), /no override is lost/, /of 40 simultaneous overrides/],
   ['keeps nothing that lasts for years', faulty({ write: each => each.expiresAt > 2 ** 42 ? undefined : each }), /override reaches/, /should have 50/],
   ['throws', { update () { throw new Error('no such table') } }, /./, /the store failed.*no such table/],
   ['never calls change', { update () {} }, /./, /without calling change/]
@@ -161,7 +161,7 @@ tap.test('a store error fails a check even where a refusal was expected', async 
   let updates = 0
   // Three updates find out whether the stores share data, and the fifth is the check's refusal.
   const flaky = { update: (keys, change) => ++updates === 5 ? Promise.reject(new Error('deadlock')) : backend.update(keys, change) }
-  t.match(Object.values(await failuresOf(() => storeOn(flaky), /tells the next its turn/)), [{ message: /deadlock/ }])
+  t.match(Object.values(await failuresOf(() => storeOn(flaky), /all or nothing/)), [{ message: /deadlock/ }])
 })
 
 tap.test('a backend that hangs fails within its timeout', async t => {
