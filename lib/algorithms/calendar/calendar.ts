@@ -1,7 +1,11 @@
-import type { CalendarPeriod } from '../../../types/policy.ts'
+// Where hours, days, weeks, months and years begin in a time zone.
+import type { Anchor, CalendarPeriod } from '../../../types/policy.ts'
+import { instantOf } from './anchor.ts'
 import { DAY, HOUR, wallClockOf } from './wall-clock.ts'
 
-const FIRST_MONDAY = 4 * DAY
+/** A Monday, so a day, a week, a month and a year all begin at its midnight. */
+const PLAIN_ANCHOR = '2001-01-01'
+const MEAN_MONTH_MS = 365.2425 * DAY / 12
 
 /** The usual length of each period. Daylight saving, short months and common years make the real ones differ. */
 export const PERIOD_MS: Record<CalendarPeriod, number> = {
@@ -20,7 +24,7 @@ export interface Calendar {
 }
 
 /** Keeps a handful of periods, since the Redis store also asks for those on either side of the present one. */
-export function remembering (findPeriod: (time: number) => Span): Calendar {
+function remembering (findPeriod: (time: number) => Span): Calendar {
   let known: Span[] = []
   return {
     periodAt (time) {
@@ -38,39 +42,53 @@ const calendars = new Map<string, Calendar>()
 export function plainCalendar (period: CalendarPeriod, timeZone: string): Calendar {
   const name = `${period} ${timeZone.toLowerCase()}`
   if (!calendars.has(name)) {
-    const { wallTime } = wallClockOf(timeZone)
-    const numberAt = (instant: number): number => periodNumber(period, instant, wallTime(instant))
-    const reach = 3 * PERIOD_MS[period]
-    calendars.set(name, remembering(time => {
-      const number = numberAt(time)
-      return [
-        firstWhere(time - reach, time, instant => numberAt(instant) === number),
-        firstWhere(time, time + reach, instant => numberAt(instant) !== number)
-      ]
-    }))
+    calendars.set(name, period === 'hour' ? hoursIn(timeZone) : anchoredCalendar(period, timeZone, PLAIN_ANCHOR))
   }
   return calendars.get(name)!
 }
 
-/** The same for all instants of one period, and different for all others. */
-function periodNumber (period: CalendarPeriod, instant: number, wallTime: number): number {
-  const shown = new Date(wallTime)
-  switch (period) {
-    // Counted in real minutes, so that the hour which daylight saving repeats is two periods.
-    case 'hour': return Math.floor(instant / 60_000) - shown.getUTCMinutes()
-    case 'day': return Math.floor(wallTime / DAY)
-    case 'week': return Math.floor((wallTime - FIRST_MONDAY) / PERIOD_MS.week)
-    case 'month': return shown.getUTCFullYear() * 12 + shown.getUTCMonth()
-    case 'year': return shown.getUTCFullYear()
+/** Counted in real time, so that the hour which daylight saving repeats is two periods. */
+function hoursIn (timeZone: string): Calendar {
+  function endOfHour (time: number): number {
+    const offset = wallClockOf(timeZone).offsetAt(time)
+    return Math.floor((time + offset) / HOUR + 1) * HOUR - offset
   }
+  return remembering(time => {
+    const end = endOfHour(time)
+    // Where the clocks change by 30 minutes, the hour after the change is that much shorter.
+    return [Math.max(end - HOUR, endOfHour(time - HOUR)), end]
+  })
 }
 
-/** Searching the clock, instead of adding to it, is right even where a zone skips its midnight. */
-function firstWhere (before: number, after: number, holds: (time: number) => boolean): number {
-  while (after - before > 1) {
-    const middle = Math.floor((before + after) / 2)
-    if (holds(middle)) after = middle
-    else before = middle
+/** Periods that begin on the day and at the time of an anchor. */
+export function anchoredCalendar (period: CalendarPeriod, timeZone: string, anchor: Anchor): Calendar {
+  const clock = wallClockOf(timeZone)
+  const origin = instantOf(anchor, clock)
+  const originShown = origin + clock.offsetAt(origin)
+  const months = period === 'year' ? 12 : period === 'month' ? 1 : 0
+
+  /** Each is counted from the anchor, so that a short month does not move the ones after it. */
+  function startOf (number: number): number {
+    if (period === 'hour') return origin + number * HOUR
+    if (months > 0) return clock.instantOf(addMonths(originShown, number * months))
+    return clock.instantOf(originShown + number * PERIOD_MS[period])
   }
-  return after
+
+  return remembering(time => {
+    // A guess, which the loops correct for months and days of other lengths.
+    let number = Math.floor((time - origin) / (months * MEAN_MONTH_MS || PERIOD_MS[period]))
+    let start = startOf(number)
+    while (start > time) start = startOf(--number)
+    let end = startOf(++number)
+    while (end <= time) [start, end] = [end, startOf(++number)]
+    return [start, end]
+  })
+}
+
+/** A day that the month lacks becomes its last. */
+function addMonths (wallTime: number, months: number): number {
+  const date = new Date(wallTime)
+  const day = date.getUTCDate()
+  date.setUTCMonth(date.getUTCMonth() + months + 1, 0)
+  return date.setUTCDate(Math.min(day, date.getUTCDate()))
 }

@@ -9,7 +9,8 @@ const OFFSET = /GMT(?:(\D)(\d+):(\d+)(?::(\d+))?)?$/
 const ABBREVIATION = /^(?!gmt|uct|[cemw]et)[a-z]{2}t$/i
 
 export interface WallClock {
-  wallTime (instant: number): number
+  /** How far the clocks are ahead of UTC. */
+  offsetAt (instant: number): number
   /** The first instant at which the clocks show `wallTime`. One that they skip comes as much later as they jump. */
   instantOf (wallTime: number): number
 }
@@ -49,7 +50,7 @@ function createWallClock (timeZone: string): WallClock {
   }
 
   return {
-    wallTime: instant => instant + offsetAt(instant),
+    offsetAt,
 
     instantOf (wallTime) {
       const before = offsetAt(wallTime - DAY)
