@@ -1,8 +1,11 @@
+// Clients' addresses, each in one spelling.
 import { isIP, isIPv4, isIPv6 } from 'node:net'
+import ipaddr from 'ipaddr.js'
 import { LimiterError, show } from './errors.ts'
 
 const BRACKETED = /^\[([^\]]+)\](?::\d+)?$/
 const PORT = /:\d+$/
+const ZONE = /%.*/
 const MAPPED = '::ffff:'
 const DOT = 46
 const ZERO = 48
@@ -18,10 +21,9 @@ export function normalizeIP (ip: string, ipv6Subnet = 64): string {
       `normalizeIP takes an address and a subnet from 0 to 128, not (${typeof ip}, ${show(ipv6Subnet)})`)
   }
   if (!ip.includes(':')) return ip.toLowerCase()
+  // A server that listens on '::' sees every IPv4 client in this form.
   if (ip.startsWith(MAPPED) && isIPv4(ip.slice(MAPPED.length))) return ip.slice(MAPPED.length)
-
-  if (isIPv6(ip)) return subnetOf(ip, ipv6Subnet)
-  const address = withoutPort(ip)
+  const address = isIPv6(ip) ? ip : withoutPort(ip)
   return isIPv6(address) ? subnetOf(address, ipv6Subnet) : address.toLowerCase()
 }
 
@@ -34,14 +36,25 @@ function withoutPort (text: string): string {
   return BRACKETED.exec(text)?.[1] ?? (isIPv6(bare) || /^[\d.]+$/.test(bare) ? bare : text)
 }
 
-function subnetOf (address: string, ipv6Subnet: number): string {
-  const groups = groupsOf(address)
+function subnetOf (text: string, ipv6Subnet: number): string {
+  // ipaddr.js rejects some zones, and would take '::1.2.3.4' for a mapped address.
+  const address = ipaddr.IPv6.parse(text.replace(ZONE, '').replace(/^::(?=\d+\.)/, '0::'))
+  const groups = address.parts
   const ipv4 = embeddedIPv4(groups)
   if (ipv4 !== undefined) return numberToIPv4(ipv4)
   // A network's own NAT64 (RFC 8215) may put the IPv4 address anywhere in the rest, so none of that is cut.
   const subnet = groups[0] === 0x64 && groups[1] === 0xff9b && groups[2] === 1 ? 128 : ipv6Subnet
   for (let index = subnet >> 4; index < 8; index++) groups[index] &= 0xffff0000 >>> Math.max(0, subnet - 16 * index)
-  return shortest(groups)
+  return address.toRFC5952String()
+}
+
+/** The subnet of such an address is that of a translator or a relay, which all of its IPv4 clients share. */
+function embeddedIPv4 ([a, b, c, d, e, f, high, low]: number[]): number | undefined {
+  const isTeredo = a === 0x2001 && b === 0
+  if (isTeredo) return ~(high << 16 | low)
+  const isNat64 = a === 0x64 && b === 0xff9b && (c | d | e | f) === 0
+  const isMapped = (a | b | c | d | e) === 0 && f === 0xffff
+  return isNat64 || isMapped ? high << 16 | low : undefined
 }
 
 let lastText = ''
@@ -60,6 +73,7 @@ export function ipv4ToNumber (text: string): number | undefined {
 export const numberToIPv4 = (bits: number): string =>
   `${bits >>> 24}.${bits >> 16 & 255}.${bits >> 8 & 255}.${bits & 255}`
 
+/** By hand, since it runs for every request and must allocate nothing. */
 function parseIPv4 (text: string): number | undefined {
   let address = 0
   let octet = -1
@@ -78,52 +92,4 @@ function parseIPv4 (text: string): number | undefined {
     }
   }
   return dots === 3 && octet >= 0 ? address << 8 | octet : undefined
-}
-
-/** The subnet of such an address is that of a translator or a relay, which all of its IPv4 clients share. */
-function embeddedIPv4 ([a, b, c, d, e, f, high, low]: number[]): number | undefined {
-  const isTeredo = a === 0x2001 && b === 0
-  if (isTeredo) return ~(high << 16 | low)
-  const isNat64 = a === 0x64 && b === 0xff9b && (c | d | e | f) === 0
-  const isMapped = (a | b | c | d | e) === 0 && f === 0xffff
-  return isNat64 || isMapped ? high << 16 | low : undefined
-}
-
-// An address library takes several times a whole decision for this, on every request.
-function groupsOf (validAddress: string): number[] {
-  const zone = validAddress.indexOf('%')
-  const groups: number[] = []
-  let gap = -1
-  for (const part of (zone < 0 ? validAddress : validAddress.slice(0, zone)).split(':')) {
-    if (part === '') {
-      gap = groups.length
-    } else if (part.includes('.')) {
-      const [a, b, c, d] = part.split('.').map(Number)
-      groups.push(a << 8 | b, c << 8 | d)
-    } else {
-      groups.push(parseInt(part, 16))
-    }
-  }
-  while (groups.length < 8) groups.splice(gap, 0, 0)
-  return groups
-}
-
-/** RFC 5952: the first longest run of two or more zero groups becomes `::`. */
-function shortest (groups: number[]): string {
-  let gapEnd = -1
-  let gapLength = 1
-  for (let index = 0, run = 0; index < 8; index++) {
-    run = groups[index] === 0 ? run + 1 : 0
-    if (run > gapLength) {
-      gapEnd = index
-      gapLength = run
-    }
-  }
-  let text = ''
-  for (let index = 0; index < 8; index++) {
-    if (index === gapEnd) text += '::'
-    if (index > gapEnd - gapLength && index <= gapEnd) continue
-    text += (index === 0 || index === gapEnd + 1 ? '' : ':') + groups[index].toString(16)
-  }
-  return text
 }
