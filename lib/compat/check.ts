@@ -1,6 +1,6 @@
 // The function that `fastify.createRateLimit()` gives.
 import type { RateLimitCheck, RateLimitCheckOptions } from '../../types/compat.ts'
-import { LimiterError } from '../errors.ts'
+import { invalidOption } from '../errors.ts'
 import { toSeconds } from '../http/headers.ts'
 import type { RouteUse } from '../http/planner.ts'
 import type { RoutePolicy } from '../http/route-policy.ts'
@@ -14,7 +14,7 @@ import { extrasOf } from './translate.ts'
 
 export function createCheck ({ policy, bind }: RouteUse): RateLimitCheck {
   if (policy.algorithm.holds !== undefined) {
-    throw new LimiterError('INVALID_OPTION',
+    throw invalidOption(
       `createRateLimit cannot hold a place under '${policy.algorithm.name}'. Use app.limiter.acquire.`)
   }
   return async (request, options) => {

@@ -65,7 +65,7 @@ export class UpstreamRoutes extends Routes {
   }
 
   /** Adds the hooks at once, so that they run ahead of those that later plugins add in their `onRoute`. */
-  override add (scope: FastifyInstance, options: RouteOptions): SeenRoute {
+  protected override add (scope: FastifyInstance, options: RouteOptions): SeenRoute {
     const route = super.add(scope, options)
     this.addHooks(route)
     return route

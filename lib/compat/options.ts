@@ -4,8 +4,9 @@ import type { CompatFields } from '../../types/compat.ts'
 import { andThen } from '../maybe-async.ts'
 import { withoutNoise } from '../numbers.ts'
 import { didYouMean } from '../options/hints.ts'
-import { POLICY_FIELDS } from '../options/policy-options.ts'
+import { anObject, POLICY_FIELDS, TOP_LEVEL_ONLY } from '../options/policy-options.ts'
 import { httpSettings, sharedSettings } from '../options/policy-schemas.ts'
+import { isStrayPrefix } from '../options/top-level.ts'
 import { isPlainObject, pathTo, validate } from '../options/validate.ts'
 import { boolean, callback, fieldsOf, refined, wholeNumber } from '../schema.ts'
 
@@ -46,19 +47,16 @@ const LEVELS = {
   inline: { fields: theirFields, ourNames: ourFields },
   top: {
     fields: { ...theirFields, nameSpace: text },
-    ourNames: [
-      ...ourFields, 'global', 'redis', 'policies', 'always', 'defaultPolicy', 'maxWaiting', 'drainTime', 'overrides',
-      'mode', 'clientIp'
-    ]
+    ourNames: [...ourFields, ...TOP_LEVEL_ONLY, 'policies', 'always', 'defaultPolicy']
   }
 }
 
-/** Fastify hands its own options to every plugin. A `prefix` that is no path was meant for something else. */
+/** Fastify hands its own options to every plugin. */
 const isFastifys = (name: string, value: unknown): boolean =>
-  name === 'logLevel' || name === 'logSerializers' || (name === 'prefix' && /^(\/|$)/.test(String(value)))
+  name === 'logLevel' || name === 'logSerializers' || (name === 'prefix' && !isStrayPrefix(value))
 
 const truncated = (value: unknown): unknown =>
-  typeof value === 'number' && value > 0 ? Math.trunc(withoutNoise(value) as number) : value
+  typeof value === 'number' && value > 0 ? Math.trunc(withoutNoise(value)) : value
 
 /** Upstream reads `'60'` as milliseconds and `'1M'` as a minute, which the main entry finds too easy to misread. */
 function asMilliseconds (value: unknown): unknown {
@@ -82,7 +80,7 @@ const CONVERSIONS: Record<string, ((value: unknown) => unknown) | undefined> = {
 export function sortOptions (
   options: Options, path: string, level: keyof typeof LEVELS, warn: (name: string, message: string) => void
 ): Sorted {
-  validate(refined('an object', isPlainObject), options, path)
+  validate(anObject, options, path)
   const { fields, ourNames } = LEVELS[level]
   const theirNames = Object.keys(fields)
   const theirs = validate<Sorted['theirs']>(fieldsOf(fields), read(options, theirNames), path)

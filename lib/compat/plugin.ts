@@ -6,7 +6,6 @@ import { asWritten } from '../http/inline-policy.ts'
 import { hasRoutes, parentOf } from '../http/internals/fastify.ts'
 import { Planner, type RouteUse } from '../http/planner.ts'
 import { decoratorsFor, openCore } from '../http/plugin.ts'
-import { PROGRESS } from '../http/progress.ts'
 import { registerScope } from '../http/registration.ts'
 import { requestView } from '../http/request-view.ts'
 import { createCheck } from './check.ts'
@@ -23,14 +22,15 @@ export async function plugin (app: FastifyInstance, given: CompatOptions): Promi
   const setup = translate(app, given as Options, registration)
   const core = openCore(app, setup, given)
   const planner = new Planner(setup, core)
-  const routes = new UpstreamRoutes(planner)
+  const routes = new UpstreamRoutes(app, planner)
 
   const calls = { rateLimit: 0, createRateLimit: 0 }
-  let topLevel = planner.topLevel
-  const { label } = setup
   /** The policy for a decorator's call, under a name that is the same in every process. */
   function useFor (decorator: keyof typeof calls, options: Options | undefined): RouteUse {
-    if (!options) return (topLevel ??= planner.useInline(TOP_LEVEL, 'options', `(top level) ${label}`.trim()))
+    if (!options) {
+      const policy = planner.topLevel
+      return policy ? { policy } : planner.useInline(TOP_LEVEL, 'options', `(top level) ${setup.label}`.trim())
+    }
     // A call in a handler comes again with each request, and a new budget each time would limit nothing.
     const id = planner.isReady
       ? createHash('sha256').update(asWritten(options)).digest('hex').slice(0, 12)
@@ -52,9 +52,7 @@ export async function plugin (app: FastifyInstance, given: CompatOptions): Promi
       setter (value) { Object.defineProperty(this, 'rateLimit', { value, writable: true, enumerable: true }) }
     })
   })
-  if (!app.hasRequestDecorator(PROGRESS)) app.decorateRequest(PROGRESS, null)
   app.decorateRequest(routes.countedBy, null)
-  app.addHook('onRoute', function (route) { routes.add(this, route) })
   if (hasRoutes(app)) routes.coverEarlierRoutes(app)
   app.register(alias)
   await core.start()

@@ -1,6 +1,6 @@
 import type { FastifyRateLimitStore } from '../../types/compat.ts'
 import { Store } from '../../types/store.ts'
-import { LimiterError } from '../errors.ts'
+import { invalidOption, LimiterError } from '../errors.ts'
 import type { PolicyClaim } from '../limiter/policy.ts'
 import { ignore } from '../maybe-async.ts'
 import type { Claim } from '../stores/claim.ts'
@@ -41,7 +41,7 @@ export class ClassStore extends Store implements StoreDriver {
   async call (method: 'incr' | 'read' | 'decr', claim: Claim): Promise<Decision> {
     const { client, policy, rule: { max, windowMs } } = claim as PolicyClaim
     const ask = this.instance[method]?.bind(this.instance)
-    if (ask === undefined) throw new LimiterError('INVALID_OPTION', `the store class has no ${method} method.`)
+    if (ask === undefined) throw invalidOption(`the store class has no ${method} method.`)
     try {
       const { current, ttl } = await new Promise<{ current: number, ttl: number }>((resolve, reject) => {
         ask(client.given, (error, count) => error ? reject(error) : resolve(count!), windowMs, max)

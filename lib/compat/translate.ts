@@ -3,7 +3,7 @@ import type { FastifyInstance } from 'fastify'
 import type { CompatFields, FastifyRateLimitStoreCtor, RateLimitOptions } from '../../types/compat.ts'
 import { normalizeIP } from '../addresses.ts'
 import { toMilliseconds } from '../duration.ts'
-import { LimiterError } from '../errors.ts'
+import { invalidOption } from '../errors.ts'
 import { readClientIp, type ClientIp } from '../http/client-address.ts'
 import { asWritten, inlineName } from '../http/inline-policy.ts'
 import type { Setup } from '../http/planner.ts'
@@ -65,7 +65,7 @@ export function translate (app: FastifyInstance, given: Options, registration: R
   if (root) {
     settings.store = root
     if (settings.overrides || [...named.values()].some(({ store }) => store === undefined)) {
-      throw new LimiterError('INVALID_OPTION', 'options.store is a class, which cannot hold overrides or named ' +
+      throw invalidOption('options.store is a class, which cannot hold overrides or named ' +
         "policies. Give each named policy a store of its own, such as 'redis', or replace the class.")
     }
   }
@@ -86,7 +86,7 @@ export function translate (app: FastifyInstance, given: Options, registration: R
       : `algorithm '${policy.algorithm}'`
     const penalty = PENALTIES.find(name => ![undefined, false, -1].includes((own ?? top).theirs[name]))
     if (obstacle && (penalty || hasClass)) {
-      throw new LimiterError('INVALID_OPTION', hasClass
+      throw invalidOption(hasClass
         ? `${path} has ${obstacle}, which a store class cannot do. Give it a store of its own, such as 'redis'.`
         : `${path}.${penalty} does not work with ${obstacle}. Use block in its place.`)
     }

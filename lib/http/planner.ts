@@ -1,5 +1,5 @@
 import type { FastifyInstance } from 'fastify'
-import { LimiterError } from '../errors.ts'
+import { invalidOption } from '../errors.ts'
 import type { Core } from '../limiter/core.ts'
 import { assertFewEnough, parseUses, withoutRepeats, type Use } from '../options/choice.ts'
 import type { PolicyOptions } from '../options/policy-options.ts'
@@ -12,7 +12,7 @@ import type { FindStore } from './stores.ts'
 
 /** A route's reference to a policy. Routes share the policy, but each has its own cost and inline functions. */
 export interface RouteUse extends Use<RoutePolicy> {
-  /** Of an inline policy: makes it call this route's functions for a request. */
+  /** For an inline policy, which several routes may share: makes it call this route's own functions for a request. */
   readonly bind?: (request: object) => void
 }
 
@@ -24,7 +24,7 @@ type Choice = Plan | false | undefined
 
 /** A registration's options. The main entry and the compat entry each read them in their own way. */
 export interface Setup extends ParsedPluginOptions {
-  /** What the names of the top level's policies end with. */
+  /** Ends the names of the top level's policies, to keep them apart from another registration's. */
   label: string
   findStore: FindStore
   parseInline (options: Record<string, unknown>, path: string, route?: Route): PolicyOptions
@@ -38,15 +38,15 @@ const prefixesWithChoice = new WeakMap<object, string[]>()
 export class Planner {
   /** Inline policies too. */
   readonly policies = new Map<string, RoutePolicy>()
-  /** Of the policy that the top-level fields form, if they do. */
-  readonly topLevel: RouteUse | undefined
+  /** The policy that the top-level fields form, if they do. */
+  readonly topLevel: RoutePolicy | undefined
   readonly core: Core
   /** The app has started, so no route can get another hook. */
   isReady = false
   readonly #setup: Setup
-  readonly #named = new Map<string, RouteUse>()
-  /** `text` is the first place's options. `optionsOf` has those of each request that came by another place. */
-  readonly #inline = new Map<string, { use: RouteUse, text: string, optionsOf: WeakMap<object, PolicyOptions> }>()
+  readonly #named = new Map<string, RoutePolicy>()
+  /** Each inline policy's options as text, and which place's copy of them each request is to use. */
+  readonly #inline = new Map<string, { text: string, optionsOf: WeakMap<object, PolicyOptions> }>()
   readonly #always: Plan
   readonly #default: Choice
   readonly #scopes = new WeakMap<object, Choice>()
@@ -66,7 +66,7 @@ export class Planner {
   setScope (scope: FastifyInstance, rateLimit: unknown): void {
     const prefix = scope.prefix || '/'
     const where = `setRateLimit in scope '${prefix}'`
-    const invalid = (fault: string) => new LimiterError('INVALID_OPTION', `${where} was ${fault}.`)
+    const invalid = (fault: string) => invalidOption(`${where} was ${fault}.`)
     if (this.isReady) throw invalid('called after the app was ready. Call it where the routes are declared')
     if (this.#scopes.has(scope)) throw invalid('called twice. Give one list, or use an inner scope')
     if (rateLimit === undefined || rateLimit === null) throw invalid(`given ${rateLimit}. Write a policy, or false`)
@@ -102,14 +102,15 @@ export class Planner {
     let name = safeName(place)
     for (let ordinal = 2; this.policies.has(name); ordinal++) {
       const first = this.#inline.get(name)
-      if (first?.text === text) return { ...first.use, bind: request => first.optionsOf.set(request, options) }
+      if (first?.text === text) {
+        return { policy: this.policies.get(name)!, bind: request => first.optionsOf.set(request, options) }
+      }
       name = `${safeName(place)} (${ordinal})`
     }
     const optionsOf = new WeakMap<object, PolicyOptions>()
     const shared = forwarding(options, request => optionsOf.get(request) ?? options) as PolicyOptions
-    const use = this.#add(name, shared, path)
-    this.#inline.set(name, { use, text, optionsOf })
-    return { ...use, bind: request => optionsOf.delete(request) }
+    this.#inline.set(name, { text, optionsOf })
+    return { policy: this.#add(name, shared, path), bind: request => optionsOf.delete(request) }
   }
 
   #withAlways (choice: Choice, where: string): Plan {
@@ -128,14 +129,14 @@ export class Planner {
       named: this.#named,
       inline: (options, path, ordinal) =>
         this.useInline(options, path, ordinal > 1 ? `${place} #${ordinal}` : place, route)
-    }).map(({ policy: { policy, bind }, cost }) => ({ policy, cost, bind }))
+    })
   }
 
-  #add (name: string, options: PolicyOptions, path: string): RouteUse {
+  #add (name: string, options: PolicyOptions, path: string): RoutePolicy {
     const { settings, findStore } = this.#setup
     const store = options.store && findStore(options.store, path)
     const policy = new RoutePolicy(name, { ...options, store }, path, this.core, settings.clientIp)
     this.policies.set(name, policy)
-    return { policy, cost: undefined }
+    return policy
   }
 }

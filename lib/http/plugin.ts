@@ -11,7 +11,6 @@ import { keepAddresses } from './internals/connection.ts'
 import { hasRoutes } from './internals/fastify.ts'
 import { Planner, type Setup } from './planner.ts'
 import { printRateLimits } from './print.ts'
-import { PROGRESS } from './progress.ts'
 import { registerScope } from './registration.ts'
 import { requestView } from './request-view.ts'
 import type { RoutePolicy } from './route-policy.ts'
@@ -31,14 +30,12 @@ export async function plugin (app: FastifyInstance, options: PluginOptions): Pro
     findStore: storeFinder(app, parsed.settings)
   }
   const core = openCore(app, setup, options)
-  const routes = new Routes(new Planner(setup, core))
+  const routes = new Routes(app, new Planner(setup, core))
 
   for (const [name, decorator] of Object.entries(decoratorsFor(app, routes))) app.decorate(name, decorator)
-  app.decorateRequest(PROGRESS, null)
   app.decorateRequest('rateLimit', { getter () { return requestView(this, routes) } })
   // On the instance, so that it also covers earlier routes and 404s, and runs ahead of a route's own hooks.
   app.addHook('onRequest', routes.hookFor('onRequest'))
-  app.addHook('onRoute', function (route) { routes.add(this, route) })
   if (!app.hasPlugin(CORS)) app.addHook('onReady', async () => warnOfLateCors(core, routes))
   await core.start()
 }
@@ -56,11 +53,11 @@ export function openCore (app: FastifyInstance, { settings, findStore }: Setup, 
   return core
 }
 
+/** What both entries add to the app. */
 export function decoratorsFor (app: FastifyInstance, routes: Routes): object {
   const { planner } = routes
   const notFound = routes.planNotFound()
   const hasEarlierRoutes = hasRoutes(app)
-  app.addHook('onReady', async () => { planner.isReady = true })
 
   return {
     limiter: limiterOver({

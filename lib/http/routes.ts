@@ -1,10 +1,11 @@
 import type { FastifyInstance, FastifyReply, FastifyRequest, RouteOptions } from 'fastify'
 import type { Hook } from '../../types/policy.ts'
-import { LimiterError } from '../errors.ts'
+import { invalidOption, LimiterError } from '../errors.ts'
 import { passGate, type Done } from './gate.ts'
 import { pathOf, type Route } from './inline-policy.ts'
 import { contains, routeContextOf } from './internals/fastify.ts'
 import type { Plan, Planner } from './planner.ts'
+import { PROGRESS } from './progress.ts'
 
 /** A route that was declared after the plugin had loaded. */
 export interface SeenRoute extends Route {
@@ -24,13 +25,18 @@ export class Routes {
   protected readonly instanceHooks: Hook[] = ['onRequest']
   /** The hooks that reach a route which `onRoute` missed. */
   protected readonly unseenHooks = this.instanceHooks
+  /** Takes a request through the policies of one hook. The compat entry answers in its own way. */
   protected readonly limit = passGate
   // Fastify copies a route's config, so the route is found again by a mark that the copy keeps.
   readonly #mark = Symbol('fastify-limiter.route')
   readonly #plans = new WeakMap<object, Plan>()
 
-  constructor (planner: Planner) {
+  constructor (app: FastifyInstance, planner: Planner) {
     this.planner = planner
+    if (!app.hasRequestDecorator(PROGRESS)) app.decorateRequest(PROGRESS, null)
+    const routes = this
+    app.addHook('onRoute', function (options) { routes.add(this, options) })
+    app.addHook('onReady', async () => { planner.isReady = true })
   }
 
   /** The function for Fastify to call. At `preParsing` it gets the payload ahead of `done`. */
@@ -39,7 +45,7 @@ export class Routes {
       this.limit(this.planFor(request), hook, reply, doneOfPreParsing ?? done)
   }
 
-  add (scope: FastifyInstance, options: RouteOptions): SeenRoute {
+  protected add (scope: FastifyInstance, options: RouteOptions): SeenRoute {
     const { method, url, constraints, config } = options
     assertNoStrayChoice(`${method} ${url}`, config, options)
     const route = { scope, method, url, constraints, options, hooks: new Set(this.instanceHooks), plan: [] }
@@ -75,7 +81,7 @@ export class Routes {
   }
 
   /** `undefined` if `onRoute` missed the request's route. */
-  seenRouteOf (request: FastifyRequest): SeenRoute | undefined {
+  protected seenRouteOf (request: FastifyRequest): SeenRoute | undefined {
     return (request.routeOptions.config as Config)[this.#mark]
   }
 
@@ -124,8 +130,7 @@ function assertNoStrayChoice (where: string, config: { rateLimit?: unknown } | u
   for (const [path, fields] of [['config.', config], ['the route option ', options]] as const) {
     for (const [name, value] of Object.entries({ ...fields })) {
       if (value === undefined || !/^rate[-_]?limit$/i.test(name)) continue
-      throw new LimiterError('INVALID_OPTION',
-        `${where}: ${path}${name} would be ignored. Write config: { rateLimit }.`)
+      throw invalidOption(`${where}: ${path}${name} would be ignored. Write config: { rateLimit }.`)
     }
   }
 }

@@ -12,7 +12,7 @@ export const MAX_POLICIES = 16
 export interface Use<Policy> {
   readonly policy: Policy
   /** In place of the policy's own. */
-  readonly cost: Dynamic<number, unknown> | undefined
+  readonly cost?: Dynamic<number, unknown>
   /** In a call from code: in place of the call's own. */
   readonly key?: unknown
 }
@@ -20,7 +20,7 @@ export interface Use<Policy> {
 interface Catalog<Policy> {
   readonly named: ReadonlyMap<string, Policy>
   /** Makes the `ordinal`-th inline policy of a route's choice. Absent for a call from code, which takes only names. */
-  readonly inline?: (options: Record<string, unknown>, path: string, ordinal: number) => Policy
+  readonly inline?: (options: Record<string, unknown>, path: string, ordinal: number) => Use<Policy>
 }
 
 const ON_ROUTE = {
@@ -38,8 +38,9 @@ const IN_CALL = {
 } as const
 
 /** Reads a name, a `{ policy, cost }`, an inline policy, or a list of these. */
-export function parseUses<Policy> (choice: unknown, path: string, catalog: Catalog<Policy>): Array<Use<Policy>> {
-  const { named, inline } = catalog
+export function parseUses<Policy> (
+  choice: unknown, path: string, { named, inline }: Catalog<Policy>
+): Array<Use<Policy>> {
   const { code, reference, forms, orFalse } = inline ? ON_ROUTE : IN_CALL
   const isList = Array.isArray(choice)
   const items: unknown[] = isList ? choice : [choice]
@@ -51,12 +52,12 @@ export function parseUses<Policy> (choice: unknown, path: string, catalog: Catal
   let inlineCount = 0
   const uses = Array.from(items, (item, index): Use<Policy> => {
     const itemPath = isList ? `${path}[${index}]` : path
-    if (typeof item === 'string') return { policy: findPolicy(item, itemPath, named), cost: undefined }
+    if (typeof item === 'string') return { policy: findPolicy(item, itemPath, named) }
     if (isPlainObject(item) && 'policy' in item) {
       const { cost } = validate<Use<unknown>>(reference, item, itemPath, code)
       return { policy: findPolicy(item.policy, `${itemPath}.policy`, named), cost, key: item.key }
     }
-    if (isPlainObject(item) && inline) return { policy: inline(item, itemPath, ++inlineCount), cost: undefined }
+    if (isPlainObject(item) && inline) return inline(item, itemPath, ++inlineCount)
     const orList = isList ? '' : `, or a list of these${orFalse}`
     throw new LimiterError(code, `${itemPath} is ${show(item)}, but must be ${forms}${orList}.`)
   })

@@ -38,12 +38,12 @@ export interface PolicyContext {
 const ALGORITHM_FIELDS = new Set(Object.values(algorithms).flatMap(({ fields }) => Object.keys(fields)))
 /** Needed by each algorithm that has them. */
 const REQUIRED_FIELDS = ['max', 'timeWindow', 'period']
-const TOP_LEVEL_ONLY = ['mode', 'clientIp', 'redis', 'maxWaiting', 'drainTime', 'global', 'overrides']
+export const TOP_LEVEL_ONLY = ['mode', 'clientIp', 'redis', 'maxWaiting', 'drainTime', 'global', 'overrides']
 
 /** The fields that make a policy, as opposed to the settings that all policies share. */
 export const POLICY_FIELDS = ['algorithm', ...ALGORITHM_FIELDS, ...Object.keys(commonFields)]
 
-const anObject = refined('an object', isPlainObject)
+export const anObject = refined('an object', isPlainObject)
 const algorithmName = oneOf(...Object.keys(algorithms))
 
 // Safe in a header, a metric's label and a Redis key.
@@ -77,17 +77,16 @@ export function parsePolicy (policy: unknown, path: string, { http, defaults }: 
   const schema = fieldsOf(fields, REQUIRED_FIELDS.filter(field => field in fields))
   const options = validate<PolicyOptions>(schema, { ...given, algorithm }, path)
 
-  const contradiction = contradictionIn(options, http)
+  const contradiction = contradictionIn(options, value, http)
   if (contradiction) throw invalidOption(`${path}.${contradiction}`)
-  if (http && value.keyGenerator === undefined) assertNoNeedOfKey(options, path)
   return options
 }
 
 /** The floor of an adaptive limit. */
 export const minOf = ({ adaptive }: PolicyOptions): number => (typeof adaptive === 'object' && adaptive.min) || 1
 
-/** Fields that are right one by one, but of which one would undo or ignore another. */
-function contradictionIn (options: PolicyOptions, http: boolean): string | undefined {
+/** Fields that are right one by one, but wrong together. `written` is the policy without what it inherits. */
+function contradictionIn (options: PolicyOptions, written: Record<string, unknown>, http: boolean): string | undefined {
   const { max, adaptive, block, queue } = options
   if (typeof adaptive === 'object' && typeof max === 'number' && minOf(options) > max) {
     return `adaptive.min is ${minOf(options)}, but must not be above max, which is ${max}.`
@@ -98,25 +97,26 @@ function contradictionIn (options: PolicyOptions, http: boolean): string | undef
   if (queue?.fairBy && queue.max === 0) {
     return 'queue.max is 0, but fairBy shares only among requests that wait. Raise it, or remove fairBy.'
   }
-  // Without Fastify, each call can name the tenant itself.
-  if (http && queue?.weight && !queue.fairBy) {
+  // Without Fastify, each call names its own tenant and key.
+  if (!http) return
+  if (queue?.weight && !queue.fairBy) {
     return "queue.weight is a tenant's share, but nothing names the tenant. Add queue.fairBy."
+  }
+  const withinKey = queue?.fairBy ? 'queue.fairBy' : adaptive && 'adaptive'
+  if (withinKey && written.keyGenerator === undefined) {
+    return `${withinKey} works within one key, but the policy has no keyGenerator of its own. ` +
+      "To protect one backend, write keyGenerator: () => 'all' beside it."
   }
 }
 
-/** For numbers such as 10, 60 or 3600, which other limiters read as seconds. They name no route, so as to come once. */
+/**
+ * Warns of durations such as 10, 60 or 3600, which other limiters read as seconds. The text names no route, so that an
+ * inherited value is logged once.
+ */
 export function policyWarnings ({ timeWindow, block }: PolicyOptions): string[] {
   return Object.entries({ timeWindow, 'block.duration': block?.duration })
     .filter(([, ms]) => typeof ms === 'number' && (ms <= 60 || (ms % 60 === 0 && ms % 500 !== 0)))
     .map(([field, ms]) => `${field} is ${ms}, which means milliseconds. Write '${ms} seconds' or '${ms} ms'.`)
-}
-
-/** Shares and a learnt limit work within a key, and would do next to nothing with a key for each address. */
-function assertNoNeedOfKey ({ queue, adaptive }: PolicyOptions, path: string): void {
-  const field = queue?.fairBy ? 'queue.fairBy' : adaptive && 'adaptive'
-  if (!field) return
-  throw invalidOption(`${path}.${field} works within one key, but the policy has no keyGenerator of its own. ` +
-    "To protect one backend, write keyGenerator: () => 'all' beside it.")
 }
 
 /** Why a field that is right elsewhere is wrong in this policy, if it is. */

@@ -7,7 +7,7 @@ import {
   type Schema
 } from '../schema.ts'
 import {
-  parseNamedPolicies, parsePolicy, POLICY_FIELDS, type PolicyContext, type PolicyOptions
+  anObject, parseNamedPolicies, parsePolicy, POLICY_FIELDS, type PolicyContext, type PolicyOptions
 } from './policy-options.ts'
 import { httpSettings, sharedSettings } from './policy-schemas.ts'
 import { rejectReplacedOptions } from './replaced-options.ts'
@@ -60,18 +60,26 @@ const pluginSchema = fieldsOf({
 const pick = (options: Options, names: string[]): Options =>
   Object.fromEntries(names.map(name => [name, options[name]]))
 
+/** `prefix` is Fastify's own option, for URLs. One that is no path was meant for something else. */
+export const isStrayPrefix = (prefix: unknown): boolean => typeof prefix === 'string' && /^[^/]/.test(prefix)
+
+/** The usual mistakes come first, since they get a better error than the schema's. */
 function check<Settings> (schema: Schema, options: unknown): Settings & Options {
-  if (isPlainObject(options)) {
-    const { store, redis } = options
-    rejectReplacedOptions(options, 'options')
-    if (isRedisClient(store)) {
-      throw invalidOption('options.store is a Redis client, but must be a store. Write redis: client.')
-    }
-    if (redis && store && store !== 'redis') {
-      throw invalidOption(`options.store is ${show(store)}, but options.redis names a store too. Remove one.`)
-    }
+  const given = validate<Options>(anObject, options, 'options')
+  const { store, redis, prefix } = given
+  rejectReplacedOptions(given, 'options')
+  if (isRedisClient(store)) {
+    throw invalidOption('options.store is a Redis client, but must be a store. Write redis: client.')
   }
-  return validate(schema, options, 'options')
+  if (redis && store && store !== 'redis') {
+    throw invalidOption(`options.store is ${show(store)}, but options.redis names a store too. Remove one.`)
+  }
+  // Apps that took it for the store's prefix would share their counts.
+  if ((redis || store === 'redis') && isStrayPrefix(prefix)) {
+    throw invalidOption(`options.prefix is ${show(prefix)}, but does not name Redis keys. ` +
+      'Write store: new RedisStore({ client, prefix }).')
+  }
+  return validate(schema, given, 'options')
 }
 
 interface Parsed<Given> {
@@ -94,7 +102,6 @@ export interface ParsedPluginOptions extends Parsed<PluginOptions> {
 
 export function parsePluginOptions (options: unknown): ParsedPluginOptions {
   const settings = check<Checked<PluginOptions>>(pluginSchema, options)
-  rejectKeyPrefix(settings)
   const { policies = {}, max = 1000, timeWindow = '1 minute' } = settings
   const defaults = pick(settings, Object.keys({ ...sharedSettings, ...httpSettings }))
   const named = parseNamedPolicies(policies, { http: true, defaults })
@@ -113,13 +120,6 @@ export function parsePluginOptions (options: unknown): ParsedPluginOptions {
   }
   const topLevel = parsePolicy(pick(settings, [...POLICY_FIELDS, 'keyGenerator']), 'options', inline)
   return { settings, named, topLevel, inline }
-}
-
-/** `prefix` is Fastify's own, for URLs. Apps that took it for the store's would share their counts. */
-function rejectKeyPrefix ({ prefix, redis, store }: Options): void {
-  if (!(redis || store === 'redis') || typeof prefix !== 'string' || /^(\/|$)/.test(prefix)) return
-  throw invalidOption(
-    `options.prefix is ${show(prefix)}, but does not name Redis keys. Write store: new RedisStore({ client, prefix }).`)
 }
 
 function explainNoDefault (settings: Options): string | undefined {

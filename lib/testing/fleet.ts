@@ -47,7 +47,8 @@ export class Fleet {
     const hear = ({ err }: { err?: Error }): void => { this.#failure ??= err }
     const logger = { info: hear, warn: hear, error: hear }
     const policies = { [this.policy]: policy, ...others }
-    const pair = this.#stores.map(store => createLimiter({ store, policies, overrides, logger, onStoreError: 'reject' }))
+    const pair = this.#stores.map(store =>
+      createLimiter({ store, policies, overrides, logger, onStoreError: 'reject' }))
     this.#limiters.push(...pair)
     return pair
   }

@@ -63,10 +63,9 @@ class Work {
   #handler: HandlerState = 'idle'
   #replyState: ReplyState = 'unsent'
   #responseIsOver = false
+  #hasRun = false
   /** The handler threw, rejected or sent an error. */
   #hasFailed = false
-  #send: FastifyReply['send'] | undefined
-  #then: FastifyReply['then'] | undefined
   #cancelGrace: (() => void) | undefined
 
   constructor (reply: FastifyReply) {
@@ -89,11 +88,8 @@ class Work {
     // `reply.callNotFound()` enters a second handler.
     if (this.#handler !== 'idle') return handler(request, reply)
 
-    // Static functions, so that a request allocates none.
-    this.#send ??= reply.send
-    this.#then ??= reply.then
-    reply.send = Work.#watchedSend
-    reply.then = Work.#watchedThen
+    if (!this.#hasRun) this.#watchReply()
+    this.#hasRun = true
     this.#handler = 'running'
     try {
       const result = handler(request, reply)
@@ -121,33 +117,36 @@ class Work {
     throw error
   }
 
-  static #watchedSend (this: FastifyReply, payload?: unknown): FastifyReply {
-    const work = (this.request as WorkingRequest)[WORK]!
-    if (payload instanceof Error) work.#hasFailed = true
-    // After a timeout's reply, the handler's own is still to come, unless it was sent first.
-    if (work.#replyState === 'unsent' && isHandlerTimeout(payload)) work.#replyState = 'timing out'
-    else if (work.#replyState !== 'timing out') work.#replyState = 'sent'
-    try {
-      return work.#send!.call(this, payload)
-    } finally {
-      work.#releaseIfOver()
-    }
-  }
+  #watchReply (): void {
+    const reply = this.#reply
+    const { send, then } = reply
 
-  /** Before 5.12.9, Fastify also resolves this when the client hangs up, as all versions do after a timeout. */
-  static #watchedThen (this: FastifyReply, fulfilled: () => void, rejected?: (error: Error) => void): void {
-    const work = (this.request as WorkingRequest)[WORK]!
-    const isLeftToCallback = work.#replyState === 'unsent' && !this.sent
-    const wake = (state: HandlerState): void => { if (work.#handler === 'awaiting') work.#handler = state }
-    if (work.#handler === 'running') work.#handler = 'awaiting'
-    work.#then!.call(this, () => {
-      wake(isLeftToCallback ? 'resumed' : 'running')
-      fulfilled()
-    }, error => {
-      wake('running')
-      rejected?.(error)
-    })
-    work.#releaseIfOver()
+    reply.send = (payload?: unknown) => {
+      if (payload instanceof Error) this.#hasFailed = true
+      // After a timeout's reply, the handler's own is still to come, unless it was sent first.
+      if (this.#replyState === 'unsent' && isHandlerTimeout(payload)) this.#replyState = 'timing out'
+      else if (this.#replyState !== 'timing out') this.#replyState = 'sent'
+      try {
+        return send.call(reply, payload)
+      } finally {
+        this.#releaseIfOver()
+      }
+    }
+
+    // Before 5.12.9, Fastify also resolves this when the client hangs up, as all versions do after a timeout.
+    reply.then = (fulfilled, rejected) => {
+      const isLeftToCallback = this.#replyState === 'unsent' && !reply.sent
+      const wake = (state: HandlerState): void => { if (this.#handler === 'awaiting') this.#handler = state }
+      if (this.#handler === 'running') this.#handler = 'awaiting'
+      then.call(reply, () => {
+        wake(isLeftToCallback ? 'resumed' : 'running')
+        fulfilled()
+      }, error => {
+        wake('running')
+        rejected?.(error)
+      })
+      this.#releaseIfOver()
+    }
   }
 
   #enter (state: HandlerState): void {
@@ -177,8 +176,7 @@ class Work {
     this.#cancelGrace?.()
     const leases = this.#leases
     this.#leases = []
-    const neverRan = this.#send === undefined
-    const failed = neverRan || this.#hasFailed || this.#reply.statusCode >= 500
+    const failed = !this.#hasRun || this.#hasFailed || this.#reply.statusCode >= 500
     for (const lease of leases) {
       // A dry run must not keep a handler from running.
       if (!lease.decision.claim.dryRun) this.#handler = 'barred'
