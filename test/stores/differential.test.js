@@ -86,7 +86,8 @@ const neighbourRule = createRule(neighbour.algorithm, { max: 2, timeWindow: 500 
 let prefixes = 0
 
 /** Gives the step's action and claims, or `undefined` for a step that its algorithm does not have. */
-function operationOf ({ action, cost, limits, place, owner = { id: 'writer-1', held: 0, pending: 0 }, earlier, withNeighbour }, { policy, rules, dryRun, times }) {
+function operationOf ({ action, cost, limits, place, owner = { id: 'writer-1', held: 0, pending: 0 }, earlier, withNeighbour }, context) {
+  const { policy, rules, dryRun, times } = context
   const { algorithm } = policy
   const rule = action === 'survey' && algorithm.refund ? { ...rules[limits], inferred: true } : rules[limits]
   if ((/refund|charge/.test(action) && !algorithm.refund) || (/release|renew/.test(action) && !algorithm.holds)) return undefined

@@ -144,8 +144,10 @@ export class Link implements StoreDriver {
     return shard
   }
 
-  readonly #probe = async (key: string | undefined, call: Call): Promise<void> =>
-    this.#replica.setClock(await this.#remote.probe(key, call))
+  readonly #probe = async (key: string | undefined, call: Call): Promise<void> => {
+    const askedAt = this.#replica.clock.now()
+    this.#replica.setClock(await this.#remote.probe(key, call), askedAt)
+  }
 
   readonly #up = (shard: Shard): void => {
     // The store may have lost our leases and tickets.
@@ -194,8 +196,10 @@ export class Link implements StoreDriver {
   }
 
   #start (action: Action, claims: readonly Claim[], shard: Shard, error: Error | undefined, end: End): void {
+    const askedAt = this.#replica.clock.now()
     const operation = new PendingOperation(shard, action, claims, this.#writer, (operation, answer, states) => {
       this.#inFlight--
+      if (Array.isArray(answer)) this.#replica.setClock(answer[0].at, askedAt)
       end(operation, answer, states)
       this.#onEnd()
     })

@@ -13,8 +13,6 @@ import { Unsynced } from './unsynced.ts'
 
 /** Each key that is decided checks this many records for removal, so that no timer is needed. */
 const SWEPT_PER_KEY = 2
-/** A smaller difference between our clock and the store's may be the time that an answer took. */
-const NOTABLE_SKEW_MS = 100
 
 export interface ReplicaHost {
   readonly owners: Owners
@@ -29,11 +27,11 @@ export interface ReplicaHost {
  */
 export class Replica {
   readonly counters: Counters
+  readonly clock = new Clock()
   readonly unsynced = new Map<string, Unsynced>()
   /** The store's clock less ours, once the store has answered. */
   offset: number | undefined
   readonly #host: ReplicaHost
-  readonly #clock = new Clock()
   #latestBatch = 0
   #swept = this.unsynced.values()
 
@@ -43,15 +41,14 @@ export class Replica {
   }
 
   now (): number {
-    return this.#clock.now() + (this.offset ?? 0)
+    return this.clock.now() + (this.offset ?? 0)
   }
 
-  setClock (storeTime: number): void {
-    const offset = storeTime - this.#clock.now()
+  /** The store read its clock between `askedAt`, on our `clock`, and now. A late reply must not set ours back. */
+  setClock (storeTime: number, askedAt: number): void {
+    const offset = Math.min(Math.max(this.offset ?? 0, storeTime - this.clock.now()), storeTime - askedAt)
     // All that was decided before the store's first answer is dated by our own clock.
-    if (this.offset === undefined && Math.abs(offset) > NOTABLE_SKEW_MS) {
-      for (const unsynced of this.unsynced.values()) this.syncOf(unsynced, offset)
-    }
+    if (this.offset === undefined && offset !== 0) for (const each of this.unsynced.values()) this.syncOf(each, offset)
     this.offset = offset
   }
 
@@ -59,7 +56,6 @@ export class Replica {
   learn ({ action, batch }: Operation, decisions: readonly Decision[], states: readonly Stored[]): void {
     const isLate = action === 'acquire' && batch < this.#latestBatch
     this.#latestBatch = Math.max(this.#latestBatch, batch)
-    this.setClock(decisions[0].at)
     decisions.forEach((decision, index) => {
       if (!isLate || decision.used >= this.#peek(decision.claim).used) this.counters.put(decision, states[index])
     })

@@ -195,6 +195,21 @@ tap.test('a lockout that the store confirms after a later call still holds in an
   await limiter.close()
 })
 
+tap.test('a late reply does not set the clock of the replica back', async t => {
+  const time = fakeTime(t)
+  const backend = mapBackend()
+  let fault = (keys, change) => backend.update(keys, change).then(() => time.set(Date.now() + 300))
+  const update = (keys, change) => (fault ?? backend.update)(keys, change)
+  const limiter = createLimiter({ policies: { api: { max: 1, timeWindow: 1000 } }, store: createStore({ update }, { timeout }) })
+  await ask(limiter, 'other')
+  fault = () => Promise.reject(new Error('away'))
+  await ask(limiter)
+  fault = undefined
+  await time.advance(250)
+  t.has(await ask(limiter), { retryAfterMs: 750, degraded: false })
+  await limiter.close()
+})
+
 tap.test('charges from before the first answer are dated by the clock of the store', async t => {
   const time = fakeTime(t)
   const backend = mapBackend()
