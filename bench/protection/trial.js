@@ -20,7 +20,9 @@ const ENTRANTS = {
   'No limit': {},
   '`max: 15`': { policy: { max: 15 } },
   '`adaptive`': { policy: ADAPTIVE },
-  '`adaptive`, three processes': { policy: ADAPTIVE, processes: 3 }
+  // Each process counts alone, and has about 80 calls in flight.
+  'Three processes, `max: 67` each': { policy: { ...ADAPTIVE, max: 67 }, processes: 3 },
+  'Three processes, never reaching `max`': { policy: ADAPTIVE, processes: 3 }
 }
 
 async function startApp (scope, options) {
