@@ -1,6 +1,7 @@
 import { randomBytes } from 'node:crypto'
 import type { Owner } from '../algorithms/algorithm.ts'
 import type { LeaseLimits } from '../algorithms/concurrency.ts'
+import { ignore } from '../maybe-async.ts'
 import { after } from '../timer.ts'
 import { bare, isForSlots, needsOwner, NO_OWNER, type Claim } from './claim.ts'
 import { outcomeOf, spends, takesTicket, type Decision } from './decision.ts'
@@ -15,7 +16,7 @@ class KeyOwner implements Owner {
   pending = 0
   readonly id: string
   readonly leaseMs: number
-  /** For the calls that no request makes. */
+  /** For renewals and releases. It holds on to no request. */
   claim: Claim
 
   constructor (id: string, leaseMs: number, claim: Claim) {
@@ -32,15 +33,14 @@ interface PolicyOwners {
 
 type Renew = (claims: Claim[]) => void
 
-/** Counts the leases and tickets that one limiter holds, from which a store can restore its record of them. */
+/** Counts the leases and tickets that one limiter holds, so that a shared store can be told them again if it loses them. */
 export class Owners {
   /** Names this limiter in every store value. */
   readonly id = randomBytes(6).toString('base64url')
   readonly #byPolicy = new Map<string, PolicyOwners>()
-  #renew: Renew | undefined
+  #renew: Renew
 
-  /** Without `renew` leases never expire, as suits those in memory, which end with the process. */
-  constructor (renew?: Renew) {
+  constructor (renew: Renew) {
     this.#renew = renew
   }
 
@@ -67,6 +67,7 @@ export class Owners {
     return { ...claim, owner }
   }
 
+  /** Books what an `acquire` took, and ends its pending cost. */
   count (decisions: readonly Decision[]): void {
     for (const { claim, claim: { owner, cost }, status } of decisions) {
       if (!(owner instanceof KeyOwner)) continue
@@ -83,7 +84,7 @@ export class Owners {
     if (change.type === 'reset') this.#drop(claim)
     if (change.type !== 'release') return this.lookUp(claim)
     const owner = this.find(claim)
-    // What was held before a reset went with that, and must free nothing that was taken since.
+    // A reset has freed what the old owner held, so its release must not free what was taken since.
     if (owner !== claim.owner) return undefined
     owner.held = Math.max(0, owner.held - change.amount)
     this.#dropIfEmpty(owner)
@@ -91,16 +92,16 @@ export class Owners {
   }
 
   close (): void {
-    this.#renew &&= () => {}
+    this.#renew = ignore
     for (const { cancelRenewal } of this.#byPolicy.values()) cancelRenewal?.()
   }
 
   #open (claim: Claim): KeyOwner {
-    const { leaseMs = Infinity } = this.#renew ? claim.rule as Partial<LeaseLimits> : {}
+    const { leaseMs = Infinity } = claim.rule as Partial<LeaseLimits>
     const owner = new KeyOwner(this.id, leaseMs, claim)
     let owners = this.#byPolicy.get(claim.policy.name)
     if (owners === undefined) this.#byPolicy.set(claim.policy.name, owners = { byKey: new Map() })
-    if (owners.byKey.size === 0 && leaseMs < Infinity) this.#keepRenewing(owners, leaseMs)
+    if (owners.byKey.size === 0) this.#keepRenewing(owners, leaseMs)
     owners.byKey.set(owner.claim.key, owner)
     return owner
   }
@@ -108,7 +109,7 @@ export class Owners {
   #keepRenewing (owners: PolicyOwners, leaseMs: number): void {
     owners.cancelRenewal = after(leaseMs / RENEWALS_PER_LEASE, () => {
       this.#keepRenewing(owners, leaseMs)
-      this.#renew!(claimsOf(owners))
+      this.#renew(claimsOf(owners))
     }, { unref: true })
   }
 

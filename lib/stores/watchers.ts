@@ -1,29 +1,15 @@
-/** Those who wait for keys to change, by the key's name. */
-export class Watchers {
-  readonly #byName = new Map<string, Set<() => void>>()
-
-  get size (): number {
-    return this.#byName.size
+/** The callbacks of those who wait for keys to change, by the key's name. */
+export class Watchers<News = void> extends Map<string, Set<(news: News) => void>> {
+  /** Gives a function that removes the callback. */
+  add (name: string, callback: (news: News) => void): () => void {
+    const callbacks = this.get(name) ?? new Set()
+    this.set(name, callbacks.add(callback))
+    return () => {
+      if (callbacks.delete(callback) && callbacks.size === 0) this.delete(name)
+    }
   }
 
-  has (name: string): boolean {
-    return this.#byName.has(name)
-  }
-
-  add (name: string, wake: () => void): void {
-    this.#byName.set(name, (this.#byName.get(name) ?? new Set<() => void>()).add(wake))
-  }
-
-  delete (name: string, wake: () => void): void {
-    const wakers = this.#byName.get(name)
-    if (wakers?.delete(wake) && wakers.size === 0) this.#byName.delete(name)
-  }
-
-  wake (name: string): void {
-    for (const wake of [...this.#byName.get(name) ?? []]) wake()
-  }
-
-  wakeAll (): void {
-    for (const name of [...this.#byName.keys()]) this.wake(name)
+  tell (name: string, news: News): void {
+    for (const callback of [...this.get(name) ?? []]) callback(news)
   }
 }

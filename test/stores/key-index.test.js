@@ -8,7 +8,7 @@ tap.test('the index holds what a Map holds, through growth and deletions', t => 
   toggles: fc.array(fc.nat(5000), { minLength: 8000, maxLength: 8000 }).map(numbers => numbers.map(number => number % 2 ? `key ${number}` : -number - 1))
 }, async ({ toggles }) => {
   const rows = new Map()
-  const index = new KeyIndex({ keyOf: row => toggles[row] })
+  const index = new KeyIndex(toggles)
   for (const [row, key] of toggles.entries()) {
     if (rows.has(key)) index.delete(key, rows.get(key))
     else index.add(key, row)

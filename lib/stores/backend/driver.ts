@@ -26,9 +26,13 @@ export class BackendDriver implements RemoteStore {
       keys: call.claims.map(claim => FORMAT + keyName(claim)),
       call,
       resolve: (result: Result) => {
-        if (result !== 'overtaken') return call.resolve(this.#polls.observe(result[0]), result[1])
-        call.batch = 0
-        this.#dispatcher.add(operation)
+        if (result === 'overtaken') {
+          call.batch = 0
+          this.#dispatcher.add(operation)
+        } else {
+          this.#polls.observe(result[0])
+          call.resolve(...result)
+        }
       },
       reject: (error: unknown) => call.reject(error)
     }

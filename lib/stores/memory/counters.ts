@@ -7,22 +7,26 @@ import type { Change } from '../store.ts'
 import type { Decision } from '../decision.ts'
 import { Watchers } from '../watchers.ts'
 import type { Clock } from './clock.ts'
-import { Eviction } from './eviction.ts'
-import { KeyIndex, NO_ROW } from './key-index.ts'
-import { pack, unpack, type PackedKey } from './packed-key.ts'
-import { COUNTING, spentShareOf, tierOf } from './rank.ts'
+import { Eviction, rankOf, REFUSED } from './eviction.ts'
+import { KeyIndex, NO_ROW, pack, unpack } from './key-index.ts'
 import { Rows } from './rows.ts'
 
 export const DEFAULT_MAX_KEYS = 250_000
 /** Each new key removes up to this many old ones, so that no timer has to sweep. */
 const REMOVALS_PER_KEY = 2
+/**
+ * Keeping rows in order for eviction costs time and memory, so it begins only when the store is this full. More than a
+ * tenth is left, so the most recently used tenth is known by the time that a key has to go.
+ */
+const NEARLY_FULL = 7 / 8
+const ROOMY_AGAIN = 1 / 2
 /** `keys` looks at this many rows in one turn of the event loop. */
 const ROWS_PER_STEP = 256
 
 /** The keys of one policy. */
 interface Table {
   readonly number: number
-  /** That of the latest limiter to use the table. Its limiter hears of evictions. */
+  /** The policy of the latest limiter to use the table, which is told of evictions. */
   policy: StorePolicy
   readonly rows: KeyIndex
 }
@@ -38,17 +42,18 @@ class Cursor extends Entry {
 export class Counters {
   readonly #clock: Time
   readonly #rows = new Rows()
-  readonly #eviction: Eviction
+  readonly #maxKeys: number
   readonly #onEvicted: (policy: StorePolicy, key: string) => void
   readonly #tables: Table[] = []
   readonly #tablesByPolicy = new WeakMap<StorePolicy, Table>()
   readonly #watchers = new Watchers()
   /** Reused by every call, so that none allocates entries. */
   readonly #cursors = Array.from({ length: MAX_POLICIES }, () => new Cursor())
+  #eviction: Eviction | undefined
 
   constructor (clock: Time, maxKeys: number, onEvicted: (policy: StorePolicy, key: string) => void) {
     this.#clock = clock
-    this.#eviction = new Eviction(this.#rows, maxKeys)
+    this.#maxKeys = maxKeys
     this.#onEvicted = onEvicted
   }
 
@@ -101,42 +106,34 @@ export class Counters {
 
   /** Whether the last decision on the claim's key was a refusal, or found it locked out or paused. */
   wasRefused (claim: Claim): boolean {
-    const row = this.#rowOf(claim)
-    return row !== NO_ROW && this.#rows.tierOf(row) !== COUNTING
+    return this.#rows.ranks[this.#rowOf(claim)] >= REFUSED
   }
 
-  isWatched (claim: Claim): boolean {
-    return this.#watchers.has(keyName(claim))
+  isWatched (key: StoredKey): boolean {
+    return this.#watchers.has(keyName(key))
   }
 
   wake (claim: Claim): void {
-    if (this.#watchers.size > 0) this.#watchers.wake(keyName(claim))
+    if (this.#watchers.size > 0) this.#watchers.tell(keyName(claim))
   }
 
   watch (claim: Claim, wake: () => void): () => void {
-    const name = keyName(claim)
-    const row = this.#rowOf(claim)
-    if (row !== NO_ROW) this.#eviction.waitersCame(row)
-    this.#watchers.add(name, wake)
+    const unwatch = this.#watchers.add(keyName(claim), wake)
     return () => {
-      this.#watchers.delete(name, wake)
-      // The key may have expired meanwhile, and come back in another row.
-      const row = this.#rowOf(claim)
-      if (row !== NO_ROW && !this.#watchers.has(name)) this.#eviction.waitersLeft(row)
+      unwatch()
+      this.#eviction?.waiterLeft(this.#rowOf(claim))
     }
   }
 
   async * keys (policies: readonly StorePolicy[]): AsyncIterable<StoredKey[]> {
     const rows = this.#rows
     const wanted = new Map(policies.map(policy => [this.#tableOf(policy).number, policy]))
-    for (let start = 0; start < rows.end; start += ROWS_PER_STEP) {
+    for (let start = 0; start < rows.keys.length; start += ROWS_PER_STEP) {
       if (start > 0) await nextTurn()
-      const found: StoredKey[] = []
-      for (let row = start; row < Math.min(rows.end, start + ROWS_PER_STEP); row++) {
-        const policy = wanted.get(rows.tableOf(row))
-        if (policy !== undefined && !rows.isFree(row)) found.push({ policy, key: unpack(rows.keyOf(row)) })
-      }
-      yield found
+      yield rows.keys.slice(start, start + ROWS_PER_STEP).flatMap((key, offset) => {
+        const policy = wanted.get(rows.tables[start + offset])
+        return policy !== undefined && rows.expiryOf(start + offset) > 0 ? { policy, key: unpack(key) } : []
+      })
     }
   }
 
@@ -144,10 +141,10 @@ export class Counters {
     return this.#tablesByPolicy.get(policy) ?? this.#tableByName(policy)
   }
 
-  /** Limiters that share a store share its budgets by name, as they would on Redis. */
+  /** Limiters that share a store share its counts by the policy's name, as they would on Redis. */
   #tableByName (policy: StorePolicy): Table {
     let table = this.#tables.find(other => nameEnding(other.policy) === nameEnding(policy))
-    table ??= { number: this.#tables.length, policy, rows: new KeyIndex(this.#rows) }
+    table ??= { number: this.#tables.length, policy, rows: new KeyIndex(this.#rows.keys) }
     table.policy = policy
     this.#tables[table.number] = table
     this.#tablesByPolicy.set(policy, table)
@@ -156,6 +153,10 @@ export class Counters {
 
   #rowOf ({ policy, key }: Claim): number {
     return this.#tableOf(policy).rows.get(pack(key))
+  }
+
+  #keyAt (row: number): StoredKey {
+    return { policy: this.#tables[this.#rows.tables[row]].policy, key: unpack(this.#rows.keys[row]) }
   }
 
   /** Fills a cursor for each claim. Gives the claims as they stand on this store's clock. */
@@ -195,8 +196,8 @@ export class Counters {
   #write (row: number, entry: Entry, decision: Decision): void {
     const hasNewExpiry = entry.expiresAt !== this.#rows.expiryOf(row)
     if (entry.changed) this.#rows.write(row, entry)
-    this.#rows.setRank(row, tierOf(decision, entry), spentShareOf(decision))
-    this.#eviction.used(row, hasNewExpiry)
+    this.#rows.ranks[row] = rankOf(decision, entry)
+    this.#eviction?.used(row, hasNewExpiry)
   }
 
   #addKeys (decisions: readonly Decision[], newKeys: number): void {
@@ -207,33 +208,36 @@ export class Counters {
       const { claim } = decisions[index]
       const table = this.#tableOf(claim.policy)
       const packed = pack(claim.key)
-      const key = typeof packed === 'string' ? detach(packed) : packed
-      const row = this.#rows.add(table.number, key)
-      table.rows.add(key, row)
-      if (this.#watchers.size > 0 && this.#watchers.has(keyName(claim))) this.#eviction.waitersCame(row)
+      const row = this.#rows.add(table.number, typeof packed === 'string' ? detach(packed) : packed)
+      table.rows.add(packed, row)
       this.#write(row, cursor, decisions[index])
     }
     // Last, since a listener may call the store.
-    for (const [policy, key] of evicted) this.#onEvicted(policy, unpack(key))
+    for (const { policy, key } of evicted) this.#onEvicted(policy, key)
   }
 
   /** Removes expired keys, and then live ones if the new keys would not fit. Gives the live ones. */
-  #makeRoom (newKeys: number, now: number): Array<[StorePolicy, PackedKey]> {
-    const evicted: Array<[StorePolicy, PackedKey]> = []
-    this.#eviction.prepare(newKeys)
+  #makeRoom (newKeys: number, now: number): StoredKey[] {
+    const rows = this.#rows
+    const fullness = (rows.size + newKeys) / this.#maxKeys
+    if (fullness >= NEARLY_FULL) this.#eviction ??= new Eviction(rows, this.#maxKeys, this.#hasWaiters)
+    if (fullness < ROOMY_AGAIN) this.#eviction = undefined
+
+    const evicted: StoredKey[] = []
     for (let removals = 0; removals < newKeys * REMOVALS_PER_KEY; removals++) {
-      const expired = this.#eviction.expired(now)
-      const row = expired ?? this.#eviction.victim(newKeys)
+      const row = this.#eviction?.victim(newKeys, now) ?? rows.findExpired(now)
       if (row === undefined) break
-      if (expired === undefined) evicted.push([this.#tables[this.#rows.tableOf(row)].policy, this.#rows.keyOf(row)])
+      if (rows.expiryOf(row) > now) evicted.push(this.#keyAt(row))
       this.#remove(row)
     }
     return evicted
   }
 
+  readonly #hasWaiters = (row: number): boolean => this.#watchers.size > 0 && this.isWatched(this.#keyAt(row))
+
   #remove (row: number): void {
-    this.#tables[this.#rows.tableOf(row)].rows.delete(this.#rows.keyOf(row), row)
-    this.#eviction.removed(row)
+    this.#tables[this.#rows.tables[row]].rows.delete(this.#rows.keys[row], row)
+    this.#eviction?.removed(row)
     this.#rows.remove(row)
   }
 }

@@ -1,4 +1,4 @@
-import { lengthFor, resized } from './columns.ts'
+import { withRoomFor } from './rows.ts'
 
 /** A binary heap of row numbers, in which any row can be moved or removed. */
 export class Heap {
@@ -20,17 +20,15 @@ export class Heap {
   }
 
   has (row: number): boolean {
-    return row < this.#positions.length && this.#positions[row] !== 0
+    return this.#positions[row] > 0
   }
 
   /** Adds the row, or moves it to where it now belongs. */
   set (row: number): void {
     if (this.has(row)) return this.#refill(this.#positions[row], row)
-    if (row >= this.#positions.length) {
-      this.#positions = resized(this.#positions, lengthFor(row))
-      this.#rows = resized(this.#rows, lengthFor(row) + 1)
-    }
-    this.#siftUp(row, ++this.#size)
+    this.#positions = withRoomFor(row, this.#positions)
+    this.#rows = withRoomFor(++this.#size, this.#rows)
+    this.#siftUp(row, this.#size)
   }
 
   delete (row: number): void {
@@ -55,9 +53,8 @@ export class Heap {
   }
 
   #siftUp (row: number, position: number): void {
-    const rows = this.#rows
-    for (; position > 1 && this.#precedes(row, rows[position >> 1]); position >>= 1) {
-      this.#place(rows[position >> 1], position)
+    for (; position > 1 && this.#precedes(row, this.#rows[position >> 1]); position >>= 1) {
+      this.#place(this.#rows[position >> 1], position)
     }
     this.#place(row, position)
   }

@@ -1,5 +1,11 @@
 import { randomInt } from 'node:crypto'
-import type { PackedKey } from './packed-key.ts'
+import { ipv4ToNumber, numberToIPv4 } from '../../addresses.ts'
+
+/** Most keys are IPv4 addresses. As small integers they take no memory of their own. */
+export type PackedKey = number | string
+
+export const pack = (key: string): PackedKey => ipv4ToNumber(key) ?? key
+export const unpack = (key: PackedKey): string => typeof key === 'string' ? key : numberToIPv4(key)
 
 export const NO_ROW = -1
 
@@ -31,13 +37,14 @@ export const shardOf = (key: PackedKey, hash = hashOf(key)): number =>
  * key among many, and stops the process while it rehashes all of them.
  */
 export class KeyIndex {
-  readonly #rows: { keyOf (row: number): PackedKey }
+  /** The key of each row. */
+  readonly #keys: readonly PackedKey[]
   /** Pairs of a hash and its row plus 1, so that 0 marks a free pair. At most three quarters are in use. */
   readonly #shards = new Array<Int32Array>(2 * SHARDS).fill(new Int32Array(2))
   readonly #sizes = new Int32Array(2 * SHARDS)
 
-  constructor (rows: { keyOf (row: number): PackedKey }) {
-    this.#rows = rows
+  constructor (keys: readonly PackedKey[]) {
+    this.#keys = keys
   }
 
   get (key: PackedKey): number {
@@ -45,7 +52,7 @@ export class KeyIndex {
     const pairs = this.#shards[shardOf(key, hash)]
     for (let at = homeOf(hash, pairs); pairs[at + 1] !== 0; at = after(at, pairs)) {
       const row = pairs[at + 1] - 1
-      if (pairs[at] === hash && (typeof key === 'number' || this.#rows.keyOf(row) === key)) return row
+      if (pairs[at] === hash && (typeof key === 'number' || this.#keys[row] === key)) return row
     }
     return NO_ROW
   }
@@ -60,8 +67,9 @@ export class KeyIndex {
 
   delete (key: PackedKey, row: number): void {
     const hash = hashOf(key)
-    const pairs = this.#shards[shardOf(key, hash)]
-    this.#sizes[shardOf(key, hash)]--
+    const shard = shardOf(key, hash)
+    const pairs = this.#shards[shard]
+    this.#sizes[shard]--
     let gap = homeOf(hash, pairs)
     while (pairs[gap + 1] !== row + 1) gap = after(gap, pairs)
     // Each later pair whose search would pass the gap moves into it, so that no search ends too soon.
@@ -75,6 +83,7 @@ export class KeyIndex {
   }
 }
 
+/** Where the search for a hash begins. Positions wrap around, since the length is a power of two. */
 const homeOf = (hash: number, pairs: Int32Array): number => hash << 1 & pairs.length - 1
 const after = (at: number, pairs: Int32Array): number => at + 2 & pairs.length - 1
 const distance = (from: number, to: number, pairs: Int32Array): number => to - from & pairs.length - 1

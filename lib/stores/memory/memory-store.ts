@@ -1,47 +1,63 @@
 import { Store, type MemoryStoreOptions } from '../../../types/store.ts'
+import type { Owner } from '../../algorithms/algorithm.ts'
 import { ignore } from '../../maybe-async.ts'
 import { memoryStoreSchema } from '../../options/store-schemas.ts'
 import { validate, type Checked } from '../../options/validate.ts'
-import { needsOwner } from '../claim.ts'
+import { isForSlots, keyName, needsOwner, type Claim } from '../claim.ts'
 import { uncounted } from '../decision.ts'
 import { Owners } from '../owners.ts'
-import type { StoreDriver } from '../store.ts'
+import type { Change, StoreDriver } from '../store.ts'
 import { Clock } from './clock.ts'
 import { Counters, DEFAULT_MAX_KEYS } from './counters.ts'
+
+/** The time between two resets. Only claims point to one that has ended, so it is freed with the last of them. */
+interface Epoch {
+  end?: { readonly resetName: string, readonly next: Epoch }
+}
+
+/** Memory loses no lease and ends with the process, so the owner of a lease needs neither counts nor renewals. */
+interface LeaseOwner extends Owner {
+  readonly epoch?: Epoch
+}
 
 /** Counts in this process, for at most `maxKeys` keys, without a timer. */
 export class MemoryStore extends Store {
   readonly #clock = new Clock()
-  /** @internal */
-  readonly counters: Counters
+  readonly #counters: Counters
   /** What `update` keeps, such as overrides. */
   readonly #texts = new Map<string, string>()
+  #epoch: Epoch = {}
 
   constructor (options: MemoryStoreOptions = {}) {
     super()
     const { maxKeys } = validate<Checked<MemoryStoreOptions>>(memoryStoreSchema, options, 'MemoryStore options')
-    this.counters = new Counters(this.#clock, maxKeys ?? DEFAULT_MAX_KEYS, (policy, key) => policy.keyEvicted(key))
+    this.#counters = new Counters(this.#clock, maxKeys ?? DEFAULT_MAX_KEYS, (policy, key) => policy.keyEvicted(key))
   }
 
   /** The number of keys held, some of which may have expired. */
   get size (): number {
-    return this.counters.size
+    return this.#counters.size
   }
 
   /** @internal The store's operations, for one limiter. */
   driver (): StoreDriver {
-    const { counters } = this
-    const owners = new Owners()
+    const counters = this.#counters
+    const ticketOwners = new Owners(ignore)
+    const leaseOwner = (): LeaseOwner =>
+      ({ id: ticketOwners.id, held: 0, pending: Infinity, leaseMs: Infinity, epoch: this.#epoch })
+    const withOwner = (ofTickets: (claim: Claim) => Claim) => (claim: Claim): Claim =>
+      isForSlots(claim) ? { ...claim, owner: leaseOwner() } : ofTickets(claim)
+    const attach = withOwner(ticketOwners.attach)
     return {
       acquire (claims) {
         if (!claims.some(needsOwner)) return counters.acquire(claims)
-        const decisions = counters.acquire(claims.map(owners.attach))
-        owners.count(decisions)
+        const decisions = counters.acquire(claims.map(attach))
+        ticketOwners.count(decisions)
         return decisions
       },
-      peek: claims => counters.peek(claims.map(owners.lookUp)),
-      adjust (asked, change) {
-        const claim = owners.before(asked, change)
+      peek: claims => counters.peek(claims.map(withOwner(ticketOwners.lookUp))),
+      adjust: (asked, change) => {
+        const claim = isForSlots(asked) ? this.#beforeSlotChange(asked, change) : ticketOwners.before(asked, change)
         return claim === undefined ? uncounted(asked, 'fits') : counters.adjust(claim, change)
       },
       watch: (claim, wake) => counters.watch(claim, wake),
@@ -55,5 +71,14 @@ export class MemoryStore extends Store {
       probe: ignore,
       close: ignore
     }
+  }
+
+  /** Gives nothing for the release of a lease that a reset has ended, which must not free what was taken since. */
+  #beforeSlotChange (claim: Claim, { type }: Change): Claim | undefined {
+    if (type === 'reset') this.#epoch = (this.#epoch.end = { resetName: keyName(claim), next: {} }).next
+    for (let end = (claim.owner as LeaseOwner).epoch?.end; end !== undefined && type === 'release'; end = end.next.end) {
+      if (end.resetName === keyName(claim)) return undefined
+    }
+    return claim
   }
 }

@@ -1,103 +1,91 @@
-import type { Entry } from '../decide.ts'
-import { lengthFor, resized } from './columns.ts'
-import type { PackedKey } from './packed-key.ts'
+import { Entry } from '../decide.ts'
+import type { PackedKey } from './key-index.ts'
 
-// The numbers of a row lie side by side, so that a decision finds them together in the cache.
+// The numbers of a row lie side by side, so that a decision finds them together in the CPU's cache.
 const [SINCE, USED, EXPIRES_AT, WIDTH] = [0, 1, 2, 3]
+/** How many rows one call of `findExpired` looks at. */
+const ROWS_SEARCHED = 3
+const EMPTY = new Entry()
+
+/** The column, or a longer copy if it ends before `index`. It grows by only a quarter, since slack costs memory. */
+export function withRoomFor<Column extends Float64Array | Float32Array | Int32Array> (
+  index: number, column: Column
+): Column {
+  if (index < column.length) return column
+  const longer = new (column.constructor as new (length: number) => Column)(64 + Math.ceil(index * 1.25))
+  longer.set(column)
+  return longer
+}
 
 /** Entries by row number, in columns: an object for each would take three times the memory. */
 export class Rows {
-  readonly #keys: PackedKey[] = []
+  readonly keys: PackedKey[] = []
+  /** The number of each row's policy. */
+  tables = new Int32Array()
+  /** As `rankOf` gave them. */
+  ranks = new Float32Array()
+  #numbers = new Float64Array()
   readonly #details: unknown[] = []
   /** Few rows have either of these. */
   readonly #rare = new Map<number, Pick<Entry, 'lockout' | 'line'>>()
   readonly #free: number[] = []
-  #tables = new Int32Array()
-  #tiers = new Uint8Array()
-  #spentShares = new Float32Array()
-  #numbers = new Float64Array()
+  #searched = 0
 
   /** The rows in use. */
   get size (): number {
-    return this.#keys.length - this.#free.length
+    return this.keys.length - this.#free.length
   }
 
-  /** All row numbers are below this. */
-  get end (): number {
-    return this.#keys.length
-  }
-
-  isFree (row: number): boolean {
-    return this.expiryOf(row) === 0
-  }
-
-  keyOf (row: number): PackedKey {
-    return this.#keys[row]
-  }
-
-  tableOf (row: number): number {
-    return this.#tables[row]
-  }
-
+  /** 0 for a row that is not in use. */
   expiryOf (row: number): number {
     return this.#numbers[row * WIDTH + EXPIRES_AT]
   }
 
-  tierOf (row: number): number {
-    return this.#tiers[row]
-  }
-
-  spentShareOf (row: number): number {
-    return this.#spentShares[row]
-  }
-
-  setRank (row: number, tier: number, spentShare: number): void {
-    this.#tiers[row] = tier
-    this.#spentShares[row] = spentShare
-  }
-
   read (row: number, entry: Entry): void {
-    const numbers = this.#numbers
-    entry.since = numbers[row * WIDTH + SINCE]
-    entry.used = numbers[row * WIDTH + USED]
-    entry.expiresAt = numbers[row * WIDTH + EXPIRES_AT]
-    entry.detail = row < this.#details.length ? this.#details[row] : undefined
+    entry.since = this.#numbers[row * WIDTH + SINCE]
+    entry.used = this.#numbers[row * WIDTH + USED]
+    entry.expiresAt = this.expiryOf(row)
+    entry.detail = this.#details[row]
     const rare = this.#rare.size > 0 ? this.#rare.get(row) : undefined
     entry.lockout = rare?.lockout
     entry.line = rare?.line
   }
 
   write (row: number, { since, used, expiresAt, detail, lockout, line }: Entry): void {
-    const numbers = this.#numbers
-    numbers[row * WIDTH + SINCE] = since
-    numbers[row * WIDTH + USED] = used
-    numbers[row * WIDTH + EXPIRES_AT] = expiresAt
-    if (row < this.#details.length ? this.#details[row] !== detail : detail !== undefined) this.#details[row] = detail
+    this.#numbers[row * WIDTH + SINCE] = since
+    this.#numbers[row * WIDTH + USED] = used
+    this.#numbers[row * WIDTH + EXPIRES_AT] = expiresAt
+    // The column stays empty while no algorithm has details.
+    if (this.#details[row] !== detail) this.#details[row] = detail
     if (lockout !== undefined || line !== undefined) this.#rare.set(row, { lockout, line })
     else if (this.#rare.size > 0) this.#rare.delete(row)
   }
 
   /** Gives a row for the caller to write. */
   add (table: number, key: PackedKey): number {
-    const row = this.#free.pop() ?? this.#keys.length
-    if (row >= this.#tables.length) this.#grow(lengthFor(row))
-    this.#keys[row] = key
-    this.#tables[row] = table
+    const row = this.#free.pop() ?? this.keys.length
+    if (row === this.keys.length) {
+      this.tables = withRoomFor(row, this.tables)
+      this.ranks = withRoomFor(row, this.ranks)
+      this.#numbers = withRoomFor((row + 1) * WIDTH, this.#numbers)
+    }
+    this.keys[row] = key
+    this.tables[row] = table
     return row
   }
 
   remove (row: number): void {
-    this.#keys[row] = 0
-    this.#numbers[row * WIDTH + EXPIRES_AT] = 0
-    if (row < this.#details.length) this.#details[row] = undefined
-    if (this.#rare.size > 0) this.#rare.delete(row)
+    this.keys[row] = 0
+    this.write(row, EMPTY)
     this.#free.push(row)
   }
 
-  #grow (length: number): void {
-    this.#tables = resized(this.#tables, length)
-    this.#tiers = resized(this.#tiers, length)
-    this.#spentShares = resized(this.#spentShares, length)
-    this.#numbers = resized(this.#numbers, length * WIDTH)
+  /** An expired row among the next few. Each call goes on where the last one stopped. */
+  findExpired (now: number): number | undefined {
+    for (let tries = Math.min(ROWS_SEARCHED, this.size); tries > 0; tries--) {
+      if (this.#searched >= this.keys.length) this.#searched = 0
+      const row = this.#searched++
+      if (this.expiryOf(row) > 0 && this.expiryOf(row) <= now) return row
+    }
   }
 }

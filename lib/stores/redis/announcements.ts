@@ -13,7 +13,6 @@ const POLL_MS = 1000
 export class Announcements {
   readonly #connection: Connection
   readonly #watchers = new Watchers()
-  readonly #alwaysPolled = new Watchers()
   #warn: ((message: string) => void) | undefined
   #stop: (() => void) | undefined
 
@@ -22,15 +21,9 @@ export class Announcements {
     this.#warn = warn
   }
 
-  /** `poll` is for a wait with no known end, as for a lease. Until announcements are known to work, all are polled. */
-  watch (name: string, poll: boolean, wake: () => void): () => void {
-    this.#watchers.add(name, wake)
-    if (poll) this.#alwaysPolled.add(name, wake)
+  watch (name: string, wake: () => void): () => void {
     this.#stop ??= this.#listen()
-    return () => {
-      this.#watchers.delete(name, wake)
-      this.#alwaysPolled.delete(name, wake)
-    }
+    return this.#watchers.add(name, wake)
   }
 
   /** Closes the subscriber connection, unless requests wait. */
@@ -42,20 +35,21 @@ export class Announcements {
 
   #listen (): () => void {
     const connection = this.#connection
-    let polled = this.#watchers
+    // Until announcements are known to work, all keys are polled. Afterwards only slots, since leases expire unannounced.
+    let polledEnding = ''
     let mustSubscribeAgain = false
     const unsubscribe = this.#subscribe({
-      message: name => this.#watchers.wake(name),
+      message: name => this.#watchers.tell(name),
       refused: error => {
         mustSubscribeAgain = isTransient(error)
         if (isMisconfigured(connection.diagnosed(error))) this.#forbidden('SUBSCRIBE')
       },
       listening: () => {
         // What was announced before the subscription began is lost.
-        this.#watchers.wakeAll()
+        this.#wakeAll()
         // The other processes most likely have the same permissions as this one.
         connection.send(commandsCall([`${connection.prefix}{~0}`], [['PUBLISH', connection.channel, '']])).then(
-          () => { polled = this.#alwaysPolled },
+          () => { polledEnding = ':concurrency' },
           error => { if (isMisconfigured(error) || /publish/i.test(messageOf(error))) this.#forbidden('PUBLISH') }
         )
       }
@@ -65,13 +59,17 @@ export class Announcements {
         this.#stop?.()
         this.#stop = this.#listen()
       }
-      polled.wakeAll()
+      this.#wakeAll(polledEnding)
       this.stopIfIdle()
     }, POLL_MS).unref()
     return () => {
       networkClock.clearInterval(timer)
       unsubscribe()
     }
+  }
+
+  #wakeAll (ending = ''): void {
+    for (const name of [...this.#watchers.keys()]) if (name.endsWith(ending)) this.#watchers.tell(name)
   }
 
   /** A sharding proxy would drop the connection at each SUBSCRIBE, and the client would reconnect without end. */

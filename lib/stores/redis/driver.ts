@@ -4,9 +4,7 @@ import { fixedWindow } from '../../algorithms/fixed-window.ts'
 import { createRule } from '../../algorithms/rule.ts'
 import { ignore } from '../../maybe-async.ts'
 import { networkClock } from '../../network-clock.ts'
-import {
-  claimOn, isForSlots, keyName, nameEnding, parseKeyNames, type Claim, type StoredKey, type StorePolicy
-} from '../claim.ts'
+import { claimOn, keyName, nameEnding, parseKeyNames, type Claim, type StoredKey, type StorePolicy } from '../claim.ts'
 import { sendAlone, type Operation, type RemoteStore } from '../shared-store.ts'
 import type { Call, StoreListener } from '../store.ts'
 import { Announcements } from './announcements.ts'
@@ -56,7 +54,7 @@ export class RedisDriver implements RemoteStore {
   }
 
   watch (claim: Claim, wake: () => void): () => void {
-    return this.#announcements.watch(keyName(claim), isForSlots(claim), wake)
+    return this.#announcements.watch(keyName(claim), wake)
   }
 
   async * keys (policies: readonly StorePolicy[]): AsyncIterable<StoredKey[]> {
