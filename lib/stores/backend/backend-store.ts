@@ -2,8 +2,11 @@ import type { SharedStoreOptions, Store, StoreBackend } from '../../../types/sto
 import { backendSchema, sharedStoreSchema } from '../../options/store-schemas.ts'
 import { validate, type Checked } from '../../options/validate.ts'
 import { SharedStore, type RemoteStore } from '../shared-store.ts'
+import { Dispatcher } from './dispatcher.ts'
 import { BackendDriver } from './driver.ts'
-import { Lanes } from './lanes.ts'
+
+/** Keeps one update short, and its list of locks too. */
+const KEYS_PER_UPDATE = 128
 
 /** Makes a store, with every algorithm, from one atomic read-modify-write. */
 export function createStore (backend: StoreBackend, options: SharedStoreOptions = {}): Store {
@@ -19,7 +22,7 @@ export class BackendStore extends SharedStore {
   constructor (backend: StoreBackend, options: Checked<SharedStoreOptions>) {
     super(options)
     this.#backend = backend
-    this.#driver = new BackendDriver(backend, new Lanes(backend, this.timeoutMs))
+    this.#driver = new BackendDriver(backend, new Dispatcher(backend, KEYS_PER_UPDATE, this.timeoutMs))
   }
 
   open (): RemoteStore {

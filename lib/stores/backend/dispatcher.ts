@@ -1,10 +1,86 @@
+import type { StoreBackend } from '../../../types/store.ts'
 import type { Call } from '../store.ts'
-import type { Operation } from './operations.ts'
+import { withTimeout } from '../timeout.ts'
+import { abandonedError, runTogether, type Operation } from './operations.ts'
 
-/** Chooses when a backend is called, and which operations share an update. */
-export interface Dispatcher {
-  /** Settles the operation, after those that came before it on the same keys. */
-  add (operation: Operation): void
+/** Operations that share one update. More can join until that begins. */
+export interface Batch {
+  readonly number: number
+  readonly operations: Operation[]
+  readonly keys: Set<string>
+  /** Older batches that have one of its keys, and so must end first. */
+  readonly earlier: Batch[]
+  hasBegun?: true
+  /** Gives whether the backend has answered. */
+  ended?: Promise<boolean>
+}
+
+/**
+ * Chooses which operations share an update of a backend, and keeps those on one key in order. What comes during an
+ * update shares the next one, so a busy key does not queue on its own lock.
+ */
+export class Dispatcher {
+  readonly #backend: StoreBackend
+  readonly #keysPerUpdate: number
+  /** An update that hangs holds up its keys this long. */
+  readonly #timeoutMs: number
+  readonly #latestOnKey = new Map<string, Batch>()
+  protected newest: Batch | undefined
+
+  constructor (backend: StoreBackend, keysPerUpdate: number, timeoutMs: number) {
+    this.#backend = backend
+    this.#keysPerUpdate = keysPerUpdate
+    this.#timeoutMs = timeoutMs
+  }
+
+  add (operation: Operation): void {
+    const { keys } = operation
+    const earlier = keys.flatMap(key => this.#latestOnKey.get(key) ?? [])
+    let batch = this.batchToJoin(earlier)
+    if (batch === undefined || batch.hasBegun || !this.#hasRoom(batch, keys)) {
+      batch = this.newest = { number: (this.newest?.number ?? 0) + 1, operations: [], keys: new Set(), earlier: [] }
+    }
+    batch.operations.push(operation)
+    batch.earlier.push(...earlier.filter(other => other !== batch))
+    for (const key of keys) {
+      batch.keys.add(key)
+      this.#latestOnKey.set(key, batch)
+    }
+    batch.ended ??= this.run(batch).finally(() => {
+      for (const key of batch.keys) if (this.#latestOnKey.get(key) === batch) this.#latestOnKey.delete(key)
+    })
+  }
+
   /** For work that cannot share an update, such as a probe. */
-  runAlone<Result> (work: () => Promise<Result>, call?: Call): Promise<Result>
+  runAlone<Result> (work: () => Promise<Result>, _call?: Call): Promise<Result> {
+    return work()
+  }
+
+  /** Unrelated keys may live apart, so only one with a key in common. The newest, so that no two wait for each other. */
+  protected batchToJoin (earlier: Batch[]): Batch | undefined {
+    return earlier.sort((one, other) => other.number - one.number)[0]
+  }
+
+  protected async run (batch: Batch): Promise<boolean> {
+    const [{ call }] = batch.operations
+    // A queue's other retries follow in this tick, and all must be judged at one instant.
+    if (call.claims[0].place.waited) await Promise.resolve()
+    // An answer shows that the backend is alive, even if it went to another limiter.
+    while (batch.earlier.length > 0) if (await batch.earlier.pop()!.ended) call.restartTimeout?.()
+    return withTimeout(this.update(batch), this.#timeoutMs, () => false, { unref: true })
+  }
+
+  protected async update (batch: Batch): Promise<boolean> {
+    batch.hasBegun = true
+    const wanted = batch.operations.filter(({ call }) => !call.abandoned)
+    for (const { call, reject } of batch.operations) if (call.abandoned) reject(abandonedError())
+    const isAnswered = wanted.length > 0 && await runTogether(this.#backend, wanted)
+    // `newest` must not keep their requests alive.
+    batch.operations.length = 0
+    return isAnswered
+  }
+
+  #hasRoom (batch: Batch, keys: string[]): boolean {
+    return batch.keys.size + keys.filter(key => !batch.keys.has(key)).length <= this.#keysPerUpdate
+  }
 }

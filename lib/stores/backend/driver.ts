@@ -13,12 +13,12 @@ const NAMES_PER_STEP = 256
 /** Turns the limiter's calls into updates of a backend. The dispatcher chooses which of them share an update. */
 export class BackendDriver implements RemoteStore {
   readonly #backend: StoreBackend
-  readonly #dispatcher: Dispatcher
+  protected readonly dispatcher: Dispatcher
   readonly #polls = new SlotPolls()
 
   constructor (backend: StoreBackend, dispatcher: Dispatcher) {
     this.#backend = backend
-    this.#dispatcher = dispatcher
+    this.dispatcher = dispatcher
   }
 
   send (call: Operation): void {
@@ -28,7 +28,7 @@ export class BackendDriver implements RemoteStore {
       resolve: (result: Result) => {
         if (result === 'overtaken') {
           call.batch = 0
-          this.#dispatcher.add(operation)
+          this.dispatcher.add(operation)
         } else {
           this.#polls.observe(result[0])
           call.resolve(...result)
@@ -36,7 +36,7 @@ export class BackendDriver implements RemoteStore {
       },
       reject: (error: unknown) => call.reject(error)
     }
-    this.#dispatcher.add(operation)
+    this.dispatcher.add(operation)
   }
 
   watch (claim: Claim, wake: () => void): () => void {
@@ -82,6 +82,6 @@ export class BackendDriver implements RemoteStore {
   }
 
   #updateAlone (keys: string[], call: Call | undefined, change: StoreChange): Promise<void> {
-    return this.#dispatcher.runAlone(() => checkedUpdate(this.#backend, keys, change), call)
+    return this.dispatcher.runAlone(() => checkedUpdate(this.#backend, keys, change), call)
   }
 }

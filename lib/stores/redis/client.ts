@@ -46,9 +46,7 @@ interface Emitter {
   on (event: string | symbol, listener: (...details: never[]) => void): unknown
 }
 
-type Callback = (error: Error | null, reply: Reply) => void
-type ScriptCommands<Result> =
-  Record<ScriptCall['command'], (script: string, keyCount: number, rest: string[], callback?: Callback) => Result>
+type ScriptCommands<Result> = Record<ScriptCall['command'], (script: string, keyCount: number, rest: string[]) => Result>
 
 interface Ioredis extends Emitter, ScriptCommands<Promise<Reply>> {
   isCluster: boolean
@@ -59,7 +57,7 @@ interface Ioredis extends Emitter, ScriptCommands<Promise<Reply>> {
   stream?: Writable
   nodes (role: 'master'): Ioredis[]
   connect (): Promise<unknown>
-  pipeline (): ScriptCommands<unknown> & { exec (): Promise<Array<[Error | null, Reply]>> }
+  pipeline (): ScriptCommands<{ exec (): Promise<Array<[Error | null, Reply]>> }>
   duplicate (...overrides: object[]): Ioredis
   subscribe (channel: string): Promise<unknown>
   disconnect (): void
@@ -76,7 +74,10 @@ interface NodeRedis extends Emitter, Record<'eval' | 'evalSha', NodeRedisScript>
   isOpen: boolean
   isReady?: boolean
   /** A pool has none. */
-  duplicate? (): NodeRedis
+  duplicate? (): NodeRedisSubscriber
+}
+
+interface NodeRedisSubscriber extends Emitter {
   connect (): Promise<unknown>
   subscribe (channel: string, listener: (message: string) => void): Promise<unknown>
   destroy? (): unknown
@@ -84,7 +85,6 @@ interface NodeRedis extends Emitter, Record<'eval' | 'evalSha', NodeRedisScript>
   disconnect (): unknown
 }
 
-const REDIRECTED = /^(MOVED|ASK|TRYAGAIN|All keys in the pipeline)/
 const CONNECTING = ['connecting', 'connect', 'reconnecting']
 
 const adapted = new WeakMap<RedisClient, Adapter>()
@@ -112,39 +112,12 @@ function fromIoredis (client: Ioredis): Adapter {
   // Some versions pick an automatic pipeline's node by the script instead of its keys.
   const needsOwnPipeline = client.isCluster && client.options.enableAutoPipelining
 
-  const send = (call: ScriptCall): Promise<Reply> => needsOwnPipeline
-    ? pipelined([call])[0]
-    : client[call.command](call.script, call.keys.length, call.keys.concat(call.args))
-
-  /** One write for each socket. A pipeline does the same, but leaves more for the garbage collector. */
-  function corked (calls: ScriptCall[]): Array<Promise<Reply>> {
-    const sockets = (client.isCluster ? client.nodes('master') : [client]).map(({ stream }) => stream)
-    for (const socket of sockets) socket?.cork()
-    try {
-      return calls.map(send)
-    } finally {
-      for (const socket of sockets) socket?.uncork()
-    }
+  function send ({ command, script, keys, args }: ScriptCall): Promise<Reply> {
+    if (!needsOwnPipeline) return client[command](script, keys.length, keys.concat(args))
+    // One for each command, since a pipeline follows a redirection only if all its commands got it.
+    return client.pipeline()[command](script, keys.length, keys.concat(args)).exec()
+      .then(([[error, reply]]) => error === null ? reply : Promise.reject(error))
   }
-
-  /** Each reply resolves as it comes. Errors wait for the whole pipeline, which may yet retry the command. */
-  function pipelined (calls: ScriptCall[]): Array<Promise<Reply>> {
-    const pipeline = client.pipeline()
-    const rejections: Array<(error: unknown) => void> = []
-    const replies = calls.map(({ command, script, keys, args }) => new Promise<Reply>((resolve, reject) => {
-      rejections.push(reject)
-      pipeline[command](script, keys.length, keys.concat(args), (error, reply) => error || resolve(reply))
-    }))
-    pipeline.exec().then(
-      results => results.forEach(([error], index) => error && rejections[index](error)),
-      error => rejections.forEach(reject => reject(error))
-    )
-    return replies
-  }
-
-  /** A pipeline follows no redirection of a single command. Such a command has not run, so it goes again alone. */
-  const pipelinedWithRedirections = (calls: ScriptCall[]): Array<Promise<Reply>> => pipelined(calls)
-    .map((reply, index) => reply.catch(error => REDIRECTED.test(messageOf(error)) ? send(calls[index]) : reply))
 
   return {
     isCluster: client.isCluster,
@@ -153,7 +126,17 @@ function fromIoredis (client: Ioredis): Adapter {
     lastError: lastErrorOf(client, isReady),
     masterOf: hashSlot => client.slots?.[hashSlot]?.[0] ?? '',
     send,
-    sendTogether: needsOwnPipeline ? pipelinedWithRedirections : corked,
+
+    // A pipeline would make one write too, but leaves more for the garbage collector.
+    sendTogether (calls) {
+      const sockets = (client.isCluster ? client.nodes('master') : [client]).map(({ stream }) => stream)
+      for (const socket of sockets) socket?.cork()
+      try {
+        return calls.map(send)
+      } finally {
+        for (const socket of sockets) socket?.uncork()
+      }
+    },
 
     isConnecting () {
       if (client.status === 'wait') client.connect().catch(ignore)
@@ -221,15 +204,6 @@ function fromUnusableClient (client: object): Adapter {
       'the client takes callbacks, as node-redis does in legacy mode',
       'Pass the client that gives promises: the one that legacy() was called on, or one without legacyMode.'
     ))
-  return {
-    isCluster: false,
-    keyPrefix: '',
-    isReady: () => true,
-    isConnecting: () => false,
-    lastError: ignore,
-    masterOf: () => '',
-    send,
-    sendTogether: calls => calls.map(send),
-    subscribe: () => ignore
-  }
+  // Nothing else of the client can be relied on, so a stand-in takes its place.
+  return fromNodeRedis({ eval: send, evalSha: send, on: ignore, isOpen: true })
 }

@@ -1,6 +1,5 @@
 // What SQLite and PostgreSQL each provide to `SqlStore`.
 import type { StoreChange } from '../../../types/store.ts'
-import type { BatchLimits } from './batches.ts'
 
 /** A connection or a lock is awaited for this many timeouts, which is as long as any call waits. */
 export const BUSY_TIMEOUTS = 10
@@ -13,7 +12,8 @@ export type Reading = [values: Array<string | null>, now: number]
 
 /** One table of limits. Each call makes the table if it is missing, and settles in bounded time. */
 export interface Database {
-  readonly limits: BatchLimits
+  /** `updatesAtOnce` counts reads and sweeps too, so it bounds the connections that are needed. */
+  readonly limits: { readonly keysPerUpdate: number, readonly updatesAtOnce: number }
   /** As `StoreBackend.update`. A key may be written and then deleted. */
   update (keys: string[], change: StoreChange): Promise<void>
   /** Holds no lock while this process does other work. */

@@ -1,8 +1,8 @@
 import type { StoreBackend, StoreChange, StoreWrite } from '../../../types/store.ts'
+import type { Dispatcher } from '../backend/dispatcher.ts'
 import { BackendDriver } from '../backend/driver.ts'
 import { FORMAT } from '../claim.ts'
 import type { Call } from '../store.ts'
-import type { Batches } from './batches.ts'
 import type { Database } from './database.ts'
 
 /** Larger than a page of SQLite, so that a full disk has no room for it. */
@@ -11,13 +11,11 @@ const PROBE_VALUE = ' '.repeat(10_000)
 /** One limiter's calls to a SQL store. */
 export class SqlDriver extends BackendDriver {
   readonly reportsBusy = true
-  readonly #batches: Batches
   readonly #database: Database
   override readonly close: () => void
 
-  constructor (backend: StoreBackend, batches: Batches, database: Database, close: () => void) {
-    super(backend, batches)
-    this.#batches = batches
+  constructor (backend: StoreBackend, dispatcher: Dispatcher, database: Database, close: () => void) {
+    super(backend, dispatcher)
     this.#database = database
     this.close = close
   }
@@ -28,7 +26,7 @@ export class SqlDriver extends BackendDriver {
    */
   override async update (key: string, names: string[], change: StoreChange, call?: Call): Promise<void> {
     const keys = names.map(name => FORMAT + name)
-    const [read, readAt] = await this.#batches.runAlone(() => this.#database.read(keys), call)
+    const [read, readAt] = await this.dispatcher.runAlone(() => this.#database.read(keys), call)
     const writes = change(read, readAt)
     if (writes.length === 0) return
     await super.update(key, names, (values, now) =>

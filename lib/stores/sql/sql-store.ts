@@ -4,11 +4,11 @@ import { networkClock } from '../../network-clock.ts'
 import { sharedStoreSchema } from '../../options/store-schemas.ts'
 import type { Checked } from '../../options/validate.ts'
 import { SharedStore, type RemoteStore } from '../shared-store.ts'
-import { Batches } from './batches.ts'
 import type { Database, OnBusy } from './database.ts'
 import { SqlDriver } from './driver.ts'
 import { Sweeper } from './sweeper.ts'
 import { DEFAULT_TABLE, tableName } from './table.ts'
+import { Transactions } from './transactions.ts'
 
 const KEYS_PER_PAGE = 1000
 
@@ -18,10 +18,9 @@ export const sqlFields = { table: tableName, ...sharedStoreSchema.properties }
 /** What `SqliteStore` and `PostgresStore` have in common. The limiters of one store share its transactions. */
 export abstract class SqlStore extends SharedStore {
   readonly #database: Database
-  readonly #batches: Batches
-  readonly #sweeper = new Sweeper(limit => this.#batches.runAlone(() => this.#database.deleteExpired(limit)))
-  /** One for each limiter that is open. */
-  readonly #drivers = new Set<SqlDriver>()
+  readonly #transactions: Transactions
+  readonly #sweeper = new Sweeper(limit => this.#transactions.runAlone(() => this.#database.deleteExpired(limit)))
+  #openLimiters = 0
 
   readonly #backend: StoreBackend = {
     update: (keys, change) => this.#database.update(keys, (values, now) => {
@@ -38,7 +37,7 @@ export abstract class SqlStore extends SharedStore {
   readonly #onBusy: OnBusy = waitingFor => {
     if (networkClock.now() < this.#toldAt + this.timeoutMs / 10) return
     this.#toldAt = networkClock.now()
-    this.#batches.keepWaiting(waitingFor)
+    this.#transactions.keepWaiting(waitingFor)
   }
 
   /** @internal */
@@ -48,22 +47,20 @@ export abstract class SqlStore extends SharedStore {
     super(options)
     this.#database = databaseWith(options.table ?? DEFAULT_TABLE, this.timeoutMs, this.#onBusy)
     // A slot may be released after its limiter has closed, which opens the database again.
-    this.#batches = new Batches(this.#backend, this.#database.limits, () => this.#closeIfUnused())
+    this.#transactions = new Transactions(this.#backend, this.#database.limits, () => this.#closeIfUnused())
   }
 
   /** @internal */
   open (): RemoteStore {
-    const driver: SqlDriver = new SqlDriver(this.#backend, this.#batches, this.#database, () => {
-      this.#drivers.delete(driver)
+    if (this.#openLimiters++ === 0) this.#sweeper.start()
+    return new SqlDriver(this.#backend, this.#transactions, this.#database, () => {
+      this.#openLimiters--
       this.#closeIfUnused()
     })
-    if (this.#drivers.size === 0) this.#sweeper.start()
-    this.#drivers.add(driver)
-    return driver
   }
 
   #closeIfUnused (): void {
-    if (this.#drivers.size > 0) return
+    if (this.#openLimiters > 0) return
     this.#sweeper.stop()
     this.#database.close()
   }
@@ -71,7 +68,7 @@ export abstract class SqlStore extends SharedStore {
   /** Each page starts after the last key of the one before. An offset would skip rows while `resetAll` deletes. */
   async * #keys (prefix: string): AsyncIterable<string> {
     for (let last = ''; ;) {
-      const page = await this.#batches.runAlone(() => this.#database.keysAfter(last, KEYS_PER_PAGE))
+      const page = await this.#transactions.runAlone(() => this.#database.keysAfter(last, KEYS_PER_PAGE))
       yield * page.filter(key => key.startsWith(prefix))
       if (page.length < KEYS_PER_PAGE) return
       last = page.at(-1)!

@@ -1,24 +1,24 @@
 import tap from 'tap'
-import { Batches } from '#lib/stores/sql/batches.js'
+import { Transactions } from '#lib/stores/sql/transactions.js'
 import { turns } from '../helpers/fake-time.js'
 
-const call = { action: 'peek', claims: [], writer: { id: 'test', batches: 0 } }
+const call = { action: 'peek', claims: [], writer: { id: 'test', transactions: 0 } }
 
 tap.test('neither a task nor a full batch splits a run on one key', async t => {
   const updates = []
   const backend = { update: async (keys, change) => updates.push(keys.join('')) && change(keys.map(() => null)) }
-  const batches = new Batches(backend, { keysPerUpdate: 2, updatesAtOnce: 1 }, () => {})
-  const ask = key => new Promise((resolve, reject) => batches.add({ keys: [key], call, resolve, reject }))
-  await Promise.all([ask('a'), ask('b'), batches.runAlone(async () => updates.push('task')), ask('b'), ask('c')])
+  const transactions = new Transactions(backend, { keysPerUpdate: 2, updatesAtOnce: 1 }, () => {})
+  const ask = key => new Promise((resolve, reject) => transactions.add({ keys: [key], call, resolve, reject }))
+  await Promise.all([ask('a'), ask('b'), transactions.runAlone(async () => updates.push('task')), ask('b'), ask('c')])
   t.strictSame(updates, ['ab', 'task', 'c'])
 })
 
 tap.test('a backlog that alternates between two busy keys shares one update', async t => {
   const unanswered = []
   const backend = { update: (keys, change) => new Promise(resolve => unanswered.push(() => resolve(change(keys.map(() => null))))) }
-  const batches = new Batches(backend, { keysPerUpdate: 10, updatesAtOnce: 4 }, () => {})
+  const transactions = new Transactions(backend, { keysPerUpdate: 10, updatesAtOnce: 4 }, () => {})
   let answered = 0
-  const ask = key => batches.add({ keys: [key], call, resolve: () => answered++, reject: t.threw })
+  const ask = key => transactions.add({ keys: [key], call, resolve: () => answered++, reject: t.threw })
   for (const key of 'abababababab') {
     ask(key)
     await turns()
