@@ -3,7 +3,7 @@ import { errorMonitor } from 'node:events'
 import type { Writable } from 'node:stream'
 import type { RedisClient } from '../../../types/store.ts'
 import { attempt, ignore } from '../../maybe-async.ts'
-import { misconfigured, messageOf } from '../store-errors.ts'
+import { misconfigured } from '../store-errors.ts'
 
 export interface ScriptCall {
   readonly command: 'eval' | 'evalsha'
