@@ -143,6 +143,8 @@ const linkFaultWith = fields => record({
   timeouts: weighted([50, oneOf(0.2, 1.3, 1.3, 4, 12)], [1, oneOf(300)]),
   /** It holds off until the store has served this many calls, so that it meets a reply on its way. */
   afterCalls: oneIn(2, between(1, 4)),
+  /** The connection is lost once more, so many calls into the recovery. */
+  relapsesAfterCalls: oneIn(4, between(1, 4)),
   ...fields
 })
 const linkFault = linkFaultWith()
@@ -159,6 +161,10 @@ const traffic = burstOf(fewClients)
 const trickle = burstOf(changingClients, { count: between(7, 24), everyMs: oneOf(20, 40) })
 /** Requests whose charges are corrected afterwards, perhaps in a later window. */
 const billed = burstOf(oneOf('a'), { count: between(1, 5), settlesAt: oneIn(2, oneOf(0, 1, 4)), fails: oneIn(3), workMs: oneOf(0, 10, 100, 700) })
+/** Charges that are given back about a window later, while others keep coming. */
+const outlasting = burstOf(oneOf('a'), {
+  count: between(4, 10), everyMs: oneOf(70, 150), workMs: oneOf(250, 450), cost: oneOf(2, 3), settlesAt: oneOf(1, 0, 4), leavesAfterMs: absent
+})
 const knocks = burstOf(oneOf('a'), { count: between(1, 8), everyMs: oneOf(0, 40, 150), workMs: oneOf(0, 100) })
 const flood = burstOf(oneOf('a'), { count: between(12, 40), everyMs: oneOf(0, 1, 20), process: absent, via: oneOf('tryAcquire', 'GET') })
 /** Enough failures at once to make an adaptive limit fall. */
@@ -211,13 +217,16 @@ const THEMES = {
     onePolicy(learningPolicy))],
   crowd: [2, theme(timelineOf(shortGap, [8, burstOf(manyClients)], [1, steering]), { store: oneOf('memory'), maxKeys: oneOf(10, 20) })],
   billing: [3, theme(timelineOf(shortGap, [10, billed], [1, refund], [1, charge], [1, reset]), onePolicy(billingPolicy))],
+  'ends of windows': [2, theme(
+    timelineOf(shortGap, [3, outlasting], [1, linkFault]),
+    { ...onePolicy(policyWith({ max: oneOf(100), timeWindow: oneOf(400), queue: absent }, RATES)), hourEndsInMs: oneOf(600) })],
   'billing in faults': [5, theme(
     timelineOf(shortGap, [6, billed], [4, linkFault], [1, refund], [1, charge], [1, processFault]),
     { ...onePolicy(billingPolicy), store: sharedStore })],
   shards: [2, theme(
     timelineOf(shortGap, [6, traffic], [1, linkFault]),
     { ...allOnOneRoute(policyWith({ shared: oneIn(2), ownStore: oneIn(3), hook: absent }), 2), store: oneOf('cluster', 'cluster', 'redis') })],
-  stops: [2, theme(timelineOf(shortGap, [4, knocks], [4, stop], [1, linkFault]), onePolicy(policy))],
+  stops: [2, theme(timelineOf(shortGap, [3, knocks], [6, stop], [1, linkFault]), onePolicy(policyWith({ shared: oneOf(true) })))],
   lockouts: [2, theme(timelineOf(anyGap, [5, knocks], [2, linkFault]), onePolicy(lockingPolicy))],
   outage: [4, theme(timelineOf(shortGap, [2, burstOf(changingClients)], [1, linkFault]), { ...onePolicy(policy), store: sharedStore })],
   'fleet in an outage': [2, theme(

@@ -33,14 +33,14 @@ export async function inject (world, fault) {
   if (step in ofProcess) {
     world.log('fault', { step, process, forMs, byMs })
     ofProcess[step](world.hosts[process], fault, world.loop.now)
+    await world.loop.sleep(forMs)
   } else if (world.nodes.length > 0) {
     await strikeLinks(world, fault)
   }
-  await world.loop.sleep(forMs)
 }
 
-async function strikeLinks (world, { step, forMs, afterCalls, ...fault }) {
-  const { loop, hosts, nodes } = world
+async function strikeLinks (world, { step, forMs, afterCalls, relapsesAfterCalls, ...fault }) {
+  const { loop, hosts, nodes, script } = world
   const node = fault.node % nodes.length
   const process = step === 'data loss' ? undefined : fault.process
   const links = (process === undefined ? hosts : [hosts[process]]).map(host => host.links[node])
@@ -48,4 +48,6 @@ async function strikeLinks (world, { step, forMs, afterCalls, ...fault }) {
   world.log('fault', { step, process, node, forMs })
   for (const link of links) ofLink[step](link, loop.now + forMs, world, nodes[node])
   if (step === 'data loss') await nodes[node].loseData()
+  await loop.sleep(forMs)
+  if (relapsesAfterCalls !== undefined) await strikeLinks(world, { ...fault, step: 'disconnect', forMs: script.timeout, afterCalls: relapsesAfterCalls })
 }
