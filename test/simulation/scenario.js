@@ -80,6 +80,8 @@ const billingPolicy = policyWith({
   queue: oneIn(6, queue),
   refundsFailures: oneIn(2)
 }, RATES)
+/** One whose count outlasts the scenario, and so is known exactly at its end. */
+const lastingPolicy = policyWith({ max: oneOf(100, 100, 10), timeWindow: oneOf(60_000), queue: absent, block: absent, ownStore: absent }, RATES)
 /** One whose `max` leaves the learnt limit room to move. */
 const learningPolicy = policyWith({ max: oneOf(20, 40), adaptive: oneOf(true), shared: oneOf(true) }, /concurrency/)
 const lockingPolicy = policyWith({ max: oneOf(1, 3, 5), block, queue: oneIn(8, queue), dryRun: absent })
@@ -165,6 +167,9 @@ const billed = burstOf(oneOf('a'), { count: between(1, 5), settlesAt: oneIn(2, o
 const outlasting = burstOf(oneOf('a'), {
   count: between(4, 10), everyMs: oneOf(70, 150), workMs: oneOf(250, 450), cost: oneOf(2, 3), settlesAt: oneOf(1, 0, 4), leavesAfterMs: absent
 })
+const settling = burstOf(oneOf('a'), {
+  count: between(3, 8), everyMs: oneOf(20, 70), workMs: oneOf(0, 10), cost: oneOf(2), settlesAt: oneOf(1, 1, 4), leavesAfterMs: absent, retries: absent
+})
 const knocks = burstOf(oneOf('a'), { count: between(1, 8), everyMs: oneOf(0, 40, 150), workMs: oneOf(0, 100) })
 const flood = burstOf(oneOf('a'), { count: between(12, 40), everyMs: oneOf(0, 1, 20), process: absent, via: oneOf('tryAcquire', 'GET') })
 /** Enough failures at once to make an adaptive limit fall. */
@@ -173,6 +178,14 @@ const overload = burstOf(oneOf('a'), {
 })
 const briefStall = record({ step: oneOf('stall', 'late replies'), node: index, timeouts: oneOf(1.3, 1.6) })
 const longOutage = linkFaultWith({ step: oneOf('disconnect', 'stall', 'errors'), timeouts: oneOf(12, 4) })
+/** Meets a call on its way, and often the sync after it too. */
+const hiccup = linkFaultWith({
+  step: oneOf('disconnect', 'disconnect', 'stragglers', 'late replies', 'busy'),
+  process: absent,
+  timeouts: oneOf(1.3, 4),
+  afterCalls: between(1, 4),
+  relapsesAfterCalls: weighted([1, absent], [2, oneOf(2, 3)])
+})
 const sharedStore = oneOf('redis', 'redis', 'backend', 'sql', 'cluster')
 const latencyMs = oneOf(1, 0.25, 5, 35)
 const warmUp = oneOf('all', 'all', 'all, and then only the first')
@@ -223,6 +236,10 @@ const THEMES = {
   'billing in faults': [5, theme(
     timelineOf(shortGap, [6, billed], [4, linkFault], [1, refund], [1, charge], [1, processFault]),
     { ...onePolicy(billingPolicy), store: sharedStore })],
+  'lost replies': [5, theme(
+    listOf(fc.tuple(record({ afterMs: oneOf(1100, 400), does: settling }), record({ afterMs: oneOf(0, 10, 60), does: hiccup })), 1, 3)
+      .map(pairs => pairs.flat()),
+    { ...onePolicy(lastingPolicy), store: oneOf('redis', 'backend', 'sql'), latenciesMs: listOf(latencyMs, 1, 2), mode: absent })],
   shards: [2, theme(
     timelineOf(shortGap, [6, traffic], [1, linkFault]),
     { ...allOnOneRoute(policyWith({ shared: oneIn(2), ownStore: oneIn(3), hook: absent }), 2), store: oneOf('cluster', 'cluster', 'redis') })],
