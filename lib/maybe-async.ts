@@ -25,18 +25,15 @@ export function mapInOrder<Item, Result> (
   let count = 0
   for (let index = 0; index < items.length; index++) {
     const result = map(items[index])
-    if (isPromise(result)) return mapRest(results.slice(0, count), result, items.slice(index + 1), map)
+    if (isPromise(result)) {
+      return Promise.resolve(result).then(async resolved => {
+        if (resolved !== undefined) results[count++] = resolved
+        return [...results.slice(0, count), ...await mapInOrder(items.slice(index + 1), map)]
+      })
+    }
     if (result !== undefined) results[count++] = result
   }
   return count === items.length ? results : results.slice(0, count)
-}
-
-async function mapRest<Item, Result> (
-  before: Result[], next: PromiseLike<Result | undefined>, rest: readonly Item[],
-  map: (item: Item) => MaybePromise<Result | undefined>
-): Promise<Result[]> {
-  const result = await next
-  return [...before, ...result === undefined ? [] : [result], ...await mapInOrder(rest, map)]
 }
 
 /** Calls a user's function for its effect, and passes what it throws or rejects with to `onError`. */

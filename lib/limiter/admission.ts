@@ -1,9 +1,8 @@
 import type { MaybePromise } from '../../types/policy.ts'
 import { all, andThen, ignore } from '../maybe-async.ts'
 import { spends } from '../stores/decision.ts'
-import type { StoreDriver } from '../stores/store.ts'
-import { Charge, isLease, withFigures, type Grant } from './grant.ts'
-import type { Policy, PolicyDecision } from './policy.ts'
+import { Charge, isLease, type Adjusted, type Grant } from './grant.ts'
+import type { Decisions, Policy, PolicyDecision } from './policy.ts'
 
 /** The answer to a request: a decision for each policy, and a refusal or else the grants. */
 export class Admission<Own extends Policy = Policy> {
@@ -12,23 +11,17 @@ export class Admission<Own extends Policy = Policy> {
   /** At this hook and all earlier ones. */
   readonly waitedMs: number
   /** With the figures after any correction. */
-  decisions: ReadonlyArray<PolicyDecision<Own>>
-  readonly #store: StoreDriver
-  /** In the order of the decisions. Most charges are never touched again, so their grants are made on demand. */
-  #grants: Array<Grant | undefined> | undefined
+  decisions: Decisions<Own>
+  /** By the index of the decision. Most charges are never touched again, so their grants are made on demand. */
+  readonly #grants: Array<Grant | undefined>
 
   constructor (
-    store: StoreDriver,
-    decisions: ReadonlyArray<PolicyDecision<Own>>,
-    refusal: PolicyDecision<Own> | undefined,
-    grants: Array<Grant | undefined> | undefined,
-    waitedMs: number
+    decisions: Decisions<Own>, refusal: PolicyDecision<Own> | undefined, grants: Grant[], waitedMs: number
   ) {
-    this.waitedMs = waitedMs
-    this.refusal = refusal
-    this.#store = store
     this.decisions = decisions
+    this.refusal = refusal
     this.#grants = grants
+    this.waitedMs = waitedMs
   }
 
   /** `undefined` for a policy that exempts the client. */
@@ -38,37 +31,35 @@ export class Admission<Own extends Policy = Policy> {
   }
 
   costAt (index: number): number {
-    return this.#grants?.[index]?.cost ?? this.decisions[index].claim.cost
+    return this.#grants[index]?.cost ?? this.decisions[index].claim.cost
   }
 
   /** `undefined` for a policy that has charged nothing. */
   grantAt (index: number): Grant | undefined {
-    const grants = this.#grants ??= []
     const decision = this.decisions[index]
     const { claim, status } = decision
     // A window also counts what its dry run would have refused, even if the cost is 0 until it is settled.
     const isCharged = status === 'fits' || spends({ ...claim, cost: 1 }, status, 'admitted')
-    if (this.refusal === undefined && isCharged) grants[index] ??= new Charge(this.#store, decision)
-    return grants[index]
+    if (this.refusal === undefined && isCharged) this.#grants[index] ??= new Charge(decision)
+    return this.#grants[index]
   }
 
   settle (index: number, actualCost: number): MaybePromise<void> {
-    const grant = this.grantAt(index)
-    return grant && andThen(grant.settle(actualCost), () => this.#takeFigures(index, grant.decision))
+    return this.#takeFigures(index, this.grantAt(index)?.settle?.(actualCost))
   }
 
   /** Forgets the charges and the lockout of the key. It never rejects: a failure has been counted and logged. */
   reset (index: number): MaybePromise<void> {
     // Its own charge is gone with the rest, so a later refund of it would be taken from others.
-    this.grantAt(index)?.forget()
-    const reset = this.#store.adjust(this.decisions[index].claim, { type: 'reset' })
-    const done = andThen(reset, after => this.#takeFigures(index, after as PolicyDecision))
+    this.grantAt(index)?.forget?.()
+    const { claim } = this.decisions[index]
+    const done = this.#takeFigures(index, claim.policy.host.store.adjust(claim, { type: 'reset' }))
     return done && done.then(undefined, ignore)
   }
 
   /** Releases the leases. */
   release (failed: boolean): MaybePromise<unknown> {
-    return all<unknown>(this.decisions.map((each, at) => isLease(each) && this.#grants?.[at]?.release(failed)))
+    return all<unknown>(this.decisions.map((each, at) => isLease(each) && this.#grants[at]?.release(failed)))
   }
 
   /** Releases everything, for a request that does not go ahead after all. */
@@ -76,7 +67,11 @@ export class Admission<Own extends Policy = Policy> {
     return all(this.decisions.map((_, index) => this.grantAt(index)?.release(true)))
   }
 
-  #takeFigures (index: number, after: PolicyDecision): void {
-    this.decisions = this.decisions.with(index, withFigures(this.decisions[index], after) as PolicyDecision<Own>)
+  #takeFigures (index: number, adjusted: Adjusted): MaybePromise<void> {
+    return andThen(adjusted, after => {
+      if (after === undefined || after.source === 'nobody') return
+      const { remaining, used, resetMs } = after
+      this.decisions = this.decisions.with(index, { ...this.decisions[index], remaining, used, resetMs })
+    })
   }
 }

@@ -24,6 +24,9 @@ export function createClient (
   return { key, storeKey, given: given as string, address, request, limits }
 }
 
+/** The key of an override that is for all clients. No client's key is empty. */
+export const WHOLE_POLICY = ''
+
 /** The client for a key in its stored form, as `list` gives it. */
 export const storedClient = (key: string): Client => createClient(key, key, undefined)
 

@@ -15,7 +15,6 @@ import { withTimeout } from '../stores/timeout.ts'
 import { Admitter } from './admitter.ts'
 import { Monitor } from './monitor.ts'
 import { Overrides } from './overrides/overrides.ts'
-import type { PolicyHost } from './policy.ts'
 import { StoreReport } from './store-report.ts'
 
 export interface CoreOptions extends Checked<LimiterSettings> {
@@ -34,37 +33,35 @@ function storeOf ({ store, redis, mode, overrides }: CoreOptions): Store {
 }
 
 /** The parts of one limiter, put together. The plugin and the API for code both work on it. */
-export class Core implements PolicyHost {
-  readonly monitor: Monitor
+export class Core {
   readonly mode: OverrideMode
+  readonly maxWaiting: number
+  readonly drainMs: number
+  readonly monitor: Monitor
   /** That of the policies which have none of their own, and of the overrides. */
   readonly mainStore: Store
   readonly store: Router
-  readonly admitter: Admitter
+  readonly report: StoreReport
+  readonly admitter = new Admitter(this)
   readonly overrides: Overrides | undefined
-  readonly #report: StoreReport
 
   constructor (options: CoreOptions) {
-    const { mode = 'enforce', maxWaiting = 10_000, drainTime = 0, overrides = false, logger } = options
-    this.mainStore = storeOf(options)
+    const { mode = 'enforce', maxWaiting = 10_000, drainTime = 0, overrides, logger } = options
     this.mode = mode
+    this.maxWaiting = maxWaiting
+    this.drainMs = toMilliseconds(drainTime)
     this.monitor = new Monitor(logger)
-    this.#report = new StoreReport(this.monitor, this.#wakeQueues)
-    this.store = new Router(this.mainStore, this.#report)
-    const drainMs = toMilliseconds(drainTime)
-    this.admitter = new Admitter({ store: this.store, monitor: this.monitor, maxWaiting, drainMs })
-    this.overrides = overrides ? new Overrides(this.store, this.monitor, this.#wakeQueues) : undefined
+    const wakeQueues = () => this.admitter.queues?.wakeAll()
+    this.report = new StoreReport(this.monitor, wakeQueues)
+    this.mainStore = storeOf(options)
+    this.store = new Router(this.mainStore, this.report)
+    if (overrides) this.overrides = new Overrides(this.store, this.monitor, wakeQueues)
 
     if (this.mainStore instanceof MemoryStore && mode !== 'off' && isClusterWorker()) {
       this.monitor.warn('this is a worker of node:cluster, and each worker counts in its own memory, so together ' +
         "they admit the limit many times over. On one host, use the SqliteStore of 'fastify-limiter/sqlite'. " +
         "Else use store: 'redis' or another shared store, or divide max.")
     }
-  }
-
-  /** For a policy that has a store of its own. */
-  useStore (store: Store): void {
-    if (this.mode !== 'off' || this.overrides !== undefined) this.store.add(store)
   }
 
   async health (): Promise<Health> {
@@ -91,19 +88,16 @@ export class Core implements PolicyHost {
     }
   }
 
-  /** Begins to close: those who wait are served for `drainTime`, and the rest refused. */
   drain (): void {
     this.admitter.drain()
   }
 
   async close (): Promise<void> {
-    const drained = this.admitter.close()
+    this.drain()
+    const drained = this.admitter.queues?.closeWhenEmpty()
     if (drained !== undefined) await drained
     this.overrides?.close()
-    this.#report.close()
+    this.report.close()
     await this.store.close()
   }
-
-  /** Limits or the store have changed, so waiters may fit now. */
-  readonly #wakeQueues = (): void => this.admitter.wakeAll()
 }

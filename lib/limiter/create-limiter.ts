@@ -19,5 +19,5 @@ export function createLimiter<Request = unknown, Name extends string = string> (
     const store = policy.store === 'memory' ? memory ??= new MemoryStore() : policy.store
     policies.set(name, new Policy(name, { ...policy, store }, pathTo('options.policies', name), core))
   }
-  return limiterOver<Request>({ core, policies })
+  return limiterOver({ core, policies }) as LimiterOf<Request, Name>
 }

@@ -1,23 +1,37 @@
 // What an admitted request holds of one policy.
 import type { MaybePromise } from '../../types/policy.ts'
-import { all, andThen, ignore } from '../maybe-async.ts'
+import { all, andThen } from '../maybe-async.ts'
 import { isForSlots } from '../stores/claim.ts'
-import type { Change, StoreDriver } from '../stores/store.ts'
 import type { Receipt, Decision } from '../stores/decision.ts'
+import type { Change } from '../stores/store.ts'
 import type { RunningCall } from './adaptive/limits.ts'
-import type { PolicyClaim, PolicyDecision } from './policy.ts'
+import type { PolicyDecision } from './policy.ts'
+import type { Queues } from './queue/queues.ts'
+
+/** Where the key stands after a change. `undefined` if there was nothing to change. */
+export type Adjusted = MaybePromise<Decision | undefined>
 
 /** None of its calls rejects: what the store cannot take now reaches it later. */
-export interface Grant {
-  /** The latest figures. */
+export abstract class Grant {
   readonly decision: PolicyDecision
-  readonly cost: number
-  /** Corrects the charge, up or down. */
-  settle (actualCost: number): MaybePromise<void>
+  cost: number
+
+  constructor (decision: PolicyDecision) {
+    this.decision = decision
+    this.cost = decision.claim.cost
+  }
+
   /** Refunds the charge or releases the lease, once. `failed` tells an adaptive limit that the work went wrong. */
-  release (failed?: boolean): MaybePromise<void>
-  /** The key has been reset, and its charge has gone with the rest. */
-  forget (): void
+  abstract release (failed?: boolean): Adjusted
+  /** Corrects a charge, up or down. */
+  settle? (actualCost: number): Adjusted
+  /** The key has been reset, and a charge has gone with the rest. A lease stays, since its work is still running. */
+  forget? (): void
+
+  protected adjust (change: Change): MaybePromise<Decision> {
+    const { claim } = this.decision
+    return claim.policy.host.store.adjust(claim, change)
+  }
 }
 
 /** A part of the cost, and when it was charged. Each `settle` upwards adds one, perhaps in a later window. */
@@ -27,106 +41,65 @@ interface Portion {
 }
 
 /** A charge that time gives back. */
-export class Charge implements Grant {
-  decision: PolicyDecision
-  cost: number
-  readonly #store: StoreDriver
-  /** The latest first. `undefined` once nothing is held. */
-  #portions: Portion[] | undefined
+export class Charge extends Grant {
+  /** The latest first. Empty if the store holds nothing of it. */
+  #portions: Portion[] = this.decision.source === 'nobody' ? [] : [{ amount: this.cost, receipt: this.decision }]
 
-  constructor (store: StoreDriver, decision: PolicyDecision) {
-    this.decision = decision
-    this.cost = decision.claim.cost
-    this.#store = store
-    this.#portions = decision.source === 'nobody' ? undefined : [{ amount: this.cost, receipt: decision }]
-  }
-
-  settle (actualCost: number): MaybePromise<void> {
+  override settle (actualCost: number): Adjusted {
     const amount = actualCost - this.cost
     this.cost = actualCost
-    if (this.#portions === undefined || amount === 0) return
-    if (amount < 0) return refund(this.#portions, -amount, this.#adjust)
-    const receipt = this.#adjust({ type: 'charge', amount })
+    if (this.#portions.length === 0 || amount === 0) return
+    if (amount < 0) return this.#refund(this.#portions, -amount)
+    const receipt = this.adjust({ type: 'charge', amount })
     this.#portions.unshift({ amount, receipt })
-    return andThen(receipt, ignore)
+    return receipt
   }
 
-  release (): MaybePromise<void> {
-    const portions = this.#portions
-    this.forget()
-    return portions && refund(portions, this.cost, this.#adjust)
+  release (): Adjusted {
+    return this.#refund(this.#portions.splice(0), this.cost)
   }
 
-  forget (): void {
-    this.#portions = undefined
+  override forget (): void {
+    this.#portions = []
   }
 
-  readonly #adjust = (change: Change): MaybePromise<Decision> => {
-    return andThen(this.#store.adjust(this.decision.claim, change), after => {
-      if (after.source !== 'nobody') this.decision = withFigures(this.decision, after)
-      return after
+  /** The latest portion first, and each from the window that it was charged to. */
+  #refund (portions: Portion[], total: number): Adjusted {
+    const refunds = portions.flatMap(portion => {
+      const amount = Math.min(total, portion.amount)
+      portion.amount -= amount
+      total -= amount
+      return amount > 0 ? andThen(portion.receipt, receipt => this.adjust({ type: 'refund', amount, receipt })) : []
     })
+    return andThen(all(refunds), decisions => decisions.at(-1))
   }
-}
-
-export const withFigures = (decision: PolicyDecision, { remaining, used, resetMs }: Decision): PolicyDecision =>
-  ({ ...decision, remaining, used, resetMs })
-
-/** The latest portion first, and each from the window that it was charged to. */
-function refund (
-  portions: Portion[], total: number, adjust: (change: Change) => MaybePromise<unknown>
-): MaybePromise<void> {
-  const refunds = portions.map(portion => {
-    const amount = Math.min(total, portion.amount)
-    portion.amount -= amount
-    total -= amount
-    return amount > 0 && andThen(portion.receipt, receipt => adjust({ type: 'refund', amount, receipt }))
-  })
-  return andThen(all<unknown>(refunds), ignore)
-}
-
-/** Queues share slots by how long they are held. */
-interface FairShares {
-  released (claim: PolicyClaim): void
 }
 
 /** Slots of a concurrency policy, which only `release` returns. The store renews it until then. */
-export class Lease implements Grant {
-  readonly decision: PolicyDecision
-  readonly cost: number
-  readonly #store: StoreDriver
-  readonly #queues: FairShares | undefined
+export class Lease extends Grant {
+  /** They share out slots by how long each tenant holds them. */
+  readonly #queues: Queues | undefined
   /** For an adaptive policy, which learns from how long slots are held. */
   readonly #call: RunningCall | undefined
   #isHeld = true
 
-  constructor (store: StoreDriver, decision: PolicyDecision, queues: FairShares | undefined) {
-    this.decision = decision
-    this.cost = decision.claim.cost
-    this.#store = store
+  constructor (decision: PolicyDecision, queues: Queues | undefined) {
+    super(decision)
+    const { policy, client, rule, cost } = decision.claim
+    policy.stats.inFlight += cost
     this.#queues = queues
-    const { policy, client, rule } = decision.claim
-    policy.stats.inFlight += this.cost
-    this.#call = this.cost > 0 ? policy.adaptive?.started(client, rule.values.max, this.cost) : undefined
+    if (cost > 0) this.#call = policy.adaptive?.started(client, rule.values.max, cost)
   }
 
-  /** Slots are not an amount that could be corrected. */
-  settle (): void {}
-
-  release (failed = false): MaybePromise<void> {
+  release (failed = false): Adjusted {
     if (!this.#isHeld) return
     this.#isHeld = false
-    const { claim } = this.decision
-    claim.policy.stats.inFlight -= this.cost
-    if (this.#call !== undefined) claim.policy.adaptive!.finished(this.#call, failed)
+    const { claim, claim: { policy, cost } } = this.decision
+    policy.stats.inFlight -= cost
+    if (this.#call !== undefined) policy.adaptive!.finished(this.#call, failed)
     this.#queues?.released(claim)
-    if (this.cost === 0) return
-    const released = this.#store.adjust(claim, { type: 'release', amount: this.cost })
-    if ('then' in released) return released.then(ignore)
+    if (cost > 0) return this.adjust({ type: 'release', amount: cost })
   }
-
-  /** The work is still running. The store sees to it that its release frees no lease that was taken after the reset. */
-  forget (): void {}
 }
 
 export const isLease = ({ claim }: Decision): boolean => isForSlots(claim)

@@ -3,11 +3,14 @@ import type { Logger } from '../../types/options.ts'
 import { attempt } from '../maybe-async.ts'
 import { validate } from '../options/validate.ts'
 import { callback, oneOf } from '../schema.ts'
-import type { Policy, PolicyClaim, PolicyDecision } from './policy.ts'
-import type { Waiter } from './queue/waiter.ts'
-import { reasonOf, retryAfterOf } from './result.ts'
 
 const MINUTE_MS = 60_000
+
+const EFFECT_OF_FULL = {
+  'memory store': 'keys that still count, whose clients start afresh. Raise maxKeys, as in ' +
+    'store: new MemoryStore({ maxKeys }).',
+  fallback: 'its least used keys. Their clients start afresh, and the store will not hear of their charges.'
+}
 
 type Events = LimiterEvents<unknown>
 type Listeners = { [Event in keyof Events]: ReadonlyArray<(details: Events[Event]) => unknown> }
@@ -18,10 +21,8 @@ export class Monitor {
   readonly #stats = new Map<string, PolicyStats>()
   /** When each warning, or each topic of `warnOnceAMinute`, was last logged. */
   readonly #warnedAt = new Map<string, number>()
-  readonly #listeners: Listeners =
+  readonly listeners: Listeners =
     { allowed: [], rejected: [], queued: [], blocked: [], evicted: [], adapted: [], storeDown: [], storeUp: [] }
-
-  #storeIsDown = false
 
   constructor (logger: Logger | undefined) {
     this.#logger = logger
@@ -47,64 +48,22 @@ export class Monitor {
     return this.#stats.get(policy)!
   }
 
-  snapshot (): Record<string, PolicyStats> {
-    const storeDown = Number(this.#storeIsDown)
+  snapshot (isStoreDown: boolean): Record<string, PolicyStats> {
+    const storeDown = Number(isStoreDown)
     return Object.fromEntries([...this.#stats].map(([policy, stats]) => [policy, { ...stats, storeDown }]))
   }
 
   listen (event: keyof Events, listener: (details: never) => unknown, listening: boolean): void {
-    validate(oneOf(...Object.keys(this.#listeners)), event, 'the event', 'INVALID_ARGUMENT')
+    validate(oneOf(...Object.keys(this.listeners)), event, 'the event', 'INVALID_ARGUMENT')
     validate(callback, listener, 'the listener', 'INVALID_ARGUMENT')
-    const others = (this.#listeners[event] as readonly unknown[]).filter(other => other !== listener)
-    Object.assign(this.#listeners, { [event]: listening ? [...others, listener] : others })
+    const others = (this.listeners[event] as readonly unknown[]).filter(other => other !== listener)
+    Object.assign(this.listeners, { [event]: listening ? [...others, listener] : others })
   }
 
-  // These two are emitted for every request, so each is one literal, which V8 makes fastest.
-
-  allowed ({ claim, used, remaining, source }: PolicyDecision, waiter: Waiter | undefined): void {
-    claim.policy.stats.allowed++
-    if (this.#listeners.allowed.length === 0) return
-    const { policy: { name: policy }, client: { key, request }, cost, rule: { max }, dryRun } = claim
-    const waitedMs = waiter?.waitedMsFor(claim.policy) ?? 0
-    const degraded = source !== 'store'
-    this.emit('allowed', { policy, key, cost, request, used, max, waitedMs, dryRun, degraded, remaining })
-  }
-
-  rejected (decision: PolicyDecision, waiter: Waiter | undefined, admitted: boolean): void {
-    const { claim, used, source } = decision
-    const { policy: { name: policy, stats }, client: { key, request }, cost, rule: { max }, dryRun } = claim
-    const retryAfterMs = retryAfterOf(decision)
-    stats[dryRun ? 'dryRunRejected' : 'rejected']++
-    if (this.#listeners.rejected.length > 0) {
-      const waitedMs = waiter?.waitedMsFor(claim.policy) ?? 0
-      const degraded = source !== 'store'
-      const reason = reasonOf(decision)!
-      this.emit('rejected',
-        { policy, key, cost, request, used, max, waitedMs, dryRun, degraded, reason, retryAfterMs, admitted })
-    }
-    if (decision.status === 'locking') this.blocked(claim, retryAfterMs)
-  }
-
-  queued ({ policy: { name, stats }, client: { key, request }, cost }: PolicyClaim): void {
-    stats.queued++
-    this.emit('queued', { policy: name, key, cost, request })
-  }
-
-  blocked ({ policy, client, dryRun }: PolicyClaim, retryAfterMs: number | undefined): void {
-    policy.stats.blocked++
-    this.emit('blocked', { policy: policy.name, key: client.key, retryAfterMs, dryRun })
-  }
-
-  waiterEvicted ({ policy: { name, stats }, client }: PolicyClaim): void {
-    stats.evictedWaiters++
-    this.emit('evicted', { policy: name, key: client.key, from: 'queue' })
-  }
-
-  keyEvicted ({ name, stats }: Policy, key: string): void {
-    stats.evictedKeys++
-    this.warnOnceAMinute('full store', { policy: name }, 'the memory store is full, and forgets keys that still ' +
-      'count, whose clients start afresh. Raise maxKeys, as in store: new MemoryStore({ maxKeys }).')
-    this.emit('evicted', { policy: name, key, from: 'store' })
+  keyEvicted (policy: string, key: string, full: keyof typeof EFFECT_OF_FULL): void {
+    this.statsOf(policy).evictedKeys++
+    this.warnOnceAMinute(full, { policy }, `the ${full} is full, and forgets ${EFFECT_OF_FULL[full]}`)
+    this.emit('evicted', { policy, key, from: 'store' })
   }
 
   /** It never throws: its callers are in the middle of a decision, and may hold a slot. */
@@ -134,8 +93,7 @@ export class Monitor {
   }
 
   emit<Event extends keyof Events> (event: Event, details: Events[Event]): void {
-    if (event === 'storeDown' || event === 'storeUp') this.#storeIsDown = event === 'storeDown'
-    for (const listener of this.#listeners[event]) {
+    for (const listener of this.listeners[event]) {
       attempt(() => listener(details), err => this.log('error', { err }, `a listener of '${event}' failed`))
     }
   }

@@ -1,5 +1,5 @@
 import { isIPv6 } from 'node:net'
-import type { LimiterEvents, PolicyStats } from '../../types/limiter.ts'
+import type { PolicyStats } from '../../types/limiter.ts'
 import type { Dynamic, MaybePromise, Mode, RefusalReason, StoreErrorMode } from '../../types/policy.ts'
 import type { Store } from '../../types/store.ts'
 import type { Algorithm, Place } from '../algorithms/algorithm.ts'
@@ -11,15 +11,26 @@ import { minOf, policyWarnings, type PolicyOptions } from '../options/policy-opt
 import { toBoolean, wholeNumber } from '../schema.ts'
 import { NO_OWNER, NO_QUEUE, type StorePolicy, type Claim } from '../stores/claim.ts'
 import { isRefusal, type Decision } from '../stores/decision.ts'
+import type { Router } from '../stores/router.ts'
 import { AdaptiveLimits } from './adaptive/limits.ts'
 import { compileAllowList, type AllowList } from './allow-list.ts'
-import { storeKey, type Client } from './client.ts'
+import { storeKey, WHOLE_POLICY, type Client } from './client.ts'
 import { readerOf, type Reader } from './dynamic.ts'
+import type { Monitor } from './monitor.ts'
 import type { Overrides } from './overrides/overrides.ts'
-import { WHOLE_POLICY, type Overridden, type OverrideTable } from './overrides/table.ts'
-import { PLAIN_STANDING, type Standing } from './queue/order/entry.ts'
+import type { Overridden } from './overrides/replica.ts'
 import { queueSettingsOf, type QueueSettings } from './queue/settings.ts'
 import { Rules, withLearntLimit } from './rules.ts'
+
+/** What decides a request's place in a queue, beside its time of arrival. */
+export interface Standing {
+  readonly priority: number
+  /** `undefined` where nothing asks for fair shares. Such requests count as the tenant `''`. */
+  readonly tenant: string | undefined
+  readonly weight: number
+}
+
+const PLAIN_STANDING: Standing = { priority: 0, tenant: undefined, weight: 1 }
 
 /** A claim with what stores need not know: its client, and its priority and tenant in a queue. */
 export interface PolicyClaim<Own extends Policy = Policy> extends Claim {
@@ -33,22 +44,18 @@ export interface PolicyClaim<Own extends Policy = Policy> extends Claim {
 /** A store gives each claim back with its decision. */
 export type PolicyDecision<Own extends Policy = Policy> = Decision<PolicyClaim<Own>>
 
+export type Decisions<Own extends Policy = Policy> = ReadonlyArray<PolicyDecision<Own>>
+
 /** The decision of one policy, unless that is a dry run. */
-export const decisionFor = ({ name }: Policy, decisions: readonly PolicyDecision[]): PolicyDecision | undefined =>
+export const decisionFor = ({ name }: Policy, decisions: Decisions): PolicyDecision | undefined =>
   decisions.find(({ claim }) => claim.policy.name === name && !claim.dryRun)
 
 /** What a policy needs of its limiter. */
 export interface PolicyHost {
   readonly mode: Mode
+  readonly store: Router
+  readonly monitor: Monitor
   readonly overrides: Overrides | undefined
-  readonly monitor: {
-    statsOf (policy: string): PolicyStats
-    keyEvicted (policy: Policy, key: string): void
-    emit (event: 'adapted', details: LimiterEvents['adapted']): void
-    warn (message: string): void
-    warnOnceAMinute (topic: string, details: object, message: string): void
-  }
-  useStore (store: Store): void
 }
 
 /** What a call from code gives in place of the functions of the policy's `queue`. */
@@ -72,22 +79,21 @@ const SMALLEST_WEIGHT = 1e-12
 export class Policy implements StorePolicy {
   readonly name: string
   readonly options: PolicyOptions
+  readonly host: PolicyHost
   readonly algorithm: Algorithm
   /** `undefined` for the limiter's own. */
   readonly store: Store | undefined
   readonly onStoreError: StoreErrorMode
   readonly ipv6Subnet: number
-  readonly queue: QueueSettings | undefined
+  readonly queue: QueueSettings
   readonly adaptive: AdaptiveLimits | undefined
   readonly stats: PolicyStats
   /** Where it applies, such as 'GET /items'. */
   readonly routes = new Set<string>()
-  readonly #host: PolicyHost
   readonly #mode: Mode
   readonly #rules: Rules
-  readonly #overrides: OverrideTable | undefined
   readonly #allowList: AllowList | undefined
-  /** It has no allow list, and no queue with priorities or shares. */
+  /** It has no allow list, and no queue with priorities or shares, so that only its limits may be functions. */
   readonly #isPlain: boolean
   readonly #read: Record<'cost' | 'priority' | 'weight', Reader<number>> & { tenant: Reader<unknown> }
 
@@ -97,16 +103,15 @@ export class Policy implements StorePolicy {
     const { queue } = options
     this.name = name
     this.options = options
+    this.host = host
     this.algorithm = algorithms[options.algorithm]
     this.store = options.store as Store | undefined
     this.onStoreError = options.onStoreError ?? 'fallback'
     this.ipv6Subnet = options.ipv6Subnet ?? 64
     this.queue = queueSettingsOf(this.algorithm, options)
     this.stats = monitor.statsOf(name)
-    this.#host = host
     this.#mode = mode === 'enforce' && options.dryRun ? 'dry-run' : mode
     this.#rules = new Rules(name, this.algorithm, options)
-    this.#overrides = host.overrides?.replica.tableOf(name)
     this.#allowList = compileAllowList(options.allowList, `${path}.allowList`, request => this.addressOf(request))
     this.#isPlain = (this.#allowList ?? queue?.priority ?? queue?.fairBy ?? queue?.weight) === undefined
     this.#read = {
@@ -115,7 +120,8 @@ export class Policy implements StorePolicy {
       tenant: readerOf(name, 'queue.fairBy', tenant),
       weight: readerOf(name, 'queue.weight', weight)
     }
-    if (this.store !== undefined) host.useStore(this.store)
+    // With `mode: 'off'` no store is used, unless an override may turn the policy on.
+    if (this.store && (mode !== 'off' || host.overrides)) host.store.add(this.store)
     if (options.adaptive) {
       this.adaptive = new AdaptiveLimits(minOf(options), (key, limit, reason) =>
         monitor.emit('adapted', { policy: name, key, limit, reason }))
@@ -126,7 +132,7 @@ export class Policy implements StorePolicy {
 
   /** For a client that has no override of its own. */
   get mode (): Mode {
-    return this.#modeUnder(this.#overrides?.for(WHOLE_POLICY))
+    return this.#modeOf(WHOLE_POLICY)
   }
 
   get isEnforced (): boolean {
@@ -137,7 +143,7 @@ export class Policy implements StorePolicy {
   claim (client: Client, cost = this.options.cost ?? 1, given?: GivenStanding): MaybeClaim<this> {
     try {
       const claim = this.claimOrThrow(client, cost, given)
-      return claim !== undefined && 'then' in claim ? this.#excuseLater(claim, client) : claim
+      return claim && 'then' in claim ? claim.then(undefined, error => this.excuse(error, client.storeKey)) : claim
     } catch (error) {
       return this.excuse(error, client.storeKey)
     }
@@ -145,7 +151,7 @@ export class Policy implements StorePolicy {
 
   /** For a call whose whole purpose is this claim, so that a function's error counts even in a dry run. */
   claimOrThrow (client: Client, cost: Cost, given?: GivenStanding): MaybeClaim<this> {
-    const loading = this.#host.overrides?.loading
+    const loading = this.host.overrides?.loading
     return this.#isPlain && typeof cost === 'number' && loading === undefined && (!given || given === NOT_WAITING)
       ? this.claimAt(client, cost, PLAIN_STANDING)
       : this.#claimWithFunctions(loading, client, cost, given)
@@ -153,35 +159,37 @@ export class Policy implements StorePolicy {
 
   /** A claim under the limits of the moment. A request that has waited gets a new one for each retry. */
   claimAt (client: Client, cost: number, standing: Standing): MaybeClaim<this> {
-    const overridden = this.#overrides?.for(client.storeKey)
-    const mode = this.#modeUnder(overridden)
+    const overridden = this.#overridden(client.storeKey)
+    const mode = overridden?.mode ?? this.#mode
     const rule = mode === 'off' ? undefined : this.#rules.for(client, overridden)
-    if (rule === undefined) return undefined
-    if ('then' in rule) return this.#claimLater(client, rule, mode, cost, standing)
-    return this.#claimOf(client, this.#adapted(rule, client), mode, cost, standing)
+    const claimUnder = (rule: Rule | undefined) => {
+      if (rule && this.adaptive) rule = withLearntLimit(rule, this.adaptive.limitOf(client, rule.max))
+      return rule && this.#claimOf(client, rule, mode, cost, standing)
+    }
+    return rule && 'then' in rule ? rule.then(claimUnder) : claimUnder(rule)
   }
 
   /** For a call that needs no limits, and so calls none of the policy's functions. */
   claimWithoutRequest (client: Client): PolicyClaim<this> {
-    const overridden = this.#overrides?.for(client.storeKey)
-    return this.#claimOf(client, this.#rules.withoutRequest(overridden), this.#modeUnder(overridden), 0, PLAIN_STANDING)
+    const rule = this.#rules.withoutRequest(this.#overridden(client.storeKey))
+    return this.#claimOf(client, rule, this.#modeOf(client.storeKey), 0, PLAIN_STANDING)
   }
 
   /** Throws the error of a user's function again, unless this is a dry run, which must never fail a request. */
   excuse (err: unknown, key = WHOLE_POLICY): undefined {
-    if (this.#modeUnder(this.#overrides?.for(key)) === 'enforce') throw err
-    this.#host.monitor.warnOnceAMinute(`dry run ${this.name}`, { err },
+    if (this.#modeOf(key) === 'enforce') throw err
+    this.host.monitor.warnOnceAMinute(`dry run ${this.name}`, { err },
       `a function of policy '${this.name}' failed, so its dry run left the request out`)
   }
 
   /** A refusal that is due to a timed override ends with that override, of which the store knows nothing. */
   withOverrideEnd (decision: PolicyDecision): PolicyDecision {
     const { claim: { key, cost, client }, status, lockout, used, waitMs } = decision
-    const overridden = this.#overrides?.for(key)
+    const overridden = this.#overridden(key)
     const isOverLimit = status === 'never' || (isRefusal(status) && status !== 'closed' && waitMs !== Infinity)
     if (overridden === undefined || !isOverLimit) return decision
     const { expiresAt = Infinity, whole } = overridden
-    const endsInMs = Math.min(expiresAt, whole?.expiresAt ?? Infinity) - this.#overrides!.storeTime()
+    const endsInMs = Math.min(expiresAt, whole?.expiresAt ?? Infinity) - this.host.overrides!.replica.now()
     const freeInMs = Math.max(1, endsInMs, lockout?.blockedMs ?? 0, lockout?.pausedMs ?? 0)
     const mayPassAfterwards = this.#mode !== 'enforce' || (overridden.timeWindow ?? overridden.refill) !== undefined ||
       used + cost <= (client.limits?.max ?? this.#rules.constant?.max ?? Infinity)
@@ -199,17 +207,15 @@ export class Policy implements StorePolicy {
   }
 
   keyEvicted (key: string): void {
-    this.#host.monitor.keyEvicted(this, key)
+    this.host.monitor.keyEvicted(this.name, key, 'memory store')
   }
 
-  #modeUnder (overridden: Overridden | undefined): Mode {
-    return overridden?.mode ?? this.#mode
+  #overridden (key: string): Overridden | undefined {
+    return this.host.overrides?.replica.find(this.name, key)
   }
 
-  // Code that needs a closure has a method of its own, since V8 would allocate its context on every request.
-
-  #excuseLater (claim: PromiseLike<PolicyClaim<this> | undefined>, client: Client): MaybeClaim<this> {
-    return claim.then(undefined, error => this.excuse(error, client.storeKey))
+  #modeOf (key: string): Mode {
+    return this.#overridden(key)?.mode ?? this.#mode
   }
 
   /** Calls the user's functions in order: allow list, limits, cost, standing. It stops once the client is exempt. */
@@ -217,7 +223,7 @@ export class Policy implements StorePolicy {
     loading: Promise<void> | undefined, client: Client, cost: Cost, given: GivenStanding | undefined
   ): MaybeClaim<this> {
     if (loading !== undefined) return loading.then(() => this.#claimWithFunctions(undefined, client, cost, given))
-    const isOff = this.#modeUnder(this.#overrides?.for(client.storeKey)) === 'off'
+    const isOff = this.#modeOf(client.storeKey) === 'off'
     return andThen(isOff || this.#allowList?.(client), isExempt => toBoolean(isExempt)
       ? undefined
       : andThen(this.claimAt(client, 0, PLAIN_STANDING), claim => claim &&
@@ -237,16 +243,6 @@ export class Policy implements StorePolicy {
           tenant: tenant === undefined ? undefined : String(name ?? '') && storeKey(String(name)),
           weight: Math.max(SMALLEST_WEIGHT, weight)
         }))))
-  }
-
-  #claimLater (
-    client: Client, rule: PromiseLike<Rule | undefined>, mode: Mode, cost: number, standing: Standing
-  ): MaybeClaim<this> {
-    return rule.then(rule => rule && this.#claimOf(client, this.#adapted(rule, client), mode, cost, standing))
-  }
-
-  #adapted (rule: Rule, client: Client): Rule {
-    return this.adaptive === undefined ? rule : withLearntLimit(rule, this.adaptive.limitOf(client, rule.max))
   }
 
   #claimOf (client: Client, rule: Rule, mode: Mode, cost: number, standing: Standing): PolicyClaim<this> {

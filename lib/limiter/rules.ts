@@ -6,9 +6,9 @@ import { MAX_DURATION_MS, toMilliseconds } from '../duration.ts'
 import { andThen, isPromise } from '../maybe-async.ts'
 import { shareOf } from '../numbers.ts'
 import type { PolicyOptions } from '../options/policy-options.ts'
-import type { Client } from './client.ts'
+import { WHOLE_POLICY, type Client } from './client.ts'
 import { readerOf, type Reader } from './dynamic.ts'
-import { WHOLE_POLICY, type Overridden } from './overrides/table.ts'
+import type { Overridden } from './overrides/replica.ts'
 
 /** When there are more, all are forgotten, and made again as they are needed. */
 const MAX_KNOWN_RULES = 20_000
@@ -25,7 +25,9 @@ interface Variable {
 }
 
 /** A tree of rules, with a level for the value of each variable. */
-type Known = Map<unknown, Known | Rule>
+class Known extends Map<unknown, Known> {
+  rule: Rule | undefined
+}
 
 /** Finds the rule of a policy for each request. Equal limits give the same object, which a batch then sends once. */
 export class Rules {
@@ -33,16 +35,14 @@ export class Rules {
   readonly constant: Rule | undefined
   readonly #algorithm: Algorithm
   readonly #options: PolicyOptions
-  readonly #lockout: LockoutRule | undefined
   /** `max` is the first. */
   readonly #variables: Variable[]
-  #known: Known = new Map()
+  readonly #known = new Known()
   #knownCount = 0
 
   constructor (policy: string, algorithm: Algorithm, options: PolicyOptions) {
     this.#algorithm = algorithm
     this.#options = options
-    this.#lockout = options.block && lockoutRuleOf(options.block)
     this.#variables = Object.entries(algorithm.fields).flatMap(([name, { result }]) =>
       result ? { name: name as 'max', setting: options[name], read: readerOf(policy, name, result) } : [])
     const isConstant = this.#variables.every(({ setting }) => typeof setting !== 'function')
@@ -64,7 +64,7 @@ export class Rules {
       isPaceKnown &&= !this.#algorithm.paceFields.includes(name)
       return PLACEHOLDERS[name]
     }), overridden)
-    return isPaceKnown ? rule : inferredOf(rule)
+    return isPaceKnown ? rule : { ...rule, inferred: true }
   }
 
   /** An override beats the call's `limits`, which beat the policy. `values` holds those found before a promise. */
@@ -91,23 +91,17 @@ export class Rules {
   #ruleOf (unscaled: unknown[], overridden: Overridden | undefined): Rule {
     const values = overridden?.scale === undefined ? unscaled : this.#scaled(unscaled, overridden)
     if (this.#knownCount === MAX_KNOWN_RULES) {
-      this.#known = new Map()
+      this.#known.clear()
       this.#knownCount = 0
     }
     let known = this.#known
-    for (let index = 0; index < values.length - 1; index++) {
-      if (!known.has(values[index])) known.set(values[index], new Map())
-      known = known.get(values[index]) as Known
-    }
-    let rule = known.get(values.at(-1)) as Rule | undefined
-    if (rule === undefined) {
-      const own = Object.keys(this.#algorithm.fields).map(name => [name, this.#options[name]])
-      const variable = this.#variables.map(({ name }, index) => [name, values[index]])
-      rule = createRule(this.#algorithm, Object.fromEntries([...own, ...variable]) as Values, this.#lockout)
-      known.set(values.at(-1), rule)
+    for (const value of values) known = known.get(value) ?? known.set(value, new Known()).get(value)!
+    if (known.rule === undefined) {
+      const fields = Object.fromEntries(this.#variables.map(({ name }, index) => [name, values[index]]))
+      known.rule = createRule(this.#algorithm, { ...this.#options, ...fields } as Values, lockoutRuleOf(this.#options))
       this.#knownCount++
     }
-    return rule
+    return known.rule
   }
 }
 
@@ -121,14 +115,8 @@ export function withLearntLimit (rule: Rule, learnt: number): Rule {
   return lastLearnt.get(rule)!
 }
 
-const inferredRules = new WeakMap<Rule, Rule>()
-
-function inferredOf (rule: Rule): Rule {
-  if (!inferredRules.has(rule)) inferredRules.set(rule, { ...rule, inferred: true })
-  return inferredRules.get(rule)!
-}
-
-function lockoutRuleOf (block: NonNullable<PolicyOptions['block']>): LockoutRule {
+function lockoutRuleOf ({ block }: PolicyOptions): LockoutRule | undefined {
+  if (block === undefined) return
   const { duration, after = 1, extend = false, factor = 1, maxDuration = MAX_DURATION_MS } = block
   return { durationMs: toMilliseconds(duration), after, extend, factor, maxDurationMs: toMilliseconds(maxDuration) }
 }

@@ -1,4 +1,3 @@
-import { ignore } from '../maybe-async.ts'
 import type { StorePolicy, Claim } from '../stores/claim.ts'
 import { beginsOutage, isMisconfigured, UnreadableKeyError } from '../stores/store-errors.ts'
 import type { StoreListener } from '../stores/store.ts'
@@ -14,7 +13,7 @@ export class StoreReport implements StoreListener {
   /** The cause, by shard. */
   readonly #outages = new Map<object, Error>()
   #downSince = 0
-  #cancelReminder: () => void = ignore
+  #cancelReminder: (() => void) | undefined
 
   /** `onChange` is called when any shard goes down or comes back. */
   constructor (monitor: Monitor, onChange: () => void) {
@@ -22,12 +21,16 @@ export class StoreReport implements StoreListener {
     this.#onChange = onChange
   }
 
+  get isDown (): boolean {
+    return this.#outages.size > 0
+  }
+
   readonly warn = (message: string): void => this.#monitor.log('warn', {}, message)
 
   readonly failed = (claims: readonly Claim[], err: Error): void => {
     for (const { policy } of claims) this.#monitor.statsOf(policy.name).storeErrors++
     // An outage has a line of its own.
-    if (this.#outages.size > 0 || beginsOutage(err)) return
+    if (this.isDown || beginsOutage(err)) return
     const policies = claims.map(({ policy }) => policy.name)
     const effect = err instanceof UnreadableKeyError
       ? 'onStoreError decides for a key until it is reset'
@@ -36,26 +39,25 @@ export class StoreReport implements StoreListener {
   }
 
   evicted ({ name }: StorePolicy, key: string): void {
-    this.#monitor.statsOf(name).evictedKeys++
-    this.#monitor.warnOnceAMinute('full fallback', { policy: name }, 'the fallback is full, and forgets its least ' +
-      'used keys. Their clients start afresh, and the store will not hear of their charges.')
-    this.#monitor.emit('evicted', { policy: name, key, from: 'store' })
+    this.#monitor.keyEvicted(name, key, 'fallback')
   }
 
   down (error: Error, shard: { name: string }): void {
-    const isFirst = this.#outages.size === 0
+    const isFirst = !this.isDown
     this.#outages.set(shard, error)
-    if (isFirst) this.#downSince = Date.now()
     const details = { err: error, master: shard.name || undefined }
     if (isMisconfigured(error)) this.#remind()
     else if (isFirst) this.#monitor.log('error', details, 'the store is down, so onStoreError decides')
-    if (isFirst) this.#monitor.emit('storeDown', { error })
+    if (isFirst) {
+      this.#downSince = Date.now()
+      this.#monitor.emit('storeDown', { error })
+    }
     this.#onChange()
   }
 
   up (shard: { name: string }): void {
     this.#outages.delete(shard)
-    if (this.#outages.size === 0) {
+    if (!this.isDown) {
       const downMs = Math.max(0, Date.now() - this.#downSince)
       this.close()
       this.#monitor.log('info', { downMs }, 'the store is up again')
@@ -65,17 +67,17 @@ export class StoreReport implements StoreListener {
   }
 
   close (): void {
-    this.#cancelReminder()
-    this.#cancelReminder = ignore
+    this.#cancelReminder?.()
+    this.#cancelReminder = undefined
   }
 
   /** A wrong set-up does not pass by itself, so it is logged until somebody fixes it. */
   #remind (): void {
     const err = [...this.#outages.values()].find(isMisconfigured)
-    if (err === undefined || this.#cancelReminder !== ignore) return
+    if (err === undefined || this.#cancelReminder) return
     this.#monitor.setUpError(err, `the store is set up wrongly, so onStoreError decides. ${err.message}`)
     this.#cancelReminder = after(REMINDER_MS, () => {
-      this.#cancelReminder = ignore
+      this.close()
       this.#remind()
     }, { unref: true })
   }

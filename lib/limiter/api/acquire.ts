@@ -1,7 +1,7 @@
 // `acquire` and `tryAcquire`.
 import type { AcquireResult } from '../../../types/limiter.ts'
 import { priority, tenant, weight } from '../../algorithms/fields.ts'
-import { ignore, isPromise, mapInOrder } from '../../maybe-async.ts'
+import { andThen, ignore, isPromise, mapInOrder } from '../../maybe-async.ts'
 import { findPolicy, parseUses, type Use } from '../../options/choice.ts'
 import { parseCost } from '../../options/validate.ts'
 import { anything, fieldsOf, refined } from '../../schema.ts'
@@ -38,13 +38,12 @@ export async function acquire (
   signal?.throwIfAborted()
 
   // No await while all is synchronous, so that calls are decided in the order that they were made.
-  const claimed = mapInOrder(uses, ({ policy, key: ownKey = key, cost: ownCost = cost }) =>
+  const claims = mapInOrder(uses, ({ policy, key: ownKey = key, cost: ownCost = cost }) =>
     policy.claim(clientOf(policy, ownKey, options), ownCost, standing))
-  const claims = isPromise(claimed) ? await untilAborted(claimed, signal, ignore) : claimed
-  const answer = context.core.admitter.admit(claims, mayWait ? whenAborted(signal) : undefined)
-  // A call that is aborted while the store decides has spent nothing.
-  const admission = isPromise(answer) ? await untilAborted(answer, signal, late => late?.cancel()) : answer
-  if (admission === undefined) throw signal!.reason
+  const whenGone = mayWait ? whenAborted(signal) : undefined
+  const answer = andThen(claims, claims => signal?.aborted ? undefined : context.core.admitter.admit(claims, whenGone))
+  const admission = isPromise(answer) ? await (signal ? untilAborted(answer, signal) : answer) : answer
+  if (!admission) throw signal!.reason
   return resultFor(context, uses, admission)
 }
 
@@ -103,30 +102,25 @@ function tighter (one: PolicyDecision, other: PolicyDecision): PolicyDecision {
 /** One signal often covers a whole job's calls, and Node warns of more than ten listeners. */
 const callbacksOf = new WeakMap<AbortSignal, Set<() => void>>()
 
-function whenAborted (signal: AbortSignal | undefined): WhenGone {
-  return leave => {
-    if (signal?.aborted) leave()
-    if (signal === undefined || signal.aborted) return ignore
-    if (!callbacksOf.has(signal)) {
-      callbacksOf.set(signal, new Set())
-      signal.addEventListener('abort', onAbort, { once: true })
-    }
-    const callbacks = callbacksOf.get(signal)!.add(leave)
-    return () => callbacks.delete(leave)
+const whenAborted = (signal: AbortSignal | undefined): WhenGone => leave => {
+  if (signal?.aborted) leave()
+  if (signal === undefined || signal.aborted) return ignore
+  const callbacks = callbacksOf.get(signal) ?? new Set()
+  if (!callbacksOf.has(signal)) {
+    callbacksOf.set(signal, callbacks)
+    signal.addEventListener('abort', callEach.bind(null, callbacks), { once: true })
   }
+  callbacks.add(leave)
+  return () => callbacks.delete(leave)
 }
 
-function onAbort (this: AbortSignal): void {
-  for (const callback of callbacksOf.get(this)!) callback()
-}
+const callEach = (callbacks: Set<() => void>): void => callbacks.forEach(callback => callback())
 
-/** Rejects with the signal's reason as soon as it aborts. A value that comes after that goes to `discard`. */
-function untilAborted<Value> (
-  promise: PromiseLike<Value>, signal: AbortSignal | undefined, discard: (value: Value) => unknown
-): PromiseLike<Value> {
-  if (signal === undefined) return promise
-  return new Promise((resolve, reject) => {
-    const stop = whenAborted(signal)(() => reject(signal.reason))
-    Promise.resolve(promise).then(value => signal.aborted ? discard(value) : resolve(value), reject).finally(stop)
+/** Gives `undefined` as soon as the signal aborts. An admission that comes after that is cancelled. */
+function untilAborted (answer: PromiseLike<Admission | undefined>, signal: AbortSignal) {
+  return new Promise<Admission | void>((resolve, reject) => {
+    const stop = whenAborted(signal)(resolve)
+    Promise.resolve(answer).then(admission => signal.aborted ? admission?.cancel() : resolve(admission), reject)
+      .finally(stop)
   })
 }

@@ -1,9 +1,9 @@
 // Checks of arguments, and errors, that the limiter's methods share.
+import type { Limiter } from '../../../types/limiter.ts'
 import type { MaybePromise } from '../../../types/policy.ts'
 import { normalizeIP } from '../../addresses.ts'
 import { MAX_DURATION_MS, toMilliseconds } from '../../duration.ts'
 import { LimiterError } from '../../errors.ts'
-import { isPromise } from '../../maybe-async.ts'
 import { shareOf } from '../../numbers.ts'
 import { findPolicy } from '../../options/choice.ts'
 import { validate } from '../../options/validate.ts'
@@ -20,6 +20,9 @@ export interface Context {
   identify? (policy: Policy, request: unknown): MaybePromise<Client>
 }
 
+/** Some of the limiter's methods. */
+export type Calls<Name extends keyof Limiter> = Pick<Limiter<unknown, string>, Name>
+
 /** The options of each call that runs a policy's functions. Each policy checks `limits` for itself. */
 export interface RequestOptions {
   readonly request?: unknown
@@ -27,6 +30,7 @@ export interface RequestOptions {
 }
 
 export const requestFields = { request: anything, limits: anything }
+export const requestOptions = fieldsOf(requestFields)
 
 export const invalidArgument = (message: string): LimiterError => new LimiterError('INVALID_ARGUMENT', message)
 
@@ -76,6 +80,5 @@ export function unavailable (what: string, cause?: unknown): unknown {
 }
 
 /** For a call that has no fallback. If the store fails, it rejects with STORE_UNAVAILABLE. */
-export function confirmed<Result> (what: string, answer: MaybePromise<Result>): MaybePromise<Result> {
-  return isPromise(answer) ? answer.then(undefined, cause => { throw unavailable(what, cause) }) : answer
-}
+export const confirmed = <Result>(what: string, answer: MaybePromise<Result>): Promise<Result> =>
+  Promise.resolve(answer).catch(cause => { throw unavailable(what, cause) })

@@ -1,42 +1,54 @@
 // The calls that only look: at one key, at all keys of a policy, and at the policies themselves.
-import type { ListedKey, ListOptions, PeekResult, PolicyInfo, Usage } from '../../../types/limiter.ts'
+import type { ListedKey, ListOptions, PolicyInfo, Usage } from '../../../types/limiter.ts'
 import { toMilliseconds } from '../../duration.ts'
 import { all, mapInOrder } from '../../maybe-async.ts'
 import { parseUses, type Use } from '../../options/choice.ts'
 import { anything, boolean, fieldsOf, wholeNumber } from '../../schema.ts'
 import { MemoryStore } from '../../stores/memory/memory-store.ts'
 import { isStoredForm, storedClient, type Client } from '../client.ts'
+import type { Core } from '../core.ts'
 import { NOT_WAITING, type Policy, type PolicyDecision } from '../policy.ts'
 import { exemptResult, resultOf } from '../result.ts'
 import {
-  clientOf, confirmed, parseArgument, policyNamed, requestFields, unavailable, type Context
+  clientOf, confirmed, parseArgument, policyNamed, requestOptions, unavailable, type Calls, type Context
 } from './arguments.ts'
 
-const peekOptions = fieldsOf(requestFields)
 const listOptions = fieldsOf({ limit: wholeNumber(1, 10_000), blocked: boolean, key: anything })
 
-export async function peek (context: Context, name: unknown, key: unknown, options: unknown = {}): Promise<PeekResult> {
-  const policy = policyNamed(context, name)
-  const client = clientOf(policy, key, parseArgument(peekOptions, options))
-  const [{ policy: _policy, key: _key, ...result }] = await peekAll(context, [{ policy, cost: undefined }], [client])
-  return result
-}
+export function inspectingCalls (context: Context): Calls<'peek' | 'usage' | 'list' | 'policies'> {
+  const { core, policies, identify } = context
+  return {
+    async peek (name, key, options = {}) {
+      const policy = policyNamed(context, name)
+      const client = clientOf(policy, key, parseArgument(requestOptions, options))
+      const [{ policy: _policy, key: _key, ...result }] = await peekAll(core, [{ policy, cost: undefined }], [client])
+      return result
+    },
 
-export async function usage (context: Context, choice: unknown, requestOrKey: unknown): Promise<Usage[]> {
-  const uses = parseUses(choice, 'policies', { named: context.policies })
-  const request = typeof requestOrKey === 'object' ? requestOrKey ?? undefined : undefined
-  const clients = await mapInOrder(uses, ({ policy, key }) => request && key === undefined && context.identify
-    ? context.identify(policy, request)
-    : clientOf(policy, key === undefined ? requestOrKey : key, { request }))
-  return peekAll(context, uses, clients)
+    async usage (choice, requestOrKey) {
+      const uses = parseUses(choice, 'policies', { named: policies })
+      const request = typeof requestOrKey === 'object' ? requestOrKey ?? undefined : undefined
+      const clients = await mapInOrder(uses, ({ policy, key }) => request && key === undefined && identify
+        ? identify(policy, request)
+        : clientOf(policy, key === undefined ? requestOrKey : key, { request }))
+      return peekAll(core, uses, clients)
+    },
+
+    async list (name, options = {}) {
+      const checked = parseArgument<ListOptions>(listOptions, options)
+      const policy = policyNamed(context, name)
+      return confirmed(`list for policy '${name}'`, heaviestKeys(policy, checked))
+    },
+
+    policies: () => [...policies.values()].map(policy => describePolicy(policy, core))
+  }
 }
 
 /** Judges a request of the usual cost as `tryAcquire` would. A cost function needs the real request, so counts as 1. */
-async function peekAll ({ core }: Context, uses: Array<Use<Policy>>, clients: Client[]): Promise<Usage[]> {
-  const { store, admitter } = core
+async function peekAll (core: Core, uses: Array<Use<Policy>>, clients: Client[]): Promise<Usage[]> {
   const claims = await mapInOrder([...uses.entries()], ([index, { policy, cost = policy.options.cost }]) =>
     policy.claimOrThrow(clients[index], typeof cost === 'number' ? cost : 1, NOT_WAITING))
-  const decisions = claims.length === 0 ? [] : await store.peek(admitter.placed(claims, false))
+  const decisions = claims.length === 0 ? [] : await core.store.peek(core.admitter.placed(claims, false))
   return uses.map(({ policy }, index) => {
     const decision = decisions.find(({ claim }) => claim.policy === policy) as PolicyDecision | undefined
     if (decision?.source === 'nobody') throw unavailable(`peek for policy '${policy.name}'`)
@@ -45,37 +57,32 @@ async function peekAll ({ core }: Context, uses: Array<Use<Policy>>, clients: Cl
       ...result,
       ...decision?.claim.dryRun && { retryAfterMs: 0, reason: undefined },
       key: clients[index].key,
-      queued: decision ? admitter.queuedFor(decision.claim) : 0,
+      queued: (decision && core.admitter.queues?.costFor(decision.claim)) ?? 0,
       blockedMs: decision?.lockout?.blockedMs ?? 0
     }
   })
 }
 
-export async function list (context: Context, name: unknown, options: unknown = {}): Promise<ListedKey[]> {
-  const { limit = 100, blocked, key } = parseArgument<ListOptions>(listOptions, options)
-  const policy = policyNamed(context, name)
-  const { store } = context.core
+async function heaviestKeys (policy: Policy, { limit = 100, blocked, key }: ListOptions): Promise<ListedKey[]> {
+  const { store } = policy.host
   const only = key === undefined ? undefined : clientOf(policy, key)
   const pages = only ? [[{ key: isStoredForm(only.key) ? only.key : only.storeKey }]] : store.keys([policy])
-  // As a dry run, so that the replica and the refusal cache do not remember every key that is listed.
-  const peekAt = ({ key }: { key: string }) =>
-    store.peek([{ ...policy.claimWithoutRequest(storedClient(key)), dryRun: true }])
+  // By key, since a store may give one twice.
+  let found = new Map<string, ListedKey>()
+  const heaviest = () => [...found.values()].sort(heaviestFirst).slice(0, limit)
 
-  async function scan (): Promise<ListedKey[]> {
-    // By key, since a store may give one twice.
-    let found = new Map<string, ListedKey>()
-    const heaviest = (): ListedKey[] => [...found.values()].sort(heaviestFirst).slice(0, limit)
-    for await (const page of pages) {
-      for (const [{ claim: { key }, used, resetMs, lockout, source }] of await all(page.map(peekAt))) {
-        if (source !== 'store') throw new Error('it failed on a key')
-        const blockedMs = lockout?.blockedMs ?? 0
-        if (blockedMs > 0 || (!blocked && used > 0)) found.set(key, { key, used, resetMs, blockedMs })
-      }
-      if (found.size > 2 * limit) found = new Map(heaviest().map(listed => [listed.key, listed]))
+  for await (const page of pages) {
+    // As a dry run, so that the replica and the refusal cache do not remember every key that is listed.
+    const peeks = page.map(({ key }) =>
+      store.peek([{ ...policy.claimWithoutRequest(storedClient(key)), dryRun: true }]))
+    for (const [{ claim: { key }, used, resetMs, lockout, source }] of await all(peeks)) {
+      if (source !== 'store') throw new Error('it failed on a key')
+      const blockedMs = lockout?.blockedMs ?? 0
+      if (blockedMs > 0 || (!blocked && used > 0)) found.set(key, { key, used, resetMs, blockedMs })
     }
-    return heaviest()
+    if (found.size > 2 * limit) found = new Map(heaviest().map(listed => [listed.key, listed]))
   }
-  return confirmed(`list for policy '${policy.name}'`, scan())
+  return heaviest()
 }
 
 /** Ties go by name, so that every store gives the same list. */
@@ -86,13 +93,13 @@ const LIMITS =
   ['max', 'timeWindow', 'refill', 'period', 'timeZone', 'anchor', 'capacity', 'segments', 'cost', 'adaptive']
 const DURATIONS = ['timeWindow', 'maxWait', 'duration', 'maxDuration']
 
-export function describePolicy ({ core }: Context, { name, mode, options, routes, store }: Policy): PolicyInfo {
+function describePolicy ({ name, mode, options, routes, store }: Policy, { mainStore }: Core): PolicyInfo {
   const { algorithm, queue, block } = options
   return {
     name,
     algorithm,
     mode,
-    shared: !((store ?? core.mainStore) instanceof MemoryStore),
+    shared: !((store ?? mainStore) instanceof MemoryStore),
     limits: describeFields(options, LIMITS),
     queue: queue?.max ? describeFields(queue) : undefined,
     block: block && describeFields(block),

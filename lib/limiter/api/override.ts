@@ -1,13 +1,14 @@
 // The calls that change limits while the app runs.
-import type { Override, OverrideOptions, OverrideTarget } from '../../../types/limiter.ts'
+import type { OverrideOptions, OverrideTarget } from '../../../types/limiter.ts'
 import { LimiterError } from '../../errors.ts'
 import { anything, fieldsOf, number, oneOf, valueOfDynamic } from '../../schema.ts'
-import { isStoredForm } from '../client.ts'
-import type { Overrides } from '../overrides/overrides.ts'
-import { WHOLE_POLICY, type StoredValues } from '../overrides/table.ts'
+import { isStoredForm, WHOLE_POLICY } from '../client.ts'
+import type { Edit, Overrides } from '../overrides/overrides.ts'
+import type { StoredValues } from '../overrides/pages.ts'
 import type { Policy } from '../policy.ts'
 import {
-  clientOf, confirmed, invalidArgument, limitFields, parseArgument, parseDuration, policyNamed, type Context
+  clientOf, confirmed, invalidArgument, limitFields, parseArgument, parseDuration, policyNamed, type Calls,
+  type Context
 } from './arguments.ts'
 
 /** A longer key is listed by its hash, so that a page of overrides stays small. */
@@ -18,56 +19,57 @@ const mode = oneOf('enforce', 'dry-run', 'off')
 const targetOptions = fieldsOf({ key: anything })
 const overrideOptions = fieldsOf({ key: anything, duration: anything })
 
-function overridesOf ({ core }: Context, call: string): Overrides {
-  if (core.overrides !== undefined) return core.overrides
-  throw new LimiterError('OVERRIDES_OFF',
-    `${call} needs overrides: true among the options of the plugin or of createLimiter.`)
+export function overrideCalls (context: Context): Calls<'override' | 'clearOverride' | 'overrides'> {
+  function overridesFor (call: string): Overrides {
+    if (context.core.overrides) return context.core.overrides
+    throw new LimiterError('OVERRIDES_OFF',
+      `${call} needs overrides: true among the options of the plugin or of createLimiter.`)
+  }
+
+  return {
+    async override (name, given, options = {}) {
+      const overrides = overridesFor('override')
+      const policy = policyNamed(context, name)
+      const schema = fieldsOf({ ...limitFields(policy, valueOfDynamic), scale, mode })
+      const values = parseArgument<StoredValues>(schema, given, 'values')
+      if (Object.keys(values).length === 0) {
+        throw invalidArgument('values is empty, which would change nothing. To end an override, use clearOverride.')
+      }
+      const { duration } = parseArgument<OverrideOptions>(overrideOptions, options)
+      // A customer's id that turned out missing must not change the limit of everybody.
+      if ('key' in options && options.key === undefined) {
+        throw invalidArgument('options.key is undefined. Give a key, or leave it out to mean all keys.')
+      }
+      const durationMs = duration === undefined ? undefined : parseDuration(duration, 'options.duration')
+      const edit = { ...targetOf(policy, options), values, durationMs }
+      await confirmed(`override for policy '${name}'`, overrides.edit(edit))
+    },
+
+    async clearOverride (name, options = {}) {
+      const overrides = overridesFor('clearOverride')
+      const edit = targetOf(policyNamed(context, name), parseArgument(targetOptions, options))
+      await confirmed(`clearOverride for policy '${name}'`, overrides.edit(edit))
+    },
+
+    /** In an outage it gives those that this process goes by. */
+    async overrides (name) {
+      const overrides = overridesFor('overrides')
+      if (name !== undefined) policyNamed(context, name)
+      await overrides.refresh()
+      return overrides.replica.live()
+        .filter(([policy]) => name === undefined || policy === name)
+        .map(([policy, storeKey, values, expiresAt, key = storeKey]) =>
+          ({ policy, key: key || undefined, values: { ...values }, expiresAt: expiresAt || undefined }))
+        .sort((one, other) => compare(one.policy, other.policy) || compare(one.key, other.key))
+    }
+  }
 }
 
-function targetOf (policy: Policy, options: OverrideTarget) {
+function targetOf (policy: Policy, options: OverrideTarget): Edit {
   if (options.key === undefined) return { policy: policy.name, storeKey: WHOLE_POLICY }
   const { key, storeKey } = clientOf(policy, options.key)
   if (isStoredForm(key)) return { policy: policy.name, storeKey: key }
   return { policy: policy.name, storeKey, key: key.length > LONGEST_KEY_KEPT || key === storeKey ? undefined : key }
 }
 
-export async function override (
-  context: Context, name: unknown, given: unknown, options: OverrideOptions = {}
-): Promise<void> {
-  const overrides = overridesOf(context, 'override')
-  const policy = policyNamed(context, name)
-  const schema = fieldsOf({ ...limitFields(policy, valueOfDynamic), scale, mode })
-  const values = parseArgument<StoredValues>(schema, given, 'values')
-  if (Object.keys(values).length === 0) {
-    throw invalidArgument('values is empty, which would change nothing. To end an override, use clearOverride.')
-  }
-  const { duration } = parseArgument<OverrideOptions>(overrideOptions, options)
-  // A customer's id that turned out missing must not change the limit of everybody.
-  if ('key' in options && options.key === undefined) {
-    throw invalidArgument('options.key is undefined. Give a key, or leave it out to mean all keys.')
-  }
-  const durationMs = duration === undefined ? undefined : parseDuration(duration, 'options.duration')
-  const edit = { ...targetOf(policy, options), values, durationMs }
-  await confirmed(`override for policy '${policy.name}'`, overrides.edit(edit))
-}
-
-export async function clearOverride (context: Context, name: unknown, options: unknown = {}): Promise<void> {
-  const overrides = overridesOf(context, 'clearOverride')
-  const policy = policyNamed(context, name)
-  const edit = targetOf(policy, parseArgument(targetOptions, options))
-  await confirmed(`clearOverride for policy '${policy.name}'`, overrides.edit(edit))
-}
-
-/** In an outage it gives those that this process goes by. */
-export async function listOverrides (context: Context, name: unknown): Promise<Override[]> {
-  const overrides = overridesOf(context, 'overrides')
-  if (name !== undefined) policyNamed(context, name)
-  await overrides.refresh()
-  return overrides.replica.live()
-    .filter(([policy]) => name === undefined || policy === name)
-    .map(([policy, storeKey, values, expiresAt, key = storeKey]) =>
-      ({ policy, key: key || undefined, values: { ...values }, expiresAt: expiresAt || undefined }))
-    .sort((one, other) => compare(one.policy, other.policy) || compare(one.key ?? '', other.key ?? ''))
-}
-
-const compare = (one: string, other: string): number => one < other ? -1 : Number(one > other)
+const compare = (one = '', other = ''): number => one < other ? -1 : Number(one > other)

@@ -1,56 +1,43 @@
 // The calls that change a key without judging a request.
-import type { MaybePromise } from '../../../types/policy.ts'
-import { all, andThen } from '../../maybe-async.ts'
+import { all } from '../../maybe-async.ts'
 import { parseCost } from '../../options/validate.ts'
-import { fieldsOf } from '../../schema.ts'
 import { isForSlots } from '../../stores/claim.ts'
 import type { Change } from '../../stores/store.ts'
 import { isStoredForm, storedClient } from '../client.ts'
+import { reportBlocked } from '../events.ts'
 import { NOT_WAITING, type Policy, type PolicyClaim } from '../policy.ts'
 import {
-  assertAdjustable, clientOf, confirmed, parseArgument, parseDuration, policyNamed, requestFields, type Context
+  assertAdjustable, clientOf, confirmed, parseArgument, parseDuration, policyNamed, requestOptions, type Calls,
+  type Context
 } from './arguments.ts'
 
-const chargeOptions = fieldsOf(requestFields)
-
-function adjust ({ core }: Context, claim: PolicyClaim, change: Change): MaybePromise<unknown> {
-  return confirmed(`${change.type} for policy '${claim.policy.name}'`, core.store.adjust(claim, change))
-}
-
-export async function chargeOrRefund (
-  context: Context, type: 'charge' | 'refund', name: unknown, key: unknown, cost: unknown, options: unknown = {}
-): Promise<void> {
-  const amount = parseCost(cost, 'the cost')
-  const policy = policyNamed(context, name)
-  assertAdjustable(policy, type)
-  const client = clientOf(policy, key, parseArgument(chargeOptions, options))
-  const claim = await policy.claimOrThrow(client, amount, NOT_WAITING)
-  if (claim !== undefined && amount > 0) await adjust(context, claim, { type, amount })
-}
-
-export async function blockOrPause (
-  context: Context, type: 'block' | 'pause', name: unknown, key: unknown, duration: unknown
-): Promise<void> {
-  const durationMs = parseDuration(duration, 'the duration')
-  const policy = policyNamed(context, name)
-  const claim = policy.claimWithoutRequest(clientOf(policy, key))
-  return andThen(adjust(context, claim, { type, durationMs }), () => {
-    if (type === 'block') context.core.monitor.blocked(claim, durationMs)
-  })
-}
-
-export async function reset (context: Context, name: unknown, key: unknown): Promise<void> {
-  const policy = policyNamed(context, name)
-  const client = clientOf(policy, key)
-  // Text like '~hash' may be a stored key from `list`, or a client's real key. Both are reset.
-  const clients = isStoredForm(client.key) ? [client, storedClient(client.key)] : [client]
-  await all(clients.map(client => adjust(context, policy.claimWithoutRequest(client), { type: 'reset' })))
-}
-
-export async function resetAll (context: Context, name: unknown): Promise<void> {
-  const policies = name === undefined ? [...context.policies.values()] : [policyNamed(context, name)]
+export function steeringCalls (
+  context: Context
+): Calls<'charge' | 'refund' | 'block' | 'pause' | 'reset' | 'resetAll'> {
   const { store } = context.core
-  async function resetPages (): Promise<void> {
+
+  const adjust = (claim: PolicyClaim, change: Change) =>
+    confirmed(`${change.type} for policy '${claim.policy.name}'`, store.adjust(claim, change))
+
+  const changeCount = (type: 'charge' | 'refund', defaultCost?: number) =>
+    async (name: unknown, key: unknown, cost: unknown = defaultCost, options: unknown = {}) => {
+      const amount = parseCost(cost, 'the cost')
+      const policy = policyNamed(context, name)
+      assertAdjustable(policy, type)
+      const client = clientOf(policy, key, parseArgument(requestOptions, options))
+      const claim = await policy.claimOrThrow(client, amount, NOT_WAITING)
+      if (claim !== undefined && amount > 0) await adjust(claim, { type, amount })
+    }
+
+  const stopKey = (type: 'block' | 'pause') => async (name: unknown, key: unknown, duration: unknown) => {
+    const durationMs = parseDuration(duration, 'the duration')
+    const policy = policyNamed(context, name)
+    const claim = policy.claimWithoutRequest(clientOf(policy, key))
+    await adjust(claim, { type, durationMs })
+    if (type === 'block') reportBlocked(claim, durationMs)
+  }
+
+  async function resetKeysOf (policies: Policy[]): Promise<void> {
     for await (const page of store.keys(policies)) {
       await all(page.map(({ policy, key }) => {
         const claim = (policy as Policy).claimWithoutRequest(storedClient(key))
@@ -58,5 +45,24 @@ export async function resetAll (context: Context, name: unknown): Promise<void> 
       }))
     }
   }
-  await confirmed('resetAll', resetPages())
+
+  return {
+    charge: changeCount('charge'),
+    refund: changeCount('refund', 1),
+    block: stopKey('block'),
+    pause: stopKey('pause'),
+
+    async reset (name, key) {
+      const policy = policyNamed(context, name)
+      const client = clientOf(policy, key)
+      // Text like '~hash' may be a stored key from `list`, or a client's real key. Both are reset.
+      const clients = isStoredForm(client.key) ? [client, storedClient(client.key)] : [client]
+      await all(clients.map(client => adjust(policy.claimWithoutRequest(client), { type: 'reset' })))
+    },
+
+    async resetAll (name) {
+      const policies = name === undefined ? [...context.policies.values()] : [policyNamed(context, name)]
+      await confirmed('resetAll', resetKeysOf(policies))
+    }
+  }
 }

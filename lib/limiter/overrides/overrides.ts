@@ -3,14 +3,15 @@ import { LimiterError } from '../../errors.ts'
 import { networkClock, nextTurn } from '../../network-clock.ts'
 import { NotSentError, messageOf } from '../../stores/store-errors.ts'
 import type { StoreDriver } from '../../stores/store.ts'
+import type { Monitor } from '../monitor.ts'
 import {
   endOf, INDEX, indexWrite, lossWrite, lostStampOf, pageName, pageOf, pageWrite, parseIndex, parsePage, STORE_KEY,
-  type Index, type Text
+  type Index, type StoredOverride, type StoredValues, type Text
 } from './pages.ts'
 import { Replica } from './replica.ts'
-import type { StoredOverride, StoredValues } from './table.ts'
 
 const MAX_OVERRIDES = 100_000
+const FULL = `there are ${MAX_OVERRIDES} already. Clear some overrides.`
 /** With the two round trips of a read, a change reaches every process within a second. */
 const POLL_MS = 400
 /** Keeps one answer small enough to arrive within the timeout, and to be parsed in a few milliseconds. */
@@ -29,21 +30,25 @@ export interface Edit {
   readonly durationMs?: number
 }
 
-type PendingEdit = Edit & { readonly resolve: () => void, readonly reject: (error: unknown) => void }
-type Log = { log (level: 'warn' | 'error', details: object, message: string): void }
+interface PendingEdit extends Edit {
+  readonly resolve: () => void
+  readonly reject: (error: unknown) => void
+  /** There was no room for it, when it was last applied to its page. */
+  isRefused?: boolean
+}
 
-/** What one call has read: texts by name, at the store's time `now`. */
+/** What one call has read, at the store's time `now`. */
 interface Reading {
-  readonly texts: Record<string, Text>
   readonly index: Index
+  /** By page. */
+  readonly texts: Record<string, Text>
   readonly now: number
 }
 
-/** What its edits make of a page. */
+/** What its first `editCount` edits make of a page. */
 interface Draft {
   readonly page: string
-  readonly edits: PendingEdit[]
-  readonly refused: PendingEdit[]
+  readonly editCount: number
   readonly overrides: StoredOverride[]
   readonly write: StoreWrite
 }
@@ -52,7 +57,7 @@ interface Draft {
 export class Overrides {
   readonly replica = new Replica()
   readonly #store: StoreDriver
-  readonly #monitor: Log
+  readonly #monitor: Monitor
   readonly #onChange: () => void
   readonly #timer = networkClock.setInterval(() => this.#poll(), POLL_MS).unref()
   /** Those who wait for the next read. */
@@ -69,7 +74,7 @@ export class Overrides {
   #isRunning = false
   #isClosed = false
 
-  constructor (store: StoreDriver, monitor: Log, onChange: () => void) {
+  constructor (store: StoreDriver, monitor: Monitor, onChange: () => void) {
     this.#store = store
     this.#monitor = monitor
     this.#onChange = onChange
@@ -137,22 +142,19 @@ export class Overrides {
 
   /** Reads the index, and then all pages that have changed: two round trips, however many those are. */
   async #read (): Promise<void> {
-    const { index } = this.#dropRemoved(await this.#update([INDEX]))
+    const { index } = await this.#update([])
     const stale = Object.keys(index).filter(page => this.replica.pages.get(page)?.stamp !== index[page])
-    const groups: string[][] = []
-    while (stale.length > 0) groups.push(stale.splice(0, PAGES_PER_CALL))
+    const reads: Array<Promise<Reading>> = []
+    while (stale.length > 0) reads.push(this.#update(stale.splice(0, PAGES_PER_CALL)))
 
-    const readings = await Promise.all(groups.map(pages => this.#update(pages.map(pageName))))
-    for (const [group, { texts, now }] of readings.entries()) {
+    for (const [group, { index, texts, now }] of (await Promise.all(reads)).entries()) {
       if (group > 0) await nextTurn()
-      for (const page of groups[group]) {
-        const text = texts[pageName(page)]
-        // A page may be newer than its stamp in `index`. Then the next read finds another stamp, and fetches it again.
+      for (const [page, text] of Object.entries(texts)) {
         if (lostStampOf(text, index[page], now)) this.#editsOf(page)
-        else this.replica.replace(page, index[page], parsePage(text))
+        else this.replica.replace(page, index[page], parsePage(index[page] && text))
       }
+      this.#onChange()
     }
-    if (groups.length > 0) this.#onChange()
     this.#failedReads = 0
   }
 
@@ -170,18 +172,17 @@ export class Overrides {
     let drafts: Draft[] = []
     let attempts = 0
     try {
-      const reading = await this.#update([INDEX, ...pages.map(pageName)], reading => {
+      const { index } = await this.#update(pages, reading => {
         // The store calls again after a conflict. One page is less likely to meet another writer.
         drafts = this.#draft(attempts++ === 0 ? pages : pages.slice(0, 1), reading)
         return [...drafts.map(({ write }) => write), indexWrite(reading.index, reading.now)]
       })
-      this.#dropRemoved(reading)
-      for (const { page, edits, refused, overrides } of drafts) {
-        this.replica.replace(page, reading.index[page], overrides)
-        for (const { reject } of refused) {
-          reject(new LimiterError('TOO_MANY_OVERRIDES', `there are ${MAX_OVERRIDES} already. Clear some overrides.`))
+      for (const { page, editCount, overrides } of drafts) {
+        this.replica.replace(page, index[page], overrides)
+        for (const { isRefused, resolve, reject } of this.#takeEdits(page, editCount)) {
+          if (isRefused) reject(new LimiterError('TOO_MANY_OVERRIDES', FULL))
+          else resolve()
         }
-        for (const { resolve } of this.#takeEdits(page, edits.length)) resolve()
       }
       this.#onChange()
     } catch (error) {
@@ -199,13 +200,13 @@ export class Overrides {
     const mostAfterwards = pages.reduce((sum, page) => sum + this.#editsOf(page).length, replica.size)
     let room = MAX_OVERRIDES - (mostAfterwards > MAX_OVERRIDES ? replica.live().length : replica.size)
     return pages.map(page => {
-      const [text, stamp, held] = [texts[pageName(page)], index[page], replica.pages.get(page)]
+      const [text, stamp, held] = [texts[page], index[page], replica.pages.get(page)]
       const lostStamp = lostStampOf(text, stamp, now)
       const isHeld = held !== undefined && held.stamp === lostStamp
       // A page that the index lacks has outlived a lost index, and every process has dropped its overrides.
       const before = (isHeld ? held.overrides : parsePage(stamp && text)).filter(stored => endOf(stored) > now)
-      const edits = [...this.#editsOf(page)]
-      const { overrides, refused } = applyEdits(before, edits, room, now)
+      const edits = this.#editsOf(page)
+      const overrides = applyEdits(before, edits, room, now)
       room -= overrides.length - before.length
       const isLost = lostStamp !== undefined && !isHeld
       const write = isLost && edits.length === 0
@@ -215,33 +216,32 @@ export class Overrides {
         this.#monitor.log('error', {}, 'the store has lost some overrides. Any process that holds them ' +
           'writes them back. If overrides() lacks any, set them anew. On Redis, set maxmemory-policy noeviction.')
       }
-      return { page, edits, refused, overrides, write }
+      return { page, editCount: edits.length, overrides, write }
     })
   }
 
-  /** Gives what the store read last. Without `change` it writes nothing. */
-  async #update (names: string[], change?: (reading: Reading) => StoreWrite[]): Promise<Reading> {
+  /** Reads the index and the pages, writes what `change` gives, and drops the pages that the index no longer has. */
+  async #update (pages: string[], change?: (reading: Reading) => StoreWrite[]): Promise<Reading> {
+    const { replica } = this
+    const sorted = pages.toSorted()
     const askedAt = Date.now()
     let reading!: Reading
-    await this.#store.update(STORE_KEY, names.sort(), (values, now = Date.now()) => {
+    let hasIndex!: boolean
+    await this.#store.update(STORE_KEY, [INDEX, ...sorted.map(pageName)], ([text, ...texts], now = Date.now()) => {
       // The store read its clock between `askedAt` and the present. The offset moves only as far as those demand.
-      this.replica.clockOffset = Math.max(now - Date.now(), Math.min(this.replica.clockOffset, now - askedAt))
+      replica.clockOffset = Math.max(now - Date.now(), Math.min(replica.clockOffset, now - askedAt))
       this.#monotonicOffset = now - networkClock.now()
-      const texts = Object.fromEntries(names.map((name, at) => [name, values[at]]))
-      reading = { texts, index: parseIndex(texts[INDEX]), now }
+      hasIndex = Boolean(text)
+      reading = { index: parseIndex(text), texts: Object.fromEntries(sorted.map((page, at) => [page, texts[at]])), now }
       return change?.(reading) ?? []
     })
-    return reading
-  }
 
-  /** Drops from the replica the pages that the index no longer has. */
-  #dropRemoved (reading: Reading): Reading {
-    const removed = [...this.replica.pages.keys()].filter(page => !(page in reading.index))
     // The store keeps its index even when the last override is cleared.
-    if (!reading.texts[INDEX] && this.replica.live().length > 0) {
+    if (!hasIndex && replica.live().length > 0) {
       this.#monitor.log('warn', {}, 'the store has lost its overrides, so the options apply again. Set them anew.')
     }
-    for (const page of removed) this.replica.replace(page)
+    const removed = [...replica.pages.keys()].filter(page => !(page in reading.index))
+    for (const page of removed) replica.replace(page)
     if (removed.length > 0) this.#onChange()
     return reading
   }
@@ -261,17 +261,16 @@ export class Overrides {
 }
 
 /** A page after its edits. It grows by `room` at most, and the edits that would add more are refused. */
-function applyEdits (page: StoredOverride[], edits: PendingEdit[], room: number, now: number) {
+function applyEdits (page: StoredOverride[], edits: PendingEdit[], room: number, now: number): StoredOverride[] {
   // A brace can separate the two, since neither a policy's name nor a stored key holds one.
   const byName = new Map(page.map(stored => [`${stored[0]}}${stored[1]}`, stored]))
-  const refused: PendingEdit[] = []
   for (const edit of edits) {
     const { policy, storeKey, key, values, durationMs } = edit
     const name = `${policy}}${storeKey}`
     const stored = [policy, storeKey, values!, durationMs === undefined ? 0 : now + durationMs] as const
+    edit.isRefused = values && byName.size >= page.length + room && !byName.has(name)
     if (values === undefined) byName.delete(name)
-    else if (byName.size >= page.length + room && !byName.has(name)) refused.push(edit)
-    else byName.set(name, key === undefined ? stored : [...stored, key])
+    else if (!edit.isRefused) byName.set(name, key === undefined ? stored : [...stored, key])
   }
-  return { overrides: [...byName.values()], refused }
+  return [...byName.values()]
 }

@@ -1,9 +1,15 @@
 // How overrides are stored, which docs/format.md describes. They are spread over pages, and an index holds a
 // stamp for each page. So a process reads one small text to learn of changes, and then only the pages that changed.
 import { randomBytes } from 'node:crypto'
+import type { Override } from '../../../types/limiter.ts'
 import type { StoreWrite } from '../../../types/store.ts'
 import { HORIZON_MS } from '../../algorithms/algorithm.ts'
-import type { StoredOverride } from './table.ts'
+
+export type StoredValues = Override['values']
+
+/** An override as it is stored: the policy, the store's key or '', the values, its end or 0, and the user's key. */
+export type StoredOverride =
+  readonly [policy: string, storeKey: string, values: StoredValues, expiresAt: number, key?: string]
 
 const PAGES = 512
 

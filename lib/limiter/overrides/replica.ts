@@ -1,5 +1,17 @@
-import { endOf } from './pages.ts'
-import { OverrideTable, type StoredOverride } from './table.ts'
+import type { Rule } from '../../algorithms/rule.ts'
+import { WHOLE_POLICY } from '../client.ts'
+import { endOf, type StoredOverride, type StoredValues } from './pages.ts'
+
+/** The overrides that apply to one key, merged. It is one object, since each costs a cache miss among many keys. */
+export interface Overridden extends StoredValues {
+  readonly stored: StoredOverride
+  /** The override of the whole policy that it was merged with, if it is a key's. */
+  readonly whole: Overridden | undefined
+  /** By the store's clock. */
+  readonly expiresAt: number | undefined
+  /** The one rule that it makes of a policy with constant limits. */
+  rule: Rule | undefined
+}
 
 /** This process's copy of the pages in the store. Overrides that have ended stay until their page is next written. */
 export class Replica {
@@ -8,15 +20,21 @@ export class Replica {
   clockOffset = 0
   /** With those that have ended. */
   size = 0
-  readonly #tables = new Map<string, OverrideTable>()
+  /** By policy, and then by key. */
+  readonly #byPolicy = new Map<string, Map<string, Overridden>>()
   #nextEndAt = Infinity
 
-  readonly now = (): number => Date.now() + this.clockOffset
+  now (): number {
+    return Date.now() + this.clockOffset
+  }
 
-  /** Also for a policy that this process has yet to meet. */
-  tableOf (policy: string): OverrideTable {
-    if (!this.#tables.has(policy)) this.#tables.set(policy, new OverrideTable(this.now))
-    return this.#tables.get(policy)!
+  /** What applies to a key now. */
+  find (policy: string, storeKey: string): Overridden | undefined {
+    const byKey = this.#byPolicy.get(policy)
+    const whole = this.#unlessEnded(byKey?.get(WHOLE_POLICY))
+    const own = this.#unlessEnded(byKey?.get(storeKey))
+    if (own === undefined || own === whole) return whole
+    return own.whole === whole ? own : this.#set(own.stored, whole)
   }
 
   live (): StoredOverride[] {
@@ -34,13 +52,25 @@ export class Replica {
   /** A page without a stamp is dropped. */
   replace (page: string, stamp?: string, overrides: readonly StoredOverride[] = []): void {
     const before = this.pages.get(page)?.overrides ?? []
-    for (const [policy, storeKey] of before) this.tableOf(policy).byKey.delete(storeKey)
-    for (const stored of overrides) {
-      this.tableOf(stored[0]).set(stored)
-      this.#nextEndAt = Math.min(this.#nextEndAt, endOf(stored))
-    }
+    for (const [policy, storeKey] of before) this.#byPolicy.get(policy)!.delete(storeKey)
+    for (const stored of overrides) this.#set(stored)
     this.size += overrides.length - before.length
     if (stamp === undefined) this.pages.delete(page)
     else this.pages.set(page, { stamp, overrides })
+  }
+
+  /** Field by field, a key's override beats the policy's. */
+  #set (stored: StoredOverride, whole?: Overridden): Overridden {
+    const [policy, storeKey, values, expiresAt] = stored
+    const { max, timeWindow, refill, scale, mode } = { ...whole, ...values }
+    const merged =
+      { max, timeWindow, refill, scale, mode, stored, whole, expiresAt: expiresAt || undefined, rule: undefined }
+    this.#byPolicy.set(policy, (this.#byPolicy.get(policy) ?? new Map()).set(storeKey, merged))
+    this.#nextEndAt = Math.min(this.#nextEndAt, endOf(stored))
+    return merged
+  }
+
+  #unlessEnded (found: Overridden | undefined): Overridden | undefined {
+    return found?.expiresAt !== undefined && found.expiresAt <= this.now() ? undefined : found
   }
 }

@@ -1,28 +1,28 @@
 // The rules of who may join a queue, which are .NET's with priorities and shares added.
 import type { PolicyClaim } from '../policy.ts'
-import type { QueueEntry } from './order/entry.ts'
+import type { Candidate, Entry } from './order/entry.ts'
 import type { Order } from './order/order.ts'
 
-export function entryOf ({ policy, cost, standing }: PolicyClaim, arrival: number): QueueEntry {
+export function candidateOf ({ policy, cost, standing }: PolicyClaim, arrival: number): Candidate {
   return { cost, standing, sequence: policy.queue!.newestFirst ? -arrival : arrival }
 }
 
-/** Who must go so that the claim's entry can join: nobody if there is room, and `undefined` if it cannot join. */
-export function victimsFor<Entry extends QueueEntry> (
-  order: Order<Entry> | undefined, claim: PolicyClaim, entry: QueueEntry, isAtMaxWaiting: boolean
+/** Who must go so that a newcomer can join: nobody if there is room, and `undefined` if it cannot join. */
+export function victimsFor (
+  order: Order | undefined, claim: PolicyClaim, newcomer: Candidate, isAtMaxWaiting: boolean
 ): Entry[] | undefined {
   const capacity = claim.policy.queue!.capacity(claim.rule)
-  const excess = (order?.cost ?? 0) + entry.cost - capacity
+  const excess = (order?.cost ?? 0) + claim.cost - capacity
   if (excess <= 0 && !isAtMaxWaiting) return []
-  return entry.cost > capacity ? undefined : order?.victimsFor(entry, excess, Date.now())
+  return claim.cost > capacity ? undefined : order?.victimsFor(newcomer, excess, Date.now())
 }
 
 /**
  * For a request that is refused behind others: how much must have fitted before its retry succeeds, from which the
  * store works out `Retry-After`. That is enough to make room in the queue, or else all who wait and the request.
  */
-export function demandBehind<Entry extends QueueEntry> (
-  order: Order<Entry>, { policy, rule, cost }: PolicyClaim, willQueue: boolean
+export function demandBehind (
+  order: Order, { policy, rule, cost }: PolicyClaim, willQueue: boolean
 ): number {
   const excess = order.cost + cost - policy.queue!.capacity(rule)
   if (!willQueue || excess <= 0 || excess > order.cost) return order.cost + cost

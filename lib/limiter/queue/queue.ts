@@ -2,43 +2,30 @@ import type { RefusalReason } from '../../../types/policy.ts'
 import { andThen, ignore, isPromise } from '../../maybe-async.ts'
 import { bare, type Claim } from '../../stores/claim.ts'
 import { outcomeOf } from '../../stores/decision.ts'
-import { rollBack, type StoreDriver } from '../../stores/store.ts'
+import { rollBack } from '../../stores/store.ts'
 import { after } from '../../timer.ts'
-import type { Monitor } from '../monitor.ts'
-import { decisionFor, type Policy, type PolicyClaim, type PolicyDecision } from '../policy.ts'
-import { entryOf, victimsFor } from './joining.ts'
+import { reportEvicted, reportQueued } from '../events.ts'
+import { decisionFor, type Decisions, type Policy, type PolicyClaim, type PolicyDecision } from '../policy.ts'
+import { candidateOf, victimsFor } from './joining.ts'
 import { Moves } from './moves.ts'
-import type { QueueEntry } from './order/entry.ts'
+import type { Entry } from './order/entry.ts'
 import { Order } from './order/order.ts'
 import { Retries, type RetryHost } from './retries.ts'
-import type { Decisions, Waiter } from './waiter.ts'
+import type { Waiter } from './waiter.ts'
 
 /** What a queue needs of the limiter's `Queues`. Each waiter that it lets go ends in one of the last four calls. */
 export interface QueueHost extends RetryHost {
-  readonly store: StoreDriver
-  readonly monitor: Monitor
-  /** Whether timers must not keep the process alive. */
+  /** For `after`: whether timers must not keep the process alive. */
   readonly unref: boolean
   /** The number of waiters in all queues. */
   waiting: number
   wakeSoon (queue: Queue): void
   /** Told after each change of a queue. */
   changed (queue: Queue): void
-  answerClosed (waiter: Waiter, decision: PolicyDecision): void
   answer (waiter: Waiter, decisions: Decisions): void
   enqueue (waiter: Waiter, decisions: Decisions): void
   refuse (waiter: Waiter, reason: RefusalReason): void
   discard (waiter: Waiter, decisions?: Decisions): void
-}
-
-interface Entry extends QueueEntry {
-  readonly waiter: Waiter
-  readonly since: number
-  /** How long the key had been paused in all when it joined. */
-  readonly earlierPausesMs: number
-  /** The decision that last told it to wait. */
-  decision: PolicyDecision
-  cancelDeadline: () => void
 }
 
 /** A waiter that the store has admitted for a moment that is still to come. */
@@ -55,8 +42,9 @@ interface Reservation {
  */
 export class Queue {
   readonly name: string
-  readonly order: Order<Entry>
+  readonly order: Order
   readonly firstTenant: string | undefined
+  /** It is a fair queue in earnest: more than one tenant has come since it was made. */
   hasSeveralTenants = false
   readonly #host: QueueHost
   readonly #policy: Policy
@@ -85,7 +73,7 @@ export class Queue {
     this.#policy = claim.policy
     this.#claim = bare(claim)
     this.#rule = claim.rule
-    this.#retries = new Retries(claim.policy, host, () => this.wake())
+    this.#retries = new Retries(host, () => this.wake())
   }
 
   get hasReservations (): boolean {
@@ -97,27 +85,27 @@ export class Queue {
     return this.#entries.size > 0 || this.hasReservations || this.#batch !== undefined
   }
 
-  /** `decision` told it to wait. The lower `arrival` is, the earlier it counts as having come. */
-  join (waiter: Waiter, decision: PolicyDecision, arrival: number, isAtMaxWaiting: boolean): void {
-    const { claim } = decision
-    const { cost, standing, sequence } = entryOf(claim, arrival)
+  /** The lower `arrival` is, the earlier it counts as having come. */
+  join (waiter: Waiter, arrival: number, isAtMaxWaiting: boolean): void {
+    const { claim } = waiter.decision
+    const { cost, standing, sequence } = candidateOf(claim, arrival)
     const since = Date.now()
-    this.#observe(decision)
+    this.#observe(waiter.decision)
     const earlierPausesMs = this.#pausesMs - (this.#pausedUntil - since)
-    const entry = { cost, standing, sequence, waiter, since, earlierPausesMs, decision, cancelDeadline: ignore }
+    const entry = { cost, standing, sequence, waiter, since, earlierPausesMs, cancelDeadline: ignore }
     const victims = victimsFor(this.order, claim, entry, isAtMaxWaiting)
 
     if (victims === undefined || this.#isPausedPastDeadline(entry)) {
       this.#host.refuse(waiter, victims === undefined ? 'queue-full' : 'queue-timeout')
     } else {
       this.#add(entry)
-      for (const { waiter: victim, decision } of victims) {
+      for (const { waiter: victim, waiter: { decision } } of victims) {
         this.#dismiss(victim, 'queue-evicted')
-        victim.inContext(() => this.#host.monitor.waiterEvicted(decision.claim))
+        victim.inContext(() => reportEvicted(decision.claim))
       }
       // A moment must pass after a move, so that two queues cannot pass a waiter to and fro for ever.
       if (claim.place.waited && this.order.first === entry) this.#sleepOn(entry, 1)
-      waiter.inContext(() => this.#host.monitor.queued(claim))
+      waiter.inContext(() => reportQueued(claim))
     }
     this.#pump()
   }
@@ -147,16 +135,17 @@ export class Queue {
     this.#host.changed(this)
   }
 
-  close (): void {
+  /** Lets everybody go, with the answer that `answerClosed` gives. */
+  close (answerClosed: (waiter: Waiter) => void): void {
     this.#cancelNextStart()
     const reservations = this.#reservations.splice(0)
     const entries = [...this.order.upcoming()]
     for (const { waiter } of entries) this.#dismiss(waiter, undefined)
     for (const { waiter, decisions } of reservations) {
-      this.#host.answerClosed(waiter, decisionFor(this.#policy, decisions) ?? waiter.lastDecision)
+      answerClosed(waiter)
       this.#host.discard(waiter, decisions)
     }
-    for (const { waiter, decision } of entries) this.#host.answerClosed(waiter, decision)
+    for (const { waiter } of entries) answerClosed(waiter)
     this.#pump()
   }
 
@@ -181,7 +170,7 @@ export class Queue {
   /** A sleep ends early once another waiter is first, or the first is no longer held back. */
   get #isAsleep (): boolean {
     const entry = this.#sleep?.entry
-    return entry !== undefined && entry === this.order.first && this.#keeps(entry.decision)
+    return entry !== undefined && entry === this.order.first && this.#keeps(entry.waiter.decision)
   }
 
   /** Serves the batch in order, up to the first waiter that must go on waiting. */
@@ -198,12 +187,14 @@ export class Queue {
       const refusal = batch.get(waiter)
       batch.delete(waiter)
       waiter.spendTickets(decisions)
-      if (decision !== undefined) this.#observe(decision)
+      if (decision !== undefined) {
+        waiter.decision = decision
+        this.#observe(decision)
+      }
 
       if (entry !== undefined && (blocked !== undefined || (outcome === 'waits' && this.#keeps(decision)))) {
         blocked ??= entry
-        entry.decision = decision ?? entry.decision
-        if (outcome === 'admitted') rollBack(this.#host.store, decisions)
+        if (outcome === 'admitted') rollBack(this.#policy.host.store, decisions)
         wasOvertaken ||= outcome === 'admitted'
       } else if (entry === undefined && refusal === undefined) {
         this.#host.discard(waiter, decisions)
@@ -222,8 +213,8 @@ export class Queue {
     this.#endSleep()
     if (blocked !== undefined && this.#isPausedPastDeadline(blocked)) this.#dismiss(blocked.waiter, 'queue-timeout')
     // A decision on a larger demand than the waiter's own cost does not tell when that fits.
-    if (blocked?.decision.claim.place.demand === 0 && !this.#wasWokenDuringBatch) {
-      this.#sleepOn(blocked, this.#retries.delayFor(blocked.decision))
+    if (blocked?.waiter.decision.claim.place.demand === 0 && !this.#wasWokenDuringBatch) {
+      this.#sleepOn(blocked, this.#retries.delayFor(blocked.waiter.decision))
     }
     this.#batch = undefined
   }
@@ -270,7 +261,7 @@ export class Queue {
     const { waiter, cost } = entry
     this.#remove(entry)
     this.#moves.add(waiter, cost)
-    waiter.onDone.add(this.#movedIsDone)
+    waiter.onAnswer.add(this.#movedIsDone)
     this.#host.enqueue(waiter, decisions)
   }
 
@@ -290,8 +281,9 @@ export class Queue {
   }
 
   #add (entry: Entry): void {
-    if (this.#entries.size === 0) this.#unwatch = this.#host.store.watch(this.#claim, () => this.#host.wakeSoon(this))
-    this.#moves.joined(entry.waiter, this.#entries.size === 0)
+    const isEmpty = this.#entries.size === 0
+    if (isEmpty) this.#unwatch = this.#policy.host.store.watch(this.#claim, () => this.#host.wakeSoon(this))
+    this.#moves.joined(entry.waiter, isEmpty)
     this.#entries.set(entry.waiter, entry)
     this.order.add(entry, entry.since)
     this.#host.waiting++

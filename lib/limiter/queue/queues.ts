@@ -4,46 +4,41 @@ import { keyName, NO_QUEUE } from '../../stores/claim.ts'
 import { outcomeOf } from '../../stores/decision.ts'
 import { rollBack, type StoreDriver } from '../../stores/store.ts'
 import { after } from '../../timer.ts'
-import type { Monitor } from '../monitor.ts'
-import type { Policy, PolicyClaim, PolicyDecision } from '../policy.ts'
-import { demandBehind, entryOf, victimsFor } from './joining.ts'
+import type { Decisions, Policy, PolicyClaim, PolicyDecision } from '../policy.ts'
+import { demandBehind, candidateOf, victimsFor } from './joining.ts'
 import { Queue, type QueueHost } from './queue.ts'
-import { Waiter, type Decisions, type OnAnswer, type WhenGone } from './waiter.ts'
+import { Waiter, type OnAnswer, type WhenGone } from './waiter.ts'
 
 type Place = PolicyClaim['place']
 
 /** What those who are refused after a drain are told: by then another process should have taken over. */
 const RETRY_AFTER_DRAIN_MS = 1000
 
-export interface QueuesOptions {
+/** What the queues need of their limiter. */
+export interface QueuesHost {
   readonly store: StoreDriver
-  readonly monitor: Monitor
   readonly maxWaiting: number
   readonly drainMs: number
 }
 
 /** All queues of a limiter. It tells the store where a request stands, and takes a waiter from queue to queue. */
 export class Queues implements QueueHost {
-  readonly store: StoreDriver
-  readonly monitor: Monitor
   /** Dry runs have queues of their own, so that they take no room from a real request. `undefined` in those. */
   readonly shadows: Queues | undefined
   readonly unref: boolean
   readonly onClose = new Set<() => void>()
   waiting = 0
-  readonly #options: QueuesOptions
+  readonly #host: QueuesHost
   readonly #byName = new Map<string, Queue>()
   readonly #woken = new Set<Queue>()
   #arrivals = 0
   #state: 'open' | 'draining' | 'closed' = 'open'
   #closesOnceDrained = false
 
-  constructor (options: QueuesOptions, isForShadows = false) {
-    this.store = options.store
-    this.monitor = options.monitor
-    this.shadows = isForShadows ? undefined : new Queues(options, true)
-    this.unref = isForShadows
-    this.#options = options
+  constructor (host: QueuesHost, shadows?: Queues) {
+    this.#host = host
+    this.shadows = shadows
+    this.unref = shadows === undefined
   }
 
   get isClosed (): boolean {
@@ -63,10 +58,10 @@ export class Queues implements QueueHost {
 
   /** `decisions` are those that told it to wait, and `waitedMs` is its wait at earlier hooks. */
   wait (decisions: Decisions, waitedMs: number, whenGone: WhenGone, onAnswer: OnAnswer): void {
-    const waiter = new Waiter(++this.#arrivals, decisions, waitedMs, onAnswer)
-    waiter.onDone.add(whenGone(() => {
-      this.#find(waiter.lastDecision.claim)?.leave(waiter)
-      waiter.answer(undefined)
+    const waiter = new Waiter(++this.#arrivals, decisions, waitedMs)
+    waiter.onAnswer.add(onAnswer).add(whenGone(() => {
+      this.#find(waiter.decision.claim)?.leave(waiter)
+      waiter.answer()
     }))
     this.enqueue(waiter, decisions)
   }
@@ -112,16 +107,15 @@ export class Queues implements QueueHost {
 
   /** Goes on serving those who wait for `drainTime`, and then closes. Newcomers who would wait are refused. */
   drain (): void {
-    this.shadows?.close()
-    if (this.#options.drainMs === 0) return this.close()
+    if (this.#host.drainMs === 0) return this.close()
+    this.shadows!.close()
     if (this.#state !== 'open') return
     this.#state = 'draining'
-    this.onClose.add(after(this.#options.drainMs, () => this.close(), { unref: true }))
+    this.onClose.add(after(this.#host.drainMs, () => this.close(), { unref: true }))
   }
 
-  /** Drains, and closes as soon as nobody waits. */
-  drainAndClose (): MaybePromise<void> {
-    this.drain()
+  /** Cuts the drain short once nobody waits. */
+  closeWhenEmpty (): MaybePromise<void> {
     this.#closesOnceDrained = true
     this.#closeIfDrained()
     if (!this.isClosed) return new Promise<void>(resolve => this.onClose.add(resolve))
@@ -131,21 +125,22 @@ export class Queues implements QueueHost {
   close (): void {
     if (this.isClosed) return
     this.#state = 'closed'
-    for (const queue of [...this.#byName.values()]) queue.close()
+    this.shadows?.close()
+    for (const queue of [...this.#byName.values()]) queue.close(this.#answerClosed)
     for (const listener of this.onClose) listener()
   }
 
   /** Puts a waiter in the queue of one of the policies that say to wait. */
   enqueue (waiter: Waiter, decisions: Decisions): void {
-    const [decision] = decisions.filter(({ status, claim }) => status === 'waits' && !claim.dryRun).sort(byPrecedence)
-    const { claim } = waiter.lastDecision = decision
+    waiter.decision = decisions.filter(({ status, claim }) => status === 'waits' && !claim.dryRun).sort(byPrecedence)[0]
+    const { claim } = waiter.decision
     const hasWaited = claim.place.waited || waiter.waitedMs > 0
-    if (this.isClosed || (this.#state === 'draining' && !hasWaited)) this.answerClosed(waiter, decision)
+    if (this.isClosed || (this.#state === 'draining' && !hasWaited)) this.#answerClosed(waiter)
     if (waiter.isDone) return this.discard(waiter)
     this.#returnTickets(waiter, claim.policy)
     // A request keeps its age as it moves between queues, but a leaky bucket goes by its ticket, which is new.
     const arrival = claim.policy.queue!.isInStore ? ++this.#arrivals : waiter.arrival
-    this.#open(claim).join(waiter, decision, arrival, this.#isAtMaxWaiting && !claim.place.waited)
+    this.#open(claim).join(waiter, arrival, this.#isAtMaxWaiting && !claim.place.waited)
   }
 
   answer (waiter: Waiter, decisions: Decisions): void {
@@ -154,19 +149,18 @@ export class Queues implements QueueHost {
     waiter.answer(decisions)
   }
 
-  answerClosed (waiter: Waiter, decision: PolicyDecision): void {
-    const waitMs = this.#options.drainMs > 0 ? RETRY_AFTER_DRAIN_MS : Infinity
-    waiter.answer([{ ...decision, status: 'closed', waitMs }])
+  readonly #answerClosed = (waiter: Waiter): void => {
+    const waitMs = this.#host.drainMs > 0 ? RETRY_AFTER_DRAIN_MS : Infinity
+    waiter.answer([{ ...waiter.decision, status: 'closed', waitMs }])
   }
 
   /** Every refusal by a queue comes here. The store gives it, so that it has fresh figures and counts as a strike. */
   refuse (waiter: Waiter, reason: RefusalReason): void {
     this.#returnTickets(waiter)
     if (waiter.isDone) return
-    const { name } = waiter.lastDecision.claim.policy
-    andThen(this.ask(waiter, claim => {
-      const place = claim.policy.queue === undefined ? NO_QUEUE : this.#placeOf(claim, reason === 'queue-full')
-      return claim.policy.name === name ? { ...place, behind: true, mayWait: false, refusal: reason } : place
+    andThen(this.#ask(waiter, (claim, isOwnQueue) => {
+      const place = this.#placeOf(claim, reason === 'queue-full')
+      return isOwnQueue ? { ...place, behind: true, mayWait: false, refusal: reason } : place
     }), decisions => {
       if (outcomeOf(decisions) !== 'waits') return this.answer(waiter, decisions)
       // An outage began, in which the refusing policy allows all. Another policy still says to wait.
@@ -179,24 +173,33 @@ export class Queues implements QueueHost {
   discard (waiter: Waiter, decisions: Decisions = []): void {
     this.#returnTickets(waiter)
     for (const { claim } of decisions) this.released(claim)
-    if (outcomeOf(decisions) === 'admitted') rollBack(this.store, decisions)
+    if (outcomeOf(decisions) === 'admitted') rollBack(this.#host.store, decisions)
+  }
+
+  retry (waiter: Waiter, placeInOwnQueue: (claim: PolicyClaim) => Place): MaybePromise<Decisions> {
+    return this.#ask(waiter, (claim, isOwnQueue) => ({
+      ...isOwnQueue ? placeInOwnQueue(claim) : this.#placeInOtherQueue(claim, waiter),
+      waited: true,
+      hasTicket: waiter.tickets.has(claim.policy.name)
+    }))
   }
 
   /** A dry run beside a real waiter has not waited, and stays a newcomer. A shadow asks as if it were enforced. */
-  ask (waiter: Waiter, placeOf: (claim: PolicyClaim) => Place): MaybePromise<Decisions> {
-    const claims = waiter.claims.map(claim =>
-      this.#queuesFor(claim) === this ? { ...claim, dryRun: false, place: placeOf(claim) } : this.placed(claim, true))
-    return claims.length === 0 ? [] : this.store.acquire(claims) as MaybePromise<PolicyDecision[]>
+  #ask (waiter: Waiter, placeOf: (claim: PolicyClaim, isOwnQueue: boolean) => Place): MaybePromise<Decisions> {
+    const claims = waiter.claims.map(claim => this.#queuesFor(claim) === this
+      ? { ...claim, dryRun: false, place: placeOf(claim, claim.policy.name === waiter.decision.claim.policy.name) }
+      : this.placed(claim, true))
+    return claims.length === 0 ? [] : this.#host.store.acquire(claims) as MaybePromise<PolicyDecision[]>
   }
 
   /**
-   * A retry passes the waiters of its other policies, or two queues could send it to and fro for ever. The exception is
-   * a fair queue, whose shares would mean nothing if requests from a plain queue could pass it.
+   * A retry passes those who wait in its other queues, or two queues could send it to and fro for ever. But one
+   * from a plain queue does not pass a fair one, whose shares would then mean nothing.
    */
-  placeOfRetry (claim: PolicyClaim, { arrival, lastDecision }: Waiter): Place {
-    const mayPass = !this.#find(claim)?.hasSeveralTenants || this.#find(lastDecision.claim)?.hasSeveralTenants
+  #placeInOtherQueue (claim: PolicyClaim, { arrival, decision }: Waiter): Place {
+    const mayPass = !this.#find(claim)?.hasSeveralTenants || this.#find(decision.claim)?.hasSeveralTenants
     const place = this.#placeOf(claim, true, arrival, false)
-    return { ...place, behind: place.behind && !mayPass, waited: true }
+    return { ...place, behind: place.behind && !mayPass }
   }
 
   #queuesFor ({ dryRun }: PolicyClaim): Queues {
@@ -222,30 +225,31 @@ export class Queues implements QueueHost {
   }
 
   get #isAtMaxWaiting (): boolean {
-    return this.waiting >= this.#options.maxWaiting
+    return this.waiting >= this.#host.maxWaiting
   }
 
   #placeOf (
     claim: PolicyClaim, willQueue: boolean, arrival = this.#arrivals + 1, isAtMaxWaiting = this.#isAtMaxWaiting
   ): Place {
     const { policy: { queue: settings }, rule, cost } = claim
+    if (settings === undefined) return NO_QUEUE
     const queue = this.#find(claim)
-    const entry = entryOf(claim, arrival)
-    const isFirst = queue?.order.wouldBeFirst(entry) ?? true
+    const candidate = candidateOf(claim, arrival)
+    const isFirst = queue?.order.wouldBeFirst(candidate) ?? true
     const behind = cost > 0 && (!isFirst || queue?.hasReservations === true)
-    const mayWait = willQueue && (settings!.isInStore
-      ? !isAtMaxWaiting && cost <= settings!.capacity(rule)
-      : victimsFor(queue?.order, claim, entry, isAtMaxWaiting) !== undefined)
+    const mayWait = willQueue && (settings.isInStore
+      ? !isAtMaxWaiting && cost <= settings.capacity(rule)
+      : victimsFor(queue?.order, claim, candidate, isAtMaxWaiting) !== undefined)
     const demand = mayWait || isFirst ? 0 : demandBehind(queue!.order, claim, willQueue)
     const refusal = willQueue ? 'queue-full' : 'limit'
-    return { mayWait, behind, waited: false, hasTicket: false, demand, leadMs: 0, refusal }
+    return { ...NO_QUEUE, mayWait, behind, demand, refusal }
   }
 
   #returnTickets ({ tickets }: Waiter, kept?: Policy): void {
     for (const [name, claim] of tickets) {
       if (name === kept?.name) continue
       tickets.delete(name)
-      this.store.adjust(claim, { type: 'release', amount: claim.cost })
+      this.#host.store.adjust(claim, { type: 'release', amount: claim.cost })
     }
   }
 }

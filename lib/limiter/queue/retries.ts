@@ -1,9 +1,10 @@
 import type { MaybePromise } from '../../../types/policy.ts'
+import type { Place } from '../../algorithms/algorithm.ts'
 import { all, andThen, isPromise } from '../../maybe-async.ts'
 import { NO_QUEUE } from '../../stores/claim.ts'
 import { after } from '../../timer.ts'
-import type { Policy, PolicyClaim, PolicyDecision } from '../policy.ts'
-import type { Decisions, Waiter } from './waiter.ts'
+import type { Decisions, PolicyClaim, PolicyDecision } from '../policy.ts'
+import type { Waiter } from './waiter.ts'
 
 const MAX_BATCH_SIZE = 1024
 /** Reservations are made this many round trips ahead: one to get there, and two to spare. */
@@ -12,20 +13,15 @@ const MAX_LEAD_MS = 250
 /** A policy's async function that takes longer is slow, and the waiter goes by its earlier answer. */
 const SLOW_LOOKUP_MS = 100
 
-const RETRY = { ...NO_QUEUE, waited: true }
-
 export interface RetryHost {
-  /** Asks the store for all of a waiter's claims, each in the place that `placeOf` gives it. */
-  ask (waiter: Waiter, placeOf: (claim: PolicyClaim) => PolicyClaim['place']): MaybePromise<Decisions>
-  /** The place of a retry in a queue other than its own. */
-  placeOfRetry (claim: PolicyClaim, waiter: Waiter): PolicyClaim['place']
+  /** Asks the store again for all of a waiter's claims. `placeOf` is for the claim whose queue it waits in. */
+  retry (waiter: Waiter, placeOf: (claim: PolicyClaim) => Place): MaybePromise<Decisions>
 }
 
 /** Sends the retry batches of one queue, and learns how large and how early those must be to keep the full rate. */
 export class Retries {
   /** How many waiters the next batch takes. */
   size = 1
-  readonly #policy: Policy
   readonly #host: RetryHost
   readonly #onNewLimits: () => void
   /** The slowest of the store's recent answers. */
@@ -33,8 +29,7 @@ export class Retries {
   #wasAsync = false
   #areLookupsSlow = false
 
-  constructor (policy: Policy, host: RetryHost, onNewLimits: () => void) {
-    this.#policy = policy
+  constructor (host: RetryHost, onNewLimits: () => void) {
     this.#host = host
     this.#onNewLimits = onNewLimits
   }
@@ -60,7 +55,7 @@ export class Retries {
     this.size = isAlone ? 1 : Math.min(MAX_BATCH_SIZE, Math.max(2 * served + 1, inSight + 1, this.size >> 1))
   }
 
-  /** When to retry after this decision. `Infinity` for a waiter that fits, but is held back. */
+  /** When to retry after this decision. `Infinity` for a waiter that fits, but is held back by `Moves`. */
   delayFor ({ status, waitMs, claim: { rule } }: PolicyDecision): number {
     return status === 'fits' ? Infinity : Math.max(1, waitMs - (rule.algorithm.startIn ? this.#leadMs : 0))
   }
@@ -71,9 +66,9 @@ export class Retries {
   }
 
   /** What is left now, and what one batch can reserve. A leaky bucket's `remaining` is only room to wait. */
-  #quotaInSight ({ status, remaining, claim: { rule } }: PolicyDecision): number {
+  #quotaInSight ({ status, remaining, claim: { policy, rule } }: PolicyDecision): number {
     const { algorithm, values, max, windowMs } = rule
-    const left = status === 'fits' && !this.#policy.queue!.isInStore ? remaining : 0
+    const left = status === 'fits' && !policy.queue!.isInStore ? remaining : 0
     return algorithm.startIn === undefined ? left : left + this.#leadMs * (values.refill ?? max) / windowMs
   }
 
@@ -103,16 +98,10 @@ export class Retries {
   #ask (waiters: readonly Waiter[]): MaybePromise<Decisions[]> {
     const leadMs = this.#leadMs
     let largestCost = 0
-    return all(waiters.map(waiter => waiter.isDone
-      ? []
-      : this.#host.ask(waiter, claim => {
-        const hasTicket = waiter.tickets.has(claim.policy.name)
-        if (claim.policy.name !== this.#policy.name) {
-          return claim.policy.queue === undefined ? RETRY : { ...this.#host.placeOfRetry(claim, waiter), hasTicket }
-        }
-        largestCost = Math.max(largestCost, claim.cost)
-        const demand = largestCost > claim.cost ? largestCost : 0
-        return { mayWait: true, behind: false, waited: true, isOwnQueue: true, hasTicket, demand, leadMs }
-      })))
+    function placeOf ({ cost }: PolicyClaim): Place {
+      largestCost = Math.max(largestCost, cost)
+      return { ...NO_QUEUE, mayWait: true, isOwnQueue: true, demand: largestCost > cost ? largestCost : 0, leadMs }
+    }
+    return all(waiters.map(waiter => waiter.isDone ? [] : this.#host.retry(waiter, placeOf)))
   }
 }

@@ -6,43 +6,30 @@ import type { PolicyOptions } from '../../options/policy-options.ts'
 
 const SPARE_WAIT_MS = 30_000
 
-/** How requests wait for a policy. */
-export interface QueueSettings {
-  readonly newestFirst: boolean
-  /** The store keeps one queue for all processes, in order of arrival, and says when it is full. */
-  readonly isInStore: boolean
-  /** Tenants share slots by the time that they hold them, and a rate by cost. */
-  readonly sharesTime: boolean
-  /** The total cost that may wait for one key. */
-  capacity (rule: Rule): number
-  /** `pausedMs` is how much of the wait the key is paused for. A `maxWait` that the user has set holds even then. */
-  maxWaitMs (rule: Rule, pausedMs: number): number
-}
+export type QueueSettings = ReturnType<typeof queueSettingsOf>
 
-const capacityOf = (rule: Rule): number => (rule as Rule & Capacity).capacity
+/** How requests wait for a policy. `undefined` if they never do. */
+export function queueSettingsOf ({ holds }: Algorithm, { queue, timeWindow }: PolicyOptions) {
+  const isInStore = holds === 'tickets'
+  if (!isInStore && !queue?.max) return undefined
+  const ownMaxWaitMs = queue?.maxWait && toMilliseconds(queue.maxWait)
+  const capacity = (rule: Rule): number => queue?.max ?? (rule as Rule & Capacity).capacity
 
-/** Its deadline allows for a full bucket to drain behind the costliest request. */
-const LEAKY_BUCKET: QueueSettings = {
-  newestFirst: false,
-  isInStore: true,
-  sharesTime: false,
-  capacity: capacityOf,
-  maxWaitMs: (rule, pausedMs) =>
-    (capacityOf(rule) + rule.largestCost) * rule.windowMs / Math.max(1, rule.max) + SPARE_WAIT_MS + pausedMs
-}
-
-export function queueSettingsOf (algorithm: Algorithm, options: PolicyOptions): QueueSettings | undefined {
-  const { queue, timeWindow } = options
-  if (algorithm.holds === 'tickets') return LEAKY_BUCKET
-  if (queue === undefined || queue.max === 0) return undefined
-  const { max, order, maxWait } = queue
-  const ownMaxWaitMs = maxWait === undefined ? undefined : toMilliseconds(maxWait)
   return {
-    newestFirst: order === 'newest-first',
-    isInStore: false,
-    sharesTime: algorithm.holds === 'leases',
-    capacity: () => max,
-    maxWaitMs: ({ windowMs }, pausedMs) =>
-      ownMaxWaitMs ?? (timeWindow === undefined ? 0 : windowMs) + SPARE_WAIT_MS + pausedMs
+    /** A leaky bucket's store keeps one queue for all processes, in order of arrival, and says when it is full. */
+    isInStore,
+    newestFirst: queue?.order === 'newest-first',
+    /** Tenants share slots by the time that they hold them, and a rate by cost. */
+    sharesTime: holds === 'leases',
+    /** The total cost that may wait for one key. */
+    capacity,
+
+    /** `pausedMs` is how much of the wait the key is paused for. A `maxWait` that the user has set holds even then. */
+    maxWaitMs (rule: Rule, pausedMs: number): number {
+      const windowMs = timeWindow === undefined ? 0 : rule.windowMs
+      // A full leaky bucket has to drain behind the costliest request.
+      const usualMs = isInStore ? (capacity(rule) + rule.largestCost) * windowMs / Math.max(1, rule.max) : windowMs
+      return ownMaxWaitMs || usualMs + SPARE_WAIT_MS + pausedMs
+    }
   }
 }

@@ -1,7 +1,7 @@
-import type { MaybePromise } from '../../../types/policy.ts'
 import { ignore } from '../../maybe-async.ts'
 import { after } from '../../timer.ts'
-import { Charge, isLease, Lease, type Grant } from '../grant.ts'
+import { reportAllowed, reportRejected } from '../events.ts'
+import { Charge, Grant, isLease, Lease, type Adjusted } from '../grant.ts'
 import type { PolicyDecision } from '../policy.ts'
 import type { Queues } from './queues.ts'
 
@@ -12,9 +12,7 @@ const withDryRun = (decision: PolicyDecision, dryRun: boolean): PolicyDecision =
  * The grant of a dry run whose policy would have made the request wait. The request goes on at once, and its shadow
  * waits as a real request would, so that the dry run reports the refusals that the real queue would give.
  */
-export class Shadow implements Grant {
-  readonly decision: PolicyDecision
-  cost: number
+export class Shadow extends Grant {
   readonly #shadows: Queues
   readonly #arrivedAt = Date.now()
   #leave = ignore
@@ -24,30 +22,29 @@ export class Shadow implements Grant {
   #work: { readonly durationMs: number, readonly failed?: boolean } | undefined
 
   constructor (shadows: Queues, decision: PolicyDecision) {
-    this.decision = decision
-    this.cost = decision.claim.cost
+    super(decision)
     this.#shadows = shadows
     shadows.wait([withDryRun(decision, false)], 0, leave => {
       this.#leave = leave
       return ignore
-    }, (decisions, waiter) => {
+    }, (waiter, decisions) => {
       const last = decisions?.[0]
       if (last === undefined || last.status === 'closed') return
-      if (last.status !== 'fits') return shadows.monitor.rejected(withDryRun(last, true), waiter, true)
-      this.#grant = isLease(last) ? new Lease(shadows.store, last, shadows) : new Charge(shadows.store, last)
+      if (last.status !== 'fits') return reportRejected(withDryRun(last, true), true, waiter)
+      this.#grant = isLease(last) ? new Lease(last, shadows) : new Charge(last)
       this.#grantedAt = Date.now()
-      this.#grant.settle(this.cost)
+      this.#grant.settle?.(this.cost)
       this.#releaseAfterWork()
-      shadows.monitor.allowed(withDryRun(last, true), waiter)
+      reportAllowed(withDryRun(last, true), waiter)
     })
   }
 
-  settle (actualCost: number): MaybePromise<void> {
+  override settle (actualCost: number): Adjusted {
     this.cost = actualCost
-    return this.#grant?.settle(actualCost)
+    return this.#grant?.settle?.(actualCost)
   }
 
-  release (failed?: boolean): MaybePromise<void> {
+  release (failed?: boolean): Adjusted {
     if (!isLease(this.decision)) {
       this.#leave()
       return this.#grant?.release()
@@ -57,9 +54,9 @@ export class Shadow implements Grant {
     this.#releaseAfterWork()
   }
 
-  forget (): void {
+  override forget (): void {
     this.#leave()
-    this.#grant?.forget()
+    this.#grant?.forget?.()
   }
 
   /** Under enforcement the work would have begun only with the grant, so the slots are held for as long from then. */

@@ -1,15 +1,13 @@
 import { AsyncResource } from 'node:async_hooks'
 import { ignore, isPromise, mapInOrder } from '../../maybe-async.ts'
 import { outcomeOf, takesTicket } from '../../stores/decision.ts'
-import type { Policy, PolicyClaim, PolicyDecision } from '../policy.ts'
-
-export type Decisions = readonly PolicyDecision[]
+import type { Decisions, Policy, PolicyClaim, PolicyDecision } from '../policy.ts'
 
 /** Arranges for `leave` to be called, perhaps at once, if the caller goes away. Gives a function that ends that. */
 export type WhenGone = (leave: () => void) => () => void
 
 /** Called once. `decisions` is `undefined` if the caller has left. */
-export type OnAnswer = (decisions: Decisions | undefined, waiter: Waiter) => void
+export type OnAnswer = (waiter: Waiter, decisions?: Decisions) => void
 
 /** A request that waits. It has spent nothing, and is in the queue of one policy at a time. */
 export class Waiter {
@@ -18,14 +16,13 @@ export class Waiter {
   /** Also at earlier hooks. `maxWait` counts this. */
   waitedMs: number
   claims: readonly PolicyClaim[]
-  /** The decision for which it joined its latest queue. */
-  lastDecision: PolicyDecision
+  /** The latest decision of the policy in whose queue it waits. */
+  decision: PolicyDecision
   /** The claims under which it holds tickets in leaky buckets, by the policy's name. */
   readonly tickets = new Map<string, PolicyClaim>()
   /** Its caller has had an answer, or has left. */
   isDone = false
-  readonly onDone = new Set<(waiter: Waiter) => void>()
-  readonly #onAnswer: OnAnswer
+  readonly onAnswer = new Set<OnAnswer>()
   /** Policy functions and listeners may read an AsyncLocalStorage, and a retry starts from a timer or a release. */
   readonly #context = new AsyncResource('fastify-limiter:waiter')
   readonly #waitedMsByPolicy = new Map<string, number>()
@@ -34,20 +31,18 @@ export class Waiter {
   #latestKept = 0
 
   /** `decisions` are those that told it to wait. */
-  constructor (arrival: number, decisions: Decisions, waitedMs: number, onAnswer: OnAnswer) {
+  constructor (arrival: number, decisions: Decisions, waitedMs: number) {
     this.arrival = arrival
     this.waitedMs = waitedMs
     this.claims = decisions.map(({ claim }) => claim)
-    this.lastDecision = decisions[0]
-    this.#onAnswer = onAnswer
+    this.decision = decisions[0]
     this.keepTickets(decisions)
   }
 
-  answer (decisions: Decisions | undefined): void {
+  answer (decisions?: Decisions): void {
     if (this.isDone) return
     this.isDone = true
-    this.inContext(() => this.#onAnswer(decisions, this))
-    for (const listener of this.onDone) listener(this)
+    for (const listener of this.onAnswer) this.inContext(() => listener(this, decisions))
   }
 
   inContext<Result> (call: () => Result): Result {

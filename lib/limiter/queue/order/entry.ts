@@ -1,20 +1,20 @@
-/** What decides a request's turn, beside its time of arrival. */
-export interface Standing {
-  readonly priority: number
-  /** `undefined` where nothing asks for fair shares. Such requests count as the tenant `''`. */
-  readonly tenant: string | undefined
-  readonly weight: number
-}
-
-export const PLAIN_STANDING: Standing = { priority: 0, tenant: undefined, weight: 1 }
+import type { PolicyClaim } from '../../policy.ts'
+import type { Waiter } from '../waiter.ts'
 
 /** What the order knows of a request. */
-export interface Demand {
-  readonly cost: number
-  readonly standing: Standing
-}
+export type Demand = Pick<PolicyClaim, 'cost' | 'standing'>
 
-export interface QueueEntry extends Demand {
+/** A request that may join a queue. */
+export interface Candidate extends Demand {
   /** Unique. Among equals the lowest goes first. */
   readonly sequence: number
+}
+
+/** A waiter's stay in one queue. */
+export interface Entry extends Candidate {
+  readonly waiter: Waiter
+  readonly since: number
+  /** How long the key had been paused in all when it joined. */
+  readonly earlierPausesMs: number
+  cancelDeadline: () => void
 }

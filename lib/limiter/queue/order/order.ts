@@ -1,20 +1,17 @@
-import type { Demand, QueueEntry } from './entry.ts'
-import { Shares, type TimedLease } from './shares.ts'
+import type { Candidate, Demand, Entry } from './entry.ts'
+import { Shares } from './shares.ts'
 import { SortedSet } from './sorted-set.ts'
-
-const highestFirst = (one: { priority: number }, other: { priority: number }): number => other.priority - one.priority
 
 /**
  * Who is next in one queue: the highest priority, then the tenant whose share is due, then the lowest sequence.
- * A join or a turn takes logarithmic time.
+ * Adding or removing a waiter takes logarithmic time.
  */
-export class Order<Entry extends QueueEntry> {
+export class Order {
   /** The total cost that waits. */
   cost = 0
   readonly #sharesTime: boolean
-  readonly #byPriority = new Map<number, Shares<Entry>>()
-  readonly #waiting = new SortedSet<Shares<Entry>>(highestFirst)
-  readonly #leases = new Map<Demand, TimedLease<Entry>>()
+  readonly #byPriority = new Map<number, Shares>()
+  readonly #waiting = new SortedSet<Shares>((one, other) => other.priority - one.priority)
 
   /** `sharesTime` is true for slots, and false for a rate. */
   constructor (sharesTime: boolean) {
@@ -30,7 +27,7 @@ export class Order<Entry extends QueueEntry> {
     return this.#byPriority.size === 0
   }
 
-  wouldBeFirst (entry: QueueEntry): boolean {
+  wouldBeFirst (entry: Candidate): boolean {
     const highest = this.#waiting.minKey()
     const { priority } = entry.standing
     if (highest === undefined || priority > highest.priority) return true
@@ -49,33 +46,29 @@ export class Order<Entry extends QueueEntry> {
 
   /** A request has been admitted, whether or not it waited. For slots, `released` gets the same object. */
   started (demand: Demand, now: number): void {
-    this.#change(demand, shares => {
-      const lease = shares.started(demand, now)
-      if (lease !== undefined) this.#leases.set(demand, lease)
-    })
+    this.#change(demand, shares => shares.started(demand, now))
   }
 
   released (demand: Demand, now: number): void {
-    const lease = this.#leases.get(demand)
-    if (this.#leases.delete(demand)) this.#change(demand, shares => shares.released(lease!, now))
+    this.#change(demand, shares => shares.released(demand, now))
   }
 
   /** The waiters in the order in which they would start, if nothing else happened. */
   * upcoming (): Generator<Entry> {
-    for (const shares of this.#waiting.keys()) yield * shares.upcoming()
+    for (const shares of this.#waiting.keys()) for (const { entry } of shares.upcoming()) yield entry
   }
 
   /**
    * The waiters that a full queue gives up for a newcomer, to free `cost` and at least one entry. `undefined` if it
    * would give up the newcomer before that.
    */
-  victimsFor (newcomer: QueueEntry, cost: number, now: number): Entry[] | undefined {
+  victimsFor (newcomer: Candidate, cost: number, now: number): Entry[] | undefined {
     // It joins for the moment, since its own cost counts towards what its tenant has waiting.
     this.add(newcomer as Entry, now)
     try {
       const victims: Entry[] = []
       for (const [shares] of this.#waiting.entriesReversed()) {
-        for (const victim of shares.victims()) {
+        for (const { entry: victim } of shares.victims()) {
           if (victim === newcomer) return undefined
           victims.push(victim)
           if ((cost -= victim.cost) <= 0) return victims
@@ -86,7 +79,7 @@ export class Order<Entry extends QueueEntry> {
     }
   }
 
-  #change ({ standing: { priority } }: Demand, change: (shares: Shares<Entry>) => void): void {
+  #change ({ standing: { priority } }: Demand, change: (shares: Shares) => void): void {
     const shares = this.#byPriority.get(priority) ?? new Shares(priority, this.#sharesTime)
     change(shares)
     if (shares.first === undefined) this.#waiting.delete(shares)

@@ -1,4 +1,4 @@
-import type { Demand, QueueEntry } from './entry.ts'
+import type { Candidate, Demand, Entry } from './entry.ts'
 import { SortedSet } from './sorted-set.ts'
 import { Tenant, type Ranked } from './tenant.ts'
 
@@ -7,20 +7,10 @@ const MAX_IDLE_TENANTS = 10_000
 /** The weight of the latest lease in a moving average of hold times. */
 const SMOOTHING = 0.2
 
-/** A lease in flight, and what was reserved for it. */
-export interface TimedLease<Entry extends QueueEntry> {
-  readonly tenant: Tenant<Entry>
-  readonly cost: number
-  readonly estimate: number
-  readonly startedAt: number
-}
-
-const byRank = <Entry extends QueueEntry>(one: Ranked<Entry>, other: Ranked<Entry>): number =>
+const byRank = (one: Ranked, other: Ranked): number =>
   one.rank - other.rank || one.entry.sequence - other.entry.sequence
 
-const byRankDescending: typeof byRank = (one, other) => byRank(other, one)
-
-const byService = <Entry extends QueueEntry>(one: Tenant<Entry>, other: Tenant<Entry>): number =>
+const byService = (one: Tenant, other: Tenant): number =>
   one.service - other.service || (one.name < other.name ? -1 : Number(one.name > other.name))
 
 const smoothed = (average: number | undefined, latest: number): number =>
@@ -34,16 +24,16 @@ const smoothed = (average: number | undefined, latest: number): number =>
  * - A lease reserves an estimate of its slot time. Its release replaces that by the time in which it was contended.
  * - Leases that outlast their estimates count by their age, or a slow newcomer would take every slot.
  */
-export class Shares<Entry extends QueueEntry> {
+export class Shares {
   readonly priority: number
   readonly #sharesTime: boolean
-  readonly #tenants = new Map<string, Tenant<Entry>>()
+  readonly #tenants = new Map<string, Tenant>()
   /** Each waiting tenant's first entry, ranked by its service. */
-  readonly #firsts = new SortedSet<Ranked<Entry>>(byRank)
+  readonly #firsts = new SortedSet(byRank)
   /** Each waiting tenant's last entry, ranked by how much it has waiting for its weight. */
-  readonly #lasts = new SortedSet<Ranked<Entry>>(byRankDescending)
+  readonly #lasts = new SortedSet<Ranked>((one, other) => byRank(other, one))
   /** Tenants with nothing waiting or running, whose service is still ahead of the virtual time. */
-  readonly #idle = new SortedSet<Tenant<Entry>>(byService)
+  readonly #idle = new SortedSet(byService)
   #virtualTime = 0
   #highestService = 0
   #holdMs: number | undefined
@@ -64,7 +54,7 @@ export class Shares<Entry extends QueueEntry> {
     return this.#tenants.size === 0
   }
 
-  wouldBeFirst (entry: QueueEntry): boolean {
+  wouldBeFirst (entry: Candidate): boolean {
     const first = this.#firsts.minKey()
     const tenant = this.#tenants.get(entry.standing.tenant ?? '')
     const rank = tenant?.first?.rank ?? Math.max(this.#startingService, tenant?.service ?? 0) + (tenant?.reserved ?? 0)
@@ -85,8 +75,8 @@ export class Shares<Entry extends QueueEntry> {
     this.#update(tenant, now)
   }
 
-  /** Charges a request that has been admitted. For slots, it gives what `released` needs. */
-  started (demand: Demand, now: number): TimedLease<Entry> | undefined {
+  /** Charges a request that has been admitted. For slots, `released` must get the same object. */
+  started (demand: Demand, now: number): void {
     const tenant = this.#activate(demand)
     const estimate = this.#estimate(tenant, demand.cost)
     // New tenants all start at the virtual time. If they did not move it, a stream of them would starve the rest.
@@ -96,23 +86,27 @@ export class Shares<Entry extends QueueEntry> {
     tenant.isNew = false
     if (this.#sharesTime) {
       tenant.reserved += estimate
-      tenant.leases++
+      tenant.leases.set(demand, { estimate, startedAt: now })
       tenant.heldCost += demand.cost
       tenant.weightedStarts += demand.cost * now
     } else {
       tenant.service += estimate
     }
     this.#update(tenant, now)
-    return this.#sharesTime ? { tenant, cost: demand.cost, estimate, startedAt: now } : undefined
   }
 
-  released ({ tenant, cost, estimate, startedAt }: TimedLease<Entry>, now: number): void {
+  released (demand: Demand, now: number): void {
+    const { cost, standing } = demand
+    const tenant = this.#tenants.get(standing.tenant ?? '')
+    if (!tenant?.leases.has(demand)) return
+    const { estimate, startedAt } = tenant.leases.get(demand)!
+    tenant.leases.delete(demand)
     const heldMs = Math.max(1, now - startedAt)
     tenant.holdMs = smoothed(tenant.holdMs, heldMs)
     this.#holdMs = smoothed(this.#holdMs, heldMs)
-    tenant.reserved = --tenant.leases === 0 ? 0 : tenant.reserved - estimate
+    tenant.reserved = tenant.leases.size === 0 ? 0 : tenant.reserved - estimate
     tenant.heldCost -= cost
-    tenant.weightedStarts = tenant.leases === 0 ? 0 : tenant.weightedStarts - cost * startedAt
+    tenant.weightedStarts = tenant.leases.size === 0 ? 0 : tenant.weightedStarts - cost * startedAt
     if (this.#contendedSince !== Infinity) {
       tenant.service += cost * Math.min(heldMs, Math.max(1, now - this.#contendedSince)) / tenant.weight
     }
@@ -120,21 +114,19 @@ export class Shares<Entry extends QueueEntry> {
   }
 
   /** The waiters in the order in which they would start, if nothing else happened. */
-  * upcoming (): Generator<Entry> {
-    const ranked = this.#firsts.merge(({ tenant, entry, rank }) => {
+  upcoming (): Generator<Ranked> {
+    return this.#firsts.merge(({ tenant, entry, rank }) => {
       const next = tenant.entries.nextHigherKey(entry)
       return next && { tenant, entry: next, rank: rank + this.#estimate(tenant, entry.cost) }
     })
-    for (const { entry } of ranked) yield entry
   }
 
   /** The waiters in the order in which a full queue gives them up. */
-  * victims (): Generator<Entry> {
-    const ranked = this.#lasts.merge(({ tenant, entry, rank }) => {
+  victims (): Generator<Ranked> {
+    return this.#lasts.merge(({ tenant, entry, rank }) => {
       const next = tenant.entries.nextLowerKey(entry)
       return next && { tenant, entry: next, rank: rank - entry.cost / tenant.weight }
     })
-    for (const { entry } of ranked) yield entry
   }
 
   /** The virtual time, but never so far ahead that a newcomer would wait more than one turn of each other tenant. */
@@ -142,16 +134,16 @@ export class Shares<Entry extends QueueEntry> {
     return Math.min(this.#virtualTime, this.#firsts.maxKey()?.rank ?? Infinity)
   }
 
-  #rankOf ({ service, reserved, heldCost, weightedStarts, weight }: Tenant<Entry>, now: number): number {
+  #rankOf ({ service, reserved, heldCost, weightedStarts, weight }: Tenant, now: number): number {
     const usedMs = Math.min(heldCost * now - weightedStarts, heldCost * Math.max(0, now - this.#contendedSince))
     return service + Math.max(reserved, usedMs / weight)
   }
 
-  #estimate (tenant: Tenant<Entry>, cost: number): number {
+  #estimate (tenant: Tenant, cost: number): number {
     return cost * (this.#sharesTime ? tenant.holdMs ?? this.#holdMs ?? 1 : 1) / tenant.weight
   }
 
-  #activate ({ standing: { tenant: name = '', weight } }: Demand): Tenant<Entry> {
+  #activate ({ standing: { tenant: name = '', weight } }: Demand): Tenant {
     let tenant = this.#tenants.get(name)
     if (tenant === undefined) this.#tenants.set(name, tenant = new Tenant(name))
     else if (!tenant.isActive) this.#idle.delete(tenant)
@@ -164,7 +156,7 @@ export class Shares<Entry extends QueueEntry> {
   }
 
   /** To be called after each change of a tenant. */
-  #update (tenant: Tenant<Entry>, now: number): void {
+  #update (tenant: Tenant, now: number): void {
     const { entries, service, waitingCost, weight } = tenant
     const last = entries.maxKey()
     this.#lasts.replace(tenant.last, tenant.last = last && { tenant, entry: last, rank: waitingCost / weight })
@@ -184,7 +176,7 @@ export class Shares<Entry extends QueueEntry> {
     this.#contendedSince = isContended ? Math.min(this.#contendedSince, now) : Infinity
   }
 
-  #rerank (tenant: Tenant<Entry>, now: number): void {
+  #rerank (tenant: Tenant, now: number): void {
     const entry = tenant.entries.minKey()
     this.#firsts.replace(tenant.first, tenant.first = entry && { tenant, entry, rank: this.#rankOf(tenant, now) })
   }

@@ -2,11 +2,8 @@ import btree from 'sorted-btree'
 
 /** A B-tree of which only the keys are used. The package is CommonJS, so its class is a member of the default. */
 export class SortedSet<Item> extends btree.default<Item, undefined> {
-  readonly compare: (one: Item, other: Item) => number
-
   constructor (compare: (one: Item, other: Item) => number) {
     super(undefined, compare)
-    this.compare = compare
   }
 
   add (item: Item): void {
@@ -21,16 +18,13 @@ export class SortedSet<Item> extends btree.default<Item, undefined> {
 
   /** Merges sorted sequences, of which the set holds the first items. It is lazy, and leaves the set as it is. */
   * merge (successorOf: (item: Item) => Item | undefined): Generator<Item> {
-    const successors = new SortedSet(this.compare)
-    for (let first = this.minKey(); ;) {
-      const successor = successors.minKey()
-      const item = first === undefined || (successor !== undefined && this.compare(successor, first) < 0)
-        ? successor
-        : first
-      if (item === undefined) return
+    // A clone shares its nodes until one is changed, so it takes constant time.
+    const firsts = this.clone()
+    for (let item = firsts.minKey(); item !== undefined; item = firsts.minKey()) {
       yield item
-      if (item === first) first = this.nextHigherKey(first)
-      successors.replace(item === successor ? item : undefined, successorOf(item))
+      const successor = successorOf(item)
+      firsts.delete(item)
+      if (successor !== undefined) firsts.set(successor, undefined)
     }
   }
 }

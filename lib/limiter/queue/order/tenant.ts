@@ -1,19 +1,17 @@
-import type { QueueEntry } from './entry.ts'
+import type { Demand, Entry } from './entry.ts'
 import { SortedSet } from './sorted-set.ts'
 
 /** An entry with the number that it is sorted by. It never changes, so it can be a key of a `SortedSet`. */
-export interface Ranked<Entry extends QueueEntry> {
-  readonly tenant: Tenant<Entry>
+export interface Ranked {
+  readonly tenant: Tenant
   readonly entry: Entry
   readonly rank: number
 }
 
-const bySequence = (one: QueueEntry, other: QueueEntry): number => one.sequence - other.sequence
-
 /** One tenant's waiters of one priority, and what it has been given. */
-export class Tenant<Entry extends QueueEntry> {
+export class Tenant {
   readonly name: string
-  readonly entries = new SortedSet<Entry>(bySequence)
+  readonly entries = new SortedSet<Entry>((one, other) => one.sequence - other.sequence)
   /** That of its latest request. */
   weight = 1
   waitingCost = 0
@@ -21,7 +19,7 @@ export class Tenant<Entry extends QueueEntry> {
   service = 0
   /** Likewise, the estimates for the leases that it holds. */
   reserved = 0
-  leases = 0
+  readonly leases = new Map<Demand, { readonly estimate: number, readonly startedAt: number }>()
   /** The total cost of its leases, and the sum of each one's cost times its start. */
   heldCost = 0
   weightedStarts = 0
@@ -30,14 +28,14 @@ export class Tenant<Entry extends QueueEntry> {
   /** Nothing of it has started since it joined at the virtual time. */
   isNew = true
   /** Its keys in the two sets of `Shares`, while it waits. */
-  first: Ranked<Entry> | undefined
-  last: Ranked<Entry> | undefined
+  first: Ranked | undefined
+  last: Ranked | undefined
 
   constructor (name: string) {
     this.name = name
   }
 
   get isActive (): boolean {
-    return this.entries.size > 0 || this.leases > 0
+    return this.entries.size > 0 || this.leases.size > 0
   }
 }
