@@ -152,9 +152,15 @@ export class Policy implements StorePolicy {
   /** For a call whose whole purpose is this claim, so that a function's error counts even in a dry run. */
   claimOrThrow (client: Client, cost: Cost, given?: GivenStanding): MaybeClaim<this> {
     const loading = this.host.overrides?.loading
-    return this.#isPlain && typeof cost === 'number' && loading === undefined && (!given || given === NOT_WAITING)
-      ? this.claimAt(client, cost, PLAIN_STANDING)
-      : this.#claimWithFunctions(loading, client, cost, given)
+    if (this.#isPlain && typeof cost === 'number' && loading === undefined && (!given || given === NOT_WAITING)) {
+      return this.claimAt(client, cost, PLAIN_STANDING)
+    }
+    // The user's functions run in order: allow list, limits, cost, standing. None runs once the client is exempt.
+    const exempt = andThen(loading, () => this.#modeOf(client.storeKey) === 'off' || this.#allowList?.(client))
+    const limited = andThen(exempt, isExempt =>
+      toBoolean(isExempt) ? undefined : this.claimAt(client, 0, PLAIN_STANDING))
+    return andThen(limited, claim => claim && andThen(this.#read.cost(cost, client), cost =>
+      andThen(this.#standingOf(client, given), standing => ({ ...claim, cost, standing }))))
   }
 
   /** A claim under the limits of the moment. A request that has waited gets a new one for each retry. */
@@ -216,19 +222,6 @@ export class Policy implements StorePolicy {
 
   #modeOf (key: string): Mode {
     return this.#overridden(key)?.mode ?? this.#mode
-  }
-
-  /** Calls the user's functions in order: allow list, limits, cost, standing. It stops once the client is exempt. */
-  #claimWithFunctions (
-    loading: Promise<void> | undefined, client: Client, cost: Cost, given: GivenStanding | undefined
-  ): MaybeClaim<this> {
-    if (loading !== undefined) return loading.then(() => this.#claimWithFunctions(undefined, client, cost, given))
-    const isOff = this.#modeOf(client.storeKey) === 'off'
-    return andThen(isOff || this.#allowList?.(client), isExempt => toBoolean(isExempt)
-      ? undefined
-      : andThen(this.claimAt(client, 0, PLAIN_STANDING), claim => claim &&
-        andThen(this.#read.cost(cost, client), cost =>
-          andThen(this.#standingOf(client, given), standing => ({ ...claim, cost, standing })))))
   }
 
   #standingOf (client: Client, given: GivenStanding | undefined): MaybePromise<Standing> {

@@ -26,7 +26,7 @@ tap.test('with one tenant it is a sorted array', t => {
       const behind = model.filter(entry => inOrder(newcomer, entry) < 0).reverse()
       const needed = behind.findIndex((_, at) => total(behind.slice(0, at + 1)) >= step.amount)
       assert.deepEqual(order.victimsFor(newcomer, step.amount, 0), needed < 0 ? undefined : behind.slice(0, needed + 1))
-      assert.equal(order.wouldBeFirst(newcomer), behind.length === model.length)
+      assert.equal(order.wouldBeFirst(newcomer, 0), behind.length === model.length)
 
       if (step.adds || step.pick % 3 === 0 || model.length === 0) order.add(model[model.length] = newcomer, 0)
       else order.remove(model.splice(step.pick % model.length, 1)[0], 0)
@@ -42,7 +42,7 @@ tap.test('with many tenants it serves in the order that it foretold, and ends id
     const order = new Order(false)
     for (const [index, { tenant, ...rest }] of requests.entries()) {
       const entry = entryOf(index, { ...rest, tenant: `t${tenant}`, weight: 2 ** tenant })
-      const wouldBeFirst = order.wouldBeFirst(entry)
+      const wouldBeFirst = order.wouldBeFirst(entry, 0)
       order.add(entry, 0)
       assert.equal(order.first === entry, wouldBeFirst)
       if (index % 4 === 3) serveFirst(order)

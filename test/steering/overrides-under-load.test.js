@@ -117,7 +117,7 @@ for (const [what, name] of [['the index', ':index'], ['a page', ':page:']]) {
     await steered(t, backendStore(update)).override('api', { max: 1 })
     const warnings = []
     const logger = { info () {}, error () {}, warn: (_details, message) => warnings.push(message) }
-    const store = backendStore((keys, change) => keys[0].includes(name) ? Promise.reject(new Error('no right')) : update(keys, change))
+    const store = backendStore((keys, change) => keys.at(-1).includes(name) ? Promise.reject(new Error('no right')) : update(keys, change))
     const limiter = limiterFor(t, store, policies, { overrides: true, logger })
     for (let read = 0; read < 8; read++) await limiter.overrides()
     t.match(warnings, { length: 1, 0: /overrides cannot be read.*no right/ })

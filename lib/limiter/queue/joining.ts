@@ -1,16 +1,16 @@
 // The rules of who may join a queue, which are .NET's with priorities and shares added.
 import type { PolicyClaim } from '../policy.ts'
-import type { Candidate, Entry } from './order/entry.ts'
+import type { Candidate } from './order/candidate.ts'
+import type { Waiter } from './waiter.ts'
 import type { Order } from './order/order.ts'
 
-export function candidateOf ({ policy, cost, standing }: PolicyClaim, arrival: number): Candidate {
-  return { cost, standing, sequence: policy.queue!.newestFirst ? -arrival : arrival }
-}
+export const sequenceOf = ({ policy }: PolicyClaim, arrival: number): number =>
+  policy.queue!.newestFirst ? -arrival : arrival
 
 /** Who must go so that a newcomer can join: nobody if there is room, and `undefined` if it cannot join. */
 export function victimsFor (
   order: Order | undefined, claim: PolicyClaim, newcomer: Candidate, isAtMaxWaiting: boolean
-): Entry[] | undefined {
+): Waiter[] | undefined {
   const capacity = claim.policy.queue!.capacity(claim.rule)
   const excess = (order?.cost ?? 0) + claim.cost - capacity
   if (excess <= 0 && !isAtMaxWaiting) return []
@@ -27,6 +27,6 @@ export function demandBehind (
   const excess = order.cost + cost - policy.queue!.capacity(rule)
   if (!willQueue || excess <= 0 || excess > order.cost) return order.cost + cost
   let freed = 0
-  for (const entry of order.upcoming()) if ((freed += entry.cost) >= excess) break
+  for (const waiter of order.upcoming()) if ((freed += waiter.cost) >= excess) break
   return freed
 }

@@ -27,9 +27,9 @@ export class Moves {
     this.#kind = kind === this.#kind || (isQueueEmpty && this.#costs.size === 0) ? kind : undefined
   }
 
-  add (waiter: Waiter, cost: number): void {
-    this.#costs.set(waiter, cost)
-    this.#totalCost += cost
+  add (waiter: Waiter): void {
+    this.#costs.set(waiter, waiter.cost)
+    this.#totalCost += waiter.cost
   }
 
   delete (waiter: Waiter): void {

@@ -6,9 +6,8 @@ import { rollBack } from '../../stores/store.ts'
 import { after } from '../../timer.ts'
 import { reportEvicted, reportQueued } from '../events.ts'
 import { decisionFor, type Decisions, type Policy, type PolicyClaim, type PolicyDecision } from '../policy.ts'
-import { candidateOf, victimsFor } from './joining.ts'
+import { sequenceOf, victimsFor } from './joining.ts'
 import { Moves } from './moves.ts'
-import type { Entry } from './order/entry.ts'
 import { Order } from './order/order.ts'
 import { Retries, type RetryHost } from './retries.ts'
 import type { Waiter } from './waiter.ts'
@@ -51,12 +50,12 @@ export class Queue {
   readonly #claim: Claim
   readonly #retries: Retries
   readonly #moves = new Moves()
-  readonly #entries = new Map<Waiter, Entry>()
+  readonly #waiters = new Set<Waiter>()
   readonly #reservations: Reservation[] = []
   /** The waiters whose retry is in flight, each with the reason if it has been refused meanwhile. */
   #batch: Map<Waiter, RefusalReason | undefined> | undefined
   #wasWokenDuringBatch = false
-  #sleep: { readonly entry: Entry, readonly until: number, readonly cancel: () => void } | undefined
+  #sleep: { readonly waiter: Waiter, readonly until: number, readonly cancel: () => void } | undefined
   /** That of the latest decision. */
   #rule: Claim['rule']
   /** The length of all known pauses, past and to come. */
@@ -82,29 +81,29 @@ export class Queue {
 
   /** Somebody has yet to get an answer from it. */
   get isBusy (): boolean {
-    return this.#entries.size > 0 || this.hasReservations || this.#batch !== undefined
+    return this.#waiters.size > 0 || this.hasReservations || this.#batch !== undefined
   }
 
   /** The lower `arrival` is, the earlier it counts as having come. */
   join (waiter: Waiter, arrival: number, isAtMaxWaiting: boolean): void {
     const { claim } = waiter.decision
-    const { cost, standing, sequence } = candidateOf(claim, arrival)
-    const since = Date.now()
     this.#observe(waiter.decision)
-    const earlierPausesMs = this.#pausesMs - (this.#pausedUntil - since)
-    const entry = { cost, standing, sequence, waiter, since, earlierPausesMs, cancelDeadline: ignore }
-    const victims = victimsFor(this.order, claim, entry, isAtMaxWaiting)
+    waiter.sequence = sequenceOf(claim, arrival)
+    waiter.joinedAt = Date.now()
+    waiter.earlierPausesMs = this.#pausesMs - (this.#pausedUntil - waiter.joinedAt)
+    const victims = victimsFor(this.order, claim, waiter, isAtMaxWaiting)
 
-    if (victims === undefined || this.#isPausedPastDeadline(entry)) {
+    if (victims === undefined || this.#isPausedPastDeadline(waiter)) {
       this.#host.refuse(waiter, victims === undefined ? 'queue-full' : 'queue-timeout')
     } else {
-      this.#add(entry)
-      for (const { waiter: victim, waiter: { decision } } of victims) {
+      this.#add(waiter)
+      for (const victim of victims) {
+        const { claim } = victim.decision
         this.#dismiss(victim, 'queue-evicted')
-        victim.inContext(() => reportEvicted(decision.claim))
+        victim.inContext(() => reportEvicted(claim))
       }
       // A moment must pass after a move, so that two queues cannot pass a waiter to and fro for ever.
-      if (claim.place.waited && this.order.first === entry) this.#sleepOn(entry, 1)
+      if (claim.place.waited && this.order.first === waiter) this.#sleepOn(waiter, 1)
       waiter.inContext(() => reportQueued(claim))
     }
     this.#pump()
@@ -112,7 +111,7 @@ export class Queue {
 
   /** Its caller has gone. */
   leave (waiter: Waiter): void {
-    this.#dismiss(waiter, undefined)
+    this.#dismiss(waiter)
     this.#pump()
   }
 
@@ -139,13 +138,13 @@ export class Queue {
   close (answerClosed: (waiter: Waiter) => void): void {
     this.#cancelNextStart()
     const reservations = this.#reservations.splice(0)
-    const entries = [...this.order.upcoming()]
-    for (const { waiter } of entries) this.#dismiss(waiter, undefined)
+    const waiters = [...this.order.upcoming()]
+    for (const waiter of waiters) this.#dismiss(waiter)
     for (const { waiter, decisions } of reservations) {
       answerClosed(waiter)
       this.#host.discard(waiter, decisions)
     }
-    for (const { waiter } of entries) answerClosed(waiter)
+    for (const waiter of waiters) answerClosed(waiter)
     this.#pump()
   }
 
@@ -156,10 +155,10 @@ export class Queue {
   #pump (): void {
     while (this.#batch === undefined && !this.#isAsleep) {
       this.#endSleep()
-      if (this.#entries.size === 0) break
+      if (this.#waiters.size === 0) break
       const batch = this.#batch = new Map()
       this.#wasWokenDuringBatch = false
-      for (const { waiter } of this.order.upcoming()) if (batch.set(waiter, undefined).size >= this.#retries.size) break
+      for (const waiter of this.order.upcoming()) if (batch.set(waiter, undefined).size >= this.#retries.size) break
       this.#policy.adaptive?.limited(this.#claim.key)
       const received = andThen(this.#retries.send([...batch.keys()]), answers => this.#receive(batch, answers))
       if (isPromise(received)) received.then(() => this.#pump())
@@ -169,13 +168,13 @@ export class Queue {
 
   /** A sleep ends early once another waiter is first, or the first is no longer held back. */
   get #isAsleep (): boolean {
-    const entry = this.#sleep?.entry
-    return entry !== undefined && entry === this.order.first && this.#keeps(entry.waiter.decision)
+    const waiter = this.#sleep?.waiter
+    return waiter !== undefined && waiter === this.order.first && this.#keeps(waiter.decision)
   }
 
   /** Serves the batch in order, up to the first waiter that must go on waiting. */
   #receive (batch: Map<Waiter, RefusalReason | undefined>, answers: Decisions[]): void {
-    let blocked: Entry | undefined
+    let blocked: Waiter | undefined
     let served = 0
     let wasOvertaken = false
 
@@ -183,7 +182,7 @@ export class Queue {
       const decisions = answers[index]
       const decision = decisionFor(this.#policy, decisions)
       const outcome = outcomeOf(decisions)
-      const entry = this.#entries.get(waiter)
+      const isHere = this.#waiters.has(waiter)
       const refusal = batch.get(waiter)
       batch.delete(waiter)
       waiter.spendTickets(decisions)
@@ -192,46 +191,45 @@ export class Queue {
         this.#observe(decision)
       }
 
-      if (entry !== undefined && (blocked !== undefined || (outcome === 'waits' && this.#keeps(decision)))) {
-        blocked ??= entry
+      if (isHere && (blocked !== undefined || (outcome === 'waits' && decision && this.#keeps(decision)))) {
+        blocked ??= waiter
         if (outcome === 'admitted') rollBack(this.#policy.host.store, decisions)
         wasOvertaken ||= outcome === 'admitted'
-      } else if (entry === undefined && refusal === undefined) {
+      } else if (!isHere && refusal === undefined) {
         this.#host.discard(waiter, decisions)
       } else if (outcome !== 'waits') {
         // One that was refused meanwhile keeps what the store has granted.
-        this.#serve(waiter, decisions, entry)
-      } else if (entry === undefined) {
-        this.#host.refuse(waiter, refusal!)
+        this.#serve(waiter, decisions, decision)
+      } else if (isHere) {
+        this.#move(waiter, decisions)
       } else {
-        this.#move(entry, decisions)
+        this.#host.refuse(waiter, refusal!)
       }
       if (blocked === undefined) served++
     }
 
     this.#retries.resize(served, wasOvertaken, decisionFor(this.#policy, answers.at(-1)!))
     this.#endSleep()
-    if (blocked !== undefined && this.#isPausedPastDeadline(blocked)) this.#dismiss(blocked.waiter, 'queue-timeout')
+    if (blocked !== undefined && this.#isPausedPastDeadline(blocked)) this.#dismiss(blocked, 'queue-timeout')
     // A decision on a larger demand than the waiter's own cost does not tell when that fits.
-    if (blocked?.waiter.decision.claim.place.demand === 0 && !this.#wasWokenDuringBatch) {
-      this.#sleepOn(blocked, this.#retries.delayFor(blocked.waiter.decision))
+    if (blocked?.decision.claim.place.demand === 0 && !this.#wasWokenDuringBatch) {
+      this.#sleepOn(blocked, this.#retries.delayFor(blocked.decision))
     }
     this.#batch = undefined
   }
 
   /** Whether a waiter that cannot start yet stays in this queue. */
-  #keeps (decision: PolicyDecision | undefined): boolean {
-    return decision !== undefined && (decision.status === 'waits' || this.#moves.holdsBack(decision))
+  #keeps (decision: PolicyDecision): boolean {
+    return decision.status === 'waits' || this.#moves.holdsBack(decision)
   }
 
   /** Answers a waiter that the store has admitted or refused. None starts ahead of an earlier reservation. */
-  #serve (waiter: Waiter, decisions: Decisions, entry: Entry | undefined): void {
+  #serve (waiter: Waiter, decisions: Decisions, decision: PolicyDecision | undefined): void {
     const now = Date.now()
     const isAdmitted = outcomeOf(decisions) === 'admitted'
-    const decision = decisionFor(this.#policy, decisions)
     // Charged first, while its tenant still counts as waiting.
     if (isAdmitted && decision !== undefined) this.order.started(decision.claim, now)
-    if (entry !== undefined) this.#remove(entry)
+    this.#remove(waiter)
     const delayMs = decision?.waitMs ?? 0
     if (!isAdmitted || (delayMs === 0 && !this.hasReservations)) return this.#host.answer(waiter, decisions)
     if (this.#reservations.push({ waiter, decisions, madeAt: now, startsAt: now + delayMs }) === 1) {
@@ -257,10 +255,9 @@ export class Queue {
   }
 
   /** It fits here, but must wait for another policy. */
-  #move (entry: Entry, decisions: Decisions): void {
-    const { waiter, cost } = entry
-    this.#remove(entry)
-    this.#moves.add(waiter, cost)
+  #move (waiter: Waiter, decisions: Decisions): void {
+    this.#remove(waiter)
+    this.#moves.add(waiter)
     waiter.onAnswer.add(this.#movedIsDone)
     this.#host.enqueue(waiter, decisions)
   }
@@ -271,63 +268,63 @@ export class Queue {
   }
 
   /** Takes a waiter out, to refuse it or else to drop it. If its retry is in flight, that waits for the answer. */
-  #dismiss (waiter: Waiter, reason: RefusalReason | undefined): void {
-    const entry = this.#entries.get(waiter)
-    if (entry === undefined) return
-    this.#remove(entry)
+  #dismiss (waiter: Waiter, reason?: RefusalReason): void {
+    if (!this.#remove(waiter)) return
     if (this.#batch?.has(waiter)) this.#batch.set(waiter, reason)
     else if (reason === undefined) this.#host.discard(waiter)
     else this.#host.refuse(waiter, reason)
   }
 
-  #add (entry: Entry): void {
-    const isEmpty = this.#entries.size === 0
+  #add (waiter: Waiter): void {
+    const isEmpty = this.#waiters.size === 0
     if (isEmpty) this.#unwatch = this.#policy.host.store.watch(this.#claim, () => this.#host.wakeSoon(this))
-    this.#moves.joined(entry.waiter, isEmpty)
-    this.#entries.set(entry.waiter, entry)
-    this.order.add(entry, entry.since)
+    this.#moves.joined(waiter, isEmpty)
+    this.#waiters.add(waiter)
+    this.order.add(waiter, waiter.joinedAt)
     this.#host.waiting++
     this.#policy.stats.waiting++
-    this.#setDeadline(entry, entry.waiter.waitedMs)
+    this.#setDeadline(waiter, waiter.waitedMs)
   }
 
-  #remove (entry: Entry): void {
+  /** Gives whether it was here. */
+  #remove (waiter: Waiter): boolean {
+    if (!this.#waiters.delete(waiter)) return false
     const now = Date.now()
-    const waitedMs = Math.max(0, now - entry.since)
-    this.#entries.delete(entry.waiter)
-    this.order.remove(entry, now)
+    const waitedMs = Math.max(0, now - waiter.joinedAt)
+    this.order.remove(waiter, now)
     this.#host.waiting--
     this.#policy.stats.waiting--
     this.#policy.stats.waitMs += waitedMs
-    entry.waiter.addWait(this.#policy, waitedMs)
-    entry.cancelDeadline()
-    if (this.#entries.size === 0) this.#unwatch()
+    waiter.addWait(this.#policy, waitedMs)
+    waiter.cancelDeadline()
+    if (this.#waiters.size === 0) this.#unwatch()
+    return true
   }
 
-  #maxWaitMs ({ earlierPausesMs }: Entry): number {
+  #maxWaitMs ({ earlierPausesMs }: Waiter): number {
     return this.#policy.queue!.maxWaitMs(this.#rule, this.#pausesMs - earlierPausesMs)
   }
 
-  #isPausedPastDeadline (entry: Entry): boolean {
+  #isPausedPastDeadline (waiter: Waiter): boolean {
     const isPaused = this.#pausedUntil > Date.now()
-    return isPaused && entry.waiter.waitedMs + this.#pausedUntil - entry.since > this.#maxWaitMs(entry)
+    return isPaused && waiter.waitedMs + this.#pausedUntil - waiter.joinedAt > this.#maxWaitMs(waiter)
   }
 
-  #setDeadline (entry: Entry, waitedMs: number): void {
-    const maxWaitMs = this.#maxWaitMs(entry)
-    entry.cancelDeadline = after(Math.max(0, maxWaitMs - waitedMs), () => {
+  #setDeadline (waiter: Waiter, waitedMs: number): void {
+    const maxWaitMs = this.#maxWaitMs(waiter)
+    waiter.cancelDeadline = after(Math.max(0, maxWaitMs - waitedMs), () => {
       // A pause or a slower pace may have made the allowed time longer.
-      if (this.#maxWaitMs(entry) > maxWaitMs) return this.#setDeadline(entry, maxWaitMs)
+      if (this.#maxWaitMs(waiter) > maxWaitMs) return this.#setDeadline(waiter, maxWaitMs)
       // Quota that comes at the very deadline still counts, whichever timer fires first.
       if (this.#sleep !== undefined && this.#sleep.until <= Date.now()) this.wake()
-      this.#dismiss(entry.waiter, 'queue-timeout')
+      this.#dismiss(waiter, 'queue-timeout')
       this.#pump()
     }, this.#host)
   }
 
-  #sleepOn (entry: Entry, delayMs: number): void {
+  #sleepOn (waiter: Waiter, delayMs: number): void {
     this.#endSleep()
-    this.#sleep = { entry, until: Date.now() + delayMs, cancel: after(delayMs, () => this.wake(), this.#host) }
+    this.#sleep = { waiter, until: Date.now() + delayMs, cancel: after(delayMs, () => this.wake(), this.#host) }
   }
 
   #endSleep (): void {

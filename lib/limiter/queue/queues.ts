@@ -5,7 +5,7 @@ import { outcomeOf } from '../../stores/decision.ts'
 import { rollBack, type StoreDriver } from '../../stores/store.ts'
 import { after } from '../../timer.ts'
 import type { Decisions, Policy, PolicyClaim, PolicyDecision } from '../policy.ts'
-import { demandBehind, candidateOf, victimsFor } from './joining.ts'
+import { demandBehind, sequenceOf, victimsFor } from './joining.ts'
 import { Queue, type QueueHost } from './queue.ts'
 import { Waiter, type OnAnswer, type WhenGone } from './waiter.ts'
 
@@ -231,11 +231,11 @@ export class Queues implements QueueHost {
   #placeOf (
     claim: PolicyClaim, willQueue: boolean, arrival = this.#arrivals + 1, isAtMaxWaiting = this.#isAtMaxWaiting
   ): Place {
-    const { policy: { queue: settings }, rule, cost } = claim
+    const { policy: { queue: settings }, rule, cost, standing } = claim
     if (settings === undefined) return NO_QUEUE
     const queue = this.#find(claim)
-    const candidate = candidateOf(claim, arrival)
-    const isFirst = queue?.order.wouldBeFirst(candidate) ?? true
+    const candidate = { cost, standing, sequence: sequenceOf(claim, arrival) }
+    const isFirst = queue?.order.wouldBeFirst(candidate, Date.now()) ?? true
     const behind = cost > 0 && (!isFirst || queue?.hasReservations === true)
     const mayWait = willQueue && (settings.isInStore
       ? !isAtMaxWaiting && cost <= settings.capacity(rule)

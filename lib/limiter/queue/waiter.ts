@@ -1,7 +1,7 @@
 import { AsyncResource } from 'node:async_hooks'
 import { ignore, isPromise, mapInOrder } from '../../maybe-async.ts'
 import { outcomeOf, takesTicket } from '../../stores/decision.ts'
-import type { Decisions, Policy, PolicyClaim, PolicyDecision } from '../policy.ts'
+import type { Decisions, Policy, PolicyClaim, PolicyDecision, Standing } from '../policy.ts'
 
 /** Arranges for `leave` to be called, perhaps at once, if the caller goes away. Gives a function that ends that. */
 export type WhenGone = (leave: () => void) => () => void
@@ -18,6 +18,12 @@ export class Waiter {
   claims: readonly PolicyClaim[]
   /** The latest decision of the policy in whose queue it waits. */
   decision: PolicyDecision
+  /** Its place among equals in that queue. */
+  sequence = 0
+  /** When it joined that queue, and how long the key had been paused in all by then. */
+  joinedAt = 0
+  earlierPausesMs = 0
+  cancelDeadline = ignore
   /** The claims under which it holds tickets in leaky buckets, by the policy's name. */
   readonly tickets = new Map<string, PolicyClaim>()
   /** Its caller has had an answer, or has left. */
@@ -37,6 +43,14 @@ export class Waiter {
     this.claims = decisions.map(({ claim }) => claim)
     this.decision = decisions[0]
     this.keepTickets(decisions)
+  }
+
+  get cost (): number {
+    return this.decision.claim.cost
+  }
+
+  get standing (): Standing {
+    return this.decision.claim.standing
   }
 
   answer (decisions?: Decisions): void {

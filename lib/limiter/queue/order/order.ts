@@ -1,4 +1,5 @@
-import type { Candidate, Demand, Entry } from './entry.ts'
+import type { Candidate, Demand } from './candidate.ts'
+import type { Waiter } from '../waiter.ts'
 import { Shares } from './shares.ts'
 import { SortedSet } from './sorted-set.ts'
 
@@ -18,7 +19,7 @@ export class Order {
     this.#sharesTime = sharesTime
   }
 
-  get first (): Entry | undefined {
+  get first (): Waiter | undefined {
     return this.#waiting.minKey()?.first
   }
 
@@ -27,21 +28,18 @@ export class Order {
     return this.#byPriority.size === 0
   }
 
-  wouldBeFirst (entry: Candidate): boolean {
-    const highest = this.#waiting.minKey()
-    const { priority } = entry.standing
-    if (highest === undefined || priority > highest.priority) return true
-    return priority === highest.priority && highest.wouldBeFirst(entry)
+  wouldBeFirst (newcomer: Candidate, now: number): boolean {
+    return this.#ifJoined(newcomer, now, () => this.first === newcomer)
   }
 
-  add (entry: Entry, now: number): void {
-    this.cost += entry.cost
-    this.#change(entry, shares => shares.add(entry, now))
+  add (waiter: Waiter, now: number): void {
+    this.cost += waiter.cost
+    this.#change(waiter, shares => shares.add(waiter, now))
   }
 
-  remove (entry: Entry, now: number): void {
-    this.cost -= entry.cost
-    this.#change(entry, shares => shares.remove(entry, now))
+  remove (waiter: Waiter, now: number): void {
+    this.cost -= waiter.cost
+    this.#change(waiter, shares => shares.remove(waiter, now))
   }
 
   /** A request has been admitted, whether or not it waited. For slots, `released` gets the same object. */
@@ -54,29 +52,33 @@ export class Order {
   }
 
   /** The waiters in the order in which they would start, if nothing else happened. */
-  * upcoming (): Generator<Entry> {
-    for (const shares of this.#waiting.keys()) for (const { entry } of shares.upcoming()) yield entry
+  * upcoming (): Generator<Waiter> {
+    for (const shares of this.#waiting.keys()) for (const { waiter } of shares.upcoming()) yield waiter
   }
 
   /**
-   * The waiters that a full queue gives up for a newcomer, to free `cost` and at least one entry. `undefined` if it
+   * The waiters that a full queue gives up for a newcomer, to free `cost` and at least one waiter. `undefined` if it
    * would give up the newcomer before that.
    */
-  victimsFor (newcomer: Candidate, cost: number, now: number): Entry[] | undefined {
-    // It joins for the moment, since its own cost counts towards what its tenant has waiting.
-    this.add(newcomer as Entry, now)
-    try {
-      const victims: Entry[] = []
+  victimsFor (newcomer: Candidate, cost: number, now: number): Waiter[] | undefined {
+    return this.#ifJoined(newcomer, now, () => {
+      const victims: Waiter[] = []
       for (const [shares] of this.#waiting.entriesReversed()) {
-        for (const { entry: victim } of shares.victims()) {
+        for (const { waiter: victim } of shares.victims()) {
           if (victim === newcomer) return undefined
           victims.push(victim)
           if ((cost -= victim.cost) <= 0) return victims
         }
       }
-    } finally {
-      this.remove(newcomer as Entry, now)
-    }
+    })
+  }
+
+  /** The newcomer joins for the moment, so that the rules which rank waiters rank it too. */
+  #ifJoined<Result> (newcomer: Candidate, now: number, look: () => Result): Result {
+    this.add(newcomer as Waiter, now)
+    const result = look()
+    this.remove(newcomer as Waiter, now)
+    return result
   }
 
   #change ({ standing: { priority } }: Demand, change: (shares: Shares) => void): void {

@@ -1,4 +1,5 @@
-import type { Candidate, Demand, Entry } from './entry.ts'
+import type { Demand } from './candidate.ts'
+import type { Waiter } from '../waiter.ts'
 import { SortedSet } from './sorted-set.ts'
 import { Tenant, type Ranked } from './tenant.ts'
 
@@ -8,7 +9,7 @@ const MAX_IDLE_TENANTS = 10_000
 const SMOOTHING = 0.2
 
 const byRank = (one: Ranked, other: Ranked): number =>
-  one.rank - other.rank || one.entry.sequence - other.entry.sequence
+  one.rank - other.rank || one.waiter.sequence - other.waiter.sequence
 
 const byService = (one: Tenant, other: Tenant): number =>
   one.service - other.service || (one.name < other.name ? -1 : Number(one.name > other.name))
@@ -28,9 +29,9 @@ export class Shares {
   readonly priority: number
   readonly #sharesTime: boolean
   readonly #tenants = new Map<string, Tenant>()
-  /** Each waiting tenant's first entry, ranked by its service. */
+  /** Each waiting tenant's first waiter, ranked by its service. */
   readonly #firsts = new SortedSet(byRank)
-  /** Each waiting tenant's last entry, ranked by how much it has waiting for its weight. */
+  /** Each waiting tenant's last waiter, ranked by how much it has waiting for its weight. */
   readonly #lasts = new SortedSet<Ranked>((one, other) => byRank(other, one))
   /** Tenants with nothing waiting or running, whose service is still ahead of the virtual time. */
   readonly #idle = new SortedSet(byService)
@@ -46,32 +47,25 @@ export class Shares {
     this.#sharesTime = sharesTime
   }
 
-  get first (): Entry | undefined {
-    return this.#firsts.minKey()?.entry
+  get first (): Waiter | undefined {
+    return this.#firsts.minKey()?.waiter
   }
 
   get isIdle (): boolean {
     return this.#tenants.size === 0
   }
 
-  wouldBeFirst (entry: Candidate): boolean {
-    const first = this.#firsts.minKey()
-    const tenant = this.#tenants.get(entry.standing.tenant ?? '')
-    const rank = tenant?.first?.rank ?? Math.max(this.#startingService, tenant?.service ?? 0) + (tenant?.reserved ?? 0)
-    return first === undefined || (rank - first.rank || entry.sequence - first.entry.sequence) < 0
-  }
-
-  add (entry: Entry, now: number): void {
-    const tenant = this.#activate(entry)
-    tenant.entries.add(entry)
-    tenant.waitingCost += entry.cost
+  add (waiter: Waiter, now: number): void {
+    const tenant = this.#activate(waiter)
+    tenant.waiters.add(waiter)
+    tenant.waitingCost += waiter.cost
     this.#update(tenant, now)
   }
 
-  remove (entry: Entry, now: number): void {
-    const tenant = this.#tenants.get(entry.standing.tenant ?? '')!
-    tenant.entries.delete(entry)
-    tenant.waitingCost -= entry.cost
+  remove (waiter: Waiter, now: number): void {
+    const tenant = this.#tenants.get(waiter.standing.tenant ?? '')!
+    tenant.waiters.delete(waiter)
+    tenant.waitingCost -= waiter.cost
     this.#update(tenant, now)
   }
 
@@ -115,17 +109,17 @@ export class Shares {
 
   /** The waiters in the order in which they would start, if nothing else happened. */
   upcoming (): Generator<Ranked> {
-    return this.#firsts.merge(({ tenant, entry, rank }) => {
-      const next = tenant.entries.nextHigherKey(entry)
-      return next && { tenant, entry: next, rank: rank + this.#estimate(tenant, entry.cost) }
+    return this.#firsts.merge(({ tenant, waiter, rank }) => {
+      const next = tenant.waiters.nextHigherKey(waiter)
+      return next && { tenant, waiter: next, rank: rank + this.#estimate(tenant, waiter.cost) }
     })
   }
 
   /** The waiters in the order in which a full queue gives them up. */
   victims (): Generator<Ranked> {
-    return this.#lasts.merge(({ tenant, entry, rank }) => {
-      const next = tenant.entries.nextLowerKey(entry)
-      return next && { tenant, entry: next, rank: rank - entry.cost / tenant.weight }
+    return this.#lasts.merge(({ tenant, waiter, rank }) => {
+      const next = tenant.waiters.nextLowerKey(waiter)
+      return next && { tenant, waiter: next, rank: rank - waiter.cost / tenant.weight }
     })
   }
 
@@ -148,7 +142,7 @@ export class Shares {
     if (tenant === undefined) this.#tenants.set(name, tenant = new Tenant(name))
     else if (!tenant.isActive) this.#idle.delete(tenant)
     tenant.weight = weight
-    if (tenant.entries.size === 0 && tenant.service <= this.#startingService) {
+    if (tenant.waiters.size === 0 && tenant.service <= this.#startingService) {
       tenant.service = this.#startingService
       tenant.isNew = true
     }
@@ -157,9 +151,9 @@ export class Shares {
 
   /** To be called after each change of a tenant. */
   #update (tenant: Tenant, now: number): void {
-    const { entries, service, waitingCost, weight } = tenant
-    const last = entries.maxKey()
-    this.#lasts.replace(tenant.last, tenant.last = last && { tenant, entry: last, rank: waitingCost / weight })
+    const { waiters, service, waitingCost, weight } = tenant
+    const last = waiters.maxKey()
+    this.#lasts.replace(tenant.last, tenant.last = last && { tenant, waiter: last, rank: waitingCost / weight })
     this.#rerank(tenant, now)
     // Ranks grow as leases age, but only the first needs to be up to date.
     for (let first; (first = this.#firsts.minKey()) && first.rank < this.#rankOf(first.tenant, now);) {
@@ -177,8 +171,8 @@ export class Shares {
   }
 
   #rerank (tenant: Tenant, now: number): void {
-    const entry = tenant.entries.minKey()
-    this.#firsts.replace(tenant.first, tenant.first = entry && { tenant, entry, rank: this.#rankOf(tenant, now) })
+    const waiter = tenant.waiters.minKey()
+    this.#firsts.replace(tenant.first, tenant.first = waiter && { tenant, waiter, rank: this.#rankOf(tenant, now) })
   }
 
   #forgetIdle (): void {

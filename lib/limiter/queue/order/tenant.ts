@@ -1,17 +1,18 @@
-import type { Demand, Entry } from './entry.ts'
+import type { Demand } from './candidate.ts'
+import type { Waiter } from '../waiter.ts'
 import { SortedSet } from './sorted-set.ts'
 
-/** An entry with the number that it is sorted by. It never changes, so it can be a key of a `SortedSet`. */
+/** A waiter with the number that it is sorted by. It never changes, so it can be a key of a `SortedSet`. */
 export interface Ranked {
   readonly tenant: Tenant
-  readonly entry: Entry
+  readonly waiter: Waiter
   readonly rank: number
 }
 
 /** One tenant's waiters of one priority, and what it has been given. */
 export class Tenant {
   readonly name: string
-  readonly entries = new SortedSet<Entry>((one, other) => one.sequence - other.sequence)
+  readonly waiters = new SortedSet<Waiter>((one, other) => one.sequence - other.sequence)
   /** That of its latest request. */
   weight = 1
   waitingCost = 0
@@ -36,6 +37,6 @@ export class Tenant {
   }
 
   get isActive (): boolean {
-    return this.entries.size > 0 || this.leases.size > 0
+    return this.waiters.size > 0 || this.leases.size > 0
   }
 }
