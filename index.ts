@@ -10,7 +10,7 @@ import { RedisStore } from './lib/stores/redis/redis-store.ts'
 import './types/fastify.ts'
 import type { PluginOptions } from './types/options.ts'
 
-const limiter: FastifyPluginAsync<PluginOptions> = fp(plugin, { name: 'fastify-limiter', fastify: '5.x || 6.x' })
+const limiter: FastifyPluginAsync<PluginOptions> = fp(plugin, { name: 'fastify-limiter', fastify: '5 - 6' })
 
 export default limiter
 export { createLimiter, createStore, MemoryStore, normalizeIP, RateLimitError, RedisStore }

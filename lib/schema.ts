@@ -10,7 +10,7 @@ interface Range {
   readonly maximum?: number
 }
 
-/** What `validate` reads of a TypeBox schema, with three keywords of our own. */
+/** What `validate` reads of a TypeBox schema, with four keywords of our own. */
 export interface Schema extends Range {
   readonly description?: string
   readonly properties?: Readonly<Record<string, Schema>>
@@ -18,6 +18,8 @@ export interface Schema extends Range {
   readonly items?: Schema
   readonly anyOf?: readonly Schema[]
   readonly enum?: readonly string[]
+  /** In place of TypeBox's check, for what JSON Schema cannot say. `Type.Refine` would slow start-up. */
+  readonly check?: (value: unknown) => boolean
   /** Runs before the check, as from `'100'` to 100. It gives back what it cannot convert. */
   readonly convert?: (value: unknown) => unknown
   /** The sentence that ends the error for a wrong value, where it can guess what was meant. */
@@ -39,12 +41,13 @@ export function toBoolean (value: unknown): unknown {
   return word === 'true' || word === 'false' ? word === 'true' : value
 }
 
-export const refined = (description: string, check: (value: unknown) => boolean, keywords?: Schema): Schema =>
-  Type.Refine(Type.Unknown({ description, ...keywords }), check) as Schema
+export const refined = (description: string, check: Schema['check'], keywords?: Schema): Schema =>
+  ({ description, check, ...keywords })
 
-export const either = (...schemas: Schema[]): Schema => Type.Union(schemas, {
+export const either = (...schemas: Schema[]): Schema => ({
+  anyOf: schemas,
   description: schemas.map(({ description }) => description).join(', or '),
-  convert: (value: unknown) => schemas.reduce((each, { convert }) => convert?.(each) ?? each, value)
+  convert: value => schemas.reduce((each, { convert }) => convert?.(each) ?? each, value)
 })
 
 export const oneOf = (...words: string[]): Schema =>
@@ -76,10 +79,10 @@ export const hasMethod = (value: unknown, name: string): boolean =>
   typeof (value as Record<string, unknown> | null | undefined)?.[name] === 'function'
 
 export const boolean = Type.Boolean({ description: 'true or false', convert: toBoolean }) as Schema
-export const callback = Type.Function([], Type.Unknown(), { description: 'a function' }) as Schema
+export const callback = refined('a function', value => typeof value === 'function')
 export const nothing = refined('null', value => value === null || value === undefined)
 /** For a value that is checked on its own, where the error can say more. */
-export const anything = Type.Unknown() as Schema
+export const anything: Schema = {}
 
 export const duration = refined(
   "whole milliseconds or text with a unit from ms to years (such as '90s', '1 minute' or '30 days'), " +

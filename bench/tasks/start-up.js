@@ -1,5 +1,4 @@
 import Fastify from 'fastify'
-import { cpuUs } from '../cpu-time.js'
 import { OURS } from '../names.js'
 import { importEntry } from '../release.js'
 
@@ -9,8 +8,9 @@ export async function timeStartUp ({ contender, release }) {
   // A first app, so that what Fastify loads and compiles for itself is not counted.
   await withRoute(Fastify().register(async () => {})).ready()
   const app = Fastify()
-  const [start, cpuBefore] = [performance.now(), cpuUs()]
+  // Wall time, since CPU time would count V8's background threads, which delay no start-up.
+  const start = performance.now()
   await app.register(contender === OURS ? importEntry(release) : import(contender), { max: 100, timeWindow: '1 minute' })
   await withRoute(app).ready()
-  return { ms: performance.now() - start, cpuMs: (cpuUs() - cpuBefore) / 1000 }
+  return { ms: performance.now() - start }
 }

@@ -6,8 +6,7 @@ import type { CompatOptions } from '../../types/compat.ts'
 import { normalizeIP } from '../addresses.ts'
 import { plugin } from './plugin.ts'
 
-const fastifyRateLimit: FastifyPluginAsync<CompatOptions> =
-  fp(plugin, { name: 'fastify-limiter', fastify: '5.x || 6.x' })
+const fastifyRateLimit: FastifyPluginAsync<CompatOptions> = fp(plugin, { name: 'fastify-limiter', fastify: '5 - 6' })
 
 export default fastifyRateLimit
 export { fastifyRateLimit, normalizeIP }

@@ -32,12 +32,15 @@ export function validate<Value = unknown> (
   const converted = items && Array.isArray(value)
     ? Array.from(value, (item, index) => validate(items, item, `${path}[${index}]`, code))
     : schema.convert?.(value) ?? value
-  if (choices.some(choice => choice !== object && Check(choice, converted))) return converted as Value
+  if (choices.some(choice => choice !== object && accepts(choice, converted))) return converted as Value
 
   const hint = choices.map(choice => choice.hint?.(value)).find(Boolean)
   const fix = hint ? ` ${hint}` : didYouMean(value, choices.flatMap(choice => choice.enum ?? []))
   throw new LimiterError(code, `${path} is ${describe(value, code)}, but must be ${schema.description}.${fix}`)
 }
+
+const accepts = (schema: Schema, value: unknown): boolean =>
+  schema.anyOf?.some(choice => accepts(choice, value)) ?? schema.check?.(value) ?? Check(schema, value)
 
 /** An `undefined` field counts as absent. An inherited one counts as given, as a class's getter is. */
 function validateFields (schema: Schema, fields: Record<string, unknown>, path: string, code: ErrorCode): object {

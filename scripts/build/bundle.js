@@ -17,7 +17,7 @@ const bundleOnlyTypeBox = {
 }
 
 /** The keywords that `validate` leaves to TypeBox. lib/schema.ts builds no others, but for those of objects and lists. */
-const KEYWORDS = ['Type', 'Enum', 'Minimum', 'ExclusiveMinimum', 'Maximum', 'MaxItems', 'Pattern', 'AnyOf', 'Refine']
+const KEYWORDS = ['Type', 'Enum', 'Minimum', 'ExclusiveMinimum', 'Maximum', 'MaxItems', 'Pattern']
 
 /** TypeBox's checker knows all of JSON Schema. Where its tests for other keywords are `false`, Rollup drops their code. */
 const onlyOurKeywords = {
