@@ -26,7 +26,7 @@ export function createCheck ({ policy, bind }: RouteUse): RateLimitCheck {
       policy.excuse(error)
     }
     const key = client?.given ?? ''
-    // Again, since another check of this policy may have had the request meanwhile.
+    // During the `await`, another check that shares this policy may have bound the request to its own functions.
     bind?.(request)
     const claim = client && await policy.claim(client)
     if (claim === undefined) return { isAllowed: true, key }
@@ -41,6 +41,7 @@ export function createCheck ({ policy, bind }: RouteUse): RateLimitCheck {
   }
 }
 
+/** Counts the request, or else refunds or peeks, as the check's options say. */
 async function judge (
   claim: PolicyClaim<RoutePolicy>, { refund, increment }: RateLimitCheckOptions
 ): Promise<{ decision: Decision, isExceeded: boolean, isBanned: boolean, waitMs?: number }> {
@@ -56,7 +57,7 @@ async function judge (
   else if (own instanceof ClassStore) decision = await own.call('read', claim)
   else [decision] = await store.peek([claim])
   const excess = claim.dryRun ? 0 : await excessOf(claim, decision)
-  // A look asks whether the next request would fit, so a key that has just reached its limit counts as exceeded.
+  // A peek asks whether the next request would fit, so a key that has just reached its limit counts as exceeded.
   const isExceeded = refund === true ? excess > 0 : refuses(decision)
   return { decision, isExceeded, isBanned: excess > extrasOf(claim.policy)!.ban }
 }

@@ -1,7 +1,7 @@
 // Where upstream's limits run, and which of them counts a request.
 import type { FastifyInstance, FastifyReply, FastifyRequest, RouteOptions } from 'fastify'
 import type { Hook } from '../../types/policy.ts'
-import { passGate, runsAt, type Done } from '../http/gate.ts'
+import { passGate, runsAt } from '../http/gate.ts'
 import type { Plan, RouteUse } from '../http/planner.ts'
 import { Routes, type SeenRoute } from '../http/routes.ts'
 import { limitAsUpstream } from './answer.ts'
@@ -16,10 +16,10 @@ const isTranslated = ({ policy }: RouteUse): boolean => extrasOf(policy) !== und
  * `fastify.rateLimit()`, only the first that a request meets counts it.
  */
 export class UpstreamRoutes extends Routes {
-  /** The request property that records which of the two has counted it. */
+  /** The request property that records what has counted it: its route's limit, or a hook from `rateLimit()`. */
   readonly countedBy = Symbol('fastify-limiter.countedBy')
   protected override readonly instanceHooks = []
-  /** By way of `coverEarlierRoutes`. */
+  /** `coverEarlierRoutes` adds these to the instance. */
   protected override readonly unseenHooks: Hook[] = ['onRequest', 'preParsing', 'preValidation', 'preHandler']
 
   protected override readonly limit: typeof passGate = (plan, hook, reply, done) => {
@@ -44,20 +44,17 @@ export class UpstreamRoutes extends Routes {
 
   /** Upstream leaves the routes that were declared before it unlimited. Hooks on the instance reach them. */
   coverEarlierRoutes (app: FastifyInstance): void {
-    const { monitor } = this.planner.core
-    const ifEarlier = (hook: Hook) => (request: FastifyRequest, reply: FastifyReply, done: Done): void => {
-      if (this.seenRouteOf(request) || !runsAt(hook, this.planFor(request))) return done()
-      monitor.warn('routes that were declared before the plugin loaded are limited too, unlike under ' +
-        "@fastify/rate-limit. Write 'await app.register(rateLimit)' ahead of them, so that the limit follows all " +
-        'their hooks, and config: { rateLimit: false } on those that need none.')
-      this.hookFor(hook)(request, reply, done)
+    const limitIfEarlier: typeof passGate = (plan, hook, reply, done) => {
+      if (!runsAt(hook, plan) || this.seenRouteOf(reply.request)) return done()
+      this.planner.core.monitor.warn('routes that were declared before the plugin loaded are limited too, unlike ' +
+        "under @fastify/rate-limit. Write 'await app.register(rateLimit)' ahead of them, so that the limit follows " +
+        'all their hooks, and config: { rateLimit: false } on those that need none.')
+      this.limit(plan, hook, reply, done)
     }
-    // The instance's `preParsing` is the first hook after a route's own `onRequest`.
-    for (const hook of ['onRequest', 'preParsing'] as const) {
-      app.addHook('preParsing', (request, reply, _payload, done) => ifEarlier(hook)(request, reply, done))
+    for (const hook of this.unseenHooks) {
+      // The limit must follow a route's own `onRequest` hooks, and the instance's `preParsing` is the first that does.
+      app.addHook(hook === 'onRequest' ? 'preParsing' : hook, this.hookFor(hook, limitIfEarlier))
     }
-    app.addHook('preValidation', ifEarlier('preValidation'))
-    app.addHook('preHandler', ifEarlier('preHandler'))
   }
 
   override planNotFound (): Plan {

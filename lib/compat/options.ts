@@ -13,7 +13,7 @@ import { boolean, callback, fieldsOf, refined, wholeNumber } from '../schema.ts'
 export type Options = Record<string, unknown>
 
 export interface Sorted {
-  /** Checked. */
+  /** Upstream's own, already checked. */
   readonly theirs: CompatFields & { nameSpace?: string }
   /** In the main entry's form, and yet to be checked. */
   readonly ours: Options
@@ -22,7 +22,8 @@ export interface Sorted {
 const text = refined('text', value => typeof value === 'string')
 const switches = refined(
   'an object with true or false for each header',
-  value => isPlainObject(value) && Object.values(value).every(shown => shown === undefined || shown === !!shown)
+  value => isPlainObject(value) &&
+    Object.values(value).every(shown => ['undefined', 'boolean'].includes(typeof shown))
 )
 
 const theirFields = {

@@ -22,7 +22,10 @@ export interface Penalty {
   readonly isBanned: boolean
 }
 
-/** `mayBeRefunded`: the refusal must be charged in any case, or its refund would free another request's charge. */
+/**
+ * Counts a refusal where a penalty needs that, and gives the wait and the ban that follow. One that `mayBeRefunded`, as
+ * by `createRateLimit`, is always charged, or its refund would free another request's charge.
+ */
 export async function penalise (refusal: RouteDecision, mayBeRefunded: boolean): Promise<Penalty> {
   const { claim, claim: { rule: { max } }, status, used } = refusal
   const { ban, growth, chargesRefusals } = extrasOf(claim.policy)!
@@ -45,6 +48,7 @@ export async function excessOf (claim: PolicyClaim<RoutePolicy>, { used, lockout
   return Math.max(1, tally.used)
 }
 
+/** Starts the key's lockout again, `growth` times longer for each refusal so far. */
 async function prolong (refusal: RouteDecision, growth: number, ban: number): Promise<Penalty> {
   const { claim, status, lockout } = refusal
   const { store } = claim.policy.core
@@ -66,6 +70,7 @@ async function prolong (refusal: RouteDecision, growth: number, ban: number): Pr
 
 const tallies = new WeakMap<Policy, StorePolicy>()
 
+/** A claim on the key's count of refusals, in a window that outlasts its lockouts. */
 function tallyOf ({ policy, rule, key }: PolicyClaim): Claim {
   if (!tallies.has(policy)) {
     const name = `${policy.name} (refusals)`

@@ -6,20 +6,17 @@ import { asWritten } from '../http/inline-policy.ts'
 import { hasRoutes, parentOf } from '../http/internals/fastify.ts'
 import { Planner, type RouteUse } from '../http/planner.ts'
 import { decoratorsFor, openCore } from '../http/plugin.ts'
-import { registerScope } from '../http/registration.ts'
 import { requestView } from '../http/request-view.ts'
 import { createCheck } from './check.ts'
 import { UpstreamRoutes } from './hooks.ts'
 import type { Options } from './options.ts'
-import { TOP_LEVEL, translate, writtenOptions } from './translate.ts'
+import { TOP_LEVEL, translate } from './translate.ts'
 
 /** Satisfies plugins that list upstream among their dependencies. */
 const alias = fp(async () => {}, { name: '@fastify/rate-limit' })
 
 export async function plugin (app: FastifyInstance, given: CompatOptions): Promise<void> {
-  // As upstream, registrations of this entry may nest in each other.
-  const registration = registerScope(app, other => writtenOptions.has(other))
-  const setup = translate(app, given as Options, registration)
+  const setup = translate(app, given as Options)
   const core = openCore(app, setup, given)
   const planner = new Planner(setup, core)
   const routes = new UpstreamRoutes(app, planner)
@@ -35,7 +32,7 @@ export async function plugin (app: FastifyInstance, given: CompatOptions): Promi
     const id = planner.isReady
       ? createHash('sha256').update(asWritten(options)).digest('hex').slice(0, 12)
       : ++calls[decorator]
-    const place = `(${decorator} ${id}) ${registration.label}`.trim()
+    const place = `(${decorator} ${id}) ${setup.scopeLabel}`.trim()
     return planner.useInline(options, `the options of ${decorator}`, place)
   }
 

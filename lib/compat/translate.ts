@@ -7,7 +7,7 @@ import { invalidOption } from '../errors.ts'
 import { readClientIp, type ClientIp } from '../http/client-address.ts'
 import { asWritten, inlineName } from '../http/inline-policy.ts'
 import type { Setup } from '../http/planner.ts'
-import type { Registration } from '../http/registration.ts'
+import { registerScope } from '../http/registration.ts'
 import { storeFinder } from '../http/stores.ts'
 import { keyText } from '../limiter/client.ts'
 import type { Policy } from '../limiter/policy.ts'
@@ -45,10 +45,8 @@ export const extrasOf = ({ options }: Policy) => options.extras as Extras | unde
 /** The options for a `rateLimit()` that has none, where `global: false` has left the top level without a policy. */
 export const TOP_LEVEL = {}
 
-/** The options of each registration of this entry, as text. */
-export const writtenOptions = new WeakMap<Registration, string>()
-
-export function translate (app: FastifyInstance, given: Options, registration: Registration): Setup {
+/** `scopeLabel` tells this registration from every other, even from one whose top level shares its `label`. */
+export function translate (app: FastifyInstance, given: Options): Setup & { scopeLabel: string } {
   const warnedOf = new Set<string>()
   function warn (name: string, message: string): void {
     if (!warnedOf.has(name)) app.log.warn(`fastify-limiter: ${message}`)
@@ -56,6 +54,7 @@ export function translate (app: FastifyInstance, given: Options, registration: R
   }
 
   const top = sortOptions(given, 'options', 'top', warn)
+  const { label: scopeLabel, topLabel, isNested } = registerScope(app, asWritten(top))
   const { enableDraftSpec, nameSpace, cache = 0 } = top.theirs
   // `max` is spelt out, or adding `policies` would take the default limit away.
   const parsed = parsePluginOptions({ max: DEFAULT_MAX, ...enableDraftSpec && { headers: 'draft-6' }, ...top.ours })
@@ -69,11 +68,6 @@ export function translate (app: FastifyInstance, given: Options, registration: R
         "policies. Give each named policy a store of its own, such as 'redis', or replace the class.")
     }
   }
-
-  // Upstream counts the top level under one name on Redis, so sibling registrations with equal options share it.
-  writtenOptions.set(registration, asWritten(top))
-  const { earlier, isNested } = registration
-  const twin = isNested ? undefined : earlier.find(other => writtenOptions.get(other) === asWritten(top))
 
   /** `own` are the options that were written for this policy, as opposed to the top level's. */
   function translatePolicy (policy: PolicyOptions, path: string, own?: Sorted): PolicyOptions {
@@ -133,7 +127,8 @@ export function translate (app: FastifyInstance, given: Options, registration: R
 
   return {
     ...parsed,
-    label: (twin ?? registration).label,
+    label: topLabel,
+    scopeLabel,
     topLevel: parsed.topLevel && translateTop(parsed.topLevel),
     // Redis Cluster would read braces as a hash tag, and put all keys in one slot.
     // Upstream, `cache` is the room of one route. Here all share a store, so a small one must not shrink it.
@@ -154,7 +149,7 @@ export function translate (app: FastifyInstance, given: Options, registration: R
     /** Upstream, a HEAD route has a budget of its own, and so has each registration that covers a route. */
     inlineName (route) {
       const name = route.method === 'HEAD' ? inlineName(route).replace('GET', 'HEAD') : inlineName(route)
-      return isNested ? `${name} in ${registration.label}` : name
+      return isNested ? `${name} in ${scopeLabel}` : name
     }
   }
 }

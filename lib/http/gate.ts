@@ -86,10 +86,12 @@ function respond (admission: Answer, reply: FastifyReply, done: Done): void {
   try {
     admission.decisions.forEach((decision, index) => {
       const { policy } = decision.claim
+      // A waiter may be answered during the shutdown.
       if (policy.queue !== undefined) endKeepAliveIfClosing(reply)
-      const grant = isAdmitted && policy.actsAfterResponse && admission.grantAt(index)
+      const holdsSlot = isLease(decision)
+      const grant = isAdmitted && (holdsSlot || policy.options.countWhen) && admission.grantAt(index)
       if (!grant) return
-      if (isLease(decision)) releaseAfterWork(request, reply, grant)
+      if (holdsSlot) releaseAfterWork(request, reply, grant)
       else refundUnlessCounted(grant, policy, reply)
     })
     setHeaders(progress)

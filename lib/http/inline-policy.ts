@@ -17,7 +17,7 @@ export function pathOf ({ scope, url, constraints }: Route): string {
   return [path, ...Object.entries({ ...constraints }).map(([name, value]) => `${name}=${value}`)].join(' ')
 }
 
-/** A HEAD route has the same as its GET. */
+/** The name of a route's inline policy. A HEAD route has the same as its GET. */
 export function inlineName (route: Route): string {
   const methods = [route.method].flat()
   return `${methods.includes('GET') || methods.includes('HEAD') ? 'GET' : methods.toSorted()} ${pathOf(route)}`

@@ -20,7 +20,7 @@ import { storeFinder } from './stores.ts'
 const CORS = '@fastify/cors'
 
 export async function plugin (app: FastifyInstance, options: PluginOptions): Promise<void> {
-  const { label } = registerScope(app, () => false)
+  const { label } = registerScope(app)
   const parsed = parsePluginOptions(options)
   const setup: Setup = {
     ...parsed,

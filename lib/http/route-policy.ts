@@ -24,14 +24,12 @@ export class RoutePolicy extends Policy {
     [this.options.headers ?? 'x-ratelimit'].flat().filter(format => format !== false)
 
   readonly hasDraftFormat = this.formats.some(format => format !== 'x-ratelimit')
-  /** It has a lease to release, or a `countWhen` to ask. */
-  readonly actsAfterResponse = this.algorithm.holds === 'leases' || this.options.countWhen !== undefined
-  /** Its `hook`, unless `mode` is `'off'` and no override can turn it on. */
+  /** The same as `hook`, but `undefined` if `mode` is `'off'` and no override can turn it on. */
   readonly runsAt: Hook | undefined
   readonly core: Core
   readonly #clientIp: ClientIp
   #isProxyChecked = false
-  /** Until the warning that `keyGenerator` gives nothing. 0 or less once it has given a key. */
+  /** Counts down to the warning that `keyGenerator` gives nothing. The first key sets it to 0, so none comes. */
   #keylessRequestsLeft = KEYLESS_REQUESTS
 
   constructor (name: string, options: PolicyOptions, path: string, core: Core, clientIp: ClientIp) {
@@ -45,7 +43,7 @@ export class RoutePolicy extends Policy {
     return readClientIp(this.#clientIp, request) ?? request.ip
   }
 
-  /** Some proxies add a port, and code passes `request.ip` on with it. */
+  /** A key from code may be `request.ip`, to which some proxies add a port. So here an address may have one. */
   override isAddress (key: string): boolean {
     return isAddress(key)
   }

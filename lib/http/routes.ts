@@ -40,9 +40,9 @@ export class Routes {
   }
 
   /** The function for Fastify to call. At `preParsing` it gets the payload ahead of `done`. */
-  hookFor (hook: Hook) {
+  hookFor (hook: Hook, limit = this.limit) {
     return (request: FastifyRequest, reply: FastifyReply, done: Done, doneOfPreParsing?: Done): void =>
-      this.limit(this.planFor(request), hook, reply, doneOfPreParsing ?? done)
+      limit(this.planFor(request), hook, reply, doneOfPreParsing ?? done)
   }
 
   protected add (scope: FastifyInstance, options: RouteOptions): SeenRoute {
@@ -109,7 +109,7 @@ export class Routes {
       : "the route was declared before the plugin could add that hook. Write 'await app.register(limiter)' first."))
   }
 
-  /** Also moves the route from the `routes` of its old plan's policies to those of the new one's. */
+  /** Gives the route a new plan, and keeps each policy's list of `routes` in step. */
   #plan (route: Route & { plan: Plan }): Plan {
     const plan = this.planner.plan(route)
     const path = pathOf(route)

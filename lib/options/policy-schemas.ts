@@ -26,7 +26,7 @@ export const sharedSettings = {
   onStoreError: oneOf('fallback', 'allow', 'reject')
 }
 
-/** Likewise, for the plugin alone. */
+/** Like `sharedSettings`, but only the plugin has them. */
 export const httpSettings = {
   keyGenerator: callback,
   hook: oneOf('onRequest', 'preParsing', 'preValidation', 'preHandler'),
