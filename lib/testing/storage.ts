@@ -63,16 +63,15 @@ export const storageChecks: Checks = {
 
   async "the store's clock counts milliseconds" (fleet) {
     const { policy, key } = fleet
-    const [limiter] = fleet.start({ max: 1, timeWindow: SHORT_MS })
+    const [limiter] = fleet.start(lasting(5))
     const start = performance.now()
     await limiter.tryAcquire(policy, key)
-    await sleep(SHORT_MS / 3)
-    const { resetMs } = await limiter.peek(policy, key)
-    // A slow machine may make anything late, so only a window that ends far too early is wrong.
-    assert.ok(performance.now() - start + resetMs > SHORT_MS / 2, 'a window ended early: does the clock run fast?')
     await sleep(SHORT_MS)
-    const { allowed } = await limiter.tryAcquire(policy, key)
-    assert.ok(allowed, 'a window did not end: does the clock count milliseconds?')
+    const { resetMs } = await limiter.peek(policy, key)
+    const passedMs = DAY_MS - resetMs
+    // The bounds are wide, since they need only catch a wrong unit, and must hold on a slow machine.
+    assert.ok(passedMs > SHORT_MS / 2 && passedMs < 2 * (performance.now() - start),
+      `${passedMs} ms passed in the store during a sleep of ${SHORT_MS}: does its clock count milliseconds?`)
   },
 
   async 'a later write moves the expiry of a key' (fleet) {

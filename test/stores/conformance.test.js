@@ -129,7 +129,7 @@ const BROKEN = [
   ['cuts keys short', faulty({ name: key => key.slice(0, 191) }), /long names/, /should have/],
   ['cuts values short', faulty({ read: value => value?.slice(0, 4000) }), /kilobytes/, /other than the one that was written/],
   ['tells the time in seconds', faulty({ now: () => Date.now() / 1000 }), /clock/, /count milliseconds/],
-  ['tells the time in microseconds', faulty({ now: () => Date.now() * 1000 }), /clock/, /run fast/],
+  ['tells the time in microseconds', faulty({ now: () => Date.now() * 1000 }), /clock/, /count milliseconds/],
   ['lists only the first page', listing(names => names().slice(0, 1000)), /large policy/, /list found \d+ of 1200/],
   ['pages by offset', listing(pagedByOffset), /large policy/, /resetAll left keys behind/],
   ['lists names in lower case', listing(names => names().map(name => name.toLowerCase())), /odd names/, /deep-equal/],
