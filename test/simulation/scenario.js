@@ -84,6 +84,7 @@ const billingPolicy = policyWith({
 const lastingPolicy = policyWith({ max: oneOf(100, 100, 10), timeWindow: oneOf(60_000), queue: absent, block: absent, ownStore: absent }, RATES)
 /** One whose `max` leaves the learnt limit room to move. */
 const learningPolicy = policyWith({ max: oneOf(20, 40), adaptive: oneOf(true), shared: oneOf(true) }, /concurrency/)
+const fleetPolicy = fc.oneof(policyWith({ max: oneOf(20, 10, 50) }), policyWith({ max: oneOf(10), timeWindow: oneOf(60_000), queue: absent }, RATES))
 const lockingPolicy = policyWith({ max: oneOf(1, 3, 5), block, queue: oneIn(8, queue), dryRun: absent })
 
 const route = record({
@@ -157,6 +158,9 @@ const processFault = fc.oneof(ending, record({ step: oneOf('freeze'), process: i
 const shortGap = oneOf(0, 1, 10, 60, 170, 400)
 const anyGap = oneOf(0, 1, 10, 60, 170, 400, 1100, 3000)
 const timelineOf = (afterMs, ...steps) => listOf(record({ afterMs, does: weighted(...steps) }), 1, 14)
+
+/** The same steps in order, once or a few times. */
+const roundsOf = (...steps) => listOf(fc.tuple(...steps.map(([afterMs, does]) => record({ afterMs, does }))), 1, 3).map(rounds => rounds.flat())
 
 const traffic = burstOf(fewClients)
 /** Keeps calls in flight when a stall begins, and brings more while it lasts. */
@@ -237,8 +241,7 @@ const THEMES = {
     timelineOf(shortGap, [6, billed], [4, linkFault], [1, refund], [1, charge], [1, processFault]),
     { ...onePolicy(billingPolicy), store: sharedStore })],
   'lost replies': [5, theme(
-    listOf(fc.tuple(record({ afterMs: oneOf(1100, 400), does: settling }), record({ afterMs: oneOf(0, 10, 60), does: hiccup })), 1, 3)
-      .map(pairs => pairs.flat()),
+    roundsOf([oneOf(1100, 400), settling], [oneOf(0, 10, 60), hiccup], [oneOf(0, 1, 60), weighted([2, refund], [1, charge], [1, settling])]),
     { ...onePolicy(lastingPolicy), store: oneOf('redis', 'backend', 'sql'), latenciesMs: listOf(latencyMs, 1, 2), mode: absent })],
   shards: [2, theme(
     timelineOf(shortGap, [6, traffic], [1, linkFault]),
@@ -248,7 +251,7 @@ const THEMES = {
   outage: [4, theme(timelineOf(shortGap, [2, burstOf(changingClients)], [1, linkFault]), { ...onePolicy(policy), store: sharedStore })],
   'fleet in an outage': [2, theme(
     timelineOf(shortGap, [2, flood], [1, knocks], [2, longOutage]),
-    { ...onePolicy(policyWith({ max: oneOf(20, 10, 50) })), store: sharedStore, latenciesMs: listOf(latencyMs, 2, 4), warmUp })],
+    { ...onePolicy(fleetPolicy), store: sharedStore, latenciesMs: listOf(latencyMs, 2, 4), warmUp })],
   stall: [2, theme(
     timelineOf(oneOf(0, 10, 400), [1, trickle], [1, briefStall]),
     { ...onePolicy(policy), store: sharedStore, latenciesMs: listOf(latencyMs, 1, 1) })],

@@ -1,5 +1,6 @@
 import t from 'tap'
 import { neverReached } from './coverage.js'
+import { PAST_FAULTS } from './past-faults.js'
 import { Simulator } from './simulator.js'
 
 const SEEDS = 300
@@ -14,6 +15,10 @@ t.test('the scenarios of the first seeds show no fault, and reach every feature 
     t.equal(fault?.message, undefined, `npm run simulate -- --seed ${seed}`)
   }
   t.same(neverReached(simulator.reached), [])
+})
+
+t.test('past faults do not return', async t => {
+  for (const [name, scenario] of Object.entries(PAST_FAULTS)) t.equal((await simulator.run(scenario)).fault?.message, undefined, name)
 })
 
 t.test('a seed replays exactly, whatever ran before it', async t => {

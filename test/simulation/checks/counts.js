@@ -88,7 +88,8 @@ function leastUsed (history, budget, span) {
     const counts = charge.isSure && charge.to < span.from && least > 0
     steps.push(...own.map(({ to, amount }) => [to, -amount]))
     steps.push([charge.from, amountOf(own) + (counts ? least * (charge.amount - amountOf(own)) : 0)])
-    if (counts && charge.mayBeCut) cuttable.push(charge)
+    // The refund of a charge that was cut short still gives back all of it.
+    if (charge.mayBeCut && (counts || own.length > 0)) cuttable.push(charge)
   }
   const cut = Math.min(amountOf(cuttable), Math.max(0, ...cuttable.map(charge => (charge.overflow ??= overflowAt(history, budget, charge)))))
   return Math.max(0, peak(steps.filter(([time]) => time > freshAt), time => returned(time)[1], -1) - cut)

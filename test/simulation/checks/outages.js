@@ -40,7 +40,7 @@ export function * twiceTheLimit (history) {
     const processes = new Set(local.map(({ process }) => process)).size
     if (processes === 0 || local.some(({ process, from, to }) => shareOf(history, budget.policy, process, from, to).most > 1 / processes)) continue
     yield * excesses(history, budget, 'the fleet and its fallbacks', budget.sureSpends,
-      ({ max, refill }, largestCost) => ({ max: 2 * max + processes * largestCost, refill: 2 * refill }))
+      ({ max, refill }, largestCost) => ({ max: 2 * max + processes * largestCost, refill: 2 * refill, starts: 1 + processes }))
   }
 }
 

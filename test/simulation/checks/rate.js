@@ -16,7 +16,7 @@ const MOST = {
   'calendar-window': ({ max }, { hours }) => max * hours,
   'token-bucket': ({ max, refill, refillMode, timeWindow }, { ms }) =>
     max + refill * (refillMode === 'step' ? Math.ceil(ms / timeWindow) : ms / timeWindow),
-  'leaky-bucket': ({ max, timeWindow }, { ms, largestCost }) => largestCost + max * (ms + CATCH_UP_MS) / timeWindow
+  'leaky-bucket': ({ max, timeWindow, starts }, { ms, largestCost }) => starts * largestCost + max * (ms + CATCH_UP_MS) / timeWindow
 }
 
 /** One process alone keeps the limit always, and a fleet while the store answers. outages.js has the rest of its bound. */
@@ -27,7 +27,10 @@ export function * rate (history) {
   }
 }
 
-/** Tries every span from the start of one spend to the end of another. `scaled` turns `{ max, refill }` into the bound. */
+/**
+ * Tries every span from the start of one spend to the end of another. `scaled` turns `{ max, refill }` into the bound,
+ * and may say how many `starts` a leaky bucket has at one instant.
+ */
 export function * excesses ({ timing }, budget, who, spends, scaled = limits => limits) {
   const { policy, refunds, freshStarts, possibleSpends } = budget
   const { slackMs } = timing
@@ -43,8 +46,8 @@ export function * excesses ({ timing }, budget, who, spends, scaled = limits => 
       largestCost = Math.max(largestCost, cost)
       const within = span => overlaps(span, from, to)
       const span = { ms: to - from + slackMs, hours: 1 + budget.hourOf(to + slackMs) - budget.hourOf(from - slackMs), opensWindow, largestCost }
-      const { max, refill } = scaled(budget.limitsDuring(from, to).highest, largestCost)
-      const once = Math.ceil(MOST[policy.algorithm]({ ...policy, max, refill }, span) - 1e-9)
+      const { max, refill, starts = 1 } = scaled(budget.limitsDuring(from, to).highest, largestCost)
+      const once = Math.ceil(MOST[policy.algorithm]({ ...policy, max, refill, starts }, span) - 1e-9)
       if (admitted <= once) continue
       const most = once * (1 + freshStarts.filter(within).length) + sum(refunds.filter(within), refund => refund.cost)
       if (admitted > most) yield `${budget.name}: ${who} admitted ${admitted} from ${from} to ${to} ms, and at most ${most} fit`

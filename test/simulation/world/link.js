@@ -53,14 +53,10 @@ export class Link extends EventEmitter {
   slowDown (until, gapMs) { this.#requests.space(until, gapMs) }
   lock (until) { this.#lockedUntil = Math.max(this.#lockedUntil, until) }
 
-  get isLocked () {
-    return this.#world.loop.now < this.#lockedUntil
-  }
-
   /** A call that waits for a lock is passed by those that need none. */
   async lockReleased () {
     const { loop, reached } = this.#world
-    while (this.isLocked) {
+    while (loop.now < this.#lockedUntil) {
       reached('wait for a lock')
       await loop.sleep(this.#lockedUntil - loop.now)
     }

@@ -43,15 +43,16 @@ function remoteTable ({ nodes }, host, node) {
 
 const backendStore = ({ update, keys }, options) => createStore({ update, keys }, options)
 
-/** As PostgreSQL's driver does, it reports each answer, and pings the server while a call waits for a lock. */
+/** As PostgreSQL's driver does, it reports each answer, and pings the server while a call waits. */
 function sqlStore (world, host, options) {
   const { script, reached } = world
   const [link] = host.links
+  const mayLock = script.faults.some(({ step }) => step === 'busy')
   const { update, read, keysAfter, deleteExpired } = remoteTable(world, host, 0)
 
   return new SqlStore(options, (_table, timeoutMs, onBusy) => {
     const reporting = method => async (...args) => {
-      const ping = setInterval(() => link.isLocked && link.call(() => {}).then(onBusy, () => {}), timeoutMs / 5)
+      const ping = setInterval(() => mayLock && link.call(() => {}).then(onBusy, () => {}), timeoutMs / 5)
       const answer = await method(...args).finally(() => clearInterval(ping))
       onBusy()
       return answer

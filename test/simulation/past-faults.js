@@ -1,0 +1,47 @@
+// Small scenarios that once showed a fault. They are written out, since a change to the drawing changes every seed's.
+
+const scenario = (store, latenciesMs, policy, timeline, fields) => ({
+  store,
+  latenciesMs,
+  policies: [policy],
+  routes: [{ shape: 'plain', named: [0] }],
+  timeline: timeline.map(([afterMs, does]) => ({ afterMs, does })),
+  timeout: 100,
+  batchLimits: { keysPerUpdate: 128, updatesAtOnce: 1 },
+  resends: true,
+  hourEndsInMs: 1_800_000,
+  ...fields
+})
+const burst = (count, fields) => ({ step: 'burst', count, everyMs: 0, route: 0, via: 'GET', clients: 'a', workMs: 0, tenant: 0, ...fields })
+const refund = (process, cost) => ({ step: 'refund', process, policy: 0, client: 'a', cost })
+const perMinute = (algorithm, max, fields) => ({ algorithm, max, timeWindow: 60_000, ...fields })
+
+export const PAST_FAULTS = {
+  'two releases behind an acquire free its slot too': scenario(
+    'backend', [5], { algorithm: 'concurrency', max: 3, leaseTime: 3000, queue: { max: 20 } },
+    [[400, burst(4, { workMs: 100 })]]),
+
+  'a slot that is released behind a failed sync stays taken': scenario(
+    'cluster', [5], { algorithm: 'concurrency', max: 3, leaseTime: 30_000, shared: true },
+    [[0, { step: 'disconnect', node: 0, timeouts: 0.2 }], [0, burst(1)]], { resends: false }),
+
+  'a refund in doubt also cancels the charges in doubt': scenario(
+    'redis', [5, 35, 5], perMinute('fixed-window', 100),
+    [[20, { step: 'late replies', node: 0, timeouts: 4, afterCalls: 1 }], [1, burst(5)], [62, refund(1, 2)]], { timeout: 250 }),
+
+  'a refund in doubt that emptied its key is made again': scenario(
+    'redis', [0.25, 1], perMinute('sliding-log', 10),
+    [
+      [400, burst(3, { everyMs: 70, via: 'acquire', cost: 2, settlesAt: 1 })],
+      [0, { step: 'stragglers', node: 0, timeouts: 4, afterCalls: 3 }],
+      [60, refund(0, 1)]
+    ]),
+
+  'a dry run gives back a charge that nobody made': scenario(
+    'backend', [0.25], perMinute('fixed-window', 1, { dryRun: true, onStoreError: 'reject', refundsFailures: true }),
+    [[0, burst(3)], [100, { step: 'disconnect', node: 0, timeouts: 4 }], [10, burst(1, { fails: true })]]),
+
+  'a late reply dates the charges of the fallback too early': scenario(
+    'redis', [35], { algorithm: 'fixed-window', max: 2, timeWindow: 400, queue: { max: 2, maxWait: 300 } },
+    [[1250, { step: 'late replies', node: 0, timeouts: 1.3 }], [0, burst(1, { clients: 'b' })], [400, burst(4, { everyMs: 40 })]], { timeout: 250 })
+}
