@@ -85,7 +85,14 @@ local function undone (sync, marks)
       doubted[number], refunds[#refunds + 1] = 'run', charged > 0 and { at = madeAt, amount = charged } or nil
     end
   end
-  for _, refund in ipairs(sync.refunds) do refunds[#refunds + 1] = doubted[refund.batch] ~= 'run' and refund or nil end
+  local rollBacks = #refunds
+  for _, refund in ipairs(sync.refunds) do
+    local givenBack = doubted[refund.batch] == 'run' and refund.cancelled
+    if not givenBack then refunds[#refunds + 1] = refund end
+    for i = givenBack and rollBacks or 0, 1, -1 do
+      refunds[i].amount, givenBack = max(0, refunds[i].amount - givenBack), max(0, givenBack - refunds[i].amount)
+    end
+  end
   return setmetatable({ refunds = refunds }, { __index = sync })
 end
 
@@ -114,7 +121,7 @@ local function adjust (claim, change, entry)
 
   advance()
   if claim.leaseMs then
-    algorithm.setLease(entry, claim, min(max(claim.held, algorithm.digest(entry) - (change.amount or 0)), claim.held + claim.pending))
+    algorithm.setLease(entry, claim, claim.pending > 0 and max(claim.held, algorithm.digest(entry) - (change.amount or 0)) or claim.held)
   end
   if kind == 'leave' or kind == 'release' and not claim.leaseMs then
     lines.remove(entry, writer, change.amount or huge, true)

@@ -119,9 +119,9 @@ export function adjust (claim: Claim, change: Change, entry: Entry, now: number,
   advance(claim, entry, now)
   const released = change.type === 'release' ? change.amount : 0
   if (isForSlots(claim)) {
-    // The upper bound ends a lease that has outlived its request, which each call would else renew.
+    // With no `acquire` under way the owner's count is exact, which ends a lease that has outlived its request.
     const { held, pending } = owner
-    setLease(entry, owner, Math.min(Math.max(held, leasedBy(owner, entry) - released), held + pending), now)
+    setLease(entry, owner, pending > 0 ? Math.max(held, leasedBy(owner, entry) - released) : held, now)
   } else {
     // The owner's other waiters keep its earlier tickets.
     removeTickets(entry, owner.id, released, 'last')

@@ -27,8 +27,11 @@ export interface NumberedSync extends Sync {
   readonly after: number
   /** The batches that failed. What the store has charged for them is given back, since the replica decided anew. */
   readonly doubted: readonly number[]
-  /** One that was part of such a batch is made only if that batch left no mark. */
-  readonly refunds: ReadonlyArray<Refund & { readonly batch: number }>
+  /**
+   * One that was part of such a batch is made only if that batch left no mark. If it left one, the store has already
+   * given back the part that `cancelled` charges in doubt.
+   */
+  readonly refunds: ReadonlyArray<Refund & { readonly batch: number, readonly cancelled: number }>
 }
 
 /** @internal */

@@ -121,7 +121,13 @@ function undone (sync: NumberedSync, marks: readonly Mark[], writer: Writer): Ch
   if (own.some(([, batch]) => batch > sync.after)) return { type: 'renew' }
   const doubted = own.filter(([, batch]) => sync.doubted.includes(batch))
   const notMade = sync.refunds.filter(refund => !doubted.some(([, batch]) => batch === refund.batch))
-  return { ...sync, refunds: [...doubted.flatMap(([,, at, amount]) => amount > 0 ? { at, amount } : []), ...notMade] }
+  let givenBack = sync.refunds.reduce((sum, refund) => notMade.includes(refund) ? sum : sum + refund.cancelled, 0)
+  const rollBacks = doubted.toReversed().map(([,, at, charged]) => {
+    const amount = Math.max(0, charged - givenBack)
+    givenBack -= charged - amount
+    return { at, amount }
+  })
+  return { ...sync, refunds: [...rollBacks, ...notMade].filter(({ amount }) => amount > 0) }
 }
 
 /** Adds the batch's mark, and drops those that are needed no more. */

@@ -145,7 +145,8 @@ export class Replica {
     // A peek costs 0, which would always fit. A refusal without a known end does not stand.
     const known = this.counters.wasRefused(claim) ? this.#peek({ ...claim, cost: claim.cost || 1 }) : undefined
     if (known !== undefined && known.status !== 'fits' && (known.waitMs < Infinity || known.status === 'never')) {
-      return { ...known, claim, source: 'fallback' }
+      // A dry run's request goes on, and must not give back a charge that was never made.
+      return { ...known, claim, source: claim.dryRun ? 'nobody' : 'fallback' }
     }
     return uncounted(claim, onStoreError === 'reject' && !claim.dryRun ? 'unavailable' : 'fits')
   }

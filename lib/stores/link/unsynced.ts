@@ -54,12 +54,12 @@ export class Unsynced {
     if (change.type !== 'refund') return change
 
     const { amount, receipt } = change
-    const isOurs = receipt === undefined || (receipt.source === 'fallback' && receipt.at >= this.changedSince!)
-    const cancelled = isOurs && batch === 0 ? Math.min(amount, this.charged) : 0
+    const isOurs = receipt === undefined || (batch === 0 && receipt.source === 'fallback' && receipt.at >= this.changedSince!)
+    const cancelled = isOurs ? Math.min(amount, this.charged) : 0
     this.#add(-cancelled)
-    if (cancelled < amount) {
+    if (cancelled < amount || batch > 0) {
       const rest = amount - cancelled + (this.refunds.splice(MAX_REFUNDS - 1)[0]?.amount ?? 0)
-      this.refunds.push({ amount: rest, at: receipt?.at ?? now, pardons: receipt !== undefined, batch })
+      this.refunds.push({ amount: rest, at: receipt?.at ?? now, pardons: receipt !== undefined, batch, cancelled })
     }
     return { ...change, amount: amount + cancelled * (this.weight - 1) }
   }
