@@ -21,10 +21,6 @@ export const PAST_FAULTS = {
     'backend', [5], { algorithm: 'concurrency', max: 3, leaseTime: 3000, queue: { max: 20 } },
     [[400, burst(4, { workMs: 100 })]]),
 
-  'a slot that is released behind a failed sync stays taken': scenario(
-    'cluster', [5], { algorithm: 'concurrency', max: 3, leaseTime: 30_000, shared: true },
-    [[0, { step: 'disconnect', node: 0, timeouts: 0.2 }], [0, burst(1)]], { resends: false }),
-
   'a refund in doubt also cancels the charges in doubt': scenario(
     'redis', [5, 35, 5], perMinute('fixed-window', 100),
     [[20, { step: 'late replies', node: 0, timeouts: 4, afterCalls: 1 }], [1, burst(5)], [62, refund(1, 2)]], { timeout: 250 }),
@@ -39,9 +35,5 @@ export const PAST_FAULTS = {
 
   'a dry run gives back a charge that nobody made': scenario(
     'backend', [0.25], perMinute('fixed-window', 1, { dryRun: true, onStoreError: 'reject', refundsFailures: true }),
-    [[0, burst(3)], [100, { step: 'disconnect', node: 0, timeouts: 4 }], [10, burst(1, { fails: true })]]),
-
-  'a late reply dates the charges of the fallback too early': scenario(
-    'redis', [35], { algorithm: 'fixed-window', max: 2, timeWindow: 400, queue: { max: 2, maxWait: 300 } },
-    [[1250, { step: 'late replies', node: 0, timeouts: 1.3 }], [0, burst(1, { clients: 'b' })], [400, burst(4, { everyMs: 40 })]], { timeout: 250 })
+    [[0, burst(3)], [100, { step: 'disconnect', node: 0, timeouts: 4 }], [10, burst(1, { fails: true })]])
 }

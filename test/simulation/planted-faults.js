@@ -21,7 +21,7 @@ export const PLANTED_FAULTS = [
   fault('a busy store is taken for down', 'stores/link/shard.js', 'this.#host.probe(oldest.key, oldest)', 'new Promise(() => {})'),
   fault('a lease is not renewed', 'stores/owners.js', 'this.#renew(claimsOf(owners))', ''),
   fault('a refusal is remembered past its Retry-After', 'stores/link/refusal-cache.js', 'Infinity : decision.waitMs', 'Infinity : Infinity'),
-  fault('a waiter that left keeps what it was granted', 'limiter/queue/queues.js', 'rollBack(this.store, decisions)', 'null'),
+  fault('a waiter that left keeps what it was granted', 'limiter/queue/queues.js', 'rollBack(this.#host.store, decisions)', 'null'),
   fault('the lowest priority goes first', 'limiter/queue/order/order.js', 'other.priority - one.priority', 'one.priority - other.priority'),
   fault('an override does not scale max', 'limiter/rules.js', 'scaledMax(this.#algorithm, value, scale)', 'value'),
   fault('a full memory store drops its newest keys', 'stores/memory/eviction.js', 'Math.round(maxKeys * RECENT_SHARE)', '0')

@@ -54,7 +54,8 @@ export class Unsynced {
     if (change.type !== 'refund') return change
 
     const { amount, receipt } = change
-    const isOurs = receipt === undefined || (batch === 0 && receipt.source === 'fallback' && receipt.at >= this.changedSince!)
+    const isUnsynced = batch === 0 && receipt?.source === 'fallback' && receipt.at >= this.changedSince!
+    const isOurs = receipt === undefined || isUnsynced
     const cancelled = isOurs ? Math.min(amount, this.charged) : 0
     this.#add(-cancelled)
     if (cancelled < amount || batch > 0) {

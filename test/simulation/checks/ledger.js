@@ -38,7 +38,8 @@ function chargesOf (history, budget, { attempt, from, to }) {
     return [{ ...charge, refunds: [rollBack] }]
   }
   charge.isSure = !isOpen && (!isDegraded || history.reachesStore(process, attempt.to))
-  if (isDegraded) Object.assign(charge, { isLate: true, mayBeCut: true, wasNeverSent: attempt.from === attempt.to })
+  const mayBeCut = policy.onStoreError === undefined && event?.type !== 'event rejected'
+  if (isDegraded) Object.assign(charge, { isLate: true, mayBeCut, wasNeverSent: attempt.from === attempt.to })
   else if (!isOpen) charge.to = event.at
   return corrected(history, policy, request, charge)
 }
