@@ -9,7 +9,7 @@ const entryOf = (sequence, { cost = 1, priority = 0, tenant, weight = 1 }) => ({
 
 function serveFirst (order, now = 0) {
   const entry = order.first
-  order.started(entry, now)
+  order.started(entry, now, false)
   order.remove(entry, now)
   return entry
 }
@@ -19,7 +19,7 @@ tap.test('with one tenant it is a sorted array', t => {
   const inOrder = (one, other) => other.standing.priority - one.standing.priority || one.sequence - other.sequence
 
   return holds(t, 200, { direction: fc.constantFrom(1, -1), steps: listOf(step, 60) }, async ({ direction, steps }) => {
-    const order = new Order(false)
+    const order = new Order()
     const model = []
     for (const [index, step] of steps.entries()) {
       const newcomer = entryOf(direction * index, step)
@@ -39,7 +39,7 @@ tap.test('with one tenant it is a sorted array', t => {
 tap.test('with many tenants it serves in the order that it foretold, and ends idle', t => {
   const request = fc.record({ priority: between(0, 1), cost: between(1, 4), tenant: between(1, 4) })
   return holds(t, 200, { requests: listOf(request, 60) }, async ({ requests }) => {
-    const order = new Order(false)
+    const order = new Order()
     for (const [index, { tenant, ...rest }] of requests.entries()) {
       const entry = entryOf(index, { ...rest, tenant: `t${tenant}`, weight: 2 ** tenant })
       const wouldBeFirst = order.wouldBeFirst(entry, 0)
@@ -53,7 +53,7 @@ tap.test('with many tenants it serves in the order that it foretold, and ends id
 })
 
 tap.test('a stream of new tenants does not starve one that stays', async t => {
-  const order = new Order(false)
+  const order = new Order()
   let sequence = 0
   for (let count = 0; count < 100; count++) order.add(entryOf(sequence++, { tenant: 'regular' }), 0)
   for (let count = 0; count < 20; count++) order.add(entryOf(sequence++, { tenant: `once ${sequence}` }), 0)
@@ -67,7 +67,7 @@ tap.test('a stream of new tenants does not starve one that stays', async t => {
 
 tap.test('the comparisons for a join and a turn grow with the logarithm of the priorities and tenants', async t => {
   const readsAt = (size, standingOf) => {
-    const order = new Order(false)
+    const order = new Order()
     let reads = 0
     const counted = sequence => Object.defineProperty(entryOf(0, standingOf(sequence)), 'sequence', { get: () => ++reads && sequence })
     for (let sequence = 0; sequence < size; sequence++) order.add(counted(sequence), 0)

@@ -1,6 +1,6 @@
 import type { RefusalReason } from '../../../types/policy.ts'
 import { andThen, ignore, isPromise } from '../../maybe-async.ts'
-import { bare, type Claim } from '../../stores/claim.ts'
+import { bare, isForSlots, type Claim } from '../../stores/claim.ts'
 import { outcomeOf } from '../../stores/decision.ts'
 import { rollBack } from '../../stores/store.ts'
 import { after } from '../../timer.ts'
@@ -32,7 +32,8 @@ interface Reservation {
   readonly waiter: Waiter
   readonly decisions: Decisions
   readonly madeAt: number
-  readonly startsAt: number
+  readonly cancelTimer: () => void
+  isDue: boolean
 }
 
 /**
@@ -41,7 +42,7 @@ interface Reservation {
  */
 export class Queue {
   readonly name: string
-  readonly order: Order
+  readonly order = new Order()
   readonly firstTenant: string | undefined
   /** It is a fair queue in earnest: more than one tenant has come since it was made. */
   hasSeveralTenants = false
@@ -62,11 +63,9 @@ export class Queue {
   #pausesMs = 0
   #pausedUntil = 0
   #unwatch = ignore
-  #cancelNextStart = ignore
 
   constructor (name: string, claim: PolicyClaim, host: QueueHost) {
     this.name = name
-    this.order = new Order(claim.policy.queue!.sharesTime)
     this.firstTenant = claim.standing.tenant
     this.#host = host
     this.#policy = claim.policy
@@ -122,9 +121,9 @@ export class Queue {
     this.#pump()
   }
 
-  /** A request that did not wait here was admitted. Fair shares count it, so another waiter may be first now. */
+  /** A request was admitted, whether or not it waited here. That may change which waiter is first. */
   started (claim: PolicyClaim): void {
-    this.order.started(claim, Date.now())
+    this.order.started(claim, Date.now(), isForSlots(claim))
     this.#pump()
   }
 
@@ -136,11 +135,11 @@ export class Queue {
 
   /** Lets everybody go, with the answer that `answerClosed` gives. */
   close (answerClosed: (waiter: Waiter) => void): void {
-    this.#cancelNextStart()
     const reservations = this.#reservations.splice(0)
     const waiters = [...this.order.upcoming()]
     for (const waiter of waiters) this.#dismiss(waiter)
-    for (const { waiter, decisions } of reservations) {
+    for (const { waiter, decisions, cancelTimer } of reservations) {
+      cancelTimer()
       answerClosed(waiter)
       this.#host.discard(waiter, decisions)
     }
@@ -225,30 +224,23 @@ export class Queue {
 
   /** Answers a waiter that the store has admitted or refused. None starts ahead of an earlier reservation. */
   #serve (waiter: Waiter, decisions: Decisions, decision: PolicyDecision | undefined): void {
-    const now = Date.now()
     const isAdmitted = outcomeOf(decisions) === 'admitted'
-    // Charged first, while its tenant still counts as waiting.
-    if (isAdmitted && decision !== undefined) this.order.started(decision.claim, now)
+    // Counted first, while its tenant still has it waiting.
+    if (isAdmitted && decision !== undefined) this.started(decision.claim)
     this.#remove(waiter)
     const delayMs = decision?.waitMs ?? 0
     if (!isAdmitted || (delayMs === 0 && !this.hasReservations)) return this.#host.answer(waiter, decisions)
-    if (this.#reservations.push({ waiter, decisions, madeAt: now, startsAt: now + delayMs }) === 1) {
-      this.#cancelNextStart = after(delayMs, () => this.#startReservations(), this.#host)
-    }
+    const cancelTimer = after(delayMs, () => this.#startDue(reservation), this.#host)
+    const reservation = { waiter, decisions, madeAt: Date.now(), cancelTimer, isDue: false }
+    this.#reservations.push(reservation)
   }
 
   /** A reservation stays until its time even if its caller has left, since later ones were made behind it. */
-  #startReservations (): void {
-    const reservations = this.#reservations
-    // The first one's time has come, even if the clock has been set back since.
-    const now = Math.max(Date.now(), reservations[0].startsAt)
-    const dueCount = reservations.findIndex(({ startsAt }) => startsAt > now)
-    const due = reservations.splice(0, dueCount < 0 ? Infinity : dueCount)
-    if (this.hasReservations) {
-      this.#cancelNextStart = after(reservations[0].startsAt - now, () => this.#startReservations(), this.#host)
-    }
-    for (const { waiter, decisions, madeAt } of due) {
-      waiter.addWait(this.#policy, now - madeAt)
+  #startDue (reservation: Reservation): void {
+    reservation.isDue = true
+    while (this.#reservations[0]?.isDue) {
+      const { waiter, decisions, madeAt } = this.#reservations.shift()!
+      waiter.addWait(this.#policy, madeAt)
       this.#host.answer(waiter, decisions)
     }
     this.#pump()
@@ -289,13 +281,10 @@ export class Queue {
   /** Gives whether it was here. */
   #remove (waiter: Waiter): boolean {
     if (!this.#waiters.delete(waiter)) return false
-    const now = Date.now()
-    const waitedMs = Math.max(0, now - waiter.joinedAt)
-    this.order.remove(waiter, now)
+    this.order.remove(waiter, Date.now())
     this.#host.waiting--
     this.#policy.stats.waiting--
-    this.#policy.stats.waitMs += waitedMs
-    waiter.addWait(this.#policy, waitedMs)
+    this.#policy.stats.waitMs += waiter.addWait(this.#policy, waiter.joinedAt)
     waiter.cancelDeadline()
     if (this.#waiters.size === 0) this.#unwatch()
     return true

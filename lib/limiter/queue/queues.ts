@@ -1,6 +1,6 @@
 import type { MaybePromise, RefusalReason } from '../../../types/policy.ts'
 import { andThen } from '../../maybe-async.ts'
-import { keyName, NO_QUEUE } from '../../stores/claim.ts'
+import { isForSlots, keyName, NO_QUEUE } from '../../stores/claim.ts'
 import { outcomeOf } from '../../stores/decision.ts'
 import { rollBack, type StoreDriver } from '../../stores/store.ts'
 import { after } from '../../timer.ts'
@@ -70,7 +70,7 @@ export class Queues implements QueueHost {
   started (claim: PolicyClaim): void {
     const queues = this.#queuesFor(claim)
     // A lease is timed even while nobody waits, since it may still be held when somebody does.
-    const isTimed = claim.standing.tenant !== undefined && claim.policy.queue!.sharesTime
+    const isTimed = claim.standing.tenant !== undefined && isForSlots(claim)
     if (isTimed || queues.#find(claim)?.isBusy) queues.#open(claim).started(claim)
   }
 

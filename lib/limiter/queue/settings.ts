@@ -19,8 +19,6 @@ export function queueSettingsOf ({ holds }: Algorithm, { queue, timeWindow }: Po
     /** A leaky bucket's store keeps one queue for all processes, in order of arrival, and says when it is full. */
     isInStore,
     newestFirst: queue?.order === 'newest-first',
-    /** Tenants share slots by the time that they hold them, and a rate by cost. */
-    sharesTime: holds === 'leases',
     /** The total cost that may wait for one key. */
     capacity,
 

@@ -84,9 +84,12 @@ export class Waiter {
     } catch {}
   }
 
-  addWait (policy: Policy, waitedMs: number): void {
+  /** Counts the time from `since` to now as waited for the policy, and gives it. */
+  addWait (policy: Policy, since: number): number {
+    const waitedMs = Math.max(0, Date.now() - since)
     this.waitedMs += waitedMs
     this.#waitedMsByPolicy.set(policy.name, this.waitedMsFor(policy) + waitedMs)
+    return waitedMs
   }
 
   waitedMsFor ({ name }: Policy): number {

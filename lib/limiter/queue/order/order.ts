@@ -10,14 +10,8 @@ import { SortedSet } from './sorted-set.ts'
 export class Order {
   /** The total cost that waits. */
   cost = 0
-  readonly #sharesTime: boolean
   readonly #byPriority = new Map<number, Shares>()
   readonly #waiting = new SortedSet<Shares>((one, other) => other.priority - one.priority)
-
-  /** `sharesTime` is true for slots, and false for a rate. */
-  constructor (sharesTime: boolean) {
-    this.#sharesTime = sharesTime
-  }
 
   get first (): Waiter | undefined {
     return this.#waiting.minKey()?.first
@@ -42,9 +36,9 @@ export class Order {
     this.#change(waiter, shares => shares.remove(waiter, now))
   }
 
-  /** A request has been admitted, whether or not it waited. For slots, `released` gets the same object. */
-  started (demand: Demand, now: number): void {
-    this.#change(demand, shares => shares.started(demand, now))
+  /** A request has been admitted. A rate is shared by cost, and leases by the time until `released` gets the object. */
+  started (demand: Demand, now: number, isLease: boolean): void {
+    this.#change(demand, shares => shares.started(demand, now, isLease))
   }
 
   released (demand: Demand, now: number): void {
@@ -82,7 +76,7 @@ export class Order {
   }
 
   #change ({ standing: { priority } }: Demand, change: (shares: Shares) => void): void {
-    const shares = this.#byPriority.get(priority) ?? new Shares(priority, this.#sharesTime)
+    const shares = this.#byPriority.get(priority) ?? new Shares(priority)
     change(shares)
     if (shares.first === undefined) this.#waiting.delete(shares)
     else this.#waiting.add(shares)

@@ -27,7 +27,6 @@ const smoothed = (average: number | undefined, latest: number): number =>
  */
 export class Shares {
   readonly priority: number
-  readonly #sharesTime: boolean
   readonly #tenants = new Map<string, Tenant>()
   /** Each waiting tenant's first waiter, ranked by its service. */
   readonly #firsts = new SortedSet(byRank)
@@ -41,10 +40,8 @@ export class Shares {
   /** Since when somebody has waited while there was more than one tenant. */
   #contendedSince = Infinity
 
-  /** `sharesTime` is true for slots, and false for a rate. */
-  constructor (priority: number, sharesTime: boolean) {
+  constructor (priority: number) {
     this.priority = priority
-    this.#sharesTime = sharesTime
   }
 
   get first (): Waiter | undefined {
@@ -70,7 +67,7 @@ export class Shares {
   }
 
   /** Charges a request that has been admitted. For slots, `released` must get the same object. */
-  started (demand: Demand, now: number): void {
+  started (demand: Demand, now: number, isLease: boolean): void {
     const tenant = this.#activate(demand)
     const estimate = this.#estimate(tenant, demand.cost)
     // New tenants all start at the virtual time. If they did not move it, a stream of them would starve the rest.
@@ -78,7 +75,7 @@ export class Shares {
       ? this.#virtualTime + estimate / this.#firsts.size
       : tenant.service
     tenant.isNew = false
-    if (this.#sharesTime) {
+    if (isLease) {
       tenant.reserved += estimate
       tenant.leases.set(demand, { estimate, startedAt: now })
       tenant.heldCost += demand.cost
@@ -133,8 +130,9 @@ export class Shares {
     return service + Math.max(reserved, usedMs / weight)
   }
 
+  /** What a start adds to a tenant's rank. A rate has no hold times, and so counts the cost alone. */
   #estimate (tenant: Tenant, cost: number): number {
-    return cost * (this.#sharesTime ? tenant.holdMs ?? this.#holdMs ?? 1 : 1) / tenant.weight
+    return cost * (tenant.holdMs ?? this.#holdMs ?? 1) / tenant.weight
   }
 
   #activate ({ standing: { tenant: name = '', weight } }: Demand): Tenant {
