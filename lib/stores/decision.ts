@@ -80,13 +80,8 @@ export function foldStatus (outcome: Outcome, { dryRun }: Claim, status: Status)
   return status === 'waits' && outcome !== 'refused' ? 'waits' : 'refused'
 }
 
-export function outcomeOf (decisions: readonly Decision[]): Outcome {
-  let outcome: Outcome = 'admitted'
-  for (let index = 0; index < decisions.length; index++) {
-    outcome = foldStatus(outcome, decisions[index].claim, decisions[index].status)
-  }
-  return outcome
-}
+export const outcomeOf = (decisions: readonly Decision[]): Outcome =>
+  decisions.reduce<Outcome>((outcome, { claim, status }) => foldStatus(outcome, claim, status), 'admitted')
 
 /** Whether `acquire` spends a claim's cost. Where it can, a dry run counts what it would refuse too. */
 export const spends = ({ cost, rule: { algorithm } }: Claim, status: Status, outcome: Outcome): boolean =>

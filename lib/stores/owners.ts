@@ -19,25 +19,22 @@ class KeyOwner implements Owner {
   /** For renewals and releases. It holds on to no request. */
   claim: Claim
 
-  constructor (id: string, leaseMs: number, claim: Claim) {
+  constructor (id: string, claim: Claim) {
     this.id = id
-    this.leaseMs = leaseMs
+    this.leaseMs = (claim.rule as Partial<LeaseLimits>).leaseMs ?? Infinity
     this.claim = bare(claim, this)
   }
 }
 
-interface PolicyOwners {
-  readonly byKey: Map<string, KeyOwner>
-  cancelRenewal?: () => void
-}
-
 type Renew = (claims: Claim[]) => void
 
-/** Counts the leases and tickets that one limiter holds, so that a shared store can be told them again if it loses them. */
+/** Counts the leases and tickets that one limiter holds, so that a store can be told them again if it loses them. */
 export class Owners {
   /** Names this limiter in every store value. */
   readonly id = randomBytes(6).toString('base64url')
-  readonly #byPolicy = new Map<string, PolicyOwners>()
+  readonly #byPolicy = new Map<string, Map<string, KeyOwner>>()
+  /** Leases of one length are renewed together. This cancels the timer for each length. */
+  readonly #renewals = new Map<number, () => void>()
   #renew: Renew
 
   constructor (renew: Renew) {
@@ -46,11 +43,11 @@ export class Owners {
 
   /** A claim on each key that has an owner. */
   get claims (): Claim[] {
-    return [...this.#byPolicy.values()].flatMap(claimsOf)
+    return [...this.#byPolicy.values()].flatMap(byKey => [...byKey.values()]).map(({ claim }) => claim)
   }
 
-  find ({ policy, key }: Claim): KeyOwner | undefined {
-    return this.#byPolicy.get(policy.name)?.byKey.get(key)
+  find (claim: Claim): KeyOwner | undefined {
+    return this.#byKey(claim).get(claim.key)
   }
 
   /** Gives the claim with its owner, for a call that takes nothing. */
@@ -67,60 +64,56 @@ export class Owners {
     return { ...claim, owner }
   }
 
-  /** Books what an `acquire` took, and ends its pending cost. */
+  /** Books what an `acquire` took, whose cost is then no longer pending. */
   count (decisions: readonly Decision[]): void {
     for (const { claim, claim: { owner, cost }, status } of decisions) {
       if (!(owner instanceof KeyOwner)) continue
       const outcome = outcomeOf(decisions)
       if (isForSlots(claim) ? spends(claim, status, outcome) : takesTicket(claim, status, outcome)) owner.held += cost
-      else if (claim.place.hasTicket && spends(claim, status, outcome)) owner.held = Math.max(0, owner.held - cost)
       owner.pending -= cost
-      this.#dropIfEmpty(owner)
+      this.#giveUp(owner, claim.place.hasTicket && spends(claim, status, outcome) ? cost : 0)
     }
   }
 
   /** Gives the claim to make a change with, or nothing if there is nothing to do. */
   before (claim: Claim, change: Change): Claim | undefined {
-    if (change.type === 'reset') this.#drop(claim)
+    if (change.type === 'reset') this.#byKey(claim).delete(claim.key)
     if (change.type !== 'release') return this.lookUp(claim)
     const owner = this.find(claim)
     // A reset has freed what the old owner held, so its release must not free what was taken since.
     if (owner !== claim.owner) return undefined
-    owner.held = Math.max(0, owner.held - change.amount)
-    this.#dropIfEmpty(owner)
+    this.#giveUp(owner, change.amount)
     return owner.claim
   }
 
   close (): void {
     this.#renew = ignore
-    for (const { cancelRenewal } of this.#byPolicy.values()) cancelRenewal?.()
+    for (const cancel of this.#renewals.values()) cancel()
+  }
+
+  #byKey ({ policy: { name } }: Claim): Map<string, KeyOwner> {
+    return this.#byPolicy.get(name) ?? this.#byPolicy.set(name, new Map()).get(name)!
   }
 
   #open (claim: Claim): KeyOwner {
-    const { leaseMs = Infinity } = claim.rule as Partial<LeaseLimits>
-    const owner = new KeyOwner(this.id, leaseMs, claim)
-    let owners = this.#byPolicy.get(claim.policy.name)
-    if (owners === undefined) this.#byPolicy.set(claim.policy.name, owners = { byKey: new Map() })
-    if (owners.byKey.size === 0) this.#keepRenewing(owners, leaseMs)
-    owners.byKey.set(owner.claim.key, owner)
+    const owner = new KeyOwner(this.id, claim)
+    this.#byKey(claim).set(owner.claim.key, owner)
+    if (!this.#renewals.has(owner.leaseMs)) this.#renewLater(owner.leaseMs)
     return owner
   }
 
-  #keepRenewing (owners: PolicyOwners, leaseMs: number): void {
-    owners.cancelRenewal = after(leaseMs / RENEWALS_PER_LEASE, () => {
-      this.#keepRenewing(owners, leaseMs)
-      this.#renew(claimsOf(owners))
-    }, { unref: true })
+  #renewLater (leaseMs: number): void {
+    this.#renewals.set(leaseMs, after(leaseMs / RENEWALS_PER_LEASE, () => {
+      const claims = this.claims.filter(({ owner }) => owner.leaseMs === leaseMs)
+      if (claims.length === 0) this.#renewals.delete(leaseMs)
+      else this.#renewLater(leaseMs)
+      this.#renew(claims)
+    }, { unref: true }))
   }
 
-  #dropIfEmpty (owner: KeyOwner): void {
-    if (owner.held === 0 && owner.pending === 0 && this.find(owner.claim) === owner) this.#drop(owner.claim)
-  }
-
-  #drop ({ policy, key }: Claim): void {
-    const owners = this.#byPolicy.get(policy.name)
-    if (owners?.byKey.delete(key) && owners.byKey.size === 0) owners.cancelRenewal?.()
+  #giveUp (owner: KeyOwner, amount: number): void {
+    const { claim } = owner
+    owner.held = Math.max(0, owner.held - amount)
+    if (owner.held + owner.pending === 0 && this.find(claim) === owner) this.#byKey(claim).delete(claim.key)
   }
 }
-
-const claimsOf = ({ byKey }: PolicyOwners): Claim[] => [...byKey.values()].map(({ claim }) => claim)

@@ -60,8 +60,7 @@ export class Router implements StoreDriver {
     return all([...this.#drivers.values()].map(driver => driver.close()))
   }
 
-  readonly #driverOf = ({ policy: { store } }: Pick<Claim, 'policy'>): StoreDriver =>
-    store === undefined ? this.#main : this.#drivers.get(store) ?? this.#main
+  readonly #driverOf = ({ policy }: Pick<Claim, 'policy'>): StoreDriver => this.#drivers.get(policy.store) ?? this.#main
 
   #soleDriverOf (claims: readonly Claim[]): StoreDriver | undefined {
     if (this.#drivers.size === 1) return this.#main

@@ -1,8 +1,11 @@
 import tap from 'tap'
+import { fixedWindow } from '#lib/algorithms/fixed-window.js'
+import { createRule } from '#lib/algorithms/rule.js'
+import { claimOn } from '#lib/stores/claim.js'
 import { Transactions } from '#lib/stores/sql/transactions.js'
 import { turns } from '../helpers/fake-time.js'
 
-const call = { action: 'peek', claims: [], writer: { id: 'test', transactions: 0 } }
+const call = { action: 'peek', claims: [claimOn({}, 'key', createRule(fixedWindow, { max: 1, timeWindow: 1 }))], writer: { id: 'test', transactions: 0 } }
 
 tap.test('neither a task nor a full batch splits a run on one key', async t => {
   const updates = []

@@ -22,7 +22,7 @@ export class BackendStore extends SharedStore {
   constructor (backend: StoreBackend, options: Checked<SharedStoreOptions>) {
     super(options)
     this.#backend = backend
-    this.#driver = new BackendDriver(backend, new Dispatcher(backend, KEYS_PER_UPDATE, this.timeoutMs))
+    this.#driver = new BackendDriver(new Dispatcher(backend, KEYS_PER_UPDATE, this.timeoutMs))
   }
 
   open (): RemoteStore {

@@ -20,7 +20,7 @@ export interface Batch {
  * update shares the next one, so a busy key does not queue on its own lock.
  */
 export class Dispatcher {
-  readonly #backend: StoreBackend
+  readonly backend: StoreBackend
   readonly #keysPerUpdate: number
   /** An update that hangs holds up its keys this long. */
   readonly #timeoutMs: number
@@ -28,7 +28,7 @@ export class Dispatcher {
   protected newest: Batch | undefined
 
   constructor (backend: StoreBackend, keysPerUpdate: number, timeoutMs: number) {
-    this.#backend = backend
+    this.backend = backend
     this.#keysPerUpdate = keysPerUpdate
     this.#timeoutMs = timeoutMs
   }
@@ -37,7 +37,8 @@ export class Dispatcher {
     const { keys } = operation
     const earlier = keys.flatMap(key => this.#latestOnKey.get(key) ?? [])
     let batch = this.batchToJoin(earlier)
-    if (batch === undefined || batch.hasBegun || !this.#hasRoom(batch, keys)) {
+    const newKeys = keys.filter(key => !batch?.keys.has(key))
+    if (batch === undefined || batch.hasBegun || batch.keys.size + newKeys.length > this.#keysPerUpdate) {
       batch = this.newest = { number: (this.newest?.number ?? 0) + 1, operations: [], keys: new Set(), earlier: [] }
     }
     batch.operations.push(operation)
@@ -47,6 +48,8 @@ export class Dispatcher {
       this.#latestOnKey.set(key, batch)
     }
     batch.ended ??= this.run(batch).finally(() => {
+      // `newest` must not keep their requests alive.
+      batch.operations.length = 0
       for (const key of batch.keys) if (this.#latestOnKey.get(key) === batch) this.#latestOnKey.delete(key)
     })
   }
@@ -67,20 +70,11 @@ export class Dispatcher {
     if (call.claims[0].place.waited) await Promise.resolve()
     // An answer shows that the backend is alive, even if it went to another limiter.
     while (batch.earlier.length > 0) if (await batch.earlier.pop()!.ended) call.restartTimeout?.()
-    return withTimeout(this.update(batch), this.#timeoutMs, () => false, { unref: true })
-  }
 
-  protected async update (batch: Batch): Promise<boolean> {
     batch.hasBegun = true
-    const wanted = batch.operations.filter(({ call }) => !call.abandoned)
     for (const { call, reject } of batch.operations) if (call.abandoned) reject(abandonedError())
-    const isAnswered = wanted.length > 0 && await runTogether(this.#backend, wanted)
-    // `newest` must not keep their requests alive.
-    batch.operations.length = 0
-    return isAnswered
-  }
-
-  #hasRoom (batch: Batch, keys: string[]): boolean {
-    return batch.keys.size + keys.filter(key => !batch.keys.has(key)).length <= this.#keysPerUpdate
+    const wanted = batch.operations.filter(({ call }) => !call.abandoned)
+    return wanted.length > 0 &&
+      withTimeout(runTogether(this.backend, wanted), this.#timeoutMs, () => false, { unref: true })
   }
 }

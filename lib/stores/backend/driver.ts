@@ -1,4 +1,4 @@
-import type { StoreBackend, StoreChange, StoreWrite } from '../../../types/store.ts'
+import type { StoreChange, StoreWrite } from '../../../types/store.ts'
 import { LimiterError } from '../../errors.ts'
 import { nextTurn } from '../../network-clock.ts'
 import { FORMAT, keyName, parseKeyNames, type StorePolicy, type Claim, type StoredKey } from '../claim.ts'
@@ -12,12 +12,10 @@ const NAMES_PER_STEP = 256
 
 /** Turns the limiter's calls into updates of a backend. The dispatcher chooses which of them share an update. */
 export class BackendDriver implements RemoteStore {
-  readonly #backend: StoreBackend
   protected readonly dispatcher: Dispatcher
   readonly #polls = new SlotPolls()
 
-  constructor (backend: StoreBackend, dispatcher: Dispatcher) {
-    this.#backend = backend
+  constructor (dispatcher: Dispatcher) {
     this.dispatcher = dispatcher
   }
 
@@ -44,15 +42,15 @@ export class BackendDriver implements RemoteStore {
   }
 
   async * keys (policies: readonly StorePolicy[]): AsyncIterable<StoredKey[]> {
-    if (typeof this.#backend.keys !== 'function') {
+    const { backend } = this.dispatcher
+    if (typeof backend.keys !== 'function') {
       throw new LimiterError('NO_KEY_LISTING', 'list and resetAll need a backend with a keys(prefix) method. Add one.')
     }
-    let names: string[] = []
-    for await (const name of await this.#backend.keys(FORMAT)) {
+    const names: string[] = []
+    for await (const name of await backend.keys(FORMAT)) {
       if (name.startsWith(FORMAT)) names.push(name.slice(FORMAT.length))
       if (names.length < NAMES_PER_STEP) continue
-      yield parseKeyNames(names, policies)
-      names = []
+      yield parseKeyNames(names.splice(0), policies)
       await nextTurn()
     }
     yield parseKeyNames(names, policies)
@@ -82,6 +80,6 @@ export class BackendDriver implements RemoteStore {
   }
 
   #updateAlone (keys: string[], call: Call | undefined, change: StoreChange): Promise<void> {
-    return this.dispatcher.runAlone(() => checkedUpdate(this.#backend, keys, change), call)
+    return this.dispatcher.runAlone(() => checkedUpdate(this.dispatcher.backend, keys, change), call)
   }
 }

@@ -1,4 +1,5 @@
 import type { Calendar } from '../../algorithms/calendar/calendar.ts'
+import type { Claim } from '../claim.ts'
 
 /**
  * `Date.now()`, so that fake timers work, with its backward steps taken out, so that a step locks nobody out.
@@ -14,17 +15,23 @@ export class Clock {
   /** `performance.now()` at the last reading while ahead, which tells a jump from time that has passed. */
   #readAt = 0
 
-  get isAhead (): boolean {
-    return this.#ahead > 0
-  }
-
   now (): number {
     const wall = Date.now()
     return (this.#last = this.#ahead === 0 && wall >= this.#last ? wall : this.#corrected(wall))
   }
 
-  /** The calendar on this clock, so that its boundaries stay where the wall clock has them. */
-  align (calendar: Calendar): Calendar {
+  /** The claims with their calendars shifted onto this clock, so that periods end when the wall clock says. */
+  aligned (claims: readonly Claim[]): readonly Claim[] {
+    return this.#ahead === 0 ? claims : claims.map(this.#withShiftedCalendar)
+  }
+
+  readonly #withShiftedCalendar = (claim: Claim): Claim => {
+    if (!('calendar' in claim.rule)) return claim
+    const rule = { ...claim.rule, calendar: this.#shifted(claim.rule.calendar as Calendar) }
+    return { ...claim, rule }
+  }
+
+  #shifted (calendar: Calendar): Calendar {
     const ahead = this.#ahead
     const landedAt = this.#steppedAt - ahead
     const landedIn = calendar.periodAt(landedAt)

@@ -1,4 +1,3 @@
-import type { Calendar } from '../../algorithms/calendar/calendar.ts'
 import { nextTurn } from '../../network-clock.ts'
 import { MAX_POLICIES } from '../../options/choice.ts'
 import { detach, keyName, nameEnding, type StorePolicy, type Claim, type StoredKey } from '../claim.ts'
@@ -28,7 +27,7 @@ interface Table {
   readonly number: number
   /** The policy of the latest limiter to use the table, which is told of evictions. */
   policy: StorePolicy
-  readonly rows: KeyIndex
+  readonly index: KeyIndex
 }
 
 type Time = Pick<Clock, 'now'> & Partial<Clock>
@@ -144,7 +143,7 @@ export class Counters {
   /** Limiters that share a store share its counts by the policy's name, as they would on Redis. */
   #tableByName (policy: StorePolicy): Table {
     let table = this.#tables.find(other => nameEnding(other.policy) === nameEnding(policy))
-    table ??= { number: this.#tables.length, policy, rows: new KeyIndex(this.#rows.keys) }
+    table ??= { number: this.#tables.length, policy, index: new KeyIndex(this.#rows.keys) }
     table.policy = policy
     this.#tables[table.number] = table
     this.#tablesByPolicy.set(policy, table)
@@ -152,7 +151,7 @@ export class Counters {
   }
 
   #rowOf ({ policy, key }: Claim): number {
-    return this.#tableOf(policy).rows.get(pack(key))
+    return this.#tableOf(policy).index.get(pack(key))
   }
 
   #keyAt (row: number): StoredKey {
@@ -168,14 +167,7 @@ export class Counters {
       if (row !== NO_ROW && this.#rows.expiryOf(row) > now) this.#rows.read(row, cursor)
       else cursor.load()
     }
-    return this.#clock.isAhead ? claims.map(this.#aligned) : claims
-  }
-
-  /** After the wall clock was set back, a calendar's periods have to be shifted onto this store's clock. */
-  readonly #aligned = (claim: Claim): Claim => {
-    if (!('calendar' in claim.rule)) return claim
-    const rule = { ...claim.rule, calendar: this.#clock.align!(claim.rule.calendar as Calendar) }
-    return { ...claim, rule }
+    return this.#clock.aligned?.(claims) ?? claims
   }
 
   #save (decisions: readonly Decision[]): void {
@@ -209,7 +201,7 @@ export class Counters {
       const table = this.#tableOf(claim.policy)
       const packed = pack(claim.key)
       const row = this.#rows.add(table.number, typeof packed === 'string' ? detach(packed) : packed)
-      table.rows.add(packed, row)
+      table.index.add(packed, row)
       this.#write(row, cursor, decisions[index])
     }
     // Last, since a listener may call the store.
@@ -236,7 +228,7 @@ export class Counters {
   readonly #hasWaiters = (row: number): boolean => this.#watchers.size > 0 && this.isWatched(this.#keyAt(row))
 
   #remove (row: number): void {
-    this.#tables[this.#rows.tables[row]].rows.delete(this.#rows.keys[row], row)
+    this.#tables[this.#rows.tables[row]].index.delete(this.#rows.keys[row], row)
     this.#eviction?.removed(row)
     this.#rows.remove(row)
   }

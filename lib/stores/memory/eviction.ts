@@ -1,7 +1,7 @@
-import { LruMap } from 'toad-cache'
 import type { Entry } from '../decide.ts'
 import type { Decision } from '../decision.ts'
 import { Heap } from './heap.ts'
+import { RecentRows } from './recent-rows.ts'
 import type { Rows } from './rows.ts'
 
 /** The keys used last are never dropped. A new key ranks lowest, and would otherwise never reach its limit. */
@@ -29,8 +29,7 @@ export class Eviction {
   readonly #byExpiry: Heap
   /** The candidates: tracked rows that are not recent, and hold no leases. Of equal ranks, the first to expire leads. */
   readonly #byRank: Heap
-  /** Unbounded, since `used` has to see which row drops out. */
-  readonly #recent = new LruMap<true>(0)
+  readonly #recent = new RecentRows()
   /** All rows below this number are tracked. */
   #trackedUpTo = 0
 
@@ -39,8 +38,8 @@ export class Eviction {
     this.#rows = rows
     this.#maxKeys = maxKeys
     this.#hasWaiters = hasWaiters
-    this.#byExpiry = new Heap(maxKeys, expiresSooner)
-    this.#byRank = new Heap(maxKeys, (row, other) =>
+    this.#byExpiry = new Heap(expiresSooner)
+    this.#byRank = new Heap((row, other) =>
       rows.ranks[row] === rows.ranks[other] ? expiresSooner(row, other) : rows.ranks[row] < rows.ranks[other])
   }
 
@@ -62,15 +61,15 @@ export class Eviction {
     const recent = this.#recent
     if (hasNewExpiry || !this.#byExpiry.has(row)) this.#byExpiry.set(row)
     this.#byRank.delete(row)
-    recent.set(row, true)
+    recent.add(row)
     if (recent.size <= Math.round(this.#maxKeys * RECENT_SHARE)) return
-    this.#addCandidate(recent.first.key)
-    recent.evict()
+    this.#addCandidate(recent.oldest)
+    recent.delete(recent.oldest)
   }
 
   /** `victim` may have struck the row off the candidates while it had waiters. */
   waiterLeft (row: number): void {
-    if (this.#byExpiry.has(row) && !this.#recent.get(row)) this.#addCandidate(row)
+    if (this.#byExpiry.has(row) && !this.#recent.has(row)) this.#addCandidate(row)
   }
 
   removed (row: number): void {

@@ -4,14 +4,12 @@ import { withRoomFor } from './rows.ts'
 export class Heap {
   readonly #precedes: (row: number, other: number) => boolean
   /** The row at each position, from 1 on. */
-  #rows: Int32Array
+  #rows = new Int32Array()
   /** The position of each row, or 0. */
-  #positions: Int32Array
+  #positions = new Int32Array()
   #size = 0
 
-  constructor (expectedRows: number, precedes: (row: number, other: number) => boolean) {
-    this.#rows = new Int32Array(expectedRows + 1)
-    this.#positions = new Int32Array(expectedRows)
+  constructor (precedes: (row: number, other: number) => boolean) {
     this.#precedes = precedes
   }
 

@@ -11,7 +11,6 @@ export const NO_ROW = -1
 
 const SHARD_BITS = 6
 const SHARDS = 2 ** SHARD_BITS
-const FIRST_CAPACITY = 8
 /** Random for each process, so that clients cannot choose keys that collide. */
 const SEED = randomInt(2 ** 31)
 
@@ -96,7 +95,7 @@ function insert (pairs: Int32Array, hash: number, value: number): void {
 }
 
 function grown (pairs: Int32Array): Int32Array {
-  const larger = new Int32Array(2 * Math.max(FIRST_CAPACITY, pairs.length))
+  const larger = new Int32Array(2 * pairs.length)
   for (let at = 0; at < pairs.length; at += 2) if (pairs[at + 1] !== 0) insert(larger, pairs[at], pairs[at + 1])
   return larger
 }

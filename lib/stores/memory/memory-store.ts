@@ -10,13 +10,13 @@ import type { Change, StoreDriver } from '../store.ts'
 import { Clock } from './clock.ts'
 import { Counters, DEFAULT_MAX_KEYS } from './counters.ts'
 
-/** The time between two resets. Only claims point to one that has ended, so it is freed with the last of them. */
+/** The time between two resets of slots. Only leases point to one that has ended, so it is freed with the last. */
 interface Epoch {
   end?: { readonly resetName: string, readonly next: Epoch }
 }
 
-/** Memory loses no lease and ends with the process, so the owner of a lease needs neither counts nor renewals. */
-interface LeaseOwner extends Owner {
+/** Memory loses no lease and ends with the process, so this owner keeps no count and renews nothing. */
+interface PlainOwner extends Owner {
   readonly epoch?: Epoch
 }
 
@@ -42,22 +42,23 @@ export class MemoryStore extends Store {
   /** @internal The store's operations, for one limiter. */
   driver (): StoreDriver {
     const counters = this.#counters
-    const ticketOwners = new Owners(ignore)
-    const leaseOwner = (): LeaseOwner =>
-      ({ id: ticketOwners.id, held: 0, pending: Infinity, leaseMs: Infinity, epoch: this.#epoch })
-    const withOwner = (ofTickets: (claim: Claim) => Claim) => (claim: Claim): Claim =>
-      isForSlots(claim) ? { ...claim, owner: leaseOwner() } : ofTickets(claim)
-    const attach = withOwner(ticketOwners.attach)
+    // For the waiters of leaky buckets.
+    const tickets = new Owners(ignore)
+    const owned = (claim: Claim): Claim => {
+      const owner: PlainOwner = { id: tickets.id, held: 0, pending: Infinity, leaseMs: Infinity, epoch: this.#epoch }
+      return { ...claim, owner }
+    }
+    const attach = (claim: Claim): Claim => isForSlots(claim) ? owned(claim) : tickets.attach(claim)
     return {
       acquire (claims) {
         if (!claims.some(needsOwner)) return counters.acquire(claims)
         const decisions = counters.acquire(claims.map(attach))
-        ticketOwners.count(decisions)
+        tickets.count(decisions)
         return decisions
       },
-      peek: claims => counters.peek(claims.map(withOwner(ticketOwners.lookUp))),
+      peek: claims => counters.peek(claims.map(owned)),
       adjust: (asked, change) => {
-        const claim = isForSlots(asked) ? this.#beforeSlotChange(asked, change) : ticketOwners.before(asked, change)
+        const claim = isForSlots(asked) ? this.#beforeSlotChange(asked, change) : tickets.before(asked, change)
         return claim === undefined ? uncounted(asked, 'fits') : counters.adjust(claim, change)
       },
       watch: (claim, wake) => counters.watch(claim, wake),
@@ -76,7 +77,7 @@ export class MemoryStore extends Store {
   /** Gives nothing for the release of a lease that a reset has ended, which must not free what was taken since. */
   #beforeSlotChange (claim: Claim, { type }: Change): Claim | undefined {
     if (type === 'reset') this.#epoch = (this.#epoch.end = { resetName: keyName(claim), next: {} }).next
-    for (let end = (claim.owner as LeaseOwner).epoch?.end; end !== undefined && type === 'release'; end = end.next.end) {
+    for (let end = (claim.owner as PlainOwner).epoch?.end; end !== undefined && type === 'release'; end = end.next.end) {
       if (end.resetName === keyName(claim)) return undefined
     }
     return claim

@@ -3,8 +3,9 @@ import { networkClock } from '../../network-clock.ts'
 import { isMisconfigured, messageOf } from '../store-errors.ts'
 import { Watchers } from '../watchers.ts'
 import type { Subscriber } from './client.ts'
-import { commandsCall, type Connection } from './connection.ts'
+import type { Connection } from './connection.ts'
 import { isTransient } from './diagnose.ts'
+import { run } from './lua/sources.js'
 
 /** Polling covers what nobody announces: an expired lease, a lost message, a server without Pub/Sub. */
 const POLL_MS = 1000
@@ -35,7 +36,7 @@ export class Announcements {
 
   #listen (): () => void {
     const connection = this.#connection
-    // Until announcements are known to work, all keys are polled. Afterwards only slots, since leases expire unannounced.
+    // All keys are polled until announcements are known to work. Then only slots, since leases expire unannounced.
     let polledEnding = ''
     let mustSubscribeAgain = false
     const unsubscribe = this.#subscribe({
@@ -48,7 +49,7 @@ export class Announcements {
         // What was announced before the subscription began is lost.
         this.#wakeAll()
         // The other processes most likely have the same permissions as this one.
-        connection.send(commandsCall([`${connection.prefix}{~0}`], [['PUBLISH', connection.channel, '']])).then(
+        connection.run(run, ['{~0}'], [JSON.stringify([['PUBLISH', connection.channel, '']])]).then(
           () => { polledEnding = ':concurrency' },
           error => { if (isMisconfigured(error) || /publish/i.test(messageOf(error))) this.#forbidden('PUBLISH') }
         )

@@ -1,6 +1,6 @@
 // The one place that knows how ioredis (and its fork iovalkey) and node-redis differ.
-import { errorMonitor } from 'node:events'
-import type { Writable } from 'node:stream'
+import type { Cluster, Redis } from 'ioredis'
+import type { RedisClientType } from 'redis'
 import type { RedisClient } from '../../../types/store.ts'
 import { attempt, ignore } from '../../maybe-async.ts'
 import { misconfigured } from '../store-errors.ts'
@@ -24,8 +24,6 @@ export interface Adapter {
   isReady (): boolean
   /** Whether it is trying to connect. This starts a client with `lazyConnect`. */
   isConnecting (): boolean
-  /** Its last error since it was ready. */
-  lastError (): unknown
   /** The address of the master that serves a hash slot, or '' if that is not known. */
   masterOf (hashSlot: number): string
   send (call: ScriptCall): Promise<Reply>
@@ -42,30 +40,10 @@ export interface Subscriber {
   refused (error: unknown): void
 }
 
-interface Emitter {
-  on (event: string | symbol, listener: (...details: never[]) => void): unknown
-}
-
-type ScriptCommands<Result> = Record<ScriptCall['command'], (script: string, keyCount: number, rest: string[]) => Result>
-
-interface Ioredis extends Emitter, ScriptCommands<Promise<Reply>> {
-  isCluster: boolean
-  status: string
-  slots: Array<string[] | undefined>
-  options: { enableAutoPipelining?: boolean, keyPrefix?: string }
-  /** Its socket, once it has begun to connect. A Cluster's are those of its nodes. */
-  stream?: Writable
-  nodes (role: 'master'): Ioredis[]
-  connect (): Promise<unknown>
-  pipeline (): ScriptCommands<{ exec (): Promise<Array<[Error | null, Reply]>> }>
-  duplicate (...overrides: object[]): Ioredis
-  subscribe (channel: string): Promise<unknown>
-  disconnect (): void
-}
-
 type NodeRedisScript = (script: string, options: { keys: string[], arguments: string[] }) => Promise<Reply>
 
-interface NodeRedis extends Emitter, Record<'eval' | 'evalSha', NodeRedisScript> {
+/** What we use of its four kinds of client. A pool has neither `isReady` nor `duplicate`. */
+interface NodeRedis extends Record<'eval' | 'evalSha', NodeRedisScript> {
   slots?: Array<{ master: { address: string } } | undefined>
   /** Its `keyPrefix` option, under the one name that all four kinds of client have for it. */
   _keyPrefix?: string | Buffer
@@ -73,63 +51,41 @@ interface NodeRedis extends Emitter, Record<'eval' | 'evalSha', NodeRedisScript>
   _options?: { defaults?: { keyPrefix?: unknown } }
   isOpen: boolean
   isReady?: boolean
-  /** A pool has none. */
-  duplicate? (): NodeRedisSubscriber
-}
-
-interface NodeRedisSubscriber extends Emitter {
-  connect (): Promise<unknown>
-  subscribe (channel: string, listener: (message: string) => void): Promise<unknown>
-  destroy? (): unknown
-  /** Version 4's name for `destroy`. */
-  disconnect (): unknown
+  duplicate? (): RedisClientType
 }
 
 const CONNECTING = ['connecting', 'connect', 'reconnecting']
 
-const adapted = new WeakMap<RedisClient, Adapter>()
-
-export function adapt (client: RedisClient): Adapter {
-  if (!adapted.has(client)) adapted.set(client, adapterFor(client)(client as never))
-  return adapted.get(client)!
-}
-
 /** In legacy mode node-redis 4 has the names of ioredis, and later versions have no events. */
-function adapterFor (client: object): (client: never) => Adapter {
-  if ('evalsha' in client) return 'status' in client ? fromIoredis : fromUnusableClient
-  return 'on' in client ? fromNodeRedis : fromUnusableClient
+export function adapt (client: RedisClient): Adapter {
+  if ('evalsha' in client) return 'status' in client ? fromIoredis(client as Redis) : fromUnusableClient(client)
+  return 'on' in client ? fromNodeRedis(client as unknown as NodeRedis) : fromUnusableClient(client)
 }
 
-/** `errorMonitor` hears of errors without handling them, so the client behaves as it would without us. */
-function lastErrorOf (client: Emitter, isReady: () => boolean): () => unknown {
-  let last: unknown
-  client.on(errorMonitor, (error: unknown) => { last = isReady() ? undefined : error })
-  return () => isReady() ? (last = undefined) : last
-}
-
-function fromIoredis (client: Ioredis): Adapter {
-  const isReady = (): boolean => client.status === 'ready'
+function fromIoredis (client: Redis | Cluster): Adapter {
+  const cluster = client.isCluster ? client as Cluster : undefined
   // Some versions pick an automatic pipeline's node by the script instead of its keys.
-  const needsOwnPipeline = client.isCluster && client.options.enableAutoPipelining
+  const needsOwnPipeline = cluster?.options.enableAutoPipelining
 
   function send ({ command, script, keys, args }: ScriptCall): Promise<Reply> {
-    if (!needsOwnPipeline) return client[command](script, keys.length, keys.concat(args))
+    if (!needsOwnPipeline) return client[command](script, keys.length, ...keys, ...args) as Promise<Reply>
     // One for each command, since a pipeline follows a redirection only if all its commands got it.
-    return client.pipeline()[command](script, keys.length, keys.concat(args)).exec()
-      .then(([[error, reply]]) => error === null ? reply : Promise.reject(error))
+    return client.pipeline()[command](script, keys.length, ...keys, ...args).exec().then(results => {
+      const [[error, reply]] = results!
+      return error === null ? reply as Reply : Promise.reject(error)
+    })
   }
 
   return {
     isCluster: client.isCluster,
     keyPrefix: client.options.keyPrefix ?? '',
-    isReady,
-    lastError: lastErrorOf(client, isReady),
-    masterOf: hashSlot => client.slots?.[hashSlot]?.[0] ?? '',
+    isReady: () => client.status === 'ready',
+    masterOf: hashSlot => cluster?.slots[hashSlot]?.[0] ?? '',
     send,
 
     // A pipeline would make one write too, but leaves more for the garbage collector.
     sendTogether (calls) {
-      const sockets = (client.isCluster ? client.nodes('master') : [client]).map(({ stream }) => stream)
+      const sockets = (cluster?.nodes('master') ?? [client as Redis]).map(({ stream }) => stream)
       for (const socket of sockets) socket?.cork()
       try {
         return calls.map(send)
@@ -145,7 +101,7 @@ function fromIoredis (client: Ioredis): Adapter {
 
     subscribe (channel, { message, listening, refused }) {
       const overrides = { lazyConnect: false, enableOfflineQueue: true }
-      const subscriber = client.isCluster ? client.duplicate([], overrides) : client.duplicate(overrides)
+      const subscriber = cluster?.duplicate([], overrides) ?? (client as Redis).duplicate(overrides)
       subscriber.on('error', ignore)
       subscriber.on('message', (_channel: string, text: string) => message(text))
       subscriber.on('ready', () => { subscriber.subscribe(channel).then(listening, refused) })
@@ -155,8 +111,6 @@ function fromIoredis (client: Ioredis): Adapter {
 }
 
 function fromNodeRedis (client: NodeRedis): Adapter {
-  // A Sentinel client needs commands to make it look for a new master. A pool has no `isReady`.
-  const isReady = 'getMasterNode' in client ? () => true : () => client.isReady ?? true
   const send = ({ command, script, keys, args }: ScriptCall): Promise<Reply> =>
     client[command === 'eval' ? 'eval' : 'evalSha'](script, { keys, arguments: args })
 
@@ -164,9 +118,9 @@ function fromNodeRedis (client: NodeRedis): Adapter {
     isCluster: 'masters' in client,
     keyPrefix: String(client._keyPrefix ?? ''),
     ignoresKeyPrefix: !client._keyPrefix && Boolean(client._options?.defaults?.keyPrefix),
-    isReady,
+    // A Sentinel client needs commands to make it look for a new master.
+    isReady: () => 'getMasterNode' in client || client.isReady !== false,
     isConnecting: () => client.isOpen,
-    lastError: lastErrorOf(client, isReady),
     masterOf: hashSlot => client.slots?.[hashSlot]?.master.address ?? '',
     send,
     // node-redis already puts all commands of a turn in one write.
@@ -176,6 +130,7 @@ function fromNodeRedis (client: NodeRedis): Adapter {
       const subscriber = client.duplicate?.()
       if (subscriber === undefined) return ignore
       let wanted = true
+      // Version 4 calls it `disconnect`.
       const destroy = (): void => attempt(() => (subscriber.destroy ?? subscriber.disconnect).call(subscriber), ignore)
       const listen = async (): Promise<void> => {
         await subscriber.subscribe(channel, message)
@@ -205,5 +160,5 @@ function fromUnusableClient (client: object): Adapter {
       'Pass the client that gives promises: the one that legacy() was called on, or one without legacyMode.'
     ))
   // Nothing else of the client can be relied on, so a stand-in takes its place.
-  return fromNodeRedis({ eval: send, evalSha: send, on: ignore, isOpen: true })
+  return fromNodeRedis({ eval: send, evalSha: send, isOpen: true })
 }

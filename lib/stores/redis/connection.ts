@@ -1,9 +1,11 @@
+import { errorMonitor, type EventEmitter } from 'node:events'
 import hashSlotOf from 'cluster-key-slot'
+import type { RedisClient } from '../../../types/store.ts'
 import { ignore } from '../../maybe-async.ts'
 import { networkClock, sleep } from '../../network-clock.ts'
 import { isMisconfigured, NotSentError, withoutKeys, messageOf } from '../store-errors.ts'
 import type { Call } from '../store.ts'
-import type { Adapter, Reply, ScriptCall } from './client.ts'
+import { adapt, type Adapter, type Reply, type ScriptCall } from './client.ts'
 import { diagnosed, isNoScript } from './diagnose.ts'
 import { run, type Script } from './lua/sources.js'
 import { detectSharding, type Sharding } from './sharding.ts'
@@ -18,6 +20,8 @@ const RECHECK_MS = 60_000
 const CHECK_PATIENCE_MS = 1000
 
 interface Server {
+  /** The client's last error since it was connected. */
+  lastError?: unknown
   /** Nothing is counted while this is unknown, since a batch could go to the wrong shard. */
   sharding: Sharding | undefined
   /** When the latest check began, and that check while it is under way. */
@@ -26,11 +30,7 @@ interface Server {
 }
 
 /** Stores on one client share what is known of its server. */
-const servers = new WeakMap<Adapter, Server>()
-
-/** Runs plain commands, where 'KEY' stands for the last of `keys`. All clients route and prefix it alike. */
-export const commandsCall = (keys: string[], commands: string[][]): ScriptCall =>
-  ({ command: 'eval', script: run.source, keys, args: [JSON.stringify(commands)] })
+const servers = new WeakMap<RedisClient, Server>()
 
 /** A user's client, with what has been learnt of its server. */
 export class Connection {
@@ -43,11 +43,14 @@ export class Connection {
   #wasConnected = false
   #pause: Promise<void> | undefined
 
-  constructor (client: Adapter, prefix: string) {
-    this.client = client
+  constructor (client: RedisClient, prefix: string) {
+    this.client = adapt(client)
     this.prefix = prefix
     this.channel = `${prefix}freed`
-    this.server = servers.get(client) ?? { sharding: client.isCluster ? 'cluster' : undefined, checkedAt: -Infinity }
+    const sharding = this.client.isCluster ? 'cluster' : undefined
+    this.server = servers.get(client) ?? { sharding, checkedAt: -Infinity }
+    // `errorMonitor` hears of errors without handling them, so the client behaves as it would without us.
+    if (!servers.has(client)) (client as Partial<EventEmitter>).on?.(errorMonitor, this.#noteError)
     servers.set(client, this.server)
   }
 
@@ -65,8 +68,8 @@ export class Connection {
 
   /** The address of the master that holds `key`. The key is the hash tag, unless the client's `keyPrefix` has one. */
   readonly masterOf = (key: string): string => {
-    const { client } = this
-    return client.masterOf(hashSlotOf(client.keyPrefix.includes('{') ? `${client.keyPrefix}{${key}}` : key))
+    const { masterOf, keyPrefix } = this.client
+    return masterOf(hashSlotOf(keyPrefix.includes('{') ? `${keyPrefix}{${key}}` : key))
   }
 
   /** For each master, a key that routes there. */
@@ -92,50 +95,50 @@ export class Connection {
     call?.restartTimeout?.()
   }
 
-  /** Runs a script by its hash, or by its source if the server lacks it. */
-  run (script: Script, keys: string[], args: string[], call?: Call): Promise<Reply> {
-    return this.send({ command: 'evalsha', script: script.sha, keys, args }, call).catch(error => {
+  /** Runs a script by its hash, or by its source if the server lacks it. `names` are keys without the prefix. */
+  async run (script: Script, names: string[], args: string[], call?: Call): Promise<Reply> {
+    await this.whenReadyFor(call)
+    return this.#send('evalsha', script.sha, names, args).catch(error => {
       if (!isNoScript(error)) throw error
       call?.restartTimeout?.()
-      return this.send({ command: 'eval', script: script.source, keys, args }, call)
+      return this.#send('eval', script.source, names, args)
     })
   }
 
-  async send (scriptCall: ScriptCall, call?: Call): Promise<Reply> {
-    await this.whenReadyFor(call)
-    return this.#sendNow(scriptCall)
-  }
+  /** Runs plain commands in a script, which all clients route and prefix alike. 'KEY' stands for the last name. */
+  readonly commands = (names: string[], commands: string[][]): Promise<Reply> =>
+    this.#send('eval', run.source, names, [JSON.stringify(commands)])
 
   diagnosed (error: unknown): unknown {
     return diagnosed(error, this.client.isCluster)
   }
 
-  async #sendNow (scriptCall: ScriptCall): Promise<Reply> {
+  async #send (command: ScriptCall['command'], script: string, names: string[], args: string[]): Promise<Reply> {
     try {
-      return await this.client.send(scriptCall)
+      return await this.client.send({ command, script, keys: names.map(name => this.prefix + name), args })
     } catch (error) {
       throw this.diagnosed(error)
     }
   }
 
+  readonly #noteError = (error: unknown): void => {
+    if (!this.#isConnected()) this.server.lastError = error
+  }
+
   #isConnected (): boolean {
-    const isConnected = this.client.isReady()
-    this.#wasConnected ||= isConnected
-    return isConnected
+    if (!this.client.isReady()) return false
+    this.server.lastError = undefined
+    return (this.#wasConnected = true)
   }
 
   /** Waits a moment if the client is on its first try to connect. Otherwise calls fail at once, with its last error. */
   #awaitConnection (isWanted: () => boolean): Promise<void> {
-    const error = this.client.lastError()
-    const isFirstTry = error === undefined && !this.#wasConnected && this.client.isConnecting()
-    if (!isFirstTry || !isWanted()) throw this.#notConnected(error)
-    return (this.#pause ??= sleep(READY_POLL_MS).then(() => { this.#pause = undefined }))
-  }
-
-  #notConnected (error: unknown): unknown {
-    if (error !== undefined && this.diagnosed(error) !== error) return this.diagnosed(error)
-    const cause = error === undefined ? '' : `: ${withoutKeys(messageOf(error))}`
-    return new NotSentError(`the Redis client has no connection${cause}`)
+    const error = this.server.lastError
+    if (error === undefined && !this.#wasConnected && this.client.isConnecting() && isWanted()) {
+      return (this.#pause ??= sleep(READY_POLL_MS).then(() => { this.#pause = undefined }))
+    }
+    if (this.diagnosed(error) !== error) throw this.diagnosed(error)
+    throw new NotSentError(`the Redis client has no connection${error ? `: ${withoutKeys(messageOf(error))}` : ''}`)
   }
 
   #checkIsOlderThan (ageMs: number): boolean {
@@ -145,10 +148,8 @@ export class Connection {
   #checkSharding (): Promise<void> {
     const { server } = this
     if (server.check !== undefined && !this.#checkIsOlderThan(CHECK_PATIENCE_MS)) return server.check
-    const evaluate = (keys: string[], commands: string[][]): Promise<Reply> =>
-      this.#sendNow(commandsCall(keys, commands))
     server.checkedAt = networkClock.now()
-    server.check = detectSharding(evaluate, this.prefix).finally(() => { server.check = undefined }).then(sharding => {
+    server.check = detectSharding(this.commands).finally(() => { server.check = undefined }).then(sharding => {
       server.sharding = sharding
     }, error => {
       if (isMisconfigured(error)) server.sharding = undefined

@@ -9,7 +9,7 @@ import { sendAlone, type Operation, type RemoteStore } from '../shared-store.ts'
 import type { Call, StoreListener } from '../store.ts'
 import { Announcements } from './announcements.ts'
 import { Batcher } from './batcher.ts'
-import { commandsCall, type Connection } from './connection.ts'
+import type { Connection } from './connection.ts'
 import { run } from './lua/sources.js'
 import { updateOverrides } from './overrides.ts'
 import { scanAll } from './scan.ts'
@@ -84,13 +84,13 @@ export class RedisDriver implements RemoteStore {
   /** Tries every command, and makes a real decision, on the shard of `key`. */
   async #probeKey (key: string, call: Call | undefined): Promise<number> {
     const connection = this.#connection
-    const commands = commandsCall([`${connection.prefix}{${key}}:(probe)`], PROBE_COMMANDS)
+    const names = [`{${key}}:(probe)`]
     const claims = [claimOn(PROBE_POLICY, key, createRule(fixedWindow, { max: 1000, timeWindow: 1 }), 1)]
     const writer = { id: randomBytes(6).toString('base64url'), batches: 0 }
     const results = await Promise.allSettled([
       // Decisions need both EVAL and EVALSHA to be allowed, but use only one at a time.
-      connection.send(commands, call),
-      connection.run(run, commands.keys, commands.args, call),
+      connection.commands(names, PROBE_COMMANDS),
+      connection.run(run, names, [JSON.stringify(PROBE_COMMANDS)], call),
       ...PROBE_ACTIONS.map(action => sendAlone(this, action, claims, writer, call))
     ])
     // The first two name the command that failed, so their error goes first.

@@ -4,7 +4,6 @@ import { validate, type Checked } from '../../options/validate.ts'
 import { FORMAT } from '../claim.ts'
 import { SharedStore, type RemoteStore } from '../shared-store.ts'
 import type { Batcher } from './batcher.ts'
-import { adapt } from './client.ts'
 import { Connection } from './connection.ts'
 import { RedisDriver } from './driver.ts'
 
@@ -15,7 +14,7 @@ export class RedisStore extends SharedStore {
 
   constructor (options: RedisStoreOptions) {
     super(validate<Checked<RedisStoreOptions>>(redisStoreSchema, options, 'RedisStore options'))
-    this.#connection = new Connection(adapt(options.client), (options.prefix ?? 'fastify-limiter:') + FORMAT)
+    this.#connection = new Connection(options.client, (options.prefix ?? 'fastify-limiter:') + FORMAT)
   }
 
   /** @internal */

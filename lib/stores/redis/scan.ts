@@ -1,5 +1,5 @@
 // Lists the keys of every shard. SCAN runs in a script, which its first key routes.
-import { commandsCall, type Connection } from './connection.ts'
+import type { Connection } from './connection.ts'
 import { scan } from './lua/sources.js'
 import { spreadKeys } from './sharding.ts'
 
@@ -19,7 +19,7 @@ export async function * scanAll (connection: Connection, ending: string): AsyncI
 async function * scanShard (connection: Connection, routingName: string, ending: string): AsyncIterable<string[]> {
   let cursor = '0'
   do {
-    const reply = await connection.run(scan, [connection.prefix + routingName], [cursor, ending, KEYS_PER_SCAN])
+    const reply = await connection.run(scan, [routingName], [cursor, ending, KEYS_PER_SCAN])
     cursor = String(reply[0])
     yield reply.slice(1).map(String)
   } while (cursor !== '0')
@@ -29,8 +29,7 @@ async function * scanShard (connection: Connection, routingName: string, ending:
 async function * scanHiddenShards (connection: Connection): AsyncIterable<string[]> {
   const unseen = new Set(spreadKeys(BEACONS).map(key => `{${key}}:(beacon)`))
   // They last an hour, so that they outlive the scan.
-  await Promise.all([...unseen].map(beacon =>
-    connection.send(commandsCall([connection.prefix + beacon], [['SET', 'KEY', '', 'PX', '3600000']]))))
+  await Promise.all([...unseen].map(beacon => connection.commands([beacon], [['SET', 'KEY', '', 'PX', '3600000']])))
   let shards = 0
   for (const beacon of unseen) {
     if (++shards > MAX_HIDDEN_SHARDS) {

@@ -2,13 +2,11 @@
 // the shard of its first key. Hosted services forbid the commands that would tell, so we find out by experiment.
 import { createHash, randomBytes } from 'node:crypto'
 import { misconfigured } from '../store-errors.ts'
-import type { Reply } from './client.ts'
+import type { Connection } from './connection.ts'
 import { isCrossSlot } from './diagnose.ts'
 
 /** A `cluster` refuses a script whose keys have different hash tags. A `proxy` runs it, on the wrong shard for some. */
 export type Sharding = 'none' | 'cluster' | 'proxy'
-
-type Evaluate = (keys: string[], commands: string[][]) => Promise<Reply>
 
 /** Two equal shards pass for one server once in 2^15 checks. */
 const SAMPLES = 16
@@ -20,10 +18,10 @@ export const spreadKeys = (count: number): string[] =>
   Array.from({ length: count }, (_, number) => `~${createHash('sha1').update(String(number)).digest('hex')}`)
 
 /** Rejects for a proxy that ignores hash tags, behind which one client's keys cannot be kept together. */
-export async function detectSharding (evaluate: Evaluate, prefix: string): Promise<Sharding> {
+export async function detectSharding (evaluate: Connection['commands']): Promise<Sharding> {
   /** Each call is routed by its own name, and marks a shared tally. Only on one server does that get every mark. */
   async function reachOneServer (hashTag: () => string): Promise<boolean> {
-    const newName = (): string => `${prefix}{${hashTag()}}:(probe):${randomKey()}`
+    const newName = (): string => `{${hashTag()}}:(probe):${randomKey()}`
     const tally = newName()
     const replies = await Promise.all(Array.from({ length: SAMPLES }, (_, index) => evaluate([newName(), tally], [
       ['SET', 'KEY', '-'.repeat(SAMPLES), 'NX', 'PX', '60000'], ['SETRANGE', 'KEY', String(index), 'x'], ['GET', 'KEY']

@@ -1,4 +1,4 @@
-import type { StoreBackend, StoreChange, StoreWrite } from '../../../types/store.ts'
+import type { StoreChange, StoreWrite } from '../../../types/store.ts'
 import type { Dispatcher } from '../backend/dispatcher.ts'
 import { BackendDriver } from '../backend/driver.ts'
 import { FORMAT } from '../claim.ts'
@@ -14,8 +14,8 @@ export class SqlDriver extends BackendDriver {
   readonly #database: Database
   override readonly close: () => void
 
-  constructor (backend: StoreBackend, dispatcher: Dispatcher, database: Database, close: () => void) {
-    super(backend, dispatcher)
+  constructor (dispatcher: Dispatcher, database: Database, close: () => void) {
+    super(dispatcher)
     this.#database = database
     this.close = close
   }

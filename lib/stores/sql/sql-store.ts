@@ -28,7 +28,8 @@ export abstract class SqlStore extends SharedStore {
       for (const value of values) if (value === null) this.#sweeper.rowAdded()
       return change(values, now)
     }),
-    keys: prefix => this.#keys(prefix)
+    // The table holds nothing else, and the driver checks the prefix anyway.
+    keys: () => this.#keys()
   }
 
   #toldAt = -Infinity
@@ -53,7 +54,7 @@ export abstract class SqlStore extends SharedStore {
   /** @internal */
   open (): RemoteStore {
     if (this.#openLimiters++ === 0) this.#sweeper.start()
-    return new SqlDriver(this.#backend, this.#transactions, this.#database, () => {
+    return new SqlDriver(this.#transactions, this.#database, () => {
       this.#openLimiters--
       this.#closeIfUnused()
     })
@@ -66,10 +67,10 @@ export abstract class SqlStore extends SharedStore {
   }
 
   /** Each page starts after the last key of the one before. An offset would skip rows while `resetAll` deletes. */
-  async * #keys (prefix: string): AsyncIterable<string> {
+  async * #keys (): AsyncIterable<string> {
     for (let last = ''; ;) {
       const page = await this.#transactions.runAlone(() => this.#database.keysAfter(last, KEYS_PER_PAGE))
-      yield * page.filter(key => key.startsWith(prefix))
+      yield * page
       if (page.length < KEYS_PER_PAGE) return
       last = page.at(-1)!
     }

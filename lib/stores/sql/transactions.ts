@@ -5,10 +5,10 @@ import { abandonedError } from '../backend/operations.ts'
 import type { Call } from '../store.ts'
 import type { Database } from './database.ts'
 
-interface Transaction {
-  readonly callers: ReadonlyArray<{ readonly call: Call | undefined }>
-  readonly begin: () => void
-}
+/** The longest delay of a timer. A database settles every call in bounded time by itself. */
+const NO_TIMEOUT = 2 ** 31 - 1
+
+type Callers = ReadonlyArray<{ readonly call: Call | undefined }>
 
 /**
  * The dispatcher for a database, where a transaction costs far more than a key. All operations of one turn of the
@@ -17,28 +17,22 @@ interface Transaction {
 export class Transactions extends Dispatcher {
   readonly #atOnce: number
   readonly #onIdle: () => void
-  /** The first `#atOnce` of them have begun. */
-  readonly #line: Transaction[] = []
+  /** The callers of each transaction, and what lets it begin. The first `#atOnce` have begun. */
+  readonly #line = new Map<Callers, () => void>()
 
   constructor (backend: StoreBackend, limits: Database['limits'], onIdle: () => void) {
-    // A database settles every call in bounded time.
-    super(backend, limits.keysPerUpdate, Infinity)
+    super(backend, limits.keysPerUpdate, NO_TIMEOUT)
     this.#atOnce = limits.updatesAtOnce
     this.#onIdle = onIdle
   }
 
   override runAlone<Result> (work: () => Promise<Result>, call?: Call): Promise<Result> {
-    return this.#inLine([{ call }], async () => {
-      // SQLite is synchronous, so a line of these would else hold up the event loop.
-      await nextTurn()
-      if (call?.abandoned) throw abandonedError()
-      return work()
-    })
+    return this.#inLine([{ call }], () => call?.abandoned ? Promise.reject(abandonedError()) : work())
   }
 
   /** Tells all calls that the database is not silent, and what they wait for. They may be of several limiters. */
   keepWaiting (waitingFor?: string): void {
-    for (const { call } of this.#line.flatMap(({ callers }) => callers)) {
+    for (const { call } of [...this.#line.keys()].flat()) {
       if (call === undefined) continue
       call.waitingFor = waitingFor
       call.restartTimeout?.()
@@ -50,24 +44,19 @@ export class Transactions extends Dispatcher {
   }
 
   protected override run (batch: Batch): Promise<boolean> {
-    return this.#inLine(batch.operations, async () => {
-      do {
-        await Promise.all(batch.earlier.splice(0).map(({ ended }) => ended))
-        await nextTurn()
-      } while (batch.earlier.length > 0)
-      return this.update(batch)
-    })
+    return this.#inLine(batch.operations, () => super.run(batch))
   }
 
-  async #inLine<Result> (callers: Transaction['callers'], work: () => Promise<Result>): Promise<Result> {
+  async #inLine<Result> (callers: Callers, work: () => Promise<Result>): Promise<Result> {
     const line = this.#line
     await new Promise<void>(resolve => {
-      if (line.push({ callers, begin: resolve }) <= this.#atOnce) resolve()
+      if (line.set(callers, resolve).size <= this.#atOnce) resolve()
     })
-    return work().finally(() => {
-      line.splice(line.findIndex(each => each.callers === callers), 1)
-      line[this.#atOnce - 1]?.begin()
-      if (line.length === 0) this.#onIdle()
+    // This lets the turn's other operations join, and keeps a line of SQLite's synchronous calls from stalling the app.
+    return nextTurn().then(work).finally(() => {
+      line.delete(callers)
+      Array.from(line.values())[this.#atOnce - 1]?.()
+      if (line.size === 0) this.#onIdle()
     })
   }
 }
