@@ -16,21 +16,19 @@ export function createStore (backend: StoreBackend, options: SharedStoreOptions 
 
 /** @internal */
 export class BackendStore extends SharedStore {
-  readonly #backend: StoreBackend
-  readonly #driver: BackendDriver
+  readonly #dispatcher: Dispatcher
 
   constructor (backend: StoreBackend, options: Checked<SharedStoreOptions>) {
     super(options)
-    this.#backend = backend
-    this.#driver = new BackendDriver(new Dispatcher(backend, KEYS_PER_UPDATE, this.timeoutMs))
+    this.#dispatcher = new Dispatcher(backend, KEYS_PER_UPDATE, this.timeoutMs)
   }
 
   open (): RemoteStore {
-    return this.#driver
+    return new BackendDriver(this.#dispatcher)
   }
 
   /** The store that another process would have on the same backend. Its updates race with this one's. */
   inAnotherProcess (): BackendStore {
-    return new BackendStore(this.#backend, { timeout: this.timeoutMs, fallbackShare: this.fallbackShare })
+    return new BackendStore(this.#dispatcher.backend, { timeout: this.timeoutMs, fallbackShare: this.fallbackShare })
   }
 }

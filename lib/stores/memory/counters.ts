@@ -142,8 +142,8 @@ export class Counters {
 
   /** Limiters that share a store share its counts by the policy's name, as they would on Redis. */
   #tableByName (policy: StorePolicy): Table {
-    let table = this.#tables.find(other => nameEnding(other.policy) === nameEnding(policy))
-    table ??= { number: this.#tables.length, policy, index: new KeyIndex(this.#rows.keys) }
+    const table = this.#tables.find(other => nameEnding(other.policy) === nameEnding(policy)) ??
+      { number: this.#tables.length, policy, index: new KeyIndex(this.#rows.keys) }
     table.policy = policy
     this.#tables[table.number] = table
     this.#tablesByPolicy.set(policy, table)

@@ -47,7 +47,8 @@ export class Eviction {
   victim (newKeys: number, now: number): number | undefined {
     const rows = this.#rows
     const isFull = rows.size + newKeys > this.#maxKeys
-    this.#trackUpTo(isFull ? Infinity : this.#trackedUpTo + newKeys * ROWS_TRACKED_PER_KEY)
+    const end = Math.min(rows.keys.length, isFull ? Infinity : this.#trackedUpTo + newKeys * ROWS_TRACKED_PER_KEY)
+    while (this.#trackedUpTo < end) this.#track(this.#trackedUpTo++)
     const soonest = this.#byExpiry.first
     if (soonest !== undefined && rows.expiryOf(soonest) <= now) return soonest
     if (!isFull) return undefined
@@ -78,13 +79,10 @@ export class Eviction {
     this.#recent.delete(row)
   }
 
-  #trackUpTo (end: number): void {
-    while (this.#trackedUpTo < Math.min(end, this.#rows.keys.length)) {
-      const row = this.#trackedUpTo++
-      if (this.#rows.expiryOf(row) === 0 || this.#byExpiry.has(row)) continue
-      this.#byExpiry.set(row)
-      this.#addCandidate(row)
-    }
+  #track (row: number): void {
+    if (this.#rows.expiryOf(row) === 0 || this.#byExpiry.has(row)) return
+    this.#byExpiry.set(row)
+    this.#addCandidate(row)
   }
 
   /** Only a row with leases never expires. */

@@ -1,6 +1,7 @@
 import { ignore } from '../../maybe-async.ts'
 import { networkClock } from '../../network-clock.ts'
 import { isMisconfigured, messageOf } from '../store-errors.ts'
+import type { StoreListener } from '../store.ts'
 import { Watchers } from '../watchers.ts'
 import type { Subscriber } from './client.ts'
 import type { Connection } from './connection.ts'
@@ -14,10 +15,10 @@ const POLL_MS = 1000
 export class Announcements {
   readonly #connection: Connection
   readonly #watchers = new Watchers()
-  #warn: ((message: string) => void) | undefined
+  #warn: StoreListener['warn']
   #stop: (() => void) | undefined
 
-  constructor (connection: Connection, warn: (message: string) => void) {
+  constructor (connection: Connection, warn: StoreListener['warn']) {
     this.#connection = connection
     this.#warn = warn
   }
@@ -75,8 +76,8 @@ export class Announcements {
 
   /** A sharding proxy would drop the connection at each SUBSCRIBE, and the client would reconnect without end. */
   #subscribe (subscriber: Subscriber): () => void {
-    const { client, server } = this.#connection
-    if (server.sharding !== 'proxy') return client.subscribe(this.#connection.channel, subscriber)
+    const { client, server, channel } = this.#connection
+    if (server.sharding !== 'proxy') return client.subscribe(channel, subscriber)
     this.#warnOfPolling('a sharding proxy passes on no Pub/Sub', 'Redis Cluster would wake them at once.')
     return ignore
   }
@@ -87,7 +88,7 @@ export class Announcements {
   }
 
   #warnOfPolling (cause: string, fix: string): void {
-    this.#warn?.(`${cause}, so waiters ask once a second for quota that other processes give back. ${fix}`)
-    this.#warn = undefined
+    this.#warn(`${cause}, so waiters ask once a second for quota that other processes give back. ${fix}`)
+    this.#warn = ignore
   }
 }

@@ -68,9 +68,11 @@ function fromIoredis (client: Redis | Cluster): Adapter {
   const needsOwnPipeline = cluster?.options.enableAutoPipelining
 
   function send ({ command, script, keys, args }: ScriptCall): Promise<Reply> {
-    if (!needsOwnPipeline) return client[command](script, keys.length, ...keys, ...args) as Promise<Reply>
+    // ioredis flattens a list of words, though its types do not say so.
+    const words = keys.concat(args) as never
+    if (!needsOwnPipeline) return client[command](script, keys.length, words) as Promise<Reply>
     // One for each command, since a pipeline follows a redirection only if all its commands got it.
-    return client.pipeline()[command](script, keys.length, ...keys, ...args).exec().then(results => {
+    return client.pipeline()[command](script, keys.length, words).exec().then(results => {
       const [[error, reply]] = results!
       return error === null ? reply as Reply : Promise.reject(error)
     })
@@ -132,14 +134,13 @@ function fromNodeRedis (client: NodeRedis): Adapter {
       let wanted = true
       // Version 4 calls it `disconnect`.
       const destroy = (): void => attempt(() => (subscriber.destroy ?? subscriber.disconnect).call(subscriber), ignore)
-      const listen = async (): Promise<void> => {
+      subscriber.on('error', ignore).connect().then(async () => {
+        if (!wanted) return destroy()
         await subscriber.subscribe(channel, message)
         // It subscribes again by itself after it has reconnected.
         subscriber.on('ready', listening)
         listening()
-      }
-      subscriber.on('error', ignore)
-      subscriber.connect().then(() => wanted ? listen() : destroy()).catch(refused)
+      }).catch(refused)
       return () => {
         wanted = false
         destroy()

@@ -3,6 +3,7 @@ import { redisStoreSchema } from '../../options/store-schemas.ts'
 import { validate, type Checked } from '../../options/validate.ts'
 import { FORMAT } from '../claim.ts'
 import { SharedStore, type RemoteStore } from '../shared-store.ts'
+import type { StoreListener } from '../store.ts'
 import type { Batcher } from './batcher.ts'
 import { Connection } from './connection.ts'
 import { RedisDriver } from './driver.ts'
@@ -18,7 +19,7 @@ export class RedisStore extends SharedStore {
   }
 
   /** @internal */
-  open (warn: (message: string) => void): RemoteStore {
+  open (warn: StoreListener['warn']): RemoteStore {
     // Applying it now would move the keys, and split each limit while a deploy rolls.
     if (this.#connection.client.ignoresKeyPrefix) {
       warn("node-redis ignores a keyPrefix in a Cluster's defaults, so the limiter's keys lack it. To set their " +
