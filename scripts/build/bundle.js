@@ -38,7 +38,7 @@ const ON_DEMAND = [
   /stores.backend.(?!backend-store)/,
   /stores.link./,
   /limiter.queue.(queues|shadow)/,
-  /limiter.overrides.(?!table)/,
+  /limiter.overrides./,
   /limiter.adaptive./,
   /options.hints/
 ]

@@ -49,11 +49,14 @@ test('those behind an aborted waiter move up', async (t, { store, time }) => {
 test('the line moves on a second after the turn of a waiter whose process has died', async (t, { store, time }) => {
   const { log, start } = callers(limiterFor(t, store, FOUR_A_SECOND), time)
   await start('a', 'paced')
-  // A limiter whose own limit never arrives again leaves its ticket behind, as a dead process does.
-  const limits = [4]
-  const dying = limiterFor(t, store, { paced: { ...FOUR_A_SECOND.paced, max: () => limits.pop() ?? new Promise(() => {}) } })
+  // A limiter whose timers never fire leaves its ticket behind, as a dead process does.
+  const dying = createLimiter({ policies: FOUR_A_SECOND, store })
+  const { setTimeout } = globalThis
+  globalThis.setTimeout = callback => setTimeout(callback, 1e9)
   dying.acquire('paced', 'key')
   await time.settle()
+  globalThis.setTimeout = setTimeout
+  t.teardown(() => dying.close())
   t.has(dying.stats().paced, { waiting: 1 })
   for (const name of 'bc') await start(name, 'paced')
   await time.advance(3000)
