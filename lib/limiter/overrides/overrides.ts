@@ -228,7 +228,7 @@ export class Overrides {
     let reading!: Reading
     let hasIndex!: boolean
     await this.#store.update(STORE_KEY, [INDEX, ...sorted.map(pageName)], ([text, ...texts], now = Date.now()) => {
-      // The store read its clock between `askedAt` and the present. The offset moves only as far as those demand.
+      // The store read its clock between `askedAt` and the present. The offset is kept within those bounds.
       replica.clockOffset = Math.max(now - Date.now(), Math.min(replica.clockOffset, now - askedAt))
       this.#monotonicOffset = now - networkClock.now()
       hasIndex = Boolean(text)

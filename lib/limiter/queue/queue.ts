@@ -44,7 +44,7 @@ export class Queue {
   readonly name: string
   readonly order = new Order()
   readonly firstTenant: string | undefined
-  /** It is a fair queue in earnest: more than one tenant has come since it was made. */
+  /** More than one tenant has come since it was made, so its shares matter. */
   hasSeveralTenants = false
   readonly #host: QueueHost
   readonly #policy: Policy
@@ -57,9 +57,9 @@ export class Queue {
   #batch: Map<Waiter, RefusalReason | undefined> | undefined
   #wasWokenDuringBatch = false
   #sleep: { readonly waiter: Waiter, readonly until: number, readonly cancel: () => void } | undefined
-  /** That of the latest decision. */
+  /** The limits of the latest decision, which set the default deadline. */
   #rule: Claim['rule']
-  /** The length of all known pauses, past and to come. */
+  /** The length of all known pauses of the key, past and to come. They lengthen the default deadline. */
   #pausesMs = 0
   #pausedUntil = 0
   #unwatch = ignore
@@ -108,9 +108,9 @@ export class Queue {
     this.#pump()
   }
 
-  /** Its caller has gone. */
-  leave (waiter: Waiter): void {
-    this.#dismiss(waiter)
+  /** Takes a waiter out, to refuse it. Without a reason its caller has gone. */
+  leave (waiter: Waiter, reason?: RefusalReason): void {
+    this.#dismiss(waiter, reason)
     this.#pump()
   }
 
@@ -306,8 +306,7 @@ export class Queue {
       if (this.#maxWaitMs(waiter) > maxWaitMs) return this.#setDeadline(waiter, maxWaitMs)
       // Quota that comes at the very deadline still counts, whichever timer fires first.
       if (this.#sleep !== undefined && this.#sleep.until <= Date.now()) this.wake()
-      this.#dismiss(waiter, 'queue-timeout')
-      this.#pump()
+      this.leave(waiter, 'queue-timeout')
     }, this.#host)
   }
 
@@ -321,6 +320,7 @@ export class Queue {
     this.#sleep = undefined
   }
 
+  /** Takes the key's limits and pause from a decision. */
   #observe ({ claim, lockout }: PolicyDecision): void {
     const now = Date.now()
     const pausedUntil = now + (lockout?.pausedMs ?? 0)

@@ -26,6 +26,7 @@ export class Queues implements QueueHost {
   /** Dry runs have queues of their own, so that they take no room from a real request. `undefined` in those. */
   readonly shadows: Queues | undefined
   readonly unref: boolean
+  /** Timers to cancel, and callers to tell, when it closes. */
   readonly onClose = new Set<() => void>()
   waiting = 0
   readonly #host: QueuesHost
@@ -107,9 +108,9 @@ export class Queues implements QueueHost {
 
   /** Goes on serving those who wait for `drainTime`, and then closes. Newcomers who would wait are refused. */
   drain (): void {
+    if (this.#state !== 'open') return
     if (this.#host.drainMs === 0) return this.close()
     this.shadows!.close()
-    if (this.#state !== 'open') return
     this.#state = 'draining'
     this.onClose.add(after(this.#host.drainMs, () => this.close(), { unref: true }))
   }
@@ -228,6 +229,7 @@ export class Queues implements QueueHost {
     return this.waiting >= this.#host.maxWaiting
   }
 
+  /** Where a request would stand if it came now. `willQueue` is false for a caller that never waits. */
   #placeOf (
     claim: PolicyClaim, willQueue: boolean, arrival = this.#arrivals + 1, isAtMaxWaiting = this.#isAtMaxWaiting
   ): Place {
@@ -245,6 +247,7 @@ export class Queues implements QueueHost {
     return { ...NO_QUEUE, mayWait, behind, demand, refusal }
   }
 
+  /** Gives up its places in leaky buckets, but for that of the policy `kept`. */
   #returnTickets ({ tickets }: Waiter, kept?: Policy): void {
     for (const [name, claim] of tickets) {
       if (name === kept?.name) continue

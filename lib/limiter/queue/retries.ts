@@ -47,7 +47,10 @@ export class Retries {
     return answers
   }
 
-  /** Enough waiters for the quota in sight. Else the size doubles while all are served, and halves while few are. */
+  /**
+   * Sets the next batch's size: enough waiters for the quota in sight, and else it doubles while all are served and
+   * halves while few are. `wasOvertaken` says that the store admitted a waiter behind one that must go on waiting.
+   */
   resize (served: number, wasOvertaken: boolean, last: PolicyDecision | undefined): void {
     const inSight = last === undefined ? 0 : Math.floor(this.#quotaInSight(last) / Math.max(1, last.claim.cost))
     // The same batch would be admitted out of order again, and each roll-back wakes the queue.
@@ -72,7 +75,7 @@ export class Retries {
     return algorithm.startIn === undefined ? left : left + this.#leadMs * (values.refill ?? max) / windowMs
   }
 
-  /** Gets today's limits. After one slow lookup the queue waits for none, until they are quick again. */
+  /** Gets the limits of the moment. After one slow lookup the queue waits for none, until they are quick again. */
   #renew (waiters: readonly Waiter[]): MaybePromise<void> {
     const lookups = waiters.flatMap(waiter => waiter.renewClaims() ?? [])
     if (lookups.length === 0) return

@@ -13,7 +13,7 @@ export type OnAnswer = (waiter: Waiter, decisions?: Decisions) => void
 export class Waiter {
   /** Its number among the limiter's waiters. */
   readonly arrival: number
-  /** Also at earlier hooks. `maxWait` counts this. */
+  /** In earlier queues and at earlier hooks. `maxWait` counts this too. */
   waitedMs: number
   claims: readonly PolicyClaim[]
   /** The latest decision of the policy in whose queue it waits. */
@@ -64,8 +64,8 @@ export class Waiter {
   }
 
   /**
-   * Takes up today's limits. If a policy's function fails, its earlier answer holds. Where one is async, this gives a
-   * promise of whether the limits have changed.
+   * Takes up the limits of the moment. If a policy's function fails, its earlier answer holds. Where one is async,
+   * this gives a promise of whether the limits have changed.
    */
   renewClaims (): PromiseLike<boolean | void> | undefined {
     const renewal = ++this.#renewals
