@@ -3,19 +3,13 @@ import type { Claim } from './claim.ts'
 
 /**
  * `locking` is the refusal that starts a lockout, `locked` any during it, and `never` a cost above the limit.
- * No store gives the last two: the store is `unavailable`, or the limiter has `closed`.
+ * The limiter itself gives the last two, when the store is `unavailable` or it has `closed`.
  */
 export const STATUSES = ['fits', 'waits', 'refused', 'locking', 'locked', 'never', 'unavailable', 'closed'] as const
 export type Status = typeof STATUSES[number]
 
 /** `fallback` is local memory standing in for a shared store. With `nobody`, nothing was counted. */
 export type Source = 'store' | 'fallback' | 'nobody'
-
-/** The time that is left of a key's `Lockout`, which holds its pause too. */
-export interface LockoutLeft {
-  readonly blockedMs: number
-  readonly pausedMs: number
-}
 
 /** Times are durations, since the store's clock may differ from this process's. */
 export interface Decision<Asked extends Claim = Claim> {
@@ -28,7 +22,8 @@ export interface Decision<Asked extends Claim = Claim> {
   readonly resetMs: number
   /** Until the cost fits, or a reservation begins. `Infinity` where no time can be given. */
   readonly waitMs: number
-  readonly lockout: LockoutLeft | undefined
+  /** The time that is left of the key's lockout, and of its pause. */
+  readonly lockout: { readonly blockedMs: number, readonly pausedMs: number } | undefined
   /** The store's clock. */
   readonly at: number
   readonly source: Source

@@ -60,6 +60,7 @@ export class Router implements StoreDriver {
     return all([...this.#drivers.values()].map(driver => driver.close()))
   }
 
+  /** A policy without a store of its own has the main one. */
   readonly #driverOf = ({ policy }: Pick<Claim, 'policy'>): StoreDriver => this.#drivers.get(policy.store) ?? this.#main
 
   #soleDriverOf (claims: readonly Claim[]): StoreDriver | undefined {

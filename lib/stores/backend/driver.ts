@@ -1,7 +1,7 @@
-import type { StoreChange, StoreWrite } from '../../../types/store.ts'
+import type { StoreChange } from '../../../types/store.ts'
 import { LimiterError } from '../../errors.ts'
 import { nextTurn } from '../../network-clock.ts'
-import { FORMAT, keyName, parseKeyNames, type StorePolicy, type Claim, type StoredKey } from '../claim.ts'
+import { FORMAT, keyName, parseKeyNames, type StorePolicy, type StoredKey } from '../claim.ts'
 import type { Operation, RemoteStore } from '../shared-store.ts'
 import type { Call } from '../store.ts'
 import { checkedUpdate, type Result } from './operations.ts'
@@ -14,6 +14,9 @@ const NAMES_PER_STEP = 256
 export class BackendDriver implements RemoteStore {
   protected readonly dispatcher: Dispatcher
   readonly #polls = new SlotPolls()
+  readonly watch = this.#polls.watch
+  /** What a probe writes to its key, in turn. It must leave no key behind. */
+  protected readonly probeValues: Array<string | null> = [null]
 
   constructor (dispatcher: Dispatcher) {
     this.dispatcher = dispatcher
@@ -35,10 +38,6 @@ export class BackendDriver implements RemoteStore {
       reject: (error: unknown) => call.reject(error)
     }
     this.dispatcher.add(operation)
-  }
-
-  watch (claim: Claim, wake: () => void): () => void {
-    return this.#polls.watch(claim, wake)
   }
 
   async * keys (policies: readonly StorePolicy[]): AsyncIterable<StoredKey[]> {
@@ -67,17 +66,12 @@ export class BackendDriver implements RemoteStore {
     let time = 0
     await this.#updateAlone([key], call, (_values, now) => {
       time = now!
-      return this.probeWrites(key, time)
+      return this.probeValues.map(value => ({ key, value, expiresAt: time }))
     })
     return time
   }
 
   close (): void | Promise<void> {}
-
-  /** What a probe writes. It must leave no key behind. */
-  protected probeWrites (key: string, now: number): StoreWrite[] {
-    return [{ key, value: null, expiresAt: now }]
-  }
 
   #updateAlone (keys: string[], call: Call | undefined, change: StoreChange): Promise<void> {
     return this.dispatcher.runAlone(() => checkedUpdate(this.dispatcher.backend, keys, change), call)

@@ -1,7 +1,8 @@
 import { ignore } from '../../maybe-async.ts'
 import { networkClock } from '../../network-clock.ts'
-import { isForSlots, keyName, type Claim } from '../claim.ts'
+import { isForSlots, keyName } from '../claim.ts'
 import type { Decision } from '../decision.ts'
+import type { StoreDriver } from '../store.ts'
 import { Watchers } from '../watchers.ts'
 
 const SLOWEST_MS = 100
@@ -16,7 +17,7 @@ const BACK_OFF = 1 / 16
 export class SlotPolls {
   readonly #polls = new Watchers<Decision>()
 
-  watch (claim: Claim, wake: () => void): () => void {
+  readonly watch: StoreDriver['watch'] = (claim, wake) => {
     if (!isForSlots(claim)) return ignore
     let servedAt = networkClock.now()
     let timer: NodeJS.Timeout | undefined

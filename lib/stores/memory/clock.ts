@@ -36,7 +36,7 @@ export class Clock {
     const landedAt = this.#steppedAt - ahead
     const landedIn = calendar.periodAt(landedAt)
     const cameFrom = calendar.periodAt(landedAt + this.#lastStep)
-    // This period keeps the charges from before the step. A step just over its start does not begin it again.
+    // The charges from before the step stay in this period. A step back into the one before does not start it afresh.
     const kept = cameFrom[0] === landedIn[1] ? cameFrom : landedIn
     return {
       periodAt (time) {

@@ -1,16 +1,18 @@
-import type { StoreChange, StoreWrite } from '../../../types/store.ts'
+import type { StoreChange } from '../../../types/store.ts'
 import type { Dispatcher } from '../backend/dispatcher.ts'
 import { BackendDriver } from '../backend/driver.ts'
 import { FORMAT } from '../claim.ts'
 import type { Call } from '../store.ts'
 import type { Database } from './database.ts'
 
-/** Larger than a page of SQLite, so that a full disk has no room for it. */
-const PROBE_VALUE = ' '.repeat(10_000)
-
 /** One limiter's calls to a SQL store. */
 export class SqlDriver extends BackendDriver {
   readonly reportsBusy = true
+  /**
+   * Deleting a row that is not there needs neither disk space nor the right to insert, so one is written first. It is
+   * larger than a page of SQLite, so that a full disk has no room for it.
+   */
+  protected override readonly probeValues = [' '.repeat(10_000), null]
   readonly #database: Database
   override readonly close: () => void
 
@@ -31,10 +33,5 @@ export class SqlDriver extends BackendDriver {
     if (writes.length === 0) return
     await super.update(key, names, (values, now) =>
       values.every((value, index) => (value ?? null) === read[index]) ? writes : change(values, now), call)
-  }
-
-  /** Deleting a row that is not there needs neither disk space nor the right to insert, so one is written first. */
-  protected override probeWrites (key: string, now: number): StoreWrite[] {
-    return [{ key, value: PROBE_VALUE, expiresAt: now }, ...super.probeWrites(key, now)]
   }
 }

@@ -21,6 +21,7 @@ export abstract class SqlStore extends SharedStore {
   readonly #transactions: Transactions
   readonly #sweeper = new Sweeper(limit => this.#transactions.runAlone(() => this.#database.deleteExpired(limit)))
   #openLimiters = 0
+  #toldAt = -Infinity
 
   readonly #backend: StoreBackend = {
     update: (keys, change) => this.#database.update(keys, (values, now) => {
@@ -28,13 +29,11 @@ export abstract class SqlStore extends SharedStore {
       for (const value of values) if (value === null) this.#sweeper.rowAdded()
       return change(values, now)
     }),
-    // The table holds nothing else, and the driver checks the prefix anyway.
+    // The driver passes over keys without the prefix.
     keys: () => this.#keys()
   }
 
-  #toldAt = -Infinity
-
-  /** Telling visits every call in line, so it is done only ten times in a timeout. */
+  /** `keepWaiting` visits every call in line, so it runs only ten times in a timeout. */
   readonly #onBusy: OnBusy = waitingFor => {
     if (networkClock.now() < this.#toldAt + this.timeoutMs / 10) return
     this.#toldAt = networkClock.now()
