@@ -59,7 +59,10 @@ export class Dispatcher {
     return work()
   }
 
-  /** Unrelated keys may live apart, so only one with a key in common. The newest, so that no two wait for each other. */
+  /**
+   * Unrelated keys may lie apart in a backend, so an operation joins only a batch that has one of its keys. It takes
+   * the newest, so that no two batches wait for each other.
+   */
   protected batchToJoin (earlier: Batch[]): Batch | undefined {
     return earlier.sort((one, other) => other.number - one.number)[0]
   }

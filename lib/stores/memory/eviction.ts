@@ -27,7 +27,7 @@ export class Eviction {
   readonly #hasWaiters: (row: number) => boolean
   /** Every tracked row. */
   readonly #byExpiry: Heap
-  /** The candidates: tracked rows that are not recent, and hold no leases. Of equal ranks, the first to expire leads. */
+  /** The candidates: tracked rows that are not recent and hold no leases. Ties go by expiry. */
   readonly #byRank: Heap
   readonly #recent = new RecentRows()
   /** All rows below this number are tracked. */

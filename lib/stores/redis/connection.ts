@@ -72,15 +72,15 @@ export class Connection {
     return masterOf(hashSlotOf(keyPrefix.includes('{') ? `${keyPrefix}{${key}}` : key))
   }
 
-  /** For each master, a key that routes there. */
+  /** For each master, a key that routes there. A plain client has one master, named ''. */
   keyForEachMaster (): string[] {
-    const length = this.client.isCluster ? HASH_SLOTS : 0
+    const length = this.client.isCluster ? HASH_SLOTS : 1
     const masters = new Set(Array.from({ length }, (_, hashSlot) => this.client.masterOf(hashSlot)))
     const keys = []
     for (let number = 0; number < KEYS_TRIED && masters.size > 0; number++) {
       if (masters.delete(this.masterOf(`~${number}`))) keys.push(`~${number}`)
     }
-    return keys.length > 0 ? keys : ['~0']
+    return keys
   }
 
   /** Resolves when `isReady`. Callers await shared promises, and so go on in the order in which they came. */

@@ -10,7 +10,6 @@ import type { Call, StoreListener } from '../store.ts'
 import { Announcements } from './announcements.ts'
 import { Batcher } from './batcher.ts'
 import type { Connection } from './connection.ts'
-import { run } from './lua/sources.js'
 import { updateOverrides } from './overrides.ts'
 import { scanAll } from './scan.ts'
 import { spreadKeys } from './sharding.ts'
@@ -83,18 +82,13 @@ export class RedisDriver implements RemoteStore {
 
   /** Tries every command, and makes a real decision, on the shard of `key`. */
   async #probeKey (key: string, call: Call | undefined): Promise<number> {
-    const connection = this.#connection
-    const names = [`{${key}}:(probe)`]
     const claims = [claimOn(PROBE_POLICY, key, createRule(fixedWindow, { max: 1000, timeWindow: 1 }), 1)]
     const writer = { id: randomBytes(6).toString('base64url'), batches: 0 }
-    const results = await Promise.allSettled([
-      // Decisions need both EVAL and EVALSHA to be allowed, but use only one at a time.
-      connection.commands(names, PROBE_COMMANDS),
-      connection.run(run, names, [JSON.stringify(PROBE_COMMANDS)], call),
-      ...PROBE_ACTIONS.map(action => sendAlone(this, action, claims, writer, call))
-    ])
-    // The first two name the command that failed, so their error goes first.
-    for (const result of results) if (result.status === 'rejected') throw result.reason
-    return (results[3] as PromiseFulfilledResult<Array<{ at: number }>>).value[0].at
+    // The commands go by EVAL and the decisions by EVALSHA, so both are tried.
+    const commands = this.#connection.commands([`{${key}}:(probe)`], PROBE_COMMANDS)
+    const decisions = Promise.all(PROBE_ACTIONS.map(action => sendAlone(this, action, claims, writer, call)))
+    // If both fail, the error of `commands` wins, since it names the command.
+    const [[acquired]] = await Promise.all([decisions, commands]).finally(() => commands)
+    return acquired[0].at
   }
 }

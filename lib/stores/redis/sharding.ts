@@ -2,7 +2,7 @@
 // the shard of its first key. Hosted services forbid the commands that would tell, so we find out by experiment.
 import { createHash, randomBytes } from 'node:crypto'
 import { misconfigured } from '../store-errors.ts'
-import type { Connection } from './connection.ts'
+import type { Reply } from './client.ts'
 import { isCrossSlot } from './diagnose.ts'
 
 /** A `cluster` refuses a script whose keys have different hash tags. A `proxy` runs it, on the wrong shard for some. */
@@ -18,7 +18,9 @@ export const spreadKeys = (count: number): string[] =>
   Array.from({ length: count }, (_, number) => `~${createHash('sha1').update(String(number)).digest('hex')}`)
 
 /** Rejects for a proxy that ignores hash tags, behind which one client's keys cannot be kept together. */
-export async function detectSharding (evaluate: Connection['commands']): Promise<Sharding> {
+export async function detectSharding (
+  evaluate: (names: string[], commands: string[][]) => Promise<Reply>
+): Promise<Sharding> {
   /** Each call is routed by its own name, and marks a shared tally. Only on one server does that get every mark. */
   async function reachOneServer (hashTag: () => string): Promise<boolean> {
     const newName = (): string => `{${hashTag()}}:(probe):${randomKey()}`
