@@ -21,8 +21,12 @@ export class Router implements StoreDriver {
   }
 
   add (store: Store): StoreDriver {
-    if (!this.#drivers.has(store)) this.#drivers.set(store, driverOf(store, this.#listener))
-    return this.#drivers.get(store)!
+    let driver = this.#drivers.get(store)
+    if (store instanceof SharedStore) driver ??= new Link(store, this.#listener)
+    // The compat entry's adapter of a store class is a driver itself.
+    driver ??= store instanceof MemoryStore ? store.driver() : store as unknown as StoreDriver
+    this.#drivers.set(store, driver)
+    return driver
   }
 
   acquire (claims: readonly Claim[]): MaybePromise<Decision[]> {
@@ -67,10 +71,4 @@ export class Router implements StoreDriver {
     if (this.#drivers.size === 1) return this.#main
     return onOneShard(claims, this.#driverOf) ? this.#driverOf(claims[0]) : undefined
   }
-}
-
-function driverOf (store: Store, listener: StoreListener): StoreDriver {
-  if (store instanceof SharedStore) return new Link(store, listener)
-  // The compat entry's adapter of a store class is a driver itself.
-  return store instanceof MemoryStore ? store.driver() : store as unknown as StoreDriver
 }

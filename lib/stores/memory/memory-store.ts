@@ -77,7 +77,8 @@ export class MemoryStore extends Store {
   /** Gives nothing for the release of a lease that a reset has ended, which must not free what was taken since. */
   #beforeSlotChange (claim: Claim, { type }: Change): Claim | undefined {
     if (type === 'reset') this.#epoch = (this.#epoch.end = { resetName: keyName(claim), next: {} }).next
-    for (let end = (claim.owner as PlainOwner).epoch?.end; end !== undefined && type === 'release'; end = end.next.end) {
+    if (type !== 'release') return claim
+    for (let end = (claim.owner as PlainOwner).epoch?.end; end !== undefined; end = end.next.end) {
       if (end.resetName === keyName(claim)) return undefined
     }
     return claim

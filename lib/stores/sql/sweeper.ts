@@ -39,8 +39,8 @@ export class Sweeper {
       this.#addedRows = 0
       // A fault of the database fails requests too, which report it.
       const deleted = await this.#deleteExpired(limit).catch(() => 0)
-      const wasStopped = this.#timer !== timer
-      if (!wasStopped) this.#stepIn(deleted < limit ? IDLE_MS : BETWEEN_STEPS_MS)
+      // Unless it was stopped meanwhile.
+      if (this.#timer === timer) this.#stepIn(deleted < limit ? IDLE_MS : BETWEEN_STEPS_MS)
     }, delayMs).unref()
     this.#timer = timer
   }
