@@ -138,6 +138,19 @@ tap.test('calls that come during an update share the next one, in order', async 
   t.equal(rig.updates.length, 2)
 })
 
+tap.test('a call on two busy keys waits for the calls before it on both', async t => {
+  const rig = setUp(t)
+  const { opened, open } = gate()
+  rig.fault = async (keys, change, update) => {
+    if (keys.length === 1 && keys[0].includes(':reject:')) await opened
+    return update(keys, change)
+  }
+  const calls = [rig.limiter.tryAcquire('allow', 'k'), rig.limiter.tryAcquire('reject', 'k', { cost: 2 }), rig.limiter.tryAcquire(['allow', 'reject'], 'k')]
+  await turns()
+  open()
+  t.match(await Promise.all(calls), [{ allowed: true }, { allowed: true }, { allowed: false }])
+})
+
 tap.test('a backend gets distinct keys in sorted order, and may keep the list', async t => {
   const rig = setUp(t)
   rig.fault = async (keys, change, update) => update(keys.splice(0), values => {
