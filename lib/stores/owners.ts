@@ -33,8 +33,8 @@ export class Owners {
   /** Names this limiter in every store value. */
   readonly id = randomBytes(6).toString('base64url')
   readonly #byPolicy = new Map<string, Map<string, KeyOwner>>()
-  /** Leases of one length are renewed together. This cancels the timer for each length. */
-  readonly #renewals = new Map<number, () => void>()
+  /** By policy, whose leases are renewed together: what cancels the timer. */
+  readonly #renewals = new Map<string, () => void>()
   #renew: Renew
 
   constructor (renew: Renew) {
@@ -77,7 +77,7 @@ export class Owners {
 
   /** Gives the claim to make a change with, or nothing if there is nothing to do. */
   before (claim: Claim, change: Change): Claim | undefined {
-    if (change.type === 'reset') this.#byKey(claim).delete(claim.key)
+    if (change.type === 'reset') this.#drop(claim)
     if (change.type !== 'release') return this.lookUp(claim)
     const owner = this.find(claim)
     // A reset has freed what the old owner held, so its release must not free what was taken since.
@@ -97,23 +97,26 @@ export class Owners {
 
   #open (claim: Claim): KeyOwner {
     const owner = new KeyOwner(this.id, claim)
-    this.#byKey(claim).set(owner.claim.key, owner)
-    if (!this.#renewals.has(owner.leaseMs)) this.#renewLater(owner.leaseMs)
+    const byKey = this.#byKey(claim).set(owner.claim.key, owner)
+    if (byKey.size === 1 && owner.leaseMs < Infinity) this.#keepRenewing(owner)
     return owner
   }
 
-  #renewLater (leaseMs: number): void {
-    this.#renewals.set(leaseMs, after(leaseMs / RENEWALS_PER_LEASE, () => {
-      const claims = this.claims.filter(({ owner }) => owner.leaseMs === leaseMs)
-      if (claims.length === 0) this.#renewals.delete(leaseMs)
-      else this.#renewLater(leaseMs)
-      this.#renew(claims)
+  #keepRenewing (first: KeyOwner): void {
+    const { name } = first.claim.policy
+    this.#renewals.set(name, after(first.leaseMs / RENEWALS_PER_LEASE, () => {
+      this.#keepRenewing(first)
+      this.#renew(this.claims.filter(({ policy }) => policy.name === name))
     }, { unref: true }))
   }
 
   #giveUp (owner: KeyOwner, amount: number): void {
-    const { claim } = owner
     owner.held = Math.max(0, owner.held - amount)
-    if (owner.held + owner.pending === 0 && this.find(claim) === owner) this.#byKey(claim).delete(claim.key)
+    if (owner.held + owner.pending === 0 && this.find(owner.claim) === owner) this.#drop(owner.claim)
+  }
+
+  #drop (claim: Claim): void {
+    const byKey = this.#byKey(claim)
+    if (byKey.delete(claim.key) && byKey.size === 0) this.#renewals.get(claim.policy.name)?.()
   }
 }
