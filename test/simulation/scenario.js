@@ -18,7 +18,7 @@ const queue = record({
   maxWait: oneIn(2, oneOf(5000, 1500, 300)),
   fair: oneIn(3)
 })
-const block = record({ duration: oneOf(2000, 300), after: oneOf(1, 1, 3), factor: oneOf(1, 4), maxDuration: oneOf(6000) })
+const block = record({ duration: oneOf(2000, 300, 5000), after: oneOf(1, 1, 3), factor: oneOf(1, 4), maxDuration: oneOf(6000) })
 
 const rate = { timeWindow: oneOf(60_000, 1000, 400, 3000), queue: oneIn(2, queue), refundsFailures: oneIn(6) }
 /** Each algorithm's weight in the draw, and its own fields. */

@@ -33,8 +33,10 @@ function chargesOf (history, budget, { attempt, from, to }) {
 
   if (event === undefined && !isOpen) {
     const isHeard = history.reachesStore(process, attempt.to) && history.reachesStore(process, attempt.from)
+    // Only a sync can undo the charge of a request that one policy refused at once, and that pardons no lockout.
+    const isBySync = refused !== undefined && !attempt.queued && attempt.policies.length === 1
     // The reply for a waiter that has left may still be on its way.
-    const rollBack = { amount: cost, process, from, to: history.timing.heardBy(to), isSure: isHeard }
+    const rollBack = { amount: cost, process, from, to: history.timing.heardBy(to), isSure: isHeard, isBySync }
     return [{ ...charge, refunds: [rollBack] }]
   }
   charge.isSure = !isOpen && (!isDegraded || history.reachesStore(process, attempt.to))

@@ -25,7 +25,8 @@ function earnedLockouts (history, budget) {
 /** When something may first have ended a stop early. `block` replaces a lockout, and a refund may pardon one that was earned. */
 function firstEnding (budget, stop) {
   const replacements = stop.step === 'pause' ? [] : budget.callsOf('block').filter(other => other !== stop).map(budget.spanOf)
-  const pardons = stop.step === 'lockout' && !budget.holdsSlots ? budget.ledger.charges.flatMap(({ refunds }) => refunds) : []
+  const refunds = stop.step === 'lockout' && !budget.holdsSlots ? budget.ledger.charges.flatMap(({ refunds }) => refunds) : []
+  const pardons = refunds.filter(({ isBySync }) => !isBySync)
   return Math.min(...[...budget.freshStarts, ...replacements, ...pardons].filter(({ to }) => to >= stop.from).map(({ from }) => from))
 }
 
