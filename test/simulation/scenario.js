@@ -175,6 +175,7 @@ const settling = burstOf(oneOf('a'), {
   count: between(3, 8), everyMs: oneOf(20, 70), workMs: oneOf(0, 10), cost: oneOf(2), settlesAt: oneOf(1, 1, 4), leavesAfterMs: absent, retries: absent
 })
 const knocks = burstOf(oneOf('a'), { count: between(1, 8), everyMs: oneOf(0, 40, 150), workMs: oneOf(0, 100) })
+const guesses = burstOf(oneOf('a'), { count: between(4, 9), everyMs: oneOf(0, 20), process: index, cost: absent, settlesAt: absent })
 const flood = burstOf(oneOf('a'), { count: between(12, 40), everyMs: oneOf(0, 1, 20), process: absent, via: oneOf('tryAcquire', 'GET') })
 /** Enough failures at once to make an adaptive limit fall. */
 const overload = burstOf(oneOf('a'), {
@@ -248,6 +249,9 @@ const THEMES = {
     { ...allOnOneRoute(policyWith({ shared: oneIn(2), ownStore: oneIn(3), hook: absent }), 2), store: oneOf('cluster', 'cluster', 'redis') })],
   stops: [2, theme(timelineOf(shortGap, [3, knocks], [6, stop], [1, linkFault]), onePolicy(policyWith({ shared: oneOf(true) })))],
   lockouts: [2, theme(timelineOf(anyGap, [5, knocks], [2, linkFault]), onePolicy(lockingPolicy))],
+  'lockouts in an outage': [2, theme(
+    roundsOf([anyGap, linkFaultWith({ step: oneOf('disconnect', 'errors'), process: absent, timeouts: oneOf(4), afterCalls: absent })], [oneOf(10), guesses]),
+    { ...onePolicy(lockingPolicy), store: oneOf('redis', 'backend', 'sql'), mode: absent })],
   outage: [4, theme(timelineOf(shortGap, [2, burstOf(changingClients)], [1, linkFault]), { ...onePolicy(policy), store: sharedStore })],
   'fleet in an outage': [2, theme(
     timelineOf(shortGap, [2, flood], [1, knocks], [2, longOutage]),
