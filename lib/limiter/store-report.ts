@@ -1,5 +1,5 @@
 import type { StorePolicy, Claim } from '../stores/claim.ts'
-import { beginsOutage, isMisconfigured, UnreadableKeyError } from '../stores/store-errors.ts'
+import { isMisconfigured, OutageError, UnreadableKeyError } from '../stores/store-errors.ts'
 import type { StoreListener } from '../stores/store.ts'
 import { after } from '../timer.ts'
 import type { Monitor } from './monitor.ts'
@@ -30,7 +30,7 @@ export class StoreReport implements StoreListener {
   readonly failed = (claims: readonly Claim[], err: Error): void => {
     for (const { policy } of claims) this.#monitor.statsOf(policy.name).storeErrors++
     // An outage has a line of its own.
-    if (this.isDown || beginsOutage(err)) return
+    if (this.isDown || err instanceof OutageError) return
     const policies = claims.map(({ policy }) => policy.name)
     const effect = err instanceof UnreadableKeyError
       ? 'onStoreError decides for a key until it is reset'

@@ -6,8 +6,8 @@ export class UnreadableKeyError extends Error {
   override readonly message = 'a key holds a value that is not a rate limit'
 }
 
-/** The call was never sent, so it has surely had no effect. */
-export class NotSentError extends Error {}
+/** The store is silent or out of reach, so the call has not failed alone. */
+export class OutageError extends Error {}
 
 /** The store had run the call before, and a client sent it again. What it decided then is not known. */
 export class RepeatError extends Error {
@@ -16,11 +16,6 @@ export class RepeatError extends Error {
 
 /** The call was not sent, since its keys have turned out to lie on several shards. */
 export class ShardedError extends Error {}
-
-/** The store answered nothing at all while the call waited. */
-export class SilenceError extends Error {}
-
-export const beginsOutage = (error: Error): boolean => error instanceof SilenceError || error instanceof NotSentError
 
 /** The store answers, but cannot serve us until a person changes something. */
 export function misconfigured (message: string, fix: string): LimiterError {
@@ -41,6 +36,6 @@ export function messageOf (error: unknown): string {
 
 /** A client's error carries its command, and so its keys. Only its message is kept. */
 export function safeError (error: unknown): Error {
-  const isOurs = [UnreadableKeyError, NotSentError, SilenceError, LimiterError].some(kind => error instanceof kind)
+  const isOurs = [UnreadableKeyError, OutageError, LimiterError].some(kind => error instanceof kind)
   return isOurs ? error as Error : new Error(withoutKeys(messageOf(error)))
 }

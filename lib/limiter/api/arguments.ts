@@ -8,7 +8,7 @@ import { shareOf } from '../../numbers.ts'
 import { findPolicy } from '../../options/choice.ts'
 import { validate } from '../../options/validate.ts'
 import { anything, duration, fieldsOf, refined, type Schema } from '../../schema.ts'
-import { NotSentError, messageOf } from '../../stores/store-errors.ts'
+import { OutageError, messageOf } from '../../stores/store-errors.ts'
 import { createClient, describeKey, keyText, storeKey, type Client } from '../client.ts'
 import type { Core } from '../core.ts'
 import type { Policy } from '../policy.ts'
@@ -75,7 +75,7 @@ export function assertAdjustable ({ name, algorithm }: Policy, call: string): vo
 export function unavailable (what: string, cause?: unknown): unknown {
   if (cause instanceof LimiterError && cause.code !== 'FST_LIMITER_STORE_MISCONFIGURED') return cause
   const words = cause === undefined ? 'it failed' : messageOf(cause)
-  const why = cause instanceof NotSentError ? `it is down: ${words}` : words
+  const why = cause instanceof OutageError ? `it is down: ${words}` : words
   return new LimiterError('STORE_UNAVAILABLE', `the store did not confirm ${what}: ${why}`, { cause })
 }
 

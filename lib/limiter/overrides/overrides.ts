@@ -1,7 +1,7 @@
 import type { StoreWrite } from '../../../types/store.ts'
 import { LimiterError } from '../../errors.ts'
 import { networkClock, nextTurn } from '../../network-clock.ts'
-import { NotSentError, messageOf } from '../../stores/store-errors.ts'
+import { OutageError, messageOf } from '../../stores/store-errors.ts'
 import type { StoreDriver } from '../../stores/store.ts'
 import type { Monitor } from '../monitor.ts'
 import {
@@ -160,7 +160,7 @@ export class Overrides {
 
   #readFailed (error: unknown): void {
     // An outage has its own log line.
-    this.#failedReads = error instanceof NotSentError ? 0 : this.#failedReads + 1
+    this.#failedReads = error instanceof OutageError ? 0 : this.#failedReads + 1
     if (this.#failedReads !== FAILED_READS_TO_WARN) return
     this.#monitor.log('warn', {},
       `the overrides cannot be read, so changes to them do not apply here: ${messageOf(error)}`)

@@ -26,6 +26,7 @@ const NEEDS_STORE = ['block', 'pause', 'unblock', 'reset']
 
 type Action = Operation['action']
 type Answer = Decision[] | Error
+type End = (operation: Operation, answer: Answer, states?: readonly Stored[]) => void
 
 /**
  * One limiter's connection to a shared store. A key has one decider at a time: the store, until a call on the key
@@ -195,14 +196,35 @@ export class Link implements StoreDriver {
     }))
   }
 
+  /** Calls `end` once. */
   #start (action: Action, claims: readonly Claim[], shard: Shard, error: Error | undefined, end: End): void {
     const askedAt = this.#replica.clock.now()
-    const operation = new PendingOperation(shard, action, claims, this.#writer, (operation, answer, states) => {
+    const writer = this.#writer
+    const finish = (answer: Answer, states?: readonly Stored[]): void => {
       this.#inFlight--
       if (Array.isArray(answer)) this.#replica.setClock(answer[0].at, askedAt)
       end(operation, answer, states)
       this.#onEnd()
-    })
+    }
+    const resolve: typeof finish = (answer, states) => shard.answered(operation) && finish(answer, states)
+    const operation: Operation & PendingCall = {
+      action,
+      claims,
+      writer,
+      key: claims[0].key,
+      batch: 0,
+      floor: writer.batches,
+      answered: shard.floor ?? writer.batches,
+      abandoned: false,
+      startedAt: 0,
+      restartTimeout: shard.heard,
+      fail: finish,
+      resolve,
+      // These two say that the operation had no effect, and that the store works.
+      reject: cause => cause instanceof UnreadableKeyError || cause instanceof ShardedError
+        ? resolve(cause)
+        : shard.failed(operation, safeError(cause))
+    }
     this.#inFlight++
     shard.add(operation)
     if (error === undefined) this.#remote.send(operation)
@@ -299,55 +321,6 @@ export class Link implements StoreDriver {
         'Their charges, refunds and lockouts are lost, and their slots stay taken until they expire.')
     }
     await this.#remote.close()
-  }
-}
-
-type End = (operation: Operation, answer: Answer, states?: readonly Stored[]) => void
-
-/** An operation on its way to the store. It ends once. */
-class PendingOperation implements Operation, PendingCall {
-  abandoned = false
-  batch = 0
-  startedAt = 0
-  error: Error | undefined = undefined
-  readonly action: Action
-  readonly claims: readonly Claim[]
-  readonly writer: Writer
-  readonly floor: number
-  readonly answered: number
-  readonly #shard: Shard
-  readonly #end: End
-
-  constructor (shard: Shard, action: Action, claims: readonly Claim[], writer: Writer, end: End) {
-    this.action = action
-    this.claims = claims
-    this.writer = writer
-    this.floor = writer.batches
-    this.answered = shard.floor ?? this.floor
-    this.#shard = shard
-    this.#end = end
-  }
-
-  get key (): string {
-    return this.claims[0].key
-  }
-
-  restartTimeout (): void {
-    this.#shard.heard()
-  }
-
-  resolve (answer: Answer, states?: readonly Stored[]): void {
-    if (this.#shard.answered(this)) this.#end(this, answer, states)
-  }
-
-  reject (error: unknown): void {
-    // These two say that the operation had no effect, and that the store works.
-    if (error instanceof UnreadableKeyError || error instanceof ShardedError) this.resolve(error)
-    else this.#shard.failed(this, safeError(error))
-  }
-
-  fail (error: Error): void {
-    this.#end(this, error)
   }
 }
 

@@ -3,7 +3,7 @@ import { networkClock, sleep } from '../../network-clock.ts'
 import { after } from '../../timer.ts'
 import { keyName, type Claim } from '../claim.ts'
 import { FIRST_ANSWER_MS } from '../shared-store.ts'
-import { beginsOutage, isMisconfigured, NotSentError, safeError, SilenceError } from '../store-errors.ts'
+import { isMisconfigured, OutageError, safeError } from '../store-errors.ts'
 import type { Call } from '../store.ts'
 
 /** However busy the store is, no call waits longer than this many timeouts. */
@@ -44,7 +44,7 @@ export interface ShardHost {
 export class Shard {
   readonly name: string
   /** While it is down: what calls fail with, in place of being sent. */
-  outage: NotSentError | undefined
+  outage: OutageError | undefined
   readonly #host: ShardHost
   /** The oldest first. */
   readonly #calls = new Set<PendingCall>()
@@ -101,7 +101,7 @@ export class Shard {
     this.#ending ??= networkClock.setImmediate(this.#endFailed)
     if (call.claims === undefined || this.#isClosed) return
     this.#failedKey = call.key
-    if (beginsOutage(error)) this.#goDown(error)
+    if (error instanceof OutageError) this.#goDown(error)
     else this.#probe()
   }
 
@@ -173,7 +173,7 @@ export class Shard {
 
   #goDown (cause: Error): void {
     const former = this.outage
-    this.outage = new NotSentError(cause.message, { cause })
+    this.outage = new OutageError(cause.message, { cause })
     this.#cancelCheck()
     this.#cancelCheck = after(RETRY_MS, () => this.#probe(), { unref: true })
     if (former === undefined) this.#end([...this.#calls], cause)
@@ -206,7 +206,7 @@ export class Shard {
       const overdue = [...this.#calls].filter(({ startedAt }) => isSilent || now - startedAt >= longestMs)
       const cause = overdue.find(call => call.waitingFor)?.waitingFor?.replace(/^/, ', waiting for ') ?? ''
       const message = `no answer within ${isSilent ? timeoutMs : longestMs} ms${cause}`
-      const error = isSilent ? new SilenceError(message) : new Error(message)
+      const error = isSilent ? new OutageError(message) : new Error(message)
       for (const call of overdue) this.failed(call, error)
     } else if (!reportsBusy && !this.outage && now - Math.max(this.#heardAt, this.#nudgedAt) >= timeoutMs / 2) {
       // A probe tells a busy store from a silent one, where there is no other traffic to show it.

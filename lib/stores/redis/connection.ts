@@ -3,7 +3,7 @@ import hashSlotOf from 'cluster-key-slot'
 import type { RedisClient } from '../../../types/store.ts'
 import { ignore } from '../../maybe-async.ts'
 import { networkClock, sleep } from '../../network-clock.ts'
-import { isMisconfigured, NotSentError, withoutKeys, messageOf } from '../store-errors.ts'
+import { isMisconfigured, OutageError, withoutKeys, messageOf } from '../store-errors.ts'
 import type { Call } from '../store.ts'
 import { adapt, type Adapter, type Reply, type ScriptCall } from './client.ts'
 import { diagnosed, isNoScript } from './diagnose.ts'
@@ -138,7 +138,7 @@ export class Connection {
       return (this.#pause ??= sleep(READY_POLL_MS).then(() => { this.#pause = undefined }))
     }
     if (this.diagnosed(error) !== error) throw this.diagnosed(error)
-    throw new NotSentError(`the Redis client has no connection${error ? `: ${withoutKeys(messageOf(error))}` : ''}`)
+    throw new OutageError(`the Redis client has no connection${error ? `: ${withoutKeys(messageOf(error))}` : ''}`)
   }
 
   #checkIsOlderThan (ageMs: number): boolean {

@@ -62,16 +62,14 @@ export function encode (operations: readonly Operation[], envelope: Envelope): {
   })
 
   const { writer, batch, answered } = operations.at(-1)!
-  const channel = operations.every(announcesNothing) ? '' : `"channel":${JSON.stringify(envelope.channel)},`
   return {
     keys,
-    args: [`{"writer":"${writer.id}","number":${batch},"answered":${answered},"short":${short},${channel}` +
+    args: [`{"writer":"${writer.id}","number":${batch},"answered":${answered},"short":${short},` +
+      `"channel":${JSON.stringify(envelope.channel)},` +
       `"earliest":${envelope.now - CLOCK_TOLERANCE_MS},"deadline":${envelope.deadline},` +
       `"shapes":[${[...shapes.keys()]}],"steps":[${steps}]}`]
   }
 }
-
-const announcesNothing = ({ action, claims }: Operation): boolean => action === 'acquire' && !claims[0].place.waited
 
 /** Whether two operations are sure to have the same shape. Comparing is much quicker than `shapeOf`. */
 function areAlike ({ action, claims }: Operation, other: Operation): boolean {

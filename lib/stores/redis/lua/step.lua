@@ -16,8 +16,8 @@ end
 
 local read, write = require('./value')
 local decide
--- `open` has the entries that a later step goes on with, and `spare` is one that can be used again.
-local entries, open, spare = {}, {}, false
+-- `open` has the entries that a later step goes on with.
+local entries, open = {}, {}
 
 return function (shape, at)
   -- Most steps are charges that simply fit, and need nothing of decide.lua.
@@ -25,8 +25,7 @@ return function (shape, at)
   for i = 1, #claims do
     local claim, index = claims[i], steps[at + i]
     if index < 0 then index = -index end
-    local entry = open[index]
-    if not entry then entry, spare = read(spare, index, claim, shape), false end
+    local entry = open[index] or read(index, claim, shape)
     entries[i], fault = entry, fault or entry.fault
     isPlain = isPlain and not (fault or entry.lockout or entry.line)
     if isPlain then
@@ -79,7 +78,7 @@ return function (shape, at)
       open[index], values[index] = entry, true
     else
       if entry.changed and not shape.isPeek then write(entry, -index) end
-      open[-index], spare = nil, not (entry.waitMs or entry.isLarge or entry.fault) and entry
+      open[-index] = nil
     end
   end
 end

@@ -1,6 +1,6 @@
 -- Reads and writes a key's value, in format 2 (docs/format.md): a header, a log's pairs, the marks, and the rest as
 -- JSON. Numbers are doubles, since Lua's text keeps only 14 digits.
-local function read (entry, index, claim, shape)
+local function read (index, claim, shape)
   local stored, isLog, kind = values[index], claim.isLog, shape.change and shape.change.type
   local isWritten = stored == true
   if not stored or isWritten then
@@ -38,16 +38,16 @@ local function read (entry, index, claim, shape)
   if kind == 'reset' and not fault then marks, expiresAt = '', 0 elseif not isSound then fault, expiresAt = UNREADABLE, 0 end
   if expiresAt <= now then expiresAt, since, used, detail, size, rest = 0, 0, 0, 0, 0, nil end
 
-  entry = entry or { marks = 0, expiresAt = 0, storedExpiry = 0, since = 0, used = 0, detail = 0, size = 0, changed = 0, charged = 0 }
-  entry.marks, entry.expiresAt, entry.storedExpiry, entry.changed, entry.charged = marks, expiresAt, expiresAt, false, 0
-  entry.since, entry.used, entry.detail, entry.size = since, used, detail, size
-  if fault then entry.fault = fault end
+  local entry = {
+    marks = marks, fault = fault, expiresAt = expiresAt, storedExpiry = expiresAt,
+    since = since, used = used, detail = detail, size = size, changed = false, charged = 0
+  }
   if isLog then
-    entry.isLarge, entry.key, entry.stored, entry.firstEdit, entry.lastTime, entry.lastTotal = true, KEYS[index], stored, size - 1, 0, 0
+    entry.key, entry.stored, entry.firstEdit, entry.lastTime, entry.lastTotal = KEYS[index], stored, size - 1, 0, 0
     if size > 0 then entry.lastTime, entry.lastTotal = fromBytes('<dd', tail, from - PAIR + 1) end
   end
   if rest then
-    entry.isLarge, entry.leases, entry.excused = true, rest.leases, tonumber(rest.excused)
+    entry.leases, entry.excused = rest.leases, tonumber(rest.excused)
     entry.lockout = rest.lockout and rest.lockout.forgetAt > now and rest.lockout
     for _, ticket in ipairs(rest.line or {}) do
       if (ticket.expiresAt or huge) > now then
@@ -77,7 +77,7 @@ local function write (entry, index)
     marks = sub(marks, 1, at - 1) .. sub(marks, at + MARK)
   end
   if line or entry.lockout or entry.leases or entry.excused then
-    entry.isLarge, rest = true, cjson.encode({
+    rest = cjson.encode({
       line = line or nil, lockout = entry.lockout or nil, leases = entry.leases or nil,
       excused = entry.excused and string.format('%.17g', entry.excused) or nil
     })
