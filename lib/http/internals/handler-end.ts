@@ -37,7 +37,6 @@ const watched = (handler: Handler): Handler => (request: WorkingRequest, reply) 
 }
 
 /**
- * docs/architecture.md draws the transitions.
  * - `idle`: it has not begun, or has finished.
  * - `running`: it finishes by returning, or by settling its promise.
  * - `awaiting`: its promise waits on the reply, which may never resolve once the client has gone.

@@ -35,7 +35,7 @@ export class Dispatcher {
 
   add (operation: Operation): void {
     const { keys } = operation
-    const earlier = keys.flatMap(key => this.#latestOnKey.get(key) ?? [])
+    const earlier = keys.map(key => this.#latestOnKey.get(key)).filter(batch => batch !== undefined)
     let batch = this.batchToJoin(earlier)
     const newKeys = keys.filter(key => !batch?.keys.has(key))
     if (batch === undefined || batch.hasBegun || batch.keys.size + newKeys.length > this.#keysPerUpdate) {

@@ -25,7 +25,9 @@ export const abandonedError = (): Error => new Error('the backend did not answer
 
 /** Decides the operations in their order, and settles them once the update is stored. Gives whether it was. */
 export async function runTogether (backend: StoreBackend, operations: Operation[]): Promise<boolean> {
-  const keys = [...new Set(operations.flatMap(({ keys }) => keys))].sort()
+  const distinct = new Set<string>()
+  for (const { keys } of operations) for (const key of keys) distinct.add(key)
+  const keys = [...distinct].sort()
   const batches = new Map<Writer, number>()
   let results: Array<Result | Error> = []
   try {
@@ -78,9 +80,10 @@ const marksOf = (value: Value): readonly Mark[] => value === UNREADABLE ? [] : v
 
 /** Stops an operation whose batch has run already, or is out of order. A sync can tell that by itself. */
 function fence ({ action, writer, batch }: Sent, read: Value[]): Error | 'overtaken' | undefined {
-  const later = read.flatMap(marksOf).filter(([id, number]) => id === writer.id && number >= batch)
-  if (later.length === 0 || action === 'peek' || typeOf(action) === 'sync') return undefined
-  return later.some(([, number]) => number === batch) ? new RepeatError() : 'overtaken'
+  const ran = (from: number, to: number): boolean =>
+    read.some(value => marksOf(value).some(([id, number]) => id === writer.id && number >= from && number <= to))
+  if (!ran(batch, Infinity) || action === 'peek' || typeOf(action) === 'sync') return undefined
+  return ran(batch, batch) ? new RepeatError() : 'overtaken'
 }
 
 /** Applies one operation to `values`. An error is returned, since it must not fail the others of the update. */

@@ -47,7 +47,7 @@ export class Shard {
   outage: OutageError | undefined
   readonly #host: ShardHost
   /** The oldest first. */
-  readonly #calls = new Set<PendingCall>()
+  #calls = new Set<PendingCall>()
   readonly #tickMs: number
   #patienceMs: number
   #timer: NodeJS.Timeout | undefined
@@ -192,7 +192,8 @@ export class Shard {
   }
 
   readonly #tick = (): void => {
-    const [oldest] = this.#calls
+    // V8 links each table that a Set outgrows to the next, so one in old space would keep all later requests alive.
+    const [oldest] = this.#calls = new Set(this.#calls)
     const { timeoutMs, reportsBusy } = this.#host
     const now = this.#listenedMs = this.#now()
     this.#timer = undefined

@@ -42,6 +42,7 @@ export class Connection {
   readonly server: Server
   #wasConnected = false
   #pause: Promise<void> | undefined
+  #latestCall: Call | undefined
 
   constructor (client: RedisClient, prefix: string) {
     this.client = adapt(client)
@@ -90,6 +91,7 @@ export class Connection {
 
   /** Without a `call` no timeout would end the wait, so it does not wait for the client to connect. */
   async whenReadyFor (call: Call | undefined): Promise<void> {
+    this.#latestCall = call ?? this.#latestCall
     if (this.isReady) return
     await this.whenReady(() => call?.abandoned === false)
     call?.restartTimeout?.()
@@ -149,7 +151,11 @@ export class Connection {
     const { server } = this
     if (server.check !== undefined && !this.#checkIsOlderThan(CHECK_PATIENCE_MS)) return server.check
     server.checkedAt = networkClock.now()
-    server.check = detectSharding(this.commands).finally(() => { server.check = undefined }).then(sharding => {
+    // Calls wait behind the check's commands, so each answer to those shows that the server is not silent.
+    const heard = (reply: Reply): Reply => { this.#latestCall?.restartTimeout?.(); return reply }
+    server.check = detectSharding((...sent) => this.commands(...sent).then(heard)).finally(() => {
+      server.check = undefined
+    }).then(sharding => {
       server.sharding = sharding
     }, error => {
       if (isMisconfigured(error)) server.sharding = undefined
