@@ -244,7 +244,8 @@ export class Queues implements QueueHost {
       : victimsFor(queue?.order, claim, candidate, isAtMaxWaiting) !== undefined)
     const demand = mayWait || isFirst ? 0 : demandBehind(queue!.order, claim, willQueue)
     const refusal = willQueue ? 'queue-full' : 'limit'
-    return { ...NO_QUEUE, mayWait, behind, demand, refusal }
+    // Written out, since a spread that adds a field takes microseconds.
+    return { mayWait, behind, waited: false, hasTicket: false, demand, leadMs: 0, refusal }
   }
 
   /** Gives up its places in leaky buckets, but for that of the policy `kept`. */

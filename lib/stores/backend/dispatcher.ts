@@ -1,7 +1,7 @@
 import type { StoreBackend } from '../../../types/store.ts'
 import type { Call } from '../store.ts'
 import { withTimeout } from '../timeout.ts'
-import { abandonedError, runTogether, type Operation } from './operations.ts'
+import { runTogether, type Operation } from './operations.ts'
 
 /** Operations that share one update. More can join until that begins. */
 export interface Batch {
@@ -75,7 +75,6 @@ export class Dispatcher {
     while (batch.earlier.length > 0) if (await batch.earlier.pop()!.ended) call.restartTimeout?.()
 
     batch.hasBegun = true
-    for (const { call, reject } of batch.operations) if (call.abandoned) reject(abandonedError())
     const wanted = batch.operations.filter(({ call }) => !call.abandoned)
     return wanted.length > 0 &&
       withTimeout(runTogether(this.backend, wanted), this.#timeoutMs, () => false, { unref: true })

@@ -1,7 +1,7 @@
 import type { MaybePromise } from '../../../types/policy.ts'
 import type { StoreChange } from '../../../types/store.ts'
 import { andThen, ignore } from '../../maybe-async.ts'
-import { networkClock, nextTurn } from '../../network-clock.ts'
+import { networkClock, nextTurn, sleep } from '../../network-clock.ts'
 import { after } from '../../timer.ts'
 import { acquireAcross, onOneShard, peekAcross } from '../across-shards.ts'
 import { keyName, needsOwner, NO_OWNER, type Claim, type StoredKey, type StorePolicy } from '../claim.ts'
@@ -44,7 +44,6 @@ export class Link implements StoreDriver {
   readonly #places: Places
   readonly #fleet: Fleet | undefined
   #inFlight = 0
-  #onEnd = ignore
   #cancelSync: (() => void) | undefined
   #syncing = Promise.resolve()
   #closing: Promise<void> | undefined
@@ -204,7 +203,6 @@ export class Link implements StoreDriver {
       this.#inFlight--
       if (Array.isArray(answer)) this.#replica.setClock(answer[0].at, askedAt)
       end(operation, answer, states)
-      this.#onEnd()
     }
     const resolve: typeof finish = (answer, states) => shard.answered(operation) && finish(answer, states)
     const operation: Operation & PendingCall = {
@@ -306,9 +304,7 @@ export class Link implements StoreDriver {
     this.#fleet?.close()
     this.#owners.close()
     // An answer may lead to another call, as when it grants a slot to a waiter that has left.
-    for (await nextTurn(); this.#inFlight > 0 && networkClock.now() < this.#giveUpAt; await nextTurn()) {
-      await new Promise<void>(resolve => { this.#onEnd = resolve })
-    }
+    for (await nextTurn(); this.#inFlight > 0 && networkClock.now() < this.#giveUpAt; await nextTurn()) await sleep(1)
     if (countUnsynced() > 0) {
       await Promise.all([...this.#shards.values()].map(shard => shard.probeBeforeClose()))
       await this.#syncAll()

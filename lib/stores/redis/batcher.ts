@@ -56,10 +56,10 @@ export class Batcher {
 
   #send (all: Operation[], command: ScriptCall['command']): void {
     const connection = this.#connection
-    const operations = all.some(isAbandoned) ? withoutAbandoned(all) : all
+    const operations = all.filter(isWanted)
     if (operations.length === 0) return
     if (!connection.isReady) {
-      connection.whenReady(() => !operations.every(isAbandoned))
+      connection.whenReady(() => operations.some(isWanted))
         .then(() => this.#sendAgain(operations, command), error => rejectAll(operations, error))
       return
     }
@@ -92,7 +92,7 @@ export class Batcher {
     this.#clockOffset = Math.min(Math.max(this.#clockOffset, time - networkClock.now()), time + 1 - sentAt)
     // A reply of the clock alone means that nothing ran: the batch was late, or the offset was wrong.
     if (reply.length === 1) return this.#sendAgain(operations, 'evalsha')
-    const overtaken = answer(operations, reply).filter(operation => !operation.abandoned)
+    const overtaken = answer(operations, reply).filter(isWanted)
     for (const operation of overtaken) operation.batch = 0
     this.#sendAgain(overtaken, 'evalsha')
   }
@@ -129,12 +129,8 @@ function batchForEachKey (operations: Operation[]): Operation[][] {
   return [...batches.values()]
 }
 
-const isAbandoned = ({ abandoned }: Operation): boolean => abandoned
-
-function withoutAbandoned (operations: Operation[]): Operation[] {
-  rejectAll(operations.filter(isAbandoned), new Error('Redis did not answer in time'))
-  return operations.filter(operation => !operation.abandoned)
-}
+/** Nobody waits for an abandoned operation, so it is dropped without an answer. */
+const isWanted = ({ abandoned }: Operation): boolean => !abandoned
 
 function rejectAll (operations: Operation[], error: unknown): void {
   for (const operation of operations) operation.reject(error)

@@ -152,8 +152,8 @@ export class Connection {
     if (server.check !== undefined && !this.#checkIsOlderThan(CHECK_PATIENCE_MS)) return server.check
     server.checkedAt = networkClock.now()
     // Calls wait behind the check's commands, so each answer to those shows that the server is not silent.
-    const heard = (reply: Reply): Reply => { this.#latestCall?.restartTimeout?.(); return reply }
-    server.check = detectSharding((...sent) => this.commands(...sent).then(heard)).finally(() => {
+    const heard = (): void => this.#latestCall?.restartTimeout?.()
+    server.check = detectSharding((...sent) => this.commands(...sent).finally(heard)).finally(() => {
       server.check = undefined
     }).then(sharding => {
       server.sharding = sharding
