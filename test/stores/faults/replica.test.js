@@ -18,6 +18,8 @@ const KINDS = {
   redis (prefix = newPrefix()) {
     const open = (link, options) => {
       const via = command => (...args) => link(() => steered.client[command](...args))
+      // The store listens for errors on each of these wrappers, which share one emitter.
+      steered.client.setMaxListeners(0)
       const client = Object.assign(Object.create(steered.client), { eval: via('eval'), evalsha: via('evalsha') })
       return new RedisStore({ client, prefix, timeout, ...options })
     }
