@@ -4,7 +4,7 @@
 // In a leaky bucket every waiter has a ticket, and those that one process takes in a row are one entry. With any other
 // algorithm a process has one ticket, for its first waiter, and those behind it leave room for that.
 
-export interface Ticket {
+interface Ticket {
   /** Names the process. */
   readonly id: string
   readonly cost: number

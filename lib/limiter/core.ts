@@ -17,7 +17,7 @@ import { Monitor } from './monitor.ts'
 import { Overrides } from './overrides/overrides.ts'
 import { StoreReport } from './store-report.ts'
 
-export interface CoreOptions extends Checked<LimiterSettings> {
+interface CoreOptions extends Checked<LimiterSettings> {
   readonly store?: string | Store
   readonly logger?: Logger
 }

@@ -51,7 +51,7 @@ export const decisionFor = ({ name }: Policy, decisions: Decisions): PolicyDecis
   decisions.find(({ claim }) => claim.policy.name === name && !claim.dryRun)
 
 /** What a policy needs of its limiter. */
-export interface PolicyHost {
+interface PolicyHost {
   readonly mode: Mode
   readonly store: Router
   readonly monitor: Monitor

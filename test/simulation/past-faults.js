@@ -35,5 +35,14 @@ export const PAST_FAULTS = {
 
   'a dry run gives back a charge that nobody made': scenario(
     'backend', [0.25], perMinute('fixed-window', 1, { dryRun: true, onStoreError: 'reject', refundsFailures: true }),
-    [[0, burst(3)], [100, { step: 'disconnect', node: 0, timeouts: 4 }], [10, burst(1, { fails: true })]])
+    [[0, burst(3)], [100, { step: 'disconnect', node: 0, timeouts: 4 }], [10, burst(1, { fails: true })]]),
+
+  'a cost that never fits ends a standing refusal': scenario(
+    'backend', [0.25], perMinute('fixed-window', 1, { onStoreError: 'allow' }),
+    [
+      [0, burst(2, { everyMs: 10 })],
+      [1500, burst(1, { via: 'acquire', cost: 2 })],
+      [100, { step: 'disconnect', node: 0, timeouts: 4 }],
+      [10, burst(1)]
+    ])
 }

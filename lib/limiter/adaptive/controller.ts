@@ -9,7 +9,7 @@ import type { AdaptReason } from '../../../types/limiter.ts'
 import { agrees, failsMore, isBusier, isSlower, isWorse, pooled, UNKNOWN, type Estimate } from './estimate.ts'
 import type { Sample } from './sample.ts'
 
-export interface State {
+interface State {
   /** `open` limits nothing, `holding` keeps the backend's queue short, and `down` means that every call fails. */
   readonly phase: 'open' | 'probing' | 'holding' | 'down'
   /** Not a whole number, so that small moves add up. */

@@ -14,7 +14,7 @@ import { Unsynced } from './unsynced.ts'
 /** Each key that is decided checks this many records for removal, so that no timer is needed. */
 const SWEPT_PER_KEY = 2
 
-export interface ReplicaHost {
+interface ReplicaHost {
   readonly owners: Owners
   readonly writer: Writer
   fleetSize (): number
@@ -57,6 +57,8 @@ export class Replica {
     const isLate = action === 'acquire' && batch < this.#latestBatch
     this.#latestBatch = Math.max(this.#latestBatch, batch)
     decisions.forEach((decision, index) => {
+      // A cost that can never fit has changed nothing, and must not end a standing refusal.
+      if (action === 'acquire' && decision.status === 'never') return
       if (!isLate || decision.used >= this.#peek(decision.claim).used) this.counters.put(decision, states[index])
     })
   }

@@ -29,7 +29,7 @@ export interface PendingCall extends Call {
   fail (error: Error): void
 }
 
-export interface ShardHost {
+interface ShardHost {
   readonly timeoutMs: number
   readonly reportsBusy: boolean | undefined
   probe (key: string | undefined, call: Call): Promise<unknown>

@@ -15,7 +15,7 @@ const CLOCK_TOLERANCE_MS = 600_000
 /** The codes that follow those of the statuses, for an operation that has not run. */
 const [UNREADABLE, REPEAT] = [6, 7]
 
-export interface Envelope {
+interface Envelope {
   readonly prefix: string
   readonly channel: string
   /** Our estimate of Redis's clock. */
