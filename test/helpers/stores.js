@@ -26,7 +26,9 @@ end
  * Makes the real script on a real server read this process's `Date.now()` in place of TIME, so that fake
  * timers steer it. `settle` resolves once no call is under way.
  */
-export function steerClock (client) {
+export async function steerClock (client) {
+  // `settle` cannot see a call that waits for the connection, so fake time would run ahead of it.
+  await client.ping()
   const shas = new Map()
   let [started, ended] = [0, 0]
   const tracked = promise => {
@@ -79,8 +81,7 @@ export function mapBackend (values = new Map()) {
 export async function onEveryStore (tap, kinds = ['memory', 'redis', 'backend']) {
   const server = await startRedis()
   const client = new Redis(server.url)
-  await client.ping()
-  const steered = steerClock(client)
+  const steered = await steerClock(client)
   let prefixes = 0
   tap.teardown(async () => {
     client.disconnect()

@@ -9,7 +9,7 @@ import { mapBackend, PATIENT_TIMEOUT, steerClock } from '../helpers/stores.js'
 
 const server = await startRedis()
 const client = new Redis(server.url)
-const steered = steerClock(client)
+const steered = await steerClock(client)
 tap.teardown(async () => {
   client.disconnect()
   await server.stop()

@@ -17,8 +17,7 @@ import { mapBackend, PATIENT_TIMEOUT, steerClock } from '../helpers/stores.js'
 
 const server = await startRedis()
 const client = new Redis(server.url)
-await client.ping()
-const steered = steerClock(client)
+const steered = await steerClock(client)
 mock.timers.enable({ apis: ['Date'], now: START })
 tap.teardown(async () => {
   mock.timers.reset()

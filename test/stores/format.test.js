@@ -12,7 +12,7 @@ const fixture = name => JSON.parse(readFileSync(new URL(`../fixtures/${name}.jso
 const FIXTURES = { '2e028fa': 'format-1', 1389977: 'format-1-1389977', '63ae3a7': 'format-1-63ae3a7' }
 const server = await serverFor(tap)
 const plain = clientFor(tap, server)
-const { client, settle } = steerClock(plain)
+const { client, settle } = await steerClock(plain)
 
 // Each key spent 1 at 0 s and 3 at 20 s, of 10. The pairs are `remaining` and `resetMs`, at 30 s and at 110 s.
 const FIGURES = {

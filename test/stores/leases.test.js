@@ -11,8 +11,7 @@ import { limiterFor } from '../helpers/timeline.js'
 
 const server = await serverFor(tap)
 const plain = clientFor(tap, server)
-await plain.ping()
-const steered = steerClock(plain)
+const steered = await steerClock(plain)
 const SLOTS = { slots: { algorithm: 'concurrency', max: 10, leaseTime: '1 hour' } }
 
 /** Each gives a way to open the store, the bytes of its one value, and the calls that it gets during some work. */

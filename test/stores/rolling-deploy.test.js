@@ -8,7 +8,7 @@ import { mapBackend, PATIENT_TIMEOUT as timeout, steerClock } from '../helpers/s
 
 const earlier = await importCommit('63ae3a7')
 const server = await serverFor(tap)
-const { client, settle } = steerClock(clientFor(tap, server))
+const { client, settle } = await steerClock(clientFor(tap, server))
 const { 'leaky-bucket': _, ...COUNTED } = everyAlgorithm(10)
 
 /** `deploy(policies)` gives the old limiter and the new one. */

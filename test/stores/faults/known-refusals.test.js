@@ -4,7 +4,7 @@ import { clientFor, countAllowed, limiterFor, scriptCallsDuring, serverFor, time
 import { steerClock } from '../../helpers/stores.js'
 
 const server = await serverFor(tap)
-const { client, settle } = steerClock(clientFor(tap, server))
+const { client, settle } = await steerClock(clientFor(tap, server))
 const hourly = { max: 1, timeWindow: '1 hour' }
 
 /** Two limiters on the same keys, as two processes would be, under fake time. */

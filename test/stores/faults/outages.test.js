@@ -10,8 +10,7 @@ import { limiterFor } from '../../helpers/timeline.js'
 
 const server = await startRedis()
 const client = new Redis(server.url).setMaxListeners(0)
-await client.ping()
-const steered = steerClock(client)
+const steered = await steerClock(client)
 tap.teardown(async () => {
   client.disconnect()
   await server.stop()

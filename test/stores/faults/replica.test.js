@@ -10,7 +10,7 @@ import { clientFor, countAllowed, newPrefix, serverFor, times } from '../../help
 import { mapBackend, PATIENT_TIMEOUT as timeout, steerClock } from '../../helpers/stores.js'
 
 const plain = clientFor(tap, await serverFor(tap))
-const steered = steerClock(plain)
+const steered = await steerClock(plain)
 const DAILY = { max: 200, timeWindow: '1 day' }
 
 /** Each gives a function that opens a store whose calls go through `link`, and one for the size of a value. */
