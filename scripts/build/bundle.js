@@ -44,14 +44,16 @@ const ON_DEMAND = [
 ]
 
 /** Files that the main entry does not reach are left to Rollup, which puts them with the entries that do. */
-function chunkOf (path, { getModuleInfo }) {
+function chunksOf (build) {
+  const importsOf = new Map(build.cache.modules.map(({ id, resolvedIds }) => [id, Object.values(resolvedIds).map(({ id }) => id)]))
   function reachable (isPassable) {
     const found = new Set([resolve('build/index.js')])
-    for (const each of found) getModuleInfo(each).importedIds.filter(isPassable).forEach(next => found.add(next))
+    for (const each of found) importsOf.get(each)?.filter(isPassable).forEach(next => found.add(next))
     return found
   }
-  if (reachable(next => !ON_DEMAND.some(pattern => pattern.test(relative('.', next)))).has(path)) return 'core'
-  if (reachable(() => true).has(path)) return 'on-demand'
+  const core = reachable(next => !ON_DEMAND.some(pattern => pattern.test(relative('.', next))))
+  const all = reachable(() => true)
+  return path => core.has(path) ? 'core' : all.has(path) ? 'on-demand' : undefined
 }
 
 /**
@@ -107,7 +109,7 @@ export async function bundle (entries) {
     esModule: false,
     generatedCode: { preset: 'es2015', symbols: false },
     sourcemap: true,
-    manualChunks: chunkOf,
+    manualChunks: chunksOf(build),
     chunkFileNames: '[name].js',
     hoistTransitiveImports: false,
     minifyInternalExports: false,
