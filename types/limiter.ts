@@ -205,6 +205,12 @@ export interface LimiterEvents<Request = FastifyRequest> {
   allowed: DecisionEvent<Request> & { remaining: number }
   /** `admitted`: the request went ahead all the same, which it does only in a dry run that no other policy refuses. */
   rejected: DecisionEvent<Request> & { reason: RefusalReason, retryAfterMs: number | undefined, admitted: boolean }
+  /** A count was changed without a decision, as by `settle` or `countWhen`. */
+  adjusted: KeyEvent & Pick<DecisionEvent, 'used' | 'degraded'> & {
+    type: 'charge' | 'refund' | 'reset'
+    /** What was asked for, and none for a reset. A refund gives back less once its charge has expired. */
+    amount: number | undefined
+  }
   queued: ChargeEvent<Request>
   /** A lockout began. */
   blocked: KeyEvent & { retryAfterMs: number | undefined, dryRun: boolean }

@@ -1,6 +1,7 @@
 import type { MaybePromise } from '../../types/policy.ts'
 import { all, andThen, ignore } from '../maybe-async.ts'
 import { spends } from '../stores/decision.ts'
+import { adjust } from './events.ts'
 import { Charge, isLease, type Adjusted, type Grant } from './grant.ts'
 import type { Decisions, Policy, PolicyDecision } from './policy.ts'
 
@@ -52,8 +53,7 @@ export class Admission<Own extends Policy = Policy> {
   reset (index: number): MaybePromise<void> {
     // Its own charge is gone with the rest, so a later refund of it would be taken from others.
     this.grantAt(index)?.forget?.()
-    const { claim } = this.decisions[index]
-    const done = this.#takeFigures(index, claim.policy.host.store.adjust(claim, { type: 'reset' }))
+    const done = this.#takeFigures(index, adjust(this.decisions[index].claim, { type: 'reset' }))
     return done && done.then(undefined, ignore)
   }
 

@@ -1,4 +1,6 @@
 // Counts what becomes of claims, and emits the events for that.
+import { andThen } from '../maybe-async.ts'
+import type { Change } from '../stores/store.ts'
 import type { PolicyClaim, PolicyDecision } from './policy.ts'
 import type { Waiter } from './queue/waiter.ts'
 import { reasonOf, retryAfterOf } from './result.ts'
@@ -16,8 +18,8 @@ export function reportRejected (decision: PolicyDecision, admitted: boolean, wai
   const retryAfterMs = retryAfterOf(decision)
   stats[claim.dryRun ? 'dryRunRejected' : 'rejected']++
   if (monitor.listeners.rejected.length > 0) {
-    const reason = reasonOf(decision)!
-    monitor.emit('rejected', Object.assign(eventOf(decision, waiter), { reason, retryAfterMs, admitted }))
+    monitor.emit('rejected',
+      Object.assign(eventOf(decision, waiter), { reason: reasonOf(decision)!, retryAfterMs, admitted }))
   }
   if (status === 'locking') reportBlocked(claim, retryAfterMs)
 }
@@ -35,6 +37,20 @@ export function reportBlocked ({ policy, client: { key }, dryRun }: PolicyClaim,
 export function reportEvicted ({ policy, client: { key } }: PolicyClaim): void {
   policy.stats.evictedWaiters++
   policy.host.monitor.emit('evicted', { policy: policy.name, key, from: 'queue' })
+}
+
+/** Makes a change in the store, and reports it if it is to the key's count. */
+export function adjust (claim: PolicyClaim, change: Change & { amount?: number }) {
+  const { name: policy, host: { store, monitor } } = claim.policy
+  const { type, amount } = change
+  const adjusted = store.adjust(claim, change)
+  if (monitor.listeners.adjusted.length === 0) return adjusted
+  return andThen(adjusted, ({ used, source }) => {
+    if (type === 'charge' || type === 'refund' || type === 'reset') {
+      monitor.emit('adjusted', { policy, key: claim.client.key, type, amount, used, degraded: source !== 'store' })
+    }
+    return adjusted
+  })
 }
 
 function eventOf ({ claim, used, source }: PolicyDecision, waiter?: Waiter) {

@@ -3,8 +3,8 @@ import type { MaybePromise } from '../../types/policy.ts'
 import { all, andThen } from '../maybe-async.ts'
 import { isForSlots } from '../stores/claim.ts'
 import type { Receipt, Decision } from '../stores/decision.ts'
-import type { Change } from '../stores/store.ts'
 import type { RunningCall } from './adaptive/limits.ts'
+import { adjust } from './events.ts'
 import type { PolicyDecision } from './policy.ts'
 import type { Queues } from './queue/queues.ts'
 
@@ -27,11 +27,6 @@ export abstract class Grant {
   settle? (actualCost: number): Adjusted
   /** The key has been reset, and a charge has gone with the rest. A lease stays, since its work is still running. */
   forget? (): void
-
-  protected adjust (change: Change): MaybePromise<Decision> {
-    const { claim } = this.decision
-    return claim.policy.host.store.adjust(claim, change)
-  }
 }
 
 /** A part of the cost, and when it was charged. Each `settle` upwards adds one, perhaps in a later window. */
@@ -48,9 +43,9 @@ export class Charge extends Grant {
   override settle (actualCost: number): Adjusted {
     const amount = actualCost - this.cost
     this.cost = actualCost
-    if (this.#portions.length === 0 || amount === 0) return
-    if (amount < 0) return this.#refund(this.#portions, -amount)
-    const receipt = this.adjust({ type: 'charge', amount })
+    if (this.#portions.length === 0) return
+    if (amount <= 0) return this.#refund(this.#portions, -amount)
+    const receipt = adjust(this.decision.claim, { type: 'charge', amount })
     this.#portions.unshift({ amount, receipt })
     return receipt
   }
@@ -69,7 +64,8 @@ export class Charge extends Grant {
       const amount = Math.min(total, portion.amount)
       portion.amount -= amount
       total -= amount
-      return amount > 0 ? andThen(portion.receipt, receipt => this.adjust({ type: 'refund', amount, receipt })) : []
+      if (amount === 0) return []
+      return andThen(portion.receipt, receipt => adjust(this.decision.claim, { type: 'refund', amount, receipt }))
     })
     return andThen(all(refunds), decisions => decisions.at(-1))
   }
@@ -98,7 +94,7 @@ export class Lease extends Grant {
     policy.stats.inFlight -= cost
     if (this.#call !== undefined) policy.adaptive!.finished(this.#call, failed)
     this.#queues?.released(claim)
-    if (cost > 0) return this.adjust({ type: 'release', amount: cost })
+    if (cost > 0) return adjust(claim, { type: 'release', amount: cost })
   }
 }
 

@@ -13,7 +13,6 @@ const EFFECT_OF_FULL = {
 }
 
 type Events = LimiterEvents<unknown>
-type Listeners = { [Event in keyof Events]: ReadonlyArray<(details: Events[Event]) => unknown> }
 
 /** Tells users what happens: counters, events and log lines. No line holds a client's key, which may be a secret. */
 export class Monitor {
@@ -21,31 +20,39 @@ export class Monitor {
   readonly #stats = new Map<string, PolicyStats>()
   /** When each warning, or each topic of `warnOnceAMinute`, was last logged. */
   readonly #warnedAt = new Map<string, number>()
-  readonly listeners: Listeners =
-    { allowed: [], rejected: [], queued: [], blocked: [], evicted: [], adapted: [], storeDown: [], storeUp: [] }
+  readonly listeners: { [Event in keyof Events]: Array<(details: Events[Event]) => unknown> } = {
+    allowed: [],
+    rejected: [],
+    adjusted: [],
+    queued: [],
+    blocked: [],
+    evicted: [],
+    adapted: [],
+    storeDown: [],
+    storeUp: []
+  }
 
   constructor (logger: Logger | undefined) {
     this.#logger = logger
   }
 
   statsOf (policy: string): PolicyStats {
-    if (!this.#stats.has(policy)) {
-      this.#stats.set(policy, {
-        allowed: 0,
-        rejected: 0,
-        dryRunRejected: 0,
-        blocked: 0,
-        queued: 0,
-        waiting: 0,
-        inFlight: 0,
-        waitMs: 0,
-        evictedKeys: 0,
-        evictedWaiters: 0,
-        storeErrors: 0,
-        storeDown: 0
-      })
+    const stats = this.#stats.get(policy) ?? {
+      allowed: 0,
+      rejected: 0,
+      dryRunRejected: 0,
+      blocked: 0,
+      queued: 0,
+      waiting: 0,
+      inFlight: 0,
+      waitMs: 0,
+      evictedKeys: 0,
+      evictedWaiters: 0,
+      storeErrors: 0,
+      storeDown: 0
     }
-    return this.#stats.get(policy)!
+    this.#stats.set(policy, stats)
+    return stats
   }
 
   snapshot (isStoreDown: boolean): Record<string, PolicyStats> {
@@ -56,7 +63,7 @@ export class Monitor {
   listen (event: keyof Events, listener: (details: never) => unknown, listening: boolean): void {
     validate(oneOf(...Object.keys(this.listeners)), event, 'the event', 'INVALID_ARGUMENT')
     validate(callback, listener, 'the listener', 'INVALID_ARGUMENT')
-    const others = (this.listeners[event] as readonly unknown[]).filter(other => other !== listener)
+    const others = this.listeners[event].filter(other => other !== listener)
     Object.assign(this.listeners, { [event]: listening ? [...others, listener] : others })
   }
 

@@ -4,7 +4,7 @@ import { parseCost } from '../../options/validate.ts'
 import { isForSlots } from '../../stores/claim.ts'
 import type { Change } from '../../stores/store.ts'
 import { isStoredForm, storedClient } from '../client.ts'
-import { reportBlocked } from '../events.ts'
+import { adjust, reportBlocked } from '../events.ts'
 import { NOT_WAITING, type Policy, type PolicyClaim } from '../policy.ts'
 import {
   assertAdjustable, clientOf, confirmed, parseArgument, parseDuration, policyNamed, requestOptions, type Calls,
@@ -16,8 +16,8 @@ export function steeringCalls (
 ): Calls<'charge' | 'refund' | 'block' | 'pause' | 'reset' | 'resetAll'> {
   const { store } = context.core
 
-  const adjust = (claim: PolicyClaim, change: Change) =>
-    confirmed(`${change.type} for policy '${claim.policy.name}'`, store.adjust(claim, change))
+  const confirm = (claim: PolicyClaim, change: Change) =>
+    confirmed(`${change.type} for policy '${claim.policy.name}'`, adjust(claim, change))
 
   const changeCount = (type: 'charge' | 'refund', defaultCost?: number) =>
     async (name: unknown, key: unknown, cost: unknown = defaultCost, options: unknown = {}) => {
@@ -26,14 +26,14 @@ export function steeringCalls (
       assertAdjustable(policy, type)
       const client = clientOf(policy, key, parseArgument(requestOptions, options))
       const claim = await policy.claimOrThrow(client, amount, NOT_WAITING)
-      if (claim !== undefined && amount > 0) await adjust(claim, { type, amount })
+      if (claim !== undefined && amount > 0) await confirm(claim, { type, amount })
     }
 
   const stopKey = (type: 'block' | 'pause') => async (name: unknown, key: unknown, duration: unknown) => {
     const durationMs = parseDuration(duration, 'the duration')
     const policy = policyNamed(context, name)
     const claim = policy.claimWithoutRequest(clientOf(policy, key))
-    await adjust(claim, { type, durationMs })
+    await confirm(claim, { type, durationMs })
     if (type === 'block') reportBlocked(claim, durationMs)
   }
 
@@ -57,7 +57,7 @@ export function steeringCalls (
       const client = clientOf(policy, key)
       // Text like '~hash' may be a stored key from `list`, or a client's real key. Both are reset.
       const clients = isStoredForm(client.key) ? [client, storedClient(client.key)] : [client]
-      await all(clients.map(client => adjust(policy.claimWithoutRequest(client), { type: 'reset' })))
+      await all(clients.map(client => confirm(policy.claimWithoutRequest(client), { type: 'reset' })))
     },
 
     async resetAll (name) {
