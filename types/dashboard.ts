@@ -47,7 +47,10 @@ export interface Overview {
   refusals: Refusal[]
 }
 
-/** What one `max` would have done. Each count has an upper bound too, since a refusal hides what would follow it. */
+/**
+ * The requests that went above one `max`, and the windows in which one did. Each count has an upper bound too, since
+ * a refusal hides what would follow it, and a refund whether a window went above it once or again.
+ */
 export interface CurvePoint {
   max: number
   requests: number
@@ -57,13 +60,18 @@ export interface CurvePoint {
 }
 
 export interface Curve {
-  /** With `'refusals'`, a point counts what its `max` would have refused. With `'usage'`, what went above it. */
-  kind: 'refusals' | 'usage'
+  /**
+   * - `'refusals'`: the requests above a `max` are those that it would have refused.
+   * - `'demand'`: that holds for the first of each window. Costs vary, counts are adjusted, or there are lockouts.
+   * - `'usage'`: it says nothing of refusals or windows.
+   */
+  kind: 'refusals' | 'demand' | 'usage'
   since: number
   requests: number
+  /** At least. A reset ends a window. */
   windows: number
-  /** Requests differed in cost, so a small one may have fitted where a large one was refused. */
-  costsVary: boolean
+  /** With each that refunds have emptied. */
+  windowsAtMost: number
   /** The lowest `max` from which on at most 1% of the windows meet the limit. It takes 100 windows. */
   suggested?: number
   points: CurvePoint[]

@@ -2,6 +2,8 @@
 //
 // A request takes its key's count from `used - cost` to `used`. Any `max` below `used` would have refused it, and it
 // is the first refusal of its window for each `max` in that span. So histograms of the two ends give the whole curve.
+// After a refund a window can cross one `max` again, and a later charge can take it across with no request. Nobody
+// knows which windows did so, but histograms of those spans give bounds.
 import type { Curve, CurvePoint } from '../../types/dashboard.ts'
 import type { LimiterEvents, PolicyInfo } from '../../types/limiter.ts'
 
@@ -23,88 +25,124 @@ function endOf (bucket: number): number {
   return (bucket - 90 * decades) * 10 ** decades
 }
 
-class Histogram {
-  readonly counts: number[] = []
+/** How a set of changes moved their keys' counts. */
+class Spans {
+  /** How many spans have their lower end in each bucket, and how many their upper end. */
+  readonly #lows: number[] = []
+  readonly #highs: number[] = []
   total = 0
 
-  add (value: number): void {
-    const bucket = bucketOf(value)
-    while (this.counts.length <= bucket) this.counts.push(0)
-    this.counts[bucket]++
+  /** Up to the last that holds an end. */
+  get buckets (): number {
+    return this.#highs.length
+  }
+
+  add (low: number, amount: number): void {
+    const top = bucketOf(low + amount)
+    while (this.#highs.length <= top) {
+      this.#lows.push(0)
+      this.#highs.push(0)
+    }
+    this.#lows[bucketOf(low)]++
+    this.#highs[top]++
     this.total++
   }
 
-  /** For each of `length` buckets, how many values lie above its end. */
-  above (length: number): number[] {
-    let left = this.total
-    return Array.from({ length }, (_, bucket) => (left -= this.counts[bucket] ?? 0))
+  /** For the end of each of `length` buckets: the spans that reach above it, and those of them that cross it. */
+  read (length: number): Array<{ above: number, across: number }> {
+    let [above, across] = [this.total, 0]
+    return Array.from({ length }, (_, bucket) => {
+      const [begun, ended] = [this.#lows[bucket] ?? 0, this.#highs[bucket] ?? 0]
+      above -= ended
+      across += begun - ended
+      return { above, across }
+    })
   }
 }
 
 export class Demand {
   readonly #since = Date.now()
-  readonly #counted = { before: new Histogram(), after: new Histogram() }
+  readonly #counted = new Spans()
   /** Requests that a limit stopped uncounted. Nobody knows how far their key would have gone without it. */
-  readonly #stopped = { before: new Histogram(), after: new Histogram() }
+  readonly #stopped = new Spans()
+  readonly #charged = new Spans()
+  /** As they were asked for. One that gave back less only widens the bounds. */
+  readonly #refunded = new Spans()
   #cost: number | undefined
-  #costsVary = false
+  /** All requests have had one cost, and no count has been adjusted. */
+  #isUniform = true
 
   addAdmitted ({ used, cost, max, waitedMs, degraded }: Events['allowed']): void {
     if (degraded) return
-    if (waitedMs > 0) this.#add(this.#stopped, max, cost)
-    else this.#add(this.#counted, Math.max(0, used - cost), cost)
+    if (waitedMs > 0) this.#addRequest(this.#stopped, max, cost)
+    else this.#addRequest(this.#counted, Math.max(0, used - cost), cost)
   }
 
   addRefused ({ used, cost, max, reason, dryRun, admitted, degraded }: Events['rejected']): void {
     // A dry run counts nothing of a request that another policy refuses.
     if (degraded || max === 0 || reason === 'closed' || (dryRun && !admitted)) return
     // A dry run of a fixed or calendar window counts what it would refuse, which takes `used` past `max`.
-    if (dryRun && (used > max || reason === 'blocked')) this.#add(this.#counted, Math.max(0, used - cost), cost)
-    else if (reason.startsWith('queue')) this.#add(this.#stopped, max, cost)
+    if (dryRun && (used > max || reason === 'blocked')) this.#addRequest(this.#counted, Math.max(0, used - cost), cost)
+    else if (reason.startsWith('queue')) this.#addRequest(this.#stopped, max, cost)
     // A lockout or a pause also refuses what any `max` has room for.
-    else if (reason !== 'blocked' && used + cost > max) this.#add(this.#stopped, used, cost)
+    else if (reason !== 'blocked' && used + cost > max) this.#addRequest(this.#stopped, used, cost)
   }
 
-  curveFor ({ algorithm, queue }: PolicyInfo): Curve | undefined {
-    if (algorithm === 'leaky-bucket') return undefined
-    // Elsewhere a refusal leaves room for a later request, so another limit would have met other counts.
-    const isRefusals = (algorithm === 'fixed-window' || algorithm === 'calendar-window') && queue === undefined
-    const all = this.#points()
-    // All windows pass 0, unless some began before this record or in another process.
-    const windows = Math.max(...all.map(point => point.windows))
-    const points = all.slice(1)
+  /** A reset has no span, since it ends its window. */
+  addAdjusted ({ type, amount = 0, used, degraded }: Events['adjusted']): void {
+    this.#isUniform = false
+    if (degraded) return
+    if (type === 'charge') this.#charged.add(Math.max(0, used - amount), amount)
+    if (type === 'refund') this.#refunded.add(used, amount)
+  }
+
+  curveFor (policy: PolicyInfo): Curve | undefined {
+    if (policy.algorithm === 'leaky-bucket') return undefined
+    const highest = endOf(Math.max(1, this.#counted.buckets, this.#stopped.buckets) - 1)
+    const length = bucketOf(HEADROOM * highest) + 1
+    const [counted, stopped, charged, refunded] =
+      [this.#counted, this.#stopped, this.#charged, this.#refunded].map(spans => spans.read(length))
+    const rises = counted.map(({ across }, bucket) => across + charged[bucket].across)
+
+    // All windows pass 0, unless some began before this record or in another process. One that refunds have emptied
+    // may open again, so only those that stay above a level are sure to be distinct.
+    const windows = Math.max(0, ...rises.map((count, bucket) => count - refunded[bucket].across))
+    let hitsAtMost = Infinity
+    const points = rises.map((risen, bucket): CurvePoint => {
+      const requestsAtMost = counted[bucket].above + this.#stopped.total
+      // Each stopped request may hide a window, but a higher limit is never met in more windows than a lower one.
+      const stoppedBelow = this.#stopped.total - stopped[bucket].above + stopped[bucket].across
+      hitsAtMost = risen + Math.min(stoppedBelow, Math.max(1, hitsAtMost - risen))
+      return {
+        max: endOf(bucket),
+        requests: counted[bucket].above + stopped[bucket].above,
+        requestsAtMost,
+        windows: Math.max(0, counted[bucket].across - refunded[bucket].across),
+        windowsAtMost: Math.min(hitsAtMost, requestsAtMost)
+      }
+    }).slice(1)
+
+    const kind = this.#kindFor(policy)
     const lastTooLow = points.findLastIndex(point => point.windowsAtMost > windows * SUGGESTED_SHARE)
     return {
-      kind: isRefusals ? 'refusals' : 'usage',
+      kind,
       since: this.#since,
-      requests: this.#counted.after.total + this.#stopped.after.total,
+      requests: this.#counted.total + this.#stopped.total,
       windows,
-      costsVary: this.#costsVary,
-      suggested: isRefusals && windows >= 1 / SUGGESTED_SHARE ? points[lastTooLow + 1]?.max : undefined,
+      windowsAtMost: Math.max(windows, rises[0]),
+      suggested: kind !== 'usage' && windows >= 1 / SUGGESTED_SHARE ? points[lastTooLow + 1]?.max : undefined,
       points
     }
   }
 
-  #add (ends: { before: Histogram, after: Histogram }, before: number, cost: number): void {
-    // A request that costs nothing fits under any limit.
-    ends.before.add(cost === 0 ? 0 : before)
-    ends.after.add(cost === 0 ? 0 : before + cost)
-    this.#costsVary ||= cost !== (this.#cost ??= cost)
+  #kindFor ({ algorithm, queue, block }: PolicyInfo): Curve['kind'] {
+    // There a refusal leaves room for a later request, so another limit would have met other counts.
+    if ((algorithm !== 'fixed-window' && algorithm !== 'calendar-window') || queue !== undefined) return 'usage'
+    return this.#isUniform && block === undefined ? 'refusals' : 'demand'
   }
 
-  #points (): CurvePoint[] {
-    const highest = Math.max(1, this.#counted.after.counts.length, this.#stopped.after.counts.length) - 1
-    const length = bucketOf(HEADROOM * endOf(highest)) + 1
-    const [before, after, stoppedBefore, stoppedAfter] =
-      [this.#counted, this.#stopped].flatMap(ends => [ends.before.above(length), ends.after.above(length)])
-    const stopped = this.#stopped.after.total
-    let windowsAtMost = Infinity
-    return Array.from({ length }, (_, bucket) => {
-      const windows = after[bucket] - before[bucket]
-      // Each stopped request may hide a window, but a higher limit is never met in more windows than a lower one.
-      windowsAtMost = windows + Math.min(stopped - stoppedBefore[bucket], Math.max(1, windowsAtMost - windows))
-      const [requests, requestsAtMost] = [after[bucket] + stoppedAfter[bucket], after[bucket] + stopped]
-      return { max: endOf(bucket), requests, requestsAtMost, windows, windowsAtMost }
-    })
+  #addRequest (spans: Spans, before: number, cost: number): void {
+    spans.add(before, cost)
+    this.#isUniform &&= cost === (this.#cost ??= cost)
   }
 }

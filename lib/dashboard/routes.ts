@@ -1,10 +1,10 @@
 // The JSON routes, which docs/dashboard.md lists. A key travels only in a body, since URLs are logged.
 import { hostname } from 'node:os'
 import type { FastifyInstance, FastifyReply, FastifyRequest } from 'fastify'
-import type { OverrideList, Overview, PolicyDetails } from '../../types/dashboard.ts'
-import type { OverrideValues } from '../../types/limiter.ts'
+import type { OverrideList, Overview } from '../../types/dashboard.ts'
+import type { OverrideValues, PolicyInfo } from '../../types/limiter.ts'
 import type { Duration } from '../../types/policy.ts'
-import { LimiterError } from '../errors.ts'
+import { LimiterError, show } from '../errors.ts'
 import { validate } from '../options/validate.ts'
 import { anything, fieldsOf } from '../schema.ts'
 import { isHashed, lookUp, overridesOf, scanner, type AnyLimiter } from './keys.ts'
@@ -40,7 +40,6 @@ export function addJsonRoutes (app: FastifyInstance, readOnly: boolean): void {
   const limiter = app.limiter as AnyLimiter
   const traffic = new Traffic(limiter)
   const scan = scanner(limiter)
-  app.addHook('onClose', async () => traffic.stop())
 
   // Bodies stay text until a request is authorized, so that a stranger gets 403 whatever they send.
   app.removeAllContentTypeParsers()
@@ -62,9 +61,9 @@ export function addJsonRoutes (app: FastifyInstance, readOnly: boolean): void {
     })
   }
 
-  get('/overview', async () => ({ ...await overview(limiter, traffic), readOnly }))
+  get('/overview', () => overview(limiter, traffic, readOnly))
   get('/routes', () => limiter.policies().map(({ name, routes }) => ({ policy: name, routes })))
-  get('/policy', ({ policy }): PolicyDetails => traffic.detailsOf(policy))
+  get('/policy', ({ policy }) => traffic.detailsOf(policyNamed(limiter, policy)))
   get('/overrides', () => listOverrides(limiter))
   post('/lookup', ['key'], ({ key }) => lookUp(limiter, textOf(key)))
   post('/scan', ['policy'], ({ policy }) => scan(policy))
@@ -78,7 +77,7 @@ export function addJsonRoutes (app: FastifyInstance, readOnly: boolean): void {
     if (isHashed(textOf(key))) throw badInput('a key in its stored form cannot be locked out. Suspend it with max: 0.')
     return limiter.block(policy, key, duration)
   })
-  change('restart-curve', [], ({ policy }) => traffic.restartCurve(policy))
+  change('restart-curve', [], ({ policy }) => traffic.restartCurve(policyNamed(limiter, policy)))
 }
 
 /** Answers the limiter's errors itself, since an app's error handler may hide their messages. */
@@ -106,6 +105,12 @@ function parseBody ({ headers, body }: FastifyRequest, fields: string[]): Input 
   return validate(fieldsOf(Object.fromEntries(fields.map(name => [name, anything]))), input, 'body', 'INVALID_ARGUMENT')
 }
 
+function policyNamed (limiter: AnyLimiter, name: string): PolicyInfo {
+  const policy = limiter.policies().find(policy => policy.name === name)
+  if (policy === undefined) throw new LimiterError('UNKNOWN_POLICY', `no policy is named ${show(name)}.`)
+  return policy
+}
+
 function textOf (key: unknown): string {
   if ((typeof key === 'string' && key !== '') || typeof key === 'number') return String(key)
   throw badInput('body.key must be text or a number.')
@@ -118,11 +123,12 @@ function targetOf ({ key, everybody }: Input): { key?: string } {
   throw badInput('the body must have either a key, or "everybody": true.')
 }
 
-async function overview (limiter: AnyLimiter, traffic: Traffic): Promise<Omit<Overview, 'readOnly'>> {
+async function overview (limiter: AnyLimiter, traffic: Traffic, readOnly: boolean): Promise<Overview> {
   const { store, latencyMs, error } = await limiter.health()
   const stats = limiter.stats()
   return {
     process: `${hostname()}:${process.pid}`,
+    readOnly,
     health: { store, latencyMs, error: error?.message },
     history: traffic.history(),
     policies: limiter.policies().map(({ routes: _, ...policy }) => {

@@ -1,9 +1,9 @@
 // What this process has decided, kept from the limiter's events. Its size depends on the policies, never on the keys.
 import type { History, Outcome, PolicyDetails, PolicySummary, Refusal } from '../../types/dashboard.ts'
 import type { LimiterEvents, PolicyInfo } from '../../types/limiter.ts'
-import { LimiterError, show } from '../errors.ts'
 import { Demand } from './demand.ts'
 import type { AnyLimiter } from './keys.ts'
+import { byOutcome, decisionsIn, sum } from './outcomes.ts'
 
 const STEP_MS = 10_000
 const STEPS = 360
@@ -12,84 +12,67 @@ const REFUSALS_KEPT = 20
 
 type Events = LimiterEvents<unknown>
 
-const byOutcome = <Value>(valueOf: (outcome: Outcome) => Value): Record<Outcome, Value> => ({
-  admitted: valueOf('admitted'),
-  refused: valueOf('refused'),
-  wouldRefuse: valueOf('wouldRefuse'),
-  queued: valueOf('queued')
-})
-
-const sum = (counts: number[]): number => counts.reduce((total, count) => total + count, 0)
-
-/** A ring of counts for each outcome, which holds the last hour. */
-class Hour {
-  readonly #rings = byOutcome(() => new Uint32Array(STEPS))
+/** One policy's last hour, and its demand. */
+class Tally {
+  /** The running step comes first. */
+  readonly counts = byOutcome(() => new Uint32Array(STEPS))
+  demand = new Demand()
   #step = 0
 
-  /** Moves on to `step`, and gives the rings with the steps in between emptied. */
-  at (step: number): Record<Outcome, Uint32Array> {
-    for (let next = Math.max(this.#step, step - STEPS) + 1; next <= step; next++) {
-      for (const ring of Object.values(this.#rings)) ring[next % STEPS] = 0
-    }
+  moveTo (step: number): this {
+    const passed = step - this.#step
+    if (passed > 0) for (const counts of Object.values(this.counts)) counts.copyWithin(passed, 0).fill(0, 0, passed)
     this.#step = step
-    return this.#rings
-  }
-
-  /** The counts up to `step`, the oldest first. */
-  read (step: number): Record<Outcome, number[]> {
-    const rings = this.at(step)
-    const end = step % STEPS + 1
-    return byOutcome(outcome =>
-      [...step < STEPS ? [] : rings[outcome].subarray(end), ...rings[outcome].subarray(0, end)])
+    return this
   }
 }
 
+/** It listens for as long as the limiter lives. */
 export class Traffic {
-  readonly #limiter: AnyLimiter
   readonly #startedAt = Date.now()
-  readonly #total = new Hour()
-  /** Only the policies that have had a request. */
-  readonly #policies = new Map<string, { hour: Hour, demand: Demand }>()
+  readonly #tallies = new Map<string, Tally>()
   /** By key, the oldest first. */
   readonly #refusals = new Map<string, Refusal>()
   #step = 0
 
   constructor (limiter: AnyLimiter) {
-    this.#limiter = limiter
-    limiter.on('allowed', this.#allowed).on('rejected', this.#rejected).on('queued', this.#queued)
+    limiter
+      .on('allowed', event => this.#count(event.policy, 'admitted').addAdmitted(event))
+      .on('rejected', event => this.#rejected(event))
+      .on('queued', event => this.#count(event.policy, 'queued'))
+      .on('adjusted', event => this.#tallyOf(event.policy).demand.addAdjusted(event))
   }
 
-  stop (): void {
-    this.#limiter.off('allowed', this.#allowed).off('rejected', this.#rejected).off('queued', this.#queued)
-  }
-
-  history (hour = this.#total): History {
+  /** Of these policies together. */
+  history (policies: Iterable<string> = this.#tallies.keys()): History {
     const step = this.#currentStep()
-    const from = this.#startedAt + Math.max(0, step + 1 - STEPS) * STEP_MS
-    return { from, now: Date.now(), stepMs: STEP_MS, ...hour.read(step) }
+    const tallies = [...policies].flatMap(policy => this.#tallies.get(policy)?.moveTo(step) ?? [])
+    const length = Math.min(STEPS, step + 1)
+    const counts = byOutcome(outcome => {
+      const totals = new Array<number>(length).fill(0)
+      for (const tally of tallies) for (let age = 0; age < length; age++) totals[age] += tally.counts[outcome][age]
+      return totals.reverse()
+    })
+    return { from: this.#startedAt + (step + 1 - length) * STEP_MS, now: Date.now(), stepMs: STEP_MS, ...counts }
   }
 
   summaryOf (policy: string): Pick<PolicySummary, 'lastHour' | 'trend'> {
-    const counts = this.#policies.get(policy)?.hour.read(this.#currentStep()) ?? byOutcome((): number[] => [])
-    const decided = counts.admitted.map((count, step) => count + counts.refused[step] + counts.wouldRefuse[step])
+    const history = this.history([policy])
+    const between = (start?: number, end?: number) => byOutcome(outcome => sum(history[outcome].slice(start, end)))
     // Whole parts only, and without the running step, since a short part would look like a drop in traffic.
-    const finished = decided.slice(0, -1)
-    const width = Math.ceil(finished.length / TREND_PARTS)
+    const finished = history.admitted.length - 1
+    const width = Math.max(1, Math.ceil(finished / TREND_PARTS))
     const trend = []
-    for (let end = finished.length; end >= width && end > 0; end -= width) {
-      trend.unshift(sum(finished.slice(end - width, end)))
-    }
-    return { lastHour: byOutcome(outcome => sum(counts[outcome])), trend }
+    for (let end = finished; end >= width; end -= width) trend.unshift(decisionsIn(between(end - width, end)))
+    return { lastHour: between(), trend }
   }
 
-  detailsOf (name: string): PolicyDetails {
-    const policy = this.#policyNamed(name)
-    const { hour, demand } = this.#recordOf(name)
-    return { history: this.history(hour), curve: demand.curveFor(policy) }
+  detailsOf (policy: PolicyInfo): PolicyDetails {
+    return { history: this.history([policy.name]), curve: this.#tallyOf(policy.name).demand.curveFor(policy) }
   }
 
-  restartCurve (name: string): void {
-    this.#recordOf(this.#policyNamed(name).name).demand = new Demand()
+  restartCurve ({ name }: PolicyInfo): void {
+    this.#tallyOf(name).demand = new Demand()
   }
 
   /** The latest first. */
@@ -97,11 +80,7 @@ export class Traffic {
     return [...this.#refusals.values()].reverse()
   }
 
-  readonly #allowed = (event: Events['allowed']): void => {
-    this.#count(event.policy, 'admitted').addAdmitted(event)
-  }
-
-  readonly #rejected = (event: Events['rejected']): void => {
+  #rejected (event: Events['rejected']): void {
     const { policy, key, reason, dryRun } = event
     this.#count(policy, dryRun ? 'wouldRefuse' : 'refused').addRefused(event)
     this.#refusals.delete(key)
@@ -109,15 +88,9 @@ export class Traffic {
     if (this.#refusals.size > REFUSALS_KEPT) this.#refusals.delete(this.#refusals.keys().next().value!)
   }
 
-  readonly #queued = ({ policy }: Events['queued']): void => {
-    this.#count(policy, 'queued')
-  }
-
   #count (policy: string, outcome: Outcome): Demand {
-    const step = this.#currentStep()
-    const { hour, demand } = this.#recordOf(policy)
-    hour.at(step)[outcome][step % STEPS]++
-    this.#total.at(step)[outcome][step % STEPS]++
+    const { counts, demand } = this.#tallyOf(policy).moveTo(this.#currentStep())
+    counts[outcome][0]++
     return demand
   }
 
@@ -126,15 +99,9 @@ export class Traffic {
     return (this.#step = Math.max(this.#step, Math.floor((Date.now() - this.#startedAt) / STEP_MS)))
   }
 
-  #recordOf (policy: string): { hour: Hour, demand: Demand } {
-    let record = this.#policies.get(policy)
-    if (record === undefined) this.#policies.set(policy, record = { hour: new Hour(), demand: new Demand() })
-    return record
-  }
-
-  #policyNamed (name: string): PolicyInfo {
-    const policy = this.#limiter.policies().find(policy => policy.name === name)
-    if (policy === undefined) throw new LimiterError('UNKNOWN_POLICY', `no policy is named ${show(name)}.`)
-    return policy
+  #tallyOf (policy: string): Tally {
+    let tally = this.#tallies.get(policy)
+    if (tally === undefined) this.#tallies.set(policy, tally = new Tally())
+    return tally
   }
 }

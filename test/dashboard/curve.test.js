@@ -63,7 +63,7 @@ tap.test('under enforcement it is exact up to the limit, and its bounds hold bey
 tap.test('where costs vary, it says so, and no more requests are refused than it shows', t =>
   holds(t, 10, { window: windows, requests: traffic(between(1, 4)) }, async ({ window, requests }) => {
     const curve = await curveOf(t, { ...window, max: 1000 }, requests)
-    assert.equal(curve.costsVary, new Set(requests.map(({ cost }) => cost)).size > 1)
+    assert.equal(curve.kind, new Set(requests.map(({ cost }) => cost)).size > 1 ? 'demand' : 'refusals')
     const wrong = []
     for (const point of curve.points.slice(3)) {
       const real = await enforce(window, point.max, requests)
@@ -73,14 +73,14 @@ tap.test('where costs vary, it says so, and no more requests are refused than it
   }))
 
 tap.test("a dry run's curve is not bent by its own lockouts, nor by another policy's refusals", async t => {
-  const policies = { flood: { ...API, max: 6 }, api: { ...API, dryRun: true, block: { duration: '1 hour' } } }
+  const policies = { flood: { ...API, max: 6 }, api: { ...API, dryRun: true, block: { duration: '1 day' } } }
   const { get, send } = await appWithDashboard(t, { policies })
   for (let window = 0; window < 2; window++) {
     await send(['flood', 'api'], 'a', 50)
-    time.set(Date.now() + 60_000)
+    time.set(Date.now() + HOUR)
   }
   const { curve } = await get('policy?policy=api')
-  t.match(curve, { requests: 12, windows: 2 })
+  t.match(curve, { kind: 'demand', requests: 12, windows: 2 })
   t.strictSame(curve.points[4], { max: 5, requests: 2, requestsAtMost: 2, windows: 2, windowsAtMost: 2 })
 })
 

@@ -1,6 +1,7 @@
 import { useEffect, useRef } from 'preact/hooks'
 import UPlot from 'uplot'
 import type { History, Outcome } from '../../../types/dashboard.ts'
+import { byOutcome, decisionsIn, sum } from '../outcomes.ts'
 import { Empty, Figure } from './parts.tsx'
 import { compact, count, percent } from './words.ts'
 
@@ -32,7 +33,7 @@ export function Chart (
     const box = element.current!
     const size = () => ({ width: box.clientWidth, height: HEIGHT })
     const cursor = { y: false, drag: { x: false } }
-    const chart = new UPlot({ ...size(), padding: [12, RIGHT_PADDING, 0, 0], cursor, ...options }, data, box)
+    const chart = new UPlot({ ...size(), padding: [20, RIGHT_PADDING, 0, 0], cursor, ...options }, data, box)
     plot.current = chart
     const resizes = new window.ResizeObserver(() => chart.setSize(size()))
     resizes.observe(box)
@@ -55,8 +56,6 @@ const OUTCOMES: Array<[Outcome, label: string, tone: string]> = [
   ['queued', 'Had to wait', 'wait']
 ]
 
-const sum = (counts: number[]): number => counts.reduce((total, count) => total + count, 0)
-
 /** The times in seconds, and each outcome's rate until then. A longer history gets wider steps, and so stays calm. */
 function ratesOf ({ from, now, stepMs, ...counts }: History): UPlot.AlignedData {
   const width = counts.admitted.length > 90 ? 6 : 1
@@ -74,13 +73,13 @@ function ratesOf ({ from, now, stepMs, ...counts }: History): UPlot.AlignedData 
 }
 
 export function TrafficChart ({ history, waiting }: { history: History, waiting: number }) {
-  const totals = OUTCOMES.map(([outcome]) => sum(history[outcome]))
-  const decided = totals[0] + totals[1] + totals[2]
-  if (decided + totals[3] === 0) {
+  const totals = byOutcome(outcome => sum(history[outcome]))
+  if (decisionsIn(totals) + totals.queued === 0) {
     return <Empty title='No requests in the last hour'>Send one to a limited route, and it shows here.</Empty>
   }
-  const shares = totals.map(total => percent(total, decided))
-  const notes = [shares[0], shares[1], `${shares[2]}, in dry runs`, `${count(waiting)} waiting now`]
+  const shares = byOutcome(outcome => percent(totals[outcome], decisionsIn(totals)))
+  const notes =
+    { ...shares, wouldRefuse: `${shares.wouldRefuse}, in dry runs`, queued: `${count(waiting)} waiting now` }
 
   const clock = (seconds: number, timeStyle: 'short' | 'medium'): string =>
     new Date(1000 * seconds).toLocaleTimeString(undefined, { timeStyle })
@@ -111,8 +110,8 @@ export function TrafficChart ({ history, waiting }: { history: History, waiting:
   return (
     <>
       <div class='figures'>
-        {OUTCOMES.map(([outcome, label, tone], at) =>
-          <Figure key={outcome} label={label} tone={tone} value={compact(totals[at])}>{notes[at]}</Figure>)}
+        {OUTCOMES.map(([outcome, label, tone]) =>
+          <Figure key={outcome} label={label} tone={tone} value={compact(totals[outcome])}>{notes[outcome]}</Figure>)}
       </div>
       <Chart label='Decisions per second over the last hour' options={options} data={ratesOf(history)} />
     </>

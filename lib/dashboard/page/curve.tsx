@@ -10,16 +10,21 @@ import { compact, count, maxInForce, moment, percent } from './words.ts'
 const KEY_STEPS: Record<string, number | undefined> =
   { ArrowLeft: -1, ArrowDown: -1, ArrowRight: 1, ArrowUp: 1, PageDown: -10, PageUp: 10 }
 
+const TITLES: Record<Curve['kind'], string> = {
+  refusals: 'What each limit would have refused',
+  demand: 'What went above each limit',
+  usage: 'What clients had in use'
+}
+
 interface Subject { policy: PolicySummary, curve: Curve }
 
 export function CurveCard ({ policy, curve }: Subject) {
   const { overview: { readOnly }, propose } = useDashboard()
   const restart = () => propose({ route: 'restart-curve', title: 'Start the curve again', policy: policy.name })
-  const title = curve.kind === 'refusals' ? 'What each limit would have refused' : 'What clients had in use'
   const tools =
     <><small>Since {moment(curve.since)}</small>{!readOnly && <button onClick={restart}>Start again</button>}</>
   return (
-    <Card title={title} scope='process' tools={tools}>
+    <Card title={TITLES[curve.kind]} scope='process' tools={tools}>
       {curve.points.length === 0
         ? <Empty title='No requests yet'>The curve grows as this policy counts them.</Empty>
         : <Chooser policy={policy} curve={curve} />}
@@ -27,15 +32,24 @@ export function CurveCard ({ policy, curve }: Subject) {
   )
 }
 
-/** A share that is known only within bounds is shown as those. */
-function between (least: number, most: number, whole: number): string {
-  const [low, high] = [percent(least, whole), percent(Math.min(most, whole), whole)]
+type Bounds = [least: number, most: number]
+
+const shareOf = (part: number, whole: number): number => part / Math.max(1, part, whole)
+
+/** The share of the requests, and of the windows. */
+const boundsAt = (point: CurvePoint, curve: Curve): [Bounds, Bounds] => [
+  [shareOf(point.requests, curve.requests), shareOf(point.requestsAtMost, curve.requests)],
+  [shareOf(point.windows, curve.windowsAtMost), shareOf(point.windowsAtMost, curve.windows)]
+]
+
+function between ([least, most]: Bounds): string {
+  const [low, high] = [percent(least), percent(most)]
   return low === high ? low : least === 0 ? `Up to ${high}` : `${low} to ${high}`
 }
 
 function Chooser ({ policy, curve }: Subject) {
   const { overrideOf, mayOverride, propose } = useDashboard()
-  const { kind, requests, windows, suggested } = curve
+  const { kind, requests, windows, windowsAtMost, suggested } = curve
   const replaces = overrideOf(policy.name)
   const current = maxInForce(policy, replaces)
   const last = curve.points.at(-1)!
@@ -43,7 +57,7 @@ function Chooser ({ policy, curve }: Subject) {
 
   const [chosen = suggested ?? current ?? last.max, choose] = useState<number>()
   const index = Math.max(0, points.findLastIndex(({ max }) => max <= chosen))
-  const { max, ...point } = points[index]
+  const { max } = points[index]
   // On a linear scale, one heavy client would squeeze all the others into a corner.
   const isLog = points.at(-1)!.max > 40
   const place = (max: number): number => isLog ? Math.log(max) : max
@@ -61,13 +75,12 @@ function Chooser ({ policy, curve }: Subject) {
   const enforce = () =>
     propose({ route: 'override', title: 'Enforce this limit', policy: policy.name, replaces, values })
 
-  const requestShare = between(point.requests, point.requestsAtMost, requests)
-  const windowShare = between(point.windows, point.windowsAtMost, windows)
+  const [requestShare, windowShare] = boundsAt(points[index], curve).map(between)
   return (
     <>
       <div class='figures'>
         <Figure label='With a max of' tone='' value={count(max)}>
-          {kind === 'refusals' && windows < 100 && 'A suggestion takes 100 windows'}
+          {kind !== 'usage' && windows < 100 && 'A suggestion takes 100 windows'}
           {max === suggested && 'Suggested: it spares 99% of windows'}
           {max !== suggested && suggested !== undefined &&
             <button class='link' onClick={() => choose(suggested)}>Try the suggested {count(suggested)}</button>}
@@ -75,9 +88,9 @@ function Chooser ({ policy, curve }: Subject) {
         <Figure label={kind === 'refusals' ? 'Requests refused' : 'Requests above it'} tone='bad' value={requestShare}>
           of {count(requests)}
         </Figure>
-        {kind === 'refusals' &&
+        {kind !== 'usage' &&
           <Figure label='Windows that hit it' tone='accent' value={windowShare}>
-            of {count(windows)}, over all clients
+            of {windows < windowsAtMost && 'at least '}{count(windows)}, over all clients
           </Figure>}
         {mayOverride &&
           <button class='primary enforcer' disabled={max === current && policy.mode === 'enforce'} onClick={enforce}>
@@ -95,34 +108,32 @@ function Chooser ({ policy, curve }: Subject) {
   )
 }
 
-function caveatsOf ({ policy: { algorithm, limits, block }, curve: { kind, costsVary, points } }: Subject): unknown[] {
+function caveatsOf ({ policy: { algorithm, limits, block }, curve: { kind, points } }: Subject): unknown[] {
   const unit = algorithm === 'concurrency' ? 'slots' : algorithm === 'token-bucket' ? 'tokens' : 'quota'
-  const isForecast = kind === 'refusals'
+  const hasWindows = kind !== 'usage'
+  const hasStopped = points.at(-1)!.requestsAtMost > 0
   return [
-    isForecast
+    hasWindows
       ? "These are the requests that this process saw, each with its client's count in the store. " +
-        'Open windows may go higher, and a refund can make one count twice.'
+        'Open windows may go higher.'
       : `It shows the ${unit} that a key had in use at each request. Another limit would change that, so this is no ` +
         'forecast of refusals.',
-    points.at(-1)!.requestsAtMost > 0 && 'The limit stopped some requests, so the shaded part is unknown.' +
-      (isForecast ? ' To see it, switch to a dry run and start the curve again.' : ''),
-    isForecast && costsVary && 'Costs vary, so somewhat fewer requests may be refused.',
-    isForecast && block && 'Lockouts would refuse more than this.',
+    hasStopped && 'The limit stopped some requests, so the shaded part is unknown.' +
+      (hasWindows ? ' To see it, switch to a dry run and start the curve again.' : ''),
+    kind === 'demand' && 'A limit would refuse the first request above it in each window. What follows depends on ' +
+      (block ? 'the lockout.' : 'costs, refunds and resets.'),
+    hasWindows && !hasStopped && points.some(({ windows, windowsAtMost }) => windows < windowsAtMost) &&
+      'Counts were adjusted after their requests, so the share of windows lies in the shaded range.',
     limits.max === 'per-request' && 'Its max varies by request, and the curve tries one for everybody.'
   ]
 }
 
-/** Each line is an upper bound, and the series after it is the bottom of its shading. */
-const SERIES = [
-  ['requestsAtMost', 'bad'], ['requests', 'bad'], ['windowsAtMost', 'accent'], ['windows', 'accent']
-] as const
-
 function CurveChart (props: { curve: Curve, isLog: boolean, chosen: number, current?: number }) {
-  const { curve: { kind, points, requests, windows }, isLog } = props
+  const { curve, curve: { kind, points }, isLog } = props
   const latest = useRef(props)
   latest.current = props
-  const shown = SERIES.slice(0, kind === 'refusals' ? 4 : 2)
-  const lines = kind === 'refusals' ? [1, 3] : [1]
+  // Each line is an upper bound, and the series before it is the bottom of its shading.
+  const lines = [{ series: 2, tone: 'bad' }, ...kind === 'usage' ? [] : [{ series: 4, tone: 'accent' }]]
 
   function drawMarks (plot: UPlot): void {
     const { chosen, current } = latest.current
@@ -131,19 +142,16 @@ function CurveChart (props: { curve: Curve, isLog: boolean, chosen: number, curr
     ctx.save()
     if (current) {
       const x = plot.valToPos(current, 'x', true)
-      // The label keeps clear of the edges, and else of the chosen line.
-      const share = (x - left) / width
-      const side = share > 0.8 || (share > 0.2 && data[0][chosen] > current) ? -1 : 1
       ctx.fillStyle = colour('muted')()
       for (let y = 0; y < height; y += 8 * pixel) ctx.fillRect(x, top + y, pixel, 4 * pixel)
-      ctx.textAlign = side < 0 ? 'right' : 'left'
-      ctx.fillText(`Now ${count(current)}`, x + 6 * side * pixel, top + 12 * pixel)
+      ctx.textAlign = x > left + 0.9 * width ? 'right' : 'center'
+      ctx.fillText(`Now ${count(current)}`, x, top - 9 * pixel)
     }
     const x = plot.valToPos(data[0][chosen], 'x', true)
     ctx.fillStyle = colour('text')()
     ctx.fillRect(x - pixel / 2, top, 1.5 * pixel, height)
-    for (const series of lines) {
-      ctx.fillStyle = colour(SERIES[series - 1][1])()
+    for (const { series, tone } of lines) {
+      ctx.fillStyle = colour(tone)()
       ctx.beginPath()
       ctx.arc(x, plot.valToPos(data[series][chosen]!, 'y', true), 4.5 * pixel, 0, 2 * Math.PI)
       ctx.fill()
@@ -151,8 +159,8 @@ function CurveChart (props: { curve: Curve, isLog: boolean, chosen: number, curr
     ctx.restore()
   }
 
-  const shares = shown.map(([field], index) =>
-    points.map(point => Math.min(100, 100 * point[field] / Math.max(1, index < 2 ? requests : windows))))
+  const bounds = points.map(point => boundsAt(point, curve))
+  const shares = lines.flatMap((_, line) => [0, 1].map(end => bounds.map(each => 100 * each[line][end])))
   const roundTicks = (_: UPlot, ticks: number[]) =>
     ticks.map(tick => (ticks.length > 30 ? /^10*$/ : /^[125]0*$/).test(String(tick)) ? tick : null)
   return (
@@ -173,9 +181,9 @@ function CurveChart (props: { curve: Curve, isLog: boolean, chosen: number, curr
           }),
           axis({ incrs: [2, 5, 10, 25], values: (_, ticks) => ticks.map(tick => `${tick}%`) })
         ],
-        series: [{}, ...shown.map(([, tone], index) =>
-          ({ stroke: colour(tone, index % 2 === 0 ? '' : '00'), width: 2, points: { show: false } }))],
-        bands: lines.map(series => ({ series: [series, series + 1], fill: colour(SERIES[series - 1][1], '26') })),
+        series: [{}, ...lines.flatMap(({ tone }) =>
+          [colour(tone, '00'), colour(tone)].map(stroke => ({ stroke, width: 2, points: { show: false } })))],
+        bands: lines.map(({ series, tone }) => ({ series: [series, series - 1], fill: colour(tone, '26') })),
         legend: { show: false },
         cursor: { show: false },
         hooks: { draw: [drawMarks] }

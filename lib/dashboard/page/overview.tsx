@@ -1,6 +1,7 @@
 // What is limited, and is it healthy?
 import { useState } from 'preact/hooks'
 import type { OverrideList, PolicySummary } from '../../../types/dashboard.ts'
+import { decisionsIn, sum } from '../outcomes.ts'
 import { useDashboard, usePoll } from './api.ts'
 import { Sparkline, TrafficChart } from './charts.tsx'
 import { Card, Empty, KeyButton, Loaded, Mode, PolicyLink } from './parts.tsx'
@@ -8,10 +9,8 @@ import { compact, count, describeKind, describeLimit, describeOverride, percent 
 
 const ROWS = 25
 
-const decisionsOf = ({ lastHour }: PolicySummary): number => lastHour.admitted + lastHour.refused + lastHour.wouldRefuse
-
 export const busiestFirst = (policies: PolicySummary[]): PolicySummary[] =>
-  policies.toSorted((one, other) => decisionsOf(other) - decisionsOf(one))
+  policies.toSorted((one, other) => decisionsIn(other.lastHour) - decisionsIn(one.lastHour))
 
 /** Each policy's routes, which change only with a deploy. */
 export function useRoutes (): Map<string, string[]> | undefined {
@@ -25,7 +24,7 @@ export function OverviewView () {
     <>
       <h1>What is limited, and is it healthy?</h1>
       <Card title='Last hour' scope='process' tools={<small>A request counts once for each of its policies</small>}>
-        <TrafficChart history={history} waiting={policies.reduce((total, { waiting }) => total + waiting, 0)} />
+        <TrafficChart history={history} waiting={sum(policies.map(({ waiting }) => waiting))} />
       </Card>
       <Policies />
       <Card title='Overrides' scope='store'>
@@ -73,7 +72,7 @@ function Policies () {
 }
 
 function PolicyRow ({ policy, routes }: { policy: PolicySummary, routes?: string[] }) {
-  const { name, mode, lastHour: { admitted, refused, wouldRefuse }, trend, waiting, inFlight } = policy
+  const { name, mode, lastHour, lastHour: { admitted, refused, wouldRefuse }, trend, waiting, inFlight } = policy
   const override = useDashboard().overrideOf(name)
   const live = [inFlight && `${count(inFlight)} in use`, waiting && `${count(waiting)} waiting`].filter(Boolean)
   return (
@@ -91,8 +90,8 @@ function PolicyRow ({ policy, routes }: { policy: PolicySummary, routes?: string
       <td class='number' data-label='Admitted'>{compact(admitted)}</td>
       <td class='number' data-label='Refused'>
         {compact(refused)}
-        {refused > 0 && <small class='bad'>{percent(refused, decisionsOf(policy))}</small>}
-        {wouldRefuse > 0 && <small class='warn'>{percent(wouldRefuse, decisionsOf(policy))} would be</small>}
+        {refused > 0 && <small class='bad'>{percent(refused, decisionsIn(lastHour))}</small>}
+        {wouldRefuse > 0 && <small class='warn'>{percent(wouldRefuse, decisionsIn(lastHour))} would be</small>}
       </td>
     </tr>
   )

@@ -21,7 +21,7 @@ export const count = new Intl.NumberFormat('en', { maximumFractionDigits: 1 }).f
 export const compact = new Intl.NumberFormat('en', { notation: 'compact', maximumSignificantDigits: 3 }).format
 
 /** Neither "none" nor "all" is ever the result of rounding. */
-export function percent (part: number, whole: number): string {
+export function percent (part: number, whole = 1): string {
   const share = part === 0 ? 0 : 100 * part / whole
   if (share > 0 && share < 0.1) return '<0.1%'
   return share > 99.9 && share < 100 ? '>99.9%' : `${count(share)}%`
