@@ -2,12 +2,17 @@ import Fastify from 'fastify'
 import limiter from 'fastify-limiter'
 import dashboard from 'fastify-limiter/dashboard'
 
-export const API = { max: 3, timeWindow: '1 minute' }
+/** No window ends while a test runs in real time. */
+export const API = { max: 3, timeWindow: '1 hour' }
 
 /** An app with a dashboard at /limits. `get` and `post` call its JSON routes, and `logs` holds its warnings. */
 export async function appWithDashboard (t, limiterOptions, options, prepare) {
   const logs = []
-  const app = Fastify({ logger: { level: 'warn', stream: { write: line => logs.push(JSON.parse(line)) } } })
+  const app = Fastify({
+    logger: { level: 'warn', stream: { write: line => logs.push(JSON.parse(line)) } },
+    // A browser may open a connection at any time, and leave it unused.
+    forceCloseConnections: true
+  })
   t.teardown(() => app.close())
   await app.register(limiter, { policies: { api: API }, overrides: true, ...limiterOptions })
   await prepare?.(app)

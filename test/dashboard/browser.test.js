@@ -69,8 +69,14 @@ tap.test('the page', { skip: executablePath === undefined && 'there is no chromi
 
     await button(`Enforce ${max}…`).click()
     await sees('This affects every client')
+    // The toast goes away by itself, so the page notes it.
+    await page.locator('.toast').evaluate(toast => {
+      const observer = new globalThis.MutationObserver(() => { toast.dataset.first ??= toast.textContent })
+      observer.observe(toast, { subtree: true, childList: true, characterData: true })
+    })
     await button('Apply to everybody').click()
-    await sees('Enforce this limit: done')
+    await page.locator('[data-first="Enforce this limit: done"]').waitFor({ state: 'attached' })
+    await sees('Override: max 3')
     await until(async () => (await send(second, 'api', Math.random())).max === 3)
     const refusedBy = await play('enforced')
     t.equal((100 * refusedBy[0] / 300).toFixed(1), parseFloat(share).toFixed(1), 'exactly so in that process')
@@ -103,6 +109,8 @@ tap.test('the page', { skip: executablePath === undefined && 'there is no chromi
 
   await t.test('a key that holds markup is text wherever it shows', async t => {
     for (let tries = 0; tries < 2; tries++) await send(first, 'login', MARKUP)
+    // A list stands still under the pointer.
+    await page.mouse.move(0, 0)
     const showsAsText = async region => {
       await region.getByText(MARKUP, { exact: true }).first().waitFor()
       t.equal(await page.locator('img').count(), 0)
@@ -127,7 +135,8 @@ tap.test('the page', { skip: executablePath === undefined && 'there is no chromi
     for (const [view, text] of [['Clients', 'Its limit is 0'], ['Limits', 'With a max of'], ['Overview', 'GET /login']]) {
       await page.getByRole('link', { name: view }).click()
       await sees(text)
-      await page.waitForFunction('document.documentElement.scrollWidth <= 360')
+      // A chart shrinks a frame later. On a second look, waitForFunction would break the page's policy against eval.
+      await until(() => page.evaluate('document.documentElement.scrollWidth <= 360'))
       t.equal(await page.evaluate('getComputedStyle(document.body).backgroundColor'), 'rgb(14, 16, 21)', view)
     }
     await page.setViewportSize({ width: 1200, height: 800 })
@@ -174,7 +183,6 @@ tap.test('the page', { skip: executablePath === undefined && 'there is no chromi
     await pollNow()
     await sees('Access refused')
     t.equal(await page.getByRole('table').count(), 0)
-    app.server.closeAllConnections()
     await app.close()
     await pollNow()
     await sees('The app does not answer')

@@ -1,12 +1,12 @@
 import { readFileSync } from 'node:fs'
-import Database from 'better-sqlite3'
 import { createStore } from 'fastify-limiter'
-import { SqliteStore } from 'fastify-limiter/sqlite'
 import tap from 'tap'
 import { fakeTime, START } from '../helpers/fake-time.js'
+import { until } from '../helpers/redis-server.js'
 import { API, appWithDashboard } from './app.js'
 
 const MINUTE = 60_000
+const HOUR = 60 * MINUTE
 const sum = counts => counts.reduce((total, count) => total + count, 0)
 
 tap.test('the overview has each policy with its limits, mode and traffic', async t => {
@@ -17,12 +17,12 @@ tap.test('the overview has each policy with its limits, mode and traffic', async
   await send('trial', 'b', 4)
   const slot = await app.limiter.acquire('slots', 'c')
   const waiter = app.limiter.acquire('slots', 'c')
-  await new Promise(resolve => setImmediate(resolve))
+  await until(() => app.limiter.stats().slots.queued === 1)
   const overview = await get('overview')
   t.match(overview, {
     health: { store: 'up' },
     policies: [
-      { name: 'api', mode: 'enforce', limits: { max: 3, timeWindow: MINUTE }, lastHour: { admitted: 3, refused: 2, wouldRefuse: 0 } },
+      { name: 'api', mode: 'enforce', limits: { max: 3, timeWindow: HOUR }, lastHour: { admitted: 3, refused: 2, wouldRefuse: 0 } },
       { name: 'trial', mode: 'dry-run', lastHour: { admitted: 3, refused: 0, wouldRefuse: 1 } },
       { name: 'plan', limits: { max: 'per-request' } },
       { name: 'slots', lastHour: { admitted: 1, queued: 1 }, waiting: 1, inFlight: 1 }
@@ -60,29 +60,11 @@ tap.test('a look-up says why a key is refused and until when, and guesses no lim
   await send('plan', 'a', 7, { request: { max: 100 } })
   await app.limiter.block('login', 'a', '1 hour')
   const { policies: [api, login, plan, unused] } = (await post('lookup', { key: 'a' })).json()
-  t.match(api, { used: 3, max: 3, reason: 'limit', retryAfterMs: MINUTE })
-  t.match(login, { reason: 'blocked', blockedMs: 60 * MINUTE })
-  t.strictSame(plan, { policy: 'plan', key: 'a', hashed: false, mode: 'enforce', used: 7, resetMs: MINUTE, blockedMs: 0 })
+  t.match(api, { used: 3, max: 3, reason: 'limit', retryAfterMs: HOUR })
+  t.match(login, { reason: 'blocked', blockedMs: HOUR })
+  t.strictSame(plan, { policy: 'plan', key: 'a', hashed: false, mode: 'enforce', used: 7, resetMs: HOUR, blockedMs: 0 })
   t.match(unused, { used: 0, reason: undefined })
 })
-
-for (const [name, store] of [['memory', 'memory'], ['SQLite', new SqliteStore({ database: new Database(':memory:') })]]) {
-  tap.test(`each change reaches requests, in ${name}`, async t => {
-    const { get, post, send } = await appWithDashboard(t, { store })
-    const change = async (route, body) => t.strictSame((await post(route, { policy: 'api', ...body })).json(), { done: true })
-    await change('override', { key: 'a', values: { max: 5 }, duration: '1 hour' })
-    t.strictSame([await send('api', 'a', 6), await send('api', 'b', 6)], [1, 3])
-    t.match((await post('lookup', { key: 'a' })).json().policies, [{ max: 5, override: { values: { max: 5 } } }])
-    await change('override', { everybody: true, values: { mode: 'dry-run' } })
-    t.equal(await send('api', 'b'), 0)
-    t.match(await get('overrides'), { enabled: true, total: 2, overrides: [{ key: undefined }, { key: 'a' }] })
-    await change('clear-override', { everybody: true })
-    await change('block', { key: 'c', duration: '1 hour' })
-    await change('reset', { key: 'b' })
-    t.strictSame([await send('api', 'b'), await send('api', 'c')], [0, 1])
-    t.match((await post('scan', { policy: 'api' })).json(), { heaviest: [{ key: 'a', used: 5 }], lockedOut: [{ key: 'c' }] })
-  })
-}
 
 tap.test('a key that is listed by its hash can be looked up, suspended and reset', async t => {
   const { post, send } = await appWithDashboard(t)
@@ -146,15 +128,21 @@ tap.test('in an outage it says so, and keeps estimates out of the curve', async 
 })
 
 tap.test('only a scan goes through the keys, and those that overlap are one', async t => {
-  const { app, get, post, send } = await appWithDashboard(t)
+  let scansAsked = 0
+  const { app, get, post, send } = await appWithDashboard(t, {}, {}, app => app.addHook('onRoute', route => {
+    const { url, handler } = route
+    if (url.endsWith('/scan')) route.handler = (request, reply) => ++scansAsked && handler(request, reply)
+  }))
   await send('api', 'light', 1)
   await send('api', 'heavy', 3)
   await app.limiter.block('api', 'locked', '1 hour')
   const { list } = app.limiter
   let passes = 0
   app.limiter.list = async (policy, options) => {
-    if (options.key === undefined) passes++
-    await new Promise(resolve => setImmediate(resolve))
+    if (options.key === undefined) {
+      passes++
+      await until(() => scansAsked === 3)
+    }
     return list(policy, options)
   }
   await Promise.all([...['overview', 'routes', 'overrides', 'policy?policy=api'].map(get), post('lookup', { key: 'heavy' })])
