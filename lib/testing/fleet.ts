@@ -14,11 +14,10 @@ export type Checks = Record<string, (fleet: Fleet) => Promise<void>>
 export const DAY_MS = 86_400_000
 
 /** A policy under which no quota comes back by itself during a check. */
-export function lasting (max: number, algorithm: LimiterPolicy['algorithm'] = 'fixed-window'): LimiterPolicy {
-  if (algorithm === 'concurrency') return { algorithm, max, leaseTime: DAY_MS }
-  if (algorithm === 'calendar-window') return { algorithm, max, period: 'week', anchor: Date.now() - DAY_MS }
-  return { algorithm, max, timeWindow: DAY_MS }
-}
+export const lasting = (max: number): LimiterPolicy => ({ max, timeWindow: DAY_MS })
+
+/** No lease expires during a check. */
+export const slots = (max: number): LimiterPolicy => ({ algorithm: 'concurrency', max, leaseTime: DAY_MS })
 
 export class Fleet {
   /** Unique, as `policy` is, so that checks can run side by side and on data that earlier runs left. */
@@ -31,15 +30,8 @@ export class Fleet {
   async connect (makeStore: MakeStore): Promise<void> {
     const [first, second] = this.#stores = [await makeStore(), await makeStore()]
     assert.ok(first instanceof Store, 'makeStore must give a store, such as createStore(backend)')
-
-    const [one, other] = this.start(lasting(1))
-    await one.tryAcquire(this.policy, 'sharing')
-    const { remaining } = await other.peek(this.policy, 'sharing')
-    await one.reset(this.policy, 'sharing')
-    // Calls race only between two stores on the same data. If these are not such a pair, the first gets a twin.
-    if (remaining > 0 || second === first) {
-      this.#stores[1] = first instanceof BackendStore ? first.inAnotherProcess() : first
-    }
+    // One store runs its calls in turn, so they race only between two.
+    if (first instanceof BackendStore && second === first) this.#stores[1] = first.inAnotherProcess()
   }
 
   /** Two new processes. They remember no refusal and have no fallback, so only the store can answer. */

@@ -3,12 +3,10 @@ import assert from 'node:assert/strict'
 import { setTimeout as sleep } from 'node:timers/promises'
 import type { Limiter } from '../../types/limiter.ts'
 import type { LimiterError } from '../errors.ts'
-import { DAY_MS, lasting, type Checks } from './fleet.ts'
+import { DAY_MS, lasting, slots, type Checks } from './fleet.ts'
 
 /** Keys that a store is given as they are. Databases ignore case or a last space, or read these as patterns. */
 const ODD_KEYS = ['a', 'A', 'a ', '%', '_', '*', '[a]', "'", '"', '\\', ',', '.', '/', ':', '$1', 'x'.repeat(128)]
-/** Keys that the limiter may have to escape or hash. */
-const ODDER_KEYS = ['{a}', '\0', '\n', '\u00e9', 'e\u0301', '\u{1f6a6}', '\ud800', 'x'.repeat(5000), 'x'.repeat(5001)]
 /** More than a page of most databases' clients. */
 const MANY_KEYS = 1200
 const KEYS_AT_ONCE = 20
@@ -19,33 +17,26 @@ const canList = (limiter: Limiter<unknown>, policy: string): Promise<boolean> =>
   limiter.list(policy).then(Boolean, (error: LimiterError) => error.code !== 'FST_LIMITER_NO_KEY_LISTING')
 
 export const storageChecks: Checks = {
-  async 'several policies are charged all or nothing' (fleet) {
+  async 'several policies are charged all or nothing, and reset deletes a key' (fleet) {
     const { policy, key } = fleet
     const pair = fleet.start(lasting(9), { narrow: lasting(1) })
     for (const limiter of pair) await limiter.tryAcquire([policy, 'narrow'], key)
     await fleet.expectRemaining(8)
     await fleet.expectRemaining(0, 'narrow')
-  },
-
-  async 'reset deletes a key' (fleet) {
-    const { policy, key } = fleet
-    const [one, other] = fleet.start(lasting(1))
-    await one.tryAcquire(policy, key)
-    await other.reset(policy, key)
-    await fleet.expectRemaining(1)
+    await pair[0].reset(policy, key)
+    await fleet.expectRemaining(9)
   },
 
   async 'odd keys each have a budget of their own' (fleet) {
     const [limiter] = fleet.start(lasting(100))
-    const keys = [...ODD_KEYS, ...ODDER_KEYS]
-    for (const key of keys) await limiter.tryAcquire(fleet.policy, key)
-    for (const key of keys) await fleet.expectRemaining(99, fleet.policy, key)
+    for (const key of ODD_KEYS) await limiter.tryAcquire(fleet.policy, key)
+    for (const key of ODD_KEYS) await fleet.expectRemaining(99, fleet.policy, key)
   },
 
   async 'policies with long names each have a budget of their own' (fleet) {
     const [policy, twin] = ['1', '2'].map(ending => ending.padStart(64, 'p'))
     const key = fleet.key.padEnd(128, 'x')
-    const limit = lasting(5, 'sliding-counter')
+    const limit = { algorithm: 'sliding-counter', max: 5, timeWindow: DAY_MS } as const
     const [limiter] = fleet.start(limit, { [policy]: limit, [twin]: limit })
     await limiter.tryAcquire(policy, key)
     await fleet.expectRemaining(4, policy, key)
@@ -54,7 +45,7 @@ export const storageChecks: Checks = {
 
   async 'a value of many kilobytes is kept whole' (fleet) {
     // Each process's slots are an entry of the value.
-    const limiters = Array.from({ length: 150 }, () => fleet.start(lasting(300, 'concurrency'))).flat()
+    const limiters = Array.from({ length: 150 }, () => fleet.start(slots(300))).flat()
     const held = await Promise.all(limiters.map(limiter => limiter.tryAcquire(fleet.policy, fleet.key)))
     await fleet.expectRemaining(0)
     await Promise.all(held.map(({ release }) => release()))

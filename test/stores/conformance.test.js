@@ -1,5 +1,5 @@
 import { setImmediate as nextTurn } from 'node:timers/promises'
-import { createStore, MemoryStore, RedisStore } from 'fastify-limiter'
+import { createLimiter, createStore, MemoryStore, RedisStore } from 'fastify-limiter'
 import * as testing from 'fastify-limiter/testing'
 import { Redis } from 'ioredis'
 import tap from 'tap'
@@ -80,17 +80,26 @@ function optimistic (values = new Map()) {
   }
 }
 
-tap.test('the module exports the suite alone, with checks for every algorithm', async t => {
+tap.test('the module exports the suite alone', async t => {
   t.strictSame(Object.keys(testing), ['storeConformance'])
-  const names = storeConformance(() => new MemoryStore()).map(({ name }) => name)
-  for (const algorithm of Object.keys(everyAlgorithm(1))) {
-    t.ok(names.some(name => name.startsWith(algorithm) && name.includes('contention')), algorithm)
-  }
 })
 
 tap.test('memory passes', async t => {
-  t.strictSame(await failuresOf(() => new MemoryStore()), {})
+  const store = new MemoryStore()
+  t.strictSame(await failuresOf(() => store), {})
 })
+
+/** The suite races one algorithm, since a backend sees no difference between them. */
+async function raceEveryAlgorithm (t, stores) {
+  const policies = everyAlgorithm(20)
+  const limiters = stores.map(store => createLimiter({ store, policies, onStoreError: 'reject' }))
+  for (const name of Object.keys(policies)) {
+    const calls = limiters.flatMap(limiter => Array.from({ length: 16 }, () => limiter.tryAcquire(name, 'raced')))
+    const admitted = (await Promise.all(calls)).filter(({ allowed }) => allowed)
+    t.equal(admitted.length, name === 'leaky-bucket' ? 1 : 20, `${name} under contention`)
+  }
+  await Promise.all(limiters.map(limiter => limiter.close()))
+}
 
 tap.test('Redis passes, on two connections', async t => {
   const server = await startRedis()
@@ -105,6 +114,7 @@ tap.test('Redis passes, on two connections', async t => {
   for (const { name, run } of storeConformance(() => new RedisStore({ client: clients[made++ % 2], timeout: PATIENT_TIMEOUT }))) {
     await t.resolves(run(), name)
   }
+  await raceEveryAlgorithm(t, clients.map(client => new RedisStore({ client, timeout: PATIENT_TIMEOUT })))
 })
 
 tap.test('a Map backend passes, also on data that an earlier run left', async t => {
@@ -117,14 +127,15 @@ tap.test('a Map backend passes, also on data that an earlier run left', async t 
 tap.test('a backend that retries after conflicts passes', async t => {
   const backend = optimistic()
   t.strictSame(await failuresOf(() => storeOn(backend)), {})
+  await raceEveryAlgorithm(t, [storeOn(backend), storeOn(backend)])
 })
 
 const BROKEN = [
-  ['is not atomic', notAtomic(), /exactly its limit/, /exactly (20|1) fit/],
+  ['is not atomic', notAtomic(), /exactly its limit/, /exactly 20 fit/],
   ['locks only the keys that exist', locksOnlyWhatExists(), /does not exist yet/, /exactly 1 fit/],
   ['drops writes', faulty({ write: () => undefined }), /all or nothing/, /should have/],
   ['writes only the first key', writesOnlyTheFirstKey(), /all or nothing/, /should have|allowed/],
-  ['ignores deletes', faulty({ write: each => each.value === null ? undefined : each }), /^reset|kilobytes/, /should have/],
+  ['ignores deletes', faulty({ write: each => each.value === null ? undefined : each }), /reset deletes|kilobytes/, /should have/],
   ['ignores the case of keys', faulty({ name: key => key.toLowerCase() }), /odd keys/, /should have/],
   ['cuts keys short', faulty({ name: key => key.slice(0, 191) }), /long names/, /should have/],
   ['cuts values short', faulty({ read: value => value?.slice(0, 4000) }), /kilobytes/, /other than the one that was written/],
@@ -134,8 +145,8 @@ const BROKEN = [
   ['pages by offset', listing(pagedByOffset), /large policy/, /resetAll left keys behind/],
   ['lists names in lower case', listing(names => names().map(name => name.toLowerCase())), /odd names/, /deep-equal/],
   ['keeps nothing that lasts for years', faulty({ write: each => each.expiresAt > 2 ** 42 ? undefined : each }), /override reaches/, /should have 50/],
-  ['throws', { update () { throw new Error('no such table') } }, /./, /the store failed.*no such table/],
-  ['never calls change', { update () {} }, /./, /without calling change/]
+  ['throws', { update () { throw new Error('no such table') } }, /^(?!keys)/, /the store failed.*no such table/],
+  ['never calls change', { update () {} }, /^(?!keys)/, /without calling change/]
 ]
 
 for (const [fault, backend, pattern, message] of BROKEN) {
@@ -152,15 +163,16 @@ tap.test('a backend fails that keeps the first expiry of a key', async t => {
   t.match(Object.values(await failuresOf(() => storeOn(backend), /moves the expiry/)), [{ code: 'ERR_ASSERTION' }])
 })
 
-tap.test('a lack of atomicity shows even if the stores share no data', async t => {
-  t.match(Object.values(await failuresOf(() => storeOn(notAtomic()), /fixed-window admits exactly/)), [{ message: /exactly 20 fit/ }])
+tap.test('a lack of atomicity shows even if the same store is given twice', async t => {
+  const store = storeOn(notAtomic())
+  t.match(Object.values(await failuresOf(() => store, /admits exactly/)), [{ message: /exactly 20 fit/ }])
 })
 
 tap.test('a store error fails a check even where a refusal was expected', async t => {
   const backend = mapBackend()
   let updates = 0
-  // Three updates find out whether the stores share data, and the fifth is the check's refusal.
-  const flaky = { update: (keys, change) => ++updates === 5 ? Promise.reject(new Error('deadlock')) : backend.update(keys, change) }
+  // The second update is the check's refusal.
+  const flaky = { update: (keys, change) => ++updates === 2 ? Promise.reject(new Error('deadlock')) : backend.update(keys, change) }
   t.match(Object.values(await failuresOf(() => storeOn(flaky), /all or nothing/)), [{ message: /deadlock/ }])
 })
 
