@@ -176,55 +176,45 @@ export class Counters {
     let newKeys = 0
     for (let index = 0; index < decisions.length; index++) {
       const cursor = this.#cursors[index]
-      if (cursor.row === NO_ROW) {
-        if (cursor.expiresAt > 0) newKeys++
-      } else if (cursor.expiresAt > 0) {
-        this.#write(cursor.row, cursor, decisions[index])
-      } else {
+      if (cursor.expiresAt > 0) {
+        if (cursor.row === NO_ROW) newKeys++
+        this.#write(cursor, decisions[index])
+      } else if (cursor.row !== NO_ROW) {
         this.#remove(cursor.row)
       }
     }
-    if (newKeys > 0) this.#addKeys(decisions, newKeys)
+    // Last, since a listener of evictions may call the store.
+    if (newKeys > 0) this.#trim(newKeys * REMOVALS_PER_KEY, decisions[0].at)
   }
 
-  #write (row: number, entry: Entry, decision: Decision): void {
-    const hasNewExpiry = entry.expiresAt !== this.#rows.expiryOf(row)
-    if (entry.changed) this.#rows.write(row, entry)
-    this.#rows.ranks[row] = rankOf(decision, entry)
+  #write (cursor: Cursor, decision: Decision): void {
+    const row = cursor.row === NO_ROW ? this.#add(decision.claim) : cursor.row
+    const hasNewExpiry = cursor.expiresAt !== this.#rows.expiryOf(row)
+    if (cursor.changed) this.#rows.write(row, cursor)
+    this.#rows.ranks[row] = rankOf(decision, cursor)
     this.#eviction?.used(row, hasNewExpiry)
   }
 
-  #addKeys (decisions: readonly Decision[], newKeys: number): void {
-    const evicted = this.#makeRoom(newKeys, decisions[0].at)
-    for (let index = 0; index < decisions.length; index++) {
-      const cursor = this.#cursors[index]
-      if (cursor.row !== NO_ROW || cursor.expiresAt === 0) continue
-      const { claim } = decisions[index]
-      const table = this.#tableOf(claim.policy)
-      const packed = pack(claim.key)
-      const row = this.#rows.add(table.number, typeof packed === 'string' ? detach(packed) : packed)
-      table.index.add(packed, row)
-      this.#write(row, cursor, decisions[index])
-    }
-    // Last, since a listener may call the store.
-    for (const { policy, key } of evicted) this.#onEvicted(policy, key)
+  #add ({ policy, key }: Claim): number {
+    const table = this.#tableOf(policy)
+    const packed = pack(key)
+    const row = this.#rows.add(table.number, typeof packed === 'string' ? detach(packed) : packed)
+    table.index.add(packed, row)
+    const fullness = this.size / this.#maxKeys
+    if (fullness >= NEARLY_FULL) this.#eviction ??= new Eviction(this.#rows, this.#maxKeys, this.#hasWaiters)
+    if (fullness < ROOMY_AGAIN) this.#eviction = undefined
+    return row
   }
 
-  /** Removes expired keys, and then live ones if the new keys would not fit. Gives the live ones. */
-  #makeRoom (newKeys: number, now: number): StoredKey[] {
-    const rows = this.#rows
-    const fullness = (rows.size + newKeys) / this.#maxKeys
-    if (fullness >= NEARLY_FULL) this.#eviction ??= new Eviction(rows, this.#maxKeys, this.#hasWaiters)
-    if (fullness < ROOMY_AGAIN) this.#eviction = undefined
-
-    const evicted: StoredKey[] = []
-    for (let removals = 0; removals < newKeys * REMOVALS_PER_KEY; removals++) {
-      const row = this.#eviction?.victim(newKeys, now) ?? rows.findExpired(now)
-      if (row === undefined) break
-      if (rows.expiryOf(row) > now) evicted.push(this.#keyAt(row))
+  /** Removes up to `count` keys: those that have expired, and live ones while there are too many. */
+  #trim (count: number, now: number): void {
+    for (; count > 0; count--) {
+      const row = this.#eviction?.victim(now) ?? this.#rows.findExpired(now)
+      if (row === undefined) return
+      const live = this.#rows.expiryOf(row) > now && this.#keyAt(row)
       this.#remove(row)
+      if (live) this.#onEvicted(live.policy, live.key)
     }
-    return evicted
   }
 
   readonly #hasWaiters = (row: number): boolean => this.#watchers.size > 0 && this.isWatched(this.#keyAt(row))

@@ -4,8 +4,8 @@ import { Heap } from './heap.ts'
 import { RecentRows } from './recent-rows.ts'
 import type { Rows } from './rows.ts'
 
-/** The keys used last are never dropped. A new key ranks lowest, and would otherwise never reach its limit. */
-const RECENT_SHARE = 1 / 10
+/** The tenth that was used last is never dropped. A new key ranks lowest, and would else never reach its limit. */
+const KEYS_PER_RECENT = 10
 /** Each new key brings this many older rows into the heaps, which covers them all before the store is full. */
 const ROWS_TRACKED_PER_KEY = 16
 
@@ -43,11 +43,11 @@ export class Eviction {
       rows.ranks[row] === rows.ranks[other] ? expiresSooner(row, other) : rows.ranks[row] < rows.ranks[other])
   }
 
-  /** A row that has expired, or else the lowest candidate if `newKeys` do not fit. There may be neither. */
-  victim (newKeys: number, now: number): number | undefined {
+  /** A row that has expired, or else the lowest candidate if there are too many. There may be neither. */
+  victim (now: number): number | undefined {
     const rows = this.#rows
-    const isFull = rows.size + newKeys > this.#maxKeys
-    const end = Math.min(rows.keys.length, isFull ? Infinity : this.#trackedUpTo + newKeys * ROWS_TRACKED_PER_KEY)
+    const isFull = rows.size > this.#maxKeys
+    const end = Math.min(rows.keys.length, isFull ? Infinity : this.#trackedUpTo + ROWS_TRACKED_PER_KEY)
     while (this.#trackedUpTo < end) this.#track(this.#trackedUpTo++)
     const soonest = this.#byExpiry.first
     if (soonest !== undefined && rows.expiryOf(soonest) <= now) return soonest
@@ -63,7 +63,7 @@ export class Eviction {
     if (hasNewExpiry || !this.#byExpiry.has(row)) this.#byExpiry.set(row)
     this.#byRank.delete(row)
     recent.add(row)
-    if (recent.size <= Math.round(this.#maxKeys * RECENT_SHARE)) return
+    if (recent.size <= Math.ceil(this.#maxKeys / KEYS_PER_RECENT)) return
     this.#addCandidate(recent.oldest)
     recent.delete(recent.oldest)
   }
