@@ -25,7 +25,7 @@ export function isDuration (value: unknown): value is Duration {
 
 /** Guesses what was meant by text that is no duration. */
 export function durationHint (text: unknown): string | undefined {
-  if (typeof text !== 'string' || text.length > MAX_TEXT_LENGTH) return undefined
+  if (typeof text !== 'string') return undefined
   const amount = parseFloat(text)
   const forMonths = "write days, or use algorithm 'calendar-window' with period 'month'."
   if (/^\s*\d+\s*$/.test(text)) {
@@ -33,10 +33,4 @@ export function durationHint (text: unknown): string | undefined {
   }
   if (CAPITAL_M.test(text)) return `Is it minutes? Write '${amount} min'. For months, ${forMonths}`
   if (/month/i.test(text)) return `Months differ in length: ${forMonths}`
-  if (/^[a-z]+$/i.test(text) && isDuration(`1 ${text}`)) return `Did you mean '1 ${text}'?`
-
-  const parts = text.match(/[\d.]+\s*[a-z]+/gi) ?? []
-  const total = parts.reduce((sum, part) => sum + toMilliseconds(part), 0)
-  const unit = ['d', 'h', 'm', 's', 'ms'].find(unit => total % toMilliseconds(`1${unit}`) === 0)
-  if (parts.length > 1 && unit !== undefined) return `Use one unit: '${total / toMilliseconds(`1${unit}`)}${unit}'.`
 }

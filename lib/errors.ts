@@ -34,6 +34,12 @@ export class LimiterError extends Error {
 
 export const invalidOption = (message: string): LimiterError => new LimiterError('INVALID_OPTION', message)
 
+/** For a key or a function's result, whose error reaches the client and must not show the fields of, say, a user. */
+export function showWithoutFields (value: unknown): string {
+  if (Array.isArray(value)) return 'an array'
+  return typeof value === 'object' && value !== null && !(value instanceof Date) ? 'an object' : show(value)
+}
+
 /** A value as a user would have typed it, cut short, and without the password of a database's address or client. */
 export function show (value: unknown): string {
   const text = inspect(value, { depth: 0, breakLength: Infinity, maxArrayLength: 4, maxStringLength: 60 })

@@ -85,7 +85,7 @@ export const nothing = refined('null', value => value === null || value === unde
 export const anything: Schema = {}
 
 export const duration = refined(
-  "whole milliseconds or text with a unit from ms to years (such as '90s', '1 minute' or '30 days'), " +
+  "whole milliseconds or text with one unit from ms to years (such as '90s', '1 minute' or '30 days'), " +
   'from 1 ms to 100 years',
   isDuration,
   { convert: withoutNoise, hint: durationHint }

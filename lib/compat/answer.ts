@@ -6,8 +6,8 @@ import { isShown, tighter, toSeconds } from '../http/headers.ts'
 import { PROGRESS, type LimitedRequest } from '../http/progress.ts'
 import { RateLimitError } from '../http/rate-limit-error.ts'
 import { inWords, overLimitMessage, statusOf } from '../http/refuse.ts'
-import type { RouteDecision } from '../http/route-policy.ts'
 import { isLease } from '../limiter/grant.ts'
+import type { Decisions, PolicyDecision } from '../limiter/policy.ts'
 import { reasonOf } from '../limiter/result.ts'
 import { isPromise } from '../maybe-async.ts'
 import { penalise, type Penalty } from './penalties.ts'
@@ -28,8 +28,8 @@ export const limitAsUpstream: typeof passGate = (plan, hook, reply, done) => {
 }
 
 /** Gives what a callback threw. */
-function answerAdmitted (reply: FastifyReply, decisions: readonly RouteDecision[]): Error | undefined {
-  let tightest: RouteDecision | undefined
+function answerAdmitted (reply: FastifyReply, decisions: Decisions): Error | undefined {
+  let tightest: PolicyDecision | undefined
   try {
     for (const decision of decisions) {
       const extras = extrasOf(decision.claim.policy)
@@ -45,7 +45,7 @@ function answerAdmitted (reply: FastifyReply, decisions: readonly RouteDecision[
 }
 
 /** Gives what the error handler is to get, or a promise of that. */
-function answerRefused (reply: FastifyReply, refusal: RouteDecision, { waitMs, isBanned }: Penalty): unknown {
+function answerRefused (reply: FastifyReply, refusal: PolicyDecision, { waitMs, isBanned }: Penalty): unknown {
   const { policy, rule: { max } } = refusal.claim
   const { onExceeded, onBanReach, refusedHeaders, sendsRetryAfter, errorResponseBuilder } = extrasOf(policy)!
   // Undoes the gate's 429. Upstream, the error alone carries the status.
@@ -63,7 +63,7 @@ function answerRefused (reply: FastifyReply, refusal: RouteDecision, { waitMs, i
     : plainError(overLimitMessage(waitMs), statusCode)
 }
 
-function setHeaders (reply: FastifyReply, names: HeaderNames, decision: RouteDecision, resetMs?: number): void {
+function setHeaders (reply: FastifyReply, names: HeaderNames, decision: PolicyDecision, resetMs?: number): void {
   const [limit, remaining, reset] = names
   if (limit) reply.header(limit, decision.claim.rule.max)
   if (remaining) reply.header(remaining, decision.remaining)
@@ -71,7 +71,7 @@ function setHeaders (reply: FastifyReply, names: HeaderNames, decision: RouteDec
 }
 
 /** A throw fails the request, as upstream, but for a dry run. A rejection is logged, where upstream would crash. */
-function notify (listener: RateLimitListener | undefined, reply: FastifyReply, { claim }: RouteDecision): void {
+function notify (listener: RateLimitListener | undefined, reply: FastifyReply, { claim }: PolicyDecision): void {
   if (listener === undefined) return
   const call = (): unknown => listener(reply.request, claim.client.given)
   const result = claim.dryRun ? Promise.resolve().then(call) : call()

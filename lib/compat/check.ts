@@ -3,9 +3,9 @@ import type { RateLimitCheck, RateLimitCheckOptions } from '../../types/compat.t
 import { invalidOption } from '../errors.ts'
 import { toSeconds } from '../http/headers.ts'
 import type { RouteUse } from '../http/planner.ts'
-import type { RoutePolicy } from '../http/route-policy.ts'
 import { unavailable } from '../limiter/api/arguments.ts'
 import type { Client } from '../limiter/client.ts'
+import type { Core } from '../limiter/core.ts'
 import { adjust } from '../limiter/events.ts'
 import type { PolicyClaim } from '../limiter/policy.ts'
 import { refuses, type Decision } from '../stores/decision.ts'
@@ -32,7 +32,7 @@ export function createCheck ({ policy, bind }: RouteUse): RateLimitCheck {
     const claim = client && await policy.claim(client)
     if (claim === undefined) return { isAllowed: true, key }
 
-    const { decision, isExceeded, isBanned, waitMs } = await judge(claim, options ?? {})
+    const { decision, isExceeded, isBanned, waitMs } = await judge(policy.core, claim, options ?? {})
     if (decision.status === 'unavailable') throw unavailable('a check from createRateLimit')
     const { max, windowMs: timeWindow } = claim.rule
     const remaining = decision.source === 'nobody' ? max : decision.remaining
@@ -44,9 +44,8 @@ export function createCheck ({ policy, bind }: RouteUse): RateLimitCheck {
 
 /** Counts the request, or else refunds or peeks, as the check's options say. */
 async function judge (
-  claim: PolicyClaim<RoutePolicy>, { refund, increment }: RateLimitCheckOptions
+  { admitter, store }: Core, claim: PolicyClaim, { refund, increment }: RateLimitCheckOptions
 ): Promise<{ decision: Decision, isExceeded: boolean, isBanned: boolean, waitMs?: number }> {
-  const { admitter, store } = claim.policy.core
   if (refund !== true && increment !== false) {
     const { decisions: [decision], refusal } = (await admitter.admit([claim]))!
     return { decision, isExceeded: !!refusal, isBanned: false, ...refusal && await penalise(refusal, true) }

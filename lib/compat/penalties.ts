@@ -4,8 +4,7 @@
 import { fixedWindow } from '../algorithms/fixed-window.ts'
 import { createRule } from '../algorithms/rule.ts'
 import { MAX_DURATION_MS } from '../duration.ts'
-import type { RouteDecision, RoutePolicy } from '../http/route-policy.ts'
-import type { Policy, PolicyClaim } from '../limiter/policy.ts'
+import type { Policy, PolicyClaim, PolicyDecision } from '../limiter/policy.ts'
 import { retryAfterOf } from '../limiter/result.ts'
 import { ignore } from '../maybe-async.ts'
 import { claimOn, type Claim, type StorePolicy } from '../stores/claim.ts'
@@ -26,7 +25,7 @@ export interface Penalty {
  * Counts a refusal where a penalty needs that, and gives the wait and the ban that follow. One that `mayBeRefunded`, as
  * by `createRateLimit`, is always charged, or its refund would free another request's charge.
  */
-export async function penalise (refusal: RouteDecision, mayBeRefunded: boolean): Promise<Penalty> {
+export async function penalise (refusal: PolicyDecision, mayBeRefunded: boolean): Promise<Penalty> {
   const { claim, claim: { rule: { max } }, status, used } = refusal
   const { ban, growth, chargesRefusals } = extrasOf(claim.policy)!
   if (growth !== undefined) return prolong(refusal, growth, ban)
@@ -37,21 +36,21 @@ export async function penalise (refusal: RouteDecision, mayBeRefunded: boolean):
   const matters = mayBeRefunded || max === 0 || (ban !== Infinity && !isBanned)
   if (!chargesRefusals || !isOverLimit || !matters) return { waitMs, isBanned }
 
-  const after = await claim.policy.core.store.adjust(claim, CHARGE)
+  const after = await claim.policy.host.store.adjust(claim, CHARGE)
   return { waitMs: waitMs ?? after.resetMs, isBanned: after.used - max > ban }
 }
 
 /** How many requests the key has made beyond its limit. It changes nothing. */
-export async function excessOf (claim: PolicyClaim<RoutePolicy>, { used, lockout }: Decision): Promise<number> {
+export async function excessOf (claim: PolicyClaim, { used, lockout }: Decision): Promise<number> {
   if (extrasOf(claim.policy)!.growth === undefined || !lockout?.blockedMs) return used - claim.rule.max
-  const [tally] = await claim.policy.core.store.peek([tallyOf(claim)])
+  const [tally] = await claim.policy.host.store.peek([tallyOf(claim)])
   return Math.max(1, tally.used)
 }
 
 /** Starts the key's lockout again, `growth` times longer for each refusal so far. */
-async function prolong (refusal: RouteDecision, growth: number, ban: number): Promise<Penalty> {
+async function prolong (refusal: PolicyDecision, growth: number, ban: number): Promise<Penalty> {
   const { claim, status, lockout } = refusal
-  const { store } = claim.policy.core
+  const { store } = claim.policy.host
   // In an outage the change is made locally, and the failure has been logged. The request is refused either way.
   const attempt = (claim: Claim, change: Change) => Promise.resolve(store.adjust(claim, change)).catch(ignore)
   let refusals = 1

@@ -8,9 +8,9 @@ import { readClientIp, type ClientIp } from '../http/client-address.ts'
 import { asWritten, inlineName } from '../http/inline-policy.ts'
 import type { Setup } from '../http/planner.ts'
 import { registerScope } from '../http/registration.ts'
-import { storeFinder } from '../http/stores.ts'
 import { keyText } from '../limiter/client.ts'
 import type { Policy } from '../limiter/policy.ts'
+import { storeFinder } from '../limiter/stores.ts'
 import { andThen } from '../maybe-async.ts'
 import { parsePolicy, type PolicyOptions } from '../options/policy-options.ts'
 import { parsePluginOptions } from '../options/top-level.ts'
@@ -132,7 +132,7 @@ export function translate (app: FastifyInstance, given: Options): Setup & { scop
     topLevel: parsed.topLevel && translateTop(parsed.topLevel),
     // Redis Cluster would read braces as a hash tag, and put all keys in one slot.
     // Upstream, `cache` is the room of one route. Here all share a store, so a small one must not shrink it.
-    findStore: storeFinder(app, settings, nameSpace?.replace(/[{}]/g, encodeURIComponent),
+    findStore: storeFinder(settings, app, nameSpace?.replace(/[{}]/g, encodeURIComponent),
       Math.min(MOST_KEYS, Math.max(cache, DEFAULT_MAX_KEYS))),
 
     parseInline (options, path, route) {

@@ -1,7 +1,5 @@
 // How a limiter closes with its app.
 import type { FastifyInstance, FastifyReply } from 'fastify'
-import type { Duration } from '../../types/policy.ts'
-import { toMilliseconds } from '../duration.ts'
 import type { Core } from '../limiter/core.ts'
 import { networkClock } from '../network-clock.ts'
 
@@ -10,7 +8,7 @@ const SWEEP_MS = 50
 /** The servers of apps that have begun to close. */
 const closing = new WeakSet<object>()
 
-export function closeWithApp (app: FastifyInstance, core: Core, drainTime: Duration = 0): void {
+export function closeWithApp (app: FastifyInstance, core: Core): void {
   let sweep: NodeJS.Timeout | undefined
   // Node closes idle connections only once. One whose request ends later would hold up the close for a minute.
   const closeIdleConnections = (): void => {
@@ -20,8 +18,8 @@ export function closeWithApp (app: FastifyInstance, core: Core, drainTime: Durat
   // `onClose` runs only once all requests have ended, so waiters are answered here.
   app.addHook('preClose', async () => {
     closing.add(app.server)
-    core.drain()
-    if (toMilliseconds(drainTime) > 0 && app.server.listening) closeIdleConnections()
+    core.admitter.drain()
+    if (core.drainMs > 0 && app.server.listening) closeIdleConnections()
   })
   app.addHook('onClose', () => {
     networkClock.clearTimeout(sweep)

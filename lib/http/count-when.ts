@@ -5,10 +5,10 @@ import { andThen, attempt } from '../maybe-async.ts'
 import { toBoolean } from '../schema.ts'
 import { beforeHeadersLeave, whenResponseEnds } from './internals/connection.ts'
 import { afterSend } from './internals/fastify.ts'
-import type { RoutePolicy } from './route-policy.ts'
 
 /** Asks `countWhen` once the reply is known. A request that never gets one stays charged. */
-export function refundUnlessCounted (grant: Grant, { name, options }: RoutePolicy, reply: FastifyReply): void {
+export function refundUnlessCounted (grant: Grant, reply: FastifyReply): void {
+  const { name, options } = grant.decision.claim.policy
   let hasAsked = false
   function ask (): void {
     if (hasAsked) return

@@ -3,9 +3,10 @@ import type { FastifyReply, FastifyRequest } from 'fastify'
 import type { Hook, MaybePromise } from '../../types/policy.ts'
 import { LimiterError, show } from '../errors.ts'
 import type { Admission } from '../limiter/admission.ts'
+import type { Answer } from '../limiter/admitter.ts'
 import type { Client } from '../limiter/client.ts'
 import { isLease } from '../limiter/grant.ts'
-import type { PolicyClaim } from '../limiter/policy.ts'
+import type { MaybeClaim, PolicyClaim } from '../limiter/policy.ts'
 import type { WhenGone } from '../limiter/queue/waiter.ts'
 import { mapInOrder } from '../maybe-async.ts'
 import { endKeepAliveIfClosing } from './closing.ts'
@@ -19,13 +20,8 @@ import { releaseAfterWork } from './internals/handler-end.ts'
 import type { Plan, RouteUse } from './planner.ts'
 import { PROGRESS, type LimitedRequest } from './progress.ts'
 import { refuse } from './refuse.ts'
-import type { RoutePolicy } from './route-policy.ts'
 
 export type Done = (error?: Error) => void
-
-type Claim = PolicyClaim<RoutePolicy>
-/** `undefined` if the client left while it waited. */
-type Answer = Admission<RoutePolicy> | undefined
 
 /** Whether a policy of the plan runs at the hook. */
 export const runsAt = (hook: Hook, plan: Plan): boolean => plan.some(({ policy }) => policy.runsAt === hook)
@@ -35,12 +31,13 @@ export function passGate (plan: Plan, hook: Hook, reply: FastifyReply, done: Don
   if (!runsAt(hook, plan)) return done()
   const request: LimitedRequest = reply.request
   // The client has left and its address is lost, so the request cannot be charged, and must not run.
-  if (hasLostAddress(reply) && plan.some(({ policy }) => policy.runsAt === hook && policy.isEnforced)) return
+  if (hasLostAddress(reply) && plan.some(({ policy }) => policy.runsAt === hook && policy.mode === 'enforce')) return
   if (isUpgrade(request)) closeUnlessUpgraded(reply)
 
   const { admitter } = plan[0].policy.core
-  const admit = (claims: Claim[]) => admitter.admit(claims, whenClientLeaves(reply), request[PROGRESS]?.admission)
-  let answer: MaybePromise<Answer>
+  const admit = (claims: PolicyClaim[]) =>
+    admitter.admit(claims, whenClientLeaves(reply), request[PROGRESS]?.admission.waitedMs)
+  let answer: Answer
   try {
     const claims = mapInOrder(plan, use => use.policy.runsAt === hook ? claimFor(use, request) : undefined)
     answer = Array.isArray(claims) ? admit(claims) : claims.then(admit)
@@ -51,7 +48,7 @@ export function passGate (plan: Plan, hook: Hook, reply: FastifyReply, done: Don
   else answer.then(admission => respond(admission, reply, done), error => done(asError(error)))
 }
 
-function claimFor ({ policy, cost, bind }: RouteUse, request: FastifyRequest): MaybePromise<Claim | undefined> {
+function claimFor ({ policy, cost, bind }: RouteUse, request: FastifyRequest): MaybeClaim {
   bind?.(request)
   let client: MaybePromise<Client>
   try {
@@ -78,7 +75,7 @@ const whenClientLeaves = (reply: FastifyReply): WhenGone => leave => {
   return () => { isWaiting = false }
 }
 
-function respond (admission: Answer, reply: FastifyReply, done: Done): void {
+function respond (admission: Admission | undefined, reply: FastifyReply, done: Done): void {
   if (admission === undefined) return
   const request: LimitedRequest = reply.request
   const isAdmitted = admission.refusal === undefined
@@ -92,7 +89,7 @@ function respond (admission: Answer, reply: FastifyReply, done: Done): void {
       const grant = isAdmitted && (holdsSlot || policy.options.countWhen) && admission.grantAt(index)
       if (!grant) return
       if (holdsSlot) releaseAfterWork(request, reply, grant)
-      else refundUnlessCounted(grant, policy, reply)
+      else refundUnlessCounted(grant, reply)
     })
     setHeaders(progress)
     // A timeout may have answered while the store decided.

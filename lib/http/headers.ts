@@ -2,21 +2,21 @@
 import type { FastifyReply } from 'fastify'
 import type { HeaderFormat } from '../../types/policy.ts'
 import { isLease } from '../limiter/grant.ts'
+import type { Decisions, PolicyDecision } from '../limiter/policy.ts'
 import { isRefusal } from '../stores/decision.ts'
 import { beforeHeadersLeave } from './internals/connection.ts'
 import { headersOf } from './internals/fastify.ts'
 import { decisionsOf, type Progress } from './progress.ts'
-import type { RouteDecision } from './route-policy.ts'
 
 /** RFC 9651 allows integers of 15 digits. */
 const LARGEST_INTEGER = 999_999_999_999_999
+const DRAFTS = ['draft-6', 'draft-11', 'draft-12'] as const
 const REDIRECTS = [301, 302, 303, 307, 308]
 
 const X_RATELIMIT = { limit: 'x-ratelimit-limit', remaining: 'x-ratelimit-remaining', reset: 'x-ratelimit-reset' }
 const DRAFT_6 = { limit: 'ratelimit-limit', remaining: 'ratelimit-remaining', reset: 'ratelimit-reset' }
 
-type Decisions = readonly RouteDecision[]
-type Refusal = RouteDecision | undefined
+type Refusal = PolicyDecision | undefined
 
 export const toSeconds = (milliseconds: number): number => Math.ceil(milliseconds / 1000)
 
@@ -28,40 +28,43 @@ export function setHeaders (progress: Progress): void {
   if (decisions.some(showsDraft)) setDraftHeaders(reply, decisions, refusal)
 }
 
-const showsDraft = (decision: RouteDecision): boolean => decision.claim.policy.hasDraftFormat && isShown(decision)
+const showsDraft = (decision: PolicyDecision): boolean =>
+  decision.claim.policy.options.headers !== undefined && DRAFTS.some(draft => shows(decision, draft))
 
 /** Clients learn nothing of a dry run, and a request that an outage let through uncounted has no figures. */
-export const isShown = ({ claim, source }: RouteDecision): boolean => source !== 'nobody' && !claim.dryRun
+export const isShown = ({ claim, source }: PolicyDecision): boolean => source !== 'nobody' && !claim.dryRun
 
-const shows = (decision: RouteDecision, format: HeaderFormat): boolean =>
-  isShown(decision) && decision.claim.policy.formats.includes(format)
+function shows (decision: PolicyDecision, format: HeaderFormat): boolean {
+  const { headers = 'x-ratelimit' } = decision.claim.policy.options
+  return isShown(decision) && (Array.isArray(headers) ? headers.includes(format) : headers === format)
+}
 
 /** For a format that describes one policy: the one that refused, or else the tightest. */
-function decisionToShow (decisions: Decisions, refusal: Refusal, format: HeaderFormat): RouteDecision | undefined {
+function decisionToShow (decisions: Decisions, refusal: Refusal, format: HeaderFormat): PolicyDecision | undefined {
   if (refusal !== undefined && shows(refusal, format)) return refusal
-  let found: RouteDecision | undefined
+  let found: PolicyDecision | undefined
   for (const decision of decisions) if (shows(decision, format)) found = tighter(found, decision)
   return found
 }
 
 /** The one that has fewer such requests left, or else resets later. Free slots tell a client less than any rate. */
-export function tighter (one: RouteDecision | undefined, other: RouteDecision): RouteDecision {
+export function tighter (one: PolicyDecision | undefined, other: PolicyDecision): PolicyDecision {
   if (one === undefined) return other
   if (isLease(one) !== isLease(other)) return isLease(one) ? other : one
   return (requestsLeft(other) - requestsLeft(one) || one.resetMs - other.resetMs) < 0 ? other : one
 }
 
-const requestsLeft = ({ remaining, claim: { cost } }: RouteDecision): number =>
+const requestsLeft = ({ remaining, claim: { cost } }: PolicyDecision): number =>
   cost === 0 ? Infinity : Math.floor(remaining / cost)
 
 /** In seconds. On a refusal it equals `Retry-After`, so that the two never disagree. Concurrency has none. */
-function resetOf (decision: RouteDecision): number | undefined {
+function resetOf (decision: PolicyDecision): number | undefined {
   if (isRefusal(decision.status) && decision.waitMs !== Infinity) return toSeconds(decision.waitMs)
   return isLease(decision) ? undefined : toSeconds(decision.resetMs)
 }
 
 /** For the formats that have a header for each figure. It replaces all that an earlier hook has set. */
-function setFigures (reply: FastifyReply, names: typeof DRAFT_6, decision: RouteDecision | undefined): void {
+function setFigures (reply: FastifyReply, names: typeof DRAFT_6, decision: PolicyDecision | undefined): void {
   if (decision === undefined) return
   const reset = resetOf(decision)
   const headers = headersOf(reply)
@@ -91,7 +94,7 @@ function setDraftHeaders (reply: FastifyReply, decisions: Decisions, refusal: Re
 }
 
 /** Draft 6 requires the window. */
-function draft6Policy (decision: RouteDecision): string {
+function draft6Policy (decision: PolicyDecision): string {
   const window = parameter('w', windowOf(decision))
   return window && Math.min(decision.claim.rule.max, LARGEST_INTEGER) + window
 }
@@ -99,7 +102,7 @@ function draft6Policy (decision: RouteDecision): string {
 const parameter = (name: string, value: number | undefined): string =>
   value === undefined ? '' : `;${name}=${Math.min(value, LARGEST_INTEGER)}`
 
-function stateItem (decision: RouteDecision): string {
+function stateItem (decision: PolicyDecision): string {
   const { claim: { policy, cost }, remaining } = decision
   const reset = resetOf(decision)
   const draft11 = parameter('r', remaining) + parameter('t', reset)
@@ -107,14 +110,14 @@ function stateItem (decision: RouteDecision): string {
   return `"${policy.name}"${shows(decision, 'draft-11') ? draft11 : ''}${shows(decision, 'draft-12') ? draft12 : ''}`
 }
 
-function policyItem (decision: RouteDecision): string {
+function policyItem (decision: PolicyDecision): string {
   const { policy, rule } = decision.claim
   const unit = isLease(decision) ? ';qu="concurrent-requests"' : ''
   return `"${policy.name}"${parameter('q', rule.max)}${unit}${parameter('w', windowOf(decision))}`
 }
 
 /** Whole seconds or nothing, since a rounded window would state another rate. Months and years differ in length. */
-function windowOf ({ claim: { rule: { windowMs }, policy } }: RouteDecision): number | undefined {
+function windowOf ({ claim: { rule: { windowMs }, policy } }: PolicyDecision): number | undefined {
   const { period } = policy.options
   return windowMs > 0 && windowMs % 1000 === 0 && period !== 'month' && period !== 'year' ? windowMs / 1000 : undefined
 }

@@ -1,6 +1,7 @@
 import type { FastifyInstance } from 'fastify'
 import { invalidOption } from '../errors.ts'
 import type { Core } from '../limiter/core.ts'
+import type { FindStore } from '../limiter/stores.ts'
 import { assertFewEnough, parseUses, withoutRepeats, type Use } from '../options/choice.ts'
 import type { PolicyOptions } from '../options/policy-options.ts'
 import { DEFAULT_POLICY, type ParsedPluginOptions } from '../options/top-level.ts'
@@ -8,7 +9,6 @@ import { pathTo } from '../options/validate.ts'
 import { asWritten, forwarding, safeName, type Route } from './inline-policy.ts'
 import { parentOf } from './internals/fastify.ts'
 import { RoutePolicy } from './route-policy.ts'
-import type { FindStore } from './stores.ts'
 
 /** A route's reference to a policy. Routes share the policy, but each has its own cost and inline functions. */
 export interface RouteUse extends Use<RoutePolicy> {
@@ -133,9 +133,7 @@ export class Planner {
   }
 
   #add (name: string, options: PolicyOptions, path: string): RoutePolicy {
-    const { settings, findStore } = this.#setup
-    const store = options.store && findStore(options.store, path)
-    const policy = new RoutePolicy(name, { ...options, store }, path, this.core, settings.clientIp)
+    const policy = new RoutePolicy(name, options, path, this.core, this.#setup.settings.clientIp)
     this.policies.set(name, policy)
     return policy
   }

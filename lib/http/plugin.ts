@@ -1,7 +1,8 @@
-import type { FastifyInstance, FastifyRequest } from 'fastify'
+import type { FastifyInstance } from 'fastify'
 import type { PluginOptions } from '../../types/options.ts'
 import { limiterOver } from '../limiter/api/limiter.ts'
 import { Core } from '../limiter/core.ts'
+import { storeFinder } from '../limiter/stores.ts'
 import { parsePolicy } from '../options/policy-options.ts'
 import { parsePluginOptions } from '../options/top-level.ts'
 import { closeWithApp } from './closing.ts'
@@ -13,9 +14,7 @@ import { Planner, type Setup } from './planner.ts'
 import { printRateLimits } from './print.ts'
 import { registerScope } from './registration.ts'
 import { requestView } from './request-view.ts'
-import type { RoutePolicy } from './route-policy.ts'
 import { Routes } from './routes.ts'
-import { storeFinder } from './stores.ts'
 
 const CORS = '@fastify/cors'
 
@@ -27,7 +26,7 @@ export async function plugin (app: FastifyInstance, options: PluginOptions): Pro
     label,
     inlineName,
     parseInline: (options, path) => parsePolicy(options, path, parsed.inline),
-    findStore: storeFinder(app, parsed.settings)
+    findStore: storeFinder(parsed.settings, app)
   }
   const core = openCore(app, setup, options)
   const routes = new Routes(app, new Planner(setup, core))
@@ -42,8 +41,8 @@ export async function plugin (app: FastifyInstance, options: PluginOptions): Pro
 
 /** The limiter of one registration, which closes with the app. `given` are the options as the app wrote them. */
 export function openCore (app: FastifyInstance, { settings, findStore }: Setup, given: { redis?: unknown }): Core {
-  const core = new Core({ ...settings, store: findStore(undefined, 'options'), logger: app.log })
-  closeWithApp(app, core, settings.drainTime)
+  const core = new Core(settings, findStore, app.log)
+  closeWithApp(app, core)
   keepAddresses(app.server)
   // `redis: app.redis` is undefined where it was read before @fastify/redis had loaded.
   if ('redis' in given && given.redis === undefined && settings.store === undefined && 'redis' in app) {
@@ -60,11 +59,7 @@ export function decoratorsFor (app: FastifyInstance, routes: Routes): object {
   const hasEarlierRoutes = hasRoutes(app)
 
   return {
-    limiter: limiterOver({
-      core: planner.core,
-      policies: planner.policies,
-      identify: (policy, request) => (policy as RoutePolicy).identify(request as FastifyRequest)
-    }),
+    limiter: limiterOver(planner),
     printRateLimits: () => printRateLimits(routes.seen, notFound, hasEarlierRoutes),
     setRateLimit (this: FastifyInstance, choice: unknown) {
       planner.setScope(this, choice)

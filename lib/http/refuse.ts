@@ -5,6 +5,7 @@ import type { FastifyReply } from 'fastify'
 import type { RefusalReason } from '../../types/policy.ts'
 import { LimiterError, show } from '../errors.ts'
 import type { Admission } from '../limiter/admission.ts'
+import type { Decisions, PolicyDecision } from '../limiter/policy.ts'
 import { reasonOf, retryAfterOf } from '../limiter/result.ts'
 import type { PolicyOptions } from '../options/policy-options.ts'
 import { refuses } from '../stores/decision.ts'
@@ -12,14 +13,13 @@ import { logAsInfo } from './closing.ts'
 import { toSeconds } from './headers.ts'
 import { headersOf, sendsReply } from './internals/fastify.ts'
 import { RateLimitError } from './rate-limit-error.ts'
-import type { RouteDecision, RoutePolicy } from './route-policy.ts'
 
 const PROBLEM_TYPES = 'https://iana.org/assignments/http-problem-types#'
 
 /** Hands a value to Fastify's error handler. */
 type Fail = (error: unknown) => void
 
-export function refuse (reply: FastifyReply, admission: Admission<RoutePolicy>, fail: Fail): void {
+export function refuse (reply: FastifyReply, admission: Admission, fail: Fail): void {
   const decision = admission.refusal!
   const { policy: { name: policy, options }, client, rule } = decision.claim
   const { onRejected, errorResponseBuilder } = options
@@ -71,7 +71,7 @@ export const inWords = (waitMs: number): string => format(toSeconds(waitMs) * 10
 export const overLimitMessage = (waitMs: number | undefined): string =>
   waitMs === undefined ? 'Rate limit exceeded' : `Rate limit exceeded, retry in ${inWords(waitMs)}`
 
-function messageOf (decision: RouteDecision, reason: RefusalReason): string {
+function messageOf (decision: PolicyDecision, reason: RefusalReason): string {
   if (reason === 'closed') return 'The server is shutting down'
   if (reason === 'store-unavailable') return 'The rate limit cannot be checked'
   const { cost, rule } = decision.claim
@@ -81,7 +81,7 @@ function messageOf (decision: RouteDecision, reason: RefusalReason): string {
   return overLimitMessage(retryAfterOf(decision))
 }
 
-function sendProblem (reply: FastifyReply, error: RateLimitError, decisions: readonly RouteDecision[]): void {
+function sendProblem (reply: FastifyReply, error: RateLimitError, decisions: Decisions): void {
   const { statusCode, reason, message } = error
   const overLimit = reason === 'blocked' ? 'abnormal-usage-detected' : 'quota-exceeded'
   // Sent as text, so that neither an error handler nor a response schema reshapes it.

@@ -1,11 +1,8 @@
 import type { RequestRateLimit } from '../../types/limiter.ts'
-import { LimiterError } from '../errors.ts'
 import type { Admission } from '../limiter/admission.ts'
-import { assertAdjustable } from '../limiter/api/arguments.ts'
+import { invalidArgument, parseSettlement, policyNamed } from '../limiter/api/arguments.ts'
 import { resultOf } from '../limiter/result.ts'
 import { andThen } from '../maybe-async.ts'
-import { findPolicy } from '../options/choice.ts'
-import { parseCost } from '../options/validate.ts'
 import { setHeaders } from './headers.ts'
 import { admissionsOf, PROGRESS, type LimitedRequest } from './progress.ts'
 import type { Routes } from './routes.ts'
@@ -15,29 +12,25 @@ import type { Routes } from './routes.ts'
  * reject, so that they need no `await`, and an outage does not fail a request whose work is done.
  */
 export function requestView (request: LimitedRequest, routes: Routes): RequestRateLimit {
-  const policyNamed = (name: string, call: string) =>
-    findPolicy(name, `the policy given to ${call}`, routes.planner.policies)
-
   /** Changes what a policy has charged, and shows the new figures here, and in the headers unless those have left. */
   function correct (name: string, call: string, change: (admission: Admission, index: number) => unknown) {
     const progress = request[PROGRESS]
-    const admission = admissionsOf(progress).find(admission => admission.indexOf(name) !== undefined)
+    const admission = admissionsOf(progress).find(admission => admission.indexOf(name) >= 0)
     if (admission !== undefined) {
-      return Promise.resolve(andThen(change(admission, admission.indexOf(name)!), () => {
+      return Promise.resolve(andThen(change(admission, admission.indexOf(name)), () => {
         showResults()
         if (!progress!.reply.raw.headersSent) setHeaders(request[PROGRESS]!)
       }))
     }
-    const policy = policyNamed(name, call)
+    const policy = policyNamed(routes.planner, name)
     // The policy applies, but has charged nothing: it is off, or the client is exempt.
     if (routes.planFor(request).some(use => use.policy === policy)) return Promise.resolve()
-    throw new LimiterError('INVALID_ARGUMENT',
+    throw invalidArgument(
       `${call} was given policy '${name}', which does not apply to this route. Use app.limiter for it.`)
   }
 
   function settle (name: string, actualCost: number): Promise<void> {
-    assertAdjustable(policyNamed(name, 'settle'), 'settle')
-    const cost = parseCost(actualCost, 'the cost given to settle')
+    const cost = parseSettlement(routes.planner, name, actualCost)
     return correct(name, 'settle', (admission, index) => admission.settle(index, cost))
   }
 

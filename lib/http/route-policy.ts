@@ -1,10 +1,10 @@
 import type { FastifyRequest } from 'fastify'
-import type { HeaderFormat, Hook, MaybePromise } from '../../types/policy.ts'
+import type { Hook, MaybePromise } from '../../types/policy.ts'
 import { ipv4ToNumber, isAddress, normalizeIP } from '../addresses.ts'
-import { LimiterError } from '../errors.ts'
-import { anonymousKey, createClient, describeKey, keyText, storeKey, type Client } from '../limiter/client.ts'
+import { LimiterError, showWithoutFields } from '../errors.ts'
+import { anonymousKey, createClient, keyText, storeKey, type Client } from '../limiter/client.ts'
 import type { Core } from '../limiter/core.ts'
-import { Policy, type PolicyDecision } from '../limiter/policy.ts'
+import { Policy } from '../limiter/policy.ts'
 import { isPromise } from '../maybe-async.ts'
 import type { PolicyOptions } from '../options/policy-options.ts'
 import { proxyWarning, readClientIp, type ClientIp } from './client-address.ts'
@@ -15,15 +15,9 @@ const NO_ADDRESS = 'unknown'
 /** After so many requests without a key, a `keyGenerator` is thought never to give one. */
 const KEYLESS_REQUESTS = 300
 
-export type RouteDecision = PolicyDecision<RoutePolicy>
-
 /** A policy of the plugin. It has HTTP settings, and says which client a request is counted as. */
 export class RoutePolicy extends Policy {
   readonly hook: Hook = this.options.hook ?? 'onRequest'
-  readonly formats: readonly HeaderFormat[] =
-    [this.options.headers ?? 'x-ratelimit'].flat().filter(format => format !== false)
-
-  readonly hasDraftFormat = this.formats.some(format => format !== 'x-ratelimit')
   /** The same as `hook`, but `undefined` if `mode` is `'off'` and no override can turn it on. */
   readonly runsAt: Hook | undefined
   readonly core: Core
@@ -48,7 +42,7 @@ export class RoutePolicy extends Policy {
     return isAddress(key)
   }
 
-  identify (request: FastifyRequest): MaybePromise<Client> {
+  override identify (request: FastifyRequest): MaybePromise<Client> {
     const { keyGenerator } = this.options
     if (keyGenerator === undefined) return this.#byAddress(request)
     const generated = keyGenerator(request)
@@ -73,7 +67,7 @@ export class RoutePolicy extends Policy {
     }
     if (key === undefined) {
       throw new LimiterError('INVALID_RESULT', `the result of keyGenerator in policy '${this.name}' is ` +
-        `${describeKey(generated)}, but must be text, a number or nothing.`)
+        `${showWithoutFields(generated)}, but must be text, a number or nothing.`)
     }
     if (--this.#keylessRequestsLeft === 0) {
       this.core.monitor.warn(`keyGenerator in policy '${this.name}' gave no key for its first ${KEYLESS_REQUESTS} ` +

@@ -3,32 +3,29 @@ import { all, andThen, ignore } from '../maybe-async.ts'
 import { spends } from '../stores/decision.ts'
 import { adjust } from './events.ts'
 import { Charge, isLease, type Adjusted, type Grant } from './grant.ts'
-import type { Decisions, Policy, PolicyDecision } from './policy.ts'
+import type { Decisions, PolicyDecision } from './policy.ts'
 
 /** The answer to a request: a decision for each policy, and a refusal or else the grants. */
-export class Admission<Own extends Policy = Policy> {
+export class Admission {
   /** The decision that answers for a refused request: that with the longest wait. */
-  readonly refusal: PolicyDecision<Own> | undefined
+  readonly refusal: PolicyDecision | undefined
   /** At this hook and all earlier ones. */
   readonly waitedMs: number
   /** With the figures after any correction. */
-  decisions: Decisions<Own>
+  decisions: Decisions
   /** By the index of the decision. Most charges are never touched again, so their grants are made on demand. */
   readonly #grants: Array<Grant | undefined>
 
-  constructor (
-    decisions: Decisions<Own>, refusal: PolicyDecision<Own> | undefined, grants: Grant[], waitedMs: number
-  ) {
+  constructor (decisions: Decisions, refusal: PolicyDecision | undefined, grants: Grant[], waitedMs: number) {
     this.decisions = decisions
     this.refusal = refusal
     this.#grants = grants
     this.waitedMs = waitedMs
   }
 
-  /** `undefined` for a policy that exempts the client. */
-  indexOf (policy: string): number | undefined {
-    const index = this.decisions.findIndex(({ claim }) => claim.policy.name === policy)
-    return index < 0 ? undefined : index
+  /** -1 for a policy that exempts the client. */
+  indexOf (policy: string): number {
+    return this.decisions.findIndex(({ claim }) => claim.policy.name === policy)
   }
 
   costAt (index: number): number {

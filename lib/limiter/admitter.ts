@@ -3,14 +3,14 @@ import { isRefusal, outcomeOf, refuses } from '../stores/decision.ts'
 import { Admission } from './admission.ts'
 import { reportAllowed, reportRejected } from './events.ts'
 import { isLease, Lease, type Grant } from './grant.ts'
-import type { Decisions, Policy, PolicyClaim, PolicyDecision } from './policy.ts'
+import type { Decisions, PolicyClaim, PolicyDecision } from './policy.ts'
 import { Queues, type QueuesHost } from './queue/queues.ts'
 import { Shadow } from './queue/shadow.ts'
 import type { Waiter, WhenGone } from './queue/waiter.ts'
 import { severityOf } from './result.ts'
 
 /** `undefined` if the caller left while it waited. */
-type Answer<Own extends Policy = Policy> = MaybePromise<Admission<Own> | undefined>
+export type Answer = MaybePromise<Admission | undefined>
 
 /** Takes a request's claims to the store, all or nothing, and makes it wait where the store says so. Knows no HTTP. */
 export class Admitter {
@@ -25,17 +25,13 @@ export class Admitter {
 
   /**
    * Charges a request, or hands it to a queue that charges it later. Without `whenGone` it never waits. The answer is
-   * synchronous if the store's is and the request does not wait. `earlier` is its admission at an earlier hook.
+   * synchronous if the store's is and the request does not wait. `waitedMs` is its wait at earlier hooks.
    */
-  admit<Own extends Policy> (
-    claims: ReadonlyArray<PolicyClaim<Own>>, whenGone?: WhenGone, earlier?: Admission<Own>
-  ): Answer<Own> {
+  admit (claims: readonly PolicyClaim[], whenGone?: WhenGone, waitedMs = 0): Answer {
     const decisions = claims.length === 0 ? [] : this.#host.store.acquire(this.placed(claims, whenGone !== undefined))
-    const waitedMs = earlier?.waitedMs ?? 0
-    const answer = Array.isArray(decisions)
+    return Array.isArray(decisions)
       ? this.#proceed(decisions as PolicyDecision[], whenGone, waitedMs)
       : decisions.then(arrived => this.#proceed(arrived as PolicyDecision[], whenGone, waitedMs))
-    return answer as Answer<Own>
   }
 
   /** A newcomer's claims, each with its place in its policy's queue. */

@@ -1,7 +1,7 @@
 import { BlockList, isIP } from 'node:net'
 import type { SharedSettings } from '../../types/policy.ts'
 import { normalizeIP } from '../addresses.ts'
-import { LimiterError, show } from '../errors.ts'
+import { invalidOption, show } from '../errors.ts'
 import type { Client } from './client.ts'
 
 /** Gives whether a client is exempt, or a promise of that. */
@@ -24,7 +24,7 @@ export function compileAllowList (
     if (isIP(address) !== 0 && prefix <= width) {
       (addresses ??= new BlockList()).addSubnet(address, prefix, familyOf(address))
     } else if (isIP(address) !== 0 || LOOKS_LIKE_IPV4.test(address)) {
-      throw new LimiterError('INVALID_OPTION', `${path}[${index}] is ${show(entry)}, which is no valid address or ` +
+      throw invalidOption(`${path}[${index}] is ${show(entry)}, which is no valid address or ` +
         "range. Write it as '10.0.0.1' or '10.0.0.0/8'.")
     } else {
       keys.add(entry)

@@ -52,10 +52,3 @@ export function keyText (key: unknown): string | undefined {
   if (typeof key === 'string') return key
   return typeof key === 'bigint' || Number.isFinite(key) ? String(key) : undefined
 }
-
-/** Says what a bad key is without showing it, since it may hold a secret. */
-export function describeKey (key: unknown): string {
-  if (Array.isArray(key)) return 'an array'
-  if (typeof key === 'object' && key !== null) return 'an object'
-  return typeof key === 'function' ? 'a function' : key === '' ? 'empty' : String(key)
-}

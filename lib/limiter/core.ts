@@ -7,7 +7,6 @@ import { ignore } from '../maybe-async.ts'
 import { networkClock } from '../network-clock.ts'
 import type { Checked } from '../options/validate.ts'
 import { MemoryStore } from '../stores/memory/memory-store.ts'
-import { RedisStore } from '../stores/redis/redis-store.ts'
 import { Router } from '../stores/router.ts'
 import { FIRST_ANSWER_MS } from '../stores/shared-store.ts'
 import { isMisconfigured } from '../stores/store-errors.ts'
@@ -16,21 +15,11 @@ import { Admitter } from './admitter.ts'
 import { Monitor } from './monitor.ts'
 import { Overrides } from './overrides/overrides.ts'
 import { StoreReport } from './store-report.ts'
-
-interface CoreOptions extends Checked<LimiterSettings> {
-  readonly store?: string | Store
-  readonly logger?: Logger
-}
+import type { FindStore } from './stores.ts'
 
 /** `process.send` comes first, since loading the module takes time. */
 const isClusterWorker = (): boolean =>
   process.send !== undefined && (process.getBuiltinModule('node:cluster') as unknown as Cluster).isWorker
-
-/** With `mode: 'off'` no store is used, unless an override may turn a policy on. */
-function storeOf ({ store, redis, mode, overrides }: CoreOptions): Store {
-  if (mode === 'off' && overrides !== true) return new MemoryStore()
-  return typeof store === 'object' ? store : redis ? new RedisStore({ client: redis }) : new MemoryStore()
-}
 
 /** The parts of one limiter, put together. The plugin and the API for code both work on it. */
 export class Core {
@@ -38,6 +27,7 @@ export class Core {
   readonly maxWaiting: number
   readonly drainMs: number
   readonly monitor: Monitor
+  readonly findStore: FindStore
   /** That of the policies which have none of their own, and of the overrides. */
   readonly mainStore: Store
   readonly store: Router
@@ -45,15 +35,16 @@ export class Core {
   readonly admitter = new Admitter(this)
   readonly overrides: Overrides | undefined
 
-  constructor (options: CoreOptions) {
-    const { mode = 'enforce', maxWaiting = 10_000, drainTime = 0, overrides, logger } = options
+  constructor (settings: Checked<LimiterSettings>, findStore: FindStore, logger?: Logger) {
+    const { mode = 'enforce', maxWaiting = 10_000, drainTime = 0, overrides } = settings
     this.mode = mode
     this.maxWaiting = maxWaiting
     this.drainMs = toMilliseconds(drainTime)
     this.monitor = new Monitor(logger)
     const wakeQueues = () => this.admitter.queues?.wakeAll()
     this.report = new StoreReport(this.monitor, wakeQueues)
-    this.mainStore = storeOf(options)
+    this.findStore = findStore
+    this.mainStore = findStore(undefined, 'options')
     this.store = new Router(this.mainStore, this.report)
     if (overrides) this.overrides = new Overrides(this.store, this.monitor, wakeQueues)
 
@@ -88,12 +79,8 @@ export class Core {
     }
   }
 
-  drain (): void {
-    this.admitter.drain()
-  }
-
   async close (): Promise<void> {
-    this.drain()
+    this.admitter.drain()
     const drained = this.admitter.queues?.closeWhenEmpty()
     if (drained !== undefined) await drained
     this.overrides?.close()

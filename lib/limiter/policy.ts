@@ -21,6 +21,7 @@ import type { Overrides } from './overrides/overrides.ts'
 import type { Overridden } from './overrides/replica.ts'
 import { queueSettingsOf, type QueueSettings } from './queue/settings.ts'
 import { Rules, withLearntLimit } from './rules.ts'
+import type { FindStore } from './stores.ts'
 
 /** What decides a request's place in a queue, beside its time of arrival. */
 export interface Standing {
@@ -33,8 +34,8 @@ export interface Standing {
 const PLAIN_STANDING: Standing = { priority: 0, tenant: undefined, weight: 1 }
 
 /** A claim with what stores need not know: its client, and its priority and tenant in a queue. */
-export interface PolicyClaim<Own extends Policy = Policy> extends Claim {
-  readonly policy: Own
+export interface PolicyClaim extends Claim {
+  readonly policy: Policy
   readonly client: Client
   readonly standing: Standing
   /** `refusal` is the reason to give if the claim does not fit, where that is not simply the limit. */
@@ -42,9 +43,9 @@ export interface PolicyClaim<Own extends Policy = Policy> extends Claim {
 }
 
 /** A store gives each claim back with its decision. */
-export type PolicyDecision<Own extends Policy = Policy> = Decision<PolicyClaim<Own>>
+export type PolicyDecision = Decision<PolicyClaim>
 
-export type Decisions<Own extends Policy = Policy> = ReadonlyArray<PolicyDecision<Own>>
+export type Decisions = readonly PolicyDecision[]
 
 /** The decision of one policy, unless that is a dry run. */
 export const decisionFor = ({ name }: Policy, decisions: Decisions): PolicyDecision | undefined =>
@@ -56,6 +57,7 @@ interface PolicyHost {
   readonly store: Router
   readonly monitor: Monitor
   readonly overrides: Overrides | undefined
+  readonly findStore: FindStore
 }
 
 /** What a call from code gives in place of the functions of the policy's `queue`. */
@@ -66,7 +68,7 @@ export interface GivenStanding {
 }
 
 /** `undefined` for a client that is exempt. */
-type MaybeClaim<Own extends Policy> = MaybePromise<PolicyClaim<Own> | undefined>
+export type MaybeClaim = MaybePromise<PolicyClaim | undefined>
 type Cost = Dynamic<number, unknown>
 
 /** The standing of a call that never waits. It spares the queue's functions, which may need a request. */
@@ -105,7 +107,7 @@ export class Policy implements StorePolicy {
     this.options = options
     this.host = host
     this.algorithm = algorithms[options.algorithm]
-    this.store = options.store as Store | undefined
+    this.store = options.store && host.findStore(options.store, path)
     this.onStoreError = options.onStoreError ?? 'fallback'
     this.ipv6Subnet = options.ipv6Subnet ?? 64
     this.queue = queueSettingsOf(this.algorithm, options)
@@ -120,8 +122,7 @@ export class Policy implements StorePolicy {
       tenant: readerOf(name, 'queue.fairBy', tenant),
       weight: readerOf(name, 'queue.weight', weight)
     }
-    // With `mode: 'off'` no store is used, unless an override may turn the policy on.
-    if (this.store && (mode !== 'off' || host.overrides)) host.store.add(this.store)
+    if (this.store) host.store.add(this.store)
     if (options.adaptive) {
       this.adaptive = new AdaptiveLimits(minOf(options), (key, limit, reason) =>
         monitor.emit('adapted', { policy: name, key, limit, reason }))
@@ -135,12 +136,8 @@ export class Policy implements StorePolicy {
     return this.#modeOf(WHOLE_POLICY)
   }
 
-  get isEnforced (): boolean {
-    return this.mode === 'enforce'
-  }
-
   /** What a request asks of this policy. `cost` and `given` take the place of the policy's own. */
-  claim (client: Client, cost = this.options.cost ?? 1, given?: GivenStanding): MaybeClaim<this> {
+  claim (client: Client, cost = this.options.cost ?? 1, given?: GivenStanding): MaybeClaim {
     try {
       const claim = this.claimOrThrow(client, cost, given)
       return claim && 'then' in claim ? claim.then(undefined, error => this.excuse(error, client.storeKey)) : claim
@@ -150,9 +147,9 @@ export class Policy implements StorePolicy {
   }
 
   /** For a call whose whole purpose is this claim, so that a function's error counts even in a dry run. */
-  claimOrThrow (client: Client, cost: Cost, given?: GivenStanding): MaybeClaim<this> {
+  claimOrThrow (client: Client, cost: Cost, given?: GivenStanding): MaybeClaim {
     const loading = this.host.overrides?.loading
-    if (this.#isPlain && typeof cost === 'number' && loading === undefined && (!given || given === NOT_WAITING)) {
+    if (this.#isPlain && typeof cost === 'number' && loading === undefined && !(given && this.options.queue)) {
       return this.claimAt(client, cost, PLAIN_STANDING)
     }
     // The user's functions run in order: allow list, limits, cost, standing. None runs once the client is exempt.
@@ -164,7 +161,7 @@ export class Policy implements StorePolicy {
   }
 
   /** A claim under the limits of the moment. A request that has waited gets a new one for each retry. */
-  claimAt (client: Client, cost: number, standing: Standing): MaybeClaim<this> {
+  claimAt (client: Client, cost: number, standing: Standing): MaybeClaim {
     const overridden = this.#overridden(client.storeKey)
     const mode = overridden?.mode ?? this.#mode
     const rule = mode === 'off' ? undefined : this.#rules.for(client, overridden)
@@ -176,7 +173,7 @@ export class Policy implements StorePolicy {
   }
 
   /** For a call that needs no limits, and so calls none of the policy's functions. */
-  claimWithoutRequest (client: Client): PolicyClaim<this> {
+  claimWithoutRequest (client: Client): PolicyClaim {
     const rule = this.#rules.withoutRequest(this.#overridden(client.storeKey))
     return this.#claimOf(client, rule, this.#modeOf(client.storeKey), 0, PLAIN_STANDING)
   }
@@ -201,6 +198,9 @@ export class Policy implements StorePolicy {
       used + cost <= (client.limits?.max ?? this.#rules.constant?.max ?? Infinity)
     return mayPassAfterwards && freeInMs < waitMs ? { ...decision, waitMs: freeInMs } : decision
   }
+
+  /** Whom the plugin counts a request as. The policies of `createLimiter` cannot tell. */
+  identify? (request: unknown): MaybePromise<Client>
 
   /** The address of a request's client, which an allow list matches. */
   addressOf (request: unknown): unknown {
@@ -238,7 +238,7 @@ export class Policy implements StorePolicy {
         }))))
   }
 
-  #claimOf (client: Client, rule: Rule, mode: Mode, cost: number, standing: Standing): PolicyClaim<this> {
+  #claimOf (client: Client, rule: Rule, mode: Mode, cost: number, standing: Standing): PolicyClaim {
     const dryRun = mode === 'dry-run'
     const key = client.storeKey
     return { policy: this, key, rule, cost, dryRun, place: NO_QUEUE, owner: NO_OWNER, client, standing }

@@ -77,7 +77,7 @@ export class StoreReport implements StoreListener {
     if (err === undefined || this.#cancelReminder) return
     this.#monitor.setUpError(err, `the store is set up wrongly, so onStoreError decides. ${err.message}`)
     this.#cancelReminder = after(REMINDER_MS, () => {
-      this.close()
+      this.#cancelReminder = undefined
       this.#remind()
     }, { unref: true })
   }

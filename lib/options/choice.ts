@@ -26,26 +26,24 @@ interface Catalog<Policy> {
 const ON_ROUTE = {
   code: 'INVALID_OPTION',
   reference: fieldsOf({ policy: anything, cost }),
-  forms: "a policy's name, { policy, cost } or an inline policy",
-  orFalse: ', or write false'
+  forms: "a policy's name, { policy, cost } or an inline policy, alone or in a list, or false alone"
 } as const
 
 const IN_CALL = {
   code: 'INVALID_ARGUMENT',
   reference: fieldsOf({ policy: anything, cost, key: anything }),
-  forms: "a policy's name or { policy, cost, key }",
-  orFalse: ''
+  forms: "a policy's name or { policy, cost, key }, alone or in a list"
 } as const
 
 /** Reads a name, a `{ policy, cost }`, an inline policy, or a list of these. */
 export function parseUses<Policy> (
   choice: unknown, path: string, { named, inline }: Catalog<Policy>
 ): Array<Use<Policy>> {
-  const { code, reference, forms, orFalse } = inline ? ON_ROUTE : IN_CALL
+  const { code, reference, forms } = inline ? ON_ROUTE : IN_CALL
   const isList = Array.isArray(choice)
   const items: unknown[] = isList ? choice : [choice]
   if (items.length === 0) {
-    throw new LimiterError(code, `${path} is [], which would limit nothing. Name a policy${orFalse}.`)
+    throw new LimiterError(code, `${path} is [], which would limit nothing. Give ${forms}.`)
   }
   assertFewEnough(items.length, path, code)
 
@@ -58,8 +56,7 @@ export function parseUses<Policy> (
       return { policy: findPolicy(item.policy, `${itemPath}.policy`, named), cost, key: item.key }
     }
     if (isPlainObject(item) && inline) return inline(item, itemPath, ++inlineCount)
-    const orList = isList ? '' : `, or a list of these${orFalse}`
-    throw new LimiterError(code, `${itemPath} is ${show(item)}, but must be ${forms}${orList}.`)
+    throw new LimiterError(code, `${itemPath} is ${show(item)}, but must be ${forms}.`)
   })
   if (uses.some(use => uses.some(other => other.policy === use.policy && other.key !== use.key))) {
     throw new LimiterError(code, `${path} names one policy with two keys, but a call has one key for each policy.`)

@@ -3,35 +3,13 @@ import { distance } from 'fastest-levenshtein'
 
 const MAX_TYPO_LENGTH = 64
 
-/** Our words, with what .NET and other limiters call them. */
-const OTHER_NAMES = new Map(Object.entries({
-  max: 'limit points permitLimit tokenLimit',
-  timeWindow: 'windowMs duration interval ttl replenishmentPeriod',
-  segments: 'segmentsPerWindow',
-  refill: 'tokensPerPeriod refillRate',
-  queue: 'queueLimit queueProcessingOrder',
-  block: 'blockDuration',
-  allowList: 'whitelist skip',
-  keyGenerator: 'partitionKey',
-  statusCode: 'rejectionStatusCode',
-  policies: 'policy',
-  always: 'globalLimiter',
-  mode: 'enabled disabled',
-  off: 'disabled false',
-  'oldest-first': 'fifo',
-  'newest-first': 'lifo',
-  'token-bucket': 'gcra',
-  'draft-11': 'draft8 draft9 draft10'
-}))
-
 const bare = (word: string): string => word.toLowerCase().replace(/[\s_-]/g, '')
 
 /** A sentence with the nearest name, or nothing where none is near. */
 export function didYouMean (typed: unknown, names: readonly string[]): string {
   if (typeof typed !== 'string' || typed.length > MAX_TYPO_LENGTH) return ''
   const word = bare(typed)
-  const editsTo = (name: string): number =>
-    OTHER_NAMES.get(name)?.split(' ').map(bare).includes(word) ? 0 : distance(bare(name), word)
+  const editsTo = (name: string): number => distance(bare(name), word)
   const isNear = (name: string): boolean =>
     editsTo(name) <= Math.min(Math.max(2, name.length / 3), word.length / 2) ||
     (word.length > 2 && bare(name).includes(word))

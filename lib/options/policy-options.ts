@@ -133,11 +133,10 @@ function whyForeign (field: string, algorithm: string, http: boolean): string | 
 
 export function parseNamedPolicies (policies: object, context: PolicyContext): Map<string, PolicyOptions> {
   const parsed = new Map<string, PolicyOptions>()
-  const namesWithoutCase = new Map<string, string>()
   for (const [name, policy] of Object.entries(policies)) {
     validate(policyName, name, 'a name in options.policies')
     const path = pathTo('options.policies', name)
-    const twin = namesWithoutCase.get(name.toLowerCase())
+    const twin = [...parsed.keys()].find(other => other.toLowerCase() === name.toLowerCase())
     if (twin) {
       throw invalidOption(
         `options.policies has both '${twin}' and '${name}', but headers compare names without case. Rename one.`)
@@ -145,7 +144,6 @@ export function parseNamedPolicies (policies: object, context: PolicyContext): M
     if (context.http && (name === 'reset' || name === 'settle')) {
       throw invalidOption(`${path} would hide the method request.rateLimit.${name}. Rename it, as in '${name}-limit'.`)
     }
-    namesWithoutCase.set(name.toLowerCase(), name)
     parsed.set(name, parsePolicy(policy, path, context))
   }
   return parsed

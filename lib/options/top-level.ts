@@ -11,7 +11,7 @@ import {
 } from './policy-options.ts'
 import { httpSettings, sharedSettings } from './policy-schemas.ts'
 import { rejectReplacedOptions } from './replaced-options.ts'
-import { isRedisClient, limiterStore, pluginStore, redisClient } from './store-schemas.ts'
+import { limiterStore, pluginStore, redisClient } from './store-schemas.ts'
 import { isPlainObject, validate, type Checked } from './validate.ts'
 
 type Options = Record<string, unknown>
@@ -68,9 +68,6 @@ function check<Settings> (schema: Schema, options: unknown): Settings & Options 
   const given = validate<Options>(anObject, options, 'options')
   const { store, redis, prefix } = given
   rejectReplacedOptions(given, 'options')
-  if (isRedisClient(store)) {
-    throw invalidOption('options.store is a Redis client, but must be a store. Write redis: client.')
-  }
   if (redis && store && store !== 'redis') {
     throw invalidOption(`options.store is ${show(store)}, but options.redis names a store too. Remove one.`)
   }

@@ -1,6 +1,6 @@
 // Checks and converts a value by its schema. Options, arguments and the results of users' functions all come here.
 import { Check } from 'typebox/schema'
-import { LimiterError, show, type ErrorCode } from '../errors.ts'
+import { LimiterError, show, showWithoutFields, type ErrorCode } from '../errors.ts'
 import { wholeNumber, type Schema } from '../schema.ts'
 import { didYouMean } from './hints.ts'
 
@@ -36,7 +36,8 @@ export function validate<Value = unknown> (
 
   const hint = choices.map(choice => choice.hint?.(value)).find(Boolean)
   const fix = hint ? ` ${hint}` : didYouMean(value, choices.flatMap(choice => choice.enum ?? []))
-  throw new LimiterError(code, `${path} is ${describe(value, code)}, but must be ${schema.description}.${fix}`)
+  const shown = code === 'INVALID_RESULT' ? showWithoutFields(value) : value === undefined ? 'missing' : show(value)
+  throw new LimiterError(code, `${path} is ${shown}, but must be ${schema.description}.${fix}`)
 }
 
 const accepts = (schema: Schema, value: unknown): boolean =>
@@ -59,17 +60,11 @@ function validateFields (schema: Schema, fields: Record<string, unknown>, path: 
   return checked
 }
 
-/** An error about a function's result reaches the client, so it must not show the fields of, say, a user. */
-function describe (value: unknown, code: ErrorCode): string {
-  if (code !== 'INVALID_RESULT') return value === undefined ? 'missing' : show(value)
-  return Array.isArray(value) ? 'an array' : isPlainObject(value) ? 'an object' : show(value)
-}
-
 const cost = wholeNumber(0)
 
 /** A cost that code has given. The usual one skips the schema, since this runs for each call. */
-export const parseCost = (value: unknown, path: string, code: ErrorCode = 'INVALID_ARGUMENT'): number =>
-  Number.isSafeInteger(value) && (value as number) > 0 ? value as number : validate(cost, value, path, code)
+export const parseCost = (value: unknown, path: string): number =>
+  Number.isSafeInteger(value) && Number(value) > 0 ? Number(value) : validate(cost, value, path, 'INVALID_ARGUMENT')
 
 export const pathTo = (path: string, name: string): string =>
   /^[\w-]{1,64}$/.test(name) ? `${path}.${name}` : `${path}[${show(name)}]`

@@ -28,6 +28,8 @@ class KeyOwner implements Owner {
 
 type Renew = (claims: Claim[]) => void
 
+const claimsOf = (byKey: Map<string, KeyOwner>): Claim[] => Array.from(byKey.values(), ({ claim }) => claim)
+
 /** Counts the leases and tickets that one limiter holds, so that a store can be told them again if it loses them. */
 export class Owners {
   /** Names this limiter in every store value. */
@@ -43,7 +45,7 @@ export class Owners {
 
   /** A claim on each key that has an owner. */
   get claims (): Claim[] {
-    return [...this.#byPolicy.values()].flatMap(byKey => [...byKey.values()]).map(({ claim }) => claim)
+    return [...this.#byPolicy.values()].flatMap(claimsOf)
   }
 
   find (claim: Claim): KeyOwner | undefined {
@@ -66,9 +68,9 @@ export class Owners {
 
   /** Books what an `acquire` took, whose cost is then no longer pending. */
   count (decisions: readonly Decision[]): void {
+    const outcome = outcomeOf(decisions)
     for (const { claim, claim: { owner, cost }, status } of decisions) {
       if (!(owner instanceof KeyOwner)) continue
-      const outcome = outcomeOf(decisions)
       if (isForSlots(claim) ? spends(claim, status, outcome) : takesTicket(claim, status, outcome)) owner.held += cost
       owner.pending -= cost
       this.#giveUp(owner, claim.place.hasTicket && spends(claim, status, outcome) ? cost : 0)
@@ -103,10 +105,9 @@ export class Owners {
   }
 
   #keepRenewing (first: KeyOwner): void {
-    const { name } = first.claim.policy
-    this.#renewals.set(name, after(first.leaseMs / RENEWALS_PER_LEASE, () => {
+    this.#renewals.set(first.claim.policy.name, after(first.leaseMs / RENEWALS_PER_LEASE, () => {
       this.#keepRenewing(first)
-      this.#renew(this.claims.filter(({ policy }) => policy.name === name))
+      this.#renew(claimsOf(this.#byKey(first.claim)))
     }, { unref: true }))
   }
 

@@ -113,7 +113,7 @@ tap.test('our own headers and a dry run work on a limit in their form', async t 
 tap.test('an unknown option gives one warning', async t => {
   const app = await appWith(t, { whitelist: [], logLevel: 'warn' })
   await app.get('/a', limited({ timewindow: 5 }), handler).get('/b', limited({ timewindow: 5 }), handler).ready()
-  t.match(app.warnings, [/options\.whitelist .* Did you mean 'allowList'/, /GET \/a: config\.rateLimit\.timewindow .* Did you mean 'timeWindow'/])
+  t.match(app.warnings, [/options\.whitelist is not an option there/, /GET \/a: config\.rateLimit\.timewindow .* Did you mean 'timeWindow'/])
   t.equal(app.warnings.length, 2)
 })
 

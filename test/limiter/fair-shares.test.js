@@ -204,12 +204,12 @@ test('requests for which fairBy gives nothing are one tenant, and a number is it
   t.equal(log.map(line => line[0]).join(''), 'xadfbec')
 })
 
-tap.test('a bad weight or tenant is an error that names the policy', async t => {
+tap.test('a bad weight or tenant is an error that names its place', async t => {
   const queue = { max: 9, fairBy: job => job.tenant, weight: job => job.weight }
   const limiter = limiterFor(t, 'memory', { ...onePerSecond(queue), plain: { max: 1, timeWindow: 1 } })
   for (const weight of [0, -1, NaN, Infinity, '4x', null]) {
     await t.rejects(limiter.acquire('api', 'key', { request: { weight } }), /queue.weight in policy 'api'.*above 0/)
-    await t.rejects(limiter.acquire('api', 'key', { fairBy: 'a', weight }), { code: 'FST_LIMITER_INVALID_ARGUMENT', message: /policy 'api'.*above 0/ })
+    await t.rejects(limiter.acquire('api', 'key', { fairBy: 'a', weight }), { code: 'FST_LIMITER_INVALID_ARGUMENT', message: /options.weight.*above 0/ })
     t.throws(() => createLimiter({ policies: onePerSecond({ max: 9, weight }) }), /policies.api.queue.weight.*above 0/)
   }
   await t.rejects(limiter.acquire('api', 'key', { request: { tenant: {}, weight: 1 } }), /queue.fairBy in policy 'api'/)

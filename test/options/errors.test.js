@@ -19,7 +19,7 @@ tap.test('a wrong option stops start-up with its path, its value and the fix', a
     [{ max: NaN, global: false }, 'options.max is NaN', 'a whole number'],
     [{ max: null }, 'options.max is null', 'a whole number'],
     [{ timeWindow: '60' }, "options.timeWindow is '60'", "Add the unit, as in '60 seconds'."],
-    [{ timeWindow: 'minute' }, "options.timeWindow is 'minute'", "Did you mean '1 minute'?"],
+    [{ timeWindow: 'minute' }, "options.timeWindow is 'minute'", "'1 minute'"],
     [{ timeWindow: '1 month' }, "options.timeWindow is '1 month'", "'calendar-window'"],
     [{ timeWindow: '1M' }, "options.timeWindow is '1M'", /'1 min'.*period 'month'/],
     [{ block: { duration: ' 6 M' } }, "options.block.duration is ' 6 M'", /'6 min'.*period 'month'/],
@@ -35,10 +35,10 @@ tap.test('a wrong option stops start-up with its path, its value and the fix', a
     [{ allowList: ['a', 'b', 'c', 'd', 'e', undefined] }, 'options.allowList[5] is missing', 'an address, a range or a key'],
     [{ allowList: ['10.0.0.0/33'] }, "options.allowList[0] is '10.0.0.0/33'", "'10.0.0.0/8'"],
     [{ queue: 5 }, 'options.queue is 5', 'an object with max'],
-    [{ block: { after: 3 } }, 'options.block.duration is missing', 'text with a unit'],
+    [{ block: { after: 3 } }, 'options.block.duration is missing', 'text with one unit'],
     [{ block: { duration: '1h', maxDuration: '1m' } }, "options.block.maxDuration is '1m'", 'not be shorter'],
     [{ segments: 6 }, 'options.segments is 6', "set algorithm to 'sliding-window'"],
-    [{ store: client }, 'options.store is a Redis client', 'Write redis: client.'],
+    [{ store: client }, 'options.store is', 'new RedisStore()'],
     [{ store: 'memory', redis: client }, "options.store is 'memory'", 'Remove one.'],
     [{ global: false, dryRun: true }, 'options.dryRun is true', 'since global is false'],
     [{ policies: { api }, cost: 2 }, 'options.cost is 2', 'Move it into a policy.'],
@@ -58,14 +58,14 @@ tap.test('a wrong option stops start-up with its path, its value and the fix', a
     [{ policies: { api, API: api } }, "options.policies has both 'api' and 'API'", 'Rename one.'],
     [{ policies: { reset: api } }, 'options.policies.reset would hide', "'reset-limit'"],
     [{ policies: { default: api }, max: 5 }, "options.policies has a 'default'", 'set defaultPolicy'],
-    [{ always: [] }, 'options.always is []', 'write false']
+    [{ always: [] }, 'options.always is []', 'or false']
   ]) assertSays(t, await startError(options), words)
 })
 
 tap.test("an error in a route's config names its method and URL", async t => {
   for (const [rateLimit, found, fix, code] of [
     [true, ' is true', "a policy's name"],
-    [new Set(['api']), ' is Set', 'a list of these'],
+    [new Set(['api']), ' is Set', 'in a list'],
     [[['api']], "[0] is [ 'api' ]", 'an inline policy'],
     [['api', false], '[1] is false', "a policy's name"],
     [['api', { max: '' }], "[1].max is ''", 'a whole number'],
@@ -80,28 +80,20 @@ tap.test("an error in a route's config names its method and URL", async t => {
   ]) assertSays(t, await startError({ policies: { api } }, rateLimit), [`POST /items: config.rateLimit${found}`, fix], code)
 })
 
-tap.test('a typo, or the name that another limiter uses, gets the nearest of ours', async t => {
+tap.test('a typo gets the nearest name', async t => {
   for (const [options, meant] of [
     [{ timewindow: 1000 }, 'timeWindow'],
     [{ time_window: 1000 }, 'timeWindow'],
     [{ window: 1000 }, 'timeWindow'],
-    [{ windowMs: 1000 }, 'timeWindow'],
-    [{ PermitLimit: 5 }, 'max'],
-    [{ whitelist: [] }, 'allowList'],
     [{ keyGenrator: Boolean }, 'keyGenerator'],
-    [{ policy: { api } }, 'policies'],
     [{ queue: { max: 1, maxwait: 5 } }, 'maxWait'],
-    [{ queue: { max: 1, order: 'FIFO' } }, 'oldest-first'],
     [{ hook: 'prehandler' }, 'preHandler'],
     [{ algorithm: 'TokenBucket' }, 'token-bucket'],
     [{ algorithm: 'sliding_window' }, 'sliding-window'],
     [{ algorithm: 'calendar-window', period: 'monthly' }, 'month'],
-    [{ headers: ['x-ratelimit', 'draft-8'] }, 'draft-11'],
     [{ store: 'Redis' }, 'redis'],
     [{ clientIP: 'x-real-ip' }, 'clientIp'],
-    [{ enabled: false }, 'mode'],
     [{ mode: 'dryRun' }, 'dry-run'],
-    [{ mode: 'disabled' }, 'off'],
     [{ policies: { search: api }, defaultPolicy: 'serach' }, 'search']
   ]) t.match((await startError(options))?.message, `Did you mean '${meant}'?`, meant)
 

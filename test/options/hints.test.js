@@ -11,11 +11,6 @@ tap.test('a duration of digits alone is offered both readings, milliseconds firs
   t.throws(withWindow('60000'), /'60000 ms'.*'60000 seconds'/)
 })
 
-tap.test('a duration of several units is shown in one', async t => {
-  t.throws(withWindow('1h30m'), /'90m'/)
-  t.throws(withWindow('1 minute 30 seconds'), /'90s'/)
-})
-
 tap.test('a cost that is too large is told the bound', async t => {
   await t.rejects(withWindow(1000)().tryAcquire('api', 'key', { cost: 2 ** 53 }), /9007199254740991/)
 })

@@ -2,7 +2,7 @@
 import type { AcquireResult } from '../../../types/limiter.ts'
 import { priority, tenant, weight } from '../../algorithms/fields.ts'
 import { andThen, ignore, isPromise, mapInOrder } from '../../maybe-async.ts'
-import { findPolicy, parseUses, type Use } from '../../options/choice.ts'
+import { parseUses, type Use } from '../../options/choice.ts'
 import { parseCost } from '../../options/validate.ts'
 import { anything, fieldsOf, refined } from '../../schema.ts'
 import type { Admission } from '../admission.ts'
@@ -10,7 +10,7 @@ import { NOT_WAITING, type GivenStanding, type Policy, type PolicyDecision } fro
 import type { WhenGone } from '../queue/waiter.ts'
 import { exemptResult, resultOf } from '../result.ts'
 import {
-  assertAdjustable, clientOf, invalidArgument, parseArgument, policyNamed, requestFields, type Context,
+  clientOf, invalidArgument, parseArgument, parseSettlement, policyNamed, requestFields, type Context,
   type RequestOptions
 } from './arguments.ts'
 
@@ -23,7 +23,7 @@ type Uses = ReadonlyArray<Use<Policy>>
 
 const signal = refined('an AbortSignal', value => value instanceof AbortSignal)
 const withoutWaiting = fieldsOf({ ...requestFields, cost: anything })
-const withWaiting = fieldsOf({ ...requestFields, cost: anything, signal, priority, fairBy: tenant, weight: anything })
+const withWaiting = fieldsOf({ ...requestFields, cost: anything, signal, priority, fairBy: tenant, weight })
 
 export async function acquire (
   context: Context, choice: unknown, key: unknown, mayWait: boolean, given: unknown = {}
@@ -34,7 +34,11 @@ export async function acquire (
   const uses: Uses = typeof choice === 'string'
     ? [{ policy: policyNamed(context, choice), cost }]
     : parseUses(choice, 'policies', { named: context.policies })
-  const standing = mayWait ? standingOf(options, uses) : NOT_WAITING
+  if ((options.fairBy ?? options.weight) !== undefined && !uses.some(({ policy }) => policy.options.queue)) {
+    const { name } = uses[0].policy
+    throw invalidArgument(`fairBy and weight share out a queue, but policy '${name}' has none. Give it a queue.`)
+  }
+  const standing = mayWait ? options : NOT_WAITING
   signal?.throwIfAborted()
 
   // No await while all is synchronous, so that calls are decided in the order that they were made.
@@ -54,18 +58,6 @@ function isSimple (options: unknown): options is Options {
   return true
 }
 
-function standingOf (options: Options, uses: Uses): GivenStanding | undefined {
-  if (options.fairBy === undefined && options.weight === undefined) {
-    return options.priority === undefined ? undefined : options
-  }
-  const { policy } = uses.find(({ policy }) => policy.options.queue !== undefined) ?? uses[0]
-  if (policy.options.queue === undefined) {
-    throw invalidArgument(`fairBy and weight share out a queue, but policy '${policy.name}' has none. Give it a queue.`)
-  }
-  if (options.weight === undefined) return options
-  return { ...options, weight: parseArgument(weight, options.weight, `options.weight for policy '${policy.name}'`) }
-}
-
 function resultFor (context: Context, uses: Uses, admission: Admission): AcquireResult {
   const { refusal, decisions } = admission
   const shown = refusal ?? (decisions.length === 0 ? undefined : decisions.reduce(tighter))
@@ -81,14 +73,12 @@ function resultFor (context: Context, uses: Uses, admission: Admission): Acquire
     await admission.release((outcome as { failed?: unknown } | null)?.failed === true)
   }
   result.settle = (name, actualCost) => {
-    const policy = findPolicy(name, 'the policy given to settle', context.policies)
-    if (!uses.some(use => use.policy === policy)) {
+    const cost = parseSettlement(context, name, actualCost)
+    if (!uses.some(({ policy }) => policy.name === name)) {
       throw invalidArgument(`settle was given policy '${name}', which this call did not name.`)
     }
-    assertAdjustable(policy, 'settle')
-    const cost = parseCost(actualCost, 'the cost given to settle')
     const index = admission.indexOf(name)
-    return Promise.resolve(index === undefined ? undefined : admission.settle(index, cost))
+    return Promise.resolve(index < 0 ? undefined : admission.settle(index, cost))
   }
   return result
 }

@@ -3,21 +3,19 @@ import type { Limiter } from '../../../types/limiter.ts'
 import type { MaybePromise } from '../../../types/policy.ts'
 import { normalizeIP } from '../../addresses.ts'
 import { MAX_DURATION_MS, toMilliseconds } from '../../duration.ts'
-import { LimiterError } from '../../errors.ts'
+import { LimiterError, showWithoutFields } from '../../errors.ts'
 import { shareOf } from '../../numbers.ts'
 import { findPolicy } from '../../options/choice.ts'
-import { validate } from '../../options/validate.ts'
+import { parseCost, validate } from '../../options/validate.ts'
 import { anything, duration, fieldsOf, refined, type Schema } from '../../schema.ts'
 import { OutageError, messageOf } from '../../stores/store-errors.ts'
-import { createClient, describeKey, keyText, storeKey, type Client } from '../client.ts'
+import { createClient, keyText, storeKey, type Client } from '../client.ts'
 import type { Core } from '../core.ts'
 import type { Policy } from '../policy.ts'
 
 export interface Context {
   readonly core: Core
   readonly policies: ReadonlyMap<string, Policy>
-  /** Whom the plugin counts a request as. `createLimiter` has none. */
-  identify? (policy: Policy, request: unknown): MaybePromise<Client>
 }
 
 /** Some of the limiter's methods. */
@@ -41,7 +39,7 @@ export const policyNamed = ({ policies }: Context, name: unknown): Policy => fin
 
 export function clientOf (policy: Policy, given: unknown, options?: RequestOptions): Client {
   const text = keyText(given)
-  if (!text) throw invalidArgument(`the key is ${describeKey(given)}, but must be text or a number.`)
+  if (!text) throw invalidArgument(`the key is ${showWithoutFields(given)}, but must be text or a number.`)
   // So that `reset(policy, request.ip)` finds the key under which the request was counted.
   const address = policy.options.keyGenerator === undefined ? text : undefined
   const key = address?.includes(':') && policy.isAddress(address) ? normalizeIP(address, policy.ipv6Subnet) : text
@@ -70,6 +68,12 @@ export function parseDuration (value: unknown, path: string): number {
 export function assertAdjustable ({ name, algorithm }: Policy, call: string): void {
   if (algorithm.holds === undefined || (call === 'charge' && algorithm.holds === 'tickets')) return
   throw invalidArgument(`${call} makes no sense for policy '${name}', which is a '${algorithm.name}'.`)
+}
+
+/** Checks the arguments of `settle`, and gives the cost. */
+export function parseSettlement (context: Context, name: unknown, actualCost: unknown): number {
+  assertAdjustable(policyNamed(context, name), 'settle')
+  return parseCost(actualCost, 'the cost given to settle')
 }
 
 export function unavailable (what: string, cause?: unknown): unknown {

@@ -16,7 +16,7 @@ import {
 const listOptions = fieldsOf({ limit: wholeNumber(1, 10_000), blocked: boolean, key: anything })
 
 export function inspectingCalls (context: Context): Calls<'peek' | 'usage' | 'list' | 'policies'> {
-  const { core, policies, identify } = context
+  const { core, policies } = context
   return {
     async peek (name, key, options = {}) {
       const policy = policyNamed(context, name)
@@ -28,8 +28,8 @@ export function inspectingCalls (context: Context): Calls<'peek' | 'usage' | 'li
     async usage (choice, requestOrKey) {
       const uses = parseUses(choice, 'policies', { named: policies })
       const request = typeof requestOrKey === 'object' ? requestOrKey ?? undefined : undefined
-      const clients = await mapInOrder(uses, ({ policy, key }) => request && key === undefined && identify
-        ? identify(policy, request)
+      const clients = await mapInOrder(uses, ({ policy, key }) => request && key === undefined && policy.identify
+        ? policy.identify(request)
         : clientOf(policy, key === undefined ? requestOrKey : key, { request }))
       return peekAll(core, uses, clients)
     },

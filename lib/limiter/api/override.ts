@@ -20,15 +20,15 @@ const targetOptions = fieldsOf({ key: anything })
 const overrideOptions = fieldsOf({ key: anything, duration: anything })
 
 export function overrideCalls (context: Context): Calls<'override' | 'clearOverride' | 'overrides'> {
-  function overridesFor (call: string): Overrides {
+  function enabledOverrides (): Overrides {
     if (context.core.overrides) return context.core.overrides
     throw new LimiterError('OVERRIDES_OFF',
-      `${call} needs overrides: true among the options of the plugin or of createLimiter.`)
+      'this call needs overrides: true among the options of the plugin or of createLimiter.')
   }
 
   return {
     async override (name, given, options = {}) {
-      const overrides = overridesFor('override')
+      const overrides = enabledOverrides()
       const policy = policyNamed(context, name)
       const schema = fieldsOf({ ...limitFields(policy, valueOfDynamic), scale, mode })
       const values = parseArgument<StoredValues>(schema, given, 'values')
@@ -46,14 +46,14 @@ export function overrideCalls (context: Context): Calls<'override' | 'clearOverr
     },
 
     async clearOverride (name, options = {}) {
-      const overrides = overridesFor('clearOverride')
+      const overrides = enabledOverrides()
       const edit = targetOf(policyNamed(context, name), parseArgument(targetOptions, options))
       await confirmed(`clearOverride for policy '${name}'`, overrides.edit(edit))
     },
 
     /** In an outage it gives those that this process goes by. */
     async overrides (name) {
-      const overrides = overridesFor('overrides')
+      const overrides = enabledOverrides()
       if (name !== undefined) policyNamed(context, name)
       await overrides.refresh()
       return overrides.replica.live()
