@@ -42,10 +42,10 @@ export function reportEvicted ({ policy, client: { key } }: PolicyClaim): void {
 /** Makes a change in the store, and reports it if it is to the key's count. */
 export function adjust (claim: PolicyClaim, change: Change & { amount?: number }) {
   const { name: policy, host: { store, monitor } } = claim.policy
-  const { type, amount } = change
   const adjusted = store.adjust(claim, change)
   if (monitor.listeners.adjusted.length === 0) return adjusted
   return andThen(adjusted, ({ used, source }) => {
+    const { type, amount } = change
     if (type === 'charge' || type === 'refund' || type === 'reset') {
       monitor.emit('adjusted', { policy, key: claim.client.key, type, amount, used, degraded: source !== 'store' })
     }

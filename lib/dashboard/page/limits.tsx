@@ -5,7 +5,7 @@ import { useDashboard, usePoll } from './api.ts'
 import { TrafficChart } from './charts.tsx'
 import { CurveCard } from './curve.tsx'
 import { busiestFirst, useRoutes } from './overview.tsx'
-import { Card, Empty, Loaded, Mode, PolicySelect } from './parts.tsx'
+import { Card, Empty, hashOf, Loaded, Mode, PolicySelect } from './parts.tsx'
 import { count, describeKind, describeLimit, describeOverride } from './words.ts'
 
 const ROUTES_LISTED = 60
@@ -20,12 +20,11 @@ export function LimitsView ({ name }: { name: string }) {
   if (policy === undefined) return <Empty title='No such policy'>The <a href='#/'>overview</a> lists them all.</Empty>
   const replaces = overrideOf(policy.name)
   const change = () => propose({ route: 'override', title: 'Change limit or mode', policy: policy.name, replaces })
-  const open = (name: string): void => { window.location.hash = `/limits/${encodeURIComponent(name)}` }
   return (
     <>
       <h1>What limit should I set?</h1>
       <div class='subject'>
-        <PolicySelect value={policy.name} onChoose={open} />
+        <PolicySelect value={policy.name} onChoose={name => window.location.assign(hashOf(name))} />
         <div>
           {describeLimit(policy, replaces?.values)} <Mode mode={policy.mode} />
           <small>{describeKind(policy)}{replaces && ` · Override: ${describeOverride(replaces)}`}</small>

@@ -45,8 +45,9 @@ export function Loaded<Data> (
 
 export const Mode = ({ mode }: { mode: keyof typeof MODES }) => <span class={`badge ${mode}`}>{MODES[mode]}</span>
 
-export const PolicyLink = ({ name }: { name: string }) =>
-  <a class='name' href={`#/limits/${encodeURIComponent(name)}`}>{name}</a>
+export const hashOf = (policy: string): string => `#/limits/${encodeURIComponent(policy)}`
+
+export const PolicyLink = ({ name }: { name: string }) => <a class='name' href={hashOf(name)}>{name}</a>
 
 /** A button and no link, since a key stays out of URLs. */
 export function KeyButton ({ name }: { name: string }) {
