@@ -67,8 +67,6 @@ export class Overrides {
   #loading: Promise<void> | undefined
   /** By `Date.now()`, which also runs while the machine is suspended. */
   #polledAt = -Infinity
-  /** The store's time minus `networkClock.now()`. */
-  #monotonicOffset = 0
   #failedReads = 0
   #conflictedWrites = 0
   #isRunning = false
@@ -116,10 +114,6 @@ export class Overrides {
 
   #poll (): void {
     const hasMissedPolls = this.#hasMissedPolls
-    // The clock was set back, so only the monotonic one knows how much time has passed since the store last answered.
-    if (Date.now() < this.#polledAt) {
-      this.replica.clockOffset = Math.floor(networkClock.now() + this.#monotonicOffset) - Date.now()
-    }
     this.#polledAt = Date.now()
     const read: Promise<void> = this.refresh().then(() => {
       if (this.#loading === read) this.#loading = undefined
@@ -228,9 +222,7 @@ export class Overrides {
     let reading!: Reading
     let hasIndex!: boolean
     await this.#store.update(STORE_KEY, [INDEX, ...sorted.map(pageName)], ([text, ...texts], now = Date.now()) => {
-      // The store read its clock between `askedAt` and the present. The offset is kept within those bounds.
-      replica.clockOffset = Math.max(now - Date.now(), Math.min(replica.clockOffset, now - askedAt))
-      this.#monotonicOffset = now - networkClock.now()
+      replica.setClock(now, askedAt)
       hasIndex = Boolean(text)
       reading = { index: parseIndex(text), texts: Object.fromEntries(sorted.map((page, at) => [page, texts[at]])), now }
       return change?.(reading) ?? []

@@ -1,4 +1,5 @@
 import type { Rule } from '../../algorithms/rule.ts'
+import { networkClock } from '../../network-clock.ts'
 import { WHOLE_POLICY } from '../client.ts'
 import { endOf, type StoredOverride, type StoredValues } from './pages.ts'
 
@@ -16,16 +17,28 @@ export interface Overridden extends StoredValues {
 /** This process's copy of the pages in the store. Overrides that have ended stay until their page is next written. */
 export class Replica {
   readonly pages = new Map<string, { readonly stamp: string, readonly overrides: readonly StoredOverride[] }>()
-  /** The store's time minus `Date.now()`, so that fake timers end overrides too. */
-  clockOffset = 0
   /** With those that have ended. */
   size = 0
   /** By policy, and then by key. */
   readonly #byPolicy = new Map<string, Map<string, Overridden>>()
   #nextEndAt = Infinity
+  /** The store's time minus `Date.now()`, so that fake timers end overrides too, and minus `networkClock.now()`. */
+  #offset = 0
+  #monotonicOffset = Date.now() - networkClock.now()
+  #readAt = 0
 
   now (): number {
-    return Date.now() + this.clockOffset
+    const wall = Date.now()
+    // The clock was set back, so only the monotonic one knows how much time has passed since the store last answered.
+    if (wall < this.#readAt) this.#offset = Math.floor(networkClock.now() + this.#monotonicOffset) - wall
+    return (this.#readAt = wall) + this.#offset
+  }
+
+  /** The store read its clock between `askedAt` and the present. The offset is kept within those bounds. */
+  setClock (storeTime: number, askedAt: number): void {
+    this.#readAt = Date.now()
+    this.#offset = Math.max(storeTime - this.#readAt, Math.min(this.#offset, storeTime - askedAt))
+    this.#monotonicOffset = storeTime - networkClock.now()
   }
 
   /** What applies to a key now. */
