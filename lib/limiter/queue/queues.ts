@@ -4,7 +4,7 @@ import { isForSlots, keyName, NO_QUEUE } from '../../stores/claim.ts'
 import { outcomeOf } from '../../stores/decision.ts'
 import { rollBack, type StoreDriver } from '../../stores/store.ts'
 import { after } from '../../timer.ts'
-import type { Decisions, Policy, PolicyClaim, PolicyDecision } from '../policy.ts'
+import type { Decisions, PolicyClaim, PolicyDecision } from '../policy.ts'
 import { demandBehind, sequenceOf, victimsFor } from './joining.ts'
 import { Queue, type QueueHost } from './queue.ts'
 import { Waiter, type OnAnswer, type WhenGone } from './waiter.ts'
@@ -138,7 +138,7 @@ export class Queues implements QueueHost {
     const hasWaited = claim.place.waited || waiter.waitedMs > 0
     if (this.isClosed || (this.#state === 'draining' && !hasWaited)) this.#answerClosed(waiter)
     if (waiter.isDone) return this.discard(waiter)
-    this.#returnTickets(waiter, claim.policy)
+    this.#returnTickets(waiter, [claim])
     // A request keeps its age as it moves between queues, but a leaky bucket goes by its ticket, which is new.
     const arrival = claim.policy.queue!.isInStore ? ++this.#arrivals : waiter.arrival
     this.#open(claim).join(waiter, arrival, this.#isAtMaxWaiting && !claim.place.waited)
@@ -187,7 +187,10 @@ export class Queues implements QueueHost {
 
   /** A dry run beside a real waiter has not waited, and stays a newcomer. A shadow asks as if it were enforced. */
   #ask (waiter: Waiter, placeOf: (claim: PolicyClaim, isOwnQueue: boolean) => Place): MaybePromise<Decisions> {
-    const claims = waiter.claims.map(claim => this.#queuesFor(claim) === this
+    const waiting = waiter.claims.filter(claim => this.#queuesFor(claim) === this)
+    // A policy that has become a dry run gives a new ticket, so its old one goes first.
+    this.#returnTickets(waiter, waiting)
+    const claims = waiter.claims.map(claim => waiting.includes(claim)
       ? { ...claim, dryRun: false, place: placeOf(claim, claim.policy.name === waiter.decision.claim.policy.name) }
       : this.placed(claim, true))
     return claims.length === 0 ? [] : this.#host.store.acquire(claims) as MaybePromise<PolicyDecision[]>
@@ -248,10 +251,10 @@ export class Queues implements QueueHost {
     return { mayWait, behind, waited: false, hasTicket: false, demand, leadMs: 0, refusal }
   }
 
-  /** Gives up its places in leaky buckets, but for that of the policy `kept`. */
-  #returnTickets ({ tickets }: Waiter, kept?: Policy): void {
+  /** Gives up its places in leaky buckets, but for those of the claims that are `kept`. */
+  #returnTickets ({ tickets }: Waiter, kept: readonly PolicyClaim[] = []): void {
     for (const [name, claim] of tickets) {
-      if (name === kept?.name) continue
+      if (kept.some(({ policy }) => policy.name === name)) continue
       tickets.delete(name)
       this.#host.store.adjust(claim, { type: 'release', amount: claim.cost })
     }
