@@ -1,4 +1,5 @@
 import { LruMap } from 'toad-cache'
+import { networkClock } from '../../network-clock.ts'
 import { bare, keyName, type Claim } from '../claim.ts'
 import { refuses, uncounted, type Decision } from '../decision.ts'
 
@@ -10,6 +11,8 @@ interface Remembered {
   readonly decision: Decision
   readonly heardAt: number
   readonly trustedUntil: number
+  /** The same by the network's clock, which is never set back. */
+  readonly lapsesAt: number
   /** The store was asked again while this refusal was trusted, because the request had other keys, not cached. */
   readonly askedAgain: boolean
 }
@@ -39,7 +42,9 @@ export class RefusalCache {
       const claim = { ...bare(decision.claim), dryRun, place }
       const trustedUntil = askedAt + Math.min(TRUST_MS, decision.status === 'fits' ? Infinity : decision.waitMs)
       const askedAgain = this.#trusted(claim, heardAt) !== undefined
-      this.#byName.set(keyName(claim), { decision: { ...decision, claim }, heardAt, trustedUntil, askedAgain })
+      const lapsesAt = networkClock.now() + trustedUntil - heardAt
+      const remembered = { decision: { ...decision, claim }, heardAt, trustedUntil, lapsesAt, askedAgain }
+      this.#byName.set(keyName(claim), remembered)
       this.#trustedUntil = Math.max(this.#trustedUntil, trustedUntil)
     }
   }
@@ -59,7 +64,7 @@ export class RefusalCache {
   #trusted (claim: Claim, now: number): Remembered | undefined {
     const known = this.#byName.get(keyName(claim))
     if (known === undefined || now < known.heardAt || now >= known.trustedUntil) return undefined
-    return asksTheSame(claim, known.decision.claim) ? known : undefined
+    return networkClock.now() < known.lapsesAt && asksTheSame(claim, known.decision.claim) ? known : undefined
   }
 }
 

@@ -1,4 +1,5 @@
 import tap from 'tap'
+import { networkClock } from '#lib/network-clock.js'
 import { fakeTime } from '../../helpers/fake-time.js'
 import { clientFor, countAllowed, limiterFor, scriptCallsDuring, serverFor, times } from '../../helpers/redis-apps.js'
 import { steerClock } from '../../helpers/stores.js'
@@ -10,6 +11,8 @@ const hourly = { max: 1, timeWindow: '1 hour' }
 /** Two limiters on the same keys, as two processes would be, under fake time. */
 function pair (t, policies) {
   const time = fakeTime(t, { settle })
+  // Real time ends a remembered refusal too, and must not depend on the machine's speed here.
+  t.capture(networkClock, 'now', () => Date.now() - networkClock.origin)
   const here = limiterFor(t, client, policies)
   return { time, here, there: limiterFor(t, client, policies, { prefix: here.prefix }) }
 }
