@@ -19,7 +19,10 @@ export function openTable (handle: Handle, name: string) {
       CREATE TABLE ${table} (key TEXT NOT NULL PRIMARY KEY, value TEXT NOT NULL, expires_at INTEGER NOT NULL);
       ${indexOn(name, table)}`)
   }
-  const select = handle.prepare(`SELECT value FROM ${table} WHERE key = ?`)
+  // One row for all keys, since a driver takes longer to make a row than SQLite takes to find it.
+  const select = handle.prepare(`
+    SELECT json_group_array((SELECT CAST(value AS TEXT) FROM ${table} WHERE key = wanted.value))
+    FROM json_each(?) AS wanted`)
   const setValue = handle.prepare(`UPDATE ${table} SET value = ? WHERE key = ? AND expires_at = ?`)
   const upsert = handle.prepare(`
     INSERT INTO ${table} (value, key, expires_at) VALUES (?, ?, ?)
@@ -29,10 +32,7 @@ export function openTable (handle: Handle, name: string) {
   const sweep = handle.prepare(
     `DELETE FROM ${table} WHERE key IN (SELECT key FROM ${table} WHERE expires_at <= ? LIMIT ?)`)
 
-  function read (keys: string[]): Reading {
-    const rows = keys.map(key => select.get(key))
-    return [rows.map(row => row === undefined ? null : String(firstColumn(row))), Date.now()]
-  }
+  const read = (keys: string[]): Reading => [JSON.parse(firstColumn(select.get(JSON.stringify(keys))!)), Date.now()]
 
   return {
     read,
