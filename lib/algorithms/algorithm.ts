@@ -69,7 +69,11 @@ export interface Usage<Detail = unknown> {
   line: Line | undefined
 }
 
-export type DatedCharge = readonly [at: number, amount: number]
+/** `ahead` is what had been charged before it, which a bucket gives back first. */
+export type DatedCharge = readonly [at: number, amount: number, ahead?: number]
+
+/** Gives how much of `amount` may be added to a key that has `room` left. */
+export type Fit = (amount: number, room: number) => number
 
 /** A thousand years. A huge overdraft can take longer to clear than Redis or a `Date` can express. */
 export const HORIZON_MS = 1000 * 365.25 * 86_400_000
@@ -86,8 +90,8 @@ export interface Algorithm<Detail = unknown, Own = unknown> {
   readonly paceFields: readonly string[]
   /** What a request holds in the store until it releases it. */
   readonly holds?: 'leases' | 'tickets'
-  /** Its count ends with its window whatever it is, so a dry run can count what it would refuse too. */
-  readonly countsRefusals?: true
+  /** Its whole count ends with its window, so a dry run can count what it would refuse too. */
+  readonly endsAtOnce?: true
 
   limits (values: Values): Limits & Own
   /** Applies the time that has passed. Gives true if it has done more than that, so that even a refusal is stored. */
@@ -116,13 +120,8 @@ export interface Rate<Detail = unknown, Own = unknown> extends Algorithm<Detail,
   refund (usage: Usage<Detail>, rule: Limits & Own, amount: number, spentAt: number, now: number): void
   /** What time has not given back of the last `amount` that was charged, the oldest first. */
   latestCharges (usage: Usage<Detail>, rule: Limits & Own, amount: number): DatedCharge[]
-  /**
-   * Adds what `latestCharges` gave for another usage, so that it comes back when it would have there. It fills the
-   * key to its limit, and goes beyond by `overdraft` at most.
-   */
-  backdate (
-    usage: Usage<Detail>, rule: Limits & Own, charges: readonly DatedCharge[], overdraft: number, now: number
-  ): void
+  /** Adds what `latestCharges` gave for another usage, so that it comes back when it would have there. */
+  backdate (usage: Usage<Detail>, rule: Limits & Own, charges: readonly DatedCharge[], fit: Fit, now: number): void
   /** Works out the limits in `paceFields` from when a stored usage expires, for a caller that cannot know them. */
   infer (usage: Usage<Detail>, expiresAt: number): Partial<Limits & Own>
 }
@@ -137,11 +136,7 @@ export function clear (usage: Usage): void {
 
 /** `latestCharges` for a usage that is one sum, dated `since`. */
 export const latestOfSum = ({ since, used }: Usage, _rule: Limits, amount: number): DatedCharge[] =>
-  used > 0 ? [[since, Math.min(amount, used)]] : []
-
-/** How much of `amount` may be backdated to a key that has `room` left. */
-export const fitting = (amount: number, room: number, overdraft: number): number =>
-  Math.min(amount, Math.max(0, room) + overdraft)
+  used > 0 ? [[since, Math.min(amount, used), Math.max(0, used - amount)]] : []
 
 /** Whole windows that pass before the last `max` or less of `amount` is admitted. */
 export const windowsAhead = (amount: number, max: number): number => Math.max(0, Math.ceil(amount / max) - 1)

@@ -9,7 +9,7 @@ local function windowEnd (since, claim)
 end
 
 return {
-  countsRefusals = true,
+  endsAtOnce = true,
 
   advance = function (entry, claim)
     if entry.used <= 0 or now >= windowEnd(entry.since, claim) then entry.since, entry.used = now, 0 end
@@ -31,9 +31,10 @@ return {
     if spentAt >= entry.since then entry.used = max(0, entry.used - amount) end
   end,
 
-  backdate = function (entry, claim, charges, fitting)
+  backdate = function (entry, claim, charges, fit)
     local at, amount = unpack(charges[1])
     if now >= windowEnd(at, claim) then return end
-    entry.since, entry.used = min(entry.since, at), entry.used + fitting(amount, claim.max - entry.used)
+    if entry.used == 0 then entry.since = min(now, at) end
+    entry.used = entry.used + fit(amount, claim.max - entry.used)
   end
 }

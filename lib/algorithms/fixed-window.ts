@@ -1,4 +1,4 @@
-import { fitting, latestOfSum, windowsAhead, type Limits, type Rate } from './algorithm.ts'
+import { latestOfSum, windowsAhead, type Limits, type Rate } from './algorithm.ts'
 import { windowFields, windowLimits } from './fields.ts'
 
 type Counting<Own> = Omit<Rate<never, Own>, 'name' | 'fields' | 'paceFields' | 'limits' | 'infer'>
@@ -6,7 +6,7 @@ type Counting<Own> = Omit<Rate<never, Own>, 'name' | 'fields' | 'paceFields' | '
 /** A counter that starts again when its window ends. `since` is the window's first charge. */
 export function countingWindow<Own> (end: (since: number, rule: Limits & Own, now: number) => number): Counting<Own> {
   return {
-    countsRefusals: true,
+    endsAtOnce: true,
 
     advance (usage, { rule }, now) {
       if (usage.used > 0 && now < end(usage.since, rule, now)) return
@@ -34,11 +34,11 @@ export function countingWindow<Own> (end: (since: number, rule: Limits & Own, no
 
     latestCharges: latestOfSum,
 
-    // The window moves back to the charge, which would have opened it.
-    backdate (usage, rule, [[at, amount]], overdraft, now) {
+    // An open window stays where it is. Moved back to the charge, it could overlap the one before.
+    backdate (usage, rule, [[at, amount]], fit, now) {
       if (now >= end(at, rule, now)) return
-      usage.since = Math.min(usage.since, at)
-      usage.used += fitting(amount, rule.max - usage.used, overdraft)
+      if (usage.used === 0) usage.since = Math.min(now, at)
+      usage.used += fit(amount, rule.max - usage.used)
     }
   }
 }

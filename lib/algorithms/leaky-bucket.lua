@@ -62,9 +62,9 @@ return {
     if entry.used > 0 then entry.used = max(0, entry.used - undrained(amount, spentAt, claim)) end
   end,
 
-  backdate = function (entry, claim, charges, fitting)
-    local backlog, at, amount = max(0, entry.used), unpack(charges[1])
-    entry.used = backlog + fitting(undrained(amount, at, claim), max(claim.max, claim.capacity) - backlog)
+  backdate = function (entry, claim, charges, fit)
+    local backlog, at, amount, ahead = max(0, entry.used), unpack(charges[1])
+    entry.used = backlog + fit(min(amount, undrained(amount + ahead, at, claim)), max(claim.max, claim.capacity) - backlog)
   end,
 
   digest = waiting

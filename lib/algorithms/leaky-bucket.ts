@@ -1,5 +1,5 @@
 import { wholeNumber } from '../schema.ts'
-import { fitting, latestOfSum, type Limits, type Rate, type Terms, type Usage, type Values } from './algorithm.ts'
+import { latestOfSum, type Limits, type Rate, type Terms, type Usage, type Values } from './algorithm.ts'
 import { scaled } from './drain.ts'
 import { max, timeWindow, windowLimits } from './fields.ts'
 import { costOf, removeTickets, ticketsAhead } from './line.ts'
@@ -102,10 +102,10 @@ export const leakyBucket: Rate<never, Capacity> = {
 
   latestCharges: latestOfSum,
 
-  backdate (bucket, rule, [[at, amount]], overdraft, now) {
+  backdate (bucket, rule, [[at, amount, ahead = 0]], fit, now) {
     const backlog = Math.max(0, bucket.used)
     const room = Math.max(rule.max, rule.capacity) - backlog
-    bucket.used = backlog + fitting(undrained(amount, at, rule, now), room, overdraft)
+    bucket.used = backlog + fit(Math.min(amount, undrained(amount + ahead, at, rule, now)), room)
   },
 
   infer: ({ since, used, line }, expiresAt) =>

@@ -41,15 +41,12 @@ return {
     if spentAt >= entry.since - claim.windowMs then entry.detail = max(0, entry.detail - (amount - fromThis)) end
   end,
 
-  backdate = function (entry, claim, charges, fitting)
+  backdate = function (entry, claim, charges, fit)
     if entry.detail == 0 then entry.since = min(entry.since, charges[2][1]) end
     for _, charge in ipairs(charges) do
-      local at, added = charge[1], fitting(charge[2], remaining(entry, claim))
-      if at >= entry.since then
-        entry.used = entry.used + added
-      elseif at >= entry.since - claim.windowMs then
-        entry.detail = entry.detail + added
-      end
+      local at = charge[1]
+      local added = at < entry.since - claim.windowMs and 0 or fit(charge[2], remaining(entry, claim))
+      if at >= entry.since then entry.used = entry.used + added else entry.detail = entry.detail + added end
     end
   end
 }

@@ -1,4 +1,4 @@
-import { fitting, type DatedCharge, type Limits, type Rate, type Usage } from './algorithm.ts'
+import { type DatedCharge, type Limits, type Rate, type Usage } from './algorithm.ts'
 import { windowFields, windowLimits } from './fields.ts'
 
 /** What still counts of the last window. */
@@ -69,12 +69,12 @@ export const slidingCounter: Rate<number> = {
   },
 
   // A window that follows no other moves back to the charges, which would have opened it.
-  backdate (usage, rule, charges, overdraft, now) {
+  backdate (usage, rule, charges, fit, now) {
     if (!usage.detail) usage.since = Math.min(usage.since, charges[1][0])
     for (const [at, amount] of charges) {
-      const added = fitting(amount, remaining(usage, rule, now), overdraft)
+      const added = at < usage.since - rule.windowMs ? 0 : fit(amount, remaining(usage, rule, now))
       if (at >= usage.since) usage.used += added
-      else if (at >= usage.since - rule.windowMs) usage.detail = (usage.detail ?? 0) + added
+      else usage.detail = (usage.detail ?? 0) + added
     }
   },
 

@@ -88,8 +88,10 @@ return {
     for i = ending - first + 1, #charges do append(entry, unpack(charges[i])) end
   end,
 
-  backdate = function (entry, claim, charges, fitting)
-    local room, merged = fitting(huge, claim.max - entry.used), nil
+  backdate = function (entry, claim, charges, fit)
+    local live = 0
+    for _, charge in ipairs(charges) do live = live + (charge[1] > now - claim.windowMs and charge[2] or 0) end
+    local room, merged = fit(live, claim.max - entry.used), nil
     for _, charge in ipairs(charges) do
       if charge[1] > now - claim.windowMs and room > 0 then
         if entry.used == 0 and not merged then entry.since = charge[1] end

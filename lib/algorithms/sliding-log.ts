@@ -1,4 +1,4 @@
-import { clear, fitting, windowsAhead, type DatedCharge, type Limits, type Rate, type Usage } from './algorithm.ts'
+import { clear, windowsAhead, type DatedCharge, type Limits, type Rate, type Usage } from './algorithm.ts'
 import { maxUpTo, windowFields, windowLimits } from './fields.ts'
 
 const MAX_LENGTH = 100_000
@@ -17,6 +17,7 @@ const timeAt = ({ pairs }: Log, index: number): number => pairs[2 * index]
 const totalAt = ({ pairs }: Log, index: number): number => pairs[2 * index + 1]
 const lastTime = ({ pairs }: Log): number => pairs[pairs.length - 2]
 const lastTotal = ({ pairs }: Log): number => pairs[pairs.length - 1]
+const totalOf = (charges: readonly DatedCharge[]): number => charges.reduce((sum, [, amount]) => sum + amount, 0)
 
 /** The first live index whose time or total is above `bound`. Near the head it takes a step or two. */
 function firstAbove (log: Log, valueAt: typeof timeAt, bound: number): number {
@@ -49,7 +50,7 @@ function chargesFrom ({ used, detail: log }: Usage<Log>, first: number): Array<[
 /** Takes the charges from `first` on out of the log, for the caller to alter and append again. */
 function cut (usage: Usage<Log>, first: number): Array<[at: number, amount: number]> {
   const charges = chargesFrom(usage, first)
-  for (const [, amount] of charges) usage.used -= amount
+  usage.used -= totalOf(charges)
   usage.detail!.pairs.length = 2 * first
   return charges
 }
@@ -99,7 +100,7 @@ export function stampedLog<Own> (stamp: Stamp<Own>): Omit<Rate<Log, Own>, 'name'
       const charges = cut(usage, first)
       // Only the earliest of the refunded charges can keep a part.
       const refunded = charges.splice(0, end - first)
-      const kept = refunded.reduce((sum, [, each]) => sum + each, -amount)
+      const kept = totalOf(refunded) - amount
       if (kept > 0) append(usage, refunded[0][0], kept)
       for (const [at, each] of charges) append(usage, at, each)
     },
@@ -113,10 +114,10 @@ export function stampedLog<Own> (stamp: Stamp<Own>): Omit<Rate<Log, Own>, 'name'
     },
 
     // Where not all fit, the oldest are kept: a `Retry-After` was given by them.
-    backdate (usage, rule, charges, overdraft, now) {
+    backdate (usage, rule, charges, fit, now) {
       const live = charges.filter(([at]) => at > now - rule.windowMs)
       if (live.length === 0) return
-      let room = fitting(Infinity, rule.max - usage.used, overdraft)
+      let room = fit(totalOf(live), rule.max - usage.used)
       if (usage.used === 0) usage.since = live[0][0]
       const merged = usage.used === 0 ? [] : cut(usage, firstAbove(usage.detail!, timeAt, live[0][0]))
       for (const [at, amount] of live) {

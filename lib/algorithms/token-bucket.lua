@@ -13,17 +13,20 @@ end
 
 local function wait (entry, claim, amount) return timeToReach(claim.max - amount, missing(entry, claim), entry, claim) end
 
+-- Gives what is left of `used` after a span, and the part of that span which has brought tokens.
+local function refilled (used, elapsedMs, claim)
+  local windowMs, counted, fraction = claim.windowMs, max(0, elapsedMs), used % 1
+  if claim.stepped then
+    counted = counted - counted % windowMs
+    return used - counted / windowMs * claim.refill, counted
+  end
+  -- As `drained` in drain.ts.
+  return used - fraction + (floor(fraction * windowMs + 0.5) - counted * claim.refill) / windowMs, counted
+end
+
 return {
   advance = function (entry, claim)
-    local used, windowMs, counted = entry.used, claim.windowMs, max(0, now - entry.since)
-    if claim.stepped then
-      counted = counted - counted % windowMs
-      used = used - counted / windowMs * claim.refill
-    else
-      -- As `drained` in drain.ts.
-      local fraction = used % 1
-      used = used - fraction + (floor(fraction * windowMs + 0.5) - counted * claim.refill) / windowMs
-    end
+    local used, counted = refilled(entry.used, now - entry.since, claim)
     if used > 0 then
       entry.since, entry.used = entry.since + counted, used
     else
@@ -51,14 +54,12 @@ return {
     if spentAt >= entry.detail then entry.used = max(entry.excused or 0, entry.used - amount) end
   end,
 
-  backdate = function (entry, claim, charges, fitting)
-    local at, amount = unpack(charges[1])
-    if entry.used == 0 then
-      entry.since = at
-    else
-      amount = max(0, amount - floor(max(0, entry.detail - at) * claim.refill / claim.windowMs))
-    end
-    entry.used, entry.detail = entry.used + fitting(amount, claim.max - missing(entry, claim)), 0
+  backdate = function (entry, claim, charges, fit)
+    local at, amount, ahead = unpack(charges[1])
+    local left, counted = refilled(amount + ahead, entry.detail - at, claim)
+    if left <= 0 then return end
+    if entry.used == 0 then entry.since = at + counted end
+    entry.used, entry.detail = entry.used + fit(min(amount, left), claim.max - missing(entry, claim)), 0
   end,
 
   summary = function (entry) return entry.excused and { string.format('%.17g', entry.excused) } end

@@ -1,5 +1,5 @@
 import { dynamic, oneOf, wholeNumber } from '../schema.ts'
-import { fitting, latestOfSum, type Limits, type Rate, type Usage, type Values } from './algorithm.ts'
+import { latestOfSum, type Limits, type Rate, type Usage, type Values } from './algorithm.ts'
 import { drained, scaled } from './drain.ts'
 import { windowFields, windowLimits } from './fields.ts'
 
@@ -17,6 +17,12 @@ const NEVER_USED: Bucket = [0, 0, 0]
 
 function missing ({ used, detail = NEVER_USED }: Usage<Bucket>, { windowMs }: Limits): number {
   return detail[2] > 0 ? scaled(used - detail[2], windowMs) / windowMs : used
+}
+
+/** Gives what is left of `used` after a span, and the part of that span which has brought tokens. */
+function refilled (used: number, elapsedMs: number, { stepped, windowMs, refill }: Limits & Refill): [number, number] {
+  const counted = Math.max(0, stepped ? elapsedMs - elapsedMs % windowMs : elapsedMs)
+  return [stepped ? used - counted / windowMs * refill : drained(used, counted * refill, windowMs), counted]
 }
 
 /** Milliseconds until `used` has fallen to `level`. */
@@ -44,11 +50,9 @@ export const tokenBucket: Rate<Bucket, Refill> = {
     stepped: values.refillMode === 'step'
   }),
 
-  advance (usage, { rule: { max, windowMs, refill, stepped } }, now) {
+  advance (usage, { rule, rule: { max } }, now) {
     const [fullAt, size, wasExcused] = usage.detail ?? NEVER_USED
-    const elapsed = Math.max(0, now - usage.since)
-    const counted = stepped ? Math.floor(elapsed / windowMs) * windowMs : elapsed
-    const used = stepped ? usage.used - counted / windowMs * refill : drained(usage.used, counted * refill, windowMs)
+    const [used, counted] = refilled(usage.used, now - usage.since, rule)
     usage.since = used > 0 ? usage.since + counted : now
     usage.used = Math.max(0, used)
     if (used > 0 && max === size && wasExcused === 0) return
@@ -81,13 +85,14 @@ export const tokenBucket: Rate<Bucket, Refill> = {
   latestCharges: latestOfSum,
 
   // A full bucket takes over the time of the last refill, which keeps the steps where they were.
-  backdate (usage, rule, [[at, amount]], overdraft) {
+  backdate (usage, rule, [[at, amount, ahead = 0]], fit) {
     const [fullAt, size, excused] = usage.detail!
-    // The refills that a full bucket had no room for would have gone to these charges.
-    const refilled = usage.used > 0 ? Math.floor(Math.max(0, fullAt - at) * rule.refill / rule.windowMs) : 0
-    if (usage.used === 0) usage.since = at
+    // The refills until the bucket was last full would have gone to the earlier charges, and then to these.
+    const [left, counted] = refilled(amount + ahead, fullAt - at, rule)
+    if (left <= 0) return
+    if (usage.used === 0) usage.since = at + counted
     usage.detail = [0, size, excused]
-    usage.used += fitting(Math.max(0, amount - refilled), rule.max - missing(usage, rule), overdraft)
+    usage.used += fit(Math.min(amount, left), rule.max - missing(usage, rule))
   },
 
   infer: ({ since, used, detail = NEVER_USED }, expiresAt) =>

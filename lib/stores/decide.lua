@@ -1,6 +1,6 @@
 -- What each operation means on Redis: the twin of decide.ts. It changes entries, and leaves it to the caller to
 -- work out the figures of a decision from them.
-local SLOT_PATIENCE_MS, LONGEST_LEAD_MS = 120, 250
+local SLOT_PATIENCE_MS, LONGEST_LEAD_MS, YIELD_MS = 120, 250, 100
 local lines, lockouts = require('../algorithms/line'), require('../algorithms/lockout')
 
 local function standsInLine (claim, algorithm)
@@ -16,6 +16,7 @@ local function judge (entry, claim, algorithm)
 
   local demand, leadMs, line = claim.demand or cost, claim.leadMs or 0, entry.line
   local waitMs = algorithm.wait(entry, claim, demand)
+  local ownWaitMs = waitMs
   if line and claim.mayWait and standsInLine(claim, algorithm) then
     local reserved, lapsesInMs = 0, huge
     for _, ticket in ipairs(line) do
@@ -31,7 +32,7 @@ local function judge (entry, claim, algorithm)
   end
   local forRoomMs = claim.mayWait and algorithm.holdsTickets and algorithm.waitForRoom(entry, claim) or 0
   if forRoomMs > 0 then return REFUSED, forRoomMs end
-  return claim.mayWait and WAITS or REFUSED, max(1, waitMs)
+  return claim.mayWait and WAITS or REFUSED, max(1, ownWaitMs, min(waitMs, YIELD_MS))
 end
 
 local function acquire (claims, entries)
@@ -54,7 +55,7 @@ local function acquire (claims, entries)
       if status == REFUSED and entry.lockout.lockedUntil > now then entry.status = LOCKING end
     end
     local willWait = status == WAITS and (admitted or not (refused or claim.dryRun))
-    if admitted and cost > 0 and (status == FITS or status ~= WAITS and algorithm.countsRefusals) then
+    if admitted and cost > 0 and (status == FITS or status ~= WAITS and algorithm.endsAtOnce) then
       algorithm.spend(entry, claim, cost)
       if claim.hasTicket then lines.remove(entry, writer, cost) end
       entry.changed, entry.charged = true, entry.charged + cost
@@ -80,24 +81,19 @@ local function undone (sync, marks)
   for _, number in ipairs(sync.doubted) do doubted[number] = 'not run' end
   for at = 1, #marks, MARK do
     local id, number, madeAt, charged = fromBytes('<c8ddd', marks, at)
-    if id == writer and number > sync.after then return { type = 'renew' } end
+    if id == writer and number > sync.after then return { type = 'renew', cut = charged } end
     if id == writer and doubted[number] then
       doubted[number], refunds[#refunds + 1] = 'run', charged > 0 and { at = madeAt, amount = charged } or nil
     end
   end
-  local rollBacks = #refunds
   for _, refund in ipairs(sync.refunds) do
-    local givenBack = doubted[refund.batch] == 'run' and refund.cancelled
-    if not givenBack then refunds[#refunds + 1] = refund end
-    for i = givenBack and rollBacks or 0, 1, -1 do
-      refunds[i].amount, givenBack = max(0, refunds[i].amount - givenBack), max(0, givenBack - refunds[i].amount)
-    end
+    if doubted[refund.batch] ~= 'run' then refunds[#refunds + 1] = refund end
   end
   return setmetatable({ refunds = refunds }, { __index = sync })
 end
 
 local function adjust (claim, change, entry)
-  local algorithm, kind = claim.algorithm, change.type
+  local algorithm, kind, cut = claim.algorithm, change.type, change.cut or 0
   -- All but these may give quota back, or end a wait in another way.
   entry.changed, entry.lastChange, entry.announces = true, kind, entry.announces or kind ~= 'charge' and kind ~= 'renew'
 
@@ -140,7 +136,9 @@ local function adjust (claim, change, entry)
     advance()
     if change.charges[1] then
       algorithm.backdate(entry, claim, change.charges, function (amount, room)
-        return min(amount, max(0, room) + change.overdraft)
+        local added = min(amount, max(0, room) + change.overdraft)
+        cut = cut + amount - added
+        return added
       end)
     end
     if algorithm.holdsTickets then
@@ -150,6 +148,8 @@ local function adjust (claim, change, entry)
     end
     advance()
   end
+  -- What a sync had no room for goes in its mark, for a repeat, and in the reply.
+  if cut > 0 then entry.charged, entry.waitMs = cut, string.format('%.17g', cut) end
   return true
 end
 

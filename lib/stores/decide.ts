@@ -1,5 +1,5 @@
 // What each operation means, for every store that computes in this process. decide.lua is its twin on Redis.
-import { clear, HORIZON_MS, isRate, type Rate, type Usage } from '../algorithms/algorithm.ts'
+import { clear, HORIZON_MS, isRate, type Fit, type Rate, type Usage } from '../algorithms/algorithm.ts'
 import { leasedBy, setLease } from '../algorithms/concurrency.ts'
 import { levelOf, waitForRoom } from '../algorithms/leaky-bucket.ts'
 import { addTicket, costOf, removeTickets, setLine, standInLine, ticketsAhead, type Line } from '../algorithms/line.ts'
@@ -14,6 +14,8 @@ import type { Change, Refund, Sync } from './store.ts'
 const SLOT_PATIENCE_MS = 120
 /** The process at the head of the line may reserve as far ahead as any other can, or those would always be first. */
 const LONGEST_LEAD_MS = 250
+/** A process that leaves room for another asks again this soon, since it may not hear that the other has gone. */
+const YIELD_MS = 100
 
 /** All that is stored for one key of one policy. */
 export interface Stored extends Usage {
@@ -36,6 +38,8 @@ export class Entry implements Stored {
   /** Set by `judge`, and read once all claims of the request have been judged. */
   status: Status = 'fits'
   waitMs = 0
+  /** What a sync had no room for. */
+  cut = 0
 
   /** Without an argument, it takes the state of a key that was never used. */
   load (stored?: Stored): this {
@@ -154,7 +158,12 @@ function sync (claim: Claim, entry: Entry, { held, refunds, charges, overdraft, 
   // Refunds go first, since they make room for the charges.
   for (const each of refunds) refund(claim, entry, each, now)
   advance(claim, entry, now)
-  if (charges.length > 0) algorithm.backdate(entry, rule, charges, overdraft, now)
+  const fit: Fit = (amount, room) => {
+    const added = Math.min(amount, Math.max(0, room) + overdraft)
+    entry.cut += amount - added
+    return added
+  }
+  if (charges.length > 0) algorithm.backdate(entry, rule, charges, fit, now)
   setHeld(claim, entry, held, now)
   advance(claim, entry, now)
 }
@@ -188,6 +197,7 @@ function judge (claim: Claim, entry: Entry, now: number, process?: string): Stat
 
   const demand = place.demand || cost
   let waitMs = algorithm.wait(entry, claim, demand, now)
+  const ownWaitMs = waitMs
   let { leadMs } = place
   if (process !== undefined && line !== undefined && standsInLine(claim)) {
     const ahead = ticketsAhead(entry, process).filter(({ dueAt }) => dueAt! <= now)
@@ -203,7 +213,7 @@ function judge (claim: Claim, entry: Entry, now: number, process?: string): Stat
   }
   const forRoomMs = place.mayWait && algorithm.holds === 'tickets' ? waitForRoom(entry, claim, now) : 0
   if (forRoomMs > 0) return note(entry, 'refused', forRoomMs)
-  return note(entry, place.mayWait ? 'waits' : 'refused', Math.max(1, waitMs))
+  return note(entry, place.mayWait ? 'waits' : 'refused', Math.max(1, ownWaitMs, Math.min(waitMs, YIELD_MS)))
 }
 
 function note (entry: Entry, status: Status, waitMs: number): Status {

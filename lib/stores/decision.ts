@@ -27,10 +27,12 @@ export interface Decision<Asked extends Claim = Claim> {
   /** The store's clock. */
   readonly at: number
   readonly source: Source
+  /** Of a fallback's charge: turns its refund into one of what the store holds of it after the sync. */
+  readonly asSynced?: (amount: number, at: number) => { readonly amount: number, readonly at: number }
 }
 
 /** When and where a charge was made, so that a refund is taken from the same window. */
-export type Receipt = Pick<Decision, 'at' | 'resetMs' | 'source'>
+export type Receipt = Pick<Decision, 'at' | 'source' | 'asSynced'>
 
 /** A decision without a lockout. `left` is what the algorithm says remains, which is below 0 in an overdraft. */
 export function decisionOf (
@@ -80,7 +82,7 @@ export const outcomeOf = (decisions: readonly Decision[]): Outcome =>
 
 /** Whether `acquire` spends a claim's cost. Where it can, a dry run counts what it would refuse too. */
 export const spends = ({ cost, rule: { algorithm } }: Claim, status: Status, outcome: Outcome): boolean =>
-  outcome === 'admitted' && cost > 0 && (algorithm.countsRefusals ? status !== 'waits' : status === 'fits')
+  outcome === 'admitted' && cost > 0 && (algorithm.endsAtOnce ? status !== 'waits' : status === 'fits')
 
 /** Whether a claim goes on to wait. A dry run does so beside a request that is admitted. */
 export const willWait = ({ dryRun }: Claim, status: Status, outcome: Outcome): boolean =>

@@ -1,9 +1,10 @@
 // A store outside this process, which can be slow or gone, and what a link asks of it.
 import { Store, type SharedStoreOptions, type StoreChange } from '../../types/store.ts'
 import { toMilliseconds } from '../duration.ts'
+import { networkClock } from '../network-clock.ts'
 import type { Checked } from '../options/validate.ts'
 import type { Claim } from './claim.ts'
-import type { Stored } from './decide.ts'
+import type { Entry } from './decide.ts'
 import type { Decision } from './decision.ts'
 import type { Call, Change, Refund, StoreDriver, Sync } from './store.ts'
 
@@ -20,18 +21,21 @@ export const MAX_MARKS = 512
 export interface Writer {
   readonly id: string
   batches: number
+  /** By the network's clock. */
+  outageEndedAt?: number
 }
+
+/** @internal An outage may have cut off all writers, and the first one back must leave the others their marks. */
+export const keepsMarks = ({ outageEndedAt }: Writer): boolean =>
+  outageEndedAt !== undefined && networkClock.now() < outageEndedAt + MARK_MS
 
 /** @internal A sync as it is sent. The store makes it unless the key has a mark of this writer's above `after`. */
 export interface NumberedSync extends Sync {
   readonly after: number
   /** The batches that failed. What the store has charged for them is given back, since the replica decided anew. */
   readonly doubted: readonly number[]
-  /**
-   * One that was part of such a batch is made only if that batch left no mark. If it left one, the store has already
-   * given back the part that `cancelled` charges in doubt.
-   */
-  readonly refunds: ReadonlyArray<Refund & { readonly batch: number, readonly cancelled: number }>
+  /** One that was part of such a batch is made only if that batch left no mark. */
+  readonly refunds: ReadonlyArray<Refund & { readonly batch: number }>
 }
 
 /** @internal */
@@ -44,7 +48,7 @@ export interface Operation extends Call {
   /** Set by the store as the operation leaves. Until then it is 0, and surely has had no effect. */
   batch: number
   /** `states` are the keys' afterwards. */
-  resolve (decisions: Decision[], states: readonly Stored[]): void
+  resolve (decisions: Decision[], states: readonly Entry[]): void
   reject (error: unknown): void
 }
 

@@ -36,6 +36,6 @@ export function messageOf (error: unknown): string {
 
 /** A client's error carries its command, and so its keys. Only its message is kept. */
 export function safeError (error: unknown): Error {
-  const isOurs = [UnreadableKeyError, OutageError, LimiterError].some(kind => error instanceof kind)
+  const isOurs = [UnreadableKeyError, OutageError, RepeatError, LimiterError].some(kind => error instanceof kind)
   return isOurs ? error as Error : new Error(withoutKeys(messageOf(error)))
 }

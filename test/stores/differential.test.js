@@ -180,7 +180,7 @@ async function compare ({ options, lockout, twoLimits, dryRun = false, steps }) 
 }
 
 function entriesIn (value) {
-  const { head = 0, pairs = [] } = JSON.parse(value).detail ?? {}
+  const { head = 0, pairs = [] } = JSON.parse(value)[5]?.detail ?? {}
   return pairs.length / 2 - head
 }
 

@@ -2,21 +2,25 @@
 
 interface Format1 {
   readonly expiresAt: number
+  readonly since: number
+  readonly used: number
   readonly detail?: { readonly tickets?: unknown }
   readonly lockout?: { readonly until: number }
 }
 
 /** Gives the same value in format 2. */
-export function upgrade (name: string, { expiresAt, detail, lockout, ...counts }: Format1): object {
-  const value = { ...counts, format: 2, keptUntil: expiresAt, marks: [], detail, lockout }
+export function upgrade (name: string, { expiresAt, since, used, detail, lockout }: Format1): unknown[] {
+  const rest: Record<string, unknown> = { detail }
   if (lockout !== undefined) {
-    const { until, ...rest } = lockout
-    Object.assign(value, { lockout: { earned: false, pausedUntil: 0, lockedUntil: until, ...rest } })
+    const { until, ...others } = lockout
+    rest.lockout = { earned: false, pausedUntil: 0, lockedUntil: until, ...others }
   }
-  if (detail === undefined) return value
-  if (name.endsWith(':token-bucket')) return { ...value, detail: [detail, 0, 0] }
-  if (name.endsWith(':leaky-bucket')) return { ...value, detail: undefined, line: detail.tickets }
-  if (!name.endsWith(':concurrency')) return value
-  const leases = Object.entries(detail as object).map(([id, [cost, expiresAt]]) => ({ id, cost, expiresAt }))
-  return { ...value, detail: leases }
+  if (detail !== undefined) {
+    if (name.endsWith(':token-bucket')) rest.detail = [detail, 0, 0]
+    if (name.endsWith(':leaky-bucket')) [rest.detail, rest.line] = [undefined, detail.tickets]
+    if (name.endsWith(':concurrency')) {
+      rest.detail = Object.entries(detail as object).map(([id, [cost, expiresAt]]) => ({ id, cost, expiresAt }))
+    }
+  }
+  return [2, expiresAt, since, used, [], rest]
 }

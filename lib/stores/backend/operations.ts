@@ -2,7 +2,9 @@
 import type { StoreBackend, StoreChange } from '../../../types/store.ts'
 import { acquire, adjust, Entry, peek } from '../decide.ts'
 import { outcomeOf, spends, type Decision } from '../decision.ts'
-import { MARK_MS, MAX_MARKS, typeOf, type NumberedSync, type Operation as Sent, type Writer } from '../shared-store.ts'
+import {
+  keepsMarks, MARK_MS, MAX_MARKS, typeOf, type NumberedSync, type Operation as Sent, type Writer
+} from '../shared-store.ts'
 import { misconfigured, RepeatError, UnreadableKeyError } from '../store-errors.ts'
 import type { Change } from '../store.ts'
 import { parse, toWrite, UNREADABLE, type Mark, type Marked, type Value } from './values.ts'
@@ -106,11 +108,14 @@ function perform (call: Sent, keys: string[], values: Map<string, Value>, now: n
         entries[index].changed && keep(index, spends(claim, status, outcomeOf(decisions)) ? claim.cost : 0))
       return [decisions, entries]
     }
-    const change = action.type === 'sync' ? undone(action as NumberedSync, marksOf(stored[0]), writer) : action
-    const decision = adjust(claims[0], change, entries[0], now, writer.id)
-    // Only its mark can tell that a refund without a date has been made, so that outlives the last charge.
-    if (action.type === 'refund' && action.receipt === undefined) entries[0].expiresAt ||= now + MARK_MS
-    keep(0, action.type === 'charge' ? action.amount : 0)
+    const [entry] = entries
+    const change = action.type === 'sync' ? undone(action as NumberedSync, marksOf(stored[0]), writer, entry) : action
+    const decision = adjust(claims[0], change, entry, now, writer.id)
+    // Only its mark can tell that a refund has been made, so that outlives the last charge.
+    if (action.type === 'refund' || (action.type === 'sync' && action.refunds.length > 0)) {
+      entry.expiresAt ||= now + MARK_MS
+    }
+    keep(0, action.type === 'charge' ? action.amount : entry.cut)
     return [[decision], entries]
   } catch {
     // Only its algorithm can tell that an entry's detail is corrupt, and that must not look like an outage.
@@ -119,17 +124,14 @@ function perform (call: Sent, keys: string[], values: Map<string, Value>, now: n
 }
 
 /** What is left to do of a sync, given what the key's marks say has happened. */
-function undone (sync: NumberedSync, marks: readonly Mark[], writer: Writer): Change {
+function undone (sync: NumberedSync, marks: readonly Mark[], writer: Writer, entry: Entry): Change {
   const own = marks.filter(([id]) => id === writer.id)
-  if (own.some(([, batch]) => batch > sync.after)) return { type: 'renew' }
+  const made = own.find(([, batch]) => batch > sync.after)
+  entry.cut = made?.[3] ?? 0
+  if (made !== undefined) return { type: 'renew' }
   const doubted = own.filter(([, batch]) => sync.doubted.includes(batch))
   const notMade = sync.refunds.filter(refund => !doubted.some(([, batch]) => batch === refund.batch))
-  let givenBack = sync.refunds.reduce((sum, refund) => notMade.includes(refund) ? sum : sum + refund.cancelled, 0)
-  const rollBacks = doubted.toReversed().map(([,, at, charged]) => {
-    const amount = Math.max(0, charged - givenBack)
-    givenBack -= charged - amount
-    return { at, amount }
-  })
+  const rollBacks = doubted.map(([,, at, amount]) => ({ at, amount }))
   return { ...sync, refunds: [...rollBacks, ...notMade].filter(({ amount }) => amount > 0) }
 }
 
@@ -137,7 +139,8 @@ function undone (sync: NumberedSync, marks: readonly Mark[], writer: Writer): Ch
 function marked (marks: readonly Mark[], call: Sent, charged: number, now: number): Mark[] {
   const { writer: { id }, batch, answered } = call
   const earlier = marks.find(mark => mark[0] === id && mark[1] === batch)
-  const kept = marks.filter(mark => mark !== earlier && (mark[0] === id ? mark[1] > answered : mark[2] > now - MARK_MS))
+  const oldest = keepsMarks(call.writer) ? 0 : now - MARK_MS
+  const kept = marks.filter(mark => mark !== earlier && (mark[0] === id ? mark[1] > answered : mark[2] > oldest))
   // Our own oldest goes first, so that one busy writer does not push out the others'.
   if (kept.length >= MAX_MARKS) kept.splice(Math.max(0, kept.findIndex(mark => mark[0] === id)), 1)
   return [...kept, [id, batch, now, charged + (earlier?.[3] ?? 0)]]

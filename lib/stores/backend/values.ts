@@ -5,7 +5,7 @@ import { upgrade } from './format-1.ts'
 
 const FORMAT = 2
 
-/** A batch that has changed the key: whose it was, its number, when it ran, and what it charged. */
+/** A batch that has changed the key: whose it was, its number, when it ran, and what it charged or, as a sync, cut. */
 export type Mark = readonly [writer: string, batch: number, at: number, charged: number]
 
 export interface Marked extends Stored {
@@ -21,10 +21,12 @@ export function parse (name: string, text: string | null | undefined, now: numbe
   if (text === null || text === undefined) return undefined
   try {
     const json = JSON.parse(text)
-    const { format, keptUntil, since, used, detail, line, lockout, marks } = json.format ? json : upgrade(name, json)
-    const times = lockout === undefined ? [] : [lockout.lockedUntil, lockout.pausedUntil, lockout.forgetAt]
-    if (format !== FORMAT || ![since, used, keptUntil, marks.length, ...times].every(Number.isFinite)) return UNREADABLE
-    return keptUntil > now ? { since, used, detail, line, lockout, marks, expiresAt: keptUntil } : undefined
+    const [format, expiresAt, since, used, marks, rest = {}] = Array.isArray(json) ? json : upgrade(name, json)
+    const { detail, line, lockout } = rest
+    const numbers = [since, used, expiresAt, marks.length]
+    if (lockout !== undefined) numbers.push(lockout.lockedUntil, lockout.pausedUntil, lockout.forgetAt)
+    if (format !== FORMAT || !numbers.every(Number.isFinite)) return UNREADABLE
+    return expiresAt > now ? { since, used, detail, line, lockout, marks, expiresAt } : undefined
   } catch {
     return UNREADABLE
   }
@@ -33,7 +35,8 @@ export function parse (name: string, text: string | null | undefined, now: numbe
 export function toWrite (key: string, value: Marked | undefined, now: number): StoreWrite {
   if (value === undefined) return { key, value: null, expiresAt: now }
   const { expiresAt, since, used, marks, detail, line, lockout } = value
-  // Without a field `expiresAt`, an earlier release takes the value for unreadable, and leaves it alone.
-  const json = { format: FORMAT, keptUntil: expiresAt, since, used, detail, line, lockout, marks }
+  // A list is quicker to write and read than an object. An earlier release cannot read it, and leaves it alone.
+  const json: unknown[] = [FORMAT, expiresAt, since, used, marks]
+  if ((detail ?? line ?? lockout) !== undefined) json.push({ detail, line, lockout })
   return { key, value: JSON.stringify(json), expiresAt }
 }

@@ -5,11 +5,11 @@ import { networkClock, nextTurn, sleep } from '../../network-clock.ts'
 import { after } from '../../timer.ts'
 import { acquireAcross, onOneShard, peekAcross } from '../across-shards.ts'
 import { keyName, needsOwner, NO_OWNER, type Claim, type StoredKey, type StorePolicy } from '../claim.ts'
-import type { Stored } from '../decide.ts'
+import type { Entry } from '../decide.ts'
 import { decisionOf, uncounted, type Decision } from '../decision.ts'
 import { Owners } from '../owners.ts'
 import { typeOf, type Operation, type RemoteStore, type SharedStore, type Writer } from '../shared-store.ts'
-import { safeError, ShardedError, UnreadableKeyError } from '../store-errors.ts'
+import { RepeatError, safeError, ShardedError, UnreadableKeyError } from '../store-errors.ts'
 import type { Call, Change, StoreDriver, StoreListener } from '../store.ts'
 import { withTimeout } from '../timeout.ts'
 import { Fleet, FLEET_KEY } from './fleet.ts'
@@ -26,7 +26,7 @@ const NEEDS_STORE = ['block', 'pause', 'unblock', 'reset']
 
 type Action = Operation['action']
 type Answer = Decision[] | Error
-type End = (operation: Operation, answer: Answer, states?: readonly Stored[]) => void
+type End = (operation: Operation, answer: Answer, states?: readonly Entry[]) => void
 
 /**
  * One limiter's connection to a shared store. A key has one decider at a time: the store, until a call on the key
@@ -39,6 +39,7 @@ export class Link implements StoreDriver {
   readonly #owners = new Owners(claims => inSteps(claims, claim => this.#run({ type: 'renew' }, [claim])))
   readonly #writer: Writer = { id: this.#owners.id, batches: 0 }
   readonly #shards = new Map<string, Shard>()
+  readonly #askedAgain = new WeakSet<readonly Claim[]>()
   readonly #refusals = new RefusalCache()
   readonly #replica: Replica
   readonly #places: Places
@@ -150,6 +151,7 @@ export class Link implements StoreDriver {
   }
 
   readonly #up = (shard: Shard): void => {
+    this.#writer.outageEndedAt = networkClock.now()
     // The store may have lost our leases and tickets.
     for (const claim of this.#owners.claims) if (this.#shardOf(claim.key) === shard) this.#replica.recordOf(claim)
     this.#syncAll()
@@ -182,6 +184,10 @@ export class Link implements StoreDriver {
       const claim = owners.before(asked[0], action)
       if (claim === undefined) return [uncounted(asked[0], 'fits')]
       claims = [claim]
+      if (action.type === 'refund' && action.receipt?.asSynced !== undefined) {
+        const { amount, at } = action.receipt.asSynced(action.amount, action.receipt.at)
+        action = { type: 'refund', amount, receipt: { at, source: 'fallback' } }
+      }
     } else if (asked.some(needsOwner)) {
       claims = asked.map(action === 'peek' ? owners.lookUp : owners.attach)
     }
@@ -189,9 +195,17 @@ export class Link implements StoreDriver {
 
     return new Promise(resolve => this.#start(action, claims, shard, error, (operation, answer, states) => {
       if (Array.isArray(answer)) return resolve(this.#accept(operation, answer, states!))
-      if (!(answer instanceof ShardedError)) return resolve(this.#decideLocally(operation, answer))
+      // A later answer may have put this very charge in the replica, so the store takes it back and decides again.
+      const isRepeat = answer instanceof RepeatError && action === 'acquire' && !this.#askedAgain.has(asked)
+      if (isRepeat) {
+        this.#askedAgain.add(asked)
+        for (const claim of claims) this.#replica.recordOf(claim, operation.batch)
+      } else if (!(answer instanceof ShardedError)) {
+        return resolve(this.#decideLocally(operation, answer))
+      }
       owners.count(action === 'acquire' ? claims.map(claim => uncounted(claim, 'unavailable')) : [])
-      resolve(this.#run(action, asked))
+      // After the key's other calls have failed too, so that one sync tells of them all.
+      resolve(Promise.resolve().then(() => this.#run(action, asked)))
     }))
   }
 
@@ -199,7 +213,7 @@ export class Link implements StoreDriver {
   #start (action: Action, claims: readonly Claim[], shard: Shard, error: Error | undefined, end: End): void {
     const askedAt = this.#replica.clock.now()
     const writer = this.#writer
-    const finish = (answer: Answer, states?: readonly Stored[]): void => {
+    const finish = (answer: Answer, states?: readonly Entry[]): void => {
       this.#inFlight--
       if (Array.isArray(answer)) this.#replica.setClock(answer[0].at, askedAt)
       end(operation, answer, states)
@@ -229,7 +243,7 @@ export class Link implements StoreDriver {
     else shard.failed(operation, new Error(error.message))
   }
 
-  #accept (operation: Operation, decisions: Decision[], states: readonly Stored[]): Decision[] {
+  #accept (operation: Operation, decisions: Decision[], states: readonly Entry[]): Decision[] {
     const { action } = operation
     if (action !== 'peek' || decisions.every(isWorthLearning)) this.#replica.learn(operation, decisions, states)
     if (action === 'acquire') {
@@ -271,7 +285,7 @@ export class Link implements StoreDriver {
         const error = Array.isArray(answer) || answer instanceof UnreadableKeyError ? undefined : answer
         unsynced.syncing = undefined
         if (error !== undefined) this.#syncLater(claim.key)
-        else if (replica.synced(unsynced) && Array.isArray(answer)) this.#accept(operation, answer, states!)
+        else if (replica.synced(unsynced, states?.[0]) && states) this.#accept(operation, answer as Decision[], states)
         resolve(error)
       })
     }))
@@ -322,8 +336,8 @@ export class Link implements StoreDriver {
 
 const keyOf = ({ key }: Claim): string => key
 
-/** The peeks of `list` would crowd out the keys in use, and any other's would make a standing refusal forgotten. */
-const isWorthLearning = ({ claim }: Decision): boolean => claim.policy.onStoreError === 'fallback' && !claim.dryRun
+/** The peeks of `list` would crowd out the keys in use. */
+const isWorthLearning = ({ claim }: Decision): boolean => !claim.dryRun
 
 async function inSteps<Item> (items: readonly Item[], run: (item: Item) => unknown): Promise<void> {
   for (let start = 0; start < items.length; start += KEYS_PER_STEP) {

@@ -57,18 +57,20 @@ export class Replica {
     const isLate = action === 'acquire' && batch < this.#latestBatch
     this.#latestBatch = Math.max(this.#latestBatch, batch)
     decisions.forEach((decision, index) => {
-      // A cost that can never fit has changed nothing, and must not end a standing refusal.
-      if (action === 'acquire' && decision.status === 'never') return
-      if (!isLate || decision.used >= this.#peek(decision.claim).used) this.counters.put(decision, states[index])
+      if (isLate && decision.used < this.#peek(decision.claim).used) return
+      const isAdmission = action === 'acquire' && decision.status === 'fits'
+      this.counters.put(isAdmission ? decision : this.#standing(decision), states[index])
     })
   }
 
-  /** With `isKept`, the replica decides the claim's key from now on. */
-  recordOf (claim: Claim, isKept = true): Unsynced {
+  /** With `isKept`, the replica decides the claim's key from now on. A `doubted` batch may have changed it. */
+  recordOf (claim: Claim, doubted = 0, isKept = true): Unsynced {
     const weight = claim.policy.onStoreError === 'fallback' ? this.#host.fleetSize() : 1
     const record = this.unsynced.get(keyName(claim)) ?? new Unsynced(claim, weight)
-    if (isKept) this.unsynced.set(keyName(record.claim), record)
-    if (isKept) record.changedSince ??= this.now()
+    if (!isKept) return record
+    this.unsynced.set(keyName(record.claim), record)
+    record.changedSince ??= this.now()
+    if (doubted > 0) record.doubted.add(doubted)
     return record
   }
 
@@ -76,8 +78,7 @@ export class Replica {
   decide ({ action, claims, batch }: Pick<Operation, 'action' | 'claims' | 'batch'>, isKept: boolean): Decision[] {
     const change = typeof action === 'object' ? action : undefined
     const records = new Map(claims.map(claim => {
-      const record = this.recordOf(claim, isKept)
-      if (isKept && batch > 0) record.doubted.add(batch)
+      const record = this.recordOf(claim, batch, isKept)
       // The other changes come without a request, so their rule may not be the key's own.
       if (action === 'acquire' || (change !== undefined && 'amount' in change)) record.claim = bare(claim)
       return [claim, record]
@@ -89,16 +90,18 @@ export class Replica {
     const own = this.counters.edit(counted, (entries, now) => {
       const onShare = counted.map((claim, index) => shareIn(entries[index], claim, records.get(claim)!, now))
       const lockouts = entries.map(({ lockout }) => lockout)
-      const decisions = change === undefined
+      const local = change && records.get(claims[0])!.changed(change, batch, entries[0], now)
+      const decisions = local === undefined
         ? (mayCharge ? acquire : peek)(onShare, entries, now)
-        : [adjust(onShare[0], records.get(claims[0])!.changed(change, batch, now), entries[0], now)]
+        : [this.#standing(adjust(onShare[0], local, entries[0], now))]
       return decisions.map((decision, index): Decision => {
         const { status, remaining, used } = decision
         const claim = counted[index]
         const record = records.get(claim)!
         record.hasLockout ||= entries[index].lockout !== lockouts[index]
         if (mayCharge && spends(claim, status, outcomeOf(decisions))) record.admitted(decision)
-        return { ...decision, claim, remaining: Math.floor(remaining), used: Math.round(used), source: 'fallback' }
+        const figures = { remaining: Math.floor(remaining), used: Math.round(used) }
+        return { ...decision, ...figures, claim, source: 'fallback', asSynced: record.asSynced }
       })
     })
     this.#sweep(claims.length)
@@ -112,7 +115,8 @@ export class Replica {
   }
 
   /** The store has made the key's sync. Gives whether that was all, so that the store decides the key again. */
-  synced (unsynced: Unsynced): boolean {
+  synced (unsynced: Unsynced, state?: Entry): boolean {
+    if (state !== undefined) unsynced.synced(state, this.now())
     unsynced.sync = undefined
     return unsynced.changedSince === undefined && this.unsynced.delete(keyName(unsynced.claim))
   }
@@ -137,7 +141,9 @@ export class Replica {
     // Only a bucket, which drains smoothly, holds fractions.
     const rounded = algorithm.startIn === undefined ? Math.round : withoutNoise
     const charges = algorithm.latestCharges(entry, rule, charged * weight)
-    return [charges.map(([at, amount]) => [at + skewMs, rounded(amount / weight)]), lockout]
+    // Our clock may have jumped ahead in the outage, and later charges must not queue behind a date in the future.
+    const dated = (at: number): number => Math.min(at, this.now()) + skewMs
+    return [charges.map(([at, amount, ahead = 0]) => [dated(at), rounded(amount / weight), ahead]), lockout]
   }
 
   /** `'allow'` and `'reject'` count nothing, but a client that the store has refused stays refused. */
@@ -151,6 +157,11 @@ export class Replica {
       return { ...known, claim, source: claim.dryRun ? 'nobody' : 'fallback' }
     }
     return uncounted(claim, onStoreError === 'reject' && !claim.dryRun ? 'unavailable' : 'fits')
+  }
+
+  /** Only an admission ends a standing refusal. */
+  #standing (decision: Decision): Decision {
+    return this.counters.wasRefused(decision.claim) ? { ...decision, status: 'refused' } : decision
   }
 
   #peek (claim: Claim): Decision {

@@ -1,6 +1,7 @@
 import type { DatedCharge } from '../../algorithms/algorithm.ts'
 import type { Lockout } from '../../algorithms/lockout.ts'
 import { bare, needsOwner, type Claim } from '../claim.ts'
+import type { Entry } from '../decide.ts'
 import type { Decision } from '../decision.ts'
 import type { NumberedSync } from '../shared-store.ts'
 import type { Change } from '../store.ts'
@@ -21,6 +22,12 @@ export class Unsynced {
   sync: NumberedSync | undefined
   /** Resolves once the sync in flight has ended, with the error if it failed. */
   syncing: Promise<Error | undefined> | undefined
+
+  /** What the syncs had no room for, less what has been refunded since. */
+  #cut = 0
+  /** The charges from `#from` on have joined a window that the store opened at `#joined`. */
+  #from = -Infinity
+  #joined = -Infinity
 
   // The rest is what has happened since that sync was made.
   changedSince: number | undefined
@@ -45,24 +52,50 @@ export class Unsynced {
   }
 
   /** Notes a change that was part of `batch`, and gives the change to make in the replica. */
-  changed (change: Change, batch: number, now: number): Change {
-    if (change.type === 'charge') this.#add(change.amount)
-    if (change.type === 'reset') this.#add(-this.charged)
+  changed (change: Change, batch: number, { used }: Entry, now: number): Change {
+    if (change.type === 'charge') {
+      this.charged += change.amount
+      this.#overdraft += change.amount
+    }
+    if (change.type === 'reset') this.charged = this.#overdraft = 0
     if (change.type === 'release' || change.type === 'reset') this.hasHeld = needsOwner(this.claim)
     // The replica takes the owner's word for what it holds.
     if (change.type === 'release') return { type: 'renew' }
     if (change.type !== 'refund') return change
 
     const { amount, receipt } = change
-    const isUnsynced = batch === 0 && receipt?.source === 'fallback' && receipt.at >= this.changedSince!
-    const isOurs = receipt === undefined || isUnsynced
-    const cancelled = isOurs ? Math.min(amount, this.charged) : 0
-    this.#add(-cancelled)
-    if (cancelled < amount || batch > 0) {
+    const isOurs = receipt === undefined || (receipt.source === 'fallback' && receipt.at >= this.changedSince!)
+    const cancelled = isOurs && batch === 0 ? Math.min(amount, this.charged) : 0
+    this.charged -= cancelled
+    this.#overdraft = Math.min(this.#overdraft, this.charged)
+    if (cancelled < amount) {
       const rest = amount - cancelled + (this.refunds.splice(MAX_REFUNDS - 1)[0]?.amount ?? 0)
-      this.refunds.push({ amount: rest, at: receipt?.at ?? now, pardons: receipt !== undefined, batch, cancelled })
+      this.refunds.push({ amount: rest, at: receipt?.at ?? now, pardons: receipt !== undefined, batch })
     }
-    return { ...change, amount: amount + cancelled * (this.weight - 1) }
+    // The store makes one in doubt ahead of our charges. Taken from those too, it would count twice.
+    const most = isOurs && batch > 0 ? Math.max(0, used - this.charged * this.weight) : Infinity
+    return { ...change, amount: Math.min(most, amount + cancelled * (this.weight - 1)) }
+  }
+
+  /** Takes in what the store has made of the sync. */
+  synced ({ cut, since }: Entry, now: number): void {
+    const { algorithm } = this.claim.rule
+    const [at, used] = this.sync!.charges[0] ?? [0, 0]
+    const charges = { since: at, used, detail: undefined, line: undefined }
+    this.#cut += cut
+    if (algorithm.endsAtOnce && algorithm.lifetime(charges, this.claim, now) > 0) {
+      this.#from = at
+      this.#joined = since
+    }
+    for (const refund of this.refunds) Object.assign(refund, this.asSynced(refund.amount, refund.at!))
+  }
+
+  /** A refund comes out of what was cut first, since that was never charged. */
+  readonly asSynced = (amount: number, at: number): { amount: number, at: number } => {
+    if (at < this.#from) return { amount, at }
+    const absorbed = Math.min(amount, this.#cut)
+    this.#cut -= absorbed
+    return { amount: amount - absorbed, at: Math.max(at, this.#joined) }
   }
 
   /** Turns all that has happened into a sync, and starts afresh. */
@@ -75,10 +108,5 @@ export class Unsynced {
     this.hasLockout = false
     this.changedSince = undefined
     return this.sync
-  }
-
-  #add (amount: number): void {
-    this.charged += amount
-    this.#overdraft = Math.max(0, this.#overdraft + amount)
   }
 }

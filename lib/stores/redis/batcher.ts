@@ -5,7 +5,7 @@ import type { Reply, ScriptCall } from './client.ts'
 import type { Connection } from './connection.ts'
 import { isCrossSlot, isNoScript } from './diagnose.ts'
 import { batch as script } from './lua/sources.js'
-import { answer, encode } from './protocol.ts'
+import { answer, encoder } from './protocol.ts'
 
 /** This many of a turn's requests are sent ahead of the rest, so that their round trip overlaps reading the others. */
 const EARLY_BATCH = 32
@@ -68,13 +68,13 @@ export class Batcher {
     const sentAt = networkClock.now()
     const now = Math.floor(sentAt + this.#clockOffset)
     const { prefix, channel } = connection
-    const envelope = { prefix, channel, now, deadline: now + this.#timeoutMs + 1 }
+    const encode = encoder({ prefix, channel, now, deadline: now + this.#timeoutMs + 1 })
     try {
       const calls = batches.map(batch => {
         // A batch keeps its number when it is sent again, since the client may have had it run already.
         const number = batch[0].batch || ++batch[0].writer.batches
         for (const operation of batch) operation.batch = number
-        const { keys, args } = encode(batch, envelope)
+        const { keys, args } = encode(batch)
         return { command, script: command === 'eval' ? script.source : script.sha, keys, args }
       })
       const replies = calls.length > 1 ? connection.client.sendTogether(calls) : calls.map(connection.client.send)

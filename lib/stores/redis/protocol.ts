@@ -1,19 +1,22 @@
 // How a batch is written for lua/batch.lua, and how its reply is read.
 import type { Calendar } from '../../algorithms/calendar/calendar.ts'
 import type { LeaseLimits } from '../../algorithms/concurrency.ts'
+import { fixedWindow } from '../../algorithms/fixed-window.ts'
 import type { Rule } from '../../algorithms/rule.ts'
 import { slidingLog } from '../../algorithms/sliding-log.ts'
 import { slidingWindow } from '../../algorithms/sliding-window.ts'
 import { isForSlots, keyName, NO_QUEUE, type Claim } from '../claim.ts'
 import { conclude, Entry, leavesUsage, peek } from '../decide.ts'
 import { decisionOf, STATUSES, type Decision } from '../decision.ts'
-import { typeOf, type Operation } from '../shared-store.ts'
+import { keepsMarks, typeOf, type Operation } from '../shared-store.ts'
 import { RepeatError, UnreadableKeyError } from '../store-errors.ts'
 
 /** A batch runs only if Redis's clock is at most this far behind our estimate, on which its calendar dates rest. */
 const CLOCK_TOLERANCE_MS = 600_000
 /** The codes that follow those of the statuses, for an operation that has not run. */
 const [UNREADABLE, REPEAT] = [6, 7]
+/** Where the shapes' limits begin in the script's first argument, counted from 1. */
+const FIRST_LIMIT = 8
 
 interface Envelope {
   readonly prefix: string
@@ -26,48 +29,63 @@ interface Envelope {
 /** A log can be long, so the script reads it in parts, and replies with a summary. */
 const keepsLog = ({ rule: { algorithm } }: Claim): boolean => algorithm === slidingLog || algorithm === slidingWindow
 
+/** An operation without its keys. */
+interface Shape {
+  readonly text: string
+  /** The cost, `max` and window of a lone plain claim on a fixed window, for which the script need not read `text`. */
+  readonly limits: string
+}
+
 /**
- * Gives the script's keys and its one argument. A shape is an operation without its keys, and is sent once however
- * often it occurs. All operations are one writer's, and have their batch's number.
+ * Gives a function that writes a batch as the script's keys and arguments. Each shape is sent once, however often it
+ * occurs. All operations of a batch are one writer's, and have its number.
  */
-export function encode (operations: readonly Operation[], envelope: Envelope): { keys: string[], args: string[] } {
-  const shapes = new Map<string, number>()
-  /** For each key: its position in `keys`, from 1, and where in `steps` a later step may go on with its entry. */
-  const uses = new Map<string, { readonly index: number, lastAt: number, rule?: Rule }>()
-  const keys: string[] = []
-  const steps: number[] = []
-  /** How many of the first keys MGET may read. */
-  let short = 0
-  let shape = 0
+export function encoder ({ prefix, channel, now, deadline }: Envelope) {
+  const times = `${now - CLOCK_TOLERANCE_MS},${deadline}`
+  const channelField = `"channel":${JSON.stringify(channel)}`
+  let previous: Operation | undefined
+  let shape: Shape
 
-  operations.forEach((operation, position) => {
-    const { action, claims } = operation
-    if (position === 0 || !areAlike(operation, operations[position - 1])) {
-      const text = shapeOf(operation, envelope.now)
-      shape = shapes.get(text) ?? shapes.set(text, shapes.size + 1).size
-    }
-    steps.push(shape)
-    // These read the marks in their own way, and a peek must not store what it advances.
-    const standsAlone = action !== 'acquire' && ['peek', 'reset', 'sync'].includes(typeOf(action))
-    for (const claim of claims) {
-      const name = envelope.prefix + keyName(claim)
-      let use = uses.get(name)
-      if (use === undefined) uses.set(name, use = { index: keys.push(name), lastAt: 0 })
-      if (use.index === short + 1 && !keepsLog(claim)) short++
-      if (use.lastAt > 0 && !standsAlone && use.rule === claim.rule) steps[use.lastAt] = use.index
-      use.rule = claim.rule
-      use.lastAt = standsAlone ? 0 : steps.length
-      steps.push(-use.index)
-    }
-  })
+  return (operations: readonly Operation[]): { keys: string[], args: string[] } => {
+    const shapes = new Map<string, number>()
+    /** For each key: its position in `keys`, from 1, and where in `steps` a later step may go on with its entry. */
+    const uses = new Map<string, { readonly index: number, lastAt: number, rule?: Rule }>()
+    const keys: string[] = []
+    const steps: number[] = []
+    let limits = ''
+    /** How many of the first keys MGET may read. */
+    let short = 0
 
-  const { writer, batch, answered } = operations.at(-1)!
-  return {
-    keys,
-    args: [`{"writer":"${writer.id}","number":${batch},"answered":${answered},"short":${short},` +
-      `"channel":${JSON.stringify(envelope.channel)},` +
-      `"earliest":${envelope.now - CLOCK_TOLERANCE_MS},"deadline":${envelope.deadline},` +
-      `"shapes":[${[...shapes.keys()]}],"steps":[${steps}]}`]
+    for (const operation of operations) {
+      const { action, claims } = operation
+      if (previous === undefined || !areAlike(operation, previous)) shape = shapeOf(operation, now)
+      previous = operation
+      if (!shapes.has(shape.text)) {
+        shapes.set(shape.text, shapes.size + 1)
+        limits += shape.limits
+      }
+      steps.push(shapes.get(shape.text)!)
+      // These read the marks in their own way, and a peek must not store what it advances.
+      const standsAlone = action !== 'acquire' && ['peek', 'reset', 'sync'].includes(typeOf(action))
+      for (const claim of claims) {
+        const name = prefix + keyName(claim)
+        let use = uses.get(name)
+        if (use === undefined) uses.set(name, use = { index: keys.push(name), lastAt: 0 })
+        if (use.index === short + 1 && !keepsLog(claim)) short++
+        if (use.lastAt > 0 && !standsAlone && use.rule === claim.rule) steps[use.lastAt] = use.index
+        use.rule = claim.rule
+        use.lastAt = standsAlone ? 0 : steps.length
+        steps.push(-use.index)
+      }
+    }
+
+    const { writer, batch, answered } = previous!
+    // The first is flat, which Lua decodes in a third of the time.
+    const args = [
+      `["${writer.id}",${batch},${answered},${times},${short},${FIRST_LIMIT + 3 * shapes.size}${limits},${steps}]`,
+      `{${channelField}${field('keepsMarks', keepsMarks(writer))},"shapes":[${[...shapes.keys()]}]}`
+    ]
+    return { keys, args }
   }
 }
 
@@ -80,14 +98,20 @@ function areAlike ({ action, claims }: Operation, other: Operation): boolean {
   })
 }
 
-function shapeOf ({ action, claims }: Operation, now: number): string {
+function shapeOf ({ action, claims }: Operation, now: number): Shape {
+  const [{ rule, cost }] = claims
+  const areAllPlain = action === 'acquire' && claims.every(isPlain)
   const change = typeof action === 'object' && action.type === 'refund'
     ? { type: 'refund', amount: action.amount, at: action.receipt?.at, pardons: action.receipt !== undefined }
     : action
   const kind = typeof change === 'object'
     ? `,"change":${JSON.stringify(change)}`
-    : change === 'peek' ? field('isPeek', true) : field('isPlain', claims.every(isPlain))
-  return `{"claims":[${claims.map(claim => `{${ruleFields(claim.rule, now)}${claimFields(claim)}}`)}]${kind}}`
+    : field('isPeek', change === 'peek') + field('isPlain', areAllPlain)
+  const isShortcut = areAllPlain && claims.length === 1 && rule.algorithm === fixedWindow
+  return {
+    text: `{"claims":[${claims.map(claim => `{${ruleFields(claim.rule, now)}${claimFields(claim)}}`)}]${kind}}`,
+    limits: isShortcut ? `,${cost},${rule.max},${rule.windowMs}` : ',0,0,0'
+  }
 }
 
 /** Whether nothing but the key's own state can keep a claim from simply being charged. */
@@ -126,8 +150,8 @@ const PLACE_FIELDS = ['mayWait', 'behind', 'waited', 'isOwnQueue', 'hasTicket', 
  * Settles the operations, and gives those that a later batch has overtaken, which have not run.
  *
  * The reply is Redis's clock, and then for each claim `since`, `used` and a digest of the rest. Unless the claim simply
- * fits, these come first: -1 less the status, `waitMs` or -1, the expiry, the lockout as JSON, and a summary after its
- * length. An operation that has not run has only -1 less its code.
+ * fits, these come first: -1 less the status, `waitMs` or -1 (of a sync, `cut`), the expiry, the lockout as JSON, and a
+ * summary after its length. An operation that has not run has only -1 less its code.
  */
 export function answer (operations: readonly Operation[], reply: readonly unknown[]): Operation[] {
   let position = 0
@@ -135,12 +159,12 @@ export function answer (operations: readonly Operation[], reply: readonly unknow
   const next = (): number => Number(reply[position++])
   const now = next()
 
-  function nextEntry (claim: Claim): Entry {
+  function nextEntry (claim: Claim, isSync: boolean): Entry {
     const entry = new Entry()
     let summary: number[] | undefined
     if (Number(reply[position]) < 0) {
       entry.status = STATUSES[-1 - next()]
-      entry.waitMs = next()
+      entry[isSync ? 'cut' : 'waitMs'] = next()
       if (entry.waitMs < 0) entry.waitMs = Infinity
       entry.expiresAt = next()
       entry.lockout = JSON.parse(String(reply[position++]) || 'null') ?? undefined
@@ -156,7 +180,7 @@ export function answer (operations: readonly Operation[], reply: readonly unknow
     const code = -1 - Number(reply[position])
     if (code < UNREADABLE) {
       const { action, claims } = operation
-      const entries = claims.map(nextEntry)
+      const entries = claims.map(claim => nextEntry(claim, typeOf(action) === 'sync'))
       operation.resolve(claims.map((claim, index) => decisionOn(action, claim, entries[index], now)), entries)
       return false
     }

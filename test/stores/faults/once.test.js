@@ -16,7 +16,7 @@ async function relayTo (t) {
     const far = connect(server.port, server.host)
     let isDoomed = false
     near.on('error', ignore).on('close', () => far.destroy()).on('data', request => {
-      isDoomed ||= /"steps"/.test(request) && !/probe|isPeek|~fleet/.test(request) && cuts > 0 && cuts-- > 0
+      isDoomed ||= /"shapes"/.test(request) && !/probe|isPeek|~fleet/.test(request) && cuts > 0 && cuts-- > 0
       far.write(request)
     })
     far.on('error', ignore).on('close', () => near.destroy()).on('data', reply => isDoomed ? near.destroy() : near.write(reply))
@@ -79,12 +79,14 @@ for (const name of Object.keys(PLAIN_CLIENTS)) {
       t.equal(await used('concurrency'), 1)
     })
 
-    tap.test(`what onStoreError refused is given back, cut ${cuts} times (${name})`, async t => {
+    tap.test(`with 'reject', a request is charged only if it is admitted, cut ${cuts} times (${name})`, async t => {
       const { relay, limiter, used } = await setUp(t, name)
       await limiter.tryAcquire('strict', 'a')
       relay.cutNext(cuts)
-      t.has(await limiter.tryAcquire('strict', 'a', { cost: 50 }), { reason: 'store-unavailable' })
-      t.equal(await used('strict'), 1)
+      // A client that sends the call again shows that Redis is back, which then decides anew.
+      const { reason } = await limiter.tryAcquire('strict', 'a', { cost: 50 })
+      const isResent = name === 'ioredis'
+      t.strictSame([reason, await used('strict')], isResent ? [undefined, 51] : ['store-unavailable', 1])
     })
   }
 }

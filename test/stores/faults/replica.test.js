@@ -13,11 +13,11 @@ const plain = clientFor(tap, await serverFor(tap))
 const steered = await steerClock(plain)
 const DAILY = { max: 200, timeWindow: '1 day' }
 
-/** Each gives a function that opens a store whose calls go through `link`, and one for the size of a value. */
+/** Each gives a function that opens a store whose calls go through `link(send, mayBeSync)`, and one for the size of a value. */
 const KINDS = {
   redis (prefix = newPrefix()) {
     const open = (link, options) => {
-      const via = command => (...args) => link(() => steered.client[command](...args))
+      const via = command => (...args) => link(() => steered.client[command](...args), String(args[2]).includes('"sync"'))
       // The store listens for errors on each of these wrappers, which share one emitter.
       steered.client.setMaxListeners(0)
       const client = Object.assign(Object.create(steered.client), { eval: via('eval'), evalsha: via('evalsha') })
@@ -26,7 +26,8 @@ const KINDS = {
     return { open, bytes: name => plain.strlen(prefix + name) }
   },
   backend (backend = mapBackend()) {
-    const open = (link, options) => createStore({ update: (...args) => link(() => backend.update(...args)) }, { timeout, ...options })
+    const via = link => ({ update: (keys, change) => link(() => backend.update(keys, change), keys[0].includes('{a}')) })
+    const open = (link, options) => createStore(via(link), { timeout, ...options })
     return { open, bytes: name => backend.values.get(name).length }
   }
 }
@@ -49,7 +50,13 @@ function test (name, body) {
         Object.assign(networkClock, real)
       })
       function start (api, options) {
-        const store = open(send => ++link.calls && link.isDown ? Promise.reject(new Error('away')) : send(), options)
+        const store = open(async (send, mayBeSync) => {
+          if (++link.calls && link.isDown) throw new Error('away')
+          const reply = await send()
+          if (!mayBeSync || !link.losesSyncReply) return reply
+          link.losesSyncReply = false
+          throw new Error('lost')
+        }, options)
         return (limiters[limiters.length] = createLimiter({ policies: { api, other: DAILY }, store }))
       }
       async function pass (seconds) {
@@ -147,6 +154,27 @@ test('what time has given back is not sent, and a refund cancels its own charge'
   await comeBack()
   t.has(await limiter.peek('api', 'a'), { used: 3, degraded: false })
 })
+
+for (const algorithm of ['fixed-window', 'sliding-log', 'sliding-window', 'sliding-counter', 'token-bucket']) {
+  for (const losesReply of [false, true]) {
+    test(`a refund comes out of what the sync cut (${algorithm}${losesReply ? ', reply lost' : ''})`, async (t, { time, link, start, comeBack }) => {
+      const policy = { algorithm, max: 10, timeWindow: '30 days' }
+      const [cutOff, other] = [start(policy), start(policy)]
+      link.isDown = true
+      const late = await cutOff.tryAcquire('api', 'a', { cost: 6 })
+      await time.advance(100)
+      link.isDown = false
+      await other.tryAcquire('api', 'a', { cost: 8 })
+      link.losesSyncReply = losesReply
+      await comeBack()
+      await comeBack()
+      const used = [(await other.peek('api', 'a')).used]
+      for (const cost of [3, 0]) used.push(await late.settle('api', cost).then(async () => (await other.peek('api', 'a')).used))
+      t.same(used, [10, 10, 8])
+      t.notOk(link.losesSyncReply)
+    })
+  }
+}
 
 test('a request is charged on each of its keys, though the record of one was about to go', async (t, { time, link, start, comeBack }) => {
   const limiter = start({ max: 10, timeWindow: 1000 })

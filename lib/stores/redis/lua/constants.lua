@@ -6,6 +6,8 @@ return {
   FORMAT = 162, HEADER = 49, PAIR = 16, MARK = 32,
   -- The header, and a whole value: the header, a log, earlier marks, a new mark and the rest.
   LAYOUT = '<BdddddI4I4', VALUE = '<BdddddI4I4c0c0c8dddc0',
+  -- The fields of a batch's first argument that come before its shapes' limits.
+  STEPS_HEADER = 7,
   -- A longer log is read and written in parts.
   FIRST_READ = 1500,
   MARK_MS = 75000, MAX_MARKS = 512, HORIZON_MS = 31557600000000

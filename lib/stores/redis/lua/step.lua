@@ -1,4 +1,7 @@
--- Gives the function that runs one step of a batch, and adds the state of its keys to the reply.
+-- Gives the function that runs one step of a batch, and adds the state of its keys to the reply. That gives
+-- where the next step begins.
+local floor, ceil, min, max, huge = math.floor, math.ceil, math.min, math.max, math.huge
+local batch = cjson.decode(ARGV[2])
 for _, shape in ipairs(batch.shapes) do
   for _, claim in ipairs(shape.claims) do
     local name = claim.name
@@ -19,7 +22,8 @@ local decide
 -- `open` has the entries that a later step goes on with.
 local entries, open = {}, {}
 
-return function (shape, at)
+return function (at)
+  local shape = batch.shapes[steps[at]]
   -- Most steps are charges that simply fit, and need nothing of decide.lua.
   local claims, isPlain, isAdvanced, fault = shape.claims, shape.isPlain, true, false
   for i = 1, #claims do
@@ -55,7 +59,7 @@ return function (shape, at)
         reply[replied + 1], reply[replied + 2] = isPlain and -1 or -1 - entry.status, isPlain and 0 or entry.waitMs
         reply[replied + 3], reply[replied + 4] = entry.expiresAt, lockout and cjson.encode(lockout) or ''
         reply[replied + 5], replied = summary and #summary or 0, replied + 5
-        for number = 1, reply[replied] do reply[replied + 1], replied = summary[number], replied + 1 end
+        for nth = 1, reply[replied] do reply[replied + 1], replied = summary[nth], replied + 1 end
       end
       -- Redis would cut a number down to a 64-bit integer.
       reply[replied + 1], reply[replied + 2] = entry.since, (used % 1 > 0 or used > 2 ^ 50) and string.format('%.17g', used) or used
@@ -68,8 +72,9 @@ return function (shape, at)
         if lifetimeMs <= 0 then expiresAt, entry.since, entry.used, entry.detail, entry.size = 0, 0, 0, 0, 0 end
         if lockout then expiresAt = max(expiresAt, lockout.forgetAt) end
         for ticket = 1, entry.line and #entry.line or 0 do expiresAt = max(expiresAt, entry.line[ticket].expiresAt or 0) end
-        -- Only its mark can tell that a refund without a date has been made, so that outlives the last charge.
-        if expiresAt == 0 and shape.change and shape.change.type == 'refund' and not shape.change.at then expiresAt = now + MARK_MS end
+        -- Only its mark can tell that a refund has been made, so that outlives the last charge.
+        local change = expiresAt == 0 and shape.change
+        if change and (change.type == 'refund' or change.refunds and change.refunds[1]) then expiresAt = now + MARK_MS end
         if expiresAt ~= entry.expiresAt then entry.expiresAt, entry.changed = expiresAt, true end
       end
     end
@@ -81,4 +86,5 @@ return function (shape, at)
       open[-index] = nil
     end
   end
+  return at + 1 + #claims
 end

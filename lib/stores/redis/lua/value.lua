@@ -27,9 +27,9 @@ local function read (index, claim, shape)
   local kept, ending = from + 1, isSound and from + markBytes or 0
   local own = kept < ending and kind ~= 'sync' and not shape.isPeek and find(tail, writer, kept, true)
   while own and own < ending do
-    local number = fromBytes('<d', tail, own + 8)
-    if number >= batch.number and not isWritten and fault ~= REPEAT then fault = number == batch.number and REPEAT or OVERTAKEN end
-    if number <= batch.answered then marks, kept = own > kept and marks .. sub(tail, kept, own - 1) or marks, own + MARK end
+    local marked = fromBytes('<d', tail, own + 8)
+    if marked >= number and not isWritten and fault ~= REPEAT then fault = marked == number and REPEAT or OVERTAKEN end
+    if marked <= answered then marks, kept = own > kept and marks .. sub(tail, kept, own - 1) or marks, own + MARK end
     own = own + MARK < ending and find(tail, writer, own + MARK, true)
   end
   if kept < ending then marks = marks .. sub(tail, kept, ending) end
@@ -71,7 +71,7 @@ local function write (entry, index)
   if expiresAt == 0 and (lastChange == 'reset' or lastChange == 'release') then return call('DEL', key) end
 
   -- The oldest marks are the first. Of too many, ours goes, so that one busy writer does not push out the others'.
-  while marks ~= '' and fromBytes('<d', marks, 17) <= now - MARK_MS do marks = sub(marks, MARK + 1) end
+  while marks ~= '' and not batch.keepsMarks and fromBytes('<d', marks, 17) <= now - MARK_MS do marks = sub(marks, MARK + 1) end
   if #marks >= MARK * MAX_MARKS then
     local at = find(marks, writer, 1, true) or 1
     marks = sub(marks, 1, at - 1) .. sub(marks, at + MARK)
@@ -99,10 +99,10 @@ local function write (entry, index)
 
   local value = toBytes(
     VALUE, FORMAT, expiresAt, entry.since, entry.used, detail, size, #marks + MARK, #rest,
-    log, marks, writer, batch.number, now, entry.charged, rest
+    log, marks, writer, number, now, entry.charged, rest
   )
   -- The mark must last for as long as the client may send this batch again.
-  local keptUntil = expiresAt > batch.deadline and expiresAt or batch.deadline
+  local keptUntil = expiresAt > deadline and expiresAt or deadline
   if offset then
     call('SETRANGE', key, offset, sub(value, HEADER + 1))
     call('SETRANGE', key, '0', sub(value, 1, HEADER))
