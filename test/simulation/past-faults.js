@@ -1,4 +1,6 @@
 // Small scenarios that once showed a fault. They are written out, since a change to the drawing changes every seed's.
+// Those in past-faults.json stand as they were drawn and shrunk.
+import { readFileSync } from 'node:fs'
 
 const scenario = (store, latenciesMs, policy, timeline, fields) => ({
   store,
@@ -17,6 +19,8 @@ const refund = (process, cost) => ({ step: 'refund', process, policy: 0, client:
 const perMinute = (algorithm, max, fields) => ({ algorithm, max, timeWindow: 60_000, ...fields })
 
 export const PAST_FAULTS = {
+  ...JSON.parse(readFileSync(new URL('past-faults.json', import.meta.url))),
+
   'two releases behind an acquire free its slot too': scenario(
     'backend', [5], { algorithm: 'concurrency', max: 3, leaseTime: 3000, queue: { max: 20 } },
     [[400, burst(4, { workMs: 100 })]]),

@@ -5,16 +5,17 @@ const fault = (name, file, find, replace) => ({ name, file, find, replace })
 export const LUA = 'stores/redis/lua/sources.js'
 
 export const PLANTED_FAULTS = [
-  fault('an upward settle is not charged', 'limiter/grant.js', 'amount === 0', 'amount >= 0'),
+  fault('an upward settle is not charged', 'limiter/grant.js', 'amount <= 0', 'true'),
   fault('a refund reaches the next fixed window', 'algorithms/fixed-window.js', 'spentAt >= usage.since', 'true'),
   fault('rollBack refunds nothing', 'stores/store.js', 'spent && !isForSlots(claim)', 'false'),
   fault('a second pause shortens the first', 'algorithms/lockout.js', 'Math.max(lockout.pausedUntil, until)', 'until'),
-  fault('Redis runs a batch that is sent again', LUA, 'number >= batch.number and', 'false and'),
+  fault('Redis runs a batch that is sent again', LUA, 'marked >= number and', 'false and'),
   fault('Redis keeps the charge of a call that failed', LUA, 'charged > 0 and {', 'false and {'),
   fault('a backend makes a repeated sync twice', 'stores/backend/operations.js', 'batch > sync.after', 'false'),
   fault('a backend makes a refund in doubt twice', 'stores/backend/operations.js', 'batch === refund.batch', 'false'),
-  fault("the fallback's charges pass the limit", 'algorithms/fixed-window.js', 'fitting(amount, rule.max - usage.used, overdraft)', 'amount'),
-  fault('a settle in an outage does not overdraw', 'stores/link/unsynced.js', 'Math.max(0, this.#overdraft + amount)', '0'),
+  fault("the fallback's charges pass the limit", 'algorithms/fixed-window.js', 'fit(amount, rule.max - usage.used)', 'amount'),
+  fault('what a sync cut is refunded', 'stores/link/unsynced.js', 'this.#cut += cut', 'null'),
+  fault('a settle in an outage does not overdraw', 'stores/link/unsynced.js', 'this.#overdraft += change.amount', 'null'),
   fault('a lockout ends with its outage', 'stores/link/replica.js', 'entries[index].lockout !== lockouts[index]', 'false'),
   fault('a repeated lockout is no longer', 'algorithms/lockout.js', 'locked ? 1 : factor', '1'),
   fault('the fleet is never counted', 'stores/link/fleet.js', 'Math.max(...this.#readings)', '1'),

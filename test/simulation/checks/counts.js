@@ -81,6 +81,7 @@ function leastUsed (history, budget, span) {
   const freshAt = Math.max(-1, ...budget.freshStarts.filter(hasBegun).map(({ to }) => to))
   const steps = refunds.filter(hasBegun).map(({ to, amount }) => [to, -amount])
   const cuttable = []
+  let cuttableAmount = 0
   for (const charge of charges.filter(charge => hasBegun(charge) && !isSurelyReset(budget, charge, span))) {
     const [least, most] = weights(charge)
     if (most === 0) continue
@@ -88,10 +89,10 @@ function leastUsed (history, budget, span) {
     const counts = charge.isSure && charge.to < span.from && least > 0
     steps.push(...own.map(({ to, amount }) => [to, -amount]))
     steps.push([charge.from, amountOf(own) + (counts ? least * (charge.amount - amountOf(own)) : 0)])
-    // The refund of a charge that was cut short still gives back all of it.
     if (charge.mayBeCut && (counts || own.length > 0)) cuttable.push(charge)
+    if (charge.mayBeCut && counts) cuttableAmount += charge.amount - amountOf(own)
   }
-  const cut = Math.min(amountOf(cuttable), Math.max(0, ...cuttable.map(charge => (charge.overflow ??= overflowAt(history, budget, charge)))))
+  const cut = Math.min(cuttableAmount, Math.max(0, ...cuttable.map(charge => (charge.overflow ??= overflowAt(history, budget, charge)))))
   return Math.max(0, peak(steps.filter(([time]) => time > freshAt), time => returned(time)[1], -1) - cut)
 }
 

@@ -12,8 +12,13 @@ export function shareOf (history, { ownStore }, process, from, to) {
   const others = [...latenciesMs.keys()].filter(other => other !== process)
   const hasDecided = (who, since, until) => history.all('warmed up').some(({ process, at }) => process === who && since <= at && at <= until)
 
+  // An idle process stops asking, and keeps the number that it last heard.
+  const decidedAt = [...history.all('warmed up'), ...history.attempts.map(({ process, from }) => ({ process, at: from }))]
+    .filter(entry => entry.process === process && entry.at <= deafSince - LEARNING_MS).map(({ at }) => at)
+  const lastCountAt = decidedAt.length > 0 ? Math.min(deafSince, Math.max(...decidedAt) + IDLE_MS - LEARNING_MS) : deafSince
+
   const mayBeCounted = other => {
-    const since = deafSince - IDLE_MS - LEARNING_MS
+    const since = lastCountAt - IDLE_MS - LEARNING_MS
     const isRecent = user => user.process === other && user.to >= since && user.from <= to
     return hasDecided(other, since, to) || history.attempts.some(isRecent) || history.calls.some(isRecent) || timing.isTroubled(0, since)
   }

@@ -71,7 +71,10 @@ export function * onStoreError ({ budgets, timing }) {
     const passed = attempts.filter(({ admitted, from, to }) => admitted?.degraded.includes(name) && !budget.limitsDuring(from, to).mayBeOff)
     if (mode === 'reject' && passed.length > 0) yield `${budget.name}: request ${passed[0].id} was admitted without the store`
 
-    const mayComeSooner = queue || algorithm === 'leaky-bucket' || budget.calls.length + budget.refunds.length + budget.freshStarts.length > 0
+    // A call from code that is aborted gives its charge back.
+    const isGivenBack = ({ admitted, refused }) => !admitted && !refused
+    const mayComeSooner = budget.attempts.some(isGivenBack) || queue || algorithm === 'leaky-bucket' ||
+      budget.calls.length + budget.refunds.length + budget.freshStarts.length > 0
     for (const { id, process, cost, from, to, refused, budgets } of mayComeSooner ? [] : attempts) {
       if (refused?.reason !== 'limit' || budgets.length > 1 || timing.isTroubled(0, to)) continue
       const until = from + refused.retryAfterMs - timing.decisionMs - timing.clockStepsMs

@@ -38,6 +38,12 @@ export function * longRetryAfter (history) {
     if (timing.faults.length > 0 || !budgets.every(isPlain)) continue
     const lastRefused = from + retryAfterMs - timing.decisionMs - 2
     if (budgets.some(budget => mayBeFull(history, budget, attempt, cost, lastRefused, to + retryAfterMs))) continue
+    // The end of an override is given only if the key has room then. Otherwise the wait is by the limit in force.
+    const isFullAtItsEnd = budget => budget.callsOf('override').some(call => {
+      const endsAt = call.from + call.durationMs
+      return endsAt + timing.decisionMs > from && mayBeFull(history, budget, attempt, cost, endsAt + 2 * timing.decisionMs + 2, lastRefused)
+    })
+    if (budgets.some(isFullAtItsEnd)) continue
     yield `request ${id} was told at ${to} ms to retry in ${retryAfterMs} ms, though there would be room sooner`
   }
 }

@@ -30,8 +30,8 @@ function shareOfSlots (history, budget, { process, to }, max) {
   const { timing } = history
   const outage = timing.loneOutages.find(outage => outage.from <= to && to < outage.to)
   if (outage === undefined) return max
-  const wasHeld = ({ attempt, ...span }) => attempt.process === process && attempt.to <= outage.from + timing.decisionMs &&
-    !attempt.admitted?.degraded.includes(budget.policy.name) && span.to >= outage.from
+  const wasHeld = ({ attempt, ...span }) => attempt.process === process && span.to >= outage.from &&
+    (attempt.admitted?.degraded.includes(budget.policy.name) ? attempt.to < outage.from : attempt.to <= outage.from + timing.decisionMs)
   const held = Math.min(max, costOf(budget.possibleSpends.filter(wasHeld)))
   return held + Math.ceil((max - held) * shareOf(history, budget.policy, process, outage.from, to).most)
 }
