@@ -1,5 +1,6 @@
 // Whom a request is counted as.
 import { createHash } from 'node:crypto'
+import { ipv4ToNumber } from '../addresses.ts'
 import type { Values } from '../algorithms/algorithm.ts'
 
 type Limits = Partial<Values>
@@ -36,7 +37,8 @@ const STORED_FORM = /^(~ip:)?~[\w-]{43}$|^~ip:[ -z|]{1,128}$/
 
 /** What a store may use in place of any text: short, safe, and different for different texts. */
 export function storeKey (key: string): string {
-  if (SAFE_AS_IT_IS.test(key)) return key
+  // An address is quicker to tell, since the memory store reads it anyway.
+  if (ipv4ToNumber(key) !== undefined || SAFE_AS_IT_IS.test(key)) return key
   // UTF-8 would make all lone surrogates one character.
   return `~${createHash('sha256').update(key, 'utf16le').digest('base64url')}`
 }
