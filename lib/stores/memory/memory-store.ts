@@ -48,13 +48,16 @@ export class MemoryStore extends Store {
       const owner: PlainOwner = { id: tickets.id, held: 0, pending: Infinity, leaseMs: Infinity, epoch: this.#epoch }
       return { ...claim, owner }
     }
-    const attach = (claim: Claim): Claim => isForSlots(claim) ? owned(claim) : tickets.attach(claim)
     return {
       acquire (claims) {
         if (!claims.some(needsOwner)) return counters.acquire(claims)
-        const decisions = counters.acquire(claims.map(attach))
-        tickets.count(decisions)
-        return decisions
+        const decisions = counters.acquire(claims.map(owned))
+        // Where nobody waits there are no tickets to count, which would add a third to the cost of a leaky bucket.
+        if (!decisions.some(({ claim, status }) => status === 'waits' || tickets.find(claim))) return decisions
+        const counted = decisions.map(each =>
+          isForSlots(each.claim) ? each : { ...each, claim: tickets.attach(each.claim) })
+        tickets.count(counted)
+        return counted
       },
       peek: claims => counters.peek(claims.map(owned)),
       adjust: (asked, change) => {
