@@ -19,21 +19,17 @@ export function all<Value> (values: Array<MaybePromise<Value>>): MaybePromise<Va
 
 /** One item at a time, so that a throw leaves no earlier promise unwatched. It leaves out what is `undefined`. */
 export function mapInOrder<Item, Result> (
-  items: readonly Item[], map: (item: Item) => MaybePromise<Result | undefined>
+  items: readonly Item[], map: (item: Item) => MaybePromise<Result | undefined>, results: Result[] = []
 ): MaybePromise<Result[]> {
-  const results = new Array<Result>(items.length)
-  let count = 0
   for (let index = 0; index < items.length; index++) {
     const result = map(items[index])
     if (isPromise(result)) {
-      return Promise.resolve(result).then(async resolved => {
-        if (resolved !== undefined) results[count++] = resolved
-        return [...results.slice(0, count), ...await mapInOrder(items.slice(index + 1), map)]
-      })
+      return Promise.resolve(result).then(resolved =>
+        mapInOrder(items.slice(index + 1), map, resolved === undefined ? results : [...results, resolved]))
     }
-    if (result !== undefined) results[count++] = result
+    if (result !== undefined) results.push(result)
   }
-  return count === items.length ? results : results.slice(0, count)
+  return results
 }
 
 /** Calls a user's function for its effect, and passes what it throws or rejects with to `onError`. */

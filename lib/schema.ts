@@ -4,15 +4,12 @@ import * as Type from 'typebox/type'
 import { durationHint, isDuration } from './duration.ts'
 import { withoutNoise } from './numbers.ts'
 
-interface Range {
+/** What `validate` reads of a TypeBox schema, with four keywords of our own. */
+export interface Schema {
+  readonly description?: string
   readonly minimum?: number
   readonly exclusiveMinimum?: number
   readonly maximum?: number
-}
-
-/** What `validate` reads of a TypeBox schema, with four keywords of our own. */
-export interface Schema extends Range {
-  readonly description?: string
   readonly properties?: Readonly<Record<string, Schema>>
   readonly required?: readonly string[]
   readonly items?: Schema
@@ -65,7 +62,7 @@ export const listOf = (description: string, items: Schema, maxItems = Infinity):
 export const text = (description: string, pattern: RegExp): Schema =>
   Type.String({ description, pattern: pattern.source }) as Schema
 
-export const number = (description: string, range?: Range): Schema =>
+export const number = (description: string, range?: Schema): Schema =>
   Type.Number({ description, ...range, convert: toNumber }) as Schema
 
 export function wholeNumber (minimum: number, maximum = Number.MAX_SAFE_INTEGER): Schema {

@@ -58,8 +58,14 @@ export class Admitter {
 
   /** Picks the refusal or makes the grants, and reports each decision. */
   #conclude (fromStore: Decisions, waitedMs: number, waiter?: Waiter): Admission {
-    const decisions = fromStore.some(isRefused) ? fromStore.map(withOverrideEnd) : fromStore
-    const refusal = decisions.reduce(severerRefusal, undefined)
+    let decisions = fromStore
+    let refusal: PolicyDecision | undefined
+    for (let index = 0; index < decisions.length; index++) {
+      if (!isRefusal(decisions[index].status)) continue
+      const decision = decisions[index].claim.policy.withOverrideEnd(decisions[index])
+      decisions = decisions.with(index, decision)
+      if (refuses(decision) && (!refusal || severityOf(decision) > severityOf(refusal))) refusal = decision
+    }
 
     const grants: Grant[] = []
     for (let index = 0; index < decisions.length; index++) {
@@ -81,12 +87,5 @@ export class Admitter {
     return new Admission(decisions, refusal, grants, waitedMs)
   }
 }
-
-const isRefused = ({ status }: PolicyDecision): boolean => isRefusal(status)
-
-const withOverrideEnd = (decision: PolicyDecision): PolicyDecision => decision.claim.policy.withOverrideEnd(decision)
-
-const severerRefusal = (found: PolicyDecision | undefined, decision: PolicyDecision): PolicyDecision | undefined =>
-  refuses(decision) && (found === undefined || severityOf(decision) > severityOf(found)) ? decision : found
 
 const hasQueue = ({ policy }: PolicyClaim): boolean => policy.queue !== undefined

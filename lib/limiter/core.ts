@@ -1,7 +1,6 @@
 import type { Cluster } from 'node:cluster'
 import type { Health, OverrideMode } from '../../types/limiter.ts'
 import type { LimiterSettings, Logger } from '../../types/options.ts'
-import type { Store } from '../../types/store.ts'
 import { toMilliseconds } from '../duration.ts'
 import { ignore } from '../maybe-async.ts'
 import { networkClock } from '../network-clock.ts'
@@ -28,8 +27,6 @@ export class Core {
   readonly drainMs: number
   readonly monitor: Monitor
   readonly findStore: FindStore
-  /** That of the policies which have none of their own, and of the overrides. */
-  readonly mainStore: Store
   readonly store: Router
   readonly report: StoreReport
   readonly admitter = new Admitter(this)
@@ -44,11 +41,11 @@ export class Core {
     const wakeQueues = () => this.admitter.queues?.wakeAll()
     this.report = new StoreReport(this.monitor, wakeQueues)
     this.findStore = findStore
-    this.mainStore = findStore(undefined, 'options')
-    this.store = new Router(this.mainStore, this.report)
+    const mainStore = findStore(undefined, 'options')
+    this.store = new Router(mainStore, this.report)
     if (overrides) this.overrides = new Overrides(this.store, this.monitor, wakeQueues)
 
-    if (this.mainStore instanceof MemoryStore && mode !== 'off' && isClusterWorker()) {
+    if (mainStore instanceof MemoryStore && mode !== 'off' && isClusterWorker()) {
       this.monitor.warn('this is a worker of node:cluster, and each worker counts in its own memory, so together ' +
         "they admit the limit many times over. On one host, use the SqliteStore of 'fastify-limiter/sqlite'. " +
         "Else use store: 'redis' or another shared store, or divide max.")

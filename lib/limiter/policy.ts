@@ -149,9 +149,8 @@ export class Policy implements StorePolicy {
   /** For a call whose whole purpose is this claim, so that a function's error counts even in a dry run. */
   claimOrThrow (client: Client, cost: Cost, given?: GivenStanding): MaybeClaim {
     const loading = this.host.overrides?.loading
-    if (this.#isPlain && typeof cost === 'number' && loading === undefined && !(given && this.options.queue)) {
-      return this.claimAt(client, cost, PLAIN_STANDING)
-    }
+    const isPlain = this.#isPlain && (loading ?? given?.priority ?? given?.weight ?? given?.fairBy) === undefined
+    if (isPlain && typeof cost === 'number') return this.claimAt(client, cost, PLAIN_STANDING)
     // The user's functions run in order: allow list, limits, cost, standing. None runs once the client is exempt.
     const exempt = andThen(loading, () => this.#modeOf(client.storeKey) === 'off' || this.#allowList?.(client))
     const limited = andThen(exempt, isExempt =>

@@ -10,13 +10,13 @@ import { RedisStore } from '../stores/redis/redis-store.ts'
 /** The store for a `store` option. Without one, the limiter's. */
 export type FindStore = (choice: PluginOptions['store'], path: string) => Store
 
-type Settings = Pick<Checked<PluginOptions>, 'store' | 'redis' | 'mode' | 'overrides'>
-
 /**
  * Each word stands for one store, the limiter's if that is of its kind, so its policies are charged in one step.
  * `app` may have the client of @fastify/redis.
  */
-export function storeFinder (settings: Settings, app: object = {}, prefix?: string, maxKeys?: number): FindStore {
+export function storeFinder (
+  settings: Checked<PluginOptions>, app: object = {}, prefix?: string, maxKeys?: number
+): FindStore {
   let memory = settings.store instanceof MemoryStore ? settings.store : undefined
   let redis = settings.store instanceof RedisStore ? settings.store : undefined
 

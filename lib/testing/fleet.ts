@@ -2,12 +2,11 @@
 import assert from 'node:assert/strict'
 import { randomUUID } from 'node:crypto'
 import type { Limiter } from '../../types/limiter.ts'
-import type { LimiterPolicy, MaybePromise } from '../../types/policy.ts'
+import type { LimiterPolicy } from '../../types/policy.ts'
 import { Store } from '../../types/store.ts'
 import { createLimiter } from '../limiter/create-limiter.ts'
 import { BackendStore } from '../stores/backend/backend-store.ts'
 
-export type MakeStore = () => MaybePromise<Store>
 export type Checks = Record<string, (fleet: Fleet) => Promise<void>>
 
 /** No check lasts this long, however slow the machine. */
@@ -24,14 +23,13 @@ export class Fleet {
   readonly key: string = randomUUID()
   readonly policy = `check-${this.key}`
   readonly #limiters: Array<Limiter<unknown>> = []
-  #stores: Store[] = []
+  readonly #stores: Store[]
   #failure: Error | undefined
 
-  async connect (makeStore: MakeStore): Promise<void> {
-    const [first, second] = this.#stores = [await makeStore(), await makeStore()]
+  constructor (first: Store, second: Store) {
     assert.ok(first instanceof Store, 'makeStore must give a store, such as createStore(backend)')
     // One store runs its calls in turn, so they race only between two.
-    if (first instanceof BackendStore && second === first) this.#stores[1] = first.inAnotherProcess()
+    this.#stores = [first, first instanceof BackendStore && second === first ? first.inAnotherProcess() : second]
   }
 
   /** Two new processes. They remember no refusal and have no fallback, so only the store can answer. */

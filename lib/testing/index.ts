@@ -1,10 +1,12 @@
 // fastify-limiter/testing: checks of what a store can get wrong, through the public API. The algorithms are the
 // limiter's own, so they are not tested again here.
+import type { MaybePromise } from '../../types/policy.ts'
+import type { Store } from '../../types/store.ts'
 import { contentionChecks } from './contention.ts'
-import { Fleet, type MakeStore } from './fleet.ts'
+import { Fleet } from './fleet.ts'
 import { storageChecks } from './storage.ts'
 
-export type { MakeStore }
+export type MakeStore = () => MaybePromise<Store>
 
 export interface StoreCheck {
   name: string
@@ -22,9 +24,8 @@ export function storeConformance (makeStore: MakeStore): StoreCheck[] {
   return Object.entries({ ...storageChecks, ...contentionChecks }).map(([name, check]) => ({
     name,
     async run () {
-      const fleet = new Fleet()
+      const fleet = new Fleet(await makeStore(), await makeStore())
       try {
-        await fleet.connect(makeStore)
         await check(fleet)
       } finally {
         await fleet.close()

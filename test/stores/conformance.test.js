@@ -135,7 +135,7 @@ const BROKEN = [
   ['locks only the keys that exist', locksOnlyWhatExists(), /does not exist yet/, /exactly 1 fit/],
   ['drops writes', faulty({ write: () => undefined }), /all or nothing/, /should have/],
   ['writes only the first key', writesOnlyTheFirstKey(), /all or nothing/, /should have|allowed/],
-  ['ignores deletes', faulty({ write: each => each.value === null ? undefined : each }), /reset deletes|kilobytes/, /should have/],
+  ['ignores deletes', faulty({ write: each => each.value === null ? undefined : each }), /reset deletes/, /should have/],
   ['ignores the case of keys', faulty({ name: key => key.toLowerCase() }), /odd keys/, /should have/],
   ['cuts keys short', faulty({ name: key => key.slice(0, 191) }), /long names/, /should have/],
   ['cuts values short', faulty({ read: value => value?.slice(0, 4000) }), /kilobytes/, /other than the one that was written/],

@@ -34,7 +34,7 @@ export async function acquire (
   const uses: Uses = typeof choice === 'string'
     ? [{ policy: policyNamed(context, choice), cost }]
     : parseUses(choice, 'policies', { named: context.policies })
-  if ((options.fairBy ?? options.weight) !== undefined && !uses.some(({ policy }) => policy.options.queue)) {
+  if ((options.weight ?? options.fairBy) !== undefined && !uses.some(({ policy }) => policy.options.queue)) {
     const { name } = uses[0].policy
     throw invalidArgument(`fairBy and weight share out a queue, but policy '${name}' has none. Give it a queue.`)
   }

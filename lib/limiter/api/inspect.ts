@@ -35,12 +35,11 @@ export function inspectingCalls (context: Context): Calls<'peek' | 'usage' | 'li
     },
 
     async list (name, options = {}) {
-      const checked = parseArgument<ListOptions>(listOptions, options)
-      const policy = policyNamed(context, name)
-      return confirmed(`list for policy '${name}'`, heaviestKeys(policy, checked))
+      const keys = heaviestKeys(policyNamed(context, name), parseArgument(listOptions, options))
+      return confirmed(`list for policy '${name}'`, keys)
     },
 
-    policies: () => [...policies.values()].map(policy => describePolicy(policy, core))
+    policies: () => [...policies.values()].map(describePolicy)
   }
 }
 
@@ -93,13 +92,13 @@ const LIMITS =
   ['max', 'timeWindow', 'refill', 'period', 'timeZone', 'anchor', 'capacity', 'segments', 'cost', 'adaptive']
 const DURATIONS = ['timeWindow', 'maxWait', 'duration', 'maxDuration']
 
-function describePolicy ({ name, mode, options, routes, store }: Policy, { mainStore }: Core): PolicyInfo {
+function describePolicy ({ name, mode, options, routes, host }: Policy): PolicyInfo {
   const { algorithm, queue, block } = options
   return {
     name,
     algorithm,
     mode,
-    shared: !((store ?? mainStore) instanceof MemoryStore),
+    shared: !(host.findStore(options.store, name) instanceof MemoryStore),
     limits: describeFields(options, LIMITS),
     queue: queue?.max ? describeFields(queue) : undefined,
     block: block && describeFields(block),
