@@ -8,7 +8,7 @@ import { anObject, POLICY_FIELDS, TOP_LEVEL_ONLY } from '../options/policy-optio
 import { httpSettings, sharedSettings } from '../options/policy-schemas.ts'
 import { isStrayPrefix } from '../options/top-level.ts'
 import { isPlainObject, pathTo, validate } from '../options/validate.ts'
-import { boolean, callback, fieldsOf, refined, wholeNumber } from '../schema.ts'
+import { boolean, callback, fieldsOf, refined, text, wholeNumber } from '../schema.ts'
 
 export type Options = Record<string, unknown>
 
@@ -19,7 +19,7 @@ export interface Sorted {
   readonly ours: Options
 }
 
-const text = refined('text', value => typeof value === 'string')
+const anyText = text('text', /^/)
 const switches = refined(
   'an object with true or false for each header',
   value => isPlainObject(value) &&
@@ -32,7 +32,7 @@ const theirFields = {
   skipOnError: boolean,
   continueExceeding: boolean,
   exponentialBackoff: boolean,
-  groupId: text,
+  groupId: anyText,
   cache: wholeNumber(0),
   enableDraftSpec: boolean,
   addHeaders: switches,
@@ -47,7 +47,7 @@ const ourFields = [...POLICY_FIELDS, ...Object.keys({ ...sharedSettings, ...http
 const LEVELS = {
   inline: { fields: theirFields, ourNames: ourFields },
   top: {
-    fields: { ...theirFields, nameSpace: text },
+    fields: { ...theirFields, nameSpace: anyText },
     ourNames: [...ourFields, ...TOP_LEVEL_ONLY, 'policies', 'always', 'defaultPolicy']
   }
 }

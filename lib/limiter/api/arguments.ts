@@ -39,7 +39,10 @@ export const policyNamed = ({ policies }: Context, name: unknown): Policy => fin
 
 export function clientOf (policy: Policy, given: unknown, options?: RequestOptions): Client {
   const text = keyText(given)
-  if (!text) throw invalidArgument(`the key is ${showWithoutFields(given)}, but must be text or a number.`)
+  if (!text) {
+    throw invalidArgument(`the key is ${text === '' ? 'empty' : showWithoutFields(given)}, ` +
+      'but must be text or a number.')
+  }
   // So that `reset(policy, request.ip)` finds the key under which the request was counted.
   const address = policy.options.keyGenerator === undefined ? text : undefined
   const key = address?.includes(':') && policy.isAddress(address) ? normalizeIP(address, policy.ipv6Subnet) : text
