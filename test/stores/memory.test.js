@@ -168,13 +168,13 @@ tap.test('the store keeps what a plain list with the same rule would keep', t =>
         await limiter.reset('api', `10.0.0.${key}`)
         continue
       }
-      list.push(Object.assign(entry, { used: entry.used + cost, isRecent: true }))
-      const recent = list.filter(({ isRecent }) => isRecent)
-      if (recent.length > Math.ceil(maxKeys / 10)) recent[0].isRecent = false
-      if (list.length > maxKeys) {
+      if (list.length === maxKeys) {
         const [lightest] = list.filter(({ isRecent }) => !isRecent).sort((one, other) => one.used - other.used || one.ends - other.ends)
         list = list.filter(other => other !== lightest)
       }
+      list.push(Object.assign(entry, { used: entry.used + cost, isRecent: true }))
+      const recent = list.filter(({ isRecent }) => isRecent)
+      if (recent.length > Math.round(maxKeys / 10)) recent[0].isRecent = false
       assert.equal((await limiter.tryAcquire('api', `10.0.0.${key}`, { cost })).remaining, 1000 - entry.used)
       assert.equal(store.size, list.length)
     }

@@ -183,8 +183,9 @@ export class Counters {
         this.#remove(cursor.row)
       }
     }
-    // Last, since a listener of evictions may call the store.
+    // After the cursors are saved, since a listener of evictions may call the store.
     if (newKeys > 0) this.#trim(newKeys * REMOVALS_PER_KEY, decisions[0].at)
+    this.#eviction?.age()
   }
 
   #write (cursor: Cursor, decision: Decision): void {

@@ -57,15 +57,20 @@ export class Eviction {
     return byRank.first
   }
 
-  /** Makes a row that was just written the newest, which may turn the oldest recent row into a candidate. */
+  /** Makes a row that was just written the newest. */
   used (row: number, hasNewExpiry: boolean): void {
-    const recent = this.#recent
     if (hasNewExpiry || !this.#byExpiry.has(row)) this.#byExpiry.set(row)
     this.#byRank.delete(row)
-    recent.add(row)
-    if (recent.size <= Math.ceil(this.#maxKeys / KEYS_PER_RECENT)) return
-    this.#addCandidate(recent.oldest)
-    recent.delete(recent.oldest)
+    this.#recent.add(row)
+  }
+
+  /** Turns the oldest recent rows into candidates. Before `victim`, it would let new keys push recent ones out. */
+  age (): void {
+    const recent = this.#recent
+    while (recent.size > Math.round(this.#maxKeys / KEYS_PER_RECENT)) {
+      this.#addCandidate(recent.oldest)
+      recent.delete(recent.oldest)
+    }
   }
 
   /** `victim` may have struck the row off the candidates while it had waiters. */

@@ -4,7 +4,7 @@ import { ignore } from '../../maybe-async.ts'
 import { memoryStoreSchema } from '../../options/store-schemas.ts'
 import { validate, type Checked } from '../../options/validate.ts'
 import { isForSlots, keyName, needsOwner, type Claim } from '../claim.ts'
-import { uncounted } from '../decision.ts'
+import { uncounted, type Decision } from '../decision.ts'
 import { Owners } from '../owners.ts'
 import type { Change, StoreDriver } from '../store.ts'
 import { Clock } from './clock.ts'
@@ -48,14 +48,16 @@ export class MemoryStore extends Store {
       const owner: PlainOwner = { id: tickets.id, held: 0, pending: Infinity, leaseMs: Infinity, epoch: this.#epoch }
       return { ...claim, owner }
     }
+    const hasTickets = ({ claim, status }: Decision) =>
+      !isForSlots(claim) && (status === 'waits' || tickets.find(claim))
     return {
       acquire (claims) {
         if (!claims.some(needsOwner)) return counters.acquire(claims)
         const decisions = counters.acquire(claims.map(owned))
         // Where nobody waits there are no tickets to count, which would add a third to the cost of a leaky bucket.
-        if (!decisions.some(({ claim, status }) => status === 'waits' || tickets.find(claim))) return decisions
+        if (!decisions.some(hasTickets)) return decisions
         const counted = decisions.map(each =>
-          isForSlots(each.claim) ? each : { ...each, claim: tickets.attach(each.claim) })
+          hasTickets(each) ? { ...each, claim: tickets.attach(each.claim) } : each)
         tickets.count(counted)
         return counted
       },
