@@ -104,12 +104,11 @@ export function parsePluginOptions (options: unknown): ParsedPluginOptions {
   const named = parseNamedPolicies(policies, { http: true, defaults })
   const inline = { http: true, defaults: { ...defaults, max, timeWindow } }
 
-  const whyNoDefault = explainNoDefault(settings)
-  if (whyNoDefault) {
+  if (settings.global === false || 'defaultPolicy' in settings || ('policies' in settings && !('max' in settings))) {
     const unused = POLICY_FIELDS.find(field => field in settings && !(field in inline.defaults))
     if (!unused) return { settings, named, inline }
-    throw invalidOption(`options.${unused} is ${show(settings[unused])}, but the top level forms no policy, ` +
-      `since ${whyNoDefault}. Move it into a policy.`)
+    throw invalidOption(`options.${unused} is ${show(settings[unused])}, but the top level forms no policy ` +
+      'with global: false, a defaultPolicy, or policies but no max. Move it into a policy.')
   }
   if (Object.keys(policies).some(name => name.toLowerCase() === DEFAULT_POLICY)) {
     throw invalidOption("options.policies has a 'default', which is the name of the policy that options.max forms. " +
@@ -117,10 +116,4 @@ export function parsePluginOptions (options: unknown): ParsedPluginOptions {
   }
   const topLevel = parsePolicy(pick(settings, [...POLICY_FIELDS, 'keyGenerator']), 'options', inline)
   return { settings, named, topLevel, inline }
-}
-
-function explainNoDefault (settings: Options): string | undefined {
-  if (settings.global === false) return 'global is false'
-  if ('defaultPolicy' in settings) return 'defaultPolicy is set'
-  if ('policies' in settings && !('max' in settings)) return 'it has policies but no max'
 }

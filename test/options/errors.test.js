@@ -40,7 +40,7 @@ tap.test('a wrong option stops start-up with its path, its value and the fix', a
     [{ segments: 6 }, 'options.segments is 6', "set algorithm to 'sliding-window'"],
     [{ store: client }, 'options.store is', 'new RedisStore()'],
     [{ store: 'memory', redis: client }, "options.store is 'memory'", 'Remove one.'],
-    [{ global: false, dryRun: true }, 'options.dryRun is true', 'since global is false'],
+    [{ global: false, dryRun: true }, 'options.dryRun is true', 'with global: false'],
     [{ policies: { api }, cost: 2 }, 'options.cost is 2', 'Move it into a policy.'],
     [{ policies: [api] }, 'options.policies is [', 'an object of policies by name'],
     [{ policies: new Map([['api', api]]) }, 'options.policies is Map', 'an object of policies by name'],
