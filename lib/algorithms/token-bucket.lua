@@ -51,7 +51,8 @@ return {
   spend = function (entry, _, amount) entry.used = entry.used + amount end,
 
   refund = function (entry, _, amount, spentAt)
-    if spentAt >= entry.detail then entry.used = max(entry.excused or 0, entry.used - amount) end
+    if spentAt >= entry.detail then entry.used = max(0, entry.used - amount) end
+    entry.excused = entry.excused and entry.used > 0 and min(entry.excused, entry.used)
   end,
 
   backdate = function (entry, claim, charges, fit)

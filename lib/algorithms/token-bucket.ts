@@ -78,8 +78,9 @@ export const tokenBucket: Rate<Bucket, Refill> = {
 
   // A bucket that has been full since the charge has already given it back.
   refund (usage, _rule, amount, spentAt) {
-    const [fullAt,, excused] = usage.detail!
-    if (spentAt >= fullAt) usage.used = Math.max(excused, usage.used - amount)
+    const [fullAt, size, excused] = usage.detail!
+    if (spentAt >= fullAt) usage.used = Math.max(0, usage.used - amount)
+    usage.detail = [fullAt, size, Math.min(excused, usage.used)]
   },
 
   latestCharges: latestOfSum,

@@ -72,9 +72,9 @@ export class Unsynced {
       const rest = amount - cancelled + (this.refunds.splice(MAX_REFUNDS - 1)[0]?.amount ?? 0)
       this.refunds.push({ amount: rest, at: receipt?.at ?? now, pardons: receipt !== undefined, batch })
     }
-    // The store makes one in doubt ahead of our charges. Taken from those too, it would count twice.
-    const most = isOurs && batch > 0 ? Math.max(0, used - this.charged * this.weight) : Infinity
-    return { ...change, amount: Math.min(most, amount + cancelled * (this.weight - 1)) }
+    // The store takes the rest from its own count. Taken from our other charges too, it would count twice.
+    const most = this.charged > 0 ? Math.max(0, used - this.charged * this.weight) : Infinity
+    return { ...change, amount: cancelled * this.weight + Math.min(most, amount - cancelled) }
   }
 
   /** Takes in what the store has made of the sync. */

@@ -63,7 +63,9 @@ export function * learntLimit (history) {
       const changes = learnt.filter(change => change.process === process && change.at <= to)
       const earlier = changes.findLastIndex(({ at }) => at < from)
       const running = runningWith(history, budget, newest).filter(other => other.process === process)
-      const limit = Math.max(...changes.slice(earlier).map(({ limit }) => limit))
+      // A limit that is back at `max` is open, and follows a `max` that is raised.
+      const limit = Math.max(...changes.slice(earlier).map(({ limit, at }) =>
+        limit >= budget.limitsDuring(at, at).lowest.max ? Math.max(limit, budget.limitsDuring(at, to).highest.max) : limit))
       if (earlier >= 0 && running.length > 1 && costOf(running) > limit) yield `${budget.name}: ${costOf(running)} ran at ${to} ms, above the learnt ${limit}`
     }
     const wrong = learnt.find(({ at, limit }) => limit < 1 || limit > budget.limitsDuring(0, at).highest.max)
