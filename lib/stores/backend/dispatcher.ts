@@ -7,7 +7,7 @@ import { runTogether, type Operation } from './operations.ts'
 export interface Batch {
   readonly number: number
   readonly operations: Operation[]
-  readonly keys: Set<string>
+  readonly keys: string[]
   /** Older batches that have one of its keys, and so must end first. */
   readonly earlier: Batch[]
   hasBegun?: true
@@ -35,16 +35,17 @@ export class Dispatcher {
 
   add (operation: Operation): void {
     const { keys } = operation
-    const earlier = keys.map(key => this.#latestOnKey.get(key)).filter(batch => batch !== undefined)
-    let batch = this.batchToJoin(earlier)
-    const newKeys = keys.filter(key => !batch?.keys.has(key))
-    if (batch === undefined || batch.hasBegun || batch.keys.size + newKeys.length > this.#keysPerUpdate) {
-      batch = this.newest = { number: (this.newest?.number ?? 0) + 1, operations: [], keys: new Set(), earlier: [] }
+    const latest = keys.map(key => this.#latestOnKey.get(key))
+    let batch = this.batchToJoin(latest)
+    const size = latest.reduce((size, other) => other === batch ? size : size + 1, batch?.keys.length ?? 0)
+    if (batch === undefined || batch.hasBegun || size > this.#keysPerUpdate) {
+      batch = this.newest = { number: (this.newest?.number ?? 0) + 1, operations: [], keys: [], earlier: [] }
     }
     batch.operations.push(operation)
-    batch.earlier.push(...earlier.filter(other => other !== batch))
-    for (const key of keys) {
-      batch.keys.add(key)
+    for (const [index, key] of keys.entries()) {
+      if (latest[index] === batch) continue
+      if (latest[index] !== undefined) batch.earlier.push(latest[index])
+      batch.keys.push(key)
       this.#latestOnKey.set(key, batch)
     }
     batch.ended ??= this.run(batch).finally(() => {
@@ -63,8 +64,8 @@ export class Dispatcher {
    * Unrelated keys may lie apart in a backend, so an operation joins only a batch that has one of its keys. It takes
    * the newest, so that no two batches wait for each other.
    */
-  protected batchToJoin (earlier: Batch[]): Batch | undefined {
-    return earlier.sort((one, other) => other.number - one.number)[0]
+  protected batchToJoin (latest: Array<Batch | undefined>): Batch | undefined {
+    return latest.toSorted((one, other) => other!.number - one!.number)[0]
   }
 
   protected async run (batch: Batch): Promise<boolean> {
@@ -75,8 +76,8 @@ export class Dispatcher {
     while (batch.earlier.length > 0) if (await batch.earlier.pop()!.ended) call.restartTimeout?.()
 
     batch.hasBegun = true
-    const wanted = batch.operations.filter(({ call }) => !call.abandoned)
-    return wanted.length > 0 &&
-      withTimeout(runTogether(this.backend, wanted), this.#timeoutMs, () => false, { unref: true })
+    return batch.operations.some(({ call }) => !call.abandoned) &&
+      withTimeout(runTogether(this.backend, batch.keys.sort(), [...batch.operations]), this.#timeoutMs, () => false,
+        { unref: true })
   }
 }

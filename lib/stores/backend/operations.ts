@@ -23,28 +23,37 @@ export interface Operation {
 /** `'overtaken'`: a later batch of its writer reached a key first, so it has not run, and must be sent again. */
 export type Result = readonly [decisions: Decision[], states: Entry[]] | 'overtaken'
 
-export const abandonedError = (): Error => new Error('the backend did not answer in time')
+/** A key's value as the update found it, and as its operations have left it. */
+interface Cell {
+  readonly key: string
+  readonly read: Value
+  value: Value
+}
 
-/** Decides the operations in their order, and settles them once the update is stored. Gives whether it was. */
-export async function runTogether (backend: StoreBackend, operations: Operation[]): Promise<boolean> {
-  const distinct = new Set<string>()
-  for (const { keys } of operations) for (const key of keys) distinct.add(key)
-  const keys = [...distinct].sort()
+/**
+ * Decides the operations in their order, and settles them once the update is stored. Gives whether it was. Nobody
+ * waits for an abandoned one, so that is dropped without an answer.
+ */
+export async function runTogether (backend: StoreBackend, keys: string[], operations: Operation[]): Promise<boolean> {
   const batches = new Map<Writer, number>()
-  let results: Array<Result | Error> = []
+  let results: Array<Result | Error | undefined> = []
   try {
     await checkedUpdate(backend, keys, (texts, now) => {
-      const read = new Map<string, Value>(keys.map((key, index) => [key, parse(key, texts[index], now!)]))
-      const values = new Map(read)
+      const cells = new Map<string, Cell>()
+      keys.forEach((key, index) => {
+        const read = parse(key, texts[index], now!)
+        cells.set(key, { key, read, value: read })
+      })
       results = operations.map(({ keys, call }) => {
-        if (call.abandoned) return abandonedError()
+        if (call.abandoned) return undefined
         // A backend that calls again, after a conflict or a lost reply, repeats the same batch.
         if (!batches.has(call.writer)) batches.set(call.writer, ++call.writer.batches)
         call.batch = batches.get(call.writer)!
-        return fence(call, keys.map(key => read.get(key))) ?? perform(call, keys, values, now!)
+        const own = keys.map(key => cells.get(key)!)
+        return fence(call, own) ?? perform(call, own, now!)
       })
-      const changed = keys.filter(key => values.get(key) !== read.get(key))
-      return changed.map(key => toWrite(key, values.get(key) as Marked, now!))
+      const changed = [...cells.values()].filter(({ read, value }) => value !== read)
+      return changed.map(({ key, value }) => toWrite(key, value as Marked, now!))
     })
   } catch (error) {
     operations.forEach(({ reject }) => reject(error))
@@ -53,7 +62,7 @@ export async function runTogether (backend: StoreBackend, operations: Operation[
   operations.forEach(({ resolve, reject }, index) => {
     const result = results[index]
     if (result instanceof Error) reject(result)
-    else resolve(result)
+    else if (result !== undefined) resolve(result)
   })
   return true
 }
@@ -81,23 +90,23 @@ const isText = (value: unknown): boolean =>
 const marksOf = (value: Value): readonly Mark[] => value === UNREADABLE ? [] : value?.marks ?? []
 
 /** Stops an operation whose batch has run already, or is out of order. A sync can tell that by itself. */
-function fence ({ action, writer, batch }: Sent, read: Value[]): Error | 'overtaken' | undefined {
+function fence ({ action, writer, batch }: Sent, cells: Cell[]): Error | 'overtaken' | undefined {
   const ran = (from: number, to: number): boolean =>
-    read.some(value => marksOf(value).some(([id, number]) => id === writer.id && number >= from && number <= to))
+    cells.some(({ read }) => marksOf(read).some(([id, number]) => id === writer.id && number >= from && number <= to))
   if (!ran(batch, Infinity) || action === 'peek' || typeOf(action) === 'sync') return undefined
   return ran(batch, batch) ? new RepeatError() : 'overtaken'
 }
 
-/** Applies one operation to `values`. An error is returned, since it must not fail the others of the update. */
-function perform (call: Sent, keys: string[], values: Map<string, Value>, now: number): Result | Error {
+/** Applies one operation to its cells. An error is returned, since it must not fail the others of the update. */
+function perform (call: Sent, cells: Cell[], now: number): Result | Error {
   const { action, claims, writer } = call
   // A reset needs nothing of the old value, and so heals a spoilt one.
-  const stored = keys.map(key => typeOf(action) === 'reset' ? undefined : values.get(key))
+  const stored = cells.map(({ value }) => typeOf(action) === 'reset' ? undefined : value)
   if (stored.includes(UNREADABLE)) return new UnreadableKeyError()
   const entries = stored.map(value => new Entry().load(value as Marked))
   function keep (index: number, charged: number): void {
     const marks = marked(marksOf(stored[index]), call, charged, now)
-    values.set(keys[index], entries[index].expiresAt > 0 ? Object.assign(entries[index], { marks }) : undefined)
+    cells[index].value = entries[index].expiresAt > 0 ? Object.assign(entries[index], { marks }) : undefined
   }
 
   try {

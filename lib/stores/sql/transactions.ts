@@ -1,7 +1,6 @@
 import type { StoreBackend } from '../../../types/store.ts'
 import { nextTurn } from '../../network-clock.ts'
 import { Dispatcher, type Batch } from '../backend/dispatcher.ts'
-import { abandonedError } from '../backend/operations.ts'
 import type { Call } from '../store.ts'
 import type { Database } from './database.ts'
 
@@ -27,7 +26,7 @@ export class Transactions extends Dispatcher {
   }
 
   override runAlone<Result> (work: () => Promise<Result>, call?: Call): Promise<Result> {
-    return this.#inLine([{ call }], () => call?.abandoned ? Promise.reject(abandonedError()) : work())
+    return this.#inLine([{ call }], () => call?.abandoned ? Promise.reject(new Error('nobody waits for it')) : work())
   }
 
   /** Tells all calls that the database is not silent, and what they wait for. They may be of several limiters. */

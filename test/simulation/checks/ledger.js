@@ -41,7 +41,8 @@ function chargesOf (history, budget, { attempt, from, to }) {
   }
   charge.isSure = !isOpen && (!isDegraded || history.reachesStore(process, attempt.to))
   const mayBeCut = policy.onStoreError === undefined && event?.type !== 'event rejected'
-  if (isDegraded) Object.assign(charge, { isLate: true, mayBeCut, wasNeverSent: attempt.from === attempt.to })
+  // A dry run's stand-in may wait, and is charged whenever its turn comes.
+  if (isDegraded) Object.assign(charge, { isLate: true, mayBeCut, wasNeverSent: attempt.from === attempt.to && to < Infinity })
   else if (!isOpen) charge.to = event.at
   return corrected(history, policy, request, charge)
 }
