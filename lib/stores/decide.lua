@@ -98,11 +98,12 @@ local function adjust (claim, change, entry)
   entry.changed, entry.lastChange, entry.announces = true, kind, entry.announces or kind ~= 'charge' and kind ~= 'renew'
 
   if kind == 'unblock' then entry.lockout = false end
-  if change.durationMs then
-    lockouts[kind](entry, now + change.durationMs)
-    entry.expiresAt = max(entry.expiresAt, entry.lockout.forgetAt)
+  if change.durationMs then lockouts[kind](entry, now + change.durationMs) end
+  if change.lockout and change.lockout.forgetAt > now then lockouts.merge(entry, change.lockout) end
+  if change.durationMs or kind == 'unblock' or kind == 'merge' then
+    entry.expiresAt = max(entry.expiresAt, entry.lockout and entry.lockout.forgetAt or 0)
+    return false
   end
-  if change.durationMs or kind == 'unblock' then return false end
 
   local function advance () algorithm.advance(entry, claim, entry.lockout and entry.lockout.pausedUntil or 0) end
 
@@ -127,7 +128,6 @@ local function adjust (claim, change, entry)
   elseif kind == 'refund' then
     refund(change)
   elseif kind == 'sync' then
-    if change.lockout and change.lockout.forgetAt > now then lockouts.merge(entry, change.lockout) end
     if claim.leaseMs then
       algorithm.setLease(entry, claim, change.held)
       return true

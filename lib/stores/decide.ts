@@ -104,7 +104,7 @@ export function peek (claims: readonly Claim[], entries: readonly Entry[], now: 
 }
 
 /** These come without a request, so the rule may not be the key's own. They neither advance nor report the usage. */
-export const leavesUsage = ({ type }: Change): boolean => type === 'block' || type === 'pause' || type === 'unblock'
+export const leavesUsage = ({ type }: Change): boolean => ['block', 'pause', 'unblock', 'merge'].includes(type)
 
 export function adjust (claim: Claim, change: Change, entry: Entry, now: number, process = ''): Decision {
   const { rule, owner } = claim
@@ -113,9 +113,12 @@ export function adjust (claim: Claim, change: Change, entry: Entry, now: number,
   if (change.type === 'reset') entry.load()
   forgetExpired(entry, now)
 
+  const { lockout } = change as Partial<Sync>
+  if (lockout !== undefined && lockout.forgetAt > now) entry.lockout = merged(entry.lockout, lockout)
   if (leavesUsage(change)) {
     const begin = change.type === 'block' ? lockOut : pause
-    entry.lockout = 'durationMs' in change ? begin(entry.lockout, now + change.durationMs) : undefined
+    if ('durationMs' in change) entry.lockout = begin(entry.lockout, now + change.durationMs)
+    if (change.type === 'unblock') entry.lockout = undefined
     entry.expiresAt = Math.max(entry.expiresAt, entry.lockout?.forgetAt ?? 0)
     return decisionOf(claim, 'fits', now, rule.max)
   }
@@ -151,9 +154,8 @@ function refund (claim: Claim, entry: Entry, { amount, at = Infinity, pardons }:
   }
 }
 
-function sync (claim: Claim, entry: Entry, { held, refunds, charges, overdraft, lockout }: Sync, now: number): void {
+function sync (claim: Claim, entry: Entry, { held, refunds, charges, overdraft }: Sync, now: number): void {
   const { rule, rule: { algorithm } } = claim
-  if (lockout !== undefined && lockout.forgetAt > now) entry.lockout = merged(entry.lockout, lockout)
   if (!isRate(algorithm)) return setHeld(claim, entry, held, now)
   // Refunds go first, since they make room for the charges.
   for (const each of refunds) refund(claim, entry, each, now)

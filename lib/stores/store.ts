@@ -16,7 +16,8 @@ export interface Refund {
 
 /** What a process did to one key while the store did not answer. */
 export interface Sync {
-  readonly type: 'sync'
+  /** `merge` has only the lockout, and comes without the key's own rule. */
+  readonly type: 'sync' | 'merge'
   /** All its leases or tickets. */
   readonly held: number
   readonly refunds: readonly Refund[]

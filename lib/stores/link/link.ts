@@ -199,7 +199,7 @@ export class Link implements StoreDriver {
       const isRepeat = answer instanceof RepeatError && action === 'acquire' && !this.#askedAgain.has(asked)
       if (isRepeat) {
         this.#askedAgain.add(asked)
-        for (const claim of claims) this.#replica.recordOf(claim, operation.batch)
+        for (const claim of claims) this.#replica.recordOf(claim, operation.batch).follow(claim)
       } else if (!(answer instanceof ShardedError)) {
         return resolve(this.#decideLocally(operation, answer))
       }

@@ -2,7 +2,7 @@ import { isRate, type DatedCharge } from '../../algorithms/algorithm.ts'
 import { setLine } from '../../algorithms/line.ts'
 import type { Lockout } from '../../algorithms/lockout.ts'
 import { shareOf, withoutNoise } from '../../numbers.ts'
-import { bare, isForSlots, keyName, type Claim, type StorePolicy } from '../claim.ts'
+import { isForSlots, keyName, type Claim, type StorePolicy } from '../claim.ts'
 import { acquire, adjust, advance, peek, setHeld, type Entry, type Stored } from '../decide.ts'
 import { outcomeOf, spends, uncounted, type Decision } from '../decision.ts'
 import { Clock } from '../memory/clock.ts'
@@ -79,8 +79,7 @@ export class Replica {
     const change = typeof action === 'object' ? action : undefined
     const records = new Map(claims.map(claim => {
       const record = this.recordOf(claim, batch, isKept)
-      // The other changes come without a request, so their rule may not be the key's own.
-      if (action === 'acquire' || (change !== undefined && 'amount' in change)) record.claim = bare(claim)
+      if (action === 'acquire' || (change !== undefined && 'amount' in change)) record.follow(claim)
       return [claim, record]
     }))
     const fixed = claims.map(claim => change === undefined ? this.#fixedDecision(claim) : undefined)

@@ -12,6 +12,8 @@ const MAX_REFUNDS = 256
 /** What the store has yet to hear of one key. For as long as this exists, the replica decides that key. */
 export class Unsynced {
   claim: Claim
+  /** A change such as a pause comes without a request, so its claim may have another rule than the key. */
+  #hasOwnRule = false
   /** How many times each of our admissions counts, which leaves the other processes their shares. */
   readonly weight: number
   /** The leases or tickets that this process held at first. */
@@ -43,6 +45,12 @@ export class Unsynced {
     this.weight = weight
     this.held = claim.owner.held
     this.hasHeld = this.held > 0
+  }
+
+  /** Goes by the rule of a request's claim from now on. */
+  follow (claim: Claim): void {
+    this.claim = bare(claim)
+    this.#hasOwnRule = true
   }
 
   admitted ({ claim: { cost }, status, used }: Decision): void {
@@ -101,7 +109,8 @@ export class Unsynced {
   /** Turns all that has happened into a sync, and starts afresh. */
   seal (after: number, held: number, charges: DatedCharge[], lockout: Lockout | undefined): NumberedSync {
     const [doubted, refunds] = [[...this.doubted], this.refunds.splice(0)]
-    this.sync = { type: 'sync', after, held, charges, lockout, doubted, refunds, overdraft: this.#overdraft }
+    const type = this.#hasOwnRule || this.hasHeld || held > 0 ? 'sync' : 'merge'
+    this.sync = { type, after, held, charges, lockout, doubted, refunds, overdraft: this.#overdraft }
     this.hasHeld = held > 0
     this.doubted.clear()
     this.charged = this.#overdraft = 0

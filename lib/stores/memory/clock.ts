@@ -12,6 +12,8 @@ export class Clock {
   /** The size of the last step back, and this clock's time when it came. */
   #lastStep = 0
   #steppedAt = 0
+  /** The latest that the wall clock has shown before a step back. */
+  #cameFrom = 0
   /** `performance.now()` at the last reading while ahead, which tells a jump from time that has passed. */
   #readAt = 0
 
@@ -35,7 +37,7 @@ export class Clock {
     const ahead = this.#ahead
     const landedAt = this.#steppedAt - ahead
     const landedIn = calendar.periodAt(landedAt)
-    const cameFrom = calendar.periodAt(landedAt + this.#lastStep)
+    const cameFrom = calendar.periodAt(this.#cameFrom)
     // The charges from before the step stay in this period. A step back into the one before does not start it afresh.
     const kept = cameFrom[0] === landedIn[1] ? cameFrom : landedIn
     return {
@@ -53,6 +55,7 @@ export class Clock {
     const jumped = gained - Math.floor(performance.now() - this.#readAt)
     this.#readAt = performance.now()
     if (gained < 0) {
+      this.#cameFrom = Math.max(this.#cameFrom, wall - gained)
       this.#lastStep = -gained
       this.#ahead -= gained
       this.#steppedAt = this.#last

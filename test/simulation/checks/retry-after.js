@@ -23,7 +23,11 @@ export function * shortRetryAfter (history) {
 function isUndisturbed (timing, budget, first, retry) {
   if (budget.policy.block || budget.holdsSlots || budget.calls.length > 0 || budget.policy.onStoreError) return false
   const since = first.from - (timing.isShared ? SPREAD_MS : 0)
-  const wasCounted = ({ attempt }) => attempt?.admitted?.order < first.ended.order && (attempt.process === first.process || attempt.to < since)
+  // By the events, since an answer to code comes a moment later than one to HTTP.
+  const decidedAt = ({ request, ended }) =>
+    (request.entries.find(({ type, policy }) => /allowed|rejected/.test(type) && policy === budget.policy.name) ?? ended).order
+  const wasCounted = ({ attempt }) => attempt?.admitted && decidedAt(attempt) < decidedAt(first) &&
+    (attempt.process === first.process || attempt.to < since)
   const spendsNothing = ({ attempt }) => attempt?.refused && attempt.budgets.length === 1
   return budget.possibleSpends.every(spend => !overlaps(spend, since, retry.to) || wasCounted(spend) || spendsNothing(spend)) &&
     budget.waitersDuring(since, retry.to).every(waiter => waiter === first || waiter === retry)

@@ -33,7 +33,8 @@ const LEAST_LEFT = {
   'sliding-window': spentWithin(1),
   'sliding-counter': spentWithin(2),
   concurrency: ({ max }, spends, time) => max - sum(spends.filter(({ to }) => to >= time), ({ cost }) => cost),
-  'calendar-window': ({ max }, spends, time, hourOf) => max - sum(spends.filter(({ to }) => hourOf(to) >= hourOf(time)), ({ cost }) => cost),
+  'calendar-window': ({ max }, spends, time, hourOf, slackMs) =>
+    max - sum(spends.filter(({ to }) => hourOf(to + slackMs) >= hourOf(time)), ({ cost }) => cost),
   'token-bucket': ({ max, refill, refillMode, timeWindow }, spends, time) =>
     max - mostMissing(spends, time, ms => refill * (refillMode === 'step' ? Math.floor(ms / timeWindow) : ms / timeWindow)) - 1e-9,
   'leaky-bucket': ({ max, timeWindow }, spends, time) => max > 0 && mostMissing(spends, time + 1e-9, ms => max * ms / timeWindow) === 0 ? Infinity : 0
@@ -55,7 +56,7 @@ export function mayBeFull ({ timing }, budget, attempt, cost, from, to, asSeen =
   const isBucket = policy.algorithm.endsWith('bucket')
   const limits = { ...policy, ...budget.limitsDuring(isBucket ? 0 : from, to).lowest }
   if (policy.adaptive) limits.max = Math.min(limits.max, cost)
-  return LEAST_LEFT[policy.algorithm](limits, spends, from - slackMs, time => budget.hourOf(time)) < cost - 2e-9
+  return LEAST_LEFT[policy.algorithm](limits, spends, from - slackMs, time => budget.hourOf(time), slackMs) < cost - 2e-9
 }
 
 export function * refusals (history) {
