@@ -144,8 +144,12 @@ const MODELS = {
     const knowsStart = used > 0 && !block && budget.callsOf('pause', 'block').length === 0
     const start = knowsStart ? { from: from + resetMs - timeWindow, to: to + resetMs - timeWindow } : { from: from - timeWindow, to }
     // In a fleet, the fallback's own window may have ended while the store's goes on.
-    const isInside = charge => charge.from > start.to + slackMs && !(charge.isLate && !budget.isOfOneProcess)
-    const endedBy = charge => charge.isLate && !budget.isOfOneProcess ? to : start.to
+    const isOfFallback = charge => charge.isLate && !budget.isOfOneProcess
+    // Or the store's has ended, and a sync then brings the fallback's, which began earlier.
+    const syncs = budget.ledger.charges.filter(charge => isOfFallback(charge) && charge.from <= start.to + slackMs)
+    const openedBy = Math.max(start.to, ...syncs.map(sync => Math.min(to, sync.to)))
+    const isInside = charge => charge.from > openedBy + slackMs && !isOfFallback(charge)
+    const endedBy = charge => isOfFallback(charge) ? to : openedBy
     return {
       weights: charge => [
         Number(isInside(charge) || !mayHaveEnded(budget, charge, endedBy(charge), slackMs)),
