@@ -10,13 +10,13 @@ let app, client
 
 const commands = {
   /** Replaces the app. `/<policy>` answers at once, and `/<policy>/held` on `finishHandlers`. Gives its address. */
-  async serve ({ url, nodes, prefix, timeout, policies }) {
+  async serve ({ url, nodes, prefix, timeout, fallbackShare, policies }) {
     await app?.close()
     client?.disconnect()
     client = nodes === undefined ? new Redis(url) : new Cluster(nodes)
     await client.ping()
     app = Fastify({ forceCloseConnections: true })
-    await app.register(plugin, { policies, keyGenerator: () => 'all', store: new RedisStore({ client, prefix, timeout }) })
+    await app.register(plugin, { policies, keyGenerator: () => 'all', store: new RedisStore({ client, prefix, timeout, fallbackShare }) })
     for (const name of Object.keys(policies)) {
       app.get(`/${name}`, { config: { rateLimit: name } }, async () => 'ok')
       app.get(`/${name}/held`, { config: { rateLimit: name } }, () => once(signals, 'finish'))

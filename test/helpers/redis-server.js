@@ -135,15 +135,19 @@ export async function startCluster (extra = []) {
   }
 }
 
-/** A master, its replica, and one Sentinel that fails over after half a second. */
-export async function startSentinel () {
+/** A master, its replica, and one Sentinel that fails over once the master has been silent for `downAfterMs`. */
+export async function startSentinel ({ downAfterMs = 500 } = {}) {
   const name = 'limiter'
   const master = await startRedis({ config: ['repl-diskless-sync-delay 0'] })
   const replica = await startRedis({ config: [`replicaof ${HOST} ${master.port}`] })
   await until(async () => (await replica.command('INFO', 'replication')).includes('master_link_status:up'))
   const sentinel = await startRedis({
     args: ['--sentinel'],
-    config: [`sentinel monitor ${name} ${HOST} ${master.port} 1`, `sentinel down-after-milliseconds ${name} 500`, `sentinel failover-timeout ${name} 3000`]
+    config: [
+      `sentinel monitor ${name} ${HOST} ${master.port} 1`,
+      `sentinel down-after-milliseconds ${name} ${downAfterMs}`,
+      `sentinel failover-timeout ${name} 3000`
+    ]
   })
   await until(async () => JSON.stringify(await sentinel.command('SENTINEL', 'REPLICAS', name)).includes('"ok"'))
   return {

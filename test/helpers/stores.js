@@ -7,6 +7,10 @@ import { startRedis } from './redis-server.js'
 /** A busy test machine must not look like an outage. */
 export const PATIENT_TIMEOUT = '30 seconds'
 
+/** With a share that is set, a store sends no heartbeat. One every 3 s of real time would disturb a count of calls or timers. */
+export const NO_HEARTBEAT = { fallbackShare: 1 }
+
+const hasImmediates = () => process.getActiveResourcesInfo().includes('Immediate')
 const sha1 = text => createHash('sha1').update(text).digest('hex')
 
 /** Put ahead of a script, it takes the time from the last two arguments, and counts a relative expiry from that time. */
@@ -51,7 +55,8 @@ export async function steerClock (client) {
     }),
     async settle () {
       // A call can start and end between two looks, and then lead to another.
-      for (let quiet = 0; quiet < 4;) {
+      // One that an announcement or a real timer has caused in the last turn is not sent until that turn's end.
+      for (let quiet = 0; quiet < 4 || (quiet < 8 && hasImmediates());) {
         const endedBefore = ended
         await turns(1)
         quiet = started === endedBefore ? quiet + 1 : 0

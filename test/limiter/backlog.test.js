@@ -2,7 +2,7 @@
 import { createStore } from 'fastify-limiter'
 import tap from 'tap'
 import { fakeTime } from '../helpers/fake-time.js'
-import { mapBackend, onEveryStore, PATIENT_TIMEOUT } from '../helpers/stores.js'
+import { mapBackend, NO_HEARTBEAT, onEveryStore, PATIENT_TIMEOUT } from '../helpers/stores.js'
 import { callers, leftovers, limiterFor } from '../helpers/timeline.js'
 
 const TRIP_MS = 8
@@ -23,7 +23,8 @@ function farAway (t) {
     }
   }
   const time = fakeTime(t)
-  return { kind: 'backend', time, backend, values: near.values, open: policies => limiterFor(t, createStore(backend, { timeout: PATIENT_TIMEOUT }), policies) }
+  const open = policies => limiterFor(t, createStore(backend, { timeout: PATIENT_TIMEOUT, ...NO_HEARTBEAT }), policies)
+  return { kind: 'backend', time, backend, values: near.values, open }
 }
 
 /** Starts calls, and gives the list to which each adds `{ index, at }` when it is admitted. */

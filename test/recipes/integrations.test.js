@@ -1,11 +1,12 @@
 import { execFileSync } from 'node:child_process'
 import { fastifyTRPCPlugin } from '@trpc/server/adapters/fastify'
 import Fastify from 'fastify'
+import { RedisStore } from 'fastify-limiter'
 import tap from 'tap'
 import { limit, limitedApp, ok } from '../helpers/http-app.js'
 import { ROOT } from '../helpers/pages.js'
 import { runRecipe } from '../helpers/recipe.js'
-import { clientFor, serverFor } from '../helpers/redis-apps.js'
+import { clientFor, OUTAGE_TIMEOUT_MS, serverFor } from '../helpers/redis-apps.js'
 
 const recipe = (t, heading) => runRecipe(t, 'integrations.md', heading)
 
@@ -58,7 +59,8 @@ tap.test("a proxy's clients see our headers, and not the upstream's", async t =>
 tap.test('after a freeze, the first request counts on and follows an override that was set meanwhile', async t => {
   const server = await serverFor(t)
   process.env.REDIS_URL = server.url
-  const app = await limitedApp(t, { redis: clientFor(t, server), overrides: true, max: 100 })
+  const store = new RedisStore({ client: clientFor(t, server), timeout: OUTAGE_TIMEOUT_MS })
+  const app = await limitedApp(t, { store, overrides: true, max: 100 })
   app.get('/', ok)
   t.match(await app.inject('/'), { statusCode: 200 })
 

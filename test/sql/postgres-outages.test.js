@@ -1,5 +1,5 @@
 // Busy is not down, and a lost answer counts once.
-// `timeout` is twice the default and so are the waits, so that a loaded machine is no outage either.
+// `timeout` is four times the default and so are the waits, so that a loaded machine is no outage either.
 import { setTimeout as sleep } from 'node:timers/promises'
 import { createLimiter } from 'fastify-limiter'
 import tap from 'tap'
@@ -8,8 +8,8 @@ import { connect, DAY, limiterAt, newDatabase, query, session } from './helpers/
 import { startRelay } from './helpers/network.js'
 import { startPostgres } from './helpers/servers.js'
 
-const timeout = 500
-const BUSY_MS = 1200
+const timeout = 1000
+const BUSY_MS = 2400
 const REFUSED = { allowed: false, degraded: false }
 
 const server = await startPostgres()
@@ -34,12 +34,12 @@ const LOCKS = {
 }
 
 tap.test('twelve distant limiters that queue for one key admit its limit once', async t => {
-  const { place } = await startRelay(t, await spentPlace(t), { roundTripMs: 60 })
+  const { place } = await startRelay(t, await spentPlace(t), { roundTripMs: 120 })
   const fleet = Array.from({ length: 12 }, () => limiterAt(t, place, { timeout, policies: { api: { ...DAY, max: 300 } } }))
   const asked = []
   for (let round = 0; round < 50; round++) {
     asked.push(...fleet.map(({ limiter }) => limiter.tryAcquire('api', 'hot')))
-    await sleep(40)
+    await sleep(80)
   }
   t.equal((await Promise.all(asked)).filter(({ allowed }) => allowed).length, 300)
   t.strictSame(fleet.flatMap(({ events }) => events), [])
@@ -59,7 +59,7 @@ for (const [what, lock] of Object.entries(LOCKS)) {
 }
 
 tap.test('a first call waits for its connection, and so does one after the pool has closed that', async t => {
-  const { place } = await startRelay(t, await spentPlace(t, { idleTimeoutMillis: 50 }), { roundTripMs: 200 })
+  const { place } = await startRelay(t, await spentPlace(t, { idleTimeoutMillis: 50 }), { roundTripMs: 400 })
   const { limiter, events, pool } = limiterAt(t, place, { timeout })
   t.match(await limiter.tryAcquire('api', 'k'), REFUSED)
   await until(() => pool.totalCount === 0)

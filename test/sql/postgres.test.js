@@ -1,10 +1,11 @@
 import fastifyPostgres from '@fastify/postgres'
 import Fastify from 'fastify'
-import plugin from 'fastify-limiter'
+import plugin, { createLimiter } from 'fastify-limiter'
 import { PostgresStore } from 'fastify-limiter/postgres'
 import pg from 'pg'
 import tap from 'tap'
 import { freePort, until } from '../helpers/redis-server.js'
+import { NO_HEARTBEAT } from '../helpers/stores.js'
 import { connect, DAY, limiterAt, newDatabase, PATIENT, query, session } from './helpers/databases.js'
 import { startUp, testDatabase } from './helpers/every-database.js'
 import { GUARDED_USER, startPostgres } from './helpers/servers.js'
@@ -20,7 +21,7 @@ const remaining = async (limiter, key) => (await limiter.peek('api', key)).remai
 testDatabase(tap, () => newPlace())
 
 tap.test('the requests of one turn take two round trips, whose text holds no key', async t => {
-  const { limiter, pool } = limiterAt(t, await newPlace(), { overrides: true })
+  const { limiter, pool, store } = limiterAt(t, await newPlace(), NO_HEARTBEAT)
   const sent = []
   pool.on('connect', client => {
     const send = client.query.bind(client)
@@ -31,10 +32,13 @@ tap.test('the requests of one turn take two round trips, whose text holds no key
   await burst(limiter, 100)
   t.match(sent.filter(text => !text.includes('SKIP LOCKED')), { length: 2, 0: /^BEGIN/, 1: /COMMIT$/ })
 
-  await limiter.override('api', { max: 9 }, { key: 'secret' })
-  await limiter.tryAcquire('api', 'secret')
-  await limiter.list('api')
-  await limiter.resetAll('api')
+  // It starts only now, since its polls would add to the count.
+  const steered = createLimiter({ policies: { api: DAY }, store, overrides: true })
+  await steered.override('api', { max: 9 }, { key: 'secret' })
+  await steered.tryAcquire('api', 'secret')
+  await steered.list('api')
+  await steered.resetAll('api')
+  await steered.close()
   t.notMatch(sent.join(), /secret|v\d:/, 'which is what tracers export')
 })
 

@@ -5,7 +5,7 @@ import tap from 'tap'
 import { pageOf } from '#lib/limiter/overrides/pages.js'
 import { clientFor, ignore, OUTAGE_TIMEOUT_MS, serverFor, times, watchStore } from '../helpers/redis-apps.js'
 import { until } from '../helpers/redis-server.js'
-import { mapBackend, PATIENT_TIMEOUT } from '../helpers/stores.js'
+import { mapBackend, NO_HEARTBEAT, PATIENT_TIMEOUT } from '../helpers/stores.js'
 import { limiterFor } from '../helpers/timeline.js'
 
 const policies = { api: { max: 10, timeWindow: '1 hour' } }
@@ -28,7 +28,7 @@ function watched (values) {
     read.push(...keys)
     return backend.update(keys, change)
   }
-  return { read, store: createStore({ update }, { timeout: PATIENT_TIMEOUT }) }
+  return { read, store: createStore({ update }, { timeout: PATIENT_TIMEOUT, ...NO_HEARTBEAT }) }
 }
 
 async function onRedis (t) {

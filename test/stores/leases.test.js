@@ -6,7 +6,7 @@ import tap from 'tap'
 import { fakeTime } from '../helpers/fake-time.js'
 import { clientFor, countAllowed, limiterFor as limiterOnRedis, newPrefix, scriptCallsDuring, serverFor, times } from '../helpers/redis-apps.js'
 import { until } from '../helpers/redis-server.js'
-import { mapBackend, PATIENT_TIMEOUT as timeout, steerClock } from '../helpers/stores.js'
+import { mapBackend, NO_HEARTBEAT, PATIENT_TIMEOUT as timeout, steerClock } from '../helpers/stores.js'
 import { limiterFor } from '../helpers/timeline.js'
 
 const server = await serverFor(tap)
@@ -18,7 +18,7 @@ const SLOTS = { slots: { algorithm: 'concurrency', max: 10, leaseTime: '1 hour' 
 const PLACES = {
   redis (prefix = newPrefix()) {
     return {
-      open: () => new RedisStore({ client: steered.client, prefix, timeout }),
+      open: () => new RedisStore({ client: steered.client, prefix, timeout, ...NO_HEARTBEAT }),
       bytes: async () => plain.strlen((await plain.keys(`${prefix}*`))[0]),
       callsDuring: work => scriptCallsDuring(server, work)
     }
@@ -30,7 +30,7 @@ const PLACES = {
       return backend.update(...args)
     }
     return {
-      open: () => createStore({ update }, { timeout }),
+      open: () => createStore({ update }, { timeout, ...NO_HEARTBEAT }),
       bytes: () => [...backend.values.values()][0].length,
       async callsDuring (work) {
         calls = 0

@@ -1,8 +1,7 @@
 import tap from 'tap'
-import { networkClock } from '#lib/network-clock.js'
 import { fakeTime } from '../../helpers/fake-time.js'
 import { clientFor, countAllowed, limiterFor, scriptCallsDuring, serverFor, times } from '../../helpers/redis-apps.js'
-import { steerClock } from '../../helpers/stores.js'
+import { NO_HEARTBEAT, steerClock } from '../../helpers/stores.js'
 
 const server = await serverFor(tap)
 const { client, settle } = await steerClock(clientFor(tap, server))
@@ -12,9 +11,10 @@ const hourly = { max: 1, timeWindow: '1 hour' }
 function pair (t, policies) {
   const time = fakeTime(t, { settle })
   // Real time ends a remembered refusal too, and must not depend on the machine's speed here.
-  t.capture(networkClock, 'now', () => Date.now() - networkClock.origin)
-  const here = limiterFor(t, client, policies)
-  return { time, here, there: limiterFor(t, client, policies, { prefix: here.prefix }) }
+  performance.now = () => Date.now() - performance.timeOrigin
+  t.teardown(() => delete performance.now)
+  const here = limiterFor(t, client, policies, NO_HEARTBEAT)
+  return { time, here, there: limiterFor(t, client, policies, { ...NO_HEARTBEAT, prefix: here.prefix }) }
 }
 
 async function repeat (count, call) {

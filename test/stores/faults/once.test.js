@@ -4,6 +4,7 @@ import { connect, createServer } from 'node:net'
 import tap from 'tap'
 import { clientFor, everyAlgorithm, ignore, limiterFor, PLAIN_CLIENTS, serverFor } from '../../helpers/redis-apps.js'
 import { HOST, until } from '../../helpers/redis-server.js'
+import { NO_HEARTBEAT } from '../../helpers/stores.js'
 
 const server = await serverFor(tap)
 const direct = clientFor(tap, server)
@@ -16,7 +17,7 @@ async function relayTo (t) {
     const far = connect(server.port, server.host)
     let isDoomed = false
     near.on('error', ignore).on('close', () => far.destroy()).on('data', request => {
-      isDoomed ||= /"shapes"/.test(request) && !/probe|isPeek|~fleet/.test(request) && cuts > 0 && cuts-- > 0
+      isDoomed ||= /"shapes"/.test(request) && !/probe|isPeek/.test(request) && cuts > 0 && cuts-- > 0
       far.write(request)
     })
     far.on('error', ignore).on('close', () => near.destroy()).on('data', reply => isDoomed ? near.destroy() : near.write(reply))
@@ -40,7 +41,7 @@ const OPERATIONS = {
 async function setUp (t, name) {
   const relay = await relayTo(t)
   const client = PLAIN_CLIENTS[name](t, relay, QUICK_RETRIES[name] ?? { socket: { host: HOST, port: relay.port, reconnectStrategy: 5 } })
-  const limiter = limiterFor(t, client, policies)
+  const limiter = limiterFor(t, client, policies, NO_HEARTBEAT)
   const observer = limiterFor(t, direct, policies, { prefix: limiter.prefix })
   /** What the store holds once it decides the key again. */
   async function used (policy, key = 'a') {

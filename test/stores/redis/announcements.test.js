@@ -3,6 +3,7 @@ import tap from 'tap'
 import { clientFor, limiterFor, scriptCallsDuring, serverFor, subscribers, times } from '../../helpers/redis-apps.js'
 import { CLIENTS, closeClient } from '../../helpers/redis-clients.js'
 import { until } from '../../helpers/redis-server.js'
+import { NO_HEARTBEAT } from '../../helpers/stores.js'
 
 tap.jobs = 4
 
@@ -13,8 +14,8 @@ const policies = {
 
 async function pair (t, serverOptions) {
   const server = await serverFor(t, serverOptions)
-  const here = limiterFor(t, clientFor(t, server), policies)
-  const there = limiterFor(t, clientFor(t, server), policies, { prefix: here.prefix })
+  const here = limiterFor(t, clientFor(t, server), policies, NO_HEARTBEAT)
+  const there = limiterFor(t, clientFor(t, server), policies, { ...NO_HEARTBEAT, prefix: here.prefix })
   const listening = (count = 1) => until(async () => await subscribers(server, here.prefix) === count)
   return { server, here, there, listening }
 }
@@ -72,6 +73,8 @@ tap.test('a hundred waiters ask once a second, on one more connection that goes 
 
   const waiters = times(100, async () => (await here.acquire('slots', 'a')).release())
   await listening()
+  // A new subscriber tries whether it may publish, which takes calls of its own.
+  await until(async () => (await server.command('INFO', 'commandstats')).includes('cmdstat_publish'))
   const startedAt = performance.now()
   const calls = await scriptCallsDuring(server, () => sleep(1200))
   t.ok(calls <= 2 + Math.ceil((performance.now() - startedAt) / 1000), `${calls} calls`)

@@ -7,7 +7,7 @@ import { countAllowed, limiterFor, serverFor, times } from '../../helpers/redis-
 import { CLIENTS, closeClient } from '../../helpers/redis-clients.js'
 import { startCluster, startSentinel, until } from '../../helpers/redis-server.js'
 
-const [server, set, cluster] = await Promise.all([serverFor(tap), startSentinel(), startCluster()])
+const [server, set, cluster] = await Promise.all([serverFor(tap), startSentinel({ downAfterMs: 60_000 }), startCluster()])
 tap.teardown(() => Promise.all([set.stop(), cluster.stop()]))
 const places = { single: { host: server.host, port: server.port }, sentinel: { name: set.name, sentinels: set.sentinels }, nodes: cluster.nodes }
 const serversAt = { single: [server], sentinel: [set.master], cluster: cluster.masters }

@@ -4,7 +4,7 @@ import { Agent, request } from 'undici'
 import { startWorker } from '../../helpers/fleet.js'
 import { countAllowed, everyAlgorithm, newPrefix, scriptCallsDuring, serverFor, subscribers, times } from '../../helpers/redis-apps.js'
 import { startCluster, until } from '../../helpers/redis-server.js'
-import { PATIENT_TIMEOUT } from '../../helpers/stores.js'
+import { NO_HEARTBEAT, PATIENT_TIMEOUT } from '../../helpers/stores.js'
 
 const LIMIT = 50
 const REQUESTS = 200
@@ -102,7 +102,7 @@ await tap.test('leases between processes', async t => {
   const prefix = newPrefix()
   const LEASE_MS = 1500
   const leased = { slot: { algorithm: 'concurrency', max: 1, leaseTime: LEASE_MS, queue: { max: 10 } } }
-  await Promise.all(workers.map(worker => worker.serve({ url: server.url, prefix, timeout: PATIENT_TIMEOUT, policies: leased })))
+  await Promise.all(workers.map(worker => worker.serve({ url: server.url, prefix, timeout: PATIENT_TIMEOUT, ...NO_HEARTBEAT, policies: leased })))
   const [holder, waiter] = workers
   await holder.acquire('slot', 'a')
   const next = waiter.acquire('slot', 'a')
