@@ -8,7 +8,7 @@ import { slidingLog } from './sliding-log.ts'
 import { slidingWindow } from './sliding-window.ts'
 import { tokenBucket } from './token-bucket.ts'
 
-const ALL: Algorithm[] = [
+export const algorithms: Readonly<Record<string, Algorithm>> = Object.fromEntries([
   fixedWindow,
   slidingWindow,
   slidingLog,
@@ -17,6 +17,4 @@ const ALL: Algorithm[] = [
   leakyBucket,
   concurrency,
   calendarWindow
-]
-
-export const algorithms: Readonly<Record<string, Algorithm>> = Object.fromEntries(ALL.map(each => [each.name, each]))
+].map(each => [each.name, each]))

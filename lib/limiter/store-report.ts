@@ -42,7 +42,7 @@ export class StoreReport implements StoreListener {
     this.#monitor.keyEvicted(name, key, 'fallback')
   }
 
-  down (error: Error, shard: { name: string }): void {
+  readonly down = (error: Error, shard: { name: string }): void => {
     const isFirst = !this.isDown
     this.#outages.set(shard, error)
     const details = { err: error, master: shard.name || undefined }

@@ -17,7 +17,8 @@ const prefix = text('text of up to 200 characters, without braces', /^[^{}]{0,20
 export const isRedisClient = (value: unknown): boolean => hasMethod(value, 'evalsha') || hasMethod(value, 'evalSha')
 export const redisClient = refined('a client of ioredis, iovalkey or node-redis', isRedisClient)
 const store = refined(
-  'a store from new MemoryStore(), new RedisStore(), new SqliteStore(), new PostgresStore() or createStore()',
+  'a store from new MemoryStore(), new RedisStore(), new SqliteStore(), new PostgresStore() or createStore(), ' +
+    'and not a Redis client, which goes in new RedisStore({ client })',
   value => value instanceof Store
 )
 

@@ -1,7 +1,8 @@
 import type { PoolClient } from 'pg'
 import { ignore } from '../maybe-async.ts'
-import { networkClock } from '../network-clock.ts'
-import { BUSY_TIMEOUTS, type OnBusy } from '../stores/sql/database.ts'
+import { MAX_TIMEOUTS } from '../stores/shared-store.ts'
+import type { OnBusy } from '../stores/sql/database.ts'
+import { withTimeout } from '../stores/timeout.ts'
 import { heartbeatOf } from './heartbeat.ts'
 import { roundTrip, type Pool, type Statement } from './round-trip.ts'
 
@@ -10,8 +11,7 @@ export type Send = <Answer>(waitingFor: string, ...statements: Statement[]) => P
 
 /** Borrows connections from the app's pool, which by default would wait for ever for a connection or an answer. */
 export function connectionsOf (pool: Pool, timeoutMs: number, onBusy: OnBusy) {
-  const longestWaitMs = BUSY_TIMEOUTS * timeoutMs
-  const tickMs = timeoutMs / 5
+  const longestWaitMs = MAX_TIMEOUTS * timeoutMs
   let latestWait: string | undefined
   const heartbeat = heartbeatOf(pool, longestWaitMs, () => onBusy(latestWait))
   /** Our requests for a connection that have timed out, but are still in the pool's queue. It cannot cancel them. */
@@ -50,18 +50,14 @@ export function connectionsOf (pool: Pool, timeoutMs: number, onBusy: OnBusy) {
     })
   }
 
-  /** Counts ticks and not the clock. A stall of this process is one tick, so only every second tick asks the server. */
   function wait<Result> (waitingFor: string, promise: Promise<Result>): Promise<Result> {
-    let timer: NodeJS.Timeout
-    let ticks = 0
-    return new Promise<Result>((resolve, reject) => {
-      promise.then(resolve, reject)
-      timer = networkClock.setInterval(() => {
-        latestWait = waitingFor
-        if (++ticks % 2 === 0) heartbeat.ask()
-        if (ticks * tickMs >= longestWaitMs) reject(new Error(`waited ${longestWaitMs} ms for ${waitingFor}`))
-      }, tickMs).unref()
-    }).finally(() => networkClock.clearInterval(timer))
+    const fail = () => Promise.reject(new Error(`waited ${longestWaitMs} ms for ${waitingFor}`))
+    // A stall of this process is one tick, so only every second tick asks the server.
+    function onTick (tick: number): void {
+      latestWait = waitingFor
+      if (tick % 2 === 0) heartbeat.ask()
+    }
+    return withTimeout(promise, longestWaitMs, fail, { unref: true, ticks: 5 * MAX_TIMEOUTS, onTick })
   }
 
   function close (): void {

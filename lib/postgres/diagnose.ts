@@ -1,9 +1,9 @@
 // Finds the errors of PostgreSQL that show a wrong set-up.
 import { USE_ANOTHER_TABLE } from '../stores/sql/table.ts'
-import { misconfigured, messageOf } from '../stores/store-errors.ts'
+import { messageOf, withFix, type Fixes } from '../stores/store-errors.ts'
 
 /** Matched against the SQLSTATE and the message. PgBouncer has one SQLSTATE for all, and pg's own errors have none. */
-const FIXES: Array<[RegExp, string]> = [
+const FIXES: Fixes = [
   [
     /^28...|authentication failed|no such user|password must be a/,
     "Give the pool PostgreSQL's user name and password, and let that user connect from this host."
@@ -26,10 +26,7 @@ const FIXES: Array<[RegExp, string]> = [
   ]
 ]
 
-/** The error itself, unless it shows a wrong set-up. */
 export function diagnosed (error: unknown): unknown {
-  const message = messageOf(error)
   const code = (error as { code?: unknown } | undefined)?.code
-  const fix = FIXES.find(([pattern]) => pattern.test(`${code} ${message}`))?.[1]
-  return fix === undefined ? error : misconfigured(`PostgreSQL: ${message}`, fix)
+  return withFix(FIXES, error, `PostgreSQL: ${messageOf(error)}`, `${code} ${messageOf(error)}`)
 }

@@ -1,6 +1,7 @@
 import { randomInt } from 'node:crypto'
 import { networkClock } from '../network-clock.ts'
-import { BUSY_TIMEOUTS, type Database, type OnBusy, type Reading } from '../stores/sql/database.ts'
+import { MAX_TIMEOUTS } from '../stores/shared-store.ts'
+import type { Database, OnBusy, Reading } from '../stores/sql/database.ts'
 import { checkColumns, quoteName } from '../stores/sql/table.ts'
 import { connectionsOf, type Send } from './connections.ts'
 import { diagnosed } from './diagnose.ts'
@@ -34,7 +35,7 @@ export function postgres (pool: Pool, tableName: string, timeoutMs: number, onBu
   async function transact<Result> (work: (send: Send, begin: Statement[]) => Promise<Result>): Promise<Result> {
     if (refusal && networkClock.now() < refusal.until) throw refusal.error
     const ownLock = freeLocks.pop()!
-    const begin = sql.begin(BUSY_TIMEOUTS * timeoutMs, ownLock)
+    const begin = sql.begin(MAX_TIMEOUTS * timeoutMs, ownLock)
     try {
       const result = await connections.use(async send => {
         if (!hasTable) await findOrCreateTable(send, begin)

@@ -1,11 +1,11 @@
 // Finds the errors of SQLite that show a wrong set-up. It goes by messages, since the drivers differ in their codes.
 import { USE_ANOTHER_TABLE } from '../stores/sql/table.ts'
-import { misconfigured, messageOf } from '../stores/store-errors.ts'
+import { messageOf, withFix, type Fixes } from '../stores/store-errors.ts'
 
 /** Held by another connection, or by a transaction or an iterator of the app's on this one. */
 const LOCKED = /^database (\w+ )?is locked|^locking protocol|within a transaction|in progress$|connection is busy/
 
-const FIXES: Array<[RegExp, string]> = [
+const FIXES: Fixes = [
   [/not a database|disk image is malformed/, 'Name another file, or remove this one and lose the limits in it.'],
   [/unable to open database/, 'Name a file in a folder that exists, and let this process write to both.'],
   [/readonly database/, 'Let this process write to the file and to its folder, and do not open it as read-only.'],
@@ -15,9 +15,4 @@ const FIXES: Array<[RegExp, string]> = [
 
 export const isLocked = (error: unknown): boolean => LOCKED.test(messageOf(error))
 
-/** The error itself, unless it shows a wrong set-up. */
-export function diagnosed (error: unknown): unknown {
-  const message = messageOf(error)
-  const fix = FIXES.find(([pattern]) => pattern.test(message))?.[1]
-  return fix === undefined ? error : misconfigured(`SQLite: ${message}`, fix)
-}
+export const diagnosed = (error: unknown): unknown => withFix(FIXES, error, `SQLite: ${messageOf(error)}`)

@@ -1,6 +1,7 @@
 import { attempt, ignore } from '../maybe-async.ts'
 import { sleep } from '../network-clock.ts'
-import { BUSY_TIMEOUTS, type Database, type OnBusy } from '../stores/sql/database.ts'
+import { MAX_TIMEOUTS } from '../stores/shared-store.ts'
+import type { Database, OnBusy } from '../stores/sql/database.ts'
 import { diagnosed, isLocked } from './diagnose.ts'
 import type { Handle, Source } from './source.ts'
 import { openTable, type Table } from './table.ts'
@@ -23,7 +24,7 @@ export function sqlite (source: Source, tableName: string, timeoutMs: number, on
           close()
           throw diagnosed(error)
         }
-        if (waitedMs >= BUSY_TIMEOUTS * timeoutMs) throw error
+        if (waitedMs >= MAX_TIMEOUTS * timeoutMs) throw error
       }
       onBusy('a lock on the SQLite database')
       await sleep(RETRY_MS)

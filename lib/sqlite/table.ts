@@ -21,7 +21,8 @@ export function openTable (handle: Handle, name: string) {
   }
   // One row for all keys, since a driver takes longer to make a row than SQLite takes to find it.
   const select = handle.prepare(`
-    SELECT json_group_array((SELECT CAST(value AS TEXT) FROM ${table} WHERE key = wanted.value))
+    SELECT json_group_array(
+      (SELECT CAST(value AS TEXT) FROM ${table} AS stored WHERE key = wanted.value))
     FROM json_each(?) AS wanted`)
   const setValue = handle.prepare(`UPDATE ${table} SET value = ? WHERE key = ? AND expires_at = ?`)
   const upsert = handle.prepare(`

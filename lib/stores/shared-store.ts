@@ -11,6 +11,8 @@ import type { Call, Change, Refund, StoreDriver, Sync } from './store.ts'
 const DEFAULT_TIMEOUT = 250
 /** @internal A new connection may take longer than `timeout`, so a store that has yet to answer is given this long. */
 export const FIRST_ANSWER_MS = 2000
+/** @internal However busy the store is, no call waits longer than this many timeouts. */
+export const MAX_TIMEOUTS = 10
 
 /** @internal Others drop a writer's mark after this long: a minute of being cut off, and time to come back. */
 export const MARK_MS = 75_000
@@ -26,8 +28,8 @@ export interface Writer {
 }
 
 /** @internal An outage may have cut off all writers, and the first one back must leave the others their marks. */
-export const keepsMarks = ({ outageEndedAt }: Writer): boolean =>
-  outageEndedAt !== undefined && networkClock.now() < outageEndedAt + MARK_MS
+export const keepsMarks = ({ outageEndedAt = -Infinity }: Writer): boolean =>
+  networkClock.now() < outageEndedAt + MARK_MS
 
 /** @internal A sync as it is sent. The store makes it unless the key has a mark of this writer's above `after`. */
 export interface NumberedSync extends Sync {

@@ -17,10 +17,18 @@ export class RepeatError extends Error {
 /** The call was not sent, since its keys have turned out to lie on several shards. */
 export class ShardedError extends Error {}
 
+export type Fixes = Array<[RegExp, string]>
+
 /** The store answers, but cannot serve us until a person changes something. */
 export function misconfigured (message: string, fix: string): LimiterError {
   const cause = withoutKeys(message).replace(/[.\s]+$/, '')
   return new LimiterError('STORE_MISCONFIGURED', `the store cannot serve us: ${cause}. ${fix}`)
+}
+
+/** The error itself, unless a pattern in `text` shows a wrong set-up. */
+export function withFix (fixes: Fixes, error: unknown, message: string, text = message): unknown {
+  const fix = fixes.find(([pattern]) => pattern.test(text))?.[1]
+  return fix === undefined ? error : misconfigured(message, fix)
 }
 
 export const isMisconfigured = (error: unknown): boolean =>

@@ -16,7 +16,7 @@ export interface Refund {
 
 /** What a process did to one key while the store did not answer. */
 export interface Sync {
-  /** `merge` has only the lockout, and comes without the key's own rule. */
+  /** `merge` where it made only a block or a pause, which come without the key's own rule. */
   readonly type: 'sync' | 'merge'
   /** All its leases or tickets. */
   readonly held: number

@@ -1,19 +1,20 @@
 import { networkClock } from '../network-clock.ts'
 
-/** Time is counted in this many ticks, so that a stall of this process uses up only one. */
-const TICKS = 10
-
-/** Settles as `promise` does, or as `onTimeout` does if `timeoutMs` pass first. */
+/**
+ * Settles as `promise` does, or as `onTimeout` does if `timeoutMs` pass first. Time is counted in `ticks`, so that a
+ * stall of this process uses up only one.
+ */
 export function withTimeout<Result> (
-  promise: Promise<Result>, timeoutMs: number, onTimeout: () => Result | Promise<Result>, { unref = false } = {}
+  promise: Promise<Result>, timeoutMs: number, onTimeout: () => Result | Promise<Result>,
+  { unref = false, ticks = 10, onTick = (_tick: number) => {} } = {}
 ): Promise<Result> {
   return new Promise((resolve, reject) => {
-    let ticks = 0
+    let tick = 0
     const timer = networkClock.setInterval(() => {
-      if (++ticks < TICKS) return
+      if (++tick < ticks) return onTick(tick)
       networkClock.clearInterval(timer)
       resolve(onTimeout())
-    }, timeoutMs / TICKS)
+    }, timeoutMs / ticks)
     if (unref) timer.unref()
     promise.finally(() => networkClock.clearInterval(timer)).then(resolve, reject)
   })

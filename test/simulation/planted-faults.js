@@ -14,7 +14,7 @@ export const PLANTED_FAULTS = [
   fault('a backend makes a repeated sync twice', 'stores/backend/operations.js', 'batch > sync.after', 'false'),
   fault('a backend makes a refund in doubt twice', 'stores/backend/operations.js', 'batch === refund.batch', 'false'),
   fault("the fallback's charges pass the limit", 'algorithms/fixed-window.js', 'fit(amount, rule.max - usage.used)', 'amount'),
-  fault('what a sync cut is refunded', 'stores/link/unsynced.js', 'this.#cut += cut', 'null'),
+  fault('what a sync cut is refunded', 'stores/link/unsynced.js', 'this.#cut += state.cut', 'null'),
   fault('a settle in an outage does not overdraw', 'stores/link/unsynced.js', 'this.#overdraft += change.amount', 'null'),
   fault('a lockout ends with its outage', 'stores/link/replica.js', 'entries[index].lockout !== lockouts[index]', 'false'),
   fault('a repeated lockout is no longer', 'algorithms/lockout.js', 'locked ? 1 : factor', '1'),

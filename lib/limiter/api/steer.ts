@@ -41,7 +41,7 @@ export function steeringCalls (
     for await (const page of store.keys(policies)) {
       await all(page.map(({ policy, key }) => {
         const claim = (policy as Policy).claimWithoutRequest(storedClient(key))
-        return store.adjust(claim, { type: isForSlots(claim) ? 'unblock' : 'reset' })
+        return adjust(claim, { type: isForSlots(claim) ? 'unblock' : 'reset' })
       }))
     }
   }

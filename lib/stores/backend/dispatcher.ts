@@ -76,8 +76,8 @@ export class Dispatcher {
     while (batch.earlier.length > 0) if (await batch.earlier.pop()!.ended) call.restartTimeout?.()
 
     batch.hasBegun = true
-    return batch.operations.some(({ call }) => !call.abandoned) &&
-      withTimeout(runTogether(this.backend, batch.keys.sort(), [...batch.operations]), this.#timeoutMs, () => false,
-        { unref: true })
+    const wanted = batch.operations.filter(({ call }) => !call.abandoned)
+    return wanted.length > 0 &&
+      withTimeout(runTogether(this.backend, batch.keys.sort(), wanted), this.#timeoutMs, () => false, { unref: true })
   }
 }

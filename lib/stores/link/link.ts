@@ -7,8 +7,10 @@ import { acquireAcross, onOneShard, peekAcross } from '../across-shards.ts'
 import { keyName, needsOwner, NO_OWNER, type Claim, type StoredKey, type StorePolicy } from '../claim.ts'
 import type { Entry } from '../decide.ts'
 import { decisionOf, uncounted, type Decision } from '../decision.ts'
-import { Owners } from '../owners.ts'
-import { typeOf, type Operation, type RemoteStore, type SharedStore, type Writer } from '../shared-store.ts'
+import { KeyOwner, Owners } from '../owners.ts'
+import {
+  MAX_TIMEOUTS, typeOf, type Operation, type RemoteStore, type SharedStore, type Writer
+} from '../shared-store.ts'
 import { RepeatError, safeError, ShardedError, UnreadableKeyError } from '../store-errors.ts'
 import type { Call, Change, StoreDriver, StoreListener } from '../store.ts'
 import { withTimeout } from '../timeout.ts'
@@ -16,7 +18,7 @@ import { Fleet, FLEET_KEY } from './fleet.ts'
 import { Places } from './places.ts'
 import { RefusalCache } from './refusal-cache.ts'
 import { Replica } from './replica.ts'
-import { MAX_TIMEOUTS, RETRY_MS, Shard, type PendingCall } from './shard.ts'
+import { RETRY_MS, Shard, type PendingCall } from './shard.ts'
 import type { Unsynced } from './unsynced.ts'
 
 /** Keys are synced and renewed this many at a time, each step after the last one's answer. */
@@ -137,7 +139,7 @@ export class Link implements StoreDriver {
     const name = key === undefined ? '' : this.#remote.shardOf?.(key) ?? ''
     let shard = this.#shards.get(name)
     if (shard === undefined) {
-      const down = this.#listener.down.bind(this.#listener)
+      const { down } = this.#listener
       const { reportsBusy } = this.#remote
       shard = new Shard(name, { timeoutMs: this.#timeoutMs, reportsBusy, probe: this.#probe, down, up: this.#up })
       this.#shards.set(name, shard)
@@ -183,7 +185,7 @@ export class Link implements StoreDriver {
     if (typeof action === 'object') {
       const claim = owners.before(asked[0], action)
       if (claim === undefined) return [uncounted(asked[0], 'fits')]
-      claims = [claim]
+      claims = [claim.owner instanceof KeyOwner ? { ...claim, owner: claim.owner.asOfNow() } : claim]
       if (action.type === 'refund' && action.receipt?.asSynced !== undefined) {
         const { amount, at } = action.receipt.asSynced(action.amount, action.receipt.at)
         action = { type: 'refund', amount, receipt: { at, source: 'fallback' } }
@@ -195,8 +197,10 @@ export class Link implements StoreDriver {
 
     return new Promise(resolve => this.#start(action, claims, shard, error, (operation, answer, states) => {
       if (Array.isArray(answer)) return resolve(this.#accept(operation, answer, states!))
-      // A later answer may have put this very charge in the replica, so the store takes it back and decides again.
-      const isRepeat = answer instanceof RepeatError && action === 'acquire' && !this.#askedAgain.has(asked)
+      // The store ran this batch before, and the replica may have learnt of its charge from a later answer. So the
+      // store rolls that back and decides again. It cannot roll back a strike.
+      const isRepeat = answer instanceof RepeatError && action === 'acquire' && !this.#askedAgain.has(asked) &&
+        !asked.some(({ rule }) => rule.lockout)
       if (isRepeat) {
         this.#askedAgain.add(asked)
         for (const claim of claims) this.#replica.recordOf(claim, operation.batch).follow(claim)
@@ -336,8 +340,8 @@ export class Link implements StoreDriver {
 
 const keyOf = ({ key }: Claim): string => key
 
-/** The peeks of `list` would crowd out the keys in use. */
-const isWorthLearning = ({ claim }: Decision): boolean => !claim.dryRun
+/** The peeks of `list` would crowd out the keys in use, and only a fallback needs the state that others give. */
+const isWorthLearning = ({ claim }: Decision): boolean => claim.policy.onStoreError === 'fallback' && !claim.dryRun
 
 async function inSteps<Item> (items: readonly Item[], run: (item: Item) => unknown): Promise<void> {
   for (let start = 0; start < items.length; start += KEYS_PER_STEP) {

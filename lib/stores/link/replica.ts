@@ -94,13 +94,12 @@ export class Replica {
         ? (mayCharge ? acquire : peek)(onShare, entries, now)
         : [this.#standing(adjust(onShare[0], local, entries[0], now))]
       return decisions.map((decision, index): Decision => {
-        const { status, remaining, used } = decision
         const claim = counted[index]
         const record = records.get(claim)!
         record.hasLockout ||= entries[index].lockout !== lockouts[index]
-        if (mayCharge && spends(claim, status, outcomeOf(decisions))) record.admitted(decision)
-        const figures = { remaining: Math.floor(remaining), used: Math.round(used) }
-        return { ...decision, ...figures, claim, source: 'fallback', asSynced: record.asSynced }
+        if (mayCharge && spends(claim, decision.status, outcomeOf(decisions))) record.admitted(decision)
+        const [remaining, used] = [Math.floor(decision.remaining), Math.round(decision.used)]
+        return { ...decision, claim, remaining, used, source: 'fallback', asSynced: record.asSynced }
       })
     })
     this.#sweep(claims.length)

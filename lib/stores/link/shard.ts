@@ -2,12 +2,10 @@ import { ignore } from '../../maybe-async.ts'
 import { networkClock, sleep } from '../../network-clock.ts'
 import { after } from '../../timer.ts'
 import { keyName, type Claim } from '../claim.ts'
-import { FIRST_ANSWER_MS } from '../shared-store.ts'
+import { FIRST_ANSWER_MS, MAX_TIMEOUTS } from '../shared-store.ts'
 import { isMisconfigured, OutageError, safeError } from '../store-errors.ts'
 import type { Call } from '../store.ts'
 
-/** However busy the store is, no call waits longer than this many timeouts. */
-export const MAX_TIMEOUTS = 10
 export const RETRY_MS = 250
 const LONGEST_TICK_MS = 25
 const LAST_PROBES_INTERVAL_MS = 20

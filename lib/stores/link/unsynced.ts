@@ -27,7 +27,7 @@ export class Unsynced {
 
   /** What the syncs had no room for, less what has been refunded since. */
   #cut = 0
-  /** The charges from `#from` on have joined a window that the store opened at `#joined`. */
+  /** A sync has added the charges dated `#from` or later to a window that began at `#joined`. */
   #from = -Infinity
   #joined = -Infinity
 
@@ -86,19 +86,20 @@ export class Unsynced {
   }
 
   /** Takes in what the store has made of the sync. */
-  synced ({ cut, since }: Entry, now: number): void {
+  synced (state: Entry, now: number): void {
     const { algorithm } = this.claim.rule
     const [at, used] = this.sync!.charges[0] ?? [0, 0]
-    const charges = { since: at, used, detail: undefined, line: undefined }
-    this.#cut += cut
-    if (algorithm.endsAtOnce && algorithm.lifetime(charges, this.claim, now) > 0) {
+    if (algorithm.endsAtOnce && algorithm.lifetime({ ...state, since: at, used }, this.claim, now) > 0) {
+      // What was cut from an earlier window has ended with it.
+      if (state.since !== this.#joined) this.#cut = 0
       this.#from = at
-      this.#joined = since
+      this.#joined = state.since
     }
+    this.#cut += state.cut
     for (const refund of this.refunds) Object.assign(refund, this.asSynced(refund.amount, refund.at!))
   }
 
-  /** A refund comes out of what was cut first, since that was never charged. */
+  /** A refund first uses up what was cut, which was never charged. It takes the date of the window that was joined. */
   readonly asSynced = (amount: number, at: number): { amount: number, at: number } => {
     if (at < this.#from) return { amount, at }
     const absorbed = Math.min(amount, this.#cut)

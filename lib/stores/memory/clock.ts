@@ -1,6 +1,8 @@
 import type { Calendar } from '../../algorithms/calendar/calendar.ts'
 import type { Claim } from '../claim.ts'
 
+const HOUR_MS = 3_600_000
+
 /**
  * `Date.now()`, so that fake timers work, with its backward steps taken out, so that a step locks nobody out.
  * A jump forward that undoes such a step is taken out too, or a clock that swings would mint quota.
@@ -12,7 +14,7 @@ export class Clock {
   /** The size of the last step back, and this clock's time when it came. */
   #lastStep = 0
   #steppedAt = 0
-  /** The latest that the wall clock has shown before a step back. */
+  /** Where the wall clock stood before a step back, or before several that come to less than an hour. */
   #cameFrom = 0
   /** `performance.now()` at the last reading while ahead, which tells a jump from time that has passed. */
   #readAt = 0
@@ -55,7 +57,7 @@ export class Clock {
     const jumped = gained - Math.floor(performance.now() - this.#readAt)
     this.#readAt = performance.now()
     if (gained < 0) {
-      this.#cameFrom = Math.max(this.#cameFrom, wall - gained)
+      this.#cameFrom = Math.max(this.#cameFrom < wall + HOUR_MS ? this.#cameFrom : 0, wall - gained)
       this.#lastStep = -gained
       this.#ahead -= gained
       this.#steppedAt = this.#last

@@ -64,7 +64,7 @@ export class Eviction {
     this.#recent.add(row)
   }
 
-  /** Turns the oldest recent rows into candidates. Before `victim`, it would let new keys push recent ones out. */
+  /** Turns the oldest recent rows into candidates. Call it after `victim`, or new keys would push out recent ones. */
   age (): void {
     const recent = this.#recent
     while (recent.size > Math.round(this.#maxKeys / KEYS_PER_RECENT)) {

@@ -1,5 +1,5 @@
 // Tells Redis's transient errors from those that need a change of set-up.
-import { misconfigured, messageOf } from '../store-errors.ts'
+import { misconfigured, messageOf, withFix, type Fixes } from '../store-errors.ts'
 
 const COMMANDS = 'EVAL, EVALSHA, TIME, GET, GETRANGE, SET, SETRANGE, PEXPIREAT and DEL'
 const USE_CLUSTER_CLIENT = 'That server is one of a Cluster. Use a Cluster client, such as new Cluster() of ioredis.'
@@ -9,7 +9,7 @@ const RECONNECT = 'If a failover has moved the host name, the client must connec
 /** Redis 6 wraps these in a script's error message, so they may stand anywhere in it. */
 const TRANSIENT = /\b(LOADING|BUSY|MASTERDOWN|CLUSTERDOWN|TRYAGAIN|OOM|MISCONF|NOREPLICAS|NOSCRIPT|CROSSSLOT)\b/
 
-const FIXES: Array<[RegExp, string]> = [
+const FIXES: Fixes = [
   [/NOAUTH|WRONGPASS|invalid password/, "Give the client Redis's user name and password."],
   [
     /NOPERM|can't (run|access)|has no permissions|ACL failure|No permissions/,
@@ -46,6 +46,5 @@ export function diagnosed (error: unknown, isCluster: boolean): unknown {
   if (isTransient(error)) return error
   if (/\bREADONLY\b/.test(message)) return isCluster ? error : new Error(`${message.replace(/\.$/, '')}. ${RECONNECT}`)
   if (!isCluster && /^MOVED /.test(message)) return misconfigured(message, USE_CLUSTER_CLIENT)
-  const fix = FIXES.find(([pattern]) => pattern.test(message))?.[1]
-  return fix === undefined ? error : misconfigured(message, fix)
+  return withFix(FIXES, error, message)
 }

@@ -15,8 +15,8 @@ import { RepeatError, UnreadableKeyError } from '../store-errors.ts'
 const CLOCK_TOLERANCE_MS = 600_000
 /** The codes that follow those of the statuses, for an operation that has not run. */
 const [UNREADABLE, REPEAT] = [6, 7]
-/** Where the shapes' limits begin in the script's first argument, counted from 1. */
-const FIRST_LIMIT = 8
+/** As in lua/constants.lua. */
+const STEPS_HEADER = 7
 
 interface Envelope {
   readonly prefix: string
@@ -80,9 +80,10 @@ export function encoder ({ prefix, channel, now, deadline }: Envelope) {
     }
 
     const { writer, batch, answered } = previous!
-    // The first is flat, which Lua decodes in a third of the time.
+    // The first is flat, which Lua decodes in a third of the time: the writer, batch, `answered`, earliest time,
+    // deadline, `short` and the position of the first step; then three limits for each shape; then the steps.
     const args = [
-      `["${writer.id}",${batch},${answered},${times},${short},${FIRST_LIMIT + 3 * shapes.size}${limits},${steps}]`,
+      `["${writer.id}",${batch},${answered},${times},${short},${STEPS_HEADER + 3 * shapes.size + 1}${limits},${steps}]`,
       `{${channelField}${field('keepsMarks', keepsMarks(writer))},"shapes":[${[...shapes.keys()]}]}`
     ]
     return { keys, args }

@@ -1,9 +1,6 @@
 // What SQLite and PostgreSQL each provide to `SqlStore`.
 import type { StoreChange } from '../../../types/store.ts'
 
-/** A connection or a lock is awaited for this many timeouts, which is as long as any call waits. */
-export const BUSY_TIMEOUTS = 10
-
 /** A database calls this at each sign that it is busy and not down, so that the wait is not taken for an outage. */
 export type OnBusy = (waitingFor?: string) => void
 

@@ -32,7 +32,7 @@ function * lateness (history, attempt, policies, since) {
   const frozenMs = sum(timing.all('freeze'), ({ forMs }) => forMs)
   const faultMs = timing.isTroubled(since, attempt.to) ? 2 * policies.length * BUSY_TIMEOUTS * script.timeout + frozenMs : 0
   const storeMs = timing.isShared ? 4 * timing.decisionMs + (waitMs > 0 ? BOOKING_MS : 0) : 0
-  const deadline = since + waitMs + pausedMs + faultMs + storeMs + timing.waitStepsMs + 1
+  const deadline = since + waitMs + pausedMs + faultMs + storeMs + timing.localStepsMs + 1
   const end = Math.min(attempt.to, attempt.request.left?.at ?? Infinity)
   if (end > deadline) yield `request ${attempt.id} was held from ${since} to ${end} ms, past its deadline of ${deadline}`
 }
@@ -47,7 +47,7 @@ export function * deadlines (history) {
     const earliestDeadline = attempt.request.sent.at + shortestMs - history.timing.decisionMs - history.timing.slackMs
     const endsInPause = attempt.budgets.some(budget => budget.callsOf('pause').some(pause =>
       pause.from <= attempt.to && budget.spanOf(pause).to + pause.durationMs >= earliestDeadline))
-    if (waitedMs + history.timing.waitStepsMs + 1 < shortestMs && !endsInPause) yield `request ${attempt.id} timed out after only ${waitedMs} ms`
+    if (waitedMs + history.timing.localStepsMs + 1 < shortestMs && !endsInPause) yield `request ${attempt.id} timed out after only ${waitedMs} ms`
   }
 }
 

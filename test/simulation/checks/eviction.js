@@ -2,8 +2,9 @@
 import { waitedUntil } from './queues.js'
 
 /** The latest place in the log at which an attempt may have written to its key. */
-function lastTouch ({ policy, holdsSlots }, { ended, request }) {
-  if (policy.dryRun) return Infinity
+function lastTouch (budget, { from, to, ended, request }) {
+  const { policy, holdsSlots } = budget
+  if (policy.dryRun || budget.limitsDuring(from, to).mayBeOff) return Infinity
   const writesAtEnd = holdsSlots || policy.refundsFailures || request.settled
   return writesAtEnd ? request.entries.at(-1).order : ended.order
 }

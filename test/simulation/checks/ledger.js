@@ -3,6 +3,9 @@
 // policy may have been off. What was charged for a request that did not go on is never sure, but its refund is.
 import { isHttp } from '../script.js'
 
+/** A call from code that is aborted gives its charge back. */
+export const isAborted = ({ admitted, refused, request }) => !admitted && !refused && !isHttp(request)
+
 /** Gives `charges`, and the `refunds` from code, which belong to no charge. */
 export function ledgerOf (history, budget) {
   const ofCall = call => {

@@ -1,5 +1,6 @@
 // What docs/outages.md promises while the store is away. That one process keeps the limit alone is in rate.js.
 import { shareOf } from './fleet.js'
+import { isAborted } from './ledger.js'
 import { excesses } from './rate.js'
 import { sum } from './timing.js'
 
@@ -71,13 +72,13 @@ export function * onStoreError ({ budgets, timing }) {
     const passed = attempts.filter(({ admitted, from, to }) => admitted?.degraded.includes(name) && !budget.limitsDuring(from, to).mayBeOff)
     if (mode === 'reject' && passed.length > 0) yield `${budget.name}: request ${passed[0].id} was admitted without the store`
 
-    // A call from code that is aborted gives its charge back.
-    const isGivenBack = ({ admitted, refused }) => !admitted && !refused
-    const mayComeSooner = budget.attempts.some(isGivenBack) || queue || algorithm === 'leaky-bucket' ||
+    const mayComeSooner = budget.attempts.some(isAborted) || queue || algorithm === 'leaky-bucket' ||
       budget.calls.length + budget.refunds.length + budget.freshStarts.length > 0
     for (const { id, process, cost, from, to, refused, budgets } of mayComeSooner ? [] : attempts) {
       if (refused?.reason !== 'limit' || budgets.length > 1 || timing.isTroubled(0, to)) continue
-      const until = from + refused.retryAfterMs - timing.decisionMs - timing.clockStepsMs
+      // It ends too when the store admits a smaller cost.
+      const admissions = budget.sureSpends.filter(spend => !spend.isDegraded && spend.process === process && spend.to >= to)
+      const until = Math.min(from + refused.retryAfterMs - timing.decisionMs - timing.clockStepsMs, ...admissions.map(spend => spend.to))
       const early = passed.find(other => other.process === process && other.cost >= cost && other.from > to && other.to < until)
       if (early) yield `${budget.name}: request ${early.id} was admitted without the store, before the Retry-After of ${id}`
     }

@@ -8,7 +8,7 @@ export function * shortRetryAfter (history) {
   const { attempts, timing, script } = history
   // In a fault it holds for a lone process with the whole share.
   const isAlone = script.latenciesMs.length === 1 && (script.fallbackShare ?? 1) === 1
-  if (timing.faults.length > 0 && (!isAlone || timing.clockStepsMs > 0)) return
+  if (timing.faults.length > 0 && (!isAlone || timing.localStepsMs > 0)) return
 
   for (const first of attempts.filter(isTimed)) {
     const retry = attempts.find(({ id, budgets, refused }) => id === `${first.id}'` && budgets[0] === first.budgets[0] && refused?.reason === 'limit')

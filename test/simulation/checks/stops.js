@@ -1,4 +1,5 @@
 // Pauses and lockouts: nothing starts during one, it lasts as long as it should, and an outage forgets none of it.
+import { isAborted } from './ledger.js'
 import { overlaps } from './timing.js'
 
 /** The lockouts that refusals earned. Each began between `from` and `to`, and lasts `durationMs` at least. */
@@ -26,7 +27,8 @@ function earnedLockouts (history, budget) {
 function firstEnding (budget, stop) {
   const replacements = stop.step === 'pause' ? [] : budget.callsOf('block').filter(other => other !== stop).map(budget.spanOf)
   const refunds = stop.step === 'lockout' && !budget.holdsSlots ? budget.ledger.charges.flatMap(({ refunds }) => refunds) : []
-  const pardons = refunds.filter(({ isBySync }) => !isBySync)
+  const aborted = stop.step === 'lockout' && !budget.holdsSlots ? budget.possibleSpends.filter(({ attempt }) => attempt && isAborted(attempt)) : []
+  const pardons = [...refunds.filter(({ isBySync }) => !isBySync), ...aborted]
   return Math.min(...[...budget.freshStarts, ...replacements, ...pardons].filter(({ to }) => to >= stop.from).map(({ from }) => from))
 }
 

@@ -38,10 +38,10 @@ export class Timing {
     this.#outages = ofLinks.filter(trouble => !isHarmless(trouble.fault) || !this.#isAlone(trouble, ofLinks))
       // A frozen process recovers only afterwards.
       .map(outage => ({ ...outage, to: this.#troubles.reduce(throughFreeze, outage.to) }))
-    /** A process measures how long a request has waited by its wall clock, on any store. */
-    this.waitStepsMs = sum(this.all('clock step'), ({ byMs }) => Math.abs(byMs))
+    /** On any store, a process goes by its wall clock for how long a request has waited, and how old a refusal is. */
+    this.localStepsMs = sum(this.all('clock step'), ({ byMs }) => Math.abs(byMs))
     /** The memory store and the fallback go by the wall clock, so each of its steps may stretch or shrink a span. */
-    this.clockStepsMs = this.isShared && this.#troubles.length === 0 ? 0 : this.waitStepsMs
+    this.clockStepsMs = this.isShared && this.#troubles.length === 0 ? 0 : this.localStepsMs
     /** By how much lib's clocks may differ from the log's. A store's counts whole milliseconds. */
     this.slackMs = this.clockStepsMs + (this.isShared ? 1 : 0)
   }

@@ -138,6 +138,14 @@ export function testDatabase (tap, newPlace) {
     t.strictSame(await query(place, 'SELECT key FROM rate_limits'), [])
   })
 
+  for (const table of ['wanted', 'stored', 'value']) {
+    tap.test(`a table may be named ${table}, as something in our SQL is`, async t => {
+      const { limiter } = limiterAt(t, await newPlace(t), { table, policies: { api: DAY } })
+      await limiter.tryAcquire('api', 'a')
+      t.has(await limiter.tryAcquire('api', 'a'), { used: 2, degraded: false })
+    })
+  }
+
   tap.test('a table that is dropped is made again', async t => {
     const place = await newPlace(t)
     const { limiter } = limiterAt(t, place)

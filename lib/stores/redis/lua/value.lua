@@ -25,7 +25,7 @@ local function read (index, claim, shape)
 
   -- Drops our marks that have been answered. Any other of ours from this batch on shows that it must not run.
   local kept, ending = from + 1, isSound and from + markBytes or 0
-  local own = kept < ending and kind ~= 'sync' and not shape.isPeek and find(tail, writer, kept, true)
+  local own = kept < ending and kind ~= 'sync' and kind ~= 'merge' and not shape.isPeek and find(tail, writer, kept, true)
   while own and own < ending do
     local marked = fromBytes('<d', tail, own + 8)
     if marked >= number and not isWritten and fault ~= REPEAT then fault = marked == number and REPEAT or OVERTAKEN end
