@@ -53,7 +53,7 @@ tap.test("store: 'redis' without a client stops start-up", async t => {
   await t.rejects(newApp(t).register(plugin, { store: 'redis' }).ready(), { code, message: /Register @fastify\/redis first/ })
 
   const app = newApp(t).register(fastifyRedis, { ...address, namespace: 'limits' })
-  await t.rejects(app.register(plugin, { store: 'redis' }).ready(), { code, message: /redis: app\.redis\.limits/ })
+  await t.rejects(app.register(plugin, { store: 'redis' }).ready(), { code, message: /of a namespace: redis: app\.redis\.name/ })
 })
 
 tap.test('a slot that is held as the app closes is given back before @fastify/redis quits', async t => {
