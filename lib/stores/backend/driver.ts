@@ -71,7 +71,7 @@ export class BackendDriver implements RemoteStore {
     return time
   }
 
-  close (): void | Promise<void> {}
+  close (): void {}
 
   #updateAlone (keys: string[], call: Call | undefined, change: StoreChange): Promise<void> {
     return this.dispatcher.runAlone(() => checkedUpdate(this.dispatcher.backend, keys, change), call)

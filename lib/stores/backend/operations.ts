@@ -147,8 +147,9 @@ function undone (sync: NumberedSync, marks: readonly Mark[], writer: Writer, ent
 }
 
 /** Adds the batch's mark, and drops those that are needed no more. */
-function marked (marks: readonly Mark[], call: Sent, charged: number, now: number): Mark[] {
+function marked (marks: readonly Mark[], call: Sent, charged: number, now: number): readonly Mark[] {
   const { action, writer: { id }, batch, answered } = call
+  if (batch <= answered) return marks
   const earlier = marks.find(mark => mark[0] === id && mark[1] === batch)
   const oldest = keepsMarks(call.writer) ? 0 : now - MARK_MS
   const kept = marks.filter(mark => mark !== earlier && (mark[0] === id ? mark[1] > answered : mark[2] > oldest))

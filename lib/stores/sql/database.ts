@@ -11,6 +11,8 @@ export type Reading = [values: Array<string | null>, now: number]
 export interface Database {
   /** `updatesAtOnce` counts reads and sweeps too, so it bounds the connections that are needed. */
   readonly limits: { readonly keysPerUpdate: number, readonly updatesAtOnce: number }
+  /** It runs in this process, and each call settles in the turn of its commit. */
+  readonly isLocal?: true
   /** As `StoreBackend.update`. A key may be written and then deleted. */
   update (keys: string[], change: StoreChange): Promise<void>
   /** Holds no lock while this process does other work. */

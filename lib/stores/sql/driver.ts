@@ -8,6 +8,7 @@ import type { Database } from './database.ts'
 /** One limiter's calls to a SQL store. */
 export class SqlDriver extends BackendDriver {
   readonly reportsBusy = true
+  readonly losesNoAnswer
   /**
    * Deleting a row that is not there needs neither disk space nor the right to insert, so one is written first. It is
    * larger than a page of SQLite, so that a full disk has no room for it.
@@ -19,6 +20,7 @@ export class SqlDriver extends BackendDriver {
   constructor (dispatcher: Dispatcher, database: Database, close: () => void) {
     super(dispatcher)
     this.#database = database
+    this.losesNoAnswer = database.isLocal
     this.close = close
   }
 

@@ -39,7 +39,7 @@ local function read (index, claim, shape)
   if expiresAt <= now then expiresAt, since, used, detail, size, rest = 0, 0, 0, 0, 0, nil end
 
   local entry = {
-    marks = marks, fault = fault, expiresAt = expiresAt, storedExpiry = expiresAt,
+    marks = marks, fault = fault, expiresAt = expiresAt,
     since = since, used = used, detail = detail, size = size, changed = false, charged = 0
   }
   if isLog then
@@ -107,8 +107,6 @@ local function write (entry, index)
     call('SETRANGE', key, offset, sub(value, HEADER + 1))
     call('SETRANGE', key, '0', sub(value, 1, HEADER))
     call('PEXPIREAT', key, string.format('%d', keptUntil))
-  elseif keptUntil == entry.storedExpiry then
-    call('SET', key, value, 'KEEPTTL')
   else
     -- Redis 6.0 has no PXAT. PX counts from no earlier than `now`, so the key lasts until its stored expiry.
     call('SET', key, value, 'PX', string.format('%d', keptUntil > now and keptUntil - now or 1))
