@@ -87,15 +87,13 @@ export async function checkedUpdate (backend: StoreBackend, keys: string[], chan
 const isText = (value: unknown): boolean =>
   value === null || value === undefined || typeof value === 'string' || Buffer.isBuffer(value)
 
-const isSync = (action: Sent['action']): boolean => typeof action === 'object' && 'after' in action
-
 const marksOf = (value: Value): readonly Mark[] => value === UNREADABLE ? [] : value?.marks ?? []
 
 /** Stops an operation whose batch has run already, or is out of order. A sync can tell that by itself. */
 function fence ({ action, writer, batch }: Sent, cells: Cell[]): Error | 'overtaken' | undefined {
   const ran = (from: number, to: number): boolean =>
     cells.some(({ read }) => marksOf(read).some(([id, number]) => id === writer.id && number >= from && number <= to))
-  if (!ran(batch, Infinity) || action === 'peek' || isSync(action)) return undefined
+  if (!ran(batch, Infinity) || ['peek', 'sync', 'merge'].includes(typeOf(action))) return undefined
   return ran(batch, batch) ? new RepeatError() : 'overtaken'
 }
 
@@ -155,5 +153,5 @@ function marked (marks: readonly Mark[], call: Sent, charged: number, now: numbe
   const kept = marks.filter(mark => mark !== earlier && (mark[0] === id ? mark[1] > answered : mark[2] > oldest))
   // Our own oldest goes first, so that one busy writer does not push out the others'.
   if (kept.length >= MAX_MARKS) kept.splice(Math.max(0, kept.findIndex(mark => mark[0] === id)), 1)
-  return [...kept, [id, batch, now, charged + (earlier && !isSync(action) ? earlier[3] : 0)]]
+  return [...kept, [id, batch, now, charged + (earlier && typeOf(action) !== 'sync' ? earlier[3] : 0)]]
 }

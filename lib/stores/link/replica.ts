@@ -108,6 +108,7 @@ export class Replica {
 
   syncOf (unsynced: Unsynced, skewMs = 0): NumberedSync {
     const { owners, writer } = this.#host
+    if (skewMs > 0) unsynced.lagMs = skewMs
     return unsynced.sync ??
       unsynced.seal(writer.batches, owners.find(unsynced.claim)?.held ?? 0, ...this.#untold(unsynced, skewMs))
   }

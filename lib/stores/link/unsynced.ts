@@ -30,6 +30,8 @@ export class Unsynced {
   /** A sync has added the charges dated `#from` or later to a window that began at `#joined`. */
   #from = -Infinity
   #joined = -Infinity
+  /** By how much our dates lagged the store's before its first answer. */
+  lagMs = 0
 
   // The rest is what has happened since that sync was made.
   changedSince: number | undefined
@@ -96,11 +98,11 @@ export class Unsynced {
       this.#joined = state.since
     }
     this.#cut += state.cut
-    for (const refund of this.refunds) Object.assign(refund, this.asSynced(refund.amount, refund.at!))
   }
 
   /** A refund first uses up what was cut, which was never charged. It takes the date of the window that was joined. */
   readonly asSynced = (amount: number, at: number): { amount: number, at: number } => {
+    at += this.lagMs
     if (at < this.#from) return { amount, at }
     const absorbed = Math.min(amount, this.#cut)
     this.#cut -= absorbed
@@ -109,7 +111,8 @@ export class Unsynced {
 
   /** Turns all that has happened into a sync, and starts afresh. */
   seal (after: number, held: number, charges: DatedCharge[], lockout: Lockout | undefined): NumberedSync {
-    const [doubted, refunds] = [[...this.doubted], this.refunds.splice(0)]
+    const doubted = [...this.doubted]
+    const refunds = this.refunds.splice(0).map(refund => ({ ...refund, ...this.asSynced(refund.amount, refund.at!) }))
     const type = this.#hasOwnRule || this.hasHeld || held > 0 ? 'sync' : 'merge'
     this.sync = { type, after, held, charges, lockout, doubted, refunds, overdraft: this.#overdraft }
     this.hasHeld = held > 0

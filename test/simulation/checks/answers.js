@@ -44,7 +44,7 @@ export function * deadlines (history) {
     const leastWaitOf = policy => policy.algorithm === 'leaky-bucket' ? DEFAULT_MAX_WAIT_MS : policy.queue ? maxWaitOf(policy) : Infinity
     const shortestMs = Math.min(...attempt.request.policies.map(leastWaitOf))
     const waitedMs = attempt.to - attempt.request.sent.at
-    const earliestDeadline = attempt.request.sent.at + shortestMs - history.timing.decisionMs - history.timing.slackMs
+    const earliestDeadline = attempt.request.sent.at + shortestMs - history.timing.decisionMs - history.timing.localStepsMs - 1
     const endsInPause = attempt.budgets.some(budget => budget.callsOf('pause').some(pause =>
       pause.from <= attempt.to && budget.spanOf(pause).to + pause.durationMs >= earliestDeadline))
     if (waitedMs + history.timing.localStepsMs + 1 < shortestMs && !endsInPause) yield `request ${attempt.id} timed out after only ${waitedMs} ms`

@@ -70,7 +70,9 @@ function mostUsed (history, budget, span, charges = budget.ledger.charges, isDon
     mayHaveFaded ||= least < 1 && budget.policy.algorithm === 'sliding-counter'
     steps.push([charge.to, most * (charge.amount - amountOf(charge.refunds.filter(own => own.isSure && isDone(own) && isStillThere(own))))])
   }
-  for (const refund of refunds) if (refund.isSure && isDone(refund) && !mayHaveFaded) steps.push([refund.from, -refund.amount])
+  // The fallback dates a refund by its wall clock.
+  const dateOf = ({ from, isLate }) => from - (isLate ? history.timing.clockStepsMs : 0)
+  for (const refund of refunds) if (refund.isSure && isDone(refund) && !mayHaveFaded) steps.push([dateOf(refund), -refund.amount])
   return peak(steps, time => returned(time)[0], 1)
 }
 

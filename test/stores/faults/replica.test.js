@@ -240,6 +240,23 @@ tap.test('a late reply does not set the clock of the replica back', async t => {
   await limiter.close()
 })
 
+tap.test('refunds from before the first answer are dated by the clock of the store', async t => {
+  const time = fakeTime(t)
+  const backend = mapBackend()
+  let isDown = true
+  const ahead = {
+    update: (keys, change) => isDown ? Promise.reject(new Error('away')) : backend.update(keys, values => change(values, Date.now() + 5000))
+  }
+  const limiter = createLimiter({ policies: { api: { algorithm: 'sliding-log', ...DAILY } }, store: createStore(ahead, { timeout }) })
+  t.teardown(() => limiter.close())
+  const early = await limiter.tryAcquire('api', 'a', { cost: 9 })
+  await time.advance(1)
+  isDown = false
+  await time.advance(250)
+  await early.settle('api', 2)
+  t.has(await limiter.peek('api', 'a'), { used: 2, degraded: false })
+})
+
 tap.test('charges from before the first answer are dated by the clock of the store', async t => {
   const time = fakeTime(t)
   const backend = mapBackend()
