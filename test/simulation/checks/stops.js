@@ -80,7 +80,9 @@ export function mayBeLockedOut (timing, budget, from, to, attempt) {
   const lasts = (start, ms) => start.from <= to && timing.heardBy(start.to) + ms + 2 * timing.slackMs >= from
   const strikes = block ? budget.attempts.filter(other => other !== attempt && other.from <= to && mayHaveStruck(timing, budget, other)) : []
   const longestMs = block && Math.min(block.maxDuration, block.duration * block.factor ** (Math.floor(strikes.length / block.after) - 1))
-  return budget.callsOf('block').some(call => lasts(call, call.durationMs)) ||
+  // A dry run's stand-in may be refused long after its request has gone on.
+  const ofStandIns = budget.eventsOf('blocked').filter(({ dryRun }) => dryRun && block).map(({ at }) => ({ from: at - timing.decisionMs, to: at }))
+  return budget.callsOf('block').some(call => lasts(call, call.durationMs)) || ofStandIns.some(span => lasts(span, block.maxDuration)) ||
     (strikes.length >= block?.after && strikes.some(other => lasts(other, longestMs)))
 }
 
