@@ -1,5 +1,5 @@
 // Where the handle comes from: a file that the store opens, or the app.
-import { statSync, type Stats } from 'node:fs'
+import { statSync } from 'node:fs'
 import { resolve } from 'node:path'
 import { LimiterError } from '../errors.ts'
 import { attempt, ignore } from '../maybe-async.ts'
@@ -32,14 +32,14 @@ export const firstColumn = <Value>(row: object): Value => Object.values(row)[0]
 
 const valueOf = <Value>(handle: Handle, sql: string): Value => firstColumn(handle.prepare(sql).get()!)
 
-const stat = (file: string): Stats | undefined => statSync(file, { throwIfNoEntry: false })
+const stat = (file: string) => statSync(file, { throwIfNoEntry: false })
 
 export function handleSource (handle: Handle): Source {
   /** Empty for a database in memory. */
   let file: string | undefined
   let inode: number | undefined
 
-  function tendFile (): void {
+  function tendFile () {
     file ??= valueOf<string>(handle, 'SELECT file FROM pragma_database_list')
     if (file === '') return
     // SQLite would go on writing to a deleted file, which no other process can open.

@@ -48,7 +48,7 @@ export function sqlite (source: Source, tableName: string, timeoutMs: number, on
     }
   }
 
-  function close (): void {
+  function close () {
     committedTable = undefined
     source.close()
   }

@@ -211,7 +211,9 @@ export class Queue {
     this.#endSleep()
     if (blocked !== undefined && this.#isPausedPastDeadline(blocked)) this.#dismiss(blocked, 'queue-timeout')
     // A decision on a larger demand than the waiter's own cost does not tell when that fits.
-    if (blocked?.decision.claim.place.demand === 0 && !this.#wasWokenDuringBatch) {
+    // One that is only held back needs no news of quota. Across stores, its own roll-back would wake it for ever.
+    if (blocked?.decision.claim.place.demand === 0 &&
+      (!this.#wasWokenDuringBatch || blocked.decision.status === 'fits')) {
       this.#sleepOn(blocked, this.#retries.delayFor(blocked.decision))
     }
     this.#batch = undefined
