@@ -119,7 +119,7 @@ for (const [name, connect] of Object.entries(CLUSTER_CLIENTS)) {
   })
 
   tap.test(`a key that a migration has split falls back alone (${name})`, async t => {
-    const { cluster: { masters: [from, to] }, fleet: [limiter] } = await fleetOn(t, connect)
+    const { cluster: { masters, masters: [from, to] }, fleet: [limiter] } = await fleetOn(t, connect)
     const [moving, ...others] = keysOf(0, 6)
     await limiter.tryAcquire('site', moving)
     await to.command('CLUSTER', 'SETSLOT', hashSlotOf(moving), 'IMPORTING', await from.command('CLUSTER', 'MYID'))
@@ -128,8 +128,15 @@ for (const [name, connect] of Object.entries(CLUSTER_CLIENTS)) {
     // Redis answers TRYAGAIN to a script that needs one key that it has, and one that it has not.
     const load = traffic(t, () => times(6, index => limiter.tryAcquire(index === 0 ? ['api', 'site'] : 'site', [moving, ...others][index])))
     await load.flows()
-    const results = (await load.stop()).flatMap(({ result }) => result.slice(1))
-    t.same([countDegraded(results), limiter.changes], [0, []])
+    const results = (await load.stop()).map(({ result }) => result)
+    t.same([countDegraded(results.flatMap(each => each.slice(1))), limiter.changes], [0, []])
+
+    // ioredis leaves its ASKING commands unhandled, so a teardown in mid-migration would crash the process.
+    await from.command('MIGRATE', HOST, to.port, `fleet:v1:{${moving}}:site:fixed-window`, 0, 20_000)
+    const toId = await to.command('CLUSTER', 'MYID')
+    for (const master of [to, from, masters[2]]) await master.command('CLUSTER', 'SETSLOT', hashSlotOf(moving), 'NODE', toId)
+    await until(async () => !(await limiter.peek('site', moving)).degraded)
+    t.has(await limiter.peek('site', moving), { used: 1 + countAllowed(results.map(([split]) => split)), degraded: false })
   })
 }
 
