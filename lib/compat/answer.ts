@@ -32,7 +32,7 @@ function answerAdmitted (reply: FastifyReply, decisions: Decisions): Error | und
   let tightest: PolicyDecision | undefined
   try {
     for (const decision of decisions) {
-      const extras = extrasOf(decision.claim.policy)
+      const extras = extrasOf(decision.claim.client)
       if (extras === undefined || decision.status !== 'fits') continue
       if (extras.admittedHeaders && isShown(decision) && (tightest = tighter(tightest, decision)) === decision) {
         setHeaders(reply, extras.admittedHeaders, decision, isLease(decision) ? undefined : decision.resetMs)
@@ -46,8 +46,8 @@ function answerAdmitted (reply: FastifyReply, decisions: Decisions): Error | und
 
 /** Gives what the error handler is to get, or a promise of that. */
 function answerRefused (reply: FastifyReply, refusal: PolicyDecision, { waitMs, isBanned }: Penalty): unknown {
-  const { policy, rule: { max } } = refusal.claim
-  const { onExceeded, onBanReach, refusedHeaders, sendsRetryAfter, errorResponseBuilder } = extrasOf(policy)!
+  const { policy, client, rule: { max } } = refusal.claim
+  const { onExceeded, onBanReach, refusedHeaders, sendsRetryAfter, errorResponseBuilder } = extrasOf(client)!
   // Undoes the gate's 429. Upstream, the error alone carries the status.
   reply.raw.statusCode = 200
   notify(onExceeded, reply, refusal)

@@ -13,26 +13,23 @@ import { excessOf, penalise } from './penalties.ts'
 import { ClassStore } from './store-class.ts'
 import { extrasOf } from './translate.ts'
 
-export function createCheck ({ policy, bind }: RouteUse): RateLimitCheck {
+export function createCheck ({ policy, options }: RouteUse): RateLimitCheck {
   if (policy.algorithm.holds !== undefined) {
     throw invalidOption(
       `createRateLimit cannot hold a place under '${policy.algorithm.name}'. Use app.limiter.acquire.`)
   }
-  return async (request, options) => {
-    bind?.(request)
+  return async (request, checkOptions) => {
     let client: Client | undefined
     try {
-      client = await policy.identify(request)
+      client = await policy.identify(request, options)
     } catch (error) {
       policy.excuse(error)
     }
     const key = client?.given ?? ''
-    // During the `await`, another check that shares this policy may have bound the request to its own functions.
-    bind?.(request)
     const claim = client && await policy.claim(client)
     if (claim === undefined) return { isAllowed: true, key }
 
-    const { decision, isExceeded, isBanned, waitMs } = await judge(policy.core, claim, options ?? {})
+    const { decision, isExceeded, isBanned, waitMs } = await judge(policy.core, claim, checkOptions ?? {})
     if (decision.status === 'unavailable') throw unavailable('a check from createRateLimit')
     const { max, windowMs: timeWindow } = claim.rule
     const remaining = decision.source === 'nobody' ? max : decision.remaining

@@ -1,6 +1,6 @@
 // Turns upstream's options into policies.
 import type { FastifyInstance } from 'fastify'
-import type { CompatFields, FastifyRateLimitStoreCtor, RateLimitOptions } from '../../types/compat.ts'
+import type { FastifyRateLimitStoreCtor, RateLimitOptions } from '../../types/compat.ts'
 import { normalizeIP } from '../addresses.ts'
 import { toMilliseconds } from '../duration.ts'
 import { invalidOption } from '../errors.ts'
@@ -8,7 +8,7 @@ import { readClientIp, type ClientIp } from '../http/client-address.ts'
 import { asWritten, inlineName } from '../http/inline-policy.ts'
 import type { Setup } from '../http/planner.ts'
 import { registerScope } from '../http/registration.ts'
-import { keyText } from '../limiter/client.ts'
+import { keyText, type Client } from '../limiter/client.ts'
 import type { Policy } from '../limiter/policy.ts'
 import { storeFinder } from '../limiter/stores.ts'
 import { andThen } from '../maybe-async.ts'
@@ -39,8 +39,8 @@ interface Extras extends Pick<RateLimitOptions, 'onExceeding' | 'onExceeded' | '
   readonly chargesRefusals: boolean
 }
 
-/** `undefined` for a named policy, which answers as it does in the main entry. */
-export const extrasOf = ({ options }: Policy) => options.extras as Extras | undefined
+/** `undefined` for a named policy, which answers as it does in the main entry. Take callbacks from the client. */
+export const extrasOf = ({ options }: Policy | Client) => options.extras as Extras | undefined
 
 /** The options for a `rateLimit()` that has none, where `global: false` has left the top level without a policy. */
 export const TOP_LEVEL = {}
@@ -89,8 +89,7 @@ export function translate (app: FastifyInstance, given: Options): Setup & { scop
 
     // The top level's switches turn headers off, whereas a route's list all that it sends.
     function sends (option: 'addHeaders' | 'addHeadersOnExceeding', name: string): boolean {
-      const switches = (options?: CompatFields) => options?.[option] as Record<string, boolean> | undefined
-      return switches(own?.theirs) ? switches(own?.theirs)![name] === true : switches(top.theirs)?.[name] !== false
+      return (theirs[option] as Record<string, boolean> | undefined)?.[name] ?? !own?.theirs[option]
     }
     const names = ['limit', 'remaining', 'reset'].map(figure => `${enableDraftSpec ? '' : 'x-'}ratelimit-${figure}`)
     // Of nested registrations the last one's headers are sent, where the gate would choose the tightest.

@@ -8,12 +8,12 @@ import { afterSend } from './internals/fastify.ts'
 
 /** Asks `countWhen` once the reply is known. A request that never gets one stays charged. */
 export function refundUnlessCounted (grant: Grant, reply: FastifyReply): void {
-  const { name, options } = grant.decision.claim.policy
+  const { policy: { name }, client } = grant.decision.claim
   let hasAsked = false
   function ask (): void {
     if (hasAsked) return
     hasAsked = true
-    attempt(() => andThen(options.countWhen!(reply.request, reply), result => {
+    attempt(() => andThen(client.options.countWhen!(reply.request, reply), result => {
       const counts = toBoolean(result)
       if (typeof counts === 'boolean') return counts ? undefined : grant.release()
       // Not the value itself, which may be a key.

@@ -48,11 +48,10 @@ export function passGate (plan: Plan, hook: Hook, reply: FastifyReply, done: Don
   else answer.then(admission => respond(admission, reply, done), error => done(asError(error)))
 }
 
-function claimFor ({ policy, cost, bind }: RouteUse, request: FastifyRequest): MaybeClaim {
-  bind?.(request)
+function claimFor ({ policy, cost, options }: RouteUse, request: FastifyRequest): MaybeClaim {
   let client: MaybePromise<Client>
   try {
-    client = policy.identify(request)
+    client = policy.identify(request, options)
   } catch (error) {
     return policy.excuse(error)
   }

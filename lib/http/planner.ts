@@ -6,14 +6,14 @@ import { assertFewEnough, parseUses, withoutRepeats, type Use } from '../options
 import type { PolicyOptions } from '../options/policy-options.ts'
 import { DEFAULT_POLICY, type ParsedPluginOptions } from '../options/top-level.ts'
 import { pathTo } from '../options/validate.ts'
-import { asWritten, forwarding, safeName, type Route } from './inline-policy.ts'
+import { asWritten, safeName, type Route } from './inline-policy.ts'
 import { parentOf } from './internals/fastify.ts'
 import { RoutePolicy } from './route-policy.ts'
 
 /** A route's reference to a policy. Routes share the policy, but each has its own cost and inline functions. */
 export interface RouteUse extends Use<RoutePolicy> {
-  /** For an inline policy, which several routes may share: makes it call this route's own functions for a request. */
-  readonly bind?: (request: object) => void
+  /** An inline policy's options as this route wrote them. */
+  readonly options?: PolicyOptions
 }
 
 /** The policies that a route's requests go through. */
@@ -45,8 +45,8 @@ export class Planner {
   isReady = false
   readonly #setup: Setup
   readonly #named = new Map<string, RoutePolicy>()
-  /** Each inline policy's options as text, and which place's copy of them each request is to use. */
-  readonly #inline = new Map<string, { text: string, optionsOf: WeakMap<object, PolicyOptions> }>()
+  /** Each inline policy's options as text. */
+  readonly #inlineTexts = new Map<string, string>()
   readonly #always: Plan
   readonly #default: Choice
   readonly #scopes = new WeakMap<object, Choice>()
@@ -100,17 +100,11 @@ export class Planner {
     const options = this.#setup.parseInline(written, path, route)
     const text = asWritten(options)
     let name = safeName(place)
-    for (let ordinal = 2; this.policies.has(name); ordinal++) {
-      const first = this.#inline.get(name)
-      if (first?.text === text) {
-        return { policy: this.policies.get(name)!, bind: request => first.optionsOf.set(request, options) }
-      }
+    for (let ordinal = 2; (this.#inlineTexts.get(name) ?? text) !== text; ordinal++) {
       name = `${safeName(place)} (${ordinal})`
     }
-    const optionsOf = new WeakMap<object, PolicyOptions>()
-    const shared = forwarding(options, request => optionsOf.get(request) ?? options) as PolicyOptions
-    this.#inline.set(name, { text, optionsOf })
-    return { policy: this.#add(name, shared, path), bind: request => optionsOf.delete(request) }
+    this.#inlineTexts.set(name, text)
+    return { policy: this.policies.get(name) ?? this.#add(name, options, path), options }
   }
 
   #withAlways (choice: Choice, where: string): Plan {

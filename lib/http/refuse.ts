@@ -22,7 +22,7 @@ type Fail = (error: unknown) => void
 export function refuse (reply: FastifyReply, admission: Admission, fail: Fail): void {
   const decision = admission.refusal!
   const { policy: { name: policy, options }, client, rule } = decision.claim
-  const { onRejected, errorResponseBuilder } = options
+  const { onRejected, errorResponseBuilder } = client.options
   const reason = reasonOf(decision)!
   const retryAfterMs = retryAfterOf(decision)
   const statusCode = statusOf(reason, options)

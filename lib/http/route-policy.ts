@@ -42,28 +42,29 @@ export class RoutePolicy extends Policy {
     return isAddress(key)
   }
 
-  override identify (request: FastifyRequest): MaybePromise<Client> {
-    const { keyGenerator } = this.options
-    if (keyGenerator === undefined) return this.#byAddress(request)
+  override identify (request: FastifyRequest, options = this.options): MaybePromise<Client> {
+    const { keyGenerator } = options
+    if (keyGenerator === undefined) {
+      const key = this.#addressKey(request)
+      return createClient(options, key, storeKey(key), request)
+    }
     const generated = keyGenerator(request)
-    if (!isPromise(generated)) return this.#byKey(generated, request)
-    return Promise.resolve(generated).then(key => this.#byKey(key, request))
+    if (!isPromise(generated)) return this.#byKey(generated, request, options)
+    return Promise.resolve(generated).then(key => this.#byKey(key, request, options))
   }
 
-  #byAddress (request: FastifyRequest): Client {
+  #addressKey (request: FastifyRequest): string {
     const ip = readClientIp(this.#clientIp, request) ?? this.#ipOf(request)
-    // Most addresses need neither normalising nor escaping.
-    if (ipv4ToNumber(ip) !== undefined) return createClient(ip, ip, request)
-    const key = normalizeIP(ip, this.ipv6Subnet)
-    return createClient(key, storeKey(key), request)
+    // Most addresses need no normalising.
+    return ipv4ToNumber(ip) === undefined ? normalizeIP(ip, this.options.ipv6Subnet) : ip
   }
 
-  #byKey (generated: unknown, request: FastifyRequest): Client {
+  #byKey (generated: unknown, request: FastifyRequest, options: PolicyOptions): Client {
     const key = keyText(generated ?? '')
     if (key) {
       this.#keylessRequestsLeft = 0
-      if (!this.#isProxyChecked) this.#checkProxy(request, key)
-      return createClient(key, storeKey(key), request, generated)
+      this.#checkProxy(request, key)
+      return createClient(options, key, storeKey(key), request, generated)
     }
     if (key === undefined) {
       throw new LimiterError('INVALID_RESULT', `the result of keyGenerator in policy '${this.name}' is ` +
@@ -74,12 +75,12 @@ export class RoutePolicy extends Policy {
         `requests, so they were counted by address. It runs at '${this.hook}'. If it reads the user, set hook to ` +
         "one that follows the login, such as 'preHandler'.")
     }
-    const { key: address } = this.#byAddress(request)
-    return createClient(address, anonymousKey(address), request)
+    const address = this.#addressKey(request)
+    return createClient(options, address, anonymousKey(address), request)
   }
 
   #ipOf (request: FastifyRequest): string {
-    if (!this.#isProxyChecked) this.#checkProxy(request)
+    this.#checkProxy(request)
     const { ip } = request
     // A Unix socket has a proxy before it, even one that sends no X-Forwarded-For.
     if (!ip && isOnUnixSocket(request)) this.core.monitor.warn(proxyWarning(request))
@@ -88,7 +89,7 @@ export class RoutePolicy extends Policy {
 
   /** Warns if `request.ip` is a proxy's address, and is the key or a part of `generatedKey`. */
   #checkProxy (request: FastifyRequest, generatedKey?: string): void {
-    if (!request.raw.headers['x-forwarded-for']) return
+    if (this.#isProxyChecked || !request.raw.headers['x-forwarded-for']) return
     // Fastify has `ips` only with trustProxy, and the socket's own address is the first.
     const isTrusted = (request.ips ?? []).length > 1
     const countsIp = generatedKey === undefined || isMadeFrom(generatedKey, String(request.ip))

@@ -12,7 +12,10 @@ const LOOKS_LIKE_IPV4 = /^\d+(\.[\d*]+){3}$/
 export function compileAllowList (
   allowList: SharedSettings<unknown>['allowList'], path: string, addressOf: (request: unknown) => unknown
 ): AllowList | undefined {
-  if (typeof allowList === 'function') return ({ request, given }) => request !== undefined && allowList(request, given)
+  if (typeof allowList === 'function') {
+    return ({ request, given, options }) =>
+      request !== undefined && (options.allowList as typeof allowList)(request, given)
+  }
   if (!allowList?.length) return undefined
   const keys = new Set<string>()
   let addresses: BlockList | undefined

@@ -1,9 +1,7 @@
 // Whom a request is counted as.
 import { createHash } from 'node:crypto'
 import { ipv4ToNumber } from '../addresses.ts'
-import type { Values } from '../algorithms/algorithm.ts'
-
-type Limits = Partial<Values>
+import type { PolicyOptions } from '../options/policy-options.ts'
 
 export interface Client {
   /** As users know it. */
@@ -15,21 +13,24 @@ export interface Client {
   /** In a call from code to a policy that counts by address: the key before it was cut to its subnet. */
   readonly address: string | undefined
   readonly request: unknown
-  /** What a call from code gives in place of the policy's own limits. */
-  readonly limits: Limits | undefined
+  /**
+   * The policy's options as they hold for this request. A call from code may give its own limits. Routes that share an
+   * inline policy have functions that read the same, but may close over different values.
+   */
+  readonly options: Partial<PolicyOptions>
 }
 
 export function createClient (
-  key: string, storeKey: string, request: unknown, given: unknown = key, address?: string, limits?: Limits
+  options: Client['options'], key: string, storeKey: string, request?: unknown, given: unknown = key, address?: string
 ): Client {
-  return { key, storeKey, given: given as string, address, request, limits }
+  return { key, storeKey, given: given as string, address, request, options }
 }
 
 /** The key of an override that is for all clients. No client's key is empty. */
 export const WHOLE_POLICY = ''
 
-/** The client for a key in its stored form, as `list` gives it. */
-export const storedClient = (key: string): Client => createClient(key, key, undefined)
+/** The client for a key in its stored form, as `list` gives it. No function is called for it. */
+export const storedClient = (key: string): Client => createClient({}, key, key)
 
 // Printable ASCII but for braces, which Redis Cluster reads, and '~', which starts the two other key spaces.
 const SAFE_AS_IT_IS = /^[ -z|]{1,128}$/

@@ -86,7 +86,6 @@ export class Policy implements StorePolicy {
   /** `undefined` for the limiter's own. */
   readonly store: Store | undefined
   readonly onStoreError: StoreErrorMode
-  readonly ipv6Subnet: number
   readonly queue: QueueSettings
   readonly adaptive: AdaptiveLimits | undefined
   readonly stats: PolicyStats
@@ -109,7 +108,6 @@ export class Policy implements StorePolicy {
     this.algorithm = algorithms[options.algorithm]
     this.store = options.store && host.findStore(options.store, path)
     this.onStoreError = options.onStoreError ?? 'fallback'
-    this.ipv6Subnet = options.ipv6Subnet ?? 64
     this.queue = queueSettingsOf(this.algorithm, options)
     this.stats = monitor.statsOf(name)
     this.#mode = mode === 'enforce' && options.dryRun ? 'dry-run' : mode
@@ -137,7 +135,7 @@ export class Policy implements StorePolicy {
   }
 
   /** What a request asks of this policy. `cost` and `given` take the place of the policy's own. */
-  claim (client: Client, cost = this.options.cost ?? 1, given?: GivenStanding): MaybeClaim {
+  claim (client: Client, cost = client.options.cost ?? 1, given?: GivenStanding): MaybeClaim {
     try {
       const claim = this.claimOrThrow(client, cost, given)
       return claim && 'then' in claim ? claim.then(undefined, error => this.excuse(error, client.storeKey)) : claim
@@ -193,8 +191,9 @@ export class Policy implements StorePolicy {
     const { expiresAt = Infinity, whole } = overridden
     const endsInMs = Math.min(expiresAt, whole?.expiresAt ?? Infinity) - this.host.overrides!.replica.now()
     const freeInMs = Math.max(1, endsInMs, lockout?.blockedMs ?? 0, lockout?.pausedMs ?? 0)
+    const { max } = client.options
     const mayPassAfterwards = this.#mode !== 'enforce' || (overridden.timeWindow ?? overridden.refill) !== undefined ||
-      used + cost <= (client.limits?.max ?? this.#rules.constant?.max ?? Infinity)
+      typeof max !== 'number' || used + cost <= max
     return mayPassAfterwards && freeInMs < waitMs ? { ...decision, waitMs: freeInMs } : decision
   }
 
@@ -224,8 +223,8 @@ export class Policy implements StorePolicy {
   }
 
   #standingOf (client: Client, given: GivenStanding | undefined): MaybePromise<Standing> {
-    if (given === NOT_WAITING || this.options.queue === undefined) return PLAIN_STANDING
-    const { priority = 0, fairBy, weight = 1 } = this.options.queue
+    if (given === NOT_WAITING || client.options.queue === undefined) return PLAIN_STANDING
+    const { priority = 0, fairBy, weight = 1 } = client.options.queue
     const tenant = given?.fairBy === undefined ? fairBy : given.fairBy
     return andThen(this.#read.priority(given?.priority ?? priority, client), priority =>
       andThen(this.#read.tenant(tenant, client), name =>

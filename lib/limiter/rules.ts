@@ -20,7 +20,6 @@ const PLACEHOLDERS: Record<string, number> = { max: 1, timeWindow: 1, refill: 1 
 interface Variable {
   /** Typed as one of them, since each is looked up alike. */
   readonly name: 'max'
-  readonly setting: unknown
   readonly read: Reader<unknown>
 }
 
@@ -31,12 +30,12 @@ class Known extends Map<unknown, Known> {
 
 /** Finds the rule of a policy for each request. Equal limits give the same object, which a batch then sends once. */
 export class Rules {
-  /** The one rule, where the policy has no function among its limits. */
-  readonly constant: Rule | undefined
   readonly #algorithm: Algorithm
   readonly #options: PolicyOptions
   /** `max` is the first. */
   readonly #variables: Variable[]
+  /** The one rule, where the policy has no function among its limits. */
+  readonly #constant: Rule | undefined
   readonly #known = new Known()
   #knownCount = 0
 
@@ -44,22 +43,22 @@ export class Rules {
     this.#algorithm = algorithm
     this.#options = options
     this.#variables = Object.entries(algorithm.fields).flatMap(([name, { result }]) =>
-      result ? { name: name as 'max', setting: options[name], read: readerOf(policy, name, result) } : [])
-    const isConstant = this.#variables.every(({ setting }) => typeof setting !== 'function')
-    this.constant = isConstant ? this.withoutRequest() : undefined
+      result ? { name: name as 'max', read: readerOf(policy, name, result) } : [])
+    const isConstant = this.#variables.every(({ name }) => typeof options[name] !== 'function')
+    this.#constant = isConstant ? this.withoutRequest() : undefined
   }
 
   /** `undefined` where `max` is `Infinity`. */
   for (client: Client, overridden: Overridden | undefined): MaybePromise<Rule | undefined> {
-    if (this.constant === undefined || client.limits !== undefined) return this.#read(client, overridden, [])
-    return overridden === undefined ? this.constant : (overridden.rule ??= this.withoutRequest(overridden))
+    if (this.#constant === undefined || client.options !== this.#options) return this.#read(client, overridden, [])
+    return overridden === undefined ? this.#constant : (overridden.rule ??= this.withoutRequest(overridden))
   }
 
   /** Where a function sets how fast quota returns, the rule is `inferred`: the store goes by the key's expiry. */
   withoutRequest (overridden?: Overridden): Rule {
     let isPaceKnown = true
-    const rule = this.#ruleOf(this.#variables.map(({ name, setting }) => {
-      const value = overridden?.[name] ?? setting
+    const rule = this.#ruleOf(this.#variables.map(({ name }) => {
+      const value = overridden?.[name] ?? this.#options[name]
       if (typeof value !== 'function') return value
       isPaceKnown &&= !this.#algorithm.paceFields.includes(name)
       return PLACEHOLDERS[name]
@@ -67,12 +66,12 @@ export class Rules {
     return isPaceKnown ? rule : { ...rule, inferred: true }
   }
 
-  /** An override beats the call's `limits`, which beat the policy. `values` holds those found before a promise. */
+  /** An override beats the client's options. `values` holds those found before a promise. */
   #read (client: Client, overridden: Overridden | undefined, values: unknown[]): MaybePromise<Rule | undefined> {
     while (values[0] !== Infinity) {
       if (values.length === this.#variables.length) return this.#ruleOf(values, overridden)
-      const { name, setting, read } = this.#variables[values.length]
-      const value = overridden?.[name] ?? client.limits?.[name] ?? read(setting, client)
+      const { name, read } = this.#variables[values.length]
+      const value = overridden?.[name] ?? read(client.options[name], client)
       if (isPromise(value)) return andThen(value, resolved => this.#read(client, overridden, [...values, resolved]))
       values.push(value)
     }

@@ -6,6 +6,7 @@ import { MAX_DURATION_MS, toMilliseconds } from '../../duration.ts'
 import { LimiterError, showWithoutFields } from '../../errors.ts'
 import { shareOf } from '../../numbers.ts'
 import { findPolicy } from '../../options/choice.ts'
+import type { PolicyOptions } from '../../options/policy-options.ts'
 import { parseCost, validate } from '../../options/validate.ts'
 import { anything, duration, fieldsOf, refined, type Schema } from '../../schema.ts'
 import { OutageError, messageOf } from '../../stores/store-errors.ts'
@@ -37,22 +38,24 @@ export const parseArgument = <Value>(schema: Schema, value: unknown, path = 'opt
 
 export const policyNamed = ({ policies }: Context, name: unknown): Policy => findPolicy(name, 'the policy', policies)
 
-export function clientOf (policy: Policy, given: unknown, options?: RequestOptions): Client {
+export function clientOf (policy: Policy, given: unknown, call?: RequestOptions): Client {
   const text = keyText(given)
   if (!text) {
     throw invalidArgument(`the key is ${text === '' ? 'empty' : showWithoutFields(given)}, ` +
       'but must be text or a number.')
   }
+  const options = call?.limits === undefined ? policy.options : withLimits(policy, call.limits)
   // So that `reset(policy, request.ip)` finds the key under which the request was counted.
-  const address = policy.options.keyGenerator === undefined ? text : undefined
-  const key = address?.includes(':') && policy.isAddress(address) ? normalizeIP(address, policy.ipv6Subnet) : text
-  const limits = options?.limits === undefined ? undefined : parseLimits(policy, options.limits)
-  return createClient(key, storeKey(key), options?.request, typeof given === 'string' ? key : given, address, limits)
+  const address = options.keyGenerator === undefined ? text : undefined
+  const key = address?.includes(':') && policy.isAddress(address) ? normalizeIP(address, options.ipv6Subnet) : text
+  return createClient(options, key, storeKey(key), call?.request, typeof given === 'string' ? key : given, address)
 }
 
 /** A call's limits stand in for functions, so they take whatever those may give. */
-const parseLimits = (policy: Policy, limits: unknown): Client['limits'] =>
-  parseArgument(fieldsOf(limitFields(policy, ({ result }) => result)), limits, 'options.limits')
+const withLimits = (policy: Policy, limits: unknown): PolicyOptions => ({
+  ...policy.options,
+  ...parseArgument<object>(fieldsOf(limitFields(policy, ({ result }) => result)), limits, 'options.limits')
+})
 
 /** The schemas of the limits that a call or an override may replace. `pick` makes each from the algorithm's field. */
 export function limitFields ({ name, algorithm }: Policy, pick: (field: Schema) => unknown): Record<string, Schema> {
