@@ -49,7 +49,7 @@ export interface Overview {
 
 /**
  * The requests that went above one `max`, and the windows in which one did. Each count has an upper bound too, since
- * a refusal hides what would follow it, and a refund whether a window went above it once or again.
+ * a refusal hides what would follow it, and a request without a cost whether it was its window's first.
  */
 export interface CurvePoint {
   max: number
@@ -68,9 +68,8 @@ export interface Curve {
   kind: 'refusals' | 'demand' | 'usage'
   since: number
   requests: number
-  /** At least. A reset ends a window. */
+  /** At least. A window also ends when a reset or a refund empties it. */
   windows: number
-  /** With each that refunds have emptied. */
   windowsAtMost: number
   /** The lowest `max` from which on at most 1% of the windows meet the limit. It takes 100 windows. */
   suggested?: number

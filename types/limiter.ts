@@ -187,9 +187,19 @@ export interface ChargeEvent<Request = FastifyRequest> extends KeyEvent {
   request: Request | undefined
 }
 
+/** The latest change to a window's count that was no request, in any process: a `settle`, `charge` or refund. */
+export interface Adjustment {
+  /** The count that it left. */
+  readonly used: number
+  /** The highest count that a request had reached before it. */
+  readonly peak: number
+}
+
 export interface DecisionEvent<Request = FastifyRequest> extends ChargeEvent<Request> {
   /** After the decision, in all processes. */
   used: number
+  /** Only of a fixed or calendar window that has had one. */
+  adjusted: Adjustment | undefined
   max: number
   /** The time in this policy's own queue. */
   waitedMs: number
@@ -205,12 +215,6 @@ export interface LimiterEvents<Request = FastifyRequest> {
   allowed: DecisionEvent<Request> & { remaining: number }
   /** `admitted`: the request went ahead all the same, which it does only in a dry run that no other policy refuses. */
   rejected: DecisionEvent<Request> & { reason: RefusalReason, retryAfterMs: number | undefined, admitted: boolean }
-  /** A count was changed without a decision, as by `settle` or `countWhen`. */
-  adjusted: KeyEvent & Pick<DecisionEvent, 'used' | 'degraded'> & {
-    type: 'charge' | 'refund' | 'reset'
-    /** What was asked for, and none for a reset. A refund gives back less once its charge has expired. */
-    amount: number | undefined
-  }
   queued: ChargeEvent<Request>
   /** A lockout began. */
   blocked: KeyEvent & { retryAfterMs: number | undefined, dryRun: boolean }

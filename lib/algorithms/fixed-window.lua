@@ -12,8 +12,13 @@ return {
   endsAtOnce = true,
 
   advance = function (entry, claim)
-    if entry.used <= 0 or now >= windowEnd(entry.since, claim) then entry.since, entry.used = now, 0 end
+    if entry.used <= 0 or now >= windowEnd(entry.since, claim) then
+      entry.since, entry.used, entry.detail, entry.size = now, 0, 0, 0
+    end
   end,
+
+  -- After an adjustment, `detail` is the count that it left, and `size` the peak of the requests before it.
+  summary = function (entry) return entry.detail > 0 and { string.format('%.17g', entry.size) } end,
 
   remaining = function (entry, claim) return claim.max - entry.used end,
 

@@ -1,4 +1,4 @@
-import { latestOfSum, windowsAhead, type Limits, type Rate } from './algorithm.ts'
+import { clear, latestOfSum, windowsAhead, type Limits, type Rate } from './algorithm.ts'
 import { windowFields, windowLimits } from './fields.ts'
 
 type Counting<Own> = Omit<Rate<never, Own>, 'name' | 'fields' | 'paceFields' | 'limits' | 'infer'>
@@ -10,8 +10,8 @@ export function countingWindow<Own> (end: (since: number, rule: Limits & Own, no
 
     advance (usage, { rule }, now) {
       if (usage.used > 0 && now < end(usage.since, rule, now)) return
+      clear(usage)
       usage.since = now
-      usage.used = 0
     },
 
     remaining: ({ used }, { max }) => max - used,

@@ -2,10 +2,10 @@
 //
 // A request takes its key's count from `used - cost` to `used`. Any `max` below `used` would have refused it, and it
 // is the first refusal of its window for each `max` in that span. So histograms of the two ends give the whole curve.
-// After a refund a window can cross one `max` again, and a later charge can take it across with no request. Nobody
-// knows which windows did so, but histograms of those spans give bounds.
+// Where any process has adjusted a count, the store says how high the window's requests had gone, and the span starts
+// there.
 import type { Curve, CurvePoint } from '../../types/dashboard.ts'
-import type { LimiterEvents, PolicyInfo } from '../../types/limiter.ts'
+import type { DecisionEvent, LimiterEvents, PolicyInfo } from '../../types/limiter.ts'
 
 type Events = LimiterEvents<unknown>
 
@@ -25,7 +25,13 @@ function endOf (bucket: number): number {
   return (bucket - 90 * decades) * 10 ** decades
 }
 
-/** How a set of changes moved their keys' counts. */
+/** The highest count that an earlier request has reached in the window, of which `before` is the count now. */
+function peakOf ({ adjusted }: DecisionEvent<unknown>, before: number): number {
+  if (adjusted === undefined) return before
+  return before > adjusted.used ? Math.max(adjusted.peak, before) : adjusted.peak
+}
+
+/** How far each of a set of requests raised its window's peak. */
 class Spans {
   /** How many spans have their lower end in each bucket, and how many their upper end. */
   readonly #lows: number[] = []
@@ -37,13 +43,13 @@ class Spans {
     return this.#highs.length
   }
 
-  add (low: number, amount: number): void {
-    const top = bucketOf(low + amount)
+  add (low: number, high: number): void {
+    const top = bucketOf(high)
     while (this.#highs.length <= top) {
       this.#lows.push(0)
       this.#highs.push(0)
     }
-    this.#lows[bucketOf(low)]++
+    this.#lows[Math.min(top, bucketOf(low))]++
     this.#highs[top]++
     this.total++
   }
@@ -65,71 +71,60 @@ export class Demand {
   readonly #counted = new Spans()
   /** Requests that a limit stopped uncounted. Nobody knows how far their key would have gone without it. */
   readonly #stopped = new Spans()
-  readonly #charged = new Spans()
-  /** As they were asked for. One that gave back less only widens the bounds. */
-  readonly #refunded = new Spans()
+  /** A request without a cost leaves no trace in the store, so several may each seem the first above a `max`. */
+  readonly #free = new Spans()
   #cost: number | undefined
   /** All requests have had one cost, and no count has been adjusted. */
   #isUniform = true
 
-  addAdmitted ({ used, cost, max, waitedMs, degraded }: Events['allowed']): void {
-    if (degraded) return
-    if (waitedMs > 0) this.#addRequest(this.#stopped, max, cost)
-    else this.#addRequest(this.#counted, Math.max(0, used - cost), cost)
+  addAdmitted (event: Events['allowed']): void {
+    if (event.degraded) return
+    if (event.waitedMs > 0) this.#add(this.#stopped, event, event.max)
+    else this.#addCounted(event)
   }
 
-  addRefused ({ used, cost, max, reason, dryRun, admitted, degraded }: Events['rejected']): void {
+  addRefused (event: Events['rejected']): void {
+    const { used, cost, max, reason, dryRun, admitted, degraded } = event
     // A dry run counts nothing of a request that another policy refuses.
     if (degraded || max === 0 || reason === 'closed' || (dryRun && !admitted)) return
     // A dry run of a fixed or calendar window counts what it would refuse, which takes `used` past `max`.
-    if (dryRun && (used > max || reason === 'blocked')) this.#addRequest(this.#counted, Math.max(0, used - cost), cost)
-    else if (reason.startsWith('queue')) this.#addRequest(this.#stopped, max, cost)
+    if (dryRun && (used > max || reason === 'blocked')) this.#addCounted(event)
+    else if (reason.startsWith('queue')) this.#add(this.#stopped, event, max)
     // A lockout or a pause also refuses what any `max` has room for.
-    else if (reason !== 'blocked' && used + cost > max) this.#addRequest(this.#stopped, used, cost)
-  }
-
-  /** A reset has no span, since it ends its window. */
-  addAdjusted ({ type, amount = 0, used, degraded }: Events['adjusted']): void {
-    this.#isUniform = false
-    if (degraded) return
-    if (type === 'charge') this.#charged.add(Math.max(0, used - amount), amount)
-    if (type === 'refund') this.#refunded.add(used, amount)
+    else if (reason !== 'blocked' && used + cost > max) this.#add(this.#stopped, event, used)
   }
 
   curveFor (policy: PolicyInfo): Curve | undefined {
     if (policy.algorithm === 'leaky-bucket') return undefined
-    const highest = endOf(Math.max(1, this.#counted.buckets, this.#stopped.buckets) - 1)
-    const length = bucketOf(HEADROOM * highest) + 1
-    const [counted, stopped, charged, refunded] =
-      [this.#counted, this.#stopped, this.#charged, this.#refunded].map(spans => spans.read(length))
-    const rises = counted.map(({ across }, bucket) => across + charged[bucket].across)
+    const all = [this.#counted, this.#stopped, this.#free]
+    const highest = endOf(Math.max(1, ...all.map(spans => spans.buckets)) - 1)
+    const [counted, stopped, free] = all.map(spans => spans.read(bucketOf(HEADROOM * highest) + 1))
 
-    // All windows pass 0, unless some began before this record or in another process. One that refunds have emptied
-    // may open again, so only those that stay above a level are sure to be distinct.
-    const windows = Math.max(0, ...rises.map((count, bucket) => count - refunded[bucket].across))
+    // All windows pass 0, unless some began before this record or in another process.
+    const windows = Math.max(0, ...counted.map(({ across }) => across))
     let hitsAtMost = Infinity
-    const points = rises.map((risen, bucket): CurvePoint => {
-      const requestsAtMost = counted[bucket].above + this.#stopped.total
-      // Each stopped request may hide a window, but a higher limit is never met in more windows than a lower one.
-      const stoppedBelow = this.#stopped.total - stopped[bucket].above + stopped[bucket].across
-      hitsAtMost = risen + Math.min(stoppedBelow, Math.max(1, hitsAtMost - risen))
+    const [first, ...points] = counted.map(({ above, across }, bucket): CurvePoint => {
+      const requestsAtMost = above + free[bucket].above + this.#stopped.total
+      // Each other request may hide a window, but a higher limit is never met in more windows than a lower one.
+      const unsure = this.#stopped.total - stopped[bucket].above + stopped[bucket].across + free[bucket].across
+      hitsAtMost = across + Math.min(unsure, Math.max(1, hitsAtMost - across))
       return {
         max: endOf(bucket),
-        requests: counted[bucket].above + stopped[bucket].above,
+        requests: above + free[bucket].above + stopped[bucket].above,
         requestsAtMost,
-        windows: Math.max(0, counted[bucket].across - refunded[bucket].across),
+        windows: across,
         windowsAtMost: Math.min(hitsAtMost, requestsAtMost)
       }
-    }).slice(1)
+    })
 
     const kind = this.#kindFor(policy)
     const lastTooLow = points.findLastIndex(point => point.windowsAtMost > windows * SUGGESTED_SHARE)
     return {
       kind,
       since: this.#since,
-      requests: this.#counted.total + this.#stopped.total,
+      requests: this.#counted.total + this.#stopped.total + this.#free.total,
       windows,
-      windowsAtMost: Math.max(windows, rises[0]),
+      windowsAtMost: Math.max(windows, first.windowsAtMost),
       suggested: kind !== 'usage' && windows >= 1 / SUGGESTED_SHARE ? points[lastTooLow + 1]?.max : undefined,
       points
     }
@@ -141,8 +136,14 @@ export class Demand {
     return this.#isUniform && block === undefined ? 'refusals' : 'demand'
   }
 
-  #addRequest (spans: Spans, before: number, cost: number): void {
-    spans.add(before, cost)
-    this.#isUniform &&= cost === (this.#cost ??= cost)
+  #addCounted (event: DecisionEvent<unknown>): void {
+    const { used, cost } = event
+    this.#add(cost > 0 ? this.#counted : this.#free, event, Math.max(0, used - cost))
+  }
+
+  #add (spans: Spans, event: DecisionEvent<unknown>, before: number): void {
+    const { cost, adjusted } = event
+    spans.add(peakOf(event, before), before + cost)
+    this.#isUniform &&= adjusted === undefined && cost === (this.#cost ??= cost)
   }
 }

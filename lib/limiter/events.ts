@@ -1,6 +1,4 @@
 // Counts what becomes of claims, and emits the events for that.
-import { andThen } from '../maybe-async.ts'
-import type { Change } from '../stores/store.ts'
 import type { PolicyClaim, PolicyDecision } from './policy.ts'
 import type { Waiter } from './queue/waiter.ts'
 import { reasonOf, retryAfterOf } from './result.ts'
@@ -39,22 +37,9 @@ export function reportEvicted ({ policy, client: { key } }: PolicyClaim): void {
   policy.host.monitor.emit('evicted', { policy: policy.name, key, from: 'queue' })
 }
 
-/** Makes a change in the store, and reports it if it is to the key's count. */
-export function adjust (claim: PolicyClaim, change: Change & { amount?: number }) {
-  const { name: policy, host: { store, monitor } } = claim.policy
-  const adjusted = store.adjust(claim, change)
-  if (monitor.listeners.adjusted.length === 0) return adjusted
-  return andThen(adjusted, ({ used, source }) => {
-    const { type, amount } = change
-    if (type === 'charge' || type === 'refund' || type === 'reset') {
-      monitor.emit('adjusted', { policy, key: claim.client.key, type, amount, used, degraded: source !== 'store' })
-    }
-    return adjusted
-  })
-}
-
-function eventOf ({ claim, used, source }: PolicyDecision, waiter?: Waiter) {
+function eventOf ({ claim, used, adjusted, source }: PolicyDecision, waiter?: Waiter) {
   const { policy, client: { key, request }, cost, rule: { max }, dryRun } = claim
   const waitedMs = waiter?.waitedMsFor(policy) ?? 0
-  return { policy: policy.name, key, cost, request, used, max, waitedMs, dryRun, degraded: source !== 'store' }
+  const degraded = source !== 'store'
+  return { policy: policy.name, key, cost, request, used, adjusted, max, waitedMs, dryRun, degraded }
 }

@@ -117,6 +117,7 @@ local function adjust (claim, change, entry)
   end
 
   advance()
+  local before = entry.used
   if claim.leaseMs then
     algorithm.setLease(entry, claim, claim.pending > 0 and max(claim.held, algorithm.digest(entry) - (change.amount or 0)) or claim.held)
   end
@@ -147,6 +148,10 @@ local function adjust (claim, change, entry)
       if missing > 0 then lines.add(entry, missing) else lines.remove(entry, writer, -missing, true) end
     end
     advance()
+  end
+  if algorithm.endsAtOnce and entry.used ~= before then
+    local reached = change.rollsBack and entry.used or before
+    entry.detail, entry.size = entry.used, reached > entry.detail and max(entry.size, reached) or entry.size
   end
   -- What a sync had no room for goes in its mark, for a repeat, and in the reply.
   if cut > 0 then entry.charged, entry.waitMs = cut, string.format('%.17g', cut) end

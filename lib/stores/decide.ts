@@ -1,4 +1,5 @@
 // What each operation means, for every store that computes in this process. decide.lua is its twin on Redis.
+import type { Adjustment } from '../../types/limiter.ts'
 import { clear, HORIZON_MS, isRate, type Fit, type Rate, type Usage } from '../algorithms/algorithm.ts'
 import { leasedBy, setLease } from '../algorithms/concurrency.ts'
 import { levelOf, waitForRoom } from '../algorithms/leaky-bucket.ts'
@@ -124,6 +125,7 @@ export function adjust (claim: Claim, change: Change, entry: Entry, now: number,
   }
 
   advance(claim, entry, now)
+  const before = entry.used
   const released = change.type === 'release' ? change.amount : 0
   if (isForSlots(claim)) {
     // With no `acquire` under way the owner's count is exact, which ends a lease that has outlived its request.
@@ -139,6 +141,12 @@ export function adjust (claim: Claim, change: Change, entry: Entry, now: number,
   }
   if (change.type === 'leave') removeTickets(entry, process, Infinity)
   if (change.type === 'sync') sync(claim, entry, change, now)
+  if (rule.algorithm.endsAtOnce && entry.used !== before) {
+    // Only requests have raised the count since the last adjustment. One that is rolled back has never been.
+    const { peak = 0, used = 0 } = entry.detail as Adjustment ?? {}
+    const reached = 'rollsBack' in change ? entry.used : before
+    entry.detail = { used: entry.used, peak: reached > used ? Math.max(peak, reached) : peak }
+  }
   return conclude(claim, entry, now)
 }
 
@@ -263,9 +271,10 @@ export function conclude (claim: Claim, entry: Entry, now: number): Decision {
   const used = holds === 'tickets' ? levelOf(entry) : rule.max - remaining
   const own = holds === 'leases' ? leasedBy(claim.owner, entry) : 0
   const resetMs = holds === 'leases' ? 0 : bounded(algorithm.resetIn?.(entry, claim, now) ?? lifetimeMs)
-  const decision = decisionOf(claim, entry.status, now, remaining, used, own, resetMs, entry.waitMs)
+  let decision = decisionOf(claim, entry.status, now, remaining, used, own, resetMs, entry.waitMs)
 
   if (lifetimeMs <= 0) clear(entry)
+  if (algorithm.endsAtOnce && entry.detail) decision = { ...decision, adjusted: entry.detail as Adjustment }
   let expiresAt = Math.max(lifetimeMs > 0 ? now + lifetimeMs : 0, lockout === undefined ? 0 : lockout.forgetAt)
   if (line !== undefined) for (const ticket of line) expiresAt = Math.max(expiresAt, ticket.expiresAt ?? 0)
   // A refusal under a new window must move the expiry too, or its Retry-After would be wrong.

@@ -1,4 +1,5 @@
 // What a store says of a claim.
+import type { Adjustment } from '../../types/limiter.ts'
 import type { Claim } from './claim.ts'
 
 /**
@@ -24,6 +25,7 @@ export interface Decision<Asked extends Claim = Claim> {
   readonly waitMs: number
   /** The time that is left of the key's lockout, and of its pause. */
   readonly lockout: { readonly blockedMs: number, readonly pausedMs: number } | undefined
+  readonly adjusted?: Adjustment | undefined
   /** The store's clock. */
   readonly at: number
   readonly source: Source

@@ -32,7 +32,7 @@ export type Change =
   /** Spends whether or not it fits. */
   | { readonly type: 'charge', readonly amount: number }
   /** Gives back part of the charge that `receipt` is for, or else of the latest charges. */
-  | { readonly type: 'refund', readonly amount: number, readonly receipt?: Receipt }
+  | { readonly type: 'refund', readonly amount: number, readonly receipt?: Receipt, readonly rollsBack?: true }
   /** Gives up leases or tickets. */
   | { readonly type: 'release', readonly amount: number }
   | { readonly type: 'block' | 'pause', readonly durationMs: number }
@@ -94,7 +94,7 @@ export function rollBack (store: Pick<StoreDriver, 'adjust'>, decisions: readonl
   return Promise.allSettled(decisions.map(receipt => {
     const { claim, claim: { cost: amount }, status } = receipt
     const spent = spends(claim, status, outcome)
-    if (spent && !isForSlots(claim)) return store.adjust(claim, { type: 'refund', amount, receipt })
+    if (spent && !isForSlots(claim)) return store.adjust(claim, { type: 'refund', amount, receipt, rollsBack: true })
     return (spent || takesTicket(claim, status, outcome)) && store.adjust(claim, { type: 'release', amount })
   }))
 }

@@ -36,15 +36,15 @@ async function play (limiters, hours) {
   }
   for (const [hour, steps] of hours.entries()) {
     time.set(START + 2 * HOUR * hour)
-    const resets = {}
+    const emptied = {}
     for (const [index, { key, cost, actual, lasts = 0, call }] of steps.entries()) {
       const limiter = limiters[index % limiters.length]
       time.set(Date.now() + 1)
-      if (call === 'reset') resets[key] = index
+      if ((await limiter.peek('api', key)).used === 0) emptied[key] = index
       if (call !== undefined) await limiter[call]('api', key, cost)
       else {
         const result = await limiter.tryAcquire('api', key, { cost })
-        results.push({ ...result, window: `${key} ${hour} ${resets[key]}` })
+        results.push({ ...result, client: `${key} ${hour}`, window: `${key} ${hour} ${emptied[key]}` })
         if (result.allowed) running.push({ result, cost, actual, due: Date.now() + lasts })
       }
       await finish(({ due }) => due <= Date.now())
@@ -55,6 +55,8 @@ async function play (limiters, hours) {
 }
 
 const windowsOf = results => new Set(results.map(({ window }) => window)).size
+
+const clientsOf = results => new Set(results.map(({ client }) => client)).size
 
 async function refusedBy (policy, hours) {
   const limiter = createLimiter({ policies: { api: policy } })
@@ -69,26 +71,50 @@ async function watch (t, policy, hours, stores = ['memory']) {
   return { results, curves: await Promise.all(apps.map(async ({ get }) => (await get('policy?policy=api')).curve)) }
 }
 
+const sharedStores = count => {
+  const backend = mapBackend()
+  return Array.from({ length: count }, () => createStore(backend, { timeout: PATIENT_TIMEOUT }))
+}
+
 tap.test('the windows that each limit really hits lie within the bounds', t =>
   holds(t, 40, { window: windows, max: between(3, 9), dryRun: fc.boolean(), hours }, async ({ window, max, dryRun, hours }) => {
     const { results, curves: [curve] } = await watch(t, { ...window, max, dryRun }, hours)
     for (const point of curve.points) {
-      const hit = windowsOf(await refusedBy({ ...window, max: point.max }, hours))
-      assert.ok(point.windows <= hit && hit <= point.windowsAtMost, `${hit} windows hit ${JSON.stringify(point)}`)
+      const hit = windowsOf(results.filter(({ used }) => dryRun && used > point.max))
+      if (dryRun) assert.ok(point.windows <= hit && hit <= point.windowsAtMost, `${hit} windows hit ${JSON.stringify(point)}`)
       if (dryRun) assert.equal(point.requests, results.filter(({ used }) => used > point.max).length)
+      // What follows a client's first refusal differs from the dry run, even in where its windows end.
+      const clients = clientsOf(await refusedBy({ ...window, max: point.max }, hours))
+      assert.ok(clients <= point.windowsAtMost && (clients > 0 || point.windows === 0), `${clients} clients hit ${JSON.stringify(point)}`)
     }
   }))
 
-tap.test('no window counts twice, and none that kept a count is missed', t =>
-  holds(t, 25, { window: windows, steps: listOf(step, 30), keys: between(1, 5) }, async ({ window, steps, keys }) => {
-    const requests = steps.map(({ cost, actual }, index) => ({ key: index % keys, cost, actual }))
-    const { curves: [curve] } = await watch(t, { ...window, max: 2, dryRun: true }, [requests, requests])
-    const keysWhere = test => new Set(requests.filter(test).map(({ key }) => key)).size
-    assert.equal(curve.windows, 2 * keysWhere(({ actual }) => actual > 0))
-    assert.ok(curve.windowsAtMost >= 2 * keysWhere(({ cost, actual }) => cost + actual > 0))
+tap.test('the curves of a fleet add up to exactly the windows above each limit, whichever process adjusts', t =>
+  holds(t, 40, { window: windows, processes: between(1, 3), hours }, async ({ window, processes, hours }) => {
+    const paying = hours.map(steps => steps.map(step => ({ ...step, cost: step.cost || 1 })))
+    const { results, curves } = await watch(t, { ...window, max: 3, dryRun: true }, paying, sharedStores(processes))
+    for (let max = 1; max <= 20; max++) {
+      const points = curves.map(curve => curve.points.find(point => point.max === max) ?? { windows: 0, windowsAtMost: 0 })
+      const hit = windowsOf(results.filter(({ used }) => used > max))
+      for (const bound of ['windows', 'windowsAtMost']) assert.equal(points.reduce((sum, point) => sum + point[bound], 0), hit)
+    }
   }))
 
-tap.test('with countWhen, the suggestion leaves room for the login that follows the typos', async t => {
+tap.test('the charges of a billing worker, which has no dashboard, are in the suggestion', async t => {
+  const [own, billing] = sharedStores(2)
+  const policies = { api: { ...FIXED, max: 1, dryRun: true } }
+  const { app, get } = await appWithDashboard(t, { store: own, overrides: false, policies })
+  const worker = createLimiter({ store: billing, policies })
+  t.teardown(() => worker.close())
+  for (let key = 0; key < 100; key++) {
+    await app.limiter.tryAcquire('api', key)
+    await worker.charge('api', key, 48)
+    await app.limiter.tryAcquire('api', key)
+  }
+  t.match((await get('policy?policy=api')).curve, { kind: 'demand', windows: 100, suggested: 50 })
+})
+
+tap.test('with countWhen, the curve counts the login that follows the typos', async t => {
   const login = { ...FIXED, keyGenerator: ({ query }) => query.user, countWhen: (_request, reply) => reply.statusCode === 401 }
   async function signIn (policy) {
     const { app, get } = await appWithDashboard(t, { overrides: false, policies: { login: policy } }, {}, app => {
@@ -103,17 +129,15 @@ tap.test('with countWhen, the suggestion leaves room for the login that follows 
     return { refused, curve: (await get('policy?policy=login')).curve }
   }
   const { curve } = await signIn({ ...login, max: 1, dryRun: true })
-  t.match(curve, { kind: 'demand', windows: 100, windowsAtMost: 600, suggested: 3 })
-  t.strictSame(curve.points.slice(1, 3).map(({ requests }) => requests), [5, 0])
-  t.equal((await signIn({ ...login, max: 2 })).refused, 5)
+  t.match(curve, { kind: 'refusals', windows: 600, windowsAtMost: 600, suggested: 2 })
+  t.strictSame(curve.points.slice(0, 3).map(({ windows }) => windows), [100, 5, 0])
+  for (const { max, requests } of curve.points.slice(0, 3)) t.equal((await signIn({ ...login, max })).refused, requests)
 })
 
 tap.test('where estimates are settled, the suggestion of each of two processes spares 99% of the windows', async t => {
   const sizes = fc.sample(fc.noBias(between(1, 400)), { seed: 1, numRuns: 8000 })
   const requests = sizes.map((size, index) => ({ key: index * size % 1999, cost: 300, actual: size, lasts: index % 3 }))
-  const backend = mapBackend()
-  const stores = [1, 2].map(() => createStore(backend, { timeout: PATIENT_TIMEOUT }))
-  const { results, curves } = await watch(t, { ...FIXED, max: 1, dryRun: true }, [requests], stores)
+  const { results, curves } = await watch(t, { ...FIXED, max: 1, dryRun: true }, [requests], sharedStores(2))
   t.ok(Math.abs(curves[0].windows + curves[1].windows - windowsOf(results)) < 0.05 * windowsOf(results), 'each has its part of them')
   for (const { suggested } of curves) {
     const hitBy = async max => windowsOf(await refusedBy({ ...FIXED, max }, [requests])) / windowsOf(results)
@@ -122,41 +146,14 @@ tap.test('where estimates are settled, the suggestion of each of two processes s
   }
 })
 
-tap.test('a charge that is rolled back, or whose caller has left, is no window', async t => {
+tap.test('a charge that is rolled back across stores leaves the curve as it was', async t => {
   const store = createStore(mapBackend(), { timeout: PATIENT_TIMEOUT })
-  const policies = { api: { ...FIXED, max: 9 }, flood: { ...FIXED, max: 1, store: createStore(mapBackend(), { timeout: PATIENT_TIMEOUT }) } }
+  const policies = { api: { ...FIXED, max: 9 }, flood: { ...FIXED, max: 10, store: createStore(mapBackend(), { timeout: PATIENT_TIMEOUT }) } }
   const { app, get, send } = await appWithDashboard(t, { store, overrides: false, policies })
+  await send('flood', 'a', 9)
   t.equal(await send(['api', 'flood'], 'a', 5), 4)
-  t.match((await get('policy?policy=api')).curve, { kind: 'refusals', requests: 1, windows: 1, windowsAtMost: 1 })
-
-  const refunded = new Promise(resolve => app.limiter.on('adjusted', resolve))
-  const caller = new AbortController()
-  const left = app.limiter.acquire('api', 'b', { signal: caller.signal })
-  caller.abort()
-  await Promise.all([t.rejects(left), refunded])
-  await send('api', 'b')
-  t.match((await get('policy?policy=api')).curve, { windows: 2 })
-})
-
-tap.test("'adjusted' tells of each change to a count, and of nothing else", async t => {
-  const policies = { api: { ...FIXED, max: 9 }, slots: { algorithm: 'concurrency', max: 1 } }
-  const { app } = await appWithDashboard(t, { overrides: false, policies }, {}, app => {
-    app.get('/', { config: { rateLimit: 'api' } }, async request => request.rateLimit.reset('api').then(() => ''))
-  })
-  const { limiter } = app
-  const events = []
-  limiter.on('adjusted', event => events.push(event))
-  const result = await limiter.tryAcquire(['api', 'slots'], 'a')
-  for (const actual of [5, 5, 3]) await result.settle('api', actual)
-  await result.release()
-  await limiter.charge('api', 'a', 10)
-  await limiter.refund('api', 'a')
-  await limiter.block('api', 'a', HOUR)
-  await limiter.reset('api', 'a')
-  await app.inject('/')
-  const event = (type, amount, used, key = 'a') => ({ policy: 'api', key, type, amount, used, degraded: false })
-  t.strictSame(events, [
-    event('charge', 4, 5), event('refund', 2, 3), event('charge', 10, 13), event('refund', 1, 12),
-    event('reset', undefined, 0), event('reset', undefined, 0, '127.0.0.1')
-  ])
+  await send('api', 'a', 2)
+  const { curve } = await get('policy?policy=api')
+  t.match(curve, { requests: 3, windows: 1, windowsAtMost: 1 })
+  t.strictSame(curve.points.slice(0, 3).map(({ windows }) => windows), [1, 1, 0])
 })

@@ -123,7 +123,7 @@ function caveatsOf ({ policy: { algorithm, limits, block }, curve: { kind, point
     kind === 'demand' && 'A limit would refuse the first request above it in each window. What follows depends on ' +
       (block ? 'the lockout.' : 'costs, refunds and resets.'),
     hasWindows && !hasStopped && points.some(({ windows, windowsAtMost }) => windows < windowsAtMost) &&
-      'Counts were adjusted after their requests, so the share of windows lies in the shaded range.',
+      'Requests without a cost leave no trace, so the share of windows lies in the shaded range.',
     limits.max === 'per-request' && 'Its max varies by request, and the curve tries one for everybody.'
   ]
 }

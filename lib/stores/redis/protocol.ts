@@ -103,7 +103,7 @@ function shapeOf ({ action, claims }: Operation, now: number): Shape {
   const [{ rule, cost }] = claims
   const areAllPlain = action === 'acquire' && claims.every(isPlain)
   const change = typeof action === 'object' && action.type === 'refund'
-    ? { type: 'refund', amount: action.amount, at: action.receipt?.at, pardons: action.receipt !== undefined }
+    ? { ...action, receipt: undefined, at: action.receipt?.at, pardons: action.receipt !== undefined }
     : action
   const kind = typeof change === 'object'
     ? `,"change":${JSON.stringify(change)}`
@@ -194,7 +194,7 @@ export function answer (operations: readonly Operation[], reply: readonly unknow
 
 /** Fills in the rest of an entry from its digest. Other processes' leases and tickets become one. */
 function expand (entry: Entry, claim: Claim, digest: number, summary: number[] = [], now: number): void {
-  const { rule, rule: { algorithm: { name, holds } }, owner } = claim
+  const { rule, rule: { algorithm: { name, holds, endsAtOnce } }, owner } = claim
   if (holds === 'leases') {
     const expiresAt = now + (rule as Rule & LeaseLimits).leaseMs
     const leases = [{ id: owner.id, cost: digest, expiresAt }, { id: '(others)', cost: entry.used - digest, expiresAt }]
@@ -206,7 +206,7 @@ function expand (entry: Entry, claim: Claim, digest: number, summary: number[] =
   } else if (name === 'token-bucket') {
     entry.detail = [digest, rule.max, summary[0] ?? 0]
   } else if (digest > 0) {
-    entry.detail = digest
+    entry.detail = endsAtOnce ? { used: digest, peak: summary[0] } : digest
   }
 }
 

@@ -63,6 +63,8 @@ function corrected (history, policy, request, charge) {
   }
   const change = settled?.policy === policy.name ? settled.cost - cost : 0
   const charges = change > 0 ? [charge, { ...entry(settled.at, change), refunds: [], overdraws: true }] : [charge]
+  // A dry run's stand-in that still waits is settled when its turn comes.
+  if (change > 0 && policy.queue) charges[1].to = Math.max(charges[1].to, charge.to)
   if (change < 0) charge.refunds.push(entry(settled.at, -change))
   if (policy.refundsFailures && request.fails && finished && isHttp(request)) {
     const repliedAt = request.answered?.at ?? finished.at

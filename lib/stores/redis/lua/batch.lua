@@ -25,10 +25,10 @@ while steps[at] do
     local stored = values[index] or redis.pcall('GET', key) or ''
     if stored ~= '' then
       if type(stored) ~= 'string' or #stored < HEADER + MARK then break end
-      local format, markBytes, restBytes, _
-      format, storedExpiry, since, used, _, _, markBytes, restBytes = fromBytes(LAYOUT, stored)
+      local format, adjusted, markBytes, restBytes, _
+      format, storedExpiry, since, used, adjusted, _, markBytes, restBytes = fromBytes(LAYOUT, stored)
       local own = find(stored, writer, HEADER + 1, true)
-      if format ~= FORMAT or restBytes > 0 or own and fromBytes('<d', stored, own + 8) > answered then break end
+      if format ~= FORMAT or restBytes + adjusted > 0 or own and fromBytes('<d', stored, own + 8) > answered then break end
       if not own or markBytes > MARK then
         marks = own and sub(stored, HEADER + 1, own - 1) .. sub(stored, own + MARK) or sub(stored, HEADER + 1)
         if fromBytes('<d', marks, 17) <= now - MARK_MS or markBytes >= MARK * MAX_MARKS or find(marks, writer, 1, true) then break end
