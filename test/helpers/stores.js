@@ -10,6 +10,7 @@ export const PATIENT_TIMEOUT = '30 seconds'
 /** With a share that is set, a store sends no heartbeat. One every 3 s of real time would disturb a count of calls or timers. */
 export const NO_HEARTBEAT = { fallbackShare: 1 }
 
+const ignore = () => {}
 const hasImmediates = () => process.getActiveResourcesInfo().includes('Immediate')
 const sha1 = text => createHash('sha1').update(text).digest('hex')
 
@@ -34,16 +35,29 @@ export async function steerClock (client) {
   // `settle` cannot see a call that waits for the connection, so fake time would run ahead of it.
   await client.ping()
   const shas = new Map()
-  let [started, ended] = [0, 0]
-  const tracked = promise => {
+  const subscribers = []
+  const held = []
+  let [started, answered, ended] = [0, 0, 0]
+  // Replies are handed over together, once the turn's last call has one. So the server's speed changes no order.
+  const tracked = reply => new Promise(resolve => {
     started++
-    return promise.finally(() => ended++)
-  }
+    held.push(() => resolve(reply))
+    reply.catch(ignore).then(() => turns(1)).then(() => {
+      if (++answered < started) return
+      ended = answered
+      for (const handOver of held.splice(0)) handOver()
+    })
+  })
+  /** A subscriber's answer comes after all that has been announced to it. */
+  const announced = () => Promise.allSettled(subscribers.map(each => /^(connect|ready)/.test(each.status) && each.ping()))
   const clock = () => [Math.floor(Date.now() / 1000), Date.now() % 1000 * 1000]
 
   return {
     client: Object.assign(Object.create(client), {
-      duplicate: (...args) => client.duplicate(...args),
+      duplicate (...args) {
+        subscribers.push(client.duplicate(...args))
+        return subscribers.at(-1)
+      },
       evalsha (sha, keyCount, rest) {
         return tracked(client.evalsha(shas.get(sha) ?? '0'.repeat(40), keyCount, ...rest, ...clock()))
       },
@@ -58,7 +72,7 @@ export async function steerClock (client) {
       // One that an announcement or a real timer has caused in the last turn is not sent until that turn's end.
       for (let quiet = 0; quiet < 4 || (quiet < 8 && hasImmediates());) {
         const endedBefore = ended
-        await turns(1)
+        await Promise.all([turns(1), quiet % 2 === 1 && announced()])
         quiet = started === endedBefore ? quiet + 1 : 0
       }
     }
