@@ -203,7 +203,8 @@ export class Queues implements QueueHost {
   #placeInOtherQueue (claim: PolicyClaim, { arrival, decision }: Waiter): Place {
     const mayPass = !this.#find(claim)?.hasSeveralTenants || this.#find(decision.claim)?.hasSeveralTenants
     const place = this.#placeOf(claim, true, arrival, false)
-    return { ...place, behind: place.behind && !mayPass }
+    // The demand behind a full queue can be less than its own cost, which has to fit.
+    return mayPass ? { ...place, behind: false, demand: Math.max(place.demand, claim.cost) } : place
   }
 
   #queuesFor ({ dryRun }: PolicyClaim): Queues {
