@@ -121,7 +121,9 @@ export interface Rate<Detail = unknown, Own = unknown> extends Algorithm<Detail,
   /** What time has not given back of the last `amount` that was charged, the oldest first. */
   latestCharges (usage: Usage<Detail>, rule: Limits & Own, amount: number): DatedCharge[]
   /** Adds what `latestCharges` gave for another usage, so that it comes back when it would have there. */
-  backdate (usage: Usage<Detail>, rule: Limits & Own, charges: readonly DatedCharge[], fit: Fit, now: number): void
+  backdate (
+    usage: Usage<Detail>, rule: Limits & Own, charges: readonly DatedCharge[], fit: Fit, now: number, isAlone: boolean
+  ): void
   /** Works out the limits in `paceFields` from when a stored usage expires, for a caller that cannot know them. */
   infer (usage: Usage<Detail>, expiresAt: number): Partial<Limits & Own>
 }

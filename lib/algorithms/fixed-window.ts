@@ -34,10 +34,10 @@ export function countingWindow<Own> (end: (since: number, rule: Limits & Own, no
 
     latestCharges: latestOfSum,
 
-    // An open window stays where it is. Moved back to the charge, it could overlap the one before.
-    backdate (usage, rule, [[at, amount]], fit, now) {
+    // Dated back to the charge, a window could overlap the one before, unless nobody else can have had one meanwhile.
+    backdate (usage, rule, [[at, amount]], fit, now, isAlone) {
       if (now >= end(at, rule, now)) return
-      if (usage.used === 0) usage.since = Math.min(now, at)
+      if (usage.used === 0 && isAlone) usage.since = Math.min(now, at)
       usage.used += fit(amount, rule.max - usage.used)
     }
   }

@@ -140,7 +140,7 @@ local function adjust (claim, change, entry)
         local added = min(amount, max(0, room) + change.overdraft)
         cut = cut + amount - added
         return added
-      end)
+      end, change.isAlone)
     end
     if algorithm.holdsTickets then
       local missing = change.held

@@ -24,6 +24,8 @@ export interface Sync {
   /** They fill the key to its limit, and only `overdraft` of them may pass that. */
   readonly charges: readonly DatedCharge[]
   readonly overdraft: number
+  /** It had the whole limit, and no share of it. */
+  readonly isAlone: boolean
   readonly lockout?: Lockout | undefined
 }
 

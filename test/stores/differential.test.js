@@ -117,11 +117,12 @@ function operationOf ({ action, cost, limits, place, owner = { id: 'writer-1', h
       refunds: at && algorithm.refund ? [{ amount: 1, at, pardons: true, batch: 0 }] : [],
       charges: algorithm.refund ? chargesElsewhere(claim, earlier ?? 0) : [],
       overdraft: withNeighbour ? 2 : 0,
+      isAlone: cost !== 1,
       lockout: withNeighbour ? { strikes: cost, lengthMs: 50, lockedUntil: until, forgetAt: until + 9, earned: true, pausedUntil: 0 } : undefined
     })
   }
   if (action === 'block' || action === 'pause') return operation({ type: action, durationMs: 300 })
-  return operation({ type: action, .../charge|refund|release/.test(action) && { amount: cost + 1 }, receipt: at && { at } })
+  return operation({ type: action, .../charge|refund|release/.test(action) && { amount: cost + 1 }, receipt: at && { at }, ...withNeighbour && { rollsBack: true } })
 }
 
 /** What a fallback would owe after some charges, which lie further apart the larger `spread` is. */

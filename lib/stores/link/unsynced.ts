@@ -114,7 +114,8 @@ export class Unsynced {
     const doubted = [...this.doubted]
     const refunds = this.refunds.splice(0).map(refund => ({ ...refund, ...this.asSynced(refund.amount, refund.at!) }))
     const type = this.#hasOwnRule || this.hasHeld || held > 0 ? 'sync' : 'merge'
-    this.sync = { type, after, held, charges, lockout, doubted, refunds, overdraft: this.#overdraft }
+    const isAlone = this.weight === 1
+    this.sync = { type, after, held, charges, lockout, doubted, refunds, overdraft: this.#overdraft, isAlone }
     this.hasHeld = held > 0
     this.doubted.clear()
     this.charged = this.#overdraft = 0

@@ -13,6 +13,8 @@ function isOver (request) {
   return (request.answered ?? request.left) !== undefined && (!hasStarted || request.finished !== undefined)
 }
 
+const isBucket = ({ algorithm }) => algorithm.endsWith('bucket')
+
 export class Budget {
   attempts = []
   #history
@@ -123,7 +125,7 @@ export class Budget {
 
   #earliestCharge ({ from, to, policies }) {
     if (!this.#timing.isShared) return to
-    const bookingMs = policies.some(({ algorithm }) => algorithm.endsWith('bucket')) ? BOOKING_MS : 0
+    const bookingMs = policies.some(isBucket) ? BOOKING_MS : 0
     return this.#timing.isTroubled(from, to) ? from : Math.max(from, to - this.#timing.decisionMs - bookingMs)
   }
 
@@ -137,7 +139,9 @@ export class Budget {
     if (refused && !isInDoubt) return []
     const from = isAllOrNothing ? this.#earliestCharge(attempt) : attempt.from
     if (this.#mayBeShadow(attempt)) return { attempt, cost, from, to: Infinity }
-    if (!this.holdsSlots) return { attempt, cost, from, to: this.#timing.heardBy(attempt.to) }
+    // A turn that was booked for a waiter stays until its time, even if that has left.
+    const bookedMs = isShared && attempt.queued && !attempt.admitted && policies.some(isBucket) ? BOOKING_MS : 0
+    if (!this.holdsSlots) return { attempt, cost, from, to: this.#timing.heardBy(attempt.to + bookedMs) }
 
     const released = Math.max(...['finished', 'answered', 'left', 'refused'].map(type => request[type]?.at ?? 0), attempt.to)
     const end = this.#history.endOf(attempt.process)

@@ -1,6 +1,7 @@
 // At each reading, a key's count is what was admitted and not given back. The model gives the least and the most that
 // it can be. They are equal, but for calls under way and for what the guarantees leave open.
 import { isRate } from '../script.js'
+import { shareOf } from './fleet.js'
 import { heldSlots, mayLoseLeases, wasReset } from './slots.js'
 import { overlaps, sum } from './timing.js'
 
@@ -111,7 +112,7 @@ const isSurelyReset = (budget, charge, span) =>
 
 /** `weights` gives the least and the most of a charge that still counts, and `returned` the same of a bucket's refill. */
 function modelOf (history, budget, span) {
-  const model = MODELS[budget.policy.algorithm](budget, span, history.timing)
+  const model = MODELS[budget.policy.algorithm](budget, span, history.timing, history)
   return { weights: () => [1, 1], returned: () => [0, 0], ...model }
 }
 
@@ -141,14 +142,15 @@ const MODELS = {
   }),
 
   // A reading tells when its window ends, unless a lockout or a pause outlasts that.
-  'fixed-window' (budget, { from, to, used, resetMs }, { slackMs }) {
+  'fixed-window' (budget, { from, to, used, resetMs }, { slackMs }, history) {
     const { timeWindow, block } = budget.policy
     const knowsStart = used > 0 && !block && budget.callsOf('pause', 'block').length === 0
     const start = knowsStart ? { from: from + resetMs - timeWindow, to: to + resetMs - timeWindow } : { from: from - timeWindow, to }
     // In a fleet, the fallback's own window may have ended while the store's goes on.
     const isOfFallback = charge => charge.isLate && !budget.isOfOneProcess
-    // Or the store's has ended, and a sync then brings the fallback's, which began earlier.
-    const syncs = budget.ledger.charges.filter(charge => isOfFallback(charge) && charge.from <= start.to + slackMs)
+    // A process that has just started, or has a `fallbackShare` of 1, takes itself to be alone. Its sync brings its own window.
+    const mayBeAlone = ({ process, from, to }) => shareOf(history, budget.policy, process, from, to).most === 1
+    const syncs = budget.ledger.charges.filter(charge => isOfFallback(charge) && charge.from <= start.to + slackMs && mayBeAlone(charge))
     const openedBy = Math.max(start.to, ...syncs.map(sync => Math.min(to, sync.to)))
     const isInside = charge => charge.from > openedBy + slackMs && !isOfFallback(charge)
     const endedBy = charge => isOfFallback(charge) ? to : openedBy

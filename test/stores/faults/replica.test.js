@@ -85,6 +85,25 @@ test('four processes share what is left equally, with nothing to set', async (t,
   t.has(await fleet[0].peek('api', 'a'), { used: 200, degraded: false })
 })
 
+test("a fallback's fixed window never overlaps the store's last one", async (t, { time, link, start, pass, comeBack }) => {
+  const [first, second] = [1, 2].map(() => start({ max: 10, timeWindow: 10_000 }))
+  for (const limiter of [first, second]) await ask(limiter, 'other')
+  await pass(6)
+  const early = await ask(first)
+  await time.advance(5000)
+  link.isDown = true
+  await times(2, () => ask(second))
+  link.isDown = false
+  const late = await ask(first)
+  link.isDown = true
+  await time.advance(6000)
+  await comeBack()
+  for (const result of [early, late]) await result.settle('api', 0)
+  const { used, resetMs } = await first.peek('api', 'a')
+  t.equal(used, 2, "the old window's refunds do not reach it")
+  t.ok(resetMs > 9000)
+})
+
 test('a process that has decided nothing for a minute is not counted, and sends nothing', async (t, { link, start, pass }) => {
   const [busy, idle] = [start(DAILY), start(DAILY)]
   await ask(idle)
