@@ -7,10 +7,8 @@ import { didYouMean } from '../options/hints.ts'
 import { anObject, POLICY_FIELDS, TOP_LEVEL_ONLY } from '../options/policy-options.ts'
 import { httpSettings, sharedSettings } from '../options/policy-schemas.ts'
 import { isStrayPrefix } from '../options/top-level.ts'
-import { isPlainObject, pathTo, validate } from '../options/validate.ts'
+import { isPlainObject, pathTo, validate, type Options } from '../options/validate.ts'
 import { boolean, callback, fieldsOf, refined, text, wholeNumber } from '../schema.ts'
-
-export type Options = Record<string, unknown>
 
 export interface Sorted {
   /** Upstream's own, already checked. */

@@ -7,9 +7,9 @@ import { hasRoutes, parentOf } from '../http/internals/fastify.ts'
 import { Planner, type RouteUse } from '../http/planner.ts'
 import { decoratorsFor, openCore } from '../http/plugin.ts'
 import { requestView } from '../http/request-view.ts'
+import type { Options } from '../options/validate.ts'
 import { createCheck } from './check.ts'
 import { UpstreamRoutes } from './hooks.ts'
-import type { Options } from './options.ts'
 import { TOP_LEVEL, translate } from './translate.ts'
 
 /** Satisfies plugins that list upstream among their dependencies. */

@@ -14,8 +14,9 @@ import { storeFinder } from '../limiter/stores.ts'
 import { andThen } from '../maybe-async.ts'
 import { parsePolicy, type PolicyOptions } from '../options/policy-options.ts'
 import { parsePluginOptions } from '../options/top-level.ts'
+import type { Options } from '../options/validate.ts'
 import { DEFAULT_MAX_KEYS } from '../stores/memory/counters.ts'
-import { sortOptions, type Options, type Sorted } from './options.ts'
+import { sortOptions, type Sorted } from './options.ts'
 import { ClassStore } from './store-class.ts'
 
 const DEFAULT_MAX = 1000

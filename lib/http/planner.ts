@@ -5,7 +5,7 @@ import type { FindStore } from '../limiter/stores.ts'
 import { assertFewEnough, parseUses, withoutRepeats, type Use } from '../options/choice.ts'
 import type { PolicyOptions } from '../options/policy-options.ts'
 import { DEFAULT_POLICY, type ParsedPluginOptions } from '../options/top-level.ts'
-import { pathTo } from '../options/validate.ts'
+import { pathTo, type Options } from '../options/validate.ts'
 import { asWritten, safeName, type Route } from './inline-policy.ts'
 import { parentOf } from './internals/fastify.ts'
 import { RoutePolicy } from './route-policy.ts'
@@ -27,7 +27,7 @@ export interface Setup extends ParsedPluginOptions {
   /** Ends the names of the top level's policies, to keep them apart from another registration's. */
   label: string
   findStore: FindStore
-  parseInline (options: Record<string, unknown>, path: string, route?: Route): PolicyOptions
+  parseInline (options: Options, path: string, route?: Route): PolicyOptions
   inlineName (route: Route): string
 }
 
@@ -96,7 +96,7 @@ export class Planner {
    * Several routes can have one `place`: a GET and its HEAD, or routes declared before the plugin, whose constraints
    * are unknown. They share a policy only if they wrote the same, or the shorter window would reset the longer.
    */
-  useInline (written: Record<string, unknown>, path: string, place: string, route?: Route): RouteUse {
+  useInline (written: Options, path: string, place: string, route?: Route): RouteUse {
     const options = this.#setup.parseInline(written, path, route)
     const text = asWritten(options)
     let name = safeName(place)

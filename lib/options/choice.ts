@@ -4,7 +4,7 @@ import { LimiterError, show, type ErrorCode } from '../errors.ts'
 import { anything, fieldsOf } from '../schema.ts'
 import { didYouMean } from './hints.ts'
 import { cost } from './policy-schemas.ts'
-import { isPlainObject, validate } from './validate.ts'
+import { isPlainObject, validate, type Options } from './validate.ts'
 
 export const MAX_POLICIES = 16
 
@@ -20,7 +20,7 @@ export interface Use<Policy> {
 interface Catalog<Policy> {
   readonly named: ReadonlyMap<string, Policy>
   /** Makes the `ordinal`-th inline policy of a route's choice. Absent for a call from code, which takes only names. */
-  readonly inline?: (options: Record<string, unknown>, path: string, ordinal: number) => Use<Policy>
+  readonly inline?: (options: Options, path: string, ordinal: number) => Use<Policy>
 }
 
 const ON_ROUTE = {

@@ -10,7 +10,7 @@ import { anything, fieldsOf, oneOf, refined, text } from '../schema.ts'
 import { commonFields, httpSettings, sharedSettings } from './policy-schemas.ts'
 import { rejectReplacedOptions } from './replaced-options.ts'
 import { limiterStore, pluginStore } from './store-schemas.ts'
-import { isPlainObject, pathTo, validate, type Checked } from './validate.ts'
+import { isPlainObject, pathTo, validate, type Checked, type Options } from './validate.ts'
 
 /** A checked policy, with the top level's defaults filled in. Its algorithm reads the fields not named here. */
 export interface PolicyOptions extends Checked<SharedSettings<unknown> & HttpSettings> {
@@ -32,7 +32,7 @@ export interface PolicyContext {
   /** False for `createLimiter`, where the fields about requests and replies would do nothing. */
   readonly http: boolean
   /** Each applies where the policy's algorithm has that field and the policy leaves it out. */
-  readonly defaults: Readonly<Record<string, unknown>>
+  readonly defaults: Readonly<Options>
 }
 
 const ALGORITHM_FIELDS = new Set(Object.values(algorithms).flatMap(({ fields }) => Object.keys(fields)))
@@ -53,7 +53,7 @@ const policyName = text(
 )
 
 export function parsePolicy (policy: unknown, path: string, { http, defaults }: PolicyContext): PolicyOptions {
-  const value = validate<Record<string, unknown>>(anObject, policy, path)
+  const value = validate<Options>(anObject, policy, path)
   rejectReplacedOptions(value, path)
   // The algorithm picks the schema, since the errors of a union would name no cause.
   const { algorithm = 'fixed-window' } = value
@@ -86,7 +86,7 @@ export function parsePolicy (policy: unknown, path: string, { http, defaults }: 
 export const minOf = ({ adaptive }: PolicyOptions): number => (typeof adaptive === 'object' && adaptive.min) || 1
 
 /** Fields that are right one by one, but wrong together. `written` is the policy without what it inherits. */
-function contradictionIn (options: PolicyOptions, written: Record<string, unknown>, http: boolean): string | undefined {
+function contradictionIn (options: PolicyOptions, written: Options, http: boolean): string | undefined {
   const { max, adaptive, block, queue } = options
   if (typeof adaptive === 'object' && typeof max === 'number' && minOf(options) > max) {
     return `adaptive.min is ${minOf(options)}, but must not be above max, which is ${max}.`

@@ -13,6 +13,7 @@ const allowListEntry = refined('an address, a range or a key', value => typeof v
   convert: value => Number.isFinite(value) ? String(value) : value
 })
 
+export const mode = oneOf('enforce', 'dry-run', 'off')
 export const cost = dynamic(wholeNumber(0))
 
 /** Defaults at the top level, and fields of every policy. */

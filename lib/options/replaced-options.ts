@@ -1,4 +1,5 @@
 import { LimiterError } from '../errors.ts'
+import type { Options } from './validate.ts'
 
 /** The options of @fastify/rate-limit that have another form here. Its migration page lists the same. */
 export const REPLACEMENTS: Readonly<Record<string, string>> = {
@@ -20,7 +21,7 @@ export const REPLACEMENTS: Readonly<Record<string, string>> = {
 }
 
 /** Options that work with @fastify/rate-limit, and that would else be reported as merely unknown or wrong. */
-export function rejectReplacedOptions (options: Record<string, unknown>, path: string): void {
+export function rejectReplacedOptions (options: Options, path: string): void {
   for (const [name, replacement] of Object.entries(REPLACEMENTS)) {
     // We have a `store` too, but it is never a constructor.
     if (name === 'store' ? typeof options.store !== 'function' : options[name] === undefined) continue

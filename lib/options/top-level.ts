@@ -3,18 +3,16 @@ import type { LimiterOptions, PluginOptions } from '../../types/options.ts'
 import { max, timeWindow } from '../algorithms/fields.ts'
 import { invalidOption, show } from '../errors.ts'
 import {
-  anything, boolean, callback, duration, either, fieldsOf, hasMethod, nothing, oneOf, refined, text, wholeNumber,
+  anything, boolean, callback, duration, either, fieldsOf, hasMethod, nothing, refined, text, wholeNumber,
   type Schema
 } from '../schema.ts'
 import {
   anObject, parseNamedPolicies, parsePolicy, POLICY_FIELDS, type PolicyContext, type PolicyOptions
 } from './policy-options.ts'
-import { httpSettings, sharedSettings } from './policy-schemas.ts'
+import { httpSettings, mode, sharedSettings } from './policy-schemas.ts'
 import { rejectReplacedOptions } from './replaced-options.ts'
 import { limiterStore, pluginStore, redisClient } from './store-schemas.ts'
-import { isPlainObject, validate, type Checked } from './validate.ts'
-
-type Options = Record<string, unknown>
+import { isPlainObject, validate, type Checked, type Options } from './validate.ts'
 
 export const DEFAULT_POLICY = 'default'
 
@@ -22,7 +20,7 @@ const zero = refined('0', value => value === 0, { convert: value => value === '0
 const headerName = text("a header's name, such as 'cf-connecting-ip'", /^[\w-]+$/)
 
 const limiterSettings = {
-  mode: oneOf('enforce', 'dry-run', 'off'),
+  mode,
   policies: refined('an object of policies by name', isPlainObject),
   redis: either(redisClient, nothing),
   maxWaiting: wholeNumber(0),

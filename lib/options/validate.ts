@@ -4,15 +4,18 @@ import { LimiterError, show, showWithoutFields, type ErrorCode } from '../errors
 import { wholeNumber, type Schema } from '../schema.ts'
 import { didYouMean } from './hints.ts'
 
+/** An object whose fields are yet to be checked. */
+export type Options = Record<string, unknown>
+
 /** Options as `validate` gives them back: a `Numeric` is a number, and a `Flag` a boolean. */
-export type Checked<Options> = {
-  [Name in keyof Options]: bigint extends Options[Name]
-    ? Exclude<Options[Name], string | bigint>
-    : boolean extends Options[Name] ? Exclude<Options[Name], string> : Options[Name]
+export type Checked<Given> = {
+  [Name in keyof Given]: bigint extends Given[Name]
+    ? Exclude<Given[Name], string | bigint>
+    : boolean extends Given[Name] ? Exclude<Given[Name], string> : Given[Name]
 }
 
 /** A `Set`, a `Date` and their like have no fields, and would pass for a policy that leaves all to the defaults. */
-export function isPlainObject (value: unknown): value is Record<string, unknown> {
+export function isPlainObject (value: unknown): value is Options {
   const tag = Object.prototype.toString.call(value)
   return tag === '[object Object]' || tag === '[object Module]'
 }
@@ -44,7 +47,7 @@ const accepts = (schema: Schema, value: unknown): boolean =>
   schema.anyOf?.some(choice => accepts(choice, value)) ?? schema.check?.(value) ?? Check(schema, value)
 
 /** An `undefined` field counts as absent. An inherited one counts as given, as a class's getter is. */
-function validateFields (schema: Schema, fields: Record<string, unknown>, path: string, code: ErrorCode): object {
+function validateFields (schema: Schema, fields: Options, path: string, code: ErrorCode): object {
   const { properties = {}, required = [] } = schema
   const names = Object.keys(properties)
   for (const [name, value] of Object.entries(fields)) {
@@ -52,7 +55,7 @@ function validateFields (schema: Schema, fields: Record<string, unknown>, path: 
     const fix = didYouMean(name, names) || ` The options are: ${names.join(', ')}.`
     throw new LimiterError(code, `${pathTo(path, name)} is not an option (it is set to ${show(value)}).${fix}`)
   }
-  const checked: Record<string, unknown> = {}
+  const checked: Options = {}
   for (const name of names) {
     if (fields[name] === undefined && !required.includes(name)) continue
     checked[name] = validate(properties[name], fields[name], `${path}.${name}`, code)

@@ -1,24 +1,19 @@
 // `acquire` and `tryAcquire`.
-import type { AcquireResult } from '../../../types/limiter.ts'
+import type { AcquireOptions, AcquireResult } from '../../../types/limiter.ts'
 import { priority, tenant, weight } from '../../algorithms/fields.ts'
 import { andThen, ignore, isPromise, mapInOrder } from '../../maybe-async.ts'
 import { parseUses, type Use } from '../../options/choice.ts'
 import { parseCost } from '../../options/validate.ts'
 import { anything, fieldsOf, refined } from '../../schema.ts'
 import type { Admission } from '../admission.ts'
-import { NOT_WAITING, type GivenStanding, type Policy, type PolicyDecision } from '../policy.ts'
+import { NOT_WAITING, type Policy, type PolicyDecision } from '../policy.ts'
 import type { WhenGone } from '../queue/waiter.ts'
 import { exemptResult, resultOf } from '../result.ts'
 import {
-  clientOf, invalidArgument, parseArgument, parseSettlement, policyNamed, requestFields, type Context,
-  type RequestOptions
+  clientOf, invalidArgument, parseArgument, parseSettlement, policyNamed, requestFields, type Context
 } from './arguments.ts'
 
-interface Options extends RequestOptions, GivenStanding {
-  readonly cost?: unknown
-  readonly signal?: AbortSignal
-}
-
+type Options = AcquireOptions<unknown>
 type Uses = ReadonlyArray<Use<Policy>>
 
 const signal = refined('an AbortSignal', value => value instanceof AbortSignal)

@@ -1,5 +1,5 @@
 // Checks of arguments, and errors, that the limiter's methods share.
-import type { Limiter } from '../../../types/limiter.ts'
+import type { Limiter, RequestOption } from '../../../types/limiter.ts'
 import type { MaybePromise } from '../../../types/policy.ts'
 import { normalizeIP } from '../../addresses.ts'
 import { MAX_DURATION_MS, toMilliseconds } from '../../duration.ts'
@@ -23,11 +23,6 @@ export interface Context {
 export type Calls<Name extends keyof Limiter> = Pick<Limiter<unknown, string>, Name>
 
 /** The options of each call that runs a policy's functions. Each policy checks `limits` for itself. */
-export interface RequestOptions {
-  readonly request?: unknown
-  readonly limits?: unknown
-}
-
 export const requestFields = { request: anything, limits: anything }
 export const requestOptions = fieldsOf(requestFields)
 
@@ -38,7 +33,7 @@ export const parseArgument = <Value>(schema: Schema, value: unknown, path = 'opt
 
 export const policyNamed = ({ policies }: Context, name: unknown): Policy => findPolicy(name, 'the policy', policies)
 
-export function clientOf (policy: Policy, given: unknown, call?: RequestOptions): Client {
+export function clientOf (policy: Policy, given: unknown, call?: RequestOption<unknown>): Client {
   const text = keyText(given)
   if (!text) {
     throw invalidArgument(`the key is ${text === '' ? 'empty' : showWithoutFields(given)}, ` +

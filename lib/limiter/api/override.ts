@@ -1,7 +1,8 @@
 // The calls that change limits while the app runs.
 import type { OverrideOptions, OverrideTarget } from '../../../types/limiter.ts'
 import { LimiterError } from '../../errors.ts'
-import { anything, fieldsOf, number, oneOf, valueOfDynamic } from '../../schema.ts'
+import { mode } from '../../options/policy-schemas.ts'
+import { anything, fieldsOf, number, valueOfDynamic } from '../../schema.ts'
 import { isStoredForm, WHOLE_POLICY } from '../client.ts'
 import type { Edit, Overrides } from '../overrides/overrides.ts'
 import type { StoredValues } from '../overrides/pages.ts'
@@ -15,7 +16,6 @@ import {
 const LONGEST_KEY_KEPT = 256
 
 const scale = number('a number from 0 to 1000000', { minimum: 0, maximum: 1_000_000 })
-const mode = oneOf('enforce', 'dry-run', 'off')
 const targetOptions = fieldsOf({ key: anything })
 const overrideOptions = fieldsOf({ key: anything, duration: anything })
 
