@@ -27,20 +27,16 @@ export const storageChecks: Checks = {
     await fleet.expectRemaining(9)
   },
 
-  async 'odd keys each have a budget of their own' (fleet) {
-    const [limiter] = fleet.start(lasting(100))
-    for (const key of ODD_KEYS) await limiter.tryAcquire(fleet.policy, key)
-    for (const key of ODD_KEYS) await fleet.expectRemaining(99, fleet.policy, key)
-  },
-
-  async 'policies with long names each have a budget of their own' (fleet) {
-    const [policy, twin] = ['1', '2'].map(ending => ending.padStart(64, 'p'))
-    const key = fleet.key.padEnd(128, 'x')
+  async 'odd keys, and policies with long names, each have a budget of their own' (fleet) {
+    const [policy, twin] = ['1', '2'].map(ending => fleet.policy.padEnd(63, 'p') + ending)
+    // The algorithm's name is part of a stored key, and this is as long as any.
     const limit = { algorithm: 'sliding-counter', max: 5, timeWindow: DAY_MS } as const
     const [limiter] = fleet.start(limit, { [policy]: limit, [twin]: limit })
-    await limiter.tryAcquire(policy, key)
-    await fleet.expectRemaining(4, policy, key)
-    await fleet.expectRemaining(5, twin, key)
+    for (const key of ODD_KEYS) await limiter.tryAcquire(policy, key)
+    for (const key of ODD_KEYS) {
+      await fleet.expectRemaining(4, policy, key)
+      await fleet.expectRemaining(5, twin, key)
+    }
   },
 
   async 'a value of many kilobytes is kept whole' (fleet) {
