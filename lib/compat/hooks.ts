@@ -1,4 +1,5 @@
 // Where upstream's limits run, and which of them counts a request.
+import { promisify } from 'node:util'
 import type { FastifyInstance, FastifyReply, FastifyRequest, RouteOptions } from 'fastify'
 import type { Hook } from '../../types/policy.ts'
 import { passGate, runsAt } from '../http/gate.ts'
@@ -10,6 +11,7 @@ import { extrasOf } from './translate.ts'
 type Marked = FastifyRequest & Record<symbol, 'route' | 'decorator' | null>
 
 const isTranslated = ({ policy }: RouteUse): boolean => extrasOf(policy) !== undefined
+const passAsUpstream = promisify(limitAsUpstream)
 
 /**
  * The hooks are on each route, and on no request that matches none. Of a route's limit and the hooks from
@@ -36,9 +38,7 @@ export class UpstreamRoutes extends Routes {
     return async (request: FastifyRequest, reply: FastifyReply): Promise<void> => {
       if ((request as Marked)[this.countedBy]) return
       (request as Marked)[this.countedBy] = 'decorator'
-      await new Promise<void>((resolve, reject) => {
-        limitAsUpstream([use], use.policy.hook, reply, error => error ? reject(error) : resolve())
-      })
+      await passAsUpstream([use], use.policy.hook, reply)
     }
   }
 

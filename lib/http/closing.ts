@@ -10,19 +10,16 @@ const closing = new WeakSet<object>()
 
 export function closeWithApp (app: FastifyInstance, core: Core): void {
   let sweep: NodeJS.Timeout | undefined
-  // Node closes idle connections only once. One whose request ends later would hold up the close for a minute.
-  const closeIdleConnections = (): void => {
-    app.server.closeIdleConnections?.()
-    sweep = networkClock.setTimeout(closeIdleConnections, SWEEP_MS).unref()
-  }
   // `onClose` runs only once all requests have ended, so waiters are answered here.
   app.addHook('preClose', async () => {
     closing.add(app.server)
     core.admitter.drain()
-    if (core.drainMs > 0 && app.server.listening) closeIdleConnections()
+    if (core.drainMs === 0 || !app.server.listening) return
+    // Node closes idle connections only once. One whose request ends later would hold up the close for a minute.
+    sweep = networkClock.setInterval(() => app.server.closeIdleConnections?.(), SWEEP_MS).unref()
   })
   app.addHook('onClose', () => {
-    networkClock.clearTimeout(sweep)
+    networkClock.clearInterval(sweep)
     return core.close()
   })
 }

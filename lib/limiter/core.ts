@@ -67,13 +67,10 @@ export class Core {
   /** Rejects if the store answers, but can never serve us. One that is merely away only delays start-up. */
   async start (): Promise<void> {
     if (this.mode === 'off') return
-    try {
-      await withTimeout(Promise.resolve(this.store.probe()), FIRST_ANSWER_MS, ignore)
-    } catch (error) {
-      if (!isMisconfigured(error)) return
-      await this.close()
-      throw error
-    }
+    const health = await withTimeout<Health | void>(this.health(), FIRST_ANSWER_MS, ignore)
+    if (health?.store !== 'misconfigured') return
+    await this.close()
+    throw health.error
   }
 
   async close (): Promise<void> {
