@@ -1,8 +1,9 @@
 // What the plugin needs of Node's responses and sockets, where Fastify's hooks do not tell enough.
-import type { IncomingMessage, ServerResponse } from 'node:http'
+import type { IncomingMessage } from 'node:http'
 import type { Http2ServerRequest, ServerHttp2Stream } from 'node:http2'
 import type { Server, Socket } from 'node:net'
 import type { FastifyReply, FastifyRequest } from 'fastify'
+import { shareListener } from '../../shared-listener.ts'
 
 const streamOf = (request: IncomingMessage): ServerHttp2Stream | undefined =>
   request.httpVersionMajor === 2 ? (request as unknown as Http2ServerRequest).stream : undefined
@@ -28,18 +29,10 @@ export function whenResponseEnds (reply: FastifyReply, callback: () => void): vo
   } else {
     // 'finish' comes a moment ahead of 'close', so that a slot is back before `inject` resolves.
     response.on('close', callback).on('finish', callback)
-    if (response.socket === null) watchPipelined(request.socket, response, callback)
+    if (response.socket !== null) return
+    // A response that is queued behind another hears nothing when its socket closes.
+    response.once('close', shareListener(request.socket, callback, listener => request.socket.once('close', listener)))
   }
-}
-
-const pipelinedOn = new WeakMap<Socket, Set<() => void>>()
-
-/** A response that is queued behind another hears nothing when its socket closes. One listener serves them all. */
-function watchPipelined (socket: Socket, response: ServerResponse, callback: () => void): void {
-  const callbacks = pipelinedOn.get(socket) ?? new Set()
-  if (!pipelinedOn.has(socket)) socket.once('close', () => callbacks.forEach(callback => callback()))
-  pipelinedOn.set(socket, callbacks.add(callback))
-  response.once('close', () => callbacks.delete(callback))
 }
 
 /** Calls back when the status is final, and the headers are about to leave. An `onSend` hook would slow all routes. */

@@ -5,6 +5,7 @@ import { andThen, ignore, isPromise, mapInOrder } from '../../maybe-async.ts'
 import { parseUses, type Use } from '../../options/choice.ts'
 import { parseCost } from '../../options/validate.ts'
 import { anything, fieldsOf, refined } from '../../schema.ts'
+import { shareListener } from '../../shared-listener.ts'
 import type { Admission } from '../admission.ts'
 import { NOT_WAITING, type Policy, type PolicyDecision } from '../policy.ts'
 import type { WhenGone } from '../queue/waiter.ts'
@@ -84,22 +85,11 @@ function tighter (one: PolicyDecision, other: PolicyDecision): PolicyDecision {
   return (rank(other) - rank(one) || other.remaining - one.remaining || one.resetMs - other.resetMs) < 0 ? other : one
 }
 
-/** One signal often covers a whole job's calls, and Node warns of more than ten listeners. */
-const callbacksOf = new WeakMap<AbortSignal, Set<() => void>>()
-
 const whenAborted = (signal: AbortSignal | undefined): WhenGone => leave => {
   if (signal?.aborted) leave()
   if (signal === undefined || signal.aborted) return ignore
-  const callbacks = callbacksOf.get(signal) ?? new Set()
-  if (!callbacksOf.has(signal)) {
-    callbacksOf.set(signal, callbacks)
-    signal.addEventListener('abort', callEach.bind(null, callbacks), { once: true })
-  }
-  callbacks.add(leave)
-  return () => callbacks.delete(leave)
+  return shareListener(signal, leave, listener => signal.addEventListener('abort', listener, { once: true }))
 }
-
-const callEach = (callbacks: Set<() => void>): void => callbacks.forEach(callback => callback())
 
 /** Gives `undefined` as soon as the signal aborts. An admission that comes after that is cancelled. */
 function untilAborted (answer: PromiseLike<Admission | undefined>, signal: AbortSignal) {
