@@ -42,7 +42,7 @@ export const refined = (description: string, check: Schema['check'], keywords?: 
   ({ description, check, ...keywords })
 
 export const either = (...schemas: Schema[]): Schema => ({
-  anyOf: schemas,
+  anyOf: schemas.flatMap(schema => schema.anyOf ?? schema),
   description: schemas.map(({ description }) => description).join(', or '),
   convert: value => schemas.reduce((each, { convert }) => convert?.(each) ?? each, value)
 })
@@ -53,6 +53,8 @@ export const oneOf = (...words: string[]): Schema =>
 export const fieldsOf = (properties: Record<string, Schema>, required: string[] = []): Schema =>
   Type.Object(properties, {
     required,
+    // `validate` goes through the fields of a plain object itself, so only other values come here.
+    check: () => false,
     description: required.length > 0 ? `an object with ${required.join(' and ')}` : 'an object'
   })
 

@@ -28,7 +28,7 @@ export function createCheck ({ policy, options }: RouteUse): RateLimitCheck {
     const claim = client && await policy.claim(client)
     if (claim === undefined) return { isAllowed: true, key }
 
-    const { decision, isExceeded, isBanned, waitMs } = await judge(policy.core, claim, checkOptions ?? {})
+    const { decision, isExceeded, isBanned, waitMs } = await judge(policy.host, claim, checkOptions ?? {})
     if (decision.status === 'unavailable') throw unavailable('a check from createRateLimit')
     const { max, windowMs: timeWindow } = claim.rule
     const remaining = decision.source === 'nobody' ? max : decision.remaining

@@ -4,9 +4,9 @@ import type { CompatFields } from '../../types/compat.ts'
 import { andThen } from '../maybe-async.ts'
 import { withoutNoise } from '../numbers.ts'
 import { didYouMean } from '../options/hints.ts'
-import { anObject, POLICY_FIELDS, TOP_LEVEL_ONLY } from '../options/policy-options.ts'
+import { anObject, POLICY_FIELDS } from '../options/policy-options.ts'
 import { httpSettings, sharedSettings } from '../options/policy-schemas.ts'
-import { isStrayPrefix } from '../options/top-level.ts'
+import { isStrayPrefix, pluginFields } from '../options/top-level.ts'
 import { isPlainObject, pathTo, validate, type Options } from '../options/validate.ts'
 import { boolean, callback, fieldsOf, refined, text, wholeNumber } from '../schema.ts'
 
@@ -40,14 +40,12 @@ const theirFields = {
   onBanReach: callback
 }
 
-const ourFields = [...POLICY_FIELDS, ...Object.keys({ ...sharedSettings, ...httpSettings }), 'store']
-
 const LEVELS = {
-  inline: { fields: theirFields, ourNames: ourFields },
-  top: {
-    fields: { ...theirFields, nameSpace: anyText },
-    ourNames: [...ourFields, ...TOP_LEVEL_ONLY, 'policies', 'always', 'defaultPolicy']
-  }
+  inline: {
+    fields: theirFields,
+    ourNames: [...POLICY_FIELDS, ...Object.keys({ ...sharedSettings, ...httpSettings }), 'store']
+  },
+  top: { fields: { ...theirFields, nameSpace: anyText }, ourNames: Object.keys(pluginFields) }
 }
 
 /** Fastify hands its own options to every plugin. */

@@ -5,6 +5,7 @@ import { normalizeIP } from '../addresses.ts'
 import { toMilliseconds } from '../duration.ts'
 import { invalidOption } from '../errors.ts'
 import { readClientIp, type ClientIp } from '../http/client-address.ts'
+import { DRAFT_6, X_RATELIMIT } from '../http/headers.ts'
 import { asWritten, inlineName } from '../http/inline-policy.ts'
 import type { Setup } from '../http/planner.ts'
 import { registerScope } from '../http/registration.ts'
@@ -92,7 +93,7 @@ export function translate (app: FastifyInstance, given: Options): Setup & { scop
     function sends (option: 'addHeaders' | 'addHeadersOnExceeding', name: string): boolean {
       return (theirs[option] as Record<string, boolean> | undefined)?.[name] ?? !own?.theirs[option]
     }
-    const names = ['limit', 'remaining', 'reset'].map(figure => `${enableDraftSpec ? '' : 'x-'}ratelimit-${figure}`)
+    const names = Object.values(enableDraftSpec ? DRAFT_6 : X_RATELIMIT)
     // Of nested registrations the last one's headers are sent, where the gate would choose the tightest.
     const isUsual = !enableDraftSpec && !theirs.addHeaders && !theirs.addHeadersOnExceeding && !isNested
     const admittedHeaders = headers === undefined && !isUsual &&

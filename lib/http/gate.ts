@@ -34,7 +34,7 @@ export function passGate (plan: Plan, hook: Hook, reply: FastifyReply, done: Don
   if (hasLostAddress(reply) && plan.some(({ policy }) => policy.runsAt === hook && policy.mode === 'enforce')) return
   if (isUpgrade(request)) closeUnlessUpgraded(reply)
 
-  const { admitter } = plan[0].policy.core
+  const { admitter } = plan[0].policy.host
   const admit = (claims: PolicyClaim[]) =>
     admitter.admit(claims, whenClientLeaves(reply), request[PROGRESS]?.admission.waitedMs)
   let answer: Answer

@@ -13,8 +13,9 @@ const LARGEST_INTEGER = 999_999_999_999_999
 const DRAFTS = ['draft-6', 'draft-11', 'draft-12'] as const
 const REDIRECTS = [301, 302, 303, 307, 308]
 
-const X_RATELIMIT = { limit: 'x-ratelimit-limit', remaining: 'x-ratelimit-remaining', reset: 'x-ratelimit-reset' }
-const DRAFT_6 = { limit: 'ratelimit-limit', remaining: 'ratelimit-remaining', reset: 'ratelimit-reset' }
+export const X_RATELIMIT =
+  { limit: 'x-ratelimit-limit', remaining: 'x-ratelimit-remaining', reset: 'x-ratelimit-reset' }
+export const DRAFT_6 = { limit: 'ratelimit-limit', remaining: 'ratelimit-remaining', reset: 'ratelimit-reset' }
 
 type Refusal = PolicyDecision | undefined
 

@@ -20,7 +20,7 @@ export class RoutePolicy extends Policy {
   readonly hook: Hook = this.options.hook ?? 'onRequest'
   /** The same as `hook`, but `undefined` if `mode` is `'off'` and no override can turn it on. */
   readonly runsAt: Hook | undefined
-  readonly core: Core
+  declare readonly host: Core
   readonly #clientIp: ClientIp
   #isProxyChecked = false
   /** Counts down to the warning that `keyGenerator` gives nothing. The first key sets it to 0, so none comes. */
@@ -29,7 +29,6 @@ export class RoutePolicy extends Policy {
   constructor (name: string, options: PolicyOptions, path: string, core: Core, clientIp: ClientIp) {
     super(name, options, path, core)
     this.runsAt = core.mode === 'off' && !core.overrides ? undefined : this.hook
-    this.core = core
     this.#clientIp = clientIp
   }
 
@@ -71,7 +70,7 @@ export class RoutePolicy extends Policy {
         `${showWithoutFields(generated)}, but must be text, a number or nothing.`)
     }
     if (--this.#keylessRequestsLeft === 0) {
-      this.core.monitor.warn(`keyGenerator in policy '${this.name}' gave no key for its first ${KEYLESS_REQUESTS} ` +
+      this.host.monitor.warn(`keyGenerator in policy '${this.name}' gave no key for its first ${KEYLESS_REQUESTS} ` +
         `requests, so they were counted by address. It runs at '${this.hook}'. If it reads the user, set hook to ` +
         "one that follows the login, such as 'preHandler'.")
     }
@@ -83,7 +82,7 @@ export class RoutePolicy extends Policy {
     this.#checkProxy(request)
     const { ip } = request
     // A Unix socket has a proxy before it, even one that sends no X-Forwarded-For.
-    if (!ip && isOnUnixSocket(request)) this.core.monitor.warn(proxyWarning(request))
+    if (!ip && isOnUnixSocket(request)) this.host.monitor.warn(proxyWarning(request))
     return ip || NO_ADDRESS
   }
 
@@ -94,7 +93,7 @@ export class RoutePolicy extends Policy {
     const isTrusted = (request.ips ?? []).length > 1
     const countsIp = generatedKey === undefined || isMadeFrom(generatedKey, String(request.ip))
     this.#isProxyChecked = isTrusted || countsIp
-    if (countsIp && !isTrusted) this.core.monitor.warn(proxyWarning(request))
+    if (countsIp && !isTrusted) this.host.monitor.warn(proxyWarning(request))
   }
 }
 

@@ -38,7 +38,7 @@ export interface PolicyContext {
 const ALGORITHM_FIELDS = new Set(Object.values(algorithms).flatMap(({ fields }) => Object.keys(fields)))
 /** Needed by each algorithm that has them. */
 const REQUIRED_FIELDS = ['max', 'timeWindow', 'period']
-export const TOP_LEVEL_ONLY = ['mode', 'clientIp', 'redis', 'maxWaiting', 'drainTime', 'global', 'overrides']
+const TOP_LEVEL_ONLY = ['mode', 'clientIp', 'redis', 'maxWaiting', 'drainTime', 'global', 'overrides']
 
 /** The fields that make a policy, as opposed to the settings that all policies share. */
 export const POLICY_FIELDS = ['algorithm', ...ALGORITHM_FIELDS, ...Object.keys(commonFields)]

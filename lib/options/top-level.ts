@@ -38,7 +38,7 @@ const limiterSchema = fieldsOf({
   )
 }, ['policies'])
 
-const pluginSchema = fieldsOf({
+export const pluginFields = {
   ...limiterSettings,
   ...httpSettings,
   ...Object.fromEntries(POLICY_FIELDS.map(field => [field, anything])),
@@ -48,12 +48,11 @@ const pluginSchema = fieldsOf({
   clientIp: either(headerName, callback),
   always: anything,
   defaultPolicy: anything,
-  global: boolean,
-  // Fastify's own, which every plugin is handed.
-  prefix: anything,
-  logLevel: anything,
-  logSerializers: anything
-})
+  global: boolean
+}
+
+/** With Fastify's own options, which every plugin is handed. */
+const pluginSchema = fieldsOf({ ...pluginFields, prefix: anything, logLevel: anything, logSerializers: anything })
 
 const pick = (options: Options, names: string[]): Options =>
   Object.fromEntries(names.map(name => [name, options[name]]))

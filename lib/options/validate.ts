@@ -35,7 +35,7 @@ export function validate<Value = unknown> (
   const converted = items && Array.isArray(value)
     ? Array.from(value, (item, index) => validate(items, item, `${path}[${index}]`, code))
     : schema.convert?.(value) ?? value
-  if (choices.some(choice => choice !== object && accepts(choice, converted))) return converted as Value
+  if (choices.some(choice => choice.check?.(converted) ?? Check(choice, converted))) return converted as Value
 
   const hint = choices.map(choice => choice.hint?.(value)).find(Boolean)
   const fix = hint ? ` ${hint}` : didYouMean(value, choices.flatMap(choice => choice.enum ?? []))
@@ -43,12 +43,10 @@ export function validate<Value = unknown> (
   throw new LimiterError(code, `${path} is ${shown}, but must be ${schema.description}.${fix}`)
 }
 
-const accepts = (schema: Schema, value: unknown): boolean =>
-  schema.anyOf?.some(choice => accepts(choice, value)) ?? schema.check?.(value) ?? Check(schema, value)
-
 /** An `undefined` field counts as absent. An inherited one counts as given, as a class's getter is. */
-function validateFields (schema: Schema, fields: Options, path: string, code: ErrorCode): object {
-  const { properties = {}, required = [] } = schema
+function validateFields (
+  { properties = {}, required = [] }: Schema, fields: Options, path: string, code: ErrorCode
+): object {
   const names = Object.keys(properties)
   for (const [name, value] of Object.entries(fields)) {
     if (value === undefined || names.includes(name)) continue

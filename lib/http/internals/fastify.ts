@@ -16,7 +16,6 @@ type Private<Field> = Record<symbol, Field | undefined>
 export type Handler = (request: FastifyRequest, reply: FastifyReply) => unknown
 
 interface RouteContext {
-  readonly config: unknown
   handler: Handler
 }
 

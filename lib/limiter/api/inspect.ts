@@ -21,16 +21,15 @@ export function inspectingCalls (context: Context): Calls<'peek' | 'usage' | 'li
     async peek (name, key, options = {}) {
       const policy = policyNamed(context, name)
       const client = clientOf(policy, key, parseArgument(requestOptions, options))
-      const [{ policy: _policy, key: _key, ...result }] = await peekAll(core, [{ policy, cost: undefined }], [client])
+      const [{ policy: _policy, key: _key, ...result }] = await peekAll(core, [{ policy }], [client])
       return result
     },
 
     async usage (choice, requestOrKey) {
       const uses = parseUses(choice, 'policies', { named: policies })
       const request = typeof requestOrKey === 'object' ? requestOrKey ?? undefined : undefined
-      const clients = await mapInOrder(uses, ({ policy, key }) => request && key === undefined && policy.identify
-        ? policy.identify(request)
-        : clientOf(policy, key === undefined ? requestOrKey : key, { request }))
+      const clients = await mapInOrder(uses, ({ policy, key = requestOrKey }) =>
+        request && key === request && policy.identify ? policy.identify(request) : clientOf(policy, key, { request }))
       return peekAll(core, uses, clients)
     },
 
@@ -107,7 +106,7 @@ function describePolicy ({ name, mode, options, routes, host }: Policy): PolicyI
 }
 
 function describeFields (fields: object, names = Object.keys(fields)): object {
-  const entries = Object.entries(fields).filter(([name, value]) => value !== undefined && names.includes(name))
+  const entries = Object.entries(fields).filter(([name]) => names.includes(name))
   return Object.fromEntries(entries.map(([name, value]) => {
     if (typeof value === 'function') return [name, 'per-request']
     return [name, DURATIONS.includes(name) ? toMilliseconds(value) : structuredClone(value)]
