@@ -2,16 +2,15 @@
 import type { FastifyReply } from 'fastify'
 import type { RateLimitListener } from '../../types/compat.ts'
 import { asError, passGate } from '../http/gate.ts'
-import { isShown, tighter, toSeconds } from '../http/headers.ts'
+import { isShown, setFigures, tighter, toSeconds } from '../http/headers.ts'
 import { PROGRESS, type LimitedRequest } from '../http/progress.ts'
 import { RateLimitError } from '../http/rate-limit-error.ts'
 import { inWords, overLimitMessage, statusOf } from '../http/refuse.ts'
-import { isLease } from '../limiter/grant.ts'
 import type { Decisions, PolicyDecision } from '../limiter/policy.ts'
 import { reasonOf } from '../limiter/result.ts'
 import { isPromise } from '../maybe-async.ts'
 import { penalise, type Penalty } from './penalties.ts'
-import { extrasOf, type HeaderNames } from './translate.ts'
+import { extrasOf } from './translate.ts'
 
 /** Takes a request through the gate, and then answers as upstream does. */
 export const limitAsUpstream: typeof passGate = (plan, hook, reply, done) => {
@@ -35,7 +34,7 @@ function answerAdmitted (reply: FastifyReply, decisions: Decisions): Error | und
       const extras = extrasOf(decision.claim.client)
       if (extras === undefined || decision.status !== 'fits') continue
       if (extras.admittedHeaders && isShown(decision) && (tightest = tighter(tightest, decision)) === decision) {
-        setHeaders(reply, extras.admittedHeaders, decision, isLease(decision) ? undefined : decision.resetMs)
+        setFigures(reply, extras.admittedHeaders, decision)
       }
       notify(extras.onExceeding, reply, decision)
     }
@@ -51,7 +50,7 @@ function answerRefused (reply: FastifyReply, refusal: PolicyDecision, { waitMs, 
   // Undoes the gate's 429. Upstream, the error alone carries the status.
   reply.raw.statusCode = 200
   notify(onExceeded, reply, refusal)
-  if (refusedHeaders) setHeaders(reply, refusedHeaders, refusal, waitMs)
+  if (refusedHeaders) setFigures(reply, refusedHeaders, { ...refusal, waitMs: waitMs ?? Infinity })
   if (sendsRetryAfter && waitMs !== undefined) reply.header('retry-after', toSeconds(waitMs))
   else reply.removeHeader('retry-after')
   if (isBanned) notify(onBanReach, reply, refusal)
@@ -61,13 +60,6 @@ function answerRefused (reply: FastifyReply, refusal: PolicyDecision, { waitMs, 
   return errorResponseBuilder
     ? errorResponseBuilder(reply.request, { statusCode, ban: isBanned, max, ttl, after: inWords(ttl) })
     : plainError(overLimitMessage(waitMs), statusCode)
-}
-
-function setHeaders (reply: FastifyReply, names: HeaderNames, decision: PolicyDecision, resetMs?: number): void {
-  const [limit, remaining, reset] = names
-  if (limit) reply.header(limit, decision.claim.rule.max)
-  if (remaining) reply.header(remaining, decision.remaining)
-  if (reset && resetMs !== undefined) reply.header(reset, toSeconds(resetMs))
 }
 
 /** A throw fails the request, as upstream, but for a dry run. A rejection is logged, where upstream would crash. */

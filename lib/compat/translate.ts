@@ -5,7 +5,7 @@ import { normalizeIP } from '../addresses.ts'
 import { toMilliseconds } from '../duration.ts'
 import { invalidOption } from '../errors.ts'
 import { readClientIp, type ClientIp } from '../http/client-address.ts'
-import { DRAFT_6, X_RATELIMIT } from '../http/headers.ts'
+import { DRAFT_6, X_RATELIMIT, type HeaderNames } from '../http/headers.ts'
 import { asWritten, inlineName } from '../http/inline-policy.ts'
 import type { Setup } from '../http/planner.ts'
 import { registerScope } from '../http/registration.ts'
@@ -23,9 +23,6 @@ import { ClassStore } from './store-class.ts'
 const DEFAULT_MAX = 1000
 const MOST_KEYS = 8_000_000
 const PENALTIES = ['ban', 'continueExceeding', 'exponentialBackoff'] as const
-
-/** The names to send the limit, the remainder and the reset under. `false` leaves one out. */
-export type HeaderNames = ReadonlyArray<string | false>
 
 /** What a policy in upstream's form does beyond what our own options can say. */
 interface Extras extends Pick<RateLimitOptions, 'onExceeding' | 'onExceeded' | 'onBanReach' | 'errorResponseBuilder'> {
@@ -93,7 +90,7 @@ export function translate (app: FastifyInstance, given: Options): Setup & { scop
     function sends (option: 'addHeaders' | 'addHeadersOnExceeding', name: string): boolean {
       return (theirs[option] as Record<string, boolean> | undefined)?.[name] ?? !own?.theirs[option]
     }
-    const names = Object.values(enableDraftSpec ? DRAFT_6 : X_RATELIMIT)
+    const names = enableDraftSpec ? DRAFT_6 : X_RATELIMIT
     // Of nested registrations the last one's headers are sent, where the gate would choose the tightest.
     const isUsual = !enableDraftSpec && !theirs.addHeaders && !theirs.addHeadersOnExceeding && !isNested
     const admittedHeaders = headers === undefined && !isUsual &&

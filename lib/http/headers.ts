@@ -13,9 +13,11 @@ const LARGEST_INTEGER = 999_999_999_999_999
 const DRAFTS = ['draft-6', 'draft-11', 'draft-12'] as const
 const REDIRECTS = [301, 302, 303, 307, 308]
 
-export const X_RATELIMIT =
-  { limit: 'x-ratelimit-limit', remaining: 'x-ratelimit-remaining', reset: 'x-ratelimit-reset' }
-export const DRAFT_6 = { limit: 'ratelimit-limit', remaining: 'ratelimit-remaining', reset: 'ratelimit-reset' }
+/** The names to send the limit, the remainder and the reset under. `false` leaves one out. */
+export type HeaderNames = ReadonlyArray<string | false>
+
+export const X_RATELIMIT = ['x-ratelimit-limit', 'x-ratelimit-remaining', 'x-ratelimit-reset']
+export const DRAFT_6 = ['ratelimit-limit', 'ratelimit-remaining', 'ratelimit-reset']
 
 type Refusal = PolicyDecision | undefined
 
@@ -65,14 +67,17 @@ function resetOf (decision: PolicyDecision): number | undefined {
 }
 
 /** For the formats that have a header for each figure. It replaces all that an earlier hook has set. */
-function setFigures (reply: FastifyReply, names: typeof DRAFT_6, decision: PolicyDecision | undefined): void {
+export function setFigures (reply: FastifyReply, names: HeaderNames, decision: PolicyDecision | undefined): void {
   if (decision === undefined) return
-  const reset = resetOf(decision)
+  // By index, since an array pattern runs an iterator for each request.
+  const { 0: limit, 1: remaining, 2: reset } = names
+  const seconds = resetOf(decision)
   const headers = headersOf(reply)
-  headers[names.limit] = decision.claim.rule.max
-  headers[names.remaining] = decision.remaining
-  if (reset !== undefined) headers[names.reset] = reset
-  else if (names.reset in headers) reply.removeHeader(names.reset)
+  if (limit) headers[limit] = decision.claim.rule.max
+  if (remaining) headers[remaining] = decision.remaining
+  if (!reset) return
+  if (seconds !== undefined) headers[reset] = seconds
+  else if (reset in headers) reply.removeHeader(reset)
 }
 
 function setDraftHeaders (reply: FastifyReply, decisions: Decisions, refusal: Refusal): void {
@@ -88,7 +93,7 @@ function setDraftHeaders (reply: FastifyReply, decisions: Decisions, refusal: Re
   // A client that reads "0 left" on a redirect would not follow it.
   beforeHeadersLeave(reply, () => {
     if (!REDIRECTS.includes(reply.statusCode)) return
-    for (const name of ['ratelimit', 'ratelimit-policy', ...Object.values(DRAFT_6)]) {
+    for (const name of ['ratelimit', 'ratelimit-policy', ...DRAFT_6]) {
       reply.removeHeader(name).raw.removeHeader(name)
     }
   })
