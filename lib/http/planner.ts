@@ -119,11 +119,8 @@ export class Planner {
 
   #parse (rateLimit: unknown, path: string, place: string, route?: Route): Choice {
     if (rateLimit === undefined || rateLimit === null || rateLimit === false) return rateLimit ?? undefined
-    return parseUses(rateLimit, path, {
-      named: this.#named,
-      inline: (options, path, ordinal) =>
-        this.useInline(options, path, ordinal > 1 ? `${place} #${ordinal}` : place, route)
-    })
+    return parseUses(rateLimit, path, this.#named, (options, path, ordinal) =>
+      this.useInline(options, path, ordinal > 1 ? `${place} #${ordinal}` : place, route))
   }
 
   #add (name: string, options: PolicyOptions, path: string): RoutePolicy {

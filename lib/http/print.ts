@@ -1,5 +1,4 @@
 // The table that `app.printRateLimits()` gives.
-import type { Use } from '../options/choice.ts'
 import type { Plan } from './planner.ts'
 import type { RoutePolicy } from './route-policy.ts'
 import type { SeenRoute } from './routes.ts'
@@ -25,10 +24,8 @@ export function printRateLimits (routes: readonly SeenRoute[], notFound: Plan, i
 
 function rowsOf (route: string, plan: Plan): string[][] {
   if (plan.length === 0) return [[route, '(unlimited)']]
-  return plan.map(use => {
-    const { policy } = use
-    return [route, policy.name, policy.algorithm.name, limitOf(policy), policy.hook, notesOf(use)]
-  })
+  return plan.map(({ policy, cost }) =>
+    [route, policy.name, policy.algorithm.name, limitOf(policy), policy.hook, notesOf(policy, cost)])
 }
 
 const fixed = (value: unknown): string => typeof value === 'function' ? '(function)' : String(value)
@@ -39,7 +36,7 @@ function limitOf ({ options: { max, timeWindow, period, refill } }: RoutePolicy)
   return `${fixed(max)}${refill === undefined ? '' : `, +${fixed(refill)}`} per ${window}`
 }
 
-function notesOf ({ policy: { options, mode }, cost = options.cost }: Use<RoutePolicy>): string {
+function notesOf ({ options, mode }: RoutePolicy, cost = options.cost): string {
   return [
     cost !== undefined && `cost ${fixed(cost)}`,
     options.queue && `queue ${options.queue.max}`,

@@ -17,11 +17,8 @@ export interface Use<Policy> {
   readonly key?: unknown
 }
 
-interface Catalog<Policy> {
-  readonly named: ReadonlyMap<string, Policy>
-  /** Makes the `ordinal`-th inline policy of a route's choice. Absent for a call from code, which takes only names. */
-  readonly inline?: (options: Options, path: string, ordinal: number) => Use<Policy>
-}
+/** Makes the `ordinal`-th inline policy of a route's choice. */
+type Inline<Policy> = (options: Options, path: string, ordinal: number) => Use<Policy>
 
 const ON_ROUTE = {
   code: 'INVALID_OPTION',
@@ -35,9 +32,9 @@ const IN_CALL = {
   forms: "a policy's name or { policy, cost, key }, alone or in a list"
 } as const
 
-/** Reads a name, a `{ policy, cost }`, an inline policy, or a list of these. */
+/** Reads a name, a `{ policy, cost }`, an inline policy, or a list of these. A call from code has no `inline`. */
 export function parseUses<Policy> (
-  choice: unknown, path: string, { named, inline }: Catalog<Policy>
+  choice: unknown, path: string, named: ReadonlyMap<string, Policy>, inline?: Inline<Policy>
 ): Array<Use<Policy>> {
   const { code, reference, forms } = inline ? ON_ROUTE : IN_CALL
   const isList = Array.isArray(choice)

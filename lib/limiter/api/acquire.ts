@@ -29,7 +29,7 @@ export async function acquire (
   const cost = options.cost === undefined ? undefined : parseCost(options.cost, 'options.cost')
   const uses: Uses = typeof choice === 'string'
     ? [{ policy: policyNamed(context, choice), cost }]
-    : parseUses(choice, 'policies', { named: context.policies })
+    : parseUses(choice, 'policies', context.policies)
   if ((options.weight ?? options.fairBy) !== undefined && !uses.some(({ policy }) => policy.options.queue)) {
     const { name } = uses[0].policy
     throw invalidArgument(`fairBy and weight share out a queue, but policy '${name}' has none. Give it a queue.`)

@@ -26,7 +26,7 @@ export function inspectingCalls (context: Context): Calls<'peek' | 'usage' | 'li
     },
 
     async usage (choice, requestOrKey) {
-      const uses = parseUses(choice, 'policies', { named: policies })
+      const uses = parseUses(choice, 'policies', policies)
       const request = typeof requestOrKey === 'object' ? requestOrKey ?? undefined : undefined
       const clients = await mapInOrder(uses, ({ policy, key = requestOrKey }) =>
         request && key === request && policy.identify ? policy.identify(request) : clientOf(policy, key, { request }))
