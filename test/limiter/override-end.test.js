@@ -9,12 +9,13 @@ const CASES = {
   'ends with an override that lowered max': [10, { max: 3 }, 'limit 2000'],
   'ends with an override that lowered what a function gives': [() => 10, { scale: 0.3 }, 'limit 2000'],
   'ends with a suspension': [10, { max: 0 }, 'cost 2000'],
-  'outlasts an override without which the key is exhausted too': [2, { max: 3 }, `limit ${HOUR}`]
+  'outlasts an override without which the key is exhausted too': [2, { max: 3 }, `limit ${HOUR}`],
+  'outlasts it where a function gives the window too': [2, { max: 3 }, `limit ${HOUR}`, () => HOUR]
 }
 
-for (const [name, [max, values, expected]] of Object.entries(CASES)) {
+for (const [name, [max, values, expected, timeWindow = HOUR]] of Object.entries(CASES)) {
   test(`Retry-After ${name}`, async (t, { store, time }) => {
-    const limiter = limiterFor(t, store, { api: { max, timeWindow: HOUR } }, { overrides: true })
+    const limiter = limiterFor(t, store, { api: { max, timeWindow } }, { overrides: true })
     await limiter.charge('api', 'key', 3)
     await limiter.override('api', values, { key: 'key', duration: 2000 })
     const refusal = await limiter.acquire('api', 'key')
