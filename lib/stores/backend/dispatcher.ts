@@ -24,7 +24,7 @@ export class Dispatcher {
   readonly #keysPerUpdate: number
   /** An update that hangs holds up its keys this long. */
   readonly #timeoutMs: number
-  readonly #latestOnKey = new Map<string, Batch>()
+  #latestOnKey = new Map<string, Batch>()
   protected newest: Batch | undefined
 
   constructor (backend: StoreBackend, keysPerUpdate: number, timeoutMs: number) {
@@ -51,7 +51,9 @@ export class Dispatcher {
     batch.ended ??= this.run(batch).finally(() => {
       // `newest` must not keep their requests alive.
       batch.operations.length = 0
-      for (const key of batch.keys) if (this.#latestOnKey.get(key) === batch) this.#latestOnKey.delete(key)
+      // A long-lived Map that keys keep passing through gives the garbage collector much more work than a new one.
+      if (batch === this.newest && batch.keys.length === this.#latestOnKey.size) this.#latestOnKey = new Map()
+      else for (const key of batch.keys) if (this.#latestOnKey.get(key) === batch) this.#latestOnKey.delete(key)
     })
   }
 

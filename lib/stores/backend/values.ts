@@ -36,7 +36,7 @@ export function toWrite (key: string, value: Marked | undefined, now: number): S
   if (value === undefined) return { key, value: null, expiresAt: now }
   const { expiresAt, since, used, marks, detail, line, lockout } = value
   // A list is quicker to write and read than an object. An earlier release cannot read it, and leaves it alone.
-  const json: unknown[] = [FORMAT, expiresAt, since, used, marks]
-  if ((detail ?? line ?? lockout) !== undefined) json.push({ detail, line, lockout })
-  return { key, value: JSON.stringify(json), expiresAt }
+  const marksText = marks.length === 0 ? '[]' : JSON.stringify(marks)
+  const rest = (detail ?? line ?? lockout) === undefined ? '' : `,${JSON.stringify({ detail, line, lockout })}`
+  return { key, value: `[${FORMAT},${expiresAt},${since},${used},${marksText}${rest}]`, expiresAt }
 }
