@@ -34,15 +34,17 @@ export function recordMetrics<Request, Name extends string> (
 
   for (const [field, kind, name, unit, description] of OBSERVED) {
     const instrument: Observable = meter[`createObservable${kind}`](PREFIX + name, { unit, description })
+    // The SDK repeats the last value of a series that is no longer observed, so a level that ends is set to 0.
+    const reported = new Set<string>()
     instrument.addCallback(function observe (result) {
       // Not at once: the SDK is going through its list of callbacks.
       if (isStopped) queueMicrotask(() => instrument.removeCallback(observe))
       const policies = Object.entries(limiter.stats())
       const isDown = !isStopped && policies.some(([, stats]) => stats.storeDown)
       if (field === 'storeDown') return result.observe(isDown ? 0 : 1)
-      for (const [policy, stats] of policies) {
-        // The SDK repeats the last value of a series that is no longer observed, so a level that ends is set to 0.
-        if (field in stats) result.observe(isStopped && kind !== 'Counter' ? 0 : stats[field] ?? 0, { policy })
+      for (const [policy, { [field]: value }] of policies) {
+        if (value !== undefined) reported.add(policy)
+        if (reported.has(policy)) result.observe(isStopped && kind !== 'Counter' ? 0 : value ?? 0, { policy })
       }
     })
   }

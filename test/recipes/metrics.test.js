@@ -64,7 +64,6 @@ tap.test('an adaptive limit shows while its policy has one key', async t => {
   const limiter = limiterFor(t, 'memory', { db: { algorithm: 'concurrency', max: 200, adaptive: { min: 30 } } })
   const { meter, read } = sdk()
   recordMetrics(limiter, meter)
-  t.equal((await read())['limit{policy=db}'], 0)
   const { max } = await limiter.acquire('db', 'all')
   t.equal((await read())['limit{policy=db}'], max)
   await limiter.acquire('db', 'other')
