@@ -72,6 +72,15 @@ export interface Usage<Detail = unknown> {
 /** `ahead` is what had been charged before it, which a bucket gives back first. */
 export type DatedCharge = readonly [at: number, amount: number, ahead?: number]
 
+/** What one process has charged while the store did not answer. */
+export interface Backlog {
+  /** They fill the key to its limit, and only `overdraft` of them may pass that. */
+  readonly charges: readonly DatedCharge[]
+  readonly overdraft: number
+  /** It had the whole limit, and no share of it. */
+  readonly isAlone: boolean
+}
+
 /** Gives how much of `amount` may be added to a key that has `room` left. */
 export type Fit = (amount: number, room: number) => number
 
@@ -121,9 +130,7 @@ export interface Rate<Detail = unknown, Own = unknown> extends Algorithm<Detail,
   /** What time has not given back of the last `amount` that was charged, the oldest first. */
   latestCharges (usage: Usage<Detail>, rule: Limits & Own, amount: number): DatedCharge[]
   /** Adds what `latestCharges` gave for another usage, so that it comes back when it would have there. */
-  backdate (
-    usage: Usage<Detail>, rule: Limits & Own, charges: readonly DatedCharge[], fit: Fit, now: number, isAlone: boolean
-  ): void
+  backdate (usage: Usage<Detail>, rule: Limits & Own, backlog: Backlog, fit: Fit, now: number): void
   /** Works out the limits in `paceFields` from when a stored usage expires, for a caller that cannot know them. */
   infer (usage: Usage<Detail>, expiresAt: number): Partial<Limits & Own>
 }

@@ -36,10 +36,10 @@ return {
     if spentAt >= entry.since then entry.used = max(0, entry.used - amount) end
   end,
 
-  backdate = function (entry, claim, charges, fit, isAlone)
-    local at, amount = unpack(charges[1])
+  backdate = function (entry, claim, backlog, fit)
+    local at, amount = unpack(backlog.charges[1])
     if now >= windowEnd(at, claim) then return end
-    if entry.used == 0 and isAlone then entry.since = min(now, at) end
+    if entry.used == 0 and backlog.isAlone then entry.since = min(now, at) end
     entry.used = entry.used + fit(amount, claim.max - entry.used)
   end
 }

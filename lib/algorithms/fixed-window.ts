@@ -35,7 +35,7 @@ export function countingWindow<Own> (end: (since: number, rule: Limits & Own, no
     latestCharges: latestOfSum,
 
     // Dated back to the charge, a window could overlap the one before, unless nobody else can have had one meanwhile.
-    backdate (usage, rule, [[at, amount]], fit, now, isAlone) {
+    backdate (usage, rule, { charges: [[at, amount]], isAlone }, fit, now) {
       if (now >= end(at, rule, now)) return
       if (usage.used === 0 && isAlone) usage.since = Math.min(now, at)
       usage.used += fit(amount, rule.max - usage.used)

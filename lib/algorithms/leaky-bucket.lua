@@ -62,8 +62,8 @@ return {
     if entry.used > 0 then entry.used = max(0, entry.used - undrained(amount, spentAt, claim)) end
   end,
 
-  backdate = function (entry, claim, charges, fit)
-    local backlog, at, amount, ahead = max(0, entry.used), unpack(charges[1])
+  backdate = function (entry, claim, sync, fit)
+    local backlog, at, amount, ahead = max(0, entry.used), unpack(sync.charges[1])
     entry.used = backlog + fit(min(amount, undrained(amount + ahead, at, claim)), max(claim.max, claim.capacity) - backlog)
   end,
 

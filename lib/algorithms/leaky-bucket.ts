@@ -102,7 +102,7 @@ export const leakyBucket: Rate<never, Capacity> = {
 
   latestCharges: latestOfSum,
 
-  backdate (bucket, rule, [[at, amount, ahead = 0]], fit, now) {
+  backdate (bucket, rule, { charges: [[at, amount, ahead = 0]] }, fit, now) {
     const backlog = Math.max(0, bucket.used)
     const room = Math.max(rule.max, rule.capacity) - backlog
     bucket.used = backlog + fit(Math.min(amount, undrained(amount + ahead, at, rule, now)), room)

@@ -41,7 +41,8 @@ return {
     if spentAt >= entry.since - claim.windowMs then entry.detail = max(0, entry.detail - (amount - fromThis)) end
   end,
 
-  backdate = function (entry, claim, charges, fit)
+  backdate = function (entry, claim, backlog, fit)
+    local charges = backlog.charges
     if entry.detail == 0 then entry.since = min(entry.since, charges[2][1]) end
     for _, charge in ipairs(charges) do
       local at = charge[1]

@@ -69,7 +69,7 @@ export const slidingCounter: Rate<number> = {
   },
 
   // A window that follows no other moves back to the charges, which would have opened it.
-  backdate (usage, rule, charges, fit, now) {
+  backdate (usage, rule, { charges }, fit, now) {
     if (!usage.detail) usage.since = Math.min(usage.since, charges[1][0])
     for (const [at, amount] of charges) {
       const added = at < usage.since - rule.windowMs ? 0 : fit(amount, remaining(usage, rule, now))

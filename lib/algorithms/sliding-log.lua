@@ -88,15 +88,19 @@ return {
     for i = ending - first + 1, #charges do append(entry, unpack(charges[i])) end
   end,
 
-  backdate = function (entry, claim, charges, fit)
-    local live = 0
+  backdate = function (entry, claim, backlog, fit)
+    local charges, live = backlog.charges, 0
     for _, charge in ipairs(charges) do live = live + (charge[1] > now - claim.windowMs and charge[2] or 0) end
-    local room, merged = fit(live, claim.max - entry.used), nil
+    local added = fit(live, claim.max - entry.used)
+    local room, excess, merged = added - backlog.overdraft, live - added, nil
     for _, charge in ipairs(charges) do
-      if charge[1] > now - claim.windowMs and room > 0 then
-        if entry.used == 0 and not merged then entry.since = charge[1] end
-        merged = merged or entry.used == 0 and {} or cut(entry, firstAbove(entry, TIME, charge[1]))
-        merged[#merged + 1], room = { charge[1], min(charge[2], room) }, room - charge[2]
+      local at, amount = unpack(charge)
+      if at > now - claim.windowMs then
+        if entry.used == 0 and not merged then entry.since = at end
+        merged = merged or entry.used == 0 and {} or cut(entry, firstAbove(entry, TIME, at))
+        local dropped = min(excess, amount, max(0, amount - room))
+        if dropped < amount then merged[#merged + 1] = { at, amount - dropped } end
+        excess, room = excess - dropped, room - amount
       end
     end
     if not merged then return end

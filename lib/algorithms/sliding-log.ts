@@ -114,14 +114,18 @@ export function stampedLog<Own> (stamp: Stamp<Own>): Omit<Rate<Log, Own>, 'name'
     },
 
     // Where not all fit, the oldest are kept: a `Retry-After` was given by them.
-    backdate (usage, rule, charges, fit, now) {
+    backdate (usage, rule, { charges, overdraft }, fit, now) {
       const live = charges.filter(([at]) => at > now - rule.windowMs)
       if (live.length === 0) return
-      let room = fit(totalOf(live), rule.max - usage.used)
+      const added = fit(totalOf(live), rule.max - usage.used)
+      // What has no room is cut from the latest, but for as many as may overdraw: those must not expire early.
+      let [room, excess] = [added - overdraft, totalOf(live) - added]
       if (usage.used === 0) usage.since = live[0][0]
       const merged = usage.used === 0 ? [] : cut(usage, firstAbove(usage.detail!, timeAt, live[0][0]))
       for (const [at, amount] of live) {
-        if (room > 0) merged.push([at, Math.min(amount, room)])
+        const dropped = Math.min(excess, amount, Math.max(0, amount - room))
+        if (dropped < amount) merged.push([at, amount - dropped])
+        excess -= dropped
         room -= amount
       }
       for (const [at, amount] of merged.sort(([one], [other]) => one - other)) append(usage, at, amount)

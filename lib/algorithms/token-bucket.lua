@@ -55,8 +55,8 @@ return {
     entry.excused = entry.excused and entry.used > 0 and min(entry.excused, entry.used)
   end,
 
-  backdate = function (entry, claim, charges, fit)
-    local at, amount, ahead = unpack(charges[1])
+  backdate = function (entry, claim, backlog, fit)
+    local at, amount, ahead = unpack(backlog.charges[1])
     local left, counted = refilled(amount + ahead, entry.detail - at, claim)
     if left <= 0 then return end
     if entry.used == 0 then entry.since = at + counted end

@@ -86,7 +86,7 @@ export const tokenBucket: Rate<Bucket, Refill> = {
   latestCharges: latestOfSum,
 
   // A full bucket takes over the time of the last refill, which keeps the steps where they were.
-  backdate (usage, rule, [[at, amount, ahead = 0]], fit) {
+  backdate (usage, rule, { charges: [[at, amount, ahead = 0]] }, fit) {
     const [fullAt, size, excused] = usage.detail!
     // The refills until the bucket was last full would have gone to the earlier charges, and then to these.
     const [left, counted] = refilled(amount + ahead, fullAt - at, rule)

@@ -13,6 +13,6 @@ const FIXES: Fixes = [
   [/constraint failed|ON CONFLICT clause|because it is a view|already (exists|an? )|reserved for/, USE_ANOTHER_TABLE]
 ]
 
-export const isLocked = (error: unknown) => LOCKED.test(messageOf(error))
+export const isLocked = (error: unknown): boolean => LOCKED.test(messageOf(error))
 
-export const diagnosed = (error: unknown) => withFix(FIXES, error, `SQLite: ${messageOf(error)}`)
+export const diagnosed = (error: unknown): unknown => withFix(FIXES, error, `SQLite: ${messageOf(error)}`)

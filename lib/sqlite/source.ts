@@ -39,7 +39,7 @@ export function handleSource (handle: Handle): Source {
   let file: string | undefined
   let inode: number | undefined
 
-  function tendFile () {
+  function tendFile (): void {
     file ??= valueOf<string>(handle, 'SELECT file FROM pragma_database_list')
     if (file === '') return
     // SQLite would go on writing to a deleted file, which no other process can open.

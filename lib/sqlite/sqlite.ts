@@ -48,7 +48,7 @@ export function sqlite (source: Source, tableName: string, timeoutMs: number, on
     }
   }
 
-  function close () {
+  function close (): void {
     committedTable = undefined
     source.close()
   }

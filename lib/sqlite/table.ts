@@ -37,7 +37,7 @@ export function openTable (handle: Handle, name: string) {
 
   return {
     read,
-    update (keys: string[], change: StoreChange) {
+    update (keys: string[], change: StoreChange): void {
       for (const { key, value, expiresAt } of change(...read(keys))) {
         if (value === null) remove.run(key)
         // Setting an expiry rewrites a page of its index even if it stays the same, as it does within a fixed window.

@@ -136,11 +136,11 @@ local function adjust (claim, change, entry)
     for _, each in ipairs(change.refunds) do refund(each) end
     advance()
     if change.charges[1] then
-      algorithm.backdate(entry, claim, change.charges, function (amount, room)
+      algorithm.backdate(entry, claim, change, function (amount, room)
         local added = min(amount, max(0, room) + change.overdraft)
         cut = cut + amount - added
         return added
-      end, change.isAlone)
+      end)
     end
     if algorithm.holdsTickets then
       local missing = change.held

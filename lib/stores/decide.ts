@@ -162,7 +162,8 @@ function refund (claim: Claim, entry: Entry, { amount, at = Infinity, pardons }:
   }
 }
 
-function sync (claim: Claim, entry: Entry, { held, refunds, charges, overdraft, isAlone }: Sync, now: number): void {
+function sync (claim: Claim, entry: Entry, change: Sync, now: number): void {
+  const { held, refunds, charges, overdraft } = change
   const { rule, rule: { algorithm } } = claim
   if (!isRate(algorithm)) return setHeld(claim, entry, held, now)
   // Refunds go first, since they make room for the charges.
@@ -173,7 +174,7 @@ function sync (claim: Claim, entry: Entry, { held, refunds, charges, overdraft, 
     entry.cut += amount - added
     return added
   }
-  if (charges.length > 0) algorithm.backdate(entry, rule, charges, fit, now, isAlone)
+  if (charges.length > 0) algorithm.backdate(entry, rule, change, fit, now)
   setHeld(claim, entry, held, now)
   advance(claim, entry, now)
 }

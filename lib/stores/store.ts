@@ -1,7 +1,7 @@
 // The contract between the limiter and a store.
 import type { MaybePromise } from '../../types/policy.ts'
 import type { StoreChange } from '../../types/store.ts'
-import type { DatedCharge } from '../algorithms/algorithm.ts'
+import type { Backlog } from '../algorithms/algorithm.ts'
 import type { Lockout } from '../algorithms/lockout.ts'
 import { isForSlots, type StorePolicy, type Claim, type StoredKey } from './claim.ts'
 import { outcomeOf, spends, takesTicket, type Receipt, type Decision } from './decision.ts'
@@ -15,17 +15,12 @@ export interface Refund {
 }
 
 /** What a process did to one key while the store did not answer. */
-export interface Sync {
+export interface Sync extends Backlog {
   /** `merge` where it made only a block or a pause, which come without the key's own rule. */
   readonly type: 'sync' | 'merge'
   /** All its leases or tickets. */
   readonly held: number
   readonly refunds: readonly Refund[]
-  /** They fill the key to its limit, and only `overdraft` of them may pass that. */
-  readonly charges: readonly DatedCharge[]
-  readonly overdraft: number
-  /** It had the whole limit, and no share of it. */
-  readonly isAlone: boolean
   readonly lockout?: Lockout | undefined
 }
 
