@@ -14,7 +14,8 @@ const commands = {
     await app?.close()
     client?.disconnect()
     client = nodes === undefined ? new Redis(url) : new Cluster(nodes)
-    await client.ping()
+    // Its server may be stopped before this process is.
+    await client.on('error', () => {}).ping()
     app = Fastify({ forceCloseConnections: true })
     await app.register(plugin, { policies, keyGenerator: () => 'all', store: new RedisStore({ client, prefix, timeout, fallbackShare }) })
     for (const name of Object.keys(policies)) {

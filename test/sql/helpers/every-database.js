@@ -39,6 +39,20 @@ export function testDatabase (tap, newPlace) {
     t.match(await limiterAt(t, place, { policies }).limiter.peek('each', 'key 0'), { remaining: 900 })
   })
 
+  tap.test("a dry run, a call's own limits and usage go by the table", async t => {
+    const policies = { api: { ...DAY, max: 1 } }
+    const place = await newPlace(t)
+    const { store, end } = connect(place)
+    const dry = createLimiter({ policies, store, mode: 'dry-run' })
+    for (let call = 0; call < 3; call++) t.match(await dry.tryAcquire('api', 'a'), { allowed: true, degraded: false })
+    await dry.close().then(end)
+
+    const { limiter } = limiterAt(t, place, { policies })
+    t.match(await limiter.tryAcquire('api', 'a'), { allowed: false, used: 3 })
+    t.match(await limiter.tryAcquire('api', 'a', { limits: { max: 4 } }), { allowed: true, max: 4, remaining: 0 })
+    t.match(await limiter.usage('api', 'a'), [{ policy: 'api', key: 'a', used: 4, max: 1, degraded: false }])
+  })
+
   tap.test('every charge that was answered is there after a SIGKILL', async t => {
     const policies = { api: { ...DAY, max: 1e9 } }
     const place = await newPlace(t)
