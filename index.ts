@@ -17,8 +17,8 @@ export { createLimiter, createStore, MemoryStore, normalizeIP, RateLimitError, R
 
 export type { RateLimitConfig } from './types/fastify.ts'
 export type {
-  AcquireOptions, AcquireResult, AdaptReason, CallLimits, ChargeEvent, DecisionEvent, Health, KeyEvent, Limiter,
-  LimiterEvent, LimiterEvents, LimiterListener, LimiterOf, ListedKey, ListOptions, Override, OverrideMode,
+  AcquireOptions, AcquireResult, AdaptReason, Adjustment, CallLimits, ChargeEvent, DecisionEvent, Health, KeyEvent,
+  Limiter, LimiterEvent, LimiterEvents, LimiterListener, LimiterOf, ListedKey, ListOptions, Override, OverrideMode,
   OverrideOptions, OverrideTarget, OverrideValues, PeekResult, PerRequest, PolicyInfo, PolicyResult, PolicyStats,
   PolicyUse, PolicyUses, Quota, RequestOption, RequestRateLimit, RequestResult, TryAcquireOptions, Usage
 } from './types/limiter.ts'
