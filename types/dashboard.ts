@@ -68,8 +68,9 @@ export interface Curve {
   kind: 'refusals' | 'demand' | 'usage'
   since: number
   requests: number
-  /** At least. A window also ends when a reset or a refund empties it. */
+  /** At least. A reset ends a window. */
   windows: number
+  /** With each that refunds have emptied. */
   windowsAtMost: number
   /** The lowest `max` from which on at most 1% of the windows meet the limit. It takes 100 windows. */
   suggested?: number

@@ -187,7 +187,7 @@ export interface ChargeEvent<Request = FastifyRequest> extends KeyEvent {
   request: Request | undefined
 }
 
-/** The latest change to a window's count that was no request, in any process: a `settle`, `charge` or refund. */
+/** The latest change to a window's count that was no request, in any process: a `settle`, `charge`, refund or sync. */
 export interface Adjustment {
   /** The count that it left. */
   readonly used: number
@@ -215,6 +215,8 @@ export interface LimiterEvents<Request = FastifyRequest> {
   allowed: DecisionEvent<Request> & { remaining: number }
   /** `admitted`: the request went ahead all the same, which it does only in a dry run that no other policy refuses. */
   rejected: DecisionEvent<Request> & { reason: RefusalReason, retryAfterMs: number | undefined, admitted: boolean }
+  /** A reset or a refund in this process has left a key with nothing used. */
+  emptied: KeyEvent & { by: 'refund' | 'reset' }
   queued: ChargeEvent<Request>
   /** A lockout began. */
   blocked: KeyEvent & { retryAfterMs: number | undefined, dryRun: boolean }

@@ -81,8 +81,8 @@ export interface Backlog {
   readonly isAlone: boolean
 }
 
-/** Gives how much of `amount` may be added to a key that has `room` left. */
-export type Fit = (amount: number, room: number) => number
+/** Gives how much of `amount` may be added to a key that has `room` left. Without a room, none may. */
+export type Fit = (amount: number, room?: number) => number
 
 /** A thousand years. A huge overdraft can take longer to clear than Redis or a `Date` can express. */
 export const HORIZON_MS = 1000 * 365.25 * 86_400_000

@@ -1,3 +1,4 @@
+import type { Adjustment } from '../../types/limiter.ts'
 import type { Anchor, CalendarPeriod } from '../../types/policy.ts'
 import { dynamic, either, nothing, oneOf } from '../schema.ts'
 import type { Rate, Values } from './algorithm.ts'
@@ -14,7 +15,7 @@ interface CalendarValues extends Values {
 }
 
 /** A fixed window that ends with the hour, day, week, month or year. */
-export const calendarWindow: Rate<never, { readonly calendar: Calendar }> = {
+export const calendarWindow: Rate<Adjustment, { readonly calendar: Calendar }> = {
   name: 'calendar-window',
 
   fields: {

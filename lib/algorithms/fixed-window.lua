@@ -38,8 +38,11 @@ return {
 
   backdate = function (entry, claim, backlog, fit)
     local at, amount = unpack(backlog.charges[1])
-    if now >= windowEnd(at, claim) then return end
-    if entry.used == 0 and backlog.isAlone then entry.since = min(now, at) end
-    entry.used = entry.used + fit(amount, claim.max - entry.used)
+    local used = entry.used
+    local added = fit(amount, now < windowEnd(at, claim) and claim.max - used)
+    entry.used = used + added
+    local mayMove = entry.size == 0 and entry.detail == used and entry.used >= claim.max
+    if backlog.isAlone then mayMove = used == 0 end
+    if added > 0 and mayMove then entry.since = min(entry.since, at) end
   end
 }

@@ -1,7 +1,8 @@
+import type { Adjustment } from '../../types/limiter.ts'
 import { clear, latestOfSum, windowsAhead, type Limits, type Rate } from './algorithm.ts'
 import { windowFields, windowLimits } from './fields.ts'
 
-type Counting<Own> = Omit<Rate<never, Own>, 'name' | 'fields' | 'paceFields' | 'limits' | 'infer'>
+type Counting<Own> = Omit<Rate<Adjustment, Own>, 'name' | 'fields' | 'paceFields' | 'limits' | 'infer'>
 
 /** A counter that starts again when its window ends. `since` is the window's first charge. */
 export function countingWindow<Own> (end: (since: number, rule: Limits & Own, now: number) => number): Counting<Own> {
@@ -34,17 +35,21 @@ export function countingWindow<Own> (end: (since: number, rule: Limits & Own, no
 
     latestCharges: latestOfSum,
 
-    // Dated back to the charge, a window could overlap the one before, unless nobody else can have had one meanwhile.
     backdate (usage, rule, { charges: [[at, amount]], isAlone }, fit, now) {
-      if (now >= end(at, rule, now)) return
-      if (usage.used === 0 && isAlone) usage.since = Math.min(now, at)
-      usage.used += fit(amount, rule.max - usage.used)
+      const { used, detail } = usage
+      const hadNoRequest = used === 0 || (detail?.peak === 0 && detail.used === used)
+      const added = fit(amount, now < end(at, rule, now) ? rule.max - used : undefined)
+      usage.used += added
+      // Dated back, the window ends when its client was told. In a fleet it may then overlap one that another process
+      // had in the store, so it must admit nothing more.
+      const mayMove = isAlone ? used === 0 : hadNoRequest && usage.used >= rule.max
+      if (added > 0 && mayMove) usage.since = Math.min(usage.since, at)
     }
   }
 }
 
 /** The window opens at the key's first request. */
-export const fixedWindow: Rate<never> = {
+export const fixedWindow: Rate<Adjustment> = {
   name: 'fixed-window',
   fields: windowFields,
   paceFields: ['timeWindow'],

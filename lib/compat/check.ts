@@ -6,6 +6,7 @@ import type { RouteUse } from '../http/planner.ts'
 import { unavailable } from '../limiter/api/arguments.ts'
 import type { Client } from '../limiter/client.ts'
 import type { Core } from '../limiter/core.ts'
+import { adjust } from '../limiter/events.ts'
 import type { PolicyClaim } from '../limiter/policy.ts'
 import { refuses, type Decision } from '../stores/decision.ts'
 import { excessOf, penalise } from './penalties.ts'
@@ -48,7 +49,7 @@ async function judge (
   }
   const own = claim.policy.store
   let decision: Decision
-  if (refund === true) decision = await store.adjust(claim, { type: 'refund', amount: claim.cost })
+  if (refund === true) decision = await adjust(claim, { type: 'refund', amount: claim.cost })
   // Unlike its `peek`, this fails for a class without `read`.
   else if (own instanceof ClassStore) decision = await own.call('read', claim)
   else [decision] = await store.peek([claim])

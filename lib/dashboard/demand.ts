@@ -73,6 +73,7 @@ export class Demand {
   readonly #stopped = new Spans()
   /** A request without a cost leaves no trace in the store, so several may each seem the first above a `max`. */
   readonly #free = new Spans()
+  #refundedWindows = 0
   #cost: number | undefined
   /** All requests have had one cost, and no count has been adjusted. */
   #isUniform = true
@@ -94,6 +95,12 @@ export class Demand {
     else if (reason !== 'blocked' && used + cost > max) this.#add(this.#stopped, event, used)
   }
 
+  addEmptied ({ by }: Events['emptied']): void {
+    // A request that a limit refused would not have come to reset its key.
+    if (by === 'reset') this.#isUniform = false
+    else this.#refundedWindows++
+  }
+
   curveFor (policy: PolicyInfo): Curve | undefined {
     if (policy.algorithm === 'leaky-bucket') return undefined
     const all = [this.#counted, this.#stopped, this.#free]
@@ -101,7 +108,9 @@ export class Demand {
     const [counted, stopped, free] = all.map(spans => spans.read(bucketOf(HEADROOM * highest) + 1))
 
     // All windows pass 0, unless some began before this record or in another process.
-    const windows = Math.max(0, ...counted.map(({ across }) => across))
+    const opened = Math.max(0, ...counted.map(({ across }) => across))
+    // One client may open any number that refunds empty again, which would dilute the others.
+    const windows = Math.max(0, opened - this.#refundedWindows)
     let hitsAtMost = Infinity
     const [first, ...points] = counted.map(({ above, across }, bucket): CurvePoint => {
       const requestsAtMost = above + free[bucket].above + this.#stopped.total
@@ -124,7 +133,7 @@ export class Demand {
       since: this.#since,
       requests: this.#counted.total + this.#stopped.total + this.#free.total,
       windows,
-      windowsAtMost: Math.max(windows, first.windowsAtMost),
+      windowsAtMost: Math.max(opened, first.windowsAtMost),
       suggested: kind !== 'usage' && windows >= 1 / SUGGESTED_SHARE ? points[lastTooLow + 1]?.max : undefined,
       points
     }

@@ -23,6 +23,7 @@ export class Monitor {
   readonly listeners: { [Event in keyof Events]: Array<(details: Events[Event]) => unknown> } = {
     allowed: [],
     rejected: [],
+    emptied: [],
     queued: [],
     blocked: [],
     evicted: [],

@@ -141,11 +141,11 @@ export function adjust (claim: Claim, change: Change, entry: Entry, now: number,
   }
   if (change.type === 'leave') removeTickets(entry, process, Infinity)
   if (change.type === 'sync') sync(claim, entry, change, now)
-  if (rule.algorithm.endsAtOnce && entry.used !== before) {
-    // Only requests have raised the count since the last adjustment. One that is rolled back has never been.
+  // A request that is rolled back has never been.
+  if (rule.algorithm.endsAtOnce && entry.used !== before && !('rollsBack' in change)) {
+    // Only requests have raised the count since the last adjustment.
     const { peak = 0, used = 0 } = entry.detail as Adjustment ?? {}
-    const reached = 'rollsBack' in change ? entry.used : before
-    entry.detail = { used: entry.used, peak: reached > used ? Math.max(peak, reached) : peak }
+    entry.detail = { used: entry.used, peak: before > used ? Math.max(peak, before) : peak }
   }
   return conclude(claim, entry, now)
 }
@@ -170,7 +170,7 @@ function sync (claim: Claim, entry: Entry, change: Sync, now: number): void {
   for (const each of refunds) refund(claim, entry, each, now)
   advance(claim, entry, now)
   const fit: Fit = (amount, room) => {
-    const added = Math.min(amount, Math.max(0, room) + overdraft)
+    const added = room === undefined ? 0 : Math.min(amount, Math.max(0, room) + overdraft)
     entry.cut += amount - added
     return added
   }

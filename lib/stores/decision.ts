@@ -34,7 +34,7 @@ export interface Decision<Asked extends Claim = Claim> {
 }
 
 /** When and where a charge was made, so that a refund is taken from the same window. */
-export type Receipt = Pick<Decision, 'at' | 'source' | 'asSynced'>
+export type Receipt = Pick<Decision, 'at' | 'source' | 'asSynced'> & { readonly resetMs?: number }
 
 /** A decision without a lockout. `left` is what the algorithm says remains, which is below 0 in an overdraft. */
 export function decisionOf (

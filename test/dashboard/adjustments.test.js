@@ -129,7 +129,7 @@ tap.test('with countWhen, the curve counts the login that follows the typos', as
     return { refused, curve: (await get('policy?policy=login')).curve }
   }
   const { curve } = await signIn({ ...login, max: 1, dryRun: true })
-  t.match(curve, { kind: 'refusals', windows: 600, windowsAtMost: 600, suggested: 2 })
+  t.match(curve, { kind: 'refusals', windows: 100, windowsAtMost: 600, suggested: 3 })
   t.strictSame(curve.points.slice(0, 3).map(({ windows }) => windows), [100, 5, 0])
   for (const { max, requests } of curve.points.slice(0, 3)) t.equal((await signIn({ ...login, max })).refused, requests)
 })
@@ -154,6 +154,20 @@ tap.test('a charge that is rolled back across stores leaves the curve as it was'
   t.equal(await send(['api', 'flood'], 'a', 5), 4)
   await send('api', 'a', 2)
   const { curve } = await get('policy?policy=api')
-  t.match(curve, { requests: 3, windows: 1, windowsAtMost: 1 })
+  t.match(curve, { kind: 'refusals', requests: 3, windows: 1, windowsAtMost: 1 })
   t.strictSame(curve.points.slice(0, 3).map(({ windows }) => windows), [1, 1, 0])
+})
+
+tap.test("'emptied' tells of a key's last refund or its reset, after which the curve promises no refusals", async t => {
+  const { app, get } = await appWithDashboard(t, { overrides: false, policies: { api: { ...FIXED, max: 9 } } }, {}, app => {
+    app.get('/', { config: { rateLimit: 'api' } }, async request => request.rateLimit.reset('api').then(() => ''))
+  })
+  const events = []
+  app.limiter.on('emptied', event => events.push(event))
+  const result = await app.limiter.tryAcquire('api', 'a')
+  for (const actual of [5, 3, 0]) await result.settle('api', actual)
+  t.match((await get('policy?policy=api')).curve, { kind: 'refusals', windows: 0, windowsAtMost: 1 })
+  await app.inject('/')
+  t.match((await get('policy?policy=api')).curve, { kind: 'demand', windows: 1 })
+  t.strictSame(events, [{ policy: 'api', key: 'a', by: 'refund' }, { policy: 'api', key: '127.0.0.1', by: 'reset' }])
 })

@@ -108,7 +108,8 @@ function Chooser ({ policy, curve }: Subject) {
   )
 }
 
-function caveatsOf ({ policy: { algorithm, limits, block }, curve: { kind, points } }: Subject): unknown[] {
+function caveatsOf ({ policy: { algorithm, limits, block }, curve }: Subject): unknown[] {
+  const { kind, points } = curve
   const unit = algorithm === 'concurrency' ? 'slots' : algorithm === 'token-bucket' ? 'tokens' : 'quota'
   const hasWindows = kind !== 'usage'
   const hasStopped = points.at(-1)!.requestsAtMost > 0
@@ -122,8 +123,8 @@ function caveatsOf ({ policy: { algorithm, limits, block }, curve: { kind, point
       (hasWindows ? ' To see it, switch to a dry run and start the curve again.' : ''),
     kind === 'demand' && 'A limit would refuse the first request above it in each window. What follows depends on ' +
       (block ? 'the lockout.' : 'costs, refunds and resets.'),
-    hasWindows && !hasStopped && points.some(({ windows, windowsAtMost }) => windows < windowsAtMost) &&
-      'Requests without a cost leave no trace, so the share of windows lies in the shaded range.',
+    hasWindows && !hasStopped && [curve, ...points].some(({ windows, windowsAtMost }) => windows < windowsAtMost) &&
+      'Some requests counted nothing in the end, so the share of windows lies in the shaded range.',
     limits.max === 'per-request' && 'Its max varies by request, and the curve tries one for everybody.'
   ]
 }

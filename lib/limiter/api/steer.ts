@@ -4,7 +4,7 @@ import { parseCost } from '../../options/validate.ts'
 import { isForSlots } from '../../stores/claim.ts'
 import type { Change } from '../../stores/store.ts'
 import { isStoredForm, storedClient } from '../client.ts'
-import { reportBlocked } from '../events.ts'
+import { adjust, reportBlocked } from '../events.ts'
 import { NOT_WAITING, type Policy, type PolicyClaim } from '../policy.ts'
 import {
   assertAdjustable, clientOf, confirmed, parseArgument, parseDuration, policyNamed, requestOptions, type Calls,
@@ -17,7 +17,7 @@ export function steeringCalls (
   const { store } = context.core
 
   const confirm = (claim: PolicyClaim, change: Change) =>
-    confirmed(`${change.type} for policy '${claim.policy.name}'`, store.adjust(claim, change))
+    confirmed(`${change.type} for policy '${claim.policy.name}'`, adjust(claim, change))
 
   const changeCount = (type: 'charge' | 'refund', defaultCost?: number) =>
     async (name: unknown, key: unknown, cost: unknown = defaultCost, options: unknown = {}) => {

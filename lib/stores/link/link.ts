@@ -1,5 +1,6 @@
 import type { MaybePromise } from '../../../types/policy.ts'
 import type { StoreChange } from '../../../types/store.ts'
+import { fixedWindow } from '../../algorithms/fixed-window.ts'
 import { andThen, ignore } from '../../maybe-async.ts'
 import { networkClock, nextTurn, sleep } from '../../network-clock.ts'
 import { after } from '../../timer.ts'
@@ -186,10 +187,7 @@ export class Link implements StoreDriver {
       const claim = owners.before(asked[0], action)
       if (claim === undefined) return [uncounted(asked[0], 'fits')]
       claims = [claim.owner instanceof KeyOwner ? { ...claim, owner: claim.owner.asOfNow() } : claim]
-      if (action.type === 'refund' && action.receipt?.asSynced !== undefined) {
-        const { amount, at } = action.receipt.asSynced(action.amount, action.receipt.at)
-        action = { type: 'refund', amount, receipt: { at, source: 'fallback' } }
-      }
+      if (action.type === 'refund') action = asStored(action, claim)
     } else if (asked.some(needsOwner)) {
       claims = asked.map(action === 'peek' ? owners.lookUp : owners.attach)
     }
@@ -336,6 +334,18 @@ export class Link implements StoreDriver {
     }
     await this.#remote.close()
   }
+}
+
+/** A refund in the terms of the window or log that holds its charge in the store. */
+function asStored (refund: Change & { type: 'refund' }, { rule }: Claim): Change {
+  const { amount, receipt } = refund
+  if (receipt?.asSynced !== undefined) {
+    const synced = receipt.asSynced(amount, receipt.at)
+    return { ...refund, amount: synced.amount, receipt: { at: synced.at, source: 'fallback' } }
+  }
+  if (receipt?.resetMs === undefined || rule.algorithm !== fixedWindow) return refund
+  // Its window's start, since a sync may have dated the next window back to before the charge.
+  return { ...refund, receipt: { at: receipt.at + Math.min(0, receipt.resetMs - rule.windowMs), source: 'store' } }
 }
 
 const keyOf = ({ key }: Claim): string => key

@@ -115,7 +115,7 @@ export class Replica {
 
   /** The store has made the key's sync. Gives whether that was all, so that the store decides the key again. */
   synced (unsynced: Unsynced, state?: Entry): boolean {
-    if (state !== undefined) unsynced.synced(state, this.now())
+    if (state !== undefined) unsynced.synced(state)
     unsynced.sync = undefined
     return unsynced.changedSince === undefined && this.unsynced.delete(keyName(unsynced.claim))
   }

@@ -88,12 +88,12 @@ export class Unsynced {
   }
 
   /** Takes in what the store has made of the sync. */
-  synced (state: Entry, now: number): void {
+  synced (state: Entry): void {
     const { algorithm } = this.claim.rule
     const [at, used] = this.sync!.charges[0] ?? [0, 0]
-    if (algorithm.endsAtOnce && algorithm.lifetime({ ...state, since: at, used }, this.claim, now) > 0) {
+    if (algorithm.endsAtOnce && algorithm.lifetime({ ...state, since: at, used }, this.claim, state.since) > 0) {
       // What was cut from an earlier window has ended with it.
-      if (state.since !== this.#joined) this.#cut = 0
+      if (state.since !== this.#joined || at !== this.#from) this.#cut = 0
       this.#from = at
       this.#joined = state.since
     }

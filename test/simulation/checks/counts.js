@@ -148,9 +148,10 @@ const MODELS = {
     const start = knowsStart ? { from: from + resetMs - timeWindow, to: to + resetMs - timeWindow } : { from: from - timeWindow, to }
     // In a fleet, the fallback's own window may have ended while the store's goes on.
     const isOfFallback = charge => charge.isLate && !budget.isOfOneProcess
-    // A process that has just started, or has a `fallbackShare` of 1, takes itself to be alone. Its sync brings its own window.
+    // A sync brings the fallback's own window if that is full, or if its process has the whole limit, as after its start.
+    const mayBeFull = amountOf(budget.ledger.charges.filter(charge => isOfFallback(charge) && charge.from <= to)) >= budget.limitsDuring(0, to).lowest.max
     const mayBeAlone = ({ process, from, to }) => shareOf(history, budget.policy, process, from, to).most === 1
-    const syncs = budget.ledger.charges.filter(charge => isOfFallback(charge) && charge.from <= start.to + slackMs && mayBeAlone(charge))
+    const syncs = budget.ledger.charges.filter(charge => isOfFallback(charge) && charge.from <= start.to + slackMs && (mayBeFull || mayBeAlone(charge)))
     const openedBy = Math.max(start.to, ...syncs.map(sync => Math.min(to, sync.to)))
     const isInside = charge => charge.from > openedBy + slackMs && !isOfFallback(charge)
     const endedBy = charge => isOfFallback(charge) ? to : openedBy

@@ -104,6 +104,39 @@ test("a fallback's fixed window never overlaps the store's last one", async (t, 
   t.ok(resetMs > 9000)
 })
 
+test("a fleet's Retry-After holds after the outage, and the window before cannot refund into it", async (t, { time, link, start, comeBack }) => {
+  const fleet = [1, 2, 3].map(() => start({ max: 4, timeWindow: 10_000 }, { fallbackShare: 0.5 }))
+  for (const limiter of fleet) await ask(limiter, 'other')
+  const bystander = fleet.pop()
+  await ask(bystander)
+  await time.advance(5000)
+  link.isDown = true
+  t.equal(await flood(fleet), 4)
+  t.has(await ask(fleet[0]), { retryAfterMs: 10_000 })
+  link.isDown = false
+  time.set(Date.now() + 1)
+  const early = await ask(bystander)
+  link.isDown = true
+  await time.advance(7999)
+  await comeBack()
+  await early.settle('api', 0)
+  t.has(await ask(fleet[0]), { allowed: false, used: 4, retryAfterMs: 1750, degraded: false })
+})
+
+test("a refund reaches the window that a repeated sync has opened, after the fallback's has ended", async (t, { time, link, start, comeBack }) => {
+  const limiter = start({ max: 20, timeWindow: 3000 }, { fallbackShare: 0.5 })
+  await ask(limiter, 'other')
+  link.isDown = true
+  const result = await limiter.tryAcquire('api', 'a', { cost: 5 })
+  await time.advance(2600)
+  link.losesSyncReply = true
+  await comeBack()
+  await time.advance(1000)
+  t.has(await limiter.peek('api', 'a'), { used: 5, degraded: false })
+  await result.settle('api', 0)
+  t.has(await limiter.peek('api', 'a'), { used: 0, degraded: false })
+})
+
 test('a process that has decided nothing for a minute is not counted, and sends nothing', async (t, { link, start, pass }) => {
   const [busy, idle] = [start(DAILY), start(DAILY)]
   await ask(idle)
