@@ -149,7 +149,7 @@ tap.test('where estimates are settled, the suggestion of each of two processes s
 tap.test('a charge that is rolled back across stores leaves the curve as it was', async t => {
   const store = createStore(mapBackend(), { timeout: PATIENT_TIMEOUT })
   const policies = { api: { ...FIXED, max: 9 }, flood: { ...FIXED, max: 10, store: createStore(mapBackend(), { timeout: PATIENT_TIMEOUT }) } }
-  const { app, get, send } = await appWithDashboard(t, { store, overrides: false, policies })
+  const { get, send } = await appWithDashboard(t, { store, overrides: false, policies })
   await send('flood', 'a', 9)
   t.equal(await send(['api', 'flood'], 'a', 5), 4)
   await send('api', 'a', 2)

@@ -122,7 +122,8 @@ function operationOf ({ action, cost, limits, place, owner = { id: 'writer-1', h
     })
   }
   if (action === 'block' || action === 'pause') return operation({ type: action, durationMs: 300 })
-  return operation({ type: action, .../charge|refund|release/.test(action) && { amount: cost + 1 }, receipt: at && { at }, ...withNeighbour && { rollsBack: true } })
+  const amount = /charge|refund|release/.test(action) && { amount: cost + 1 }
+  return operation({ type: action, ...amount, receipt: at && { at }, ...withNeighbour && { rollsBack: true } })
 }
 
 /** What a fallback would owe after some charges, which lie further apart the larger `spread` is. */

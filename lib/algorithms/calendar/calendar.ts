@@ -17,7 +17,7 @@ export const PERIOD_MS: Record<CalendarPeriod, number> = {
 }
 
 /** The first instant of a period, and of the one after it. */
-type Span = readonly [start: number, end: number]
+export type Span = readonly [start: number, end: number]
 
 export interface Calendar {
   periodAt (time: number): Span

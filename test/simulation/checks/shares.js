@@ -36,7 +36,9 @@ export function * shares (history) {
 /** What a tenant got for its weight, and the most that can be decided at once, by which a share may be off. */
 function serviceOf (budget, attempts, from, to) {
   const weight = WEIGHTS[attempts[0].request.tenant]
-  const amountOf = ({ cost, request }) => cost * (budget.holdsSlots ? request.workMs + 1 : 1) / weight
+  // A slot is also held while its request waits at a later hook, and no longer if that refuses it.
+  const heldMs = ({ admitted, to, request: { finished, refused, workMs } }) => admitted && (finished ?? refused) ? (finished ?? refused).at - to : workMs
+  const amountOf = attempt => attempt.cost * (budget.holdsSlots ? heldMs(attempt) + 1 : 1) / weight
   const atOnce = budget.holdsSlots ? budget.limitsDuring(0, to).highest.max : 1
   const served = attempts.filter(attempt => attempt.admitted && attempt.to > from && attempt.to < to)
   return { total: sum(served, amountOf), step: atOnce * Math.max(...attempts.map(amountOf)) }
