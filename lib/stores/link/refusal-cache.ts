@@ -36,6 +36,8 @@ export class RefusalCache {
 
   #keep (decisions: readonly Decision[], askedAt: number): void {
     const heardAt = Date.now()
+    // The clock may have been set back during the call.
+    askedAt = Math.min(askedAt, heardAt)
     for (const decision of decisions) {
       if (decision.source !== 'store') continue
       const { dryRun, place } = decision.claim
