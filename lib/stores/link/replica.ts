@@ -69,7 +69,8 @@ export class Replica {
     const record = this.unsynced.get(keyName(claim)) ?? new Unsynced(claim, weight)
     if (!isKept) return record
     this.unsynced.set(keyName(record.claim), record)
-    record.changedSince ??= this.now()
+    // An answer on another key, or to a probe, may have set our clock back.
+    record.changedSince = Math.min(record.changedSince ?? Infinity, this.now())
     if (doubted > 0) record.doubted.add(doubted)
     return record
   }
