@@ -63,11 +63,7 @@ function claimFor ({ policy, cost, options }: RouteUse, request: FastifyRequest)
 const whenClientLeaves = (reply: FastifyReply): WhenGone => leave => {
   const { request } = reply
   let isWaiting = true
-  function end (): void {
-    if (!isWaiting) return
-    isWaiting = false
-    leave()
-  }
+  const end = () => isWaiting && leave()
   whenResponseEnds(reply, end)
   whenTimedOut(request, end)
   if (isUpgrade(request)) whenUpgradeIsLeft(request, () => isWaiting && request.socket.destroy())
@@ -94,7 +90,7 @@ function respond (admission: Admission | undefined, reply: FastifyReply, done: D
     // A timeout may have answered while the store decided.
     if (!isAdmitted && !reply.sent && !hasTimedOut(request)) refuse(reply, admission, error => done(asError(error)))
   } catch (error) {
-    admission.cancel()
+    admission.release(true)
     return done(asError(error))
   }
   if (isAdmitted) done()

@@ -59,11 +59,6 @@ export class Admission {
     return all<unknown>(this.decisions.map((each, at) => isLease(each) && this.#grants[at]?.release(failed)))
   }
 
-  /** Releases everything, for a request that does not go ahead after all. */
-  cancel (): MaybePromise<unknown> {
-    return all(this.decisions.map((_, index) => this.grantAt(index)?.release(true)))
-  }
-
   #takeFigures (index: number, adjusted: Adjusted): MaybePromise<void> {
     return andThen(adjusted, after => {
       if (after === undefined || after.source === 'nobody') return

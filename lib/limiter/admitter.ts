@@ -1,5 +1,6 @@
 import type { MaybePromise } from '../../types/policy.ts'
 import { isRefusal, outcomeOf, refuses } from '../stores/decision.ts'
+import { rollBack } from '../stores/store.ts'
 import { Admission } from './admission.ts'
 import { reportAllowed, reportRejected } from './events.ts'
 import { isLease, Lease, type Grant } from './grant.ts'
@@ -25,13 +26,17 @@ export class Admitter {
 
   /**
    * Charges a request, or hands it to a queue that charges it later. Without `whenGone` it never waits. The answer is
-   * synchronous if the store's is and the request does not wait. `waitedMs` is its wait at earlier hooks.
+   * synchronous if the store's is and the request does not wait. `waitedMs` is its wait at earlier hooks. A call
+   * whose `signal` aborts while the store decides is rolled back, and not reported.
    */
-  admit (claims: readonly PolicyClaim[], whenGone?: WhenGone, waitedMs = 0): Answer {
+  admit (claims: readonly PolicyClaim[], whenGone?: WhenGone, waitedMs = 0, signal?: AbortSignal): Answer {
+    if (signal?.aborted) return
     const decisions = claims.length === 0 ? [] : this.#host.store.acquire(this.placed(claims, whenGone !== undefined))
-    return Array.isArray(decisions)
-      ? this.#proceed(decisions as PolicyDecision[], whenGone, waitedMs)
-      : decisions.then(arrived => this.#proceed(arrived as PolicyDecision[], whenGone, waitedMs))
+    if (Array.isArray(decisions)) return this.#proceed(decisions as PolicyDecision[], whenGone, waitedMs)
+    return decisions.then(arrived => {
+      if (signal?.aborted && outcomeOf(arrived) === 'admitted') rollBack(this.#host.store, arrived)
+      else return this.#proceed(arrived as PolicyDecision[], whenGone, waitedMs)
+    })
   }
 
   /** A newcomer's claims, each with its place in its policy's queue. */

@@ -49,9 +49,10 @@ test('events and stats tell what happened', async (t, { store, time }) => {
   t.strictSame(new Set(Object.values(before.api)), new Set([0]), 'a snapshot does not change')
 })
 
-test('a call that is aborted before it has its answer spends nothing', async (t, context) => {
+test('a call that is aborted before it has its answer spends nothing, and is not reported', async (t, context) => {
   const policies = { api, slots, paced: { algorithm: 'leaky-bucket', ...api }, slow: { ...api, max: async () => 2 } }
   const limiter = limiterFor(t, context.store, policies)
+  limiter.on('allowed', ({ policy }) => t.fail(`${policy} reported the call`))
   const reason = new Error('no longer needed')
   await t.rejects(limiter.acquire('api', 'key', { signal: AbortSignal.abort(reason) }), reason)
 
@@ -65,8 +66,22 @@ test('a call that is aborted before it has its answer spends nothing', async (t,
   await context.time.settle()
   for (const name of Object.keys(policies)) {
     const { max, remaining, resetMs } = await limiter.peek(name, 'key')
-    t.strictSame([remaining, resetMs], [max, 0], name)
+    t.strictSame([remaining, resetMs, limiter.stats()[name].allowed], [max, 0, 0], name)
   }
+  t.strictSame(leftovers(limiter, context), [])
+})
+
+test('an abort that follows the admission comes too late', async (t, context) => {
+  const limiter = limiterFor(t, context.store, { slots })
+  const holder = await limiter.acquire('slots', 'key')
+  const controller = new AbortController()
+  const waiter = limiter.acquire('slots', 'key', { signal: controller.signal })
+  await context.time.settle()
+  limiter.on('allowed', () => controller.abort())
+  await holder.release()
+  const { allowed, release } = await waiter
+  t.ok(allowed)
+  await release()
   t.strictSame(leftovers(limiter, context), [])
 })
 

@@ -2,6 +2,7 @@
 import type { AcquireOptions, AcquireResult } from '../../../types/limiter.ts'
 import { priority, tenant, weight } from '../../algorithms/fields.ts'
 import { andThen, ignore, isPromise, mapInOrder } from '../../maybe-async.ts'
+import { nextTurn } from '../../network-clock.ts'
 import { parseUses, type Use } from '../../options/choice.ts'
 import { parseCost } from '../../options/validate.ts'
 import { anything, fieldsOf, refined } from '../../schema.ts'
@@ -41,7 +42,7 @@ export async function acquire (
   const claims = mapInOrder(uses, ({ policy, key: ownKey = key, cost: ownCost = cost }) =>
     policy.claim(clientOf(policy, ownKey, options), ownCost, standing))
   const whenGone = mayWait ? whenAborted(signal) : undefined
-  const answer = andThen(claims, claims => signal?.aborted ? undefined : context.core.admitter.admit(claims, whenGone))
+  const answer = andThen(claims, claims => context.core.admitter.admit(claims, whenGone, 0, signal))
   const admission = isPromise(answer) ? await (signal ? untilAborted(answer, signal) : answer) : answer
   if (!admission) throw signal!.reason
   return resultFor(context, uses, admission)
@@ -91,11 +92,10 @@ const whenAborted = (signal: AbortSignal | undefined): WhenGone => leave => {
   return shareListener(signal, leave, listener => signal.addEventListener('abort', listener, { once: true }))
 }
 
-/** Gives `undefined` as soon as the signal aborts. An admission that comes after that is cancelled. */
+/** Gives `undefined` if the signal aborts. That takes a turn, so that an admission which came first gets through. */
 function untilAborted (answer: PromiseLike<Admission | undefined>, signal: AbortSignal) {
   return new Promise<Admission | void>((resolve, reject) => {
-    const stop = whenAborted(signal)(resolve)
-    Promise.resolve(answer).then(admission => signal.aborted ? admission?.cancel() : resolve(admission), reject)
-      .finally(stop)
+    const stop = whenAborted(signal)(() => nextTurn().then(resolve))
+    Promise.resolve(answer).then(resolve, reject).finally(stop)
   })
 }
