@@ -24,6 +24,20 @@ for (const [algorithm, fields] of Object.entries(BACKLOGS)) {
   })
 }
 
+test('waiters who leave a leaky bucket do not drain it at the pace that held when they came', async (t, { store, time }) => {
+  let max = 100
+  const limiter = limiterFor(t, store, { api: { algorithm: 'leaky-bucket', max: () => max, timeWindow: 1000, capacity: 10 } })
+  const { log, calls, start } = callers(limiter, time)
+  for (const name of 'abcd') await start(name, 'api')
+  await time.advance(10)
+  max = 1
+  await start('e', 'api')
+  await time.advance(500)
+  await calls.d.abort()
+  await time.advance(2000)
+  t.strictSame(log, ['a at 0', 'b at 10', 'd aborted at 510', 'c at 1010', 'e at 2010'])
+})
+
 test('a pause lengthens the default maxWait, but not one that is set', async (t, { store, time }) => {
   const policy = { max: 1, timeWindow: 1000 }
   const limiter = limiterFor(t, store, { lenient: { ...policy, queue: { max: 1 } }, strict: { ...policy, queue: { max: 1, maxWait: 5000 } } })

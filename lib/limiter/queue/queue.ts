@@ -46,6 +46,8 @@ export class Queue {
   readonly firstTenant: string | undefined
   /** More than one tenant has come since it was made, so its shares matter. */
   hasSeveralTenants = false
+  /** The limits of the latest decision. */
+  rule: Claim['rule']
   readonly #host: QueueHost
   readonly #policy: Policy
   readonly #claim: Claim
@@ -57,8 +59,6 @@ export class Queue {
   #batch: Map<Waiter, RefusalReason | undefined> | undefined
   #wasWokenDuringBatch = false
   #sleep: { readonly waiter: Waiter, readonly until: number, readonly cancel: () => void } | undefined
-  /** The limits of the latest decision, which set the default deadline. */
-  #rule: Claim['rule']
   /** The length of all known pauses of the key, past and to come. They lengthen the default deadline. */
   #pausesMs = 0
   #pausedUntil = 0
@@ -70,7 +70,7 @@ export class Queue {
     this.#host = host
     this.#policy = claim.policy
     this.#claim = bare(claim)
-    this.#rule = claim.rule
+    this.rule = claim.rule
     this.#retries = new Retries(host, () => this.wake())
   }
 
@@ -293,7 +293,7 @@ export class Queue {
   }
 
   #maxWaitMs ({ earlierPausesMs }: Waiter): number {
-    return this.#policy.queue!.maxWaitMs(this.#rule, this.#pausesMs - earlierPausesMs)
+    return this.#policy.queue!.maxWaitMs(this.rule, this.#pausesMs - earlierPausesMs)
   }
 
   #isPausedPastDeadline (waiter: Waiter): boolean {
@@ -326,7 +326,7 @@ export class Queue {
   #observe ({ claim, lockout }: PolicyDecision): void {
     const now = Date.now()
     const pausedUntil = now + (lockout?.pausedMs ?? 0)
-    this.#rule = claim.rule
+    this.rule = claim.rule
     this.#pausesMs += pausedUntil - Math.max(now, this.#pausedUntil)
     this.#pausedUntil = pausedUntil
   }

@@ -61,8 +61,8 @@ export class Queues implements QueueHost {
   wait (decisions: Decisions, waitedMs: number, whenGone: WhenGone, onAnswer: OnAnswer): void {
     const waiter = new Waiter(++this.#arrivals, decisions, waitedMs)
     waiter.onAnswer.add(onAnswer).add(whenGone(() => {
-      this.#find(waiter.decision.claim)?.leave(waiter)
       waiter.answer()
+      this.#find(waiter.decision.claim)?.leave(waiter)
     }))
     this.enqueue(waiter, decisions)
   }
@@ -177,9 +177,9 @@ export class Queues implements QueueHost {
     if (outcomeOf(decisions) === 'admitted') rollBack(this.#host.store, decisions)
   }
 
-  retry (waiter: Waiter, placeInOwnQueue: (claim: PolicyClaim) => Place): MaybePromise<Decisions> {
+  retry (waiter: Waiter, placeInOwnQueue: Place): MaybePromise<Decisions> {
     return this.#ask(waiter, (claim, isOwnQueue) => ({
-      ...isOwnQueue ? placeInOwnQueue(claim) : this.#placeInOtherQueue(claim, waiter),
+      ...isOwnQueue ? placeInOwnQueue : this.#placeInOtherQueue(claim, waiter),
       waited: true,
       hasTicket: waiter.tickets.has(claim.policy.name)
     }))
@@ -257,7 +257,9 @@ export class Queues implements QueueHost {
     for (const [name, claim] of tickets) {
       if (kept.some(({ policy }) => policy.name === name)) continue
       tickets.delete(name)
-      this.#host.store.adjust(claim, { type: 'release', amount: claim.cost })
+      // A release drains the bucket too, which an outdated rule would do at the wrong pace.
+      const { rule } = this.#find(claim) ?? claim
+      this.#host.store.adjust({ ...claim, rule }, { type: 'release', amount: claim.cost })
     }
   }
 }

@@ -3,7 +3,7 @@ import type { Place } from '../../algorithms/algorithm.ts'
 import { all, andThen, isPromise } from '../../maybe-async.ts'
 import { NO_QUEUE } from '../../stores/claim.ts'
 import { after } from '../../timer.ts'
-import type { Decisions, PolicyClaim, PolicyDecision } from '../policy.ts'
+import type { Decisions, PolicyDecision } from '../policy.ts'
 import type { Waiter } from './waiter.ts'
 
 const MAX_BATCH_SIZE = 1024
@@ -14,8 +14,8 @@ const MAX_LEAD_MS = 250
 const SLOW_LOOKUP_MS = 100
 
 export interface RetryHost {
-  /** Asks the store again for all of a waiter's claims. `placeOf` is for the claim whose queue it waits in. */
-  retry (waiter: Waiter, placeOf: (claim: PolicyClaim) => Place): MaybePromise<Decisions>
+  /** Asks the store again for all of a waiter's claims. `place` is for the claim whose queue it waits in. */
+  retry (waiter: Waiter, place: Place): MaybePromise<Decisions>
 }
 
 /** Sends the retry batches of one queue, and learns how large and how early those must be to keep the full rate. */
@@ -101,10 +101,11 @@ export class Retries {
   #ask (waiters: readonly Waiter[]): MaybePromise<Decisions[]> {
     const leadMs = this.#leadMs
     let largestCost = 0
-    function placeOf ({ cost }: PolicyClaim): Place {
-      largestCost = Math.max(largestCost, cost)
-      return { ...NO_QUEUE, mayWait: true, isOwnQueue: true, demand: largestCost > cost ? largestCost : 0, leadMs }
-    }
-    return all(waiters.map(waiter => waiter.isDone ? [] : this.#host.retry(waiter, placeOf)))
+    return all(waiters.map(waiter => {
+      if (waiter.isDone) return []
+      const demand = largestCost > waiter.cost ? largestCost : 0
+      largestCost = demand || waiter.cost
+      return this.#host.retry(waiter, { ...NO_QUEUE, mayWait: true, isOwnQueue: true, demand, leadMs })
+    }))
   }
 }

@@ -1,23 +1,21 @@
+import { randomUUID } from 'node:crypto'
 import { Store, type MemoryStoreOptions } from '../../../types/store.ts'
 import type { Owner } from '../../algorithms/algorithm.ts'
 import { ignore } from '../../maybe-async.ts'
 import { memoryStoreSchema } from '../../options/store-schemas.ts'
 import { validate, type Checked } from '../../options/validate.ts'
-import { isForSlots, keyName, needsOwner, type Claim } from '../claim.ts'
-import { uncounted, type Decision } from '../decision.ts'
-import { Owners } from '../owners.ts'
-import type { Change, StoreDriver } from '../store.ts'
+import { keyName, needsOwner, type Claim } from '../claim.ts'
+import { uncounted } from '../decision.ts'
+import type { StoreDriver } from '../store.ts'
 import { Clock } from './clock.ts'
 import { Counters, DEFAULT_MAX_KEYS } from './counters.ts'
 
-/** The time between two resets of slots. Only leases point to one that has ended, so it is freed with the last. */
-interface Epoch {
+/**
+ * One limiter between two of its resets. Memory loses no lease or ticket and ends with the process, so this owner keeps
+ * no count and renews nothing. Only claims point to one that has ended, so it is freed with the last.
+ */
+interface Epoch extends Owner {
   end?: { readonly resetName: string, readonly next: Epoch }
-}
-
-/** Memory loses no lease and ends with the process, so this owner keeps no count and renews nothing. */
-interface PlainOwner extends Owner {
-  readonly epoch?: Epoch
 }
 
 /** Counts in this process, for at most `maxKeys` keys, without a timer. */
@@ -26,7 +24,6 @@ export class MemoryStore extends Store {
   readonly #counters: Counters
   /** What `update` keeps, such as overrides. */
   readonly #texts = new Map<string, string>()
-  #epoch: Epoch = {}
 
   constructor (options: MemoryStoreOptions = {}) {
     super()
@@ -42,29 +39,20 @@ export class MemoryStore extends Store {
   /** @internal The store's operations, for one limiter. */
   driver (): StoreDriver {
     const counters = this.#counters
-    // For the waiters of leaky buckets.
-    const tickets = new Owners(ignore)
-    const owned = (claim: Claim): Claim => {
-      const owner: PlainOwner = { id: tickets.id, held: 0, pending: Infinity, leaseMs: Infinity, epoch: this.#epoch }
-      return { ...claim, owner }
-    }
-    const hasTickets = ({ claim, status }: Decision) =>
-      !isForSlots(claim) && (status === 'waits' || tickets.find(claim))
+    let owner: Epoch = { id: randomUUID(), held: 0, pending: Infinity, leaseMs: Infinity }
+    const owned = (claim: Claim): Claim => ({ ...claim, owner })
     return {
-      acquire (claims) {
-        if (!claims.some(needsOwner)) return counters.acquire(claims)
-        const decisions = counters.acquire(claims.map(owned))
-        // Where nobody waits there are no tickets to count, which would add a third to the cost of a leaky bucket.
-        if (!decisions.some(hasTickets)) return decisions
-        const counted = decisions.map(each =>
-          hasTickets(each) ? { ...each, claim: tickets.attach(each.claim) } : each)
-        tickets.count(counted)
-        return counted
-      },
+      acquire: claims => counters.acquire(claims.some(needsOwner) ? claims.map(owned) : claims),
       peek: claims => counters.peek(claims.map(owned)),
-      adjust: (asked, change) => {
-        const claim = isForSlots(asked) ? this.#beforeSlotChange(asked, change) : tickets.before(asked, change)
-        return claim === undefined ? uncounted(asked, 'fits') : counters.adjust(claim, change)
+      adjust (claim, change) {
+        // What a reset has ended must not free what was taken since.
+        if (change.type === 'release' && wasReset(claim)) return uncounted(claim, 'fits')
+        if (change.type === 'reset' && needsOwner(claim)) {
+          const next = { ...owner }
+          owner.end = { resetName: keyName(claim), next }
+          owner = next
+        }
+        return counters.adjust(owned(claim), change)
       },
       watch: (claim, wake) => counters.watch(claim, wake),
       keys: policies => counters.keys(policies),
@@ -78,14 +66,10 @@ export class MemoryStore extends Store {
       close: ignore
     }
   }
+}
 
-  /** Gives nothing for the release of a lease that a reset has ended, which must not free what was taken since. */
-  #beforeSlotChange (claim: Claim, { type }: Change): Claim | undefined {
-    if (type === 'reset') this.#epoch = (this.#epoch.end = { resetName: keyName(claim), next: {} }).next
-    if (type !== 'release') return claim
-    for (let end = (claim.owner as PlainOwner).epoch?.end; end !== undefined; end = end.next.end) {
-      if (end.resetName === keyName(claim)) return undefined
-    }
-    return claim
-  }
+function wasReset (claim: Claim): boolean {
+  let { end } = claim.owner as Epoch
+  while (end !== undefined && end.resetName !== keyName(claim)) end = end.next.end
+  return end !== undefined
 }
