@@ -1,8 +1,7 @@
 import type { Entry } from '../decide.ts'
 import type { Decision } from '../decision.ts'
 import { Heap } from './heap.ts'
-import { RecentRows } from './recent-rows.ts'
-import type { Rows } from './rows.ts'
+import { withRoomFor, type Rows } from './rows.ts'
 
 /** The tenth that was used last is never dropped. A new key ranks lowest, and would else never reach its limit. */
 const KEYS_PER_RECENT = 10
@@ -29,7 +28,10 @@ export class Eviction {
   readonly #byExpiry: Heap
   /** The candidates: tracked rows that are not recent and hold no leases. Ties go by expiry. */
   readonly #byRank: Heap
-  readonly #recent = new RecentRows()
+  readonly #recent = new Heap((row, other) => this.#usedAt[row] < this.#usedAt[other])
+  /** For each row, the value of `#uses` at its last use. */
+  #usedAt = new Float64Array()
+  #uses = 0
   /** All rows below this number are tracked. */
   #trackedUpTo = 0
 
@@ -61,15 +63,17 @@ export class Eviction {
   used (row: number, hasNewExpiry: boolean): void {
     if (hasNewExpiry || !this.#byExpiry.has(row)) this.#byExpiry.set(row)
     this.#byRank.delete(row)
-    this.#recent.add(row)
+    this.#usedAt = withRoomFor(row, this.#usedAt)
+    this.#usedAt[row] = ++this.#uses
+    this.#recent.set(row)
   }
 
   /** Turns the oldest recent rows into candidates. Call it after `victim`, or new keys would push out recent ones. */
   age (): void {
     const recent = this.#recent
     while (recent.size > Math.round(this.#maxKeys / KEYS_PER_RECENT)) {
-      this.#addCandidate(recent.oldest)
-      recent.delete(recent.oldest)
+      this.#addCandidate(recent.first!)
+      recent.delete(recent.first!)
     }
   }
 

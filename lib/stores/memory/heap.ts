@@ -2,19 +2,19 @@ import { withRoomFor } from './rows.ts'
 
 /** A binary heap of row numbers, in which any row can be moved or removed. */
 export class Heap {
+  size = 0
   readonly #precedes: (row: number, other: number) => boolean
   /** The row at each position, from 1 on. */
   #rows = new Int32Array()
   /** The position of each row, or 0. */
   #positions = new Int32Array()
-  #size = 0
 
   constructor (precedes: (row: number, other: number) => boolean) {
     this.#precedes = precedes
   }
 
   get first (): number | undefined {
-    return this.#size > 0 ? this.#rows[1] : undefined
+    return this.size > 0 ? this.#rows[1] : undefined
   }
 
   has (row: number): boolean {
@@ -25,13 +25,13 @@ export class Heap {
   set (row: number): void {
     if (this.has(row)) return this.#refill(this.#positions[row], row)
     this.#positions = withRoomFor(row, this.#positions)
-    this.#rows = withRoomFor(++this.#size, this.#rows)
-    this.#siftUp(row, this.#size)
+    this.#rows = withRoomFor(++this.size, this.#rows)
+    this.#siftUp(row, this.size)
   }
 
   delete (row: number): void {
     if (!this.has(row)) return
-    const last = this.#rows[this.#size--]
+    const last = this.#rows[this.size--]
     if (last !== row) this.#refill(this.#positions[row], last)
     this.#positions[row] = 0
   }
@@ -42,8 +42,8 @@ export class Heap {
    */
   #refill (gap: number, row: number): void {
     const rows = this.#rows
-    for (let child = 2 * gap; child <= this.#size; child = 2 * gap) {
-      if (child < this.#size && this.#precedes(rows[child + 1], rows[child])) child++
+    for (let child = 2 * gap; child <= this.size; child = 2 * gap) {
+      if (child < this.size && this.#precedes(rows[child + 1], rows[child])) child++
       this.#place(rows[child], gap)
       gap = child
     }

@@ -25,9 +25,10 @@ export class Rows {
   /** As `rankOf` gave them. */
   ranks = new Float32Array()
   #numbers = new Float64Array()
+  // Each of these stays empty until a row has something for it.
   readonly #details: unknown[] = []
-  /** Few rows have either of these. */
-  readonly #rare = new Map<number, Pick<Entry, 'lockout' | 'line'>>()
+  readonly #lockouts: Array<Entry['lockout']> = []
+  readonly #lines: Array<Entry['line']> = []
   readonly #free: number[] = []
   #searched = 0
 
@@ -46,19 +47,17 @@ export class Rows {
     entry.used = this.#numbers[row * WIDTH + USED]
     entry.expiresAt = this.expiryOf(row)
     entry.detail = this.#details[row]
-    const rare = this.#rare.size > 0 ? this.#rare.get(row) : undefined
-    entry.lockout = rare?.lockout
-    entry.line = rare?.line
+    entry.lockout = this.#lockouts[row]
+    entry.line = this.#lines[row]
   }
 
   write (row: number, { since, used, expiresAt, detail, lockout, line }: Entry): void {
     this.#numbers[row * WIDTH + SINCE] = since
     this.#numbers[row * WIDTH + USED] = used
     this.#numbers[row * WIDTH + EXPIRES_AT] = expiresAt
-    // The column stays empty while no algorithm has details.
     if (this.#details[row] !== detail) this.#details[row] = detail
-    if (lockout !== undefined || line !== undefined) this.#rare.set(row, { lockout, line })
-    else if (this.#rare.size > 0) this.#rare.delete(row)
+    if (this.#lockouts[row] !== lockout) this.#lockouts[row] = lockout
+    if (this.#lines[row] !== line) this.#lines[row] = line
   }
 
   /** Gives a row for the caller to write. */
