@@ -53,7 +53,12 @@ export class RoutePolicy extends Policy {
   }
 
   #addressKey (request: FastifyRequest): string {
-    const ip = readClientIp(this.#clientIp, request) ?? this.#ipOf(request)
+    const given = readClientIp(this.#clientIp, request)
+    if (given === undefined) this.#checkProxy(request)
+    const ip = given ?? request.ip
+    // A Unix socket has a proxy before it, even one that sends no X-Forwarded-For.
+    if (!ip && isOnUnixSocket(request)) this.host.monitor.warn(proxyWarning(request))
+    if (!ip) return NO_ADDRESS
     // Most addresses need no normalising.
     return ipv4ToNumber(ip) === undefined ? normalizeIP(ip, this.options.ipv6Subnet) : ip
   }
@@ -76,14 +81,6 @@ export class RoutePolicy extends Policy {
     }
     const address = this.#addressKey(request)
     return createClient(options, address, anonymousKey(address), request)
-  }
-
-  #ipOf (request: FastifyRequest): string {
-    this.#checkProxy(request)
-    const { ip } = request
-    // A Unix socket has a proxy before it, even one that sends no X-Forwarded-For.
-    if (!ip && isOnUnixSocket(request)) this.host.monitor.warn(proxyWarning(request))
-    return ip || NO_ADDRESS
   }
 
   /** Warns if `request.ip` is a proxy's address, and is the key or a part of `generatedKey`. */

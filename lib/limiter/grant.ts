@@ -3,7 +3,6 @@ import type { MaybePromise } from '../../types/policy.ts'
 import { all, andThen } from '../maybe-async.ts'
 import { isForSlots } from '../stores/claim.ts'
 import type { Receipt, Decision } from '../stores/decision.ts'
-import type { RunningCall } from './adaptive/limits.ts'
 import { adjust } from './events.ts'
 import type { PolicyDecision } from './policy.ts'
 import type { Queues } from './queue/queues.ts'
@@ -76,7 +75,7 @@ export class Lease extends Grant {
   /** They share out slots by how long each tenant holds them. */
   readonly #queues: Queues | undefined
   /** For an adaptive policy, which learns from how long slots are held. */
-  readonly #call: RunningCall | undefined
+  readonly #finishCall?: (failed: boolean) => void
   #isHeld = true
 
   constructor (decision: PolicyDecision, queues: Queues | undefined) {
@@ -84,7 +83,7 @@ export class Lease extends Grant {
     const { policy, client, rule, cost } = decision.claim
     policy.stats.inFlight += cost
     this.#queues = queues
-    if (cost > 0) this.#call = policy.adaptive?.started(client, rule.values.max, cost)
+    if (cost > 0) this.#finishCall = policy.adaptive?.started(client, rule.values.max, cost)
   }
 
   release (failed = false): Adjusted {
@@ -92,7 +91,7 @@ export class Lease extends Grant {
     this.#isHeld = false
     const { claim, claim: { policy, cost } } = this.decision
     policy.stats.inFlight -= cost
-    if (this.#call !== undefined) policy.adaptive!.finished(this.#call, failed)
+    this.#finishCall?.(failed)
     this.#queues?.released(claim)
     if (cost > 0) return adjust(claim, { type: 'release', amount: cost })
   }

@@ -20,7 +20,6 @@ const PLACEHOLDERS: Record<string, number> = { max: 1, timeWindow: 1, refill: 1 
 interface Variable {
   /** Typed as one of them, since each is looked up alike. */
   readonly name: 'max'
-  readonly setting: unknown
   readonly read: Reader<unknown>
 }
 
@@ -44,8 +43,8 @@ export class Rules {
     this.#algorithm = algorithm
     this.#options = options
     this.#variables = Object.entries(algorithm.fields).flatMap(([name, { result }]) =>
-      result ? { name: name as 'max', setting: options[name], read: readerOf(policy, name, result) } : [])
-    const isConstant = this.#variables.every(({ setting }) => typeof setting !== 'function')
+      result ? { name: name as 'max', read: readerOf(policy, name, result) } : [])
+    const isConstant = this.#variables.every(({ name }) => typeof options[name] !== 'function')
     this.#constant = isConstant ? this.withoutRequest() : undefined
   }
 
@@ -58,8 +57,8 @@ export class Rules {
   /** Where a function sets how fast quota returns, the rule is `inferred`: the store goes by the key's expiry. */
   withoutRequest (overridden?: Overridden): Rule {
     let isPaceKnown = true
-    const rule = this.#ruleOf(this.#variables.map(({ name, setting }) => {
-      const value = overridden?.[name] ?? setting
+    const rule = this.#ruleOf(this.#variables.map(({ name }) => {
+      const value = overridden?.[name] ?? this.#options[name]
       if (typeof value !== 'function') return value
       isPaceKnown &&= !this.#algorithm.paceFields.includes(name)
       return PLACEHOLDERS[name]
@@ -71,10 +70,8 @@ export class Rules {
   #read (client: Client, overridden: Overridden | undefined, values: unknown[]): MaybePromise<Rule | undefined> {
     while (values[0] !== Infinity) {
       if (values.length === this.#variables.length) return this.#ruleOf(values, overridden)
-      const { name, setting, read } = this.#variables[values.length]
-      // A look-up by a name that varies is slow, so the policy's own options skip it.
-      const given = client.options === this.#options ? setting : client.options[name]
-      const value = overridden?.[name] ?? read(given, client)
+      const { name, read } = this.#variables[values.length]
+      const value = overridden?.[name] ?? read(client.options[name], client)
       if (isPromise(value)) return andThen(value, resolved => this.#read(client, overridden, [...values, resolved]))
       values.push(value)
     }

@@ -121,7 +121,7 @@ tap.test('it keeps a bounded number of keys, and among them those in use', async
   for (const key of ['idle', 'busy']) {
     const calls = Array.from({ length: 30 }, () => start(key))
     time.set(Date.now() + 100)
-    for (const call of calls) limits.finished(call, true)
+    for (const finish of calls) finish(true)
     t.equal(limitOf(key), 15)
   }
   for (let index = 0; index < 20_000; index++) start(index % 100 === 0 ? 'busy' : `key ${index}`)

@@ -3,13 +3,9 @@ import type { AdaptReason } from '../../../types/limiter.ts'
 import { detach } from '../../stores/claim.ts'
 import type { Client } from '../client.ts'
 import { Learner } from './learner.ts'
-import type { Call } from './sample.ts'
 
 /** A key that is dropped starts afresh when it returns. */
 const MAX_KEYS = 10_000
-
-/** A call that holds slots. */
-export type RunningCall = readonly [Learner, Call]
 
 /** The limits that one adaptive policy has learnt in this process, by key. It sets no timer. */
 export class AdaptiveLimits {
@@ -32,15 +28,12 @@ export class AdaptiveLimits {
     return this.#learners.get(storeKey)?.limitAt(Date.now(), max) ?? max
   }
 
-  started ({ key, storeKey }: Client, max: number, cost: number): RunningCall {
+  /** Gives the function to call, once, when the call has finished. */
+  started ({ key, storeKey }: Client, max: number, cost: number): (failed: boolean) => void {
     let learner = this.#learners.get(storeKey)
     if (learner === undefined) this.#learners.set(detach(storeKey), learner = this.#newLearner(key, max))
-    return [learner, learner.started(cost, Date.now())]
-  }
-
-  /** Once for each call. */
-  finished ([learner, call]: RunningCall, failed: boolean): void {
-    learner.finished(call, failed, Date.now())
+    const call = learner.started(cost, Date.now())
+    return failed => learner.finished(call, failed, Date.now())
   }
 
   /** A request was refused, or had to wait. */
