@@ -109,6 +109,18 @@ test('a slot from before a reset frees no later one', async (t, { store }) => {
   t.equal(brief(await limiter.acquire('slots', 'key')), 'limit -')
 })
 
+test("a reset frees a limiter's own slots for good, and another's at most until that renews them", async (t, { store, time }) => {
+  const [one, other] = [1, 2].map(() => limiterFor(t, store, { slots: { algorithm: 'concurrency', max: 3, leaseTime: 300 } }))
+  await one.acquire('slots', 'key')
+  const running = await other.acquire('slots', 'key', { cost: 2 })
+  await one.block('slots', 'key', 5000)
+  await one.reset('slots', 'key')
+  await time.advance(100)
+  t.has(await one.peek('slots', 'key'), { used: 2, blockedMs: 0 })
+  await running.release()
+  t.has(await one.peek('slots', 'key'), { used: 0 })
+})
+
 test('a slot is kept for as long as it is held', async (t, { store, time }) => {
   const limiter = limiterFor(t, store, { slots: { algorithm: 'concurrency', max: 1, leaseTime: 300 } })
   const holder = await limiter.acquire('slots', 'key')

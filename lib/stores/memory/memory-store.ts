@@ -4,7 +4,7 @@ import type { Owner } from '../../algorithms/algorithm.ts'
 import { ignore } from '../../maybe-async.ts'
 import { memoryStoreSchema } from '../../options/store-schemas.ts'
 import { validate, type Checked } from '../../options/validate.ts'
-import { keyName, needsOwner, type Claim } from '../claim.ts'
+import { isForSlots, keyName, needsOwner, type Claim } from '../claim.ts'
 import { uncounted } from '../decision.ts'
 import type { StoreDriver } from '../store.ts'
 import { Clock } from './clock.ts'
@@ -52,7 +52,10 @@ export class MemoryStore extends Store {
           owner.end = { resetName: keyName(claim), next }
           owner = next
         }
-        return counters.adjust(owned(claim), change)
+        if (change.type !== 'reset' || !isForSlots(claim)) return counters.adjust(owned(claim), change)
+        // Other limiters keep their leases. In a shared store they would restore them, but here nothing is renewed.
+        counters.adjust(claim, { type: 'unblock' })
+        return counters.adjust(owned(claim), { type: 'release', amount: Infinity })
       },
       watch: (claim, wake) => counters.watch(claim, wake),
       keys: policies => counters.keys(policies),
