@@ -62,8 +62,10 @@ const requestsLeft = ({ remaining, claim: { cost } }: PolicyDecision): number =>
 
 /** In seconds. On a refusal it equals `Retry-After`, so that the two never disagree. Concurrency has none. */
 function resetOf (decision: PolicyDecision): number | undefined {
-  if (isRefusal(decision.status) && decision.waitMs !== Infinity) return toSeconds(decision.waitMs)
-  return isLease(decision) ? undefined : toSeconds(decision.resetMs)
+  const { status, waitMs, resetMs } = decision
+  if (isRefusal(status) && waitMs !== Infinity) return toSeconds(waitMs)
+  // A client that is refused with a reset of 0 would retry at once, and for ever.
+  return isLease(decision) || (isRefusal(status) && resetMs === 0) ? undefined : toSeconds(resetMs)
 }
 
 /** For the formats that have a header for each figure. It replaces all that an earlier hook has set. */

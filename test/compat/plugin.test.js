@@ -278,3 +278,17 @@ tap.test('ioredis-mock stops start-up, with the cause and the fix', async t => {
   await t.rejects(appWith(t, { redis: new RedisMock() }), { code: 'FST_LIMITER_STORE_MISCONFIGURED', message: /mock of ioredis.*leave out redis/ })
   await t.resolves(appWith(t, { redis: new RedisMock(), mode: 'off' }))
 })
+
+tap.test('a cost that never fits is not told to come back at once, by either entry', async t => {
+  fakeTime(t)
+  const cost = request => Number(request.query.cost)
+  for (const [plugin, options, header] of [
+    [compat, { enableDraftSpec: true }, 'ratelimit-reset'], [compat, {}, 'x-ratelimit-reset'], [limiter, {}, 'x-ratelimit-reset']
+  ]) {
+    const app = await bareApp(t).register(plugin, { max: 2, timeWindow: 5000, cost, ...options })
+    app.get('/', handler)
+    const answers = []
+    for (const url of ['/?cost=3', '/?cost=1', '/?cost=3']) answers.push(await app.inject(url))
+    t.same(answers.map(({ statusCode, headers }) => [statusCode, headers[header]]), [[429, undefined], [200, '5'], [429, '5']], header)
+  }
+})
