@@ -48,7 +48,7 @@ export function passGate (plan: Plan, hook: Hook, reply: FastifyReply, done: Don
   else answer.then(admission => respond(admission, reply, done), error => done(asError(error)))
 }
 
-function claimFor ({ policy, cost, options }: RouteUse, request: FastifyRequest): MaybeClaim {
+function claimFor ({ policy, cost, options = policy.options }: RouteUse, request: FastifyRequest): MaybeClaim {
   let client: MaybePromise<Client>
   try {
     client = policy.identify(request, options)

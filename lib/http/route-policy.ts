@@ -20,6 +20,8 @@ export class RoutePolicy extends Policy {
   readonly hook: Hook = this.options.hook ?? 'onRequest'
   /** The same as `hook`, but `undefined` if `mode` is `'off'` and no override can turn it on. */
   readonly runsAt: Hook | undefined
+  /** An inline policy's options as each of its routes wrote them, by the route's `config`. */
+  readonly optionsByRoute = new WeakMap<object, PolicyOptions | undefined>()
   declare readonly host: Core
   readonly #clientIp: ClientIp
   #isProxyChecked = false
@@ -32,6 +34,11 @@ export class RoutePolicy extends Policy {
     this.#clientIp = clientIp
   }
 
+  /** A call from code may give any object as its request. */
+  override optionsFor (request: FastifyRequest | undefined): PolicyOptions {
+    return this.optionsByRoute.get(request?.routeOptions?.config as object) ?? this.options
+  }
+
   override addressOf (request: FastifyRequest): string {
     return readClientIp(this.#clientIp, request) ?? request.ip
   }
@@ -41,7 +48,7 @@ export class RoutePolicy extends Policy {
     return isAddress(key)
   }
 
-  override identify (request: FastifyRequest, options = this.options): MaybePromise<Client> {
+  override identify (request: FastifyRequest, options = this.optionsFor(request)): MaybePromise<Client> {
     const { keyGenerator } = options
     if (keyGenerator === undefined) {
       const key = this.#addressKey(request)

@@ -76,7 +76,9 @@ export class Routes {
   planFor (request: FastifyRequest): Plan {
     const route = routeContextOf(request) ?? request.routeOptions.config
     let plan = this.#plans.get(route)
-    if (plan === undefined) this.#plans.set(route, plan = this.seenRouteOf(request)?.plan ?? this.#planUnseen(request))
+    if (plan !== undefined) return plan
+    this.#plans.set(route, plan = this.seenRouteOf(request)?.plan ?? this.#planUnseen(request))
+    for (const { policy, options } of plan) policy.optionsByRoute.set(request.routeOptions.config, options)
     return plan
   }
 

@@ -200,6 +200,11 @@ export class Policy implements StorePolicy {
   /** Whom the plugin counts a request as. The policies of `createLimiter` cannot tell. */
   identify? (request: unknown): MaybePromise<Client>
 
+  /** The options that hold for a call from code with this request. */
+  optionsFor (_request: unknown): PolicyOptions {
+    return this.options
+  }
+
   /** The address of a request's client, which an allow list matches. */
   addressOf (request: unknown): unknown {
     return (request as { ip?: unknown }).ip

@@ -95,6 +95,21 @@ tap.test('routes that share a policy each call their own functions', async t => 
   for (const max of [3, 1]) t.same((await app.inject(version(max))).json(), { max })
 })
 
+for (const [entry, plugin] of Object.entries({ limiter, compat })) {
+  tap.test(`a call from code with a request takes the functions of that request's route (${entry})`, async t => {
+    const app = bareApp(t).register(plugin, { global: false })
+    async function ask (request) {
+      const [{ key, max }] = await app.limiter.usage('GET /', request)
+      const others = await Promise.all(['peek', 'tryAcquire'].map(call => app.limiter[call]('GET /', key, { request })))
+      return [key, max, ...others.map(({ max }) => max)]
+    }
+    const upTo = max => limit({ max: () => max, keyGenerator: () => `up to ${max}` })
+    for (const max of [1, 3]) app.get('/', { constraints: { version: `${max}.0.0` }, ...upTo(max) }, ask)
+    for (const max of [1, 3]) t.same((await app.inject({ url: '/', headers: { 'accept-version': `${max}.x` } })).json(), [`up to ${max}`, max, max, max])
+    t.has(await app.limiter.peek('GET /', 'key', { request: {} }), { max: 1 }, "what is no request of a route gets the first route's")
+  })
+}
+
 tap.test('in compat, a scope\'s root has one queue', async t => {
   const app = await bareApp(t).register(compat, { global: false })
   const declare = handler => {

@@ -6,7 +6,6 @@ import { MAX_DURATION_MS, toMilliseconds } from '../../duration.ts'
 import { LimiterError, showWithoutFields } from '../../errors.ts'
 import { shareOf } from '../../numbers.ts'
 import { findPolicy } from '../../options/choice.ts'
-import type { PolicyOptions } from '../../options/policy-options.ts'
 import { parseCost, validate } from '../../options/validate.ts'
 import { anything, duration, fieldsOf, refined, type Schema } from '../../schema.ts'
 import { OutageError, messageOf } from '../../stores/store-errors.ts'
@@ -39,7 +38,8 @@ export function clientOf (policy: Policy, given: unknown, call?: RequestOption<u
     throw invalidArgument(`the key is ${text === '' ? 'empty' : showWithoutFields(given)}, ` +
       'but must be text or a number.')
   }
-  const options = call?.limits === undefined ? policy.options : withLimits(policy, call.limits)
+  const written = policy.optionsFor(call?.request)
+  const options = call?.limits === undefined ? written : { ...written, ...parseLimits(policy, call.limits) }
   // So that `reset(policy, request.ip)` finds the key under which the request was counted.
   const address = options.keyGenerator === undefined ? text : undefined
   const key = address?.includes(':') && policy.isAddress(address) ? normalizeIP(address, options.ipv6Subnet) : text
@@ -47,10 +47,8 @@ export function clientOf (policy: Policy, given: unknown, call?: RequestOption<u
 }
 
 /** A call's limits stand in for functions, so they take whatever those may give. */
-const withLimits = (policy: Policy, limits: unknown): PolicyOptions => ({
-  ...policy.options,
-  ...parseArgument<object>(fieldsOf(limitFields(policy, ({ result }) => result)), limits, 'options.limits')
-})
+const parseLimits = (policy: Policy, limits: unknown): object =>
+  parseArgument(fieldsOf(limitFields(policy, ({ result }) => result)), limits, 'options.limits')
 
 /** The schemas of the limits that a call or an override may replace. `pick` makes each from the algorithm's field. */
 export function limitFields ({ name, algorithm }: Policy, pick: (field: Schema) => unknown): Record<string, Schema> {
