@@ -59,21 +59,22 @@ export interface CurvePoint {
   windowsAtMost: number
 }
 
+/** Of the requests as they came. A window ends early where a reset or refunds empty its key. */
 export interface Curve {
-  /**
-   * - `'refusals'`: the requests above a `max` are those that it would have refused.
-   * - `'demand'`: that holds for the first of each window. Costs vary, counts are adjusted, or there are lockouts.
-   * - `'usage'`: it says nothing of refusals or windows.
-   */
-  kind: 'refusals' | 'demand' | 'usage'
   since: number
   requests: number
-  /** At least. A reset ends a window. */
+  /** At least. It leaves out those in which no request found a count, since they may never have kept one. */
   windows: number
-  /** With each that refunds have emptied. */
-  windowsAtMost: number
-  /** The lowest `max` from which on at most 1% of the windows meet the limit. It takes 100 windows. */
+  /** The lowest `max` from which on at most 1% of `windows` went above it. */
   suggested?: number
+  /**
+   * Why none is suggested.
+   * - `'no-windows'`: another algorithm, or a queue. The points show use, and say nothing of windows.
+   * - `'no-cost'`: most requests cost 0, which leaves no trace of their windows.
+   * - `'few-windows'`: it takes 100.
+   * - `'stopped'`: the limit in force hides how far more than 1% would have gone.
+   */
+  obstacle?: 'no-windows' | 'no-cost' | 'few-windows' | 'stopped'
   points: CurvePoint[]
 }
 

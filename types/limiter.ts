@@ -215,8 +215,6 @@ export interface LimiterEvents<Request = FastifyRequest> {
   allowed: DecisionEvent<Request> & { remaining: number }
   /** `admitted`: the request went ahead all the same, which it does only in a dry run that no other policy refuses. */
   rejected: DecisionEvent<Request> & { reason: RefusalReason, retryAfterMs: number | undefined, admitted: boolean }
-  /** A reset or a refund in this process has left a key with nothing used. */
-  emptied: KeyEvent & { by: 'refund' | 'reset' }
   queued: ChargeEvent<Request>
   /** A lockout began. */
   blocked: KeyEvent & { retryAfterMs: number | undefined, dryRun: boolean }

@@ -1,9 +1,11 @@
-// What other limits would have done to a policy's traffic, with no state for any key.
+// How a policy's requests, as they came, stand to other limits, with no state for any key.
 //
-// A request takes its key's count from `used - cost` to `used`. Any `max` below `used` would have refused it, and it
-// is the first refusal of its window for each `max` in that span. So histograms of the two ends give the whole curve.
-// Where any process has adjusted a count, the store says how high the window's requests had gone, and the span starts
-// there.
+// A request takes its key's count from `used - cost` to `used`. It is above each `max` below `used`, and its window's
+// first above each `max` in that span. Where any process has adjusted the count, the store says how high the window's
+// requests had gone, and the span starts there.
+//
+// Nothing tells of a key that was reset or refunded to 0: its next request looks like a new client's. So the curve
+// never claims to be a forecast, and a window adds to the total only once a request has found a count in it.
 import type { Curve, CurvePoint } from '../../types/dashboard.ts'
 import type { DecisionEvent, LimiterEvents, PolicyInfo } from '../../types/limiter.ts'
 
@@ -25,63 +27,44 @@ function endOf (bucket: number): number {
   return (bucket - 90 * decades) * 10 ** decades
 }
 
-/** The highest count that an earlier request has reached in the window, of which `before` is the count now. */
-function peakOf ({ adjusted }: DecisionEvent<unknown>, before: number): number {
-  if (adjusted === undefined) return before
-  return before > adjusted.used ? Math.max(adjusted.peak, before) : adjusted.peak
-}
-
-/** How far each of a set of requests raised its window's peak. */
+/** Counts, for the end of each bucket, the spans that include it. A span includes its `low`, and not its `high`. */
 class Spans {
-  /** How many spans have their lower end in each bucket, and how many their upper end. */
-  readonly #lows: number[] = []
-  readonly #highs: number[] = []
-  total = 0
+  readonly #changes: number[] = []
 
-  /** Up to the last that holds an end. */
-  get buckets (): number {
-    return this.#highs.length
+  add (low: number, high = Infinity): void {
+    if (low >= high) return
+    this.#change(bucketOf(low), 1)
+    if (high < Infinity) this.#change(bucketOf(high), -1)
   }
 
-  add (low: number, high: number): void {
-    const top = bucketOf(high)
-    while (this.#highs.length <= top) {
-      this.#lows.push(0)
-      this.#highs.push(0)
-    }
-    this.#lows[Math.min(top, bucketOf(low))]++
-    this.#highs[top]++
-    this.total++
+  read (length: number): number[] {
+    let count = 0
+    return Array.from({ length }, (_, bucket) => (count += this.#changes[bucket] ?? 0))
   }
 
-  /** For the end of each of `length` buckets: the spans that reach above it, and those of them that cross it. */
-  read (length: number): Array<{ above: number, across: number }> {
-    let [above, across] = [this.total, 0]
-    return Array.from({ length }, (_, bucket) => {
-      const [begun, ended] = [this.#lows[bucket] ?? 0, this.#highs[bucket] ?? 0]
-      above -= ended
-      across += begun - ended
-      return { above, across }
-    })
+  #change (bucket: number, by: number): void {
+    this.#changes[bucket] = (this.#changes[bucket] ?? 0) + by
   }
 }
 
 export class Demand {
   readonly #since = Date.now()
-  readonly #counted = new Spans()
-  /** Requests that a limit stopped uncounted. Nobody knows how far their key would have gone without it. */
-  readonly #stopped = new Spans()
-  /** A request without a cost leaves no trace in the store, so several may each seem the first above a `max`. */
-  readonly #free = new Spans()
-  #refundedWindows = 0
-  #cost: number | undefined
-  /** All requests have had one cost, and no count has been adjusted. */
-  #isUniform = true
+  /** The limits that each request is above, and those that it may be above, since a limit stopped its key. */
+  readonly #above = new Spans()
+  readonly #maybeAbove = new Spans()
+  /** The limits that a request is, or may be, its window's first above. */
+  readonly #first = new Spans()
+  readonly #maybeFirst = new Spans()
+  /** Those of `#first` whose request found a count. A window's spans never overlap, so each at a limit is a window. */
+  readonly #repeats = new Spans()
+  #requests = 0
+  #free = 0
+  #highest = 1
 
   addAdmitted (event: Events['allowed']): void {
     if (event.degraded) return
-    if (event.waitedMs > 0) this.#add(this.#stopped, event, event.max)
-    else this.#addCounted(event)
+    if (event.waitedMs > 0) this.#add(event, event.max, 'stopped')
+    else this.#add(event, event.used - event.cost, 'counted')
   }
 
   addRefused (event: Events['rejected']): void {
@@ -89,70 +72,54 @@ export class Demand {
     // A dry run counts nothing of a request that another policy refuses.
     if (degraded || max === 0 || reason === 'closed' || (dryRun && !admitted)) return
     // A dry run of a fixed or calendar window counts what it would refuse, which takes `used` past `max`.
-    if (dryRun && (used > max || reason === 'blocked')) this.#addCounted(event)
-    else if (reason.startsWith('queue')) this.#add(this.#stopped, event, max)
+    if (dryRun && (used > max || reason === 'blocked')) this.#add(event, Math.max(0, used - cost), 'counted')
+    else if (reason.startsWith('queue')) this.#add(event, max, 'stopped')
     // A lockout or a pause also refuses what any `max` has room for.
-    else if (reason !== 'blocked' && used + cost > max) this.#add(this.#stopped, event, used)
+    else if (reason !== 'blocked' && used + cost > max) this.#add(event, used, 'stopped')
   }
 
-  addEmptied ({ by }: Events['emptied']): void {
-    // A request that a limit refused would not have come to reset its key.
-    if (by === 'reset') this.#isUniform = false
-    else this.#refundedWindows++
+  curveFor ({ algorithm, queue }: PolicyInfo): Curve | undefined {
+    if (algorithm === 'leaky-bucket') return undefined
+    const [above, maybeAbove, first, maybeFirst, repeats] =
+      [this.#above, this.#maybeAbove, this.#first, this.#maybeFirst, this.#repeats]
+        .map(spans => spans.read(bucketOf(HEADROOM * this.#highest) + 1))
+    let windowsAtMost = Infinity
+    const points = above.map((requests, bucket): CurvePoint => {
+      const windows = first[bucket]
+      // A higher limit is never met in more windows than a lower one.
+      windowsAtMost = windows + Math.min(maybeFirst[bucket], Math.max(1, windowsAtMost - windows))
+      return { max: endOf(bucket), requests, requestsAtMost: requests + maybeAbove[bucket], windows, windowsAtMost }
+    }).slice(1)
+
+    const curve = { since: this.#since, requests: this.#requests, windows: Math.max(...repeats), points }
+    // Elsewhere a refusal leaves room for a later request, so another limit would have met other counts.
+    const hasWindows = (algorithm === 'fixed-window' || algorithm === 'calendar-window') && queue === undefined
+    if (!hasWindows) return { ...curve, windows: 0, obstacle: 'no-windows' }
+    const mayHit = curve.windows * SUGGESTED_SHARE
+    const lowest = points[points.findLastIndex(point => point.windowsAtMost > mayHit) + 1]
+    if (lowest === undefined) return { ...curve, obstacle: 'stopped' }
+    if (mayHit >= 1) return { ...curve, suggested: lowest.max }
+    return { ...curve, obstacle: this.#free > this.#requests / 2 ? 'no-cost' : 'few-windows' }
   }
 
-  curveFor (policy: PolicyInfo): Curve | undefined {
-    if (policy.algorithm === 'leaky-bucket') return undefined
-    const all = [this.#counted, this.#stopped, this.#free]
-    const highest = endOf(Math.max(1, ...all.map(spans => spans.buckets)) - 1)
-    const [counted, stopped, free] = all.map(spans => spans.read(bucketOf(HEADROOM * highest) + 1))
-
-    // All windows pass 0, unless some began before this record or in another process.
-    const opened = Math.max(0, ...counted.map(({ across }) => across))
-    // One client may open any number that refunds empty again, which would dilute the others.
-    const windows = Math.max(0, opened - this.#refundedWindows)
-    let hitsAtMost = Infinity
-    const [first, ...points] = counted.map(({ above, across }, bucket): CurvePoint => {
-      const requestsAtMost = above + free[bucket].above + this.#stopped.total
-      // Each other request may hide a window, but a higher limit is never met in more windows than a lower one.
-      const unsure = this.#stopped.total - stopped[bucket].above + stopped[bucket].across + free[bucket].across
-      hitsAtMost = across + Math.min(unsure, Math.max(1, hitsAtMost - across))
-      return {
-        max: endOf(bucket),
-        requests: above + free[bucket].above + stopped[bucket].above,
-        requestsAtMost,
-        windows: across,
-        windowsAtMost: Math.min(hitsAtMost, requestsAtMost)
-      }
-    })
-
-    const kind = this.#kindFor(policy)
-    const lastTooLow = points.findLastIndex(point => point.windowsAtMost > windows * SUGGESTED_SHARE)
-    return {
-      kind,
-      since: this.#since,
-      requests: this.#counted.total + this.#stopped.total + this.#free.total,
-      windows,
-      windowsAtMost: Math.max(opened, first.windowsAtMost),
-      suggested: kind !== 'usage' && windows >= 1 / SUGGESTED_SHARE ? points[lastTooLow + 1]?.max : undefined,
-      points
+  /** `found` is the count that the request met. */
+  #add ({ cost, adjusted }: DecisionEvent<unknown>, found: number, fate: 'counted' | 'stopped'): void {
+    const reached = found + cost
+    // Only requests have raised the count since its last adjustment.
+    const peak = Math.max(adjusted?.peak ?? 0, found > (adjusted?.used ?? 0) ? found : 0)
+    this.#requests++
+    this.#highest = Math.max(this.#highest, reached)
+    this.#above.add(0, reached)
+    if (fate === 'stopped') {
+      this.#maybeAbove.add(reached)
+      this.#maybeFirst.add(Math.min(peak, reached))
+    } else if (cost === 0) {
+      // It leaves no trace in the store, so several may each seem the first.
+      this.#free++
+      this.#maybeFirst.add(peak, reached)
+    } else {
+      this.#first.add(peak, reached)
+      if (found > 0) this.#repeats.add(peak, reached)
     }
-  }
-
-  #kindFor ({ algorithm, queue, block }: PolicyInfo): Curve['kind'] {
-    // There a refusal leaves room for a later request, so another limit would have met other counts.
-    if ((algorithm !== 'fixed-window' && algorithm !== 'calendar-window') || queue !== undefined) return 'usage'
-    return this.#isUniform && block === undefined ? 'refusals' : 'demand'
-  }
-
-  #addCounted (event: DecisionEvent<unknown>): void {
-    const { used, cost } = event
-    this.#add(cost > 0 ? this.#counted : this.#free, event, Math.max(0, used - cost))
-  }
-
-  #add (spans: Spans, event: DecisionEvent<unknown>, before: number): void {
-    const { cost, adjusted } = event
-    spans.add(peakOf(event, before), before + cost)
-    this.#isUniform &&= adjusted === undefined && cost === (this.#cost ??= cost)
   }
 }

@@ -40,7 +40,6 @@ export class Traffic {
       .on('allowed', event => this.#count(event.policy, 'admitted').addAdmitted(event))
       .on('rejected', event => this.#rejected(event))
       .on('queued', event => this.#count(event.policy, 'queued'))
-      .on('emptied', event => this.#tallyOf(event.policy).demand.addEmptied(event))
   }
 
   /** Of these policies together. */

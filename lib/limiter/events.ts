@@ -1,6 +1,5 @@
 // Counts what becomes of claims, and emits the events for that.
 import type { MaybePromise } from '../../types/policy.ts'
-import { andThen } from '../maybe-async.ts'
 import type { Decision } from '../stores/decision.ts'
 import type { Change } from '../stores/store.ts'
 import type { PolicyClaim, PolicyDecision } from './policy.ts'
@@ -41,18 +40,8 @@ export function reportEvicted ({ policy, client: { key } }: PolicyClaim): void {
   policy.host.monitor.emit('evicted', { policy: policy.name, key, from: 'queue' })
 }
 
-/** Makes a change in the store. One that empties the key is reported, since no later decision can tell of it. */
-export function adjust (claim: PolicyClaim, change: Change): MaybePromise<Decision> {
-  const { name: policy, host: { store, monitor } } = claim.policy
-  const { type: by } = change
-  const adjusted = store.adjust(claim, change)
-  if (by !== 'refund' && by !== 'reset') return adjusted
-  return andThen(adjusted, decision => {
-    const { used, source } = decision
-    if (used === 0 && source === 'store') monitor.emit('emptied', { policy, key: claim.client.key, by })
-    return decision
-  })
-}
+export const adjust = (claim: PolicyClaim, change: Change): MaybePromise<Decision> =>
+  claim.policy.host.store.adjust(claim, change)
 
 function eventOf ({ claim, used, adjusted, source }: PolicyDecision, waiter?: Waiter) {
   const { policy, client: { key, request }, cost, rule: { max }, dryRun } = claim

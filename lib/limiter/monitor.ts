@@ -23,7 +23,6 @@ export class Monitor {
   readonly listeners: { [Event in keyof Events]: Array<(details: Events[Event]) => unknown> } = {
     allowed: [],
     rejected: [],
-    emptied: [],
     queued: [],
     blocked: [],
     evicted: [],

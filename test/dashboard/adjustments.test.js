@@ -10,111 +10,171 @@ import { appWithDashboard } from './app.js'
 
 const HOUR = 3_600_000
 const FIXED = { timeWindow: HOUR }
+const DRY_RUN = { max: 3, dryRun: true }
 const time = fakeTime(tap)
 
 const windows = fc.constantFrom(FIXED, { algorithm: 'calendar-window', period: 'hour' })
 /** A request is settled to `actual` once `lasts` more steps have passed. A step with `call` is a call from code. */
-const step = fc.record({
+const hoursOf = cost => listOf(listOf(fc.record({
   key: between(1, 2),
-  cost: between(0, 3),
+  cost,
   actual: fc.oneof(fc.constant(0), between(0, 5)),
   lasts: between(0, 3),
   call: rarely(fc.constantFrom('charge', 'refund', 'reset'), undefined)
-})
-const hours = listOf(listOf(step, 14), 3)
+}), 14), 3)
+const [anyHours, payingHours] = [hoursOf(between(0, 3)), hoursOf(between(1, 3))]
 
 /**
- * Plays each list of steps in an hour of its own, on the limiters in turn. Gives what each request was told, with its
- * window. Refunds that are due as an hour ends come after it.
+ * Puts each list of steps in an hour of its own. Refunds that are due as an hour ends come after it. The usual gap
+ * outlasts the second for which a process repeats a refusal without asking the store.
  */
-async function play (limiters, hours) {
-  const results = []
+function schedule (hours, { callsWait = false, gapMs = 1001 } = {}) {
+  const operations = []
   let running = []
-  async function finish (isDue) {
-    for (const { result, actual } of running.filter(isDue)) await result.settle('api', actual)
-    running = running.filter(request => !isDue(request))
-  }
   for (const [hour, steps] of hours.entries()) {
-    time.set(START + 2 * HOUR * hour)
-    const emptied = {}
-    for (const [index, { key, cost, actual, lasts = 0, call }] of steps.entries()) {
-      const limiter = limiters[index % limiters.length]
-      time.set(Date.now() + 1)
-      if ((await limiter.peek('api', key)).used === 0) emptied[key] = index
-      if (call !== undefined) await limiter[call]('api', key, cost)
-      else {
-        const result = await limiter.tryAcquire('api', key, { cost })
-        results.push({ ...result, client: `${key} ${hour}`, window: `${key} ${hour} ${emptied[key]}` })
-        if (result.allowed) running.push({ result, cost, actual, due: Date.now() + lasts })
-      }
-      await finish(({ due }) => due <= Date.now())
+    let at = START + 2 * HOUR * hour
+    const add = (type, step) => operations.push({ type, step, hour, at: (at += gapMs) })
+    function settle (isDue) {
+      for (const { step } of running.filter(isDue)) add('settle', step)
+      running = running.filter(request => !isDue(request))
     }
-    await finish(({ cost, actual }) => actual > cost)
+    for (const [index, step] of steps.map(step => ({ ...step })).entries()) {
+      if (step.call && callsWait) settle(() => true)
+      add(step.call ?? 'request', step)
+      if (!step.call && step.actual !== undefined) running.push({ step, due: index + (step.lasts ?? 0) })
+      settle(({ due }) => due <= index)
+    }
+    settle(({ step }) => step.actual > step.cost)
   }
-  return results
+  return operations
 }
 
-const windowsOf = results => new Set(results.map(({ window }) => window)).size
+/**
+ * Plays requests on the servers in turn, and calls from code on the worker. Gives what each operation met, with the
+ * window that the store had it in. `along` is an earlier such run, whose windows are then played as they came:
+ * each starts afresh, and gets the late charges of the one before.
+ */
+async function play (servers, operations, { worker = servers[0], along } = {}) {
+  const [run, results, opened] = [[], new Map(), {}]
+  for (const [index, { type, step, step: { key, cost, actual }, hour, at }] of operations.entries()) {
+    time.set(at)
+    if (along?.[index].found === 0) await worker.reset('api', key)
+    const { used: found } = await worker.peek('api', key)
+    if (found === 0) opened[key] = index
+    const isSettled = type === 'settle' && results.get(step).allowed
+    run[index] = { found, window: opened[key], client: `${key} ${hour}`, isSettled }
+    if (type === 'request') {
+      results.set(step, await servers[results.size % servers.length].tryAcquire('api', key, { cost }))
+      Object.assign(run[index], results.get(step))
+    } else if (type !== 'settle') await worker[type]('api', key, cost)
+    else if (isSettled) await results.get(step).settle('api', actual)
+    else if (along?.[index].isSettled && actual > cost) await worker.charge('api', key, actual - cost)
+  }
+  return run
+}
 
-const clientsOf = results => new Set(results.map(({ client }) => client)).size
+const countOf = (field, run) => new Set(run.map(each => each[field])).size
 
-async function refusedBy (policy, hours) {
+const firstOfEach = (field, run) => run.filter(each => each === run.find(other => other[field] === each[field]))
+
+/** The requests of `run` that this policy refuses. */
+async function refusedBy (policy, operations, run, options) {
   const limiter = createLimiter({ policies: { api: policy } })
-  const results = await play([limiter], hours)
+  const enforced = await play([limiter], operations, options)
   await limiter.close()
-  return results.filter(({ allowed }) => !allowed)
+  return run.filter((_, index) => enforced[index].allowed === false)
 }
 
-async function watch (t, policy, hours, stores = ['memory']) {
-  const apps = await Promise.all(stores.map(store => appWithDashboard(t, { store, overrides: false, policies: { api: policy } })))
-  const results = await play(apps.map(({ app }) => app.limiter), hours)
-  return { results, curves: await Promise.all(apps.map(async ({ get }) => (await get('policy?policy=api')).curve)) }
-}
-
-const sharedStores = count => {
+/** Runs apps with a dashboard on one store. Calls from code come from the first, or from a worker that has none. */
+async function watch (t, policy, operations, { processes = 1, hasWorker = true } = {}) {
   const backend = mapBackend()
-  return Array.from({ length: count }, () => createStore(backend, { timeout: PATIENT_TIMEOUT }))
+  const options = () => ({ store: createStore(backend, { timeout: PATIENT_TIMEOUT }), overrides: false, policies: { api: policy } })
+  const apps = await Promise.all(Array.from({ length: processes }, () => appWithDashboard(t, options())))
+  const worker = hasWorker ? createLimiter(options()) : undefined
+  const run = await play(apps.map(({ app }) => app.limiter), operations, { worker })
+  const curves = await Promise.all(apps.map(async ({ get }) => (await get('policy?policy=api')).curve))
+  await Promise.all([worker, ...apps.map(({ app }) => app)].map(each => each?.close()))
+  return { run, curves, curve: curves[0] }
 }
 
-tap.test('the windows that each limit really hits lie within the bounds', t =>
-  holds(t, 40, { window: windows, max: between(3, 9), dryRun: fc.boolean(), hours }, async ({ window, max, dryRun, hours }) => {
-    const { results, curves: [curve] } = await watch(t, { ...window, max, dryRun }, hours)
-    for (const point of curve.points) {
-      const hit = windowsOf(results.filter(({ used }) => dryRun && used > point.max))
-      if (dryRun) assert.ok(point.windows <= hit && hit <= point.windowsAtMost, `${hit} windows hit ${JSON.stringify(point)}`)
-      if (dryRun) assert.equal(point.requests, results.filter(({ used }) => used > point.max).length)
-      // What follows a client's first refusal differs from the dry run, even in where its windows end.
-      const clients = clientsOf(await refusedBy({ ...window, max: point.max }, hours))
-      assert.ok(clients <= point.windowsAtMost && (clients > 0 || point.windows === 0), `${clients} clients hit ${JSON.stringify(point)}`)
+const times = (count, stepsOf) => Array.from({ length: count }, (_, index) => stepsOf(index)).flat()
+
+for (const call of ['refund', 'reset']) {
+  tap.test(`a worker's ${call} after each request of one client does not lower the suggestion`, async t => {
+    const others = times(100, key => times(key < 5 ? 3 : 2, () => ({ key, cost: 1 })))
+    const undone = times(500, () => [{ key: 'busy', cost: 1 }, { key: 'busy', cost: 1, call }])
+    const operations = schedule([[...others, ...undone]])
+    const { run, curve } = await watch(t, { ...FIXED, ...DRY_RUN }, operations)
+    t.match(curve, { windows: 100, suggested: 3 })
+    const clientsHitBy = async max => countOf('client', await refusedBy({ ...FIXED, max }, operations, run))
+    t.strictSame([await clientsHitBy(curve.suggested), await clientsHitBy(curve.suggested - 1)], [0, 5])
+  })
+}
+
+tap.test('the curve is the same whichever process adjusts', t =>
+  holds(t, 25, { window: windows, max: between(3, 9), dryRun: fc.boolean(), hours: anyHours }, async ({ window, hours, ...limit }) => {
+    const curveWith = async hasWorker => ({ ...(await watch(t, { ...window, ...limit }, schedule(hours), { hasWorker })).curve, since: 0 })
+    assert.deepEqual(await curveWith(true), await curveWith(false))
+  }))
+
+tap.test('after a dry run, each point has exactly the windows in which that limit refuses', t =>
+  holds(t, 40, { window: windows, hours: payingHours }, async ({ window, hours }) => {
+    // Otherwise a refused request could be missed in a later window. The next test has that.
+    const operations = schedule(hours, { callsWait: true })
+    const { run, curve } = await watch(t, { ...window, ...DRY_RUN }, operations)
+    for (const { max, ...point } of curve.points) {
+      const refused = await refusedBy({ ...window, max }, operations, run)
+      const above = run.filter(({ used }) => used > max)
+      const hit = countOf('window', refused)
+      assert.deepEqual(point, { requests: above.length, requestsAtMost: above.length, windows: hit, windowsAtMost: hit }, `max ${max}`)
+      assert.deepEqual(refused.filter(request => !above.includes(request)), [], `max ${max} refuses no other request`)
     }
   }))
 
-tap.test('the curves of a fleet add up to exactly the windows above each limit, whichever process adjusts', t =>
-  holds(t, 40, { window: windows, processes: between(1, 3), hours }, async ({ window, processes, hours }) => {
-    const paying = hours.map(steps => steps.map(step => ({ ...step, cost: step.cost || 1 })))
-    const { results, curves } = await watch(t, { ...window, max: 3, dryRun: true }, paying, sharedStores(processes))
+tap.test('with any calls and costs, and under enforcement, the windows that each limit hits lie within the bounds', t =>
+  holds(t, 40, { window: windows, max: between(3, 9), dryRun: fc.boolean(), hours: anyHours }, async ({ window, max, dryRun, hours }) => {
+    const operations = schedule(hours)
+    const { run, curve } = await watch(t, { ...window, max, dryRun }, operations)
+    const hasFree = operations.some(({ type, step }) => type === 'request' && step.cost === 0)
+    for (const point of curve.points) {
+      const refused = await refusedBy({ ...window, max: point.max }, operations, run, { along: run })
+      const hit = countOf('window', refused)
+      assert.ok(point.windows <= hit && hit <= point.windowsAtMost, `${hit} windows hit ${JSON.stringify(point)}`)
+      if (!dryRun) continue
+      if (!hasFree) assert.equal(point.windows, point.windowsAtMost)
+      const above = run.filter(({ used }) => used > point.max)
+      assert.equal(point.requests, above.length)
+      assert.deepEqual(firstOfEach('window', refused), firstOfEach('window', above))
+      const unaided = await refusedBy({ ...window, max: point.max }, operations, run)
+      assert.deepEqual(firstOfEach('client', unaided), firstOfEach('client', above))
+    }
+  }))
+
+tap.test('no window counts twice, and at a cost of 1 none is missed in which a request found a count', t =>
+  holds(t, 40, { window: windows, hours: fc.oneof(anyHours, hoursOf(fc.constant(1))) }, async ({ window, hours }) => {
+    const { run, curve } = await watch(t, { ...window, ...DRY_RUN }, schedule(hours))
+    const returnedTo = countOf('window', run.filter(({ allowed, found }) => allowed && found > 0))
+    assert.ok(curve.windows <= returnedTo, `${curve.windows} of ${returnedTo}`)
+    if (hours.flat().every(({ cost }) => cost === 1)) assert.equal(curve.windows, returnedTo)
+  }))
+
+tap.test('the curves of a fleet add up to exactly the windows that each limit hits', t =>
+  holds(t, 25, { window: windows, processes: between(2, 3), hours: payingHours }, async ({ window, processes, hours }) => {
+    const operations = schedule(hours)
+    const { run, curves } = await watch(t, { ...window, ...DRY_RUN }, operations, { processes })
     for (let max = 1; max <= 20; max++) {
-      const points = curves.map(curve => curve.points.find(point => point.max === max) ?? { windows: 0, windowsAtMost: 0 })
-      const hit = windowsOf(results.filter(({ used }) => used > max))
+      const points = curves.flatMap(curve => curve.points.filter(point => point.max === max))
+      const hit = countOf('window', await refusedBy({ ...window, max }, operations, run, { along: run }))
       for (const bound of ['windows', 'windowsAtMost']) assert.equal(points.reduce((sum, point) => sum + point[bound], 0), hit)
     }
   }))
 
-tap.test('the charges of a billing worker, which has no dashboard, are in the suggestion', async t => {
-  const [own, billing] = sharedStores(2)
-  const policies = { api: { ...FIXED, max: 1, dryRun: true } }
-  const { app, get } = await appWithDashboard(t, { store: own, overrides: false, policies })
-  const worker = createLimiter({ store: billing, policies })
-  t.teardown(() => worker.close())
-  for (let key = 0; key < 100; key++) {
-    await app.limiter.tryAcquire('api', key)
-    await worker.charge('api', key, 48)
-    await app.limiter.tryAcquire('api', key)
-  }
-  t.match((await get('policy?policy=api')).curve, { kind: 'demand', windows: 100, suggested: 50 })
+tap.test('the charges of a billing worker are in the suggestion', async t => {
+  const steps = times(100, key => [{ key, cost: 1 }, { key, cost: 48, call: 'charge' }, { key, cost: 1 }])
+  t.match((await watch(t, { ...FIXED, ...DRY_RUN }, schedule([steps]))).curve, { windows: 100, suggested: 50 })
 })
 
-tap.test('with countWhen, the curve counts the login that follows the typos', async t => {
+tap.test('with countWhen, the suggestion leaves room for the login that follows the typos', async t => {
   const login = { ...FIXED, keyGenerator: ({ query }) => query.user, countWhen: (_request, reply) => reply.statusCode === 401 }
   async function signIn (policy) {
     const { app, get } = await appWithDashboard(t, { overrides: false, policies: { login: policy } }, {}, app => {
@@ -129,45 +189,63 @@ tap.test('with countWhen, the curve counts the login that follows the typos', as
     return { refused, curve: (await get('policy?policy=login')).curve }
   }
   const { curve } = await signIn({ ...login, max: 1, dryRun: true })
-  t.match(curve, { kind: 'refusals', windows: 100, windowsAtMost: 600, suggested: 3 })
+  t.match(curve, { windows: 100, suggested: 3 })
   t.strictSame(curve.points.slice(0, 3).map(({ windows }) => windows), [100, 5, 0])
   for (const { max, requests } of curve.points.slice(0, 3)) t.equal((await signIn({ ...login, max })).refused, requests)
 })
 
-tap.test('where estimates are settled, the suggestion of each of two processes spares 99% of the windows', async t => {
-  const sizes = fc.sample(fc.noBias(between(1, 400)), { seed: 1, numRuns: 8000 })
-  const requests = sizes.map((size, index) => ({ key: index * size % 1999, cost: 300, actual: size, lasts: index % 3 }))
-  const { results, curves } = await watch(t, { ...FIXED, max: 1, dryRun: true }, [requests], sharedStores(2))
-  t.ok(Math.abs(curves[0].windows + curves[1].windows - windowsOf(results)) < 0.05 * windowsOf(results), 'each has its part of them')
-  for (const { suggested } of curves) {
-    const hitBy = async max => windowsOf(await refusedBy({ ...FIXED, max }, [requests])) / windowsOf(results)
-    t.ok(await hitBy(suggested) <= 0.01, `${suggested} is high enough`)
-    t.ok(await hitBy(0.75 * suggested) > 0.01, 'and not far too high')
-  }
+const sizes = fc.sample(fc.noBias(between(1, 400)), { seed: 1, numRuns: 4000 })
+function settledFrom (cost, count) {
+  const steps = sizes.slice(0, count).map((size, index) => ({ key: index * size % (count / 4 - 1), cost, actual: size, lasts: index % 3 }))
+  return schedule([steps], { gapMs: 1 })
+}
+
+for (const [cost, processes, count] of [[300, 2, 4000], [1, 1, 1000]]) {
+  tap.test(`where a cost of ${cost} is settled, the suggestion of each of ${processes} processes spares 99% of the windows`, async t => {
+    const operations = settledFrom(cost, count)
+    const { run, curves } = await watch(t, { ...FIXED, ...DRY_RUN }, operations, { processes })
+    const returnedTo = countOf('window', run.filter(({ allowed, found }) => allowed && found > 0))
+    t.equal(curves.reduce((sum, { windows }) => sum + windows, 0), returnedTo, 'each has its part of them')
+    const hitBy = async max => countOf('window', await refusedBy({ ...FIXED, max }, operations, run)) / countOf('window', run)
+    for (const { suggested } of curves) {
+      t.ok(await hitBy(suggested) <= 0.01, `${suggested} is high enough`)
+      t.ok(await hitBy(0.75 * suggested) > 0.01, 'and not far too high')
+    }
+  })
+}
+
+tap.test('where a cost of 0 is settled, it says why there is no suggestion', async t => {
+  const { curve } = await watch(t, { ...FIXED, ...DRY_RUN }, settledFrom(0, 1000))
+  t.match(curve, { requests: 1000, windows: 0, suggested: undefined, obstacle: 'no-cost' })
 })
 
-tap.test('a charge that is rolled back across stores leaves the curve as it was', async t => {
-  const store = createStore(mapBackend(), { timeout: PATIENT_TIMEOUT })
-  const policies = { api: { ...FIXED, max: 9 }, flood: { ...FIXED, max: 10, store: createStore(mapBackend(), { timeout: PATIENT_TIMEOUT }) } }
-  const { get, send } = await appWithDashboard(t, { store, overrides: false, policies })
+tap.test('a charge that is rolled back, or whose caller has left, is no window', async t => {
+  const newStore = () => createStore(mapBackend(), { timeout: PATIENT_TIMEOUT })
+  const policies = { api: { ...FIXED, max: 9 }, flood: { ...FIXED, max: 10, store: newStore() } }
+  const { app, get, send } = await appWithDashboard(t, { store: newStore(), overrides: false, policies })
+  async function windowsNow () {
+    const { curve } = await get('policy?policy=api')
+    return { all: curve.windows, above: curve.points.slice(0, 3).map(({ windows }) => windows) }
+  }
   await send('flood', 'a', 9)
   t.equal(await send(['api', 'flood'], 'a', 5), 4)
+  t.equal(await send(['api', 'flood'], 'b', 1, { cost: 11 }), 1)
   await send('api', 'a', 2)
-  const { curve } = await get('policy?policy=api')
-  t.match(curve, { kind: 'refusals', requests: 3, windows: 1, windowsAtMost: 1 })
-  t.strictSame(curve.points.slice(0, 3).map(({ windows }) => windows), [1, 1, 0])
-})
+  t.strictSame(await windowsNow(), { all: 1, above: [1, 1, 0] })
 
-tap.test("'emptied' tells of a key's last refund or its reset, after which the curve promises no refusals", async t => {
-  const { app, get } = await appWithDashboard(t, { overrides: false, policies: { api: { ...FIXED, max: 9 } } }, {}, app => {
-    app.get('/', { config: { rateLimit: 'api' } }, async request => request.rateLimit.reset('api').then(() => ''))
-  })
-  const events = []
-  app.limiter.on('emptied', event => events.push(event))
-  const result = await app.limiter.tryAcquire('api', 'a')
-  for (const actual of [5, 3, 0]) await result.settle('api', actual)
-  t.match((await get('policy?policy=api')).curve, { kind: 'refusals', windows: 0, windowsAtMost: 1 })
-  await app.inject('/')
-  t.match((await get('policy?policy=api')).curve, { kind: 'demand', windows: 1 })
-  t.strictSame(events, [{ policy: 'api', key: 'a', by: 'refund' }, { policy: 'api', key: '127.0.0.1', by: 'reset' }])
+  async function leave () {
+    const admitted = new Promise(resolve => app.limiter.on('allowed', resolve))
+    const { used } = await app.limiter.peek('api', 'b')
+    const caller = new AbortController()
+    const left = app.limiter.acquire('api', 'b', { signal: caller.signal })
+    caller.abort()
+    await Promise.all([t.rejects(left), admitted])
+    while ((await app.limiter.peek('api', 'b')).used > used);
+  }
+  for (let callers = 0; callers < 3; callers++) await leave()
+  t.strictSame(await windowsNow(), { all: 1, above: [1, 1, 0] })
+  await send('api', 'b')
+  for (let callers = 0; callers < 3; callers++) await leave()
+  await send('api', 'b')
+  t.strictSame(await windowsNow(), { all: 2, above: [2, 1, 0] }, 'and it makes none count twice')
 })

@@ -49,10 +49,10 @@ tap.test('the page', { skip: executablePath === undefined && 'there is no chromi
   }
 
   await t.test('enforcing the suggested limit refuses the share that was promised', async t => {
-    // 240 clients send 1 to 3 requests, and one sends 120. Each goes to the two processes in turn.
+    // 240 clients send 2 to 4 requests, and one sends 120. Each goes to the two processes in turn.
     async function play (round) {
       const refusedBy = [0, 0]
-      await Promise.all([...Array.from({ length: 240 }, (_, client) => 1 + client % 3), 120].map(async (requests, client) => {
+      await Promise.all([...Array.from({ length: 240 }, (_, client) => 2 + client % 3), 120].map(async (requests, client) => {
         for (let sent = 0; sent < requests; sent++) {
           const process = (client + sent) % 2
           if ((await send([first, second][process], 'api', `${round} ${client}`)).status === 429) refusedBy[process]++
@@ -64,8 +64,8 @@ tap.test('the page', { skip: executablePath === undefined && 'there is no chromi
     await page.goto(`${home}#/limits/api`)
     await sees('Suggested')
     const [max] = await figure('With a max of')
-    const [share, seen] = await figure('Requests refused')
-    t.strictSame([max, seen], ['3', 'of 300'], 'one process has seen half of the requests, with the counts of both')
+    const [share, seen] = await figure('Requests above it')
+    t.strictSame([max, seen], ['4', 'of 420, as they came'], 'one process has seen half of the requests, with the counts of both')
 
     await button(`Enforce ${max}…`).click()
     await sees('This affects every client')
@@ -76,17 +76,27 @@ tap.test('the page', { skip: executablePath === undefined && 'there is no chromi
     })
     await button('Apply to everybody').click()
     await page.locator('[data-first="Enforce this limit: done"]').waitFor({ state: 'attached' })
-    await sees('Override: max 3')
-    await until(async () => (await send(second, 'api', Math.random())).max === 3)
+    await sees('Override: max 4')
+    await until(async () => (await send(second, 'api', Math.random())).max === 4)
     const refusedBy = await play('enforced')
-    t.equal((100 * refusedBy[0] / 300).toFixed(1), parseFloat(share).toFixed(1), 'exactly so in that process')
-    t.ok(Math.abs(100 * (refusedBy[0] + refusedBy[1]) / 600 - parseFloat(share)) < 1, 'and within a point in both')
+    t.equal((100 * refusedBy[0] / 420).toFixed(1), parseFloat(share).toFixed(1), 'exactly so in that process')
+    t.ok(Math.abs(100 * (refusedBy[0] + refusedBy[1]) / 840 - parseFloat(share)) < 1, 'and within a point in both')
+  })
+
+  await t.test('where every request costs 0, it says why it suggests nothing', async t => {
+    const { app, send } = await appWithDashboard(t, { policies: { tokens: { ...API, cost: 0, dryRun: true } } })
+    await send('tokens', 'a')
+    const other = await browser.newPage()
+    await other.goto(`${await app.listen({ host: '127.0.0.1', port: 0 })}/limits#/limits`)
+    t.match(await other.locator('.figure', { hasText: 'With a max of' }).innerText(), 'a cost of 0 hides windows')
+    t.equal(await other.getByText('Windows above it').count(), 0)
+    await other.close()
   })
 
   await t.test('the keyboard alone moves the slider, finds a client and ends its lockout', async t => {
     await tabTo(page.getByRole('slider'))
     await page.keyboard.press('ArrowLeft')
-    await button('Enforce 2…').waitFor()
+    await button('Enforce 3…').waitFor()
 
     for (let tries = 0; tries < 2; tries++) await send(second, 'login', 'mallory')
     await tabTo(page.getByRole('link', { name: 'Clients' }))

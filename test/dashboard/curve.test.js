@@ -60,10 +60,9 @@ tap.test('under enforcement it is exact up to the limit, and its bounds hold bey
     assert.deepEqual(wrong, [])
   }))
 
-tap.test('where costs vary, it says so, and no more requests are refused than it shows', t =>
+tap.test('where costs vary, no more requests are refused than it shows', t =>
   holds(t, 10, { window: windows, requests: traffic(between(1, 4)) }, async ({ window, requests }) => {
     const curve = await curveOf(t, { ...window, max: 1000 }, requests)
-    assert.equal(curve.kind, new Set(requests.map(({ cost }) => cost)).size > 1 ? 'demand' : 'refusals')
     const wrong = []
     for (const point of curve.points.slice(3)) {
       const real = await enforce(window, point.max, requests)
@@ -80,7 +79,7 @@ tap.test("a dry run's curve is not bent by its own lockouts, nor by another poli
     time.set(Date.now() + HOUR)
   }
   const { curve } = await get('policy?policy=api')
-  t.match(curve, { kind: 'demand', requests: 12, windows: 2 })
+  t.match(curve, { requests: 12, windows: 2 })
   t.strictSame(curve.points[4], { max: 5, requests: 2, requestsAtMost: 2, windows: 2, windowsAtMost: 2 })
 })
 
@@ -95,8 +94,9 @@ tap.test('large counts fall on round limits, exactly', async t => {
 tap.test('it suggests the lowest limit that spares 99% of the windows, and none that it cannot know', async t => {
   const requests = [...Array(199).fill(4), 5, 50, 60].flatMap((times, key) => Array(times).fill({ key, gapMs: 0, cost: 1 }))
   t.match(await curveOf(t, { timeWindow: HOUR, max: 1000 }, requests), { windows: 202, suggested: 5 })
-  t.match(await curveOf(t, { timeWindow: HOUR, max: 1000 }, requests.slice(0, 4 * 99)), { windows: 99, suggested: undefined })
-  t.match(await curveOf(t, { timeWindow: HOUR, max: 3 }, requests), { windows: 202, suggested: undefined })
+  t.match(await curveOf(t, { timeWindow: HOUR, max: 1000 }, requests.slice(0, 4 * 99)), { windows: 99, suggested: undefined, obstacle: 'few-windows' })
+  t.match(await curveOf(t, { timeWindow: HOUR, max: 3 }, requests), { windows: 202, suggested: undefined, obstacle: 'stopped' })
+  t.match(await curveOf(t, { timeWindow: HOUR, max: 1 }, requests), { windows: 0, suggested: undefined, obstacle: 'stopped' })
 })
 
 tap.test('other algorithms and queues show use, and promise no refusals', async t => {
@@ -107,7 +107,8 @@ tap.test('other algorithms and queues show use, and promise no refusals', async 
     { ...API, queue: { max: 5 } }
   ]
   for (const policy of policies) {
-    t.match(await curveOf(t, policy, requests), { kind: 'usage', suggested: undefined, points: [{ requests: 2 }, { requests: 1 }, { requests: 0 }] })
+    const points = [{ requests: 2 }, { requests: 1 }, { requests: 0 }]
+    t.match(await curveOf(t, policy, requests), { obstacle: 'no-windows', windows: 0, suggested: undefined, points })
   }
   t.equal(await curveOf(t, { ...API, algorithm: 'leaky-bucket' }, requests), undefined)
 })

@@ -61,7 +61,7 @@ for (const [name, open] of Object.entries(STORES)) {
     await (await app.limiter.tryAcquire('plan', 'a')).settle('plan', 0)
     await send('plan', 'a')
     const { curve } = await get('policy?policy=plan')
-    t.match(curve, { kind: 'demand', requests: 4, windows: 1 })
+    t.match(curve, { requests: 4, windows: 1 })
     t.match(curve.points[1], { max: 2, requests: 2, windows: 1, windowsAtMost: 1 })
     t.strictSame(logs.filter(({ change }) => change === undefined), [])
     await app.close()

@@ -10,7 +10,7 @@ await app.register(limiter, {
   store: new RedisStore({ client: new Redis(process.argv[2]), timeout: '30 seconds' }),
   overrides: true,
   keyGenerator: request => request.query.key,
-  policies: { api: { max: 4, timeWindow: '1 hour', dryRun: true }, login: { max: 1, timeWindow: '1 hour', block: { duration: '1 day' } } }
+  policies: { api: { max: 5, timeWindow: '1 hour', dryRun: true }, login: { max: 1, timeWindow: '1 hour', block: { duration: '1 day' } } }
 })
 await app.register(dashboard, { prefix: '/admin/limits', authorize: ({ headers }) => headers.cookie === 'role=admin' })
 for (const name of ['api', 'login']) app.get(`/${name}`, { config: { rateLimit: name } }, async request => request.rateLimit[name])

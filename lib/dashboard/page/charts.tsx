@@ -6,7 +6,7 @@ import { Empty, Figure } from './parts.tsx'
 import { compact, count, percent } from './words.ts'
 
 const HEIGHT = 240
-/** style.css lines the slider up with these. */
+/** style.css lines the slider and the marks up with these. */
 const [AXIS_WIDTH, RIGHT_PADDING] = [56, 16]
 
 /** A canvas cannot read a CSS variable, so each drawing looks it up. */

@@ -1,6 +1,5 @@
-// The curve of what each `max` would have done, with its slider.
-import { useRef, useState } from 'preact/hooks'
-import type UPlot from 'uplot'
+// The curve of what went above each `max`, with its slider.
+import { useState } from 'preact/hooks'
 import type { Curve, CurvePoint, PolicySummary } from '../../../types/dashboard.ts'
 import { useDashboard } from './api.ts'
 import { axis, Chart, colour } from './charts.tsx'
@@ -10,10 +9,11 @@ import { compact, count, maxInForce, moment, percent } from './words.ts'
 const KEY_STEPS: Record<string, number | undefined> =
   { ArrowLeft: -1, ArrowDown: -1, ArrowRight: 1, ArrowUp: 1, PageDown: -10, PageUp: 10 }
 
-const TITLES: Record<Curve['kind'], string> = {
-  refusals: 'What each limit would have refused',
-  demand: 'What went above each limit',
-  usage: 'What clients had in use'
+const OBSTACLES: Record<NonNullable<Curve['obstacle']>, string> = {
+  'no-windows': 'A suggestion takes a fixed or calendar window with no queue',
+  'no-cost': 'No suggestion: a cost of 0 hides windows. Charge at least 1',
+  'few-windows': 'A suggestion takes 100 windows with repeat requests',
+  stopped: 'For a suggestion, start again in a dry run'
 }
 
 interface Subject { policy: PolicySummary, curve: Curve }
@@ -24,32 +24,22 @@ export function CurveCard ({ policy, curve }: Subject) {
   const tools =
     <><small>Since {moment(curve.since)}</small>{!readOnly && <button onClick={restart}>Start again</button>}</>
   return (
-    <Card title={TITLES[curve.kind]} scope='process' tools={tools}>
-      {curve.points.length === 0
+    <Card title='What went above each limit' scope='process' tools={tools}>
+      {curve.requests === 0
         ? <Empty title='No requests yet'>The curve grows as this policy counts them.</Empty>
         : <Chooser policy={policy} curve={curve} />}
     </Card>
   )
 }
 
-type Bounds = [least: number, most: number]
+const between = (least: string, most: string): string => least === most ? least : `${least} to ${most}`
 
-const shareOf = (part: number, whole: number): number => part / Math.max(1, part, whole)
-
-/** The share of the requests, and of the windows. */
-const boundsAt = (point: CurvePoint, curve: Curve): [Bounds, Bounds] => [
-  [shareOf(point.requests, curve.requests), shareOf(point.requestsAtMost, curve.requests)],
-  [shareOf(point.windows, curve.windowsAtMost), shareOf(point.windowsAtMost, curve.windows)]
-]
-
-function between ([least, most]: Bounds): string {
-  const [low, high] = [percent(least), percent(most)]
-  return low === high ? low : least === 0 ? `Up to ${high}` : `${low} to ${high}`
-}
+const windowShareAt = ({ windowsAtMost }: CurvePoint, { windows }: Curve): number =>
+  Math.min(1, windowsAtMost / windows)
 
 function Chooser ({ policy, curve }: Subject) {
-  const { overrideOf, mayOverride, propose } = useDashboard()
-  const { kind, requests, windows, windowsAtMost, suggested } = curve
+  const { mayOverride, propose, overrideOf } = useDashboard()
+  const { requests, windows, suggested, obstacle } = curve
   const replaces = overrideOf(policy.name)
   const current = maxInForce(policy, replaces)
   const last = curve.points.at(-1)!
@@ -57,14 +47,8 @@ function Chooser ({ policy, curve }: Subject) {
 
   const [chosen = suggested ?? current ?? last.max, choose] = useState<number>()
   const index = Math.max(0, points.findLastIndex(({ max }) => max <= chosen))
-  const { max } = points[index]
-  // On a linear scale, one heavy client would squeeze all the others into a corner.
-  const isLog = points.at(-1)!.max > 40
-  const place = (max: number): number => isLog ? Math.log(max) : max
-  function slide (to: number): void {
-    const distance = ({ max }: CurvePoint): number => Math.abs(place(max) - to)
-    choose(points.reduce((best, each) => distance(each) < distance(best) ? each : best).max)
-  }
+  const point = points[index]
+  const { max } = point
   function step (event: KeyboardEvent): void {
     const steps = KEY_STEPS[event.key]
     if (steps === undefined) return
@@ -75,120 +59,88 @@ function Chooser ({ policy, curve }: Subject) {
   const enforce = () =>
     propose({ route: 'override', title: 'Enforce this limit', policy: policy.name, replaces, values })
 
-  const [requestShare, windowShare] = boundsAt(points[index], curve).map(between)
+  const share = between(percent(point.requests, requests), percent(point.requestsAtMost, requests))
+  const windowsAbove = between(count(point.windows), count(point.windowsAtMost))
   return (
     <>
       <div class='figures'>
         <Figure label='With a max of' tone='' value={count(max)}>
-          {kind !== 'usage' && windows < 100 && 'A suggestion takes 100 windows'}
-          {max === suggested && 'Suggested: it spares 99% of windows'}
+          {obstacle && OBSTACLES[obstacle]}
+          {max === suggested && 'Suggested: 99% of windows stayed within it'}
           {max !== suggested && suggested !== undefined &&
             <button class='link' onClick={() => choose(suggested)}>Try the suggested {count(suggested)}</button>}
         </Figure>
-        <Figure label={kind === 'refusals' ? 'Requests refused' : 'Requests above it'} tone='bad' value={requestShare}>
-          of {count(requests)}
-        </Figure>
-        {kind !== 'usage' &&
-          <Figure label='Windows that hit it' tone='accent' value={windowShare}>
-            of {windows < windowsAtMost && 'at least '}{count(windows)}, over all clients
+        <Figure label='Requests above it' tone='bad' value={share}>of {count(requests)}, as they came</Figure>
+        {windows > 0 &&
+          <Figure label='Windows above it' tone='accent' value={`Up to ${percent(windowShareAt(point, curve))}`}>
+            {windowsAbove} of at least {count(Math.max(windows, point.windows))}, over all clients
           </Figure>}
         {mayOverride &&
           <button class='primary enforcer' disabled={max === current && policy.mode === 'enforce'} onClick={enforce}>
             Enforce {count(max)}…
           </button>}
       </div>
-      <CurveChart key={isLog} curve={{ ...curve, points }} isLog={isLog} chosen={index} current={current} />
+      <CurveChart curve={{ ...curve, points }} chosen={index} current={current} />
       <input
-        type='range' aria-label='The max to try' aria-valuetext={`max ${max}, ${requestShare} of requests above it`}
-        min={place(1)} max={place(points.at(-1)!.max)} step='any' value={place(max)}
-        onInput={event => slide(event.currentTarget.valueAsNumber)} onKeyDown={step}
+        type='range' aria-label='The max to try' aria-valuetext={`max ${max}, ${share} of requests above it`}
+        min={0} max={Math.log(points.at(-1)!.max)} step='any' value={Math.log(max)} onKeyDown={step}
+        onInput={event => choose(Math.round(Math.exp(event.currentTarget.valueAsNumber)))}
       />
-      <footer><small>{caveatsOf({ policy, curve }).filter(Boolean).join(' ')}</small></footer>
+      <footer>
+        <small>
+          {obstacle === 'no-windows'
+            ? 'It shows what a key had in use at each request. Another limit would change that, so this is no forecast.'
+            : 'A limit refuses exactly the requests above it, unless costs vary, counts are corrected or reset, or ' +
+              'clients are locked out. Emptying a key ends its window, and open windows may go higher.'}
+          {last.requestsAtMost > 0 && ' The limit stopped some requests, so the shaded part is unknown.'}
+          {policy.limits.max === 'per-request' && ' Its max varies by request, and the curve tries one for everybody.'}
+        </small>
+      </footer>
     </>
   )
 }
 
-function caveatsOf ({ policy: { algorithm, limits, block }, curve }: Subject): unknown[] {
-  const { kind, points } = curve
-  const unit = algorithm === 'concurrency' ? 'slots' : algorithm === 'token-bucket' ? 'tokens' : 'quota'
-  const hasWindows = kind !== 'usage'
-  const hasStopped = points.at(-1)!.requestsAtMost > 0
-  return [
-    hasWindows
-      ? "These are the requests that this process saw, each with its client's count in the store. " +
-        'Open windows may go higher.'
-      : `It shows the ${unit} that a key had in use at each request. Another limit would change that, so this is no ` +
-        'forecast of refusals.',
-    hasStopped && 'The limit stopped some requests, so the shaded part is unknown.' +
-      (hasWindows ? ' To see it, switch to a dry run and start the curve again.' : ''),
-    kind === 'demand' && 'A limit would refuse the first request above it in each window. What follows depends on ' +
-      (block ? 'the lockout.' : 'costs, refunds and resets.'),
-    hasWindows && !hasStopped && [curve, ...points].some(({ windows, windowsAtMost }) => windows < windowsAtMost) &&
-      'Some requests counted nothing in the end, so the share of windows lies in the shaded range.',
-    limits.max === 'per-request' && 'Its max varies by request, and the curve tries one for everybody.'
-  ]
+function roundTicks (_: unknown, ticks: number[]): string[] {
+  const round = ticks.length > 30 ? /^10*$/ : ticks.length > 10 ? /^[125]0*$/ : /./
+  return ticks.map(tick => round.test(String(tick)) ? compact(tick) : '')
 }
 
-function CurveChart (props: { curve: Curve, isLog: boolean, chosen: number, current?: number }) {
-  const { curve, curve: { kind, points }, isLog } = props
-  const latest = useRef(props)
-  latest.current = props
-  // Each line is an upper bound, and the series before it is the bottom of its shading.
-  const lines = [{ series: 2, tone: 'bad' }, ...kind === 'usage' ? [] : [{ series: 4, tone: 'accent' }]]
-
-  function drawMarks (plot: UPlot): void {
-    const { chosen, current } = latest.current
-    const { ctx, data, bbox: { top, height, left, width } } = plot
-    const pixel = window.devicePixelRatio
-    ctx.save()
-    if (current) {
-      const x = plot.valToPos(current, 'x', true)
-      ctx.fillStyle = colour('muted')()
-      for (let y = 0; y < height; y += 8 * pixel) ctx.fillRect(x, top + y, pixel, 4 * pixel)
-      ctx.textAlign = x > left + 0.9 * width ? 'right' : 'center'
-      ctx.fillText(`Now ${count(current)}`, x, top - 9 * pixel)
-    }
-    const x = plot.valToPos(data[0][chosen], 'x', true)
-    ctx.fillStyle = colour('text')()
-    ctx.fillRect(x - pixel / 2, top, 1.5 * pixel, height)
-    for (const { series, tone } of lines) {
-      ctx.fillStyle = colour(tone)()
-      ctx.beginPath()
-      ctx.arc(x, plot.valToPos(data[series][chosen]!, 'y', true), 4.5 * pixel, 0, 2 * Math.PI)
-      ctx.fill()
-    }
-    ctx.restore()
-  }
-
-  const bounds = points.map(point => boundsAt(point, curve))
-  const shares = lines.flatMap((_, line) => [0, 1].map(end => bounds.map(each => 100 * each[line][end])))
-  const roundTicks = (_: UPlot, ticks: number[]) =>
-    ticks.map(tick => (ticks.length > 30 ? /^10*$/ : /^[125]0*$/).test(String(tick)) ? tick : null)
+/** On a log scale, since one heavy client would squeeze all the others into a corner. */
+function CurveChart ({ curve, chosen, current }: { curve: Curve, chosen: number, current?: number }) {
+  const { points, requests, windows } = curve
+  // The first is only the bottom of the second's shading.
+  const lines = [
+    { tone: 'bad', shares: points.map(point => point.requests / requests) },
+    { tone: 'bad', shares: points.map(point => point.requestsAtMost / requests) },
+    ...windows > 0 ? [{ tone: 'accent', shares: points.map(point => windowShareAt(point, curve)) }] : []
+  ]
+  const top = [0.1, 0.2, 0.5].find(top => lines.every(({ shares }) => Math.max(...shares) <= top)) ?? 1
+  const placeOf = (max: number) => ({ left: `${100 * Math.log(max) / Math.log(points.at(-1)!.max)}%` })
   return (
-    <Chart
-      label='The share of requests above each max. The slider below reads it out.'
-      data={[points.map(({ max }) => max), ...shares]}
-      options={{
-        scales: {
-          x: { time: false, distr: isLog ? 3 : 1, range: (_, _min, max) => [1, max] },
-          y: { range: (_, _min, max) => [0, [10, 20, 50].find(top => max <= top) ?? 100] }
-        },
-        axes: [
-          axis({
-            size: 32,
-            grid: { show: false },
-            ...isLog ? { filter: roundTicks } : { incrs: [1, 2, 5, 10] },
-            values: (_, ticks) => ticks.map(tick => tick && compact(tick))
-          }),
-          axis({ incrs: [2, 5, 10, 25], values: (_, ticks) => ticks.map(tick => `${tick}%`) })
-        ],
-        series: [{}, ...lines.flatMap(({ tone }) =>
-          [colour(tone, '00'), colour(tone)].map(stroke => ({ stroke, width: 2, points: { show: false } })))],
-        bands: lines.map(({ series, tone }) => ({ series: [series, series - 1], fill: colour(tone, '26') })),
-        legend: { show: false },
-        cursor: { show: false },
-        hooks: { draw: [drawMarks] }
-      }}
-    />
+    <div class='marked'>
+      <Chart
+        key={`${top} ${lines.length}`} label='The share of requests above each max. The slider below reads it out.'
+        data={[points.map(({ max }) => max), ...lines.map(({ shares }) => shares)]}
+        options={{
+          scales: { x: { time: false, distr: 3, range: (_, _min, max) => [1, max] }, y: { range: [0, top] } },
+          axes: [
+            axis({ size: 32, grid: { show: false }, filter: (_, ticks) => ticks, values: roundTicks }),
+            axis({ incrs: [0.02, 0.05, 0.1, 0.25], values: (_, ticks) => ticks.map(tick => percent(tick)) })
+          ],
+          series: [{}, ...lines.map(({ tone }, index) =>
+            ({ stroke: colour(tone, index === 0 ? '00' : ''), width: 2, points: { show: false } }))],
+          bands: [{ series: [2, 1], fill: colour('bad', '26') }],
+          legend: { show: false },
+          cursor: { show: false }
+        }}
+      />
+      <div class='marks' aria-hidden='true'>
+        {Boolean(current) && <div class='now' style={placeOf(current!)}><small>Now {compact(current!)}</small></div>}
+        <div style={placeOf(points[chosen].max)}>
+          {lines.slice(1).map(({ tone, shares }) =>
+            <i key={tone} class={tone} style={{ bottom: `${100 * shares[chosen] / top}%` }} />)}
+        </div>
+      </div>
+    </div>
   )
 }
