@@ -20,9 +20,9 @@ export interface History extends Record<Outcome, number[]> {
   stepMs: number
 }
 
-export interface PolicySummary extends Omit<PolicyInfo, 'routes'> {
+export interface PolicySummary extends PolicyInfo {
   lastHour: Record<Outcome, number>
-  /** The decisions of the last hour, in up to 24 equal parts. */
+  /** The decisions in each finished step of the history. */
   trend: number[]
   waiting: number
   inFlight: number

@@ -23,26 +23,21 @@ export async function overridesOf (limiter: AnyLimiter): Promise<Override[] | un
 export async function lookUp (limiter: AnyLimiter, key: string): Promise<KeyReport> {
   const overrides = await overridesOf(limiter) ?? []
   const overrideByName = new Map(overrides.map(override => [JSON.stringify([override.policy, override.key]), override]))
-  // Where a keyGenerator gave nothing, the address counts under a name of its own.
-  const keys = isIP(key) ? [key, `~ip:${key}`] : [key]
-  const asked = keys.flatMap(key => limiter.policies().map(policy => ({ policy, key })))
-  const results = await Promise.allSettled(asked.map(({ policy, key }) => figuresOf(limiter, policy, key)))
-
-  const report: KeyReport = { policies: [], failed: [] }
-  for (const [index, result] of results.entries()) {
-    const { name: policy, mode } = asked[index].policy
-    const isAsTyped = asked[index].key === key
-    if (result.status === 'rejected') {
-      if (isAsTyped) report.failed.push({ policy, message: result.reason.message })
-      continue
-    }
-    const figures = result.value
-    const override = overrideByName.get(JSON.stringify([policy, figures.key]))
-    if (isAsTyped || figures.used > 0 || figures.blockedMs > 0 || override) {
-      report.policies.push({ policy, mode: override?.values.mode ?? mode, ...figures, override })
-    }
+  async function standingOf (info: PolicyInfo, key: string): Promise<KeyStanding> {
+    const figures = await figuresOf(limiter, info, key)
+    const override = overrideByName.get(JSON.stringify([info.name, figures.key]))
+    return { policy: info.name, mode: override?.values.mode ?? info.mode, ...figures, override }
   }
-  return report
+  const ask = (key: string) => Promise.all(limiter.policies().map(info =>
+    standingOf(info, key).catch((error: Error) => ({ policy: info.name, message: error.message }))))
+
+  // Where a keyGenerator gave nothing, the address counts under a name of its own.
+  const [asTyped, asAddress] = await Promise.all([ask(key), isIP(key) ? ask(`~ip:${key}`) : []])
+  const inUse = asAddress.filter(each => 'used' in each && (each.used > 0 || each.blockedMs > 0 || each.override))
+  return {
+    policies: [...asTyped, ...inUse].filter(each => 'used' in each),
+    failed: asTyped.filter(each => 'message' in each)
+  }
 }
 
 async function figuresOf (

@@ -1,6 +1,6 @@
 // The JSON routes, which docs/dashboard.md lists. A key travels only in a body, since URLs are logged.
 import { hostname } from 'node:os'
-import type { FastifyInstance, FastifyReply, FastifyRequest } from 'fastify'
+import type { FastifyInstance, FastifyRequest } from 'fastify'
 import type { OverrideList, Overview } from '../../types/dashboard.ts'
 import type { OverrideValues, PolicyInfo } from '../../types/limiter.ts'
 import type { Duration } from '../../types/policy.ts'
@@ -32,8 +32,6 @@ interface Input {
   duration: Duration
 }
 
-type Action = (input: Input) => unknown
-
 const badInput = (message: string): LimiterError => new LimiterError('INVALID_ARGUMENT', message)
 
 export function addJsonRoutes (app: FastifyInstance, readOnly: boolean): void {
@@ -45,13 +43,19 @@ export function addJsonRoutes (app: FastifyInstance, readOnly: boolean): void {
   app.removeAllContentTypeParsers()
   app.addContentTypeParser('*', { parseAs: 'string' }, (_request, text, done) => done(null, text))
 
-  const get = (url: string, action: Action): unknown =>
-    app.get(url, UNLIMITED, (request, reply) => answer(reply, () => action(request.query as Input)))
+  // An app's own error handler may hide the limiter's messages.
+  app.setErrorHandler((error, _request, reply) => {
+    if (!(error instanceof LimiterError)) throw error
+    return reply.code(STATUS_OF[error.code] ?? error.statusCode).send({ code: error.code, message: error.message })
+  })
+
+  const get = (url: string, action: (query: Input) => unknown): unknown =>
+    app.get(url, UNLIMITED, async request => action(request.query as Input))
 
   const post = (url: string, fields: Array<keyof Input>, action: (input: Input, request: FastifyRequest) => unknown) =>
-    app.post(url, UNLIMITED, (request, reply) => answer(reply, () => action(parseBody(request, fields), request)))
+    app.post(url, UNLIMITED, async request => action(parseBody(request, fields), request))
 
-  function change (name: string, fields: Array<keyof Input>, action: Action): void {
+  function change (name: string, fields: Array<keyof Input>, action: (input: Input) => unknown): void {
     post(`/${name}`, ['policy', ...fields], async (input, request) => {
       await action(input)
       const { policy, values, duration, everybody } = input
@@ -62,7 +66,6 @@ export function addJsonRoutes (app: FastifyInstance, readOnly: boolean): void {
   }
 
   get('/overview', () => overview(limiter, traffic, readOnly))
-  get('/routes', () => limiter.policies().map(({ name, routes }) => ({ policy: name, routes })))
   get('/policy', ({ policy }) => traffic.detailsOf(policyNamed(limiter, policy)))
   get('/overrides', () => listOverrides(limiter))
   post('/lookup', ['key'], ({ key }) => lookUp(limiter, textOf(key)))
@@ -78,17 +81,6 @@ export function addJsonRoutes (app: FastifyInstance, readOnly: boolean): void {
     return limiter.block(policy, key, duration)
   })
   change('restart-curve', [], ({ policy }) => traffic.restartCurve(policyNamed(limiter, policy)))
-}
-
-/** Answers the limiter's errors itself, since an app's error handler may hide their messages. */
-async function answer (reply: FastifyReply, action: () => unknown): Promise<unknown> {
-  try {
-    return await action()
-  } catch (error) {
-    if (!(error instanceof LimiterError)) throw error
-    reply.code(STATUS_OF[error.code] ?? error.statusCode)
-    return { code: error.code, message: error.message }
-  }
 }
 
 function parseBody ({ headers, body }: FastifyRequest, fields: string[]): Input {
@@ -131,7 +123,7 @@ async function overview (limiter: AnyLimiter, traffic: Traffic, readOnly: boolea
     readOnly,
     health: { store, latencyMs, error: error?.message },
     history: traffic.history(),
-    policies: limiter.policies().map(({ routes: _, ...policy }) => {
+    policies: limiter.policies().map(policy => {
       const { waiting, inFlight } = stats[policy.name]
       return { ...policy, ...traffic.summaryOf(policy.name), waiting, inFlight }
     }),

@@ -7,7 +7,8 @@ import { byOutcome, decisionsIn, sum } from './outcomes.ts'
 
 const STEP_MS = 10_000
 const STEPS = 360
-const TREND_PARTS = 24
+/** A history of more steps is given in minutes, and so stays calm. */
+const MOST_SHOWN = 90
 const REFUSALS_KEPT = 20
 
 type Events = LimiterEvents<unknown>
@@ -47,23 +48,23 @@ export class Traffic {
     const step = this.#currentStep()
     const tallies = [...policies].flatMap(policy => this.#tallies.get(policy)?.moveTo(step) ?? [])
     const length = Math.min(STEPS, step + 1)
+    const width = length > MOST_SHOWN ? 60_000 / STEP_MS : 1
     const counts = byOutcome(outcome => {
-      const totals = new Array<number>(length).fill(0)
-      for (const tally of tallies) for (let age = 0; age < length; age++) totals[age] += tally.counts[outcome][age]
-      return totals.reverse()
+      const totals = new Array<number>(Math.ceil(length / width)).fill(0)
+      for (const { counts } of tallies) {
+        for (let at = 0; at < length; at++) totals[Math.floor(at / width)] += counts[outcome][length - 1 - at]
+      }
+      return totals
     })
-    return { from: this.#startedAt + (step + 1 - length) * STEP_MS, now: Date.now(), stepMs: STEP_MS, ...counts }
+    const from = this.#startedAt + (step + 1 - length) * STEP_MS
+    return { from, now: Date.now(), stepMs: width * STEP_MS, ...counts }
   }
 
   summaryOf (policy: string): Pick<PolicySummary, 'lastHour' | 'trend'> {
     const history = this.history([policy])
-    const between = (start?: number, end?: number) => byOutcome(outcome => sum(history[outcome].slice(start, end)))
-    // Whole parts only, and without the running step, since a short part would look like a drop in traffic.
-    const finished = history.admitted.length - 1
-    const width = Math.max(1, Math.ceil(finished / TREND_PARTS))
-    const trend = []
-    for (let end = finished; end >= width; end -= width) trend.unshift(decisionsIn(between(end - width, end)))
-    return { lastHour: between(), trend }
+    // Without the running step, which would look like a drop in traffic.
+    const trend = history.admitted.slice(0, -1).map((_, at) => decisionsIn(byOutcome(outcome => history[outcome][at])))
+    return { lastHour: byOutcome(outcome => sum(history[outcome])), trend }
   }
 
   detailsOf (policy: PolicyInfo): PolicyDetails {

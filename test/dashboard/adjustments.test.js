@@ -234,13 +234,13 @@ tap.test('a charge that is rolled back, or whose caller has left, is no window',
   t.strictSame(await windowsNow(), { all: 1, above: [1, 1, 0] })
 
   async function leave () {
-    const admitted = new Promise(resolve => app.limiter.on('allowed', resolve))
     const { used } = await app.limiter.peek('api', 'b')
     const caller = new AbortController()
     const left = app.limiter.acquire('api', 'b', { signal: caller.signal })
     caller.abort()
-    await Promise.all([t.rejects(left), admitted])
-    while ((await app.limiter.peek('api', 'b')).used > used);
+    await t.rejects(left)
+    await time.settle(20)
+    t.equal((await app.limiter.peek('api', 'b')).used, used)
   }
   for (let callers = 0; callers < 3; callers++) await leave()
   t.strictSame(await windowsNow(), { all: 1, above: [1, 1, 0] })

@@ -183,7 +183,7 @@ tap.test('the page', { skip: executablePath === undefined && 'there is no chromi
       }
     })
     await page.goto(`${await app.listen({ host: '127.0.0.1', port: 0 })}/limits/`)
-    for (const text of ['No requests in the last hour', 'Overrides are off', 'Read only', 'Show more of 200']) await sees(text)
+    for (const text of ['No requests in the last hour', 'Overrides are off', 'Read only', 'policy-199']) await sees(text)
     await page.getByRole('searchbox').fill('/route-1999')
     await sees('POST /area-39/route-1999')
     t.strictSame(await page.getByRole('rowheader').getByRole('link').allInnerTexts(), ['policy-199'])

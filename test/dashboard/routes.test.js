@@ -29,7 +29,7 @@ tap.test('the overview has each policy with its limits, mode and traffic', async
     ]
   })
   t.match(overview.refusals, [{ key: 'b', policy: 'trial', reason: 'limit', dryRun: true }, { key: 'a', dryRun: false }])
-  t.match((await get('routes'))[0], { policy: 'api', routes: ['GET /items'] })
+  t.strictSame(overview.policies[0].routes, ['GET /items'])
   await slot.release()
   await (await waiter).release()
 })
@@ -45,8 +45,8 @@ tap.test('the history holds the last hour, whatever the clock does', async t => 
   t.equal(await admitted(), 3)
   time.set(START + 61 * MINUTE)
   const { history } = await get('overview')
-  t.equal(history.admitted.length, 360)
-  t.equal(history.from + history.admitted.indexOf(2) * history.stepMs, START + 30 * MINUTE)
+  t.strictSame([history.admitted.length, history.stepMs], [60, MINUTE])
+  t.equal(history.admitted.indexOf(2), Math.floor((START + 30 * MINUTE - history.from) / MINUTE))
   t.equal(await admitted(), 2)
   time.set(START + 1e6 * MINUTE)
   t.equal(await admitted(), 0)
@@ -145,7 +145,7 @@ tap.test('only a scan goes through the keys, and those that overlap are one', as
     }
     return list(policy, options)
   }
-  await Promise.all([...['overview', 'routes', 'overrides', 'policy?policy=api'].map(get), post('lookup', { key: 'heavy' })])
+  await Promise.all([...['overview', 'overrides', 'policy?policy=api'].map(get), post('lookup', { key: 'heavy' })])
   t.equal(passes, 0)
   const [scan] = await Promise.all([1, 2, 3].map(() => post('scan', { policy: 'api' })))
   t.equal(passes, 2, 'one for the heaviest, and one for the lockouts')

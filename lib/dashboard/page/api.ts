@@ -7,31 +7,32 @@ import type { Override, OverrideValues } from '../../../types/limiter.ts'
 /** From the page's own address, so that a proxy may move it. */
 const API = `${window.location.pathname.replace(/\/$/, '')}/api/`
 const POLL_TIMEOUT_MS = 20_000
+const NO_ANSWER = 'The app does not answer. Check that it is running, and your connection.'
 
-export class Refused extends Error {}
-
-export async function call<Answer> (route: string, body?: object, signal?: AbortSignal): Promise<Answer> {
-  const post = body && { method: 'POST', headers: { 'content-type': 'application/json' }, body: JSON.stringify(body) }
-  const response = await fetch(window.location.origin + API + route, { ...post, signal }).catch(() => {
-    throw new Error('The app does not answer. Check that it is running, and your connection.')
-  })
-  const answer = await response.json().catch(() => undefined)
-  if (response.ok && answer !== undefined) return answer
-  const message = String(answer?.message ?? `The app sent status ${response.status} and no data. Try reloading.`)
-    .replace(/^fastify-limiter: (.)/, (_, first: string) => first.toUpperCase())
-  throw response.status === 401 || response.status === 403 ? new Refused(message) : new Error(message)
-}
-
-/** After a failure, `data` is the last that came. */
+/** After a poll has failed, `data` is the last that came. */
 export interface Polled<Data> {
   data?: Data
-  error?: Error
+  error?: string
+  isRefused?: boolean
 }
 
-/** Asks again `everyMs` after each answer while the page is visible, and at once after a change. */
+export async function call<Data> (route: string, body?: object, signal?: AbortSignal): Promise<Polled<Data>> {
+  const post = body && { method: 'POST', headers: { 'content-type': 'application/json' }, body: JSON.stringify(body) }
+  const response = await fetch(window.location.origin + API + route, { ...post, signal }).catch(() => undefined)
+  if (response === undefined) return { error: NO_ANSWER }
+  const data = await response.json().catch(() => undefined)
+  if (response.ok && data !== undefined) return { data }
+  const error = String(data?.message || `The app sent status ${response.status} and no data. Try reloading.`)
+    .replace(/^fastify-limiter: (.)/, (_, first: string) => first.toUpperCase())
+  return { error, isRefused: response.status === 401 || response.status === 403 }
+}
+
+/**
+ * Asks again `everyMs` after each answer while the page is visible, and at once after a change. The question is read
+ * once, so a component that has another takes a new `key`.
+ */
 export function usePoll<Data> (route: string, everyMs: number, body?: object): Polled<Data> {
-  const question = JSON.stringify([route, body])
-  const [state, setState] = useState<Polled<Data> & { question?: string }>({})
+  const [state, setState] = useState<Polled<Data>>({})
   useEffect(() => {
     let timer: number | undefined
     let latest = 0
@@ -39,10 +40,9 @@ export function usePoll<Data> (route: string, everyMs: number, body?: object): P
       clearTimeout(timer)
       if (document.hidden) return
       const asked = ++latest
-      const result: Polled<Data> = await call<Data>(route, body, AbortSignal.timeout(POLL_TIMEOUT_MS))
-        .then(data => ({ data }), error => ({ error }))
+      const result = await call<Data>(route, body, AbortSignal.timeout(POLL_TIMEOUT_MS))
       if (asked !== latest) return
-      setState(last => ({ data: last.question === question ? last.data : undefined, ...result, question }))
+      setState(({ data }) => ({ data, ...result }))
       timer = window.setTimeout(poll, everyMs)
     }
     const causes = ['visibilitychange', 'limiterchange']
@@ -53,8 +53,8 @@ export function usePoll<Data> (route: string, everyMs: number, body?: object): P
       clearTimeout(timer)
       for (const cause of causes) document.removeEventListener(cause, poll)
     }
-  }, [question])
-  return state.question === question ? state : {}
+  }, [])
+  return state
 }
 
 export const announceChange = (): unknown => document.dispatchEvent(new Event('limiterchange'))

@@ -56,18 +56,14 @@ const OUTCOMES: Array<[Outcome, label: string, tone: string]> = [
   ['queued', 'Had to wait', 'wait']
 ]
 
-/** The times in seconds, and each outcome's rate until then. A longer history gets wider steps, and so stays calm. */
+/** The times in seconds, and each outcome's rate until then. */
 function ratesOf ({ from, now, stepMs, ...counts }: History): UPlot.AlignedData {
-  const width = counts.admitted.length > 90 ? 6 : 1
   // A step that has only just begun is too short for a rate, and is left out.
-  const spans = Array.from({ length: Math.ceil(counts.admitted.length / width) }, (_, index) => {
-    const start = from + index * width * stepMs
-    return { first: index * width, start, ms: Math.min(now - start, width * stepMs) }
-  }).filter(({ first, ms }) => first === 0 || ms >= width * stepMs / 3)
-  const rates = OUTCOMES.map(([outcome]) =>
-    spans.map(({ first, ms }) => 1000 * sum(counts[outcome].slice(first, first + width)) / Math.max(1000, ms)))
+  const lengths = counts.admitted.map((_, step) => Math.min(stepMs, now - from - step * stepMs))
+    .filter((ms, step) => step === 0 || ms >= stepMs / 3)
+  const rates = OUTCOMES.map(([outcome]) => lengths.map((ms, step) => counts[outcome][step] / Math.max(1, ms / 1000)))
   return [
-    [from, ...spans.map(({ start, ms }) => start + ms)].map(time => time / 1000),
+    [from, ...lengths.map((ms, step) => from + step * stepMs + ms)].map(time => time / 1000),
     ...rates.map(rate => [rate[0], ...rate].map(value => rate.some(Boolean) ? value : null))
   ]
 }

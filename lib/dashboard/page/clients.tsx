@@ -42,34 +42,25 @@ type Row = KeyStanding & { summary: PolicySummary }
 
 function Standings ({ policies: standings, failed }: KeyReport) {
   const { overview, overrideOf } = useDashboard()
-  const policies = standings.flatMap((standing): Row[] => {
+  const rows = standings.flatMap((standing): Row[] => {
     const summary = overview.policies.find(({ name }) => name === standing.policy)
     if (summary === undefined) return []
     const max = standing.exempt ? undefined : maxInForce(summary, overrideOf(summary.name), standing.override)
     return [{ max, ...standing, summary }]
-  })
-  const [showsAll, setShowsAll] = useState(false)
-  const known = policies.filter(each => each.used > 0 || each.override || isOver(each))
-    .sort((one, other) => urgencyOf(other) - urgencyOf(one))
-  const unused = policies.filter(each => !known.includes(each))
+  }).sort((one, other) => urgencyOf(other) - urgencyOf(one))
+  const known = rows.filter(row => row.used > 0 || row.override || isOver(row))
+  const unused = rows.filter(row => !known.includes(row))
+  const list = (rows: Row[]) =>
+    <ul class='rows'>{rows.map(row => <Standing key={row.policy + row.key} standing={row} />)}</ul>
+  const others = failed.length > 1 && ` and ${count(failed.length - 1)} more`
   return (
     <>
-      {failed.length > 0 &&
-        <Alert>
-          The store gave no answer for {failed[0].policy}{failed[1] && ` and ${count(failed.length - 1)} more`}.
-          The page keeps trying.
-        </Alert>}
+      {failed[0] && <Alert>The store gave no answer for {failed[0].policy}{others}. The page keeps trying.</Alert>}
       {known.length + failed.length === 0 &&
         <Empty title='Nothing counts against this key'>It must match exactly, with its case and spaces.</Empty>}
-      <ul class='rows'>
-        {[...known, ...showsAll ? unused : []].map(each => <Standing key={each.policy + each.key} standing={each} />)}
-      </ul>
+      {list(known)}
       {unused.length > 0 &&
-        <footer>
-          <button aria-expanded={showsAll} onClick={() => setShowsAll(!showsAll)}>
-            {showsAll ? 'Hide' : 'Show'} the policies that it has not used ({count(unused.length)})
-          </button>
-        </footer>}
+        <details><summary>Policies that it has not used ({count(unused.length)})</summary>{list(unused)}</details>}
     </>
   )
 }
@@ -162,8 +153,7 @@ function Heaviest () {
   async function scan (): Promise<void> {
     if (isScanning) return
     setIsScanning(true)
-    const scanned = call<Scan>('scan', { policy })
-    scans.set(policy, await scanned.then(data => ({ data, at: Date.now() }), error => ({ error })))
+    scans.set(policy, { ...await call<Scan>('scan', { policy }), at: Date.now() })
     setIsScanning(false)
   }
   const tools = (
@@ -174,7 +164,7 @@ function Heaviest () {
   )
   return (
     <Card title='Heaviest keys' scope={isShared ? 'store' : 'process'} tools={tools}>
-      {error && <Alert>{error.message}</Alert>}
+      {error && <Alert>{error}</Alert>}
       {!data && !error &&
         <Empty title='Scan for the heaviest and the locked-out keys'>
           A scan reads all keys in small steps, so it runs only when you ask.
@@ -192,7 +182,7 @@ function Heaviest () {
           </li>
         ))}
       </ul>
-      {at && <footer><small>As of {moment(at)}</small></footer>}
+      {data && <footer><small>As of {moment(at!)}</small></footer>}
     </Card>
   )
 }

@@ -29,15 +29,16 @@ function bodyOf ({ route, policy, key, replaces }: Change, form: HTMLFormElement
 export function Confirm ({ change, onClose }: { change: Change, onClose: (done: boolean) => void }) {
   const { route, title, policy, key, replaces } = change
   const dialog = useRef<HTMLDialogElement>(null)
-  const [{ isSending, error }, setState] = useState<{ isSending?: boolean, error?: Error }>({})
+  const [{ isSending, error }, setState] = useState<{ isSending?: boolean, error?: string }>({})
   useEffect(() => { dialog.current!.showModal() }, [])
 
   async function submit (event: SubmitEvent): Promise<void> {
     event.preventDefault()
     if (isSending) return
     setState({ isSending: true })
-    await call(route, bodyOf(change, event.target as HTMLFormElement))
-      .then(() => dialog.current?.close('done'), error => setState({ error }))
+    const { error } = await call(route, bodyOf(change, event.target as HTMLFormElement))
+    if (error) setState({ error })
+    else dialog.current?.close('done')
     announceChange()
   }
 
@@ -74,7 +75,7 @@ export function Confirm ({ change, onClose }: { change: Change, onClose: (done: 
           </label>}
         {route === 'override' && replaces && <small>It replaces the override {describeOverride(replaces)}.</small>}
         {hitsEverybody && <p class='notice warn'>This affects every client of the policy.</p>}
-        {error && <Alert>{error.message}</Alert>}
+        {error && <Alert>{error}</Alert>}
         <div class='tools'>
           <button type='button' onClick={() => dialog.current!.close()}>Cancel</button>
           <button class='primary' aria-disabled={isSending}>{hitsEverybody ? 'Apply to everybody' : 'Apply'}</button>

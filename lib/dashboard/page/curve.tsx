@@ -66,7 +66,7 @@ function Chooser ({ policy, curve }: Subject) {
       <div class='figures'>
         <Figure label='With a max of' tone='' value={count(max)}>
           {obstacle && OBSTACLES[obstacle]}
-          {max === suggested && 'Suggested: 99% of windows stayed within it'}
+          {max === suggested && 'Suggested: it fits 99% of windows'}
           {max !== suggested && suggested !== undefined &&
             <button class='link' onClick={() => choose(suggested)}>Try the suggested {count(suggested)}</button>}
         </Figure>

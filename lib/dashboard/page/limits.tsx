@@ -4,18 +4,15 @@ import type { PolicyDetails, PolicySummary } from '../../../types/dashboard.ts'
 import { useDashboard, usePoll } from './api.ts'
 import { TrafficChart } from './charts.tsx'
 import { CurveCard } from './curve.tsx'
-import { busiestFirst, useRoutes } from './overview.tsx'
+import { busiestFirst } from './overview.tsx'
 import { Card, Empty, hashOf, Loaded, Mode, PolicySelect } from './parts.tsx'
-import { count, describeKind, describeLimit, describeOverride } from './words.ts'
-
-const ROUTES_LISTED = 60
+import { describeKind, describeLimit, describeOverride } from './words.ts'
 
 export function LimitsView ({ name }: { name: string }) {
   const { overview: { policies }, overrideOf, mayOverride, propose } = useDashboard()
   // A dry run is there to have its limit chosen.
   const [likeliest] = useState(() =>
     (policies.find(({ mode }) => mode === 'dry-run') ?? busiestFirst(policies)[0])?.name)
-  const routes = useRoutes()?.get(name || likeliest)
   const policy = policies.find(policy => policy.name === (name || likeliest))
   if (policy === undefined) return <Empty title='No such policy'>The <a href='#/'>overview</a> lists them all.</Empty>
   const replaces = overrideOf(policy.name)
@@ -33,10 +30,9 @@ export function LimitsView ({ name }: { name: string }) {
       </div>
       <Details key={policy.name} policy={policy} />
       <Card title='Routes'>
-        <p class='routes'>
-          {routes?.length === 0 && 'None is listed. Your code may call it, or a route from before the plugin loaded.'}
-          {routes?.slice(0, ROUTES_LISTED).map(route => <code key={route}>{route}</code>)}
-          {routes && routes.length > ROUTES_LISTED && `and ${count(routes.length - ROUTES_LISTED)} more`}
+        <p class='routes scrolls'>
+          {policy.routes.map(route => <code key={route}>{route}</code>)}
+          {!policy.routes[0] && 'None is listed. Your code may call it, or a route from before the plugin loaded.'}
         </p>
       </Card>
     </>

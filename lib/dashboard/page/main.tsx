@@ -2,7 +2,7 @@
 import { render } from 'preact'
 import { useEffect, useLayoutEffect, useRef, useState } from 'preact/hooks'
 import type { OverrideList, Overview } from '../../../types/dashboard.ts'
-import { DashboardContext, Refused, usePoll, type Change } from './api.ts'
+import { DashboardContext, usePoll, type Change } from './api.ts'
 import { ClientsView } from './clients.tsx'
 import { Confirm } from './confirm.tsx'
 import { LimitsView } from './limits.tsx'
@@ -97,8 +97,8 @@ function App () {
         {overview.data && !overview.error && <Health overview={overview.data} />}
       </header>
       <main ref={main} tabIndex={-1}>
-        {overview.error instanceof Refused
-          ? <Empty title='Access refused'>{overview.error.message}</Empty>
+        {overview.isRefused
+          ? <Empty title='Access refused'>{overview.error}</Empty>
           : <Loaded polled={overview}>{content}</Loaded>}
       </main>
       {change && <Confirm change={change} onClose={close} />}

@@ -2,21 +2,13 @@
 import { useState } from 'preact/hooks'
 import type { OverrideList, PolicySummary } from '../../../types/dashboard.ts'
 import { decisionsIn, sum } from '../outcomes.ts'
-import { useDashboard, usePoll } from './api.ts'
+import { useDashboard } from './api.ts'
 import { Sparkline, TrafficChart } from './charts.tsx'
 import { Card, Empty, KeyButton, Loaded, Mode, PolicyLink } from './parts.tsx'
 import { compact, count, describeKind, describeLimit, describeOverride, percent } from './words.ts'
 
-const ROWS = 25
-
 export const busiestFirst = (policies: PolicySummary[]): PolicySummary[] =>
   policies.toSorted((one, other) => decisionsIn(other.lastHour) - decisionsIn(one.lastHour))
-
-/** Each policy's routes, which change only with a deploy. */
-export function useRoutes (): Map<string, string[]> | undefined {
-  const { data } = usePoll<Array<{ policy: string, routes: string[] }>>('routes', 300_000)
-  return data && new Map(data.map(({ policy, routes }) => [policy, routes]))
-}
 
 export function OverviewView () {
   const { overview: { history, policies }, overrides } = useDashboard()
@@ -36,13 +28,11 @@ export function OverviewView () {
 
 function Policies () {
   const { overview: { policies } } = useDashboard()
-  const routes = useRoutes()
   const [filter, setFilter] = useState('')
-  const [rows, setRows] = useState(ROWS)
   // Sorted once, so that no row moves from under the pointer.
   const [ranks] = useState(() => new Map(busiestFirst(policies).map(({ name }, rank) => [name, rank])))
   const matches = (text: string): boolean => text.toLowerCase().includes(filter.trim().toLowerCase())
-  const found = policies.filter(({ name }) => matches(name) || routes?.get(name)?.some(matches))
+  const found = policies.filter(({ name, routes }) => matches(name) || routes.some(matches))
     .sort((one, other) => (ranks.get(one.name) ?? 0) - (ranks.get(other.name) ?? 0))
   const label = 'Filter by policy or route'
   const search =
@@ -50,43 +40,39 @@ function Policies () {
   return (
     <Card title='Policies' scope='process' tools={search}>
       {found.length === 0 && <Empty title='No policy matches'>Try a part of a name or a path, such as /login.</Empty>}
-      <table class='policies' hidden={found.length === 0}>
-        <thead>
-          <tr>
-            <th>Policy</th><th>Limit</th><th>Mode</th><th class='wide'>Last hour</th>
-            <th class='number'>Admitted</th><th class='number'>Refused</th>
-          </tr>
-        </thead>
-        <tbody>
-          {found.slice(0, rows).map(policy => {
-            const own = routes?.get(policy.name)
-            const shown = own?.some(matches) ? own.filter(matches) : own
-            return <PolicyRow key={policy.name} policy={policy} routes={shown} />
-          })}
-        </tbody>
-      </table>
-      {found.length > rows &&
-        <footer><button onClick={() => setRows(4 * rows)}>Show more of {count(found.length)}</button></footer>}
+      <div class='scrolls'>
+        <table class='policies' hidden={found.length === 0}>
+          <thead>
+            <tr>
+              <th>Policy</th><th>Limit</th><th>Mode</th><th class='wide'>Last hour</th>
+              <th class='number'>Admitted</th><th class='number'>Refused</th>
+            </tr>
+          </thead>
+          <tbody>
+            {found.map(policy => <PolicyRow key={policy.name} policy={policy} route={policy.routes.find(matches)} />)}
+          </tbody>
+        </table>
+      </div>
     </Card>
   )
 }
 
-function PolicyRow ({ policy, routes }: { policy: PolicySummary, routes?: string[] }) {
-  const { name, mode, lastHour, lastHour: { admitted, refused, wouldRefuse }, trend, waiting, inFlight } = policy
+function PolicyRow ({ policy, route = policy.routes[0] }: { policy: PolicySummary, route?: string }) {
+  const { name, mode, routes, lastHour, lastHour: { admitted, refused, wouldRefuse }, waiting, inFlight } = policy
   const override = useDashboard().overrideOf(name)
   const live = [inFlight && `${count(inFlight)} in use`, waiting && `${count(waiting)} waiting`].filter(Boolean)
   return (
     <tr>
       <th scope='row'>
         <PolicyLink name={name} />
-        <small>{routes?.[0]}{routes?.[1] && ` and ${count(routes.length - 1)} more`}</small>
+        <small>{route}{routes.length > 1 && ` and ${count(routes.length - 1)} more`}</small>
       </th>
       <td>
         {describeLimit(policy, override?.values)} {override && <span class='badge'>Override</span>}
         <small>{[describeKind(policy), ...live].join(' · ')}</small>
       </td>
       <td><Mode mode={mode} /></td>
-      <td class='wide'><Sparkline values={trend} /></td>
+      <td class='wide'><Sparkline values={policy.trend} /></td>
       <td class='number' data-label='Admitted'>{compact(admitted)}</td>
       <td class='number' data-label='Refused'>
         {compact(refused)}

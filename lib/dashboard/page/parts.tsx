@@ -37,7 +37,7 @@ export function Loaded<Data> (
 ) {
   return (
     <>
-      {error && <Alert>{error.message} The page keeps trying{data && ', and shows the last figures that came'}.</Alert>}
+      {error && <Alert>{error} The page keeps trying{data && ', and shows the last figures that came'}.</Alert>}
       {data === undefined ? !error && <p class='empty' role='status'>Loading…</p> : children(data)}
     </>
   )
