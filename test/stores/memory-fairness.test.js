@@ -1,6 +1,6 @@
 // Neither the clock nor the shape of the keys may bend the memory store.
 import tap from 'tap'
-import { shardOf } from '#lib/stores/memory/key-index.js'
+import { hashOf } from '#lib/stores/memory/key-index.js'
 import { fakeTime, START } from '../helpers/fake-time.js'
 import { limiterFor } from '../helpers/timeline.js'
 
@@ -29,10 +29,10 @@ for (const [shape, keyOf] of Object.entries(KEYS)) {
   tap.test(`keys that ${shape} are spread over the whole index`, async t => {
     const counts = new Map()
     for (let index = 0; index < 64_000; index++) {
-      const shard = shardOf(keyOf(index))
-      counts.set(shard, (counts.get(shard) ?? 0) + 1)
+      const slot = hashOf(keyOf(index)) & 63
+      counts.set(slot, (counts.get(slot) ?? 0) + 1)
     }
-    t.ok(counts.size >= 64, `${counts.size} shards`)
+    t.ok(counts.size === 64, `${counts.size} slots`)
     t.ok(Math.max(...counts.values()) < 1.5 * 64_000 / counts.size, 'none holds much more than its part')
   })
 }

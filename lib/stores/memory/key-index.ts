@@ -9,8 +9,6 @@ export const unpack = (key: PackedKey): string => typeof key === 'string' ? key 
 
 export const NO_ROW = -1
 
-const SHARD_BITS = 6
-const SHARDS = 2 ** SHARD_BITS
 /** Random for each process, so that clients cannot choose keys that collide. */
 const SEED = randomInt(2 ** 31)
 
@@ -19,28 +17,24 @@ function mixed (bits: number): number {
   return product ^ product >>> 15
 }
 
-/** Distinct numbers get distinct hashes. Text is hashed whole, since keys often share their start or their end. */
-function hashOf (key: PackedKey): number {
+/** Text is hashed whole, since keys often share their start or their end. */
+export function hashOf (key: PackedKey): number {
   let hash = SEED
   if (typeof key === 'number') hash = mixed(hash ^ key)
   else for (let index = 0; index < key.length; index++) hash = mixed(hash ^ key.charCodeAt(index))
   return mixed(hash + SEED | 0)
 }
 
-/** Numbers have shards of their own, where equal hashes mean equal keys, so a look-up need not read the key. */
-export const shardOf = (key: PackedKey, hash = hashOf(key)): number =>
-  (hash >>> 32 - SHARD_BITS) + (typeof key === 'number' ? SHARDS : 0)
-
 /**
- * The row of each key: a hash table with linear probing, in many shards. A Map is slower to find a
- * key among many, and stops the process while it rehashes all of them.
+ * The row of each key: a hash table with linear probing. A Map is slower to find a key among many, and stops the
+ * process for many times as long when it grows.
  */
 export class KeyIndex {
   /** The key of each row. */
   readonly #keys: readonly PackedKey[]
   /** Pairs of a hash and its row plus 1, so that 0 marks a free pair. At most three quarters are in use. */
-  readonly #shards = new Array<Int32Array>(2 * SHARDS).fill(new Int32Array(2))
-  readonly #sizes = new Int32Array(2 * SHARDS)
+  #pairs: Int32Array = new Int32Array(2)
+  #size = 0
 
   constructor (keys: readonly PackedKey[]) {
     this.#keys = keys
@@ -48,28 +42,24 @@ export class KeyIndex {
 
   get (key: PackedKey): number {
     const hash = hashOf(key)
-    const pairs = this.#shards[shardOf(key, hash)]
+    const pairs = this.#pairs
     for (let at = homeOf(hash, pairs); pairs[at + 1] !== 0; at = after(at, pairs)) {
       const row = pairs[at + 1] - 1
-      if (pairs[at] === hash && (typeof key === 'number' || this.#keys[row] === key)) return row
+      if (pairs[at] === hash && this.#keys[row] === key) return row
     }
     return NO_ROW
   }
 
   /** The key must not be in the index yet. */
   add (key: PackedKey, row: number): void {
-    const hash = hashOf(key)
-    const shard = shardOf(key, hash)
-    if (++this.#sizes[shard] * 8 > this.#shards[shard].length * 3) this.#shards[shard] = grown(this.#shards[shard])
-    insert(this.#shards[shard], hash, row + 1)
+    if (++this.#size * 8 > this.#pairs.length * 3) this.#pairs = grown(this.#pairs)
+    insert(this.#pairs, hashOf(key), row + 1)
   }
 
   delete (key: PackedKey, row: number): void {
-    const hash = hashOf(key)
-    const shard = shardOf(key, hash)
-    const pairs = this.#shards[shard]
-    this.#sizes[shard]--
-    let gap = homeOf(hash, pairs)
+    const pairs = this.#pairs
+    this.#size--
+    let gap = homeOf(hashOf(key), pairs)
     while (pairs[gap + 1] !== row + 1) gap = after(gap, pairs)
     // Each later pair whose search would pass the gap moves into it, so that no search ends too soon.
     for (let at = after(gap, pairs); pairs[at + 1] !== 0; at = after(at, pairs)) {
