@@ -1,5 +1,6 @@
 import type { Rule } from '../../algorithms/rule.ts'
 import { networkClock } from '../../network-clock.ts'
+import { pack, type PackedKey } from '../../stores/memory/key-index.ts'
 import { WHOLE_POLICY } from '../client.ts'
 import { endOf, type StoredOverride, type StoredValues } from './pages.ts'
 
@@ -19,8 +20,8 @@ export class Replica {
   readonly pages = new Map<string, { readonly stamp: string, readonly overrides: readonly StoredOverride[] }>()
   /** With those that have ended. */
   size = 0
-  /** By policy, and then by key. */
-  readonly #byPolicy = new Map<string, Map<string, Overridden>>()
+  /** By policy, and then by key. Among many, a packed key is quicker to find, since no text has to be read. */
+  readonly #byPolicy = new Map<string, Map<PackedKey, Overridden>>()
   #nextEndAt = Infinity
   /** The store's time minus `Date.now()`, so that fake timers end overrides too, and minus `networkClock.now()`. */
   #offset = 0
@@ -45,7 +46,7 @@ export class Replica {
   find (policy: string, storeKey: string): Overridden | undefined {
     const byKey = this.#byPolicy.get(policy)
     const whole = this.#unlessEnded(byKey?.get(WHOLE_POLICY))
-    const own = this.#unlessEnded(byKey?.get(storeKey))
+    const own = this.#unlessEnded(byKey?.get(pack(storeKey)))
     if (own === undefined || own === whole) return whole
     return own.whole === whole ? own : this.#set(own.stored, whole)
   }
@@ -65,7 +66,7 @@ export class Replica {
   /** A page without a stamp is dropped. */
   replace (page: string, stamp?: string, overrides: readonly StoredOverride[] = []): void {
     const before = this.pages.get(page)?.overrides ?? []
-    for (const [policy, storeKey] of before) this.#byPolicy.get(policy)!.delete(storeKey)
+    for (const [policy, storeKey] of before) this.#byPolicy.get(policy)!.delete(pack(storeKey))
     for (const stored of overrides) this.#set(stored)
     this.size += overrides.length - before.length
     if (stamp === undefined) this.pages.delete(page)
@@ -78,7 +79,7 @@ export class Replica {
     const { max, timeWindow, refill, scale, mode } = { ...whole, ...values }
     const merged =
       { max, timeWindow, refill, scale, mode, stored, whole, expiresAt: expiresAt || undefined, rule: undefined }
-    this.#byPolicy.set(policy, (this.#byPolicy.get(policy) ?? new Map()).set(storeKey, merged))
+    this.#byPolicy.set(policy, (this.#byPolicy.get(policy) ?? new Map()).set(pack(storeKey), merged))
     this.#nextEndAt = Math.min(this.#nextEndAt, endOf(stored))
     return merged
   }
