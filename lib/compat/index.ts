@@ -11,9 +11,4 @@ const fastifyRateLimit: FastifyPluginAsync<CompatOptions> = fp(plugin, { name: '
 export default fastifyRateLimit
 export { fastifyRateLimit, normalizeIP }
 
-export type {
-  CompatFields, CompatOptions, CompatPolicy, CreateRateLimitOptions, errorResponseBuilderContext,
-  FastifyRateLimitOptions, FastifyRateLimitStore, FastifyRateLimitStoreCtor, HeaderSwitches, RateLimitCheck,
-  RateLimitCheckOptions, RateLimitCheckResult, RateLimitHook, RateLimitListener, RateLimitOptions,
-  RateLimitPluginOptions
-} from '../../types/compat.ts'
+export type * from '../../types/compat.ts'
