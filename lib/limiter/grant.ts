@@ -10,18 +10,13 @@ import type { Queues } from './queue/queues.ts'
 /** Where the key stands after a change. `undefined` if there was nothing to change. */
 export type Adjusted = MaybePromise<Decision | undefined>
 
-/** None of its calls rejects: what the store cannot take now reaches it later. */
-export abstract class Grant {
+/** None of its calls rejects: what the store cannot take now reaches it later. A base class would slow each lease. */
+export interface Grant {
   readonly decision: PolicyDecision
-  cost: number
-
-  constructor (decision: PolicyDecision) {
-    this.decision = decision
-    this.cost = decision.claim.cost
-  }
-
+  /** As it was last settled. */
+  readonly cost?: number
   /** Refunds the charge or releases the lease, once. `failed` tells an adaptive limit that the work went wrong. */
-  abstract release (failed?: boolean): Adjusted
+  release (failed?: boolean): Adjusted
   /** Corrects a charge, up or down. */
   settle? (actualCost: number): Adjusted
   /** The key has been reset, and a charge has gone with the rest. A lease stays, since its work is still running. */
@@ -35,11 +30,19 @@ interface Portion {
 }
 
 /** A charge that time gives back. */
-export class Charge extends Grant {
+export class Charge implements Grant {
+  readonly decision: PolicyDecision
+  cost: number
   /** The latest first. Empty if the store holds nothing of it. */
-  #portions: Portion[] = this.decision.source === 'nobody' ? [] : [{ amount: this.cost, receipt: this.decision }]
+  #portions: Portion[]
 
-  override settle (actualCost: number): Adjusted {
+  constructor (decision: PolicyDecision) {
+    this.decision = decision
+    this.cost = decision.claim.cost
+    this.#portions = decision.source === 'nobody' ? [] : [{ amount: this.cost, receipt: decision }]
+  }
+
+  settle (actualCost: number): Adjusted {
     const amount = actualCost - this.cost
     this.cost = actualCost
     if (this.#portions.length === 0) return
@@ -53,7 +56,7 @@ export class Charge extends Grant {
     return this.#refund(this.#portions.splice(0), this.cost)
   }
 
-  override forget (): void {
+  forget (): void {
     this.#portions = []
   }
 
@@ -71,7 +74,8 @@ export class Charge extends Grant {
 }
 
 /** Slots of a concurrency policy, which only `release` returns. The store renews it until then. */
-export class Lease extends Grant {
+export class Lease implements Grant {
+  readonly decision: PolicyDecision
   /** They share out slots by how long each tenant holds them. */
   readonly #queues: Queues | undefined
   /** For an adaptive policy, which learns from how long slots are held. */
@@ -79,9 +83,9 @@ export class Lease extends Grant {
   #isHeld = true
 
   constructor (decision: PolicyDecision, queues: Queues | undefined) {
-    super(decision)
     const { policy, client, rule, cost } = decision.claim
     policy.stats.inFlight += cost
+    this.decision = decision
     this.#queues = queues
     if (cost > 0) this.#finishCall = policy.adaptive?.started(client, rule.values.max, cost)
   }

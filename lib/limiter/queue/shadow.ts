@@ -1,7 +1,7 @@
 import { ignore } from '../../maybe-async.ts'
 import { after } from '../../timer.ts'
 import { reportAllowed, reportRejected } from '../events.ts'
-import { Charge, Grant, isLease, Lease, type Adjusted } from '../grant.ts'
+import { Charge, isLease, Lease, type Adjusted, type Grant } from '../grant.ts'
 import type { PolicyDecision } from '../policy.ts'
 import type { Queues } from './queues.ts'
 
@@ -12,7 +12,9 @@ const withDryRun = (decision: PolicyDecision, dryRun: boolean): PolicyDecision =
  * The grant of a dry run whose policy would have made the request wait. The request goes on at once, and its shadow
  * waits as a real request would, so that the dry run reports the refusals that the real queue would give.
  */
-export class Shadow extends Grant {
+export class Shadow implements Grant {
+  readonly decision: PolicyDecision
+  cost?: number
   readonly #shadows: Queues
   readonly #arrivedAt = Date.now()
   #leave = ignore
@@ -22,7 +24,7 @@ export class Shadow extends Grant {
   #work: { readonly durationMs: number, readonly failed?: boolean } | undefined
 
   constructor (shadows: Queues, decision: PolicyDecision) {
-    super(decision)
+    this.decision = decision
     this.#shadows = shadows
     shadows.wait([withDryRun(decision, false)], 0, leave => {
       this.#leave = leave
@@ -33,13 +35,13 @@ export class Shadow extends Grant {
       if (last.status !== 'fits') return reportRejected(withDryRun(last, true), true, waiter)
       this.#grant = isLease(last) ? new Lease(last, shadows) : new Charge(last)
       this.#grantedAt = Date.now()
-      this.#grant.settle?.(this.cost)
+      if (this.cost !== undefined) this.#grant.settle?.(this.cost)
       this.#releaseAfterWork()
       reportAllowed(withDryRun(last, true), waiter)
     })
   }
 
-  override settle (actualCost: number): Adjusted {
+  settle (actualCost: number): Adjusted {
     this.cost = actualCost
     return this.#grant?.settle?.(actualCost)
   }
@@ -54,7 +56,7 @@ export class Shadow extends Grant {
     this.#releaseAfterWork()
   }
 
-  override forget (): void {
+  forget (): void {
     this.#leave()
     this.#grant?.forget?.()
   }

@@ -45,14 +45,15 @@ export class MemoryStore extends Store {
       acquire: claims => counters.acquire(claims.some(needsOwner) ? claims.map(owned) : claims),
       peek: claims => counters.peek(claims.map(owned)),
       adjust (claim, change) {
+        const { type } = change
         // What a reset has ended must not free what was taken since.
-        if (change.type === 'release' && wasReset(claim)) return uncounted(claim, 'fits')
-        if (change.type === 'reset' && needsOwner(claim)) {
+        if (type === 'release') return wasReset(claim) ? uncounted(claim, 'fits') : counters.adjust(claim, change)
+        if (type === 'reset' && needsOwner(claim)) {
           const next = { ...owner }
           owner.end = { resetName: keyName(claim), next }
           owner = next
         }
-        if (change.type !== 'reset' || !isForSlots(claim)) return counters.adjust(owned(claim), change)
+        if (type !== 'reset' || !isForSlots(claim)) return counters.adjust(owned(claim), change)
         // Other limiters keep their leases. In a shared store they would restore them, but here nothing is renewed.
         counters.adjust(claim, { type: 'unblock' })
         return counters.adjust(owned(claim), { type: 'release', amount: Infinity })
