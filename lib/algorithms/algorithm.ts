@@ -46,6 +46,8 @@ export interface Owner {
   readonly id: string
   /** The cost that it has been granted, and has not released. */
   readonly held: number
+  /** A running total of the cost that it has released, so that each release counts once in any order of calls. */
+  readonly released: number
   /** The cost that it has asked for, and has yet to hear of. */
   readonly pending: number
   /** How long the store keeps leases that are not renewed. */

@@ -9,6 +9,8 @@ export interface Lease {
   readonly id: string
   readonly cost: number
   readonly expiresAt: number
+  /** The owner's `released` at its last call. */
+  readonly released?: number
 }
 
 type Leases = Usage<readonly Lease[]>
@@ -19,14 +21,17 @@ export interface LeaseLimits {
 
 const DEFAULT_LEASE_MS = 30_000
 
-export function leasedBy ({ id }: Owner, usage: Usage): number {
-  for (const lease of (usage as Leases).detail ?? []) if (lease.id === id) return lease.cost
+/** The owner's lease, less what it has released since its last call. */
+export function leasedBy ({ id, released }: Owner, usage: Usage): number {
+  for (const lease of (usage as Leases).detail ?? []) {
+    if (lease.id === id) return lease.cost - Math.max(0, released - (lease.released ?? released))
+  }
   return 0
 }
 
 /** Sets the owner's lease and renews it, and drops those that have expired. */
-export function setLease (usage: Usage, { id, leaseMs }: Owner, cost: number, now: number): void {
-  let leases = cost > 0 ? [{ id, cost, expiresAt: now + leaseMs }] : undefined
+export function setLease (usage: Usage, { id, leaseMs, released }: Owner, cost: number, now: number): void {
+  let leases = cost > 0 ? [{ id, cost, expiresAt: now + leaseMs, released }] : undefined
   usage.used = cost
   for (const lease of (usage as Leases).detail ?? []) {
     if (lease.id === id || lease.expiresAt <= now) continue
@@ -69,6 +74,6 @@ export const concurrency: Algorithm<readonly Lease[], LeaseLimits> = {
     leases.reduce((longest, { expiresAt }) => Math.max(longest, expiresAt - now), 0),
 
   spend (usage, { owner }, amount, now) {
-    setLease(usage, owner, leasedBy(owner, usage) + amount, now)
+    setLease(usage, owner, Math.max(0, leasedBy(owner, usage) + amount), now)
   }
 }

@@ -118,9 +118,7 @@ local function adjust (claim, change, entry)
 
   advance()
   local before = entry.used
-  if claim.leaseMs then
-    algorithm.setLease(entry, claim, claim.pending > 0 and max(claim.held, algorithm.digest(entry) - (change.amount or 0)) or claim.held)
-  end
+  if claim.pending == 0 then algorithm.setLease(entry, claim, claim.held) end
   if kind == 'leave' or kind == 'release' and not claim.leaseMs then
     lines.remove(entry, writer, change.amount or huge, true)
   elseif kind == 'charge' then

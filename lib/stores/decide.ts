@@ -126,15 +126,10 @@ export function adjust (claim: Claim, change: Change, entry: Entry, now: number,
 
   advance(claim, entry, now)
   const before = entry.used
-  const released = change.type === 'release' ? change.amount : 0
-  if (isForSlots(claim)) {
-    // With no `acquire` under way the owner's count is exact, which ends a lease that has outlived its request.
-    const { held, pending } = owner
-    setLease(entry, owner, pending > 0 ? Math.max(held, leasedBy(owner, entry) - released) : held, now)
-  } else {
-    // The owner's other waiters keep its earlier tickets.
-    removeTickets(entry, owner.id, released, 'last')
-  }
+  // With no `acquire` under way the owner's count is exact, which ends a lease that has outlived its request.
+  if (isForSlots(claim) && owner.pending === 0) setLease(entry, owner, owner.held, now)
+  // The owner's other waiters keep its earlier tickets.
+  if (change.type === 'release' && !isForSlots(claim)) removeTickets(entry, owner.id, change.amount, 'last')
   if (change.type === 'charge') rule.algorithm.spend(entry, claim, change.amount * entry.weight, now)
   if (change.type === 'refund') {
     refund(claim, entry, { amount: change.amount, at: change.receipt?.at, pardons: change.receipt !== undefined }, now)

@@ -11,11 +11,10 @@ import type { Change } from './store.ts'
 const RENEWALS_PER_LEASE = 3
 
 /** What one limiter holds of one key. */
-export class KeyOwner implements Owner {
+class KeyOwner implements Owner {
   held = 0
+  released = 0
   pending = 0
-  /** How many it has made so far. */
-  releases = 0
   readonly id: string
   readonly leaseMs: number
   /** For renewals and releases. It holds on to no request. */
@@ -25,17 +24,6 @@ export class KeyOwner implements Owner {
     this.id = id
     this.leaseMs = (claim.rule as Partial<LeaseLimits>).leaseMs ?? Infinity
     this.claim = bare(claim, this)
-  }
-
-  /** For a call that may leave later. A release behind it is pending too, or the store would take that off twice. */
-  asOfNow (): Owner {
-    const [live, { id, leaseMs, releases }] = [this, this]
-    return {
-      id,
-      leaseMs,
-      get held () { return live.held },
-      get pending () { return live.pending + live.releases - releases }
-    }
   }
 }
 
@@ -97,7 +85,7 @@ export class Owners {
     const owner = this.find(claim)
     // A reset has freed what the old owner held, so its release must not free what was taken since.
     if (owner !== claim.owner) return undefined
-    owner.releases++
+    owner.released += change.amount
     this.#giveUp(owner, change.amount)
     return owner.claim
   }

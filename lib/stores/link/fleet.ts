@@ -2,7 +2,7 @@ import { concurrency } from '../../algorithms/concurrency.ts'
 import { createRule } from '../../algorithms/rule.ts'
 import { ignore } from '../../maybe-async.ts'
 import { networkClock } from '../../network-clock.ts'
-import { claimOn } from '../claim.ts'
+import { claimOn, NO_OWNER } from '../claim.ts'
 import { sendAlone, type RemoteStore } from '../shared-store.ts'
 
 export const FLEET_KEY = '~fleet'
@@ -23,7 +23,7 @@ export class Fleet {
   constructor (remote: RemoteStore, id: string, isReachable: () => boolean) {
     const policy = { name: '(fleet)', algorithm: concurrency, onStoreError: 'allow', keyEvicted: ignore } as const
     const rule = createRule(concurrency, { max: 1, leaseTime: LEASE_MS } as never)
-    const claims = [claimOn(policy, FLEET_KEY, rule, 0, { id, held: 1, pending: 0, leaseMs: LEASE_MS })]
+    const claims = [claimOn(policy, FLEET_KEY, rule, 0, { ...NO_OWNER, id, held: 1, leaseMs: LEASE_MS })]
     const writer = { id, batches: 0 }
     let call = { abandoned: false }
     this.#beat = () => {

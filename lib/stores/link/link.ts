@@ -8,7 +8,7 @@ import { acquireAcross, onOneShard, peekAcross } from '../across-shards.ts'
 import { keyName, needsOwner, NO_OWNER, type Claim, type StoredKey, type StorePolicy } from '../claim.ts'
 import type { Entry } from '../decide.ts'
 import { decisionOf, uncounted, type Decision } from '../decision.ts'
-import { KeyOwner, Owners } from '../owners.ts'
+import { Owners } from '../owners.ts'
 import {
   MAX_TIMEOUTS, typeOf, type Operation, type RemoteStore, type SharedStore, type Writer
 } from '../shared-store.ts'
@@ -186,7 +186,7 @@ export class Link implements StoreDriver {
     if (typeof action === 'object') {
       const claim = owners.before(asked[0], action)
       if (claim === undefined) return [uncounted(asked[0], 'fits')]
-      claims = [claim.owner instanceof KeyOwner ? { ...claim, owner: claim.owner.asOfNow() } : claim]
+      claims = [claim]
       if (action.type === 'refund') action = asStored(action, claim)
     } else if (asked.some(needsOwner)) {
       claims = asked.map(action === 'peek' ? owners.lookUp : owners.attach)

@@ -5,7 +5,7 @@ import { ignore } from '../../maybe-async.ts'
 import { memoryStoreSchema } from '../../options/store-schemas.ts'
 import { validate, type Checked } from '../../options/validate.ts'
 import { isForSlots, keyName, needsOwner, type Claim } from '../claim.ts'
-import { uncounted } from '../decision.ts'
+import { uncounted, type Decision } from '../decision.ts'
 import type { StoreDriver } from '../store.ts'
 import { Clock } from './clock.ts'
 import { Counters, DEFAULT_MAX_KEYS } from './counters.ts'
@@ -39,15 +39,18 @@ export class MemoryStore extends Store {
   /** @internal The store's operations, for one limiter. */
   driver (): StoreDriver {
     const counters = this.#counters
-    let owner: Epoch = { id: randomUUID(), held: 0, pending: Infinity, leaseMs: Infinity }
+    let owner: Epoch = { id: randomUUID(), held: 0, released: 0, pending: Infinity, leaseMs: Infinity }
     const owned = (claim: Claim): Claim => ({ ...claim, owner })
+    // This owner keeps no total of its releases, so each is taken off its lease here.
+    const release = (claim: Claim, amount: number): Decision =>
+      counters.adjust(claim, isForSlots(claim) ? { type: 'charge', amount: -amount } : { type: 'release', amount })
     return {
       acquire: claims => counters.acquire(claims.some(needsOwner) ? claims.map(owned) : claims),
       peek: claims => counters.peek(claims.map(owned)),
       adjust (claim, change) {
         const { type } = change
         // What a reset has ended must not free what was taken since.
-        if (type === 'release') return wasReset(claim) ? uncounted(claim, 'fits') : counters.adjust(claim, change)
+        if (type === 'release') return wasReset(claim) ? uncounted(claim, 'fits') : release(claim, change.amount)
         if (type === 'reset' && needsOwner(claim)) {
           const next = { ...owner }
           owner.end = { resetName: keyName(claim), next }
@@ -56,7 +59,7 @@ export class MemoryStore extends Store {
         if (type !== 'reset' || !isForSlots(claim)) return counters.adjust(owned(claim), change)
         // Other limiters keep their leases. In a shared store they would restore them, but here nothing is renewed.
         counters.adjust(claim, { type: 'unblock' })
-        return counters.adjust(owned(claim), { type: 'release', amount: Infinity })
+        return release(owned(claim), Infinity)
       },
       watch: (claim, wake) => counters.watch(claim, wake),
       keys: policies => counters.keys(policies),

@@ -95,7 +95,7 @@ function areAlike ({ action, claims }: Operation, other: Operation): boolean {
   return action === other.action && claims.length === other.claims.length && claims.every((claim, index) => {
     const { rule, cost, place, owner, dryRun } = other.claims[index]
     return claim.rule === rule && claim.cost === cost && claim.place === place && claim.dryRun === dryRun &&
-      claim.owner.held === owner.held
+      claim.owner.held === owner.held && claim.owner.released === owner.released
   })
 }
 
@@ -138,8 +138,8 @@ function ruleFields (rule: Rule, now: number): string {
 const field = (name: string, value: number | boolean | undefined): string => value ? `,"${name}":${value}` : ''
 
 function claimFields (claim: Claim): string {
-  const { rule, cost, dryRun, place, owner } = claim
-  const ofOwner = isForSlots(claim) ? `,"held":${owner.held},"pending":${owner.pending}` : ''
+  const { rule, cost, dryRun, place, owner: { held, released, pending } } = claim
+  const ofOwner = isForSlots(claim) ? `,"held":${held},"released":${released},"pending":${pending}` : ''
   const text = `,"cost":${cost}${ofOwner}` + field('isLog', keepsLog(claim)) + field('dryRun', dryRun) +
     field('never', rule.max === 0 || cost > rule.largestCost)
   return place === NO_QUEUE ? text : PLACE_FIELDS.reduce((text, name) => text + field(name, place[name]), text)

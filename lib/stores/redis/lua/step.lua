@@ -63,7 +63,7 @@ return function (at)
       end
       -- Redis would cut a number down to a 64-bit integer.
       reply[replied + 1], reply[replied + 2] = entry.since, (used % 1 > 0 or used > 2 ^ 50) and string.format('%.17g', used) or used
-      reply[replied + 3], replied = algorithm.digest and algorithm.digest(entry) or entry.detail, replied + 3
+      reply[replied + 3], replied = algorithm.digest and algorithm.digest(entry, claim) or entry.detail, replied + 3
 
       -- As `conclude` in decide.ts.
       if isAdvanced and not shape.isPeek then
