@@ -53,6 +53,8 @@ export class Shard {
   #listenedMs = 0
   #heardAt = 0
   #nudgedAt = -Infinity
+  /** How long the last answer took. */
+  #tookMs = 0
   #ending: NodeJS.Immediate | undefined
   #failedKey: string | undefined
   #check: Promise<void> | undefined
@@ -85,6 +87,7 @@ export class Shard {
   /** Gives whether the answer counts. */
   answered (call: PendingCall): boolean {
     this.heard()
+    this.#tookMs = this.#heardAt - call.startedAt
     this.#patienceMs = this.#host.timeoutMs
     // A probe may have been sent on its behalf.
     call.abandoned = true
@@ -207,8 +210,9 @@ export class Shard {
       const message = `no answer within ${isSilent ? timeoutMs : longestMs} ms${cause}`
       const error = isSilent ? new OutageError(message) : new Error(message)
       for (const call of overdue) this.failed(call, error)
-    } else if (!reportsBusy && !this.outage && now - Math.max(this.#heardAt, this.#nudgedAt) >= timeoutMs / 2) {
-      // A probe tells a busy store from a silent one, where there is no other traffic to show it.
+    } else if (!reportsBusy && !this.outage && now - this.#nudgedAt >= timeoutMs / 2 &&
+      silentMs >= Math.min(timeoutMs / 2, timeoutMs - this.#tookMs - 2 * this.#tickMs)) {
+      // A probe tells a busy store from a silent one. It leaves early enough for a distant store to answer in time.
       this.#nudgedAt = now
       this.#host.probe(oldest.key, oldest).then(this.heard, ignore)
     }

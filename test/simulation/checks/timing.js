@@ -30,10 +30,8 @@ export class Timing {
       .map(fault => ({ fault, from: fault.from - this.decisionMs, to: fault.to + recoveryMs }))
 
     const ofLinks = this.#troubles.filter(({ fault }) => fault.node !== undefined)
-    // A backend shows that it is busy by answering a probe, which is sent after 0.6 timeouts at the latest.
-    const canProbe = (store !== 'backend' && !hasOwnStore) || 2 * Math.max(...latenciesMs) < 0.4 * timeout
     const isHarmless = ({ step, forMs }) => step === 'busy'
-      ? forMs + this.decisionMs < BUSY_TIMEOUTS * timeout && canProbe
+      ? forMs + this.decisionMs < BUSY_TIMEOUTS * timeout
       : (step === 'stall' || step === 'late replies') && forMs + 2 * Math.max(...latenciesMs) + 2 < timeout
     this.#outages = ofLinks.filter(trouble => !isHarmless(trouble.fault) || !this.#isAlone(trouble, ofLinks))
       // A frozen process recovers only afterwards.
