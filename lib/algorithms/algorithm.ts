@@ -74,17 +74,20 @@ export interface Usage<Detail = unknown> {
 /** `ahead` is what had been charged before it, which a bucket gives back first. */
 export type DatedCharge = readonly [at: number, amount: number, ahead?: number]
 
+export const totalOf = (charges: readonly DatedCharge[]): number =>
+  charges.reduce((sum, [, amount]) => sum + amount, 0)
+
 /** What one process has charged while the store did not answer. */
 export interface Backlog {
   /** They fill the key to its limit, and only `overdraft` of them may pass that. */
   readonly charges: readonly DatedCharge[]
   readonly overdraft: number
-  /** It had the whole limit, and no share of it. */
+  /** It knows of no other process that shares the limit. */
   readonly isAlone: boolean
 }
 
-/** Gives how much of `amount` may be added to a key that has `room` left. Without a room, none may. */
-export type Fit = (amount: number, room?: number) => number
+/** Gives how much of `amount` may be added to a key that has `room` left. */
+export type Fit = (amount: number, room: number) => number
 
 /** A thousand years. A huge overdraft can take longer to clear than Redis or a `Date` can express. */
 export const HORIZON_MS = 1000 * 365.25 * 86_400_000
@@ -120,7 +123,7 @@ export interface Algorithm<Detail = unknown, Own = unknown> {
   spend (usage: Usage<Detail>, terms: Terms<Own>, amount: number, now: number): void
 
   /** Milliseconds until the whole quota is back, where that may come before the end of its lifetime. */
-  resetIn? (usage: Usage<Detail>, terms: Terms<Own>, now: number): number
+  resetIn? (usage: Usage<Detail>, terms: Terms<Own>, now: number): number | undefined
   /** For a bucket, whose quota can be reserved: milliseconds until the charge may start, if it is spent now. */
   startIn? (usage: Usage<Detail>, terms: Terms<Own>, now: number): number
 }

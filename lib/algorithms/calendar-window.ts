@@ -1,4 +1,3 @@
-import type { Adjustment } from '../../types/limiter.ts'
 import type { Anchor, CalendarPeriod } from '../../types/policy.ts'
 import { dynamic, either, nothing, oneOf } from '../schema.ts'
 import type { Rate, Values } from './algorithm.ts'
@@ -6,7 +5,7 @@ import { anchor } from './calendar/anchor.ts'
 import { anchoredCalendar, PERIOD_MS, plainCalendar, type Calendar } from './calendar/calendar.ts'
 import { timeZone } from './calendar/wall-clock.ts'
 import { countedFields } from './fields.ts'
-import { countingWindow } from './fixed-window.ts'
+import { countingWindow, type WindowDetail } from './fixed-window.ts'
 
 interface CalendarValues extends Values {
   readonly period: CalendarPeriod
@@ -15,7 +14,7 @@ interface CalendarValues extends Values {
 }
 
 /** A fixed window that ends with the hour, day, week, month or year. */
-export const calendarWindow: Rate<Adjustment, { readonly calendar: Calendar }> = {
+export const calendarWindow: Rate<WindowDetail, { readonly calendar: Calendar }> = {
   name: 'calendar-window',
 
   fields: {

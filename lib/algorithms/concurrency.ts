@@ -31,7 +31,7 @@ export function leasedBy ({ id, released }: Owner, usage: Usage): number {
 
 /** Sets the owner's lease and renews it, and drops those that have expired. */
 export function setLease (usage: Usage, { id, leaseMs, released }: Owner, cost: number, now: number): void {
-  let leases = cost > 0 ? [{ id, cost, expiresAt: now + leaseMs, released }] : undefined
+  let leases = cost > 0 ? [{ id, cost, expiresAt: now + leaseMs, released } as Lease] : undefined
   usage.used = cost
   for (const lease of (usage as Leases).detail ?? []) {
     if (lease.id === id || lease.expiresAt <= now) continue

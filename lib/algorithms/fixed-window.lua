@@ -8,24 +8,54 @@ local function windowEnd (since, claim)
   return since < boundaries[i - 1] and boundaries[i - 1] or boundaries[i]
 end
 
+-- After an adjustment, `detail` is the count that it left, and `size` the peak of the requests before it.
+local function noteAdjustment (entry, before)
+  entry.detail, entry.size = entry.used, before > entry.detail and max(entry.size, before) or entry.size
+end
+
+local function partsOf (entry)
+  local parts = { { entry.since, entry.used }, unpack(entry.carried or {}) }
+  for i = 2, #parts do parts[1][2] = parts[1][2] - parts[i][2] end
+  return parts
+end
+
+local function giveBack (entry, amountOf)
+  local carried, used = {}, 0
+  for i, part in ipairs(partsOf(entry)) do
+    part[2] = part[2] - amountOf(unpack(part))
+    carried[#carried + 1], used = i > 1 and part[2] > 0 and part or nil, used + part[2]
+  end
+  entry.carried, entry.used = carried[1] and carried, used
+end
+
 return {
   endsAtOnce = true,
+  noteAdjustment = noteAdjustment,
 
   advance = function (entry, claim)
+    local before = entry.used
+    if entry.carried then giveBack(entry, function (since, charged) return now < windowEnd(since, claim) and 0 or charged end) end
+    if entry.used < before then noteAdjustment(entry, before) end
     if entry.used <= 0 or now >= windowEnd(entry.since, claim) then
       entry.since, entry.used, entry.detail, entry.size = now, 0, 0, 0
     end
   end,
 
-  -- After an adjustment, `detail` is the count that it left, and `size` the peak of the requests before it.
-  summary = function (entry) return entry.detail > 0 and { string.format('%.17g', entry.size) } end,
+  summary = function (entry)
+    return entry.detail > 0 and { string.format('%.17g', entry.size), entry.carried and cjson.encode(entry.carried) }
+  end,
 
   remaining = function (entry, claim) return claim.max - entry.used end,
 
   wait = function (entry, claim, amount)
-    local left = claim.max - entry.used
-    if amount <= left then return 0 end
-    return windowEnd(entry.since, claim) - now + max(0, ceil((amount - max(0, left)) / claim.max) - 1) * claim.windowMs
+    local left = claim.max
+    if amount <= left - entry.used then return 0 end
+    for _, part in ipairs(partsOf(entry)) do
+      left = left - part[2]
+      if left < amount then
+        return windowEnd(part[1], claim) - now + max(0, ceil((amount - max(0, left)) / claim.max) - 1) * claim.windowMs
+      end
+    end
   end,
 
   lifetime = function (entry, claim) return entry.used > 0 and windowEnd(entry.since, claim) - now or 0 end,
@@ -33,16 +63,22 @@ return {
   spend = function (entry, _, amount) entry.used = entry.used + amount end,
 
   refund = function (entry, _, amount, spentAt)
-    if spentAt >= entry.since then entry.used = max(0, entry.used - amount) end
+    giveBack(entry, function (since, charged)
+      local taken = (spentAt >= entry.since or spentAt == since) and min(amount, charged) or 0
+      amount = amount - taken
+      return taken
+    end)
   end,
 
   backdate = function (entry, claim, backlog, fit)
-    local at, amount = unpack(backlog.charges[1])
-    local used = entry.used
-    local added = fit(amount, now < windowEnd(at, claim) and claim.max - used)
-    entry.used = used + added
-    local mayMove = entry.size == 0 and entry.detail == used and entry.used >= claim.max
-    if backlog.isAlone then mayMove = used == 0 end
-    if added > 0 and mayMove then entry.since = min(entry.since, at) end
+    local before, at, amount = entry.used, unpack(backlog.charges[1])
+    if now >= windowEnd(at, claim) then return end
+    if backlog.isAlone and before == 0 then entry.since = min(entry.since, at) end
+    local added = fit(amount, claim.max - before)
+    entry.used = before + added
+    if added == 0 or at >= entry.since then return end
+    entry.carried = { { at, added }, unpack(entry.carried or {}) }
+    table.sort(entry.carried, function (one, other) return one[1] > other[1] end)
+    noteAdjustment(entry, before)
   end
 }

@@ -1,4 +1,4 @@
-import { clear, windowsAhead, type DatedCharge, type Limits, type Rate, type Usage } from './algorithm.ts'
+import { clear, totalOf, windowsAhead, type DatedCharge, type Limits, type Rate, type Usage } from './algorithm.ts'
 import { maxUpTo, windowFields, windowLimits } from './fields.ts'
 
 const MAX_LENGTH = 100_000
@@ -17,7 +17,6 @@ const timeAt = ({ pairs }: Log, index: number): number => pairs[2 * index]
 const totalAt = ({ pairs }: Log, index: number): number => pairs[2 * index + 1]
 const lastTime = ({ pairs }: Log): number => pairs[pairs.length - 2]
 const lastTotal = ({ pairs }: Log): number => pairs[pairs.length - 1]
-const totalOf = (charges: readonly DatedCharge[]): number => charges.reduce((sum, [, amount]) => sum + amount, 0)
 
 /** The first live index whose time or total is above `bound`. Near the head it takes a step or two. */
 function firstAbove (log: Log, valueAt: typeof timeAt, bound: number): number {
@@ -117,9 +116,10 @@ export function stampedLog<Own> (stamp: Stamp<Own>): Omit<Rate<Log, Own>, 'name'
     backdate (usage, rule, { charges, overdraft }, fit, now) {
       const live = charges.filter(([at]) => at > now - rule.windowMs)
       if (live.length === 0) return
-      const added = fit(totalOf(live), rule.max - usage.used)
+      const total = totalOf(live)
+      const added = fit(total, rule.max - usage.used)
       // What has no room is cut from the latest, but for as many as may overdraw: those must not expire early.
-      let [room, excess] = [added - overdraft, totalOf(live) - added]
+      let [room, excess] = [added - overdraft, total - added]
       if (usage.used === 0) usage.since = live[0][0]
       const merged = usage.used === 0 ? [] : cut(usage, firstAbove(usage.detail!, timeAt, live[0][0]))
       for (const [at, amount] of live) {

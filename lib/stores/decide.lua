@@ -135,7 +135,7 @@ local function adjust (claim, change, entry)
     advance()
     if change.charges[1] then
       algorithm.backdate(entry, claim, change, function (amount, room)
-        local added = room and min(amount, max(0, room) + change.overdraft) or 0
+        local added = min(amount, max(0, room) + change.overdraft)
         cut = cut + amount - added
         return added
       end)
@@ -147,9 +147,7 @@ local function adjust (claim, change, entry)
     end
     advance()
   end
-  if algorithm.endsAtOnce and entry.used ~= before and not change.rollsBack then
-    entry.detail, entry.size = entry.used, before > entry.detail and max(entry.size, before) or entry.size
-  end
+  if algorithm.endsAtOnce and entry.used ~= before and not change.rollsBack then algorithm.noteAdjustment(entry, before) end
   -- What a sync had no room for goes in its mark, for a repeat, and in the reply.
   if cut > 0 then entry.charged, entry.waitMs = cut, string.format('%.17g', cut) end
   return true

@@ -1,7 +1,7 @@
 // What each operation means, for every store that computes in this process. decide.lua is its twin on Redis.
-import type { Adjustment } from '../../types/limiter.ts'
 import { clear, HORIZON_MS, isRate, type Fit, type Rate, type Usage } from '../algorithms/algorithm.ts'
 import { leasedBy, setLease } from '../algorithms/concurrency.ts'
+import { adjusted, type WindowDetail } from '../algorithms/fixed-window.ts'
 import { levelOf, waitForRoom } from '../algorithms/leaky-bucket.ts'
 import { addTicket, costOf, removeTickets, setLine, standInLine, ticketsAhead, type Line } from '../algorithms/line.ts'
 import { lockOut, merged, pardon, pause, strike, type Lockout } from '../algorithms/lockout.ts'
@@ -9,7 +9,7 @@ import { isForSlots, type Claim } from './claim.ts'
 import {
   decisionOf, foldStatus, spends, takesTicket, underLockout, willWait, type Decision, type Outcome, type Status
 } from './decision.ts'
-import type { Change, Refund, Sync } from './store.ts'
+import { refundOf, type Change, type Refund, type Sync } from './store.ts'
 
 /** A slot that is kept for another process lies idle until that hears of it, so slots change hands no more often. */
 const SLOT_PATIENCE_MS = 120
@@ -131,16 +131,12 @@ export function adjust (claim: Claim, change: Change, entry: Entry, now: number,
   // The owner's other waiters keep its earlier tickets.
   if (change.type === 'release' && !isForSlots(claim)) removeTickets(entry, owner.id, change.amount, 'last')
   if (change.type === 'charge') rule.algorithm.spend(entry, claim, change.amount * entry.weight, now)
-  if (change.type === 'refund') {
-    refund(claim, entry, { amount: change.amount, at: change.receipt?.at, pardons: change.receipt !== undefined }, now)
-  }
+  if (change.type === 'refund') refund(claim, entry, refundOf(change), now)
   if (change.type === 'leave') removeTickets(entry, process, Infinity)
   if (change.type === 'sync') sync(claim, entry, change, now)
   // A request that is rolled back has never been.
   if (rule.algorithm.endsAtOnce && entry.used !== before && !('rollsBack' in change)) {
-    // Only requests have raised the count since the last adjustment.
-    const { peak = 0, used = 0 } = entry.detail as Adjustment ?? {}
-    entry.detail = { used: entry.used, peak: before > used ? Math.max(peak, before) : peak }
+    entry.detail = adjusted(entry as Usage<WindowDetail>, before)
   }
   return conclude(claim, entry, now)
 }
@@ -165,7 +161,7 @@ function sync (claim: Claim, entry: Entry, change: Sync, now: number): void {
   for (const each of refunds) refund(claim, entry, each, now)
   advance(claim, entry, now)
   const fit: Fit = (amount, room) => {
-    const added = room === undefined ? 0 : Math.min(amount, Math.max(0, room) + overdraft)
+    const added = Math.min(amount, Math.max(0, room) + overdraft)
     entry.cut += amount - added
     return added
   }
@@ -267,10 +263,12 @@ export function conclude (claim: Claim, entry: Entry, now: number): Decision {
   const used = holds === 'tickets' ? levelOf(entry) : rule.max - remaining
   const own = holds === 'leases' ? leasedBy(claim.owner, entry) : 0
   const resetMs = holds === 'leases' ? 0 : bounded(algorithm.resetIn?.(entry, claim, now) ?? lifetimeMs)
-  let decision = decisionOf(claim, entry.status, now, remaining, used, own, resetMs, entry.waitMs)
+  const chargedAt = algorithm.endsAtOnce ? entry.since : now
+  let decision = decisionOf(claim, entry.status, now, remaining, used, own, resetMs, entry.waitMs, chargedAt)
 
   if (lifetimeMs <= 0) clear(entry)
-  if (algorithm.endsAtOnce && entry.detail) decision = { ...decision, adjusted: entry.detail as Adjustment }
+  const detail = algorithm.endsAtOnce && entry.detail as WindowDetail | undefined
+  if (detail) decision = { ...decision, adjusted: { used: detail.used, peak: detail.peak } }
   let expiresAt = Math.max(lifetimeMs > 0 ? now + lifetimeMs : 0, lockout === undefined ? 0 : lockout.forgetAt)
   if (line !== undefined) for (const ticket of line) expiresAt = Math.max(expiresAt, ticket.expiresAt ?? 0)
   // A refusal under a new window must move the expiry too, or its Retry-After would be wrong.

@@ -28,21 +28,32 @@ export interface Decision<Asked extends Claim = Claim> {
   readonly adjusted?: Adjustment | undefined
   /** The store's clock. */
   readonly at: number
+  /** The date of its charge, which a refund names. That is `at`, or the start of a window that ends all at once. */
+  readonly chargedAt: number
   readonly source: Source
-  /** Of a fallback's charge: turns its refund into one of what the store holds of it after the sync. */
-  readonly asSynced?: (amount: number, at: number) => { readonly amount: number, readonly at: number }
+  /** Of a fallback's charge. */
+  readonly synced?: Synced
+}
+
+/** What the store has made of the charges that one sync brings. It is filled in as that becomes known. */
+export interface Synced {
+  /** How far the store's dates are ahead of the charges', if those were made before its first answer. */
+  skewMs: number
+  /** What had no room, less what has been refunded since. It is part of the charges dated `since` or later. */
+  cut: number
+  since: number
 }
 
 /** When and where a charge was made, so that a refund is taken from the same window. */
-export type Receipt = Pick<Decision, 'at' | 'source' | 'asSynced'> & { readonly resetMs?: number }
+export type Receipt = Pick<Decision, 'chargedAt' | 'source' | 'synced'>
 
 /** A decision without a lockout. `left` is what the algorithm says remains, which is below 0 in an overdraft. */
 export function decisionOf (
-  claim: Claim, status: Status, at: number, left = 0, used = 0, own = 0, resetMs = 0, waitMs = 0
+  claim: Claim, status: Status, at: number, left = 0, used = 0, own = 0, resetMs = 0, waitMs = 0, chargedAt = at
 ): Decision {
   const { max, ceiling } = claim.rule
   const remaining = Math.max(0, ceiling === undefined ? left : Math.min(ceiling - used, max - own))
-  return { claim, status, remaining, used, own, resetMs, waitMs, lockout: undefined, at, source: 'store' }
+  return { claim, status, remaining, used, own, resetMs, waitMs, lockout: undefined, at, chargedAt, source: 'store' }
 }
 
 /** The same decision under a lockout or a pause: no quota remains until that ends. */

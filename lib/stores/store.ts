@@ -14,6 +14,17 @@ export interface Refund {
   readonly pardons?: boolean
 }
 
+export interface RefundChange {
+  readonly type: 'refund'
+  readonly amount: number
+  /** Of the charge that it is part of. Without one, it is of the latest charges. */
+  readonly receipt?: Receipt
+  readonly rollsBack?: true
+}
+
+export const refundOf = ({ amount, receipt }: RefundChange): Refund =>
+  ({ amount, at: receipt && receipt.chargedAt + (receipt.synced?.skewMs ?? 0), pardons: receipt !== undefined })
+
 /** What a process did to one key while the store did not answer. */
 export interface Sync extends Backlog {
   /** `merge` where it made only a block or a pause, which come without the key's own rule. */
@@ -28,8 +39,7 @@ export interface Sync extends Backlog {
 export type Change =
   /** Spends whether or not it fits. */
   | { readonly type: 'charge', readonly amount: number }
-  /** Gives back part of the charge that `receipt` is for, or else of the latest charges. */
-  | { readonly type: 'refund', readonly amount: number, readonly receipt?: Receipt, readonly rollsBack?: true }
+  | RefundChange
   /** Gives up leases or tickets. */
   | { readonly type: 'release', readonly amount: number }
   | { readonly type: 'block' | 'pause', readonly durationMs: number }

@@ -181,6 +181,10 @@ const flood = burstOf(oneOf('a'), { count: between(12, 40), everyMs: oneOf(0, 1,
 const overload = burstOf(oneOf('a'), {
   count: between(40, 70), everyMs: oneOf(10, 20), process: oneOf(0), via: oneOf('acquire'), workMs: oneOf(200), fails: oneOf(true), leavesAfterMs: absent
 })
+/** Goes on through an outage and the windows after it, at about the pace that the limit allows. */
+const steady = burstOf(oneOf('a'), {
+  count: between(12, 40), everyMs: oneOf(70, 100, 150), via: oneOf('tryAcquire', 'GET'), workMs: oneOf(0, 250, 700), leavesAfterMs: absent
+})
 const briefStall = record({ step: oneOf('stall', 'late replies'), node: index, timeouts: oneOf(1.3, 1.6) })
 const longOutage = linkFaultWith({ step: oneOf('disconnect', 'stall', 'errors'), timeouts: oneOf(12, 4) })
 /** Meets a call on its way, and often the sync after it too. */
@@ -256,6 +260,15 @@ const THEMES = {
   'fleet in an outage': [2, theme(
     timelineOf(shortGap, [2, flood], [1, knocks], [2, longOutage]),
     { ...onePolicy(fleetPolicy), store: sharedStore, latenciesMs: listOf(latencyMs, 2, 4), warmUp })],
+  'windows after an outage': [2, theme(
+    roundsOf(
+      [shortGap, linkFaultWith({ step: oneOf('disconnect', 'errors'), timeouts: oneOf(1.3, 4) })],
+      [oneOf(0, 10, 170), weighted([2, steady], [1, flood])],
+      [anyGap, weighted([1, steady], [1, flood])]),
+    { ...onePolicy(policyWith({ max: oneOf(10, 20), timeWindow: oneOf(1000, 3000), queue: absent }, /fixed/)), store: sharedStore, warmUp })],
+  'lost slots': [1, theme(
+    timelineOf(shortGap, [3, traffic], [1, linkFaultWith({ step: oneOf('data loss') })]),
+    { ...onePolicy(policyWith({ max: oneOf(3, 10) }, /concurrency/)), store: sharedStore })],
   stall: [2, theme(
     timelineOf(oneOf(0, 10, 400), [1, trickle], [1, briefStall]),
     { ...onePolicy(policy), store: sharedStore, latenciesMs: listOf(latencyMs, 1, 1) })],

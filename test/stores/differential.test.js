@@ -123,7 +123,7 @@ function operationOf ({ action, cost, limits, place, owner = { id: 'writer-1', h
   }
   if (action === 'block' || action === 'pause') return operation({ type: action, durationMs: 300 })
   const amount = /charge|refund|release/.test(action) && { amount: cost + 1 }
-  return operation({ type: action, ...amount, receipt: at && { at }, ...withNeighbour && { rollsBack: true } })
+  return operation({ type: action, ...amount, receipt: at && { chargedAt: at }, ...withNeighbour && { rollsBack: true } })
 }
 
 /** What a fallback would owe after some charges, which lie further apart the larger `spread` is. */
@@ -175,6 +175,7 @@ async function compare ({ options, lockout, twoLimits, dryRun = false, steps }) 
     const operation = operationOf(step, context)
     if (operation !== undefined) batch.push(...Array(step.times ?? 1).fill(operation))
     if (step.action === 'acquire') context.times.push(Date.now())
+    context.times.push(...operation?.action.charges?.map(([at]) => at) ?? [])
     if (index % 100 === 0) longest = Math.max(longest, ...[...backend.values.values()].map(entriesIn))
   }
   await runBatch('the last batch')

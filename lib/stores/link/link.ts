@@ -1,6 +1,5 @@
 import type { MaybePromise } from '../../../types/policy.ts'
 import type { StoreChange } from '../../../types/store.ts'
-import { fixedWindow } from '../../algorithms/fixed-window.ts'
 import { andThen, ignore } from '../../maybe-async.ts'
 import { networkClock, nextTurn, sleep } from '../../network-clock.ts'
 import { after } from '../../timer.ts'
@@ -20,7 +19,7 @@ import { Places } from './places.ts'
 import { RefusalCache } from './refusal-cache.ts'
 import { Replica } from './replica.ts'
 import { RETRY_MS, Shard, type PendingCall } from './shard.ts'
-import type { Unsynced } from './unsynced.ts'
+import { lessCut, type Unsynced } from './unsynced.ts'
 
 /** Keys are synced and renewed this many at a time, each step after the last one's answer. */
 const KEYS_PER_STEP = 64
@@ -187,7 +186,7 @@ export class Link implements StoreDriver {
       const claim = owners.before(asked[0], action)
       if (claim === undefined) return [uncounted(asked[0], 'fits')]
       claims = [claim]
-      if (action.type === 'refund') action = asStored(action, claim)
+      if (action.type === 'refund') action = lessCut(action)
     } else if (asked.some(needsOwner)) {
       claims = asked.map(action === 'peek' ? owners.lookUp : owners.attach)
     }
@@ -334,18 +333,6 @@ export class Link implements StoreDriver {
     }
     await this.#remote.close()
   }
-}
-
-/** A refund in the terms of the window or log that holds its charge in the store. */
-function asStored (refund: Change & { type: 'refund' }, { rule }: Claim): Change {
-  const { amount, receipt } = refund
-  if (receipt?.asSynced !== undefined) {
-    const synced = receipt.asSynced(amount, receipt.at)
-    return { ...refund, amount: synced.amount, receipt: { at: synced.at, source: 'fallback' } }
-  }
-  if (receipt?.resetMs === undefined || rule.algorithm !== fixedWindow) return refund
-  // Its window's start, since a sync may have dated the next window back to before the charge.
-  return { ...refund, receipt: { at: receipt.at + Math.min(0, receipt.resetMs - rule.windowMs), source: 'store' } }
 }
 
 const keyOf = ({ key }: Claim): string => key

@@ -69,8 +69,7 @@ export class Replica {
     const record = this.unsynced.get(keyName(claim)) ?? new Unsynced(claim, weight)
     if (!isKept) return record
     this.unsynced.set(keyName(record.claim), record)
-    // An answer on another key, or to a probe, may have set our clock back.
-    record.changedSince = Math.min(record.changedSince ?? Infinity, this.now())
+    record.hasChanged = true
     if (doubted > 0) record.doubted.add(doubted)
     return record
   }
@@ -100,7 +99,7 @@ export class Replica {
         record.hasLockout ||= entries[index].lockout !== lockouts[index]
         if (mayCharge && spends(claim, decision.status, outcomeOf(decisions))) record.admitted(decision)
         const [remaining, used] = [Math.floor(decision.remaining), Math.round(decision.used)]
-        return { ...decision, claim, remaining, used, source: 'fallback', asSynced: record.asSynced }
+        return { ...decision, claim, remaining, used, source: 'fallback', synced: record.next }
       })
     })
     this.#sweep(claims.length)
@@ -109,16 +108,15 @@ export class Replica {
 
   syncOf (unsynced: Unsynced, skewMs = 0): NumberedSync {
     const { owners, writer } = this.#host
-    if (skewMs > 0) unsynced.lagMs = skewMs
     return unsynced.sync ??
-      unsynced.seal(writer.batches, owners.find(unsynced.claim)?.held ?? 0, ...this.#untold(unsynced, skewMs))
+      unsynced.seal(writer.batches, owners.find(unsynced.claim)?.held ?? 0, skewMs, ...this.#untold(unsynced, skewMs))
   }
 
   /** The store has made the key's sync. Gives whether that was all, so that the store decides the key again. */
   synced (unsynced: Unsynced, state?: Entry): boolean {
-    if (state !== undefined) unsynced.synced(state)
+    unsynced.sent.cut = state?.cut ?? 0
     unsynced.sync = undefined
-    return unsynced.changedSince === undefined && this.unsynced.delete(keyName(unsynced.claim))
+    return !unsynced.hasChanged && this.unsynced.delete(keyName(unsynced.claim))
   }
 
   /** Drops the record of a key if the store would learn nothing from it, and gives whether it is gone. */

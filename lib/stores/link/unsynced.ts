@@ -2,12 +2,23 @@ import type { DatedCharge } from '../../algorithms/algorithm.ts'
 import type { Lockout } from '../../algorithms/lockout.ts'
 import { bare, needsOwner, type Claim } from '../claim.ts'
 import type { Entry } from '../decide.ts'
-import type { Decision } from '../decision.ts'
+import type { Decision, Synced } from '../decision.ts'
 import type { NumberedSync } from '../shared-store.ts'
-import type { Change } from '../store.ts'
+import { refundOf, type Change, type RefundChange } from '../store.ts'
 
 /** Further refunds of a key join the last. */
 const MAX_REFUNDS = 256
+
+const nothingSynced = (): Synced => ({ skewMs: 0, cut: 0, since: 0 })
+
+/** The refund of a fallback's charge first uses up what its sync had no room for, which was never charged. */
+export function lessCut (refund: RefundChange): RefundChange {
+  const synced = refund.receipt?.synced
+  if (synced === undefined || refundOf(refund).at! < synced.since) return refund
+  const absorbed = Math.min(refund.amount, synced.cut)
+  synced.cut -= absorbed
+  return { ...refund, amount: refund.amount - absorbed }
+}
 
 /** What the store has yet to hear of one key. For as long as this exists, the replica decides that key. */
 export class Unsynced {
@@ -24,22 +35,17 @@ export class Unsynced {
   sync: NumberedSync | undefined
   /** Resolves once the sync in flight has ended, with the error if it failed. */
   syncing: Promise<Error | undefined> | undefined
-
-  /** What the syncs had no room for, less what has been refunded since. */
-  #cut = 0
-  /** A sync has added the charges dated `#from` or later to a window that began at `#joined`. */
-  #from = -Infinity
-  #joined = -Infinity
-  /** By how much our dates lagged the store's before its first answer. */
-  lagMs = 0
+  /** What becomes of its charges. */
+  sent = nothingSynced()
 
   // The rest is what has happened since that sync was made.
-  changedSince: number | undefined
+  hasChanged = false
+  next = nothingSynced()
   /** Only a sum: the replica knows when these charges were made, and which of them time has given back. */
   charged = 0
   hasLockout = false
   readonly doubted = new Set<number>()
-  readonly refunds: Array<NumberedSync['refunds'][number]> = []
+  readonly refunds: Array<RefundChange & { readonly batch: number, readonly madeAt: number }> = []
   #overdraft = 0
 
   constructor (claim: Claim, weight: number) {
@@ -74,45 +80,29 @@ export class Unsynced {
     if (change.type !== 'refund') return change
 
     const { amount, receipt } = change
-    const isOurs = receipt === undefined || (receipt.source === 'fallback' && receipt.at >= this.changedSince!)
+    const isOurs = receipt === undefined || receipt.synced === this.next
     const cancelled = isOurs && batch === 0 ? Math.min(amount, this.charged) : 0
     this.charged -= cancelled
     this.#overdraft = Math.min(this.#overdraft, this.charged)
     if (cancelled < amount) {
       const rest = amount - cancelled + (this.refunds.splice(MAX_REFUNDS - 1)[0]?.amount ?? 0)
-      this.refunds.push({ amount: rest, at: receipt?.at ?? now, pardons: receipt !== undefined, batch })
+      this.refunds.push({ ...change, amount: rest, batch, madeAt: now })
     }
     // The store takes the rest from its own count. Taken from our other charges too, it would count twice.
     const most = this.charged > 0 ? Math.max(0, used - this.charged * this.weight) : Infinity
     return { ...change, amount: cancelled * this.weight + Math.min(most, amount - cancelled) }
   }
 
-  /** Takes in what the store has made of the sync. */
-  synced (state: Entry): void {
-    const { algorithm } = this.claim.rule
-    const [at, used] = this.sync!.charges[0] ?? [0, 0]
-    if (algorithm.endsAtOnce && algorithm.lifetime({ ...state, since: at, used }, this.claim, state.since) > 0) {
-      // What was cut from an earlier window has ended with it.
-      if (state.since !== this.#joined || at !== this.#from) this.#cut = 0
-      this.#from = at
-      this.#joined = state.since
-    }
-    this.#cut += state.cut
-  }
-
-  /** A refund first uses up what was cut, which was never charged. It takes the date of the window that was joined. */
-  readonly asSynced = (amount: number, at: number): { amount: number, at: number } => {
-    at += this.lagMs
-    if (at < this.#from) return { amount, at }
-    const absorbed = Math.min(amount, this.#cut)
-    this.#cut -= absorbed
-    return { amount: amount - absorbed, at: Math.max(at, this.#joined) }
-  }
-
   /** Turns all that has happened into a sync, and starts afresh. */
-  seal (after: number, held: number, charges: DatedCharge[], lockout: Lockout | undefined): NumberedSync {
+  seal (after: number, held: number, skewMs: number, charges: DatedCharge[], lockout?: Lockout): NumberedSync {
+    const since = this.claim.rule.algorithm.endsAtOnce ? charges[0]?.[0] : 0
+    this.sent = Object.assign(this.next, { skewMs, since })
+    this.next = nothingSynced()
     const doubted = [...this.doubted]
-    const refunds = this.refunds.splice(0).map(refund => ({ ...refund, ...this.asSynced(refund.amount, refund.at!) }))
+    const refunds = this.refunds.splice(0).map(({ batch, madeAt, ...change }) => {
+      const refund = refundOf(lessCut(change))
+      return { ...refund, at: refund.at ?? madeAt + skewMs, batch }
+    })
     const type = this.#hasOwnRule || this.hasHeld || held > 0 ? 'sync' : 'merge'
     const isAlone = this.weight === 1
     this.sync = { type, after, held, charges, lockout, doubted, refunds, overdraft: this.#overdraft, isAlone }
@@ -120,7 +110,7 @@ export class Unsynced {
     this.doubted.clear()
     this.charged = this.#overdraft = 0
     this.hasLockout = false
-    this.changedSince = undefined
+    this.hasChanged = false
     return this.sync
   }
 }

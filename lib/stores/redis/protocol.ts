@@ -10,6 +10,7 @@ import { conclude, Entry, leavesUsage, peek } from '../decide.ts'
 import { decisionOf, STATUSES, type Decision } from '../decision.ts'
 import { keepsMarks, typeOf, type Operation } from '../shared-store.ts'
 import { RepeatError, UnreadableKeyError } from '../store-errors.ts'
+import { refundOf } from '../store.ts'
 
 /** A batch runs only if Redis's clock is at most this far behind our estimate, on which its calendar dates rest. */
 const CLOCK_TOLERANCE_MS = 600_000
@@ -103,7 +104,7 @@ function shapeOf ({ action, claims }: Operation, now: number): Shape {
   const [{ rule, cost }] = claims
   const areAllPlain = action === 'acquire' && claims.every(isPlain)
   const change = typeof action === 'object' && action.type === 'refund'
-    ? { ...action, receipt: undefined, at: action.receipt?.at, pardons: action.receipt !== undefined }
+    ? { ...action, ...refundOf(action), receipt: undefined }
     : action
   const kind = typeof change === 'object'
     ? `,"change":${JSON.stringify(change)}`
@@ -158,18 +159,19 @@ export function answer (operations: readonly Operation[], reply: readonly unknow
   let position = 0
   // Some clients give integers as text.
   const next = (): number => Number(reply[position++])
+  const nextJson = (): unknown => JSON.parse(String(reply[position++]) || 'null') ?? undefined
   const now = next()
 
   function nextEntry (claim: Claim, isSync: boolean): Entry {
     const entry = new Entry()
-    let summary: number[] | undefined
+    let summary: unknown[] | undefined
     if (Number(reply[position]) < 0) {
       entry.status = STATUSES[-1 - next()]
       entry[isSync ? 'cut' : 'waitMs'] = next()
       if (entry.waitMs < 0) entry.waitMs = Infinity
       entry.expiresAt = next()
-      entry.lockout = JSON.parse(String(reply[position++]) || 'null') ?? undefined
-      summary = Array.from({ length: next() }, next)
+      entry.lockout = nextJson() as Entry['lockout']
+      summary = Array.from({ length: next() }, nextJson)
     }
     entry.since = next()
     entry.used = next()
@@ -193,7 +195,7 @@ export function answer (operations: readonly Operation[], reply: readonly unknow
 }
 
 /** Fills in the rest of an entry from its digest. Other processes' leases and tickets become one. */
-function expand (entry: Entry, claim: Claim, digest: number, summary: number[] = [], now: number): void {
+function expand (entry: Entry, claim: Claim, digest: number, summary: unknown[] = [], now: number): void {
   const { rule, rule: { algorithm: { name, holds, endsAtOnce } }, owner } = claim
   if (holds === 'leases') {
     const expiresAt = now + (rule as Rule & LeaseLimits).leaseMs
@@ -206,7 +208,7 @@ function expand (entry: Entry, claim: Claim, digest: number, summary: number[] =
   } else if (name === 'token-bucket') {
     entry.detail = [digest, rule.max, summary[0] ?? 0]
   } else if (digest > 0) {
-    entry.detail = endsAtOnce ? { used: digest, peak: summary[0] } : digest
+    entry.detail = endsAtOnce ? { used: digest, peak: summary[0], carried: summary[1] } : digest
   }
 }
 

@@ -142,25 +142,23 @@ const MODELS = {
   }),
 
   // A reading tells when its window ends, unless a lockout or a pause outlasts that.
-  'fixed-window' (budget, { from, to, used, resetMs }, { slackMs }, history) {
-    const { timeWindow, block } = budget.policy
+  'fixed-window' (budget, { from, to, used, resetMs }, timing, history) {
+    const { policy, policy: { timeWindow, block }, ledger: { charges } } = budget
+    const { slackMs } = timing
     const knowsStart = used > 0 && !block && budget.callsOf('pause', 'block').length === 0
     const start = knowsStart ? { from: from + resetMs - timeWindow, to: to + resetMs - timeWindow } : { from: from - timeWindow, to }
-    // In a fleet, the fallback's own window may have ended while the store's goes on.
-    const isOfFallback = charge => charge.isLate && !budget.isOfOneProcess
-    // A sync brings the fallback's own window if that is full, or if its process has the whole limit, as after its start.
-    const mayBeFull = amountOf(budget.ledger.charges.filter(charge => isOfFallback(charge) && charge.from <= to)) >= budget.limitsDuring(0, to).lowest.max
-    const mayBeAlone = ({ process, from, to }) => shareOf(history, budget.policy, process, from, to).most === 1
-    const syncs = budget.ledger.charges.filter(charge => isOfFallback(charge) && charge.from <= start.to + slackMs && (mayBeFull || mayBeAlone(charge)))
+    const sharesOf = ({ process, from, to }) => shareOf(history, policy, process, from, to)
+    // In a fleet, a fallback's charges end with its own window, though the store's may go on.
+    const hasOwnWindow = charge => charge.isLate && !(budget.isOfOneProcess && sharesOf(charge).least === 1)
+    // The reading tells of that window if nothing else counts, or if its process had the whole limit.
+    const synced = charges.filter(charge => hasOwnWindow(charge) && charge.from <= to)
+    const syncs = synced.filter(charge => charge.from <= start.to + slackMs && (used <= amountOf(synced) || sharesOf(charge).most === 1))
     const openedBy = Math.max(start.to, ...syncs.map(sync => Math.min(to, sync.to)))
-    const isInside = charge => charge.from > openedBy + slackMs && !isOfFallback(charge)
-    const endedBy = charge => isOfFallback(charge) ? to : openedBy
-    return {
-      weights: charge => [
-        Number(isInside(charge) || !mayHaveEnded(budget, charge, endedBy(charge), slackMs)),
-        Number(charge.to + slackMs >= start.from)
-      ]
-    }
+    const hasSurelyEnded = charge => charge.to + slackMs < start.from || latestDate(charge, timing) + timeWindow + slackMs <= from
+    const mayBeOver = charge => hasOwnWindow(charge)
+      ? mayHaveEnded(budget, charge, to, slackMs)
+      : charge.from <= openedBy + slackMs && mayHaveEnded(budget, charge, openedBy, slackMs)
+    return { weights: charge => [Number(!mayBeOver(charge)), Number(!hasSurelyEnded(charge))] }
   },
 
   'sliding-counter' ({ ledger, policy: { timeWindow }, isOfOneProcess }, { from, to }, { slackMs }) {

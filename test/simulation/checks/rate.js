@@ -1,4 +1,5 @@
 // No budget admits more than its limit.
+import { shareOf } from './fleet.js'
 import { overlaps, sum } from './timing.js'
 
 /** A leaky bucket's waiters that are this late may catch up. */
@@ -22,7 +23,10 @@ const MOST = {
 /** One process alone keeps the limit always, and a fleet while the store answers. outages.js has the rest of its bound. */
 export function * rate (history) {
   for (const budget of history.budgets.filter(({ holdsSlots }) => !holdsSlots)) {
-    if (budget.isOfOneProcess) yield * excesses(history, budget, 'one process', budget.sureSpends)
+    // The fallback of a share has a fixed window of its own, beside the store's.
+    const isApart = ({ isDegraded, process, from, to }) =>
+      isDegraded && budget.policy.algorithm === 'fixed-window' && shareOf(history, budget.policy, process, from, to).least < 1
+    if (budget.isOfOneProcess) yield * excesses(history, budget, 'one process', budget.sureSpends.filter(spend => !isApart(spend)))
     else yield * excesses(history, budget, 'the fleet', budget.sureSpends.filter(({ isDegraded }) => !isDegraded))
   }
 }

@@ -40,6 +40,10 @@ const LEAST_LEFT = {
   'leaky-bucket': ({ max, timeWindow }, spends, time) => max > 0 && mostMissing(spends, time + 1e-9, ms => max * ms / timeWindow) === 0 ? Infinity : 0
 }
 
+/** A sync does not prolong such a charge: it comes back when it would have in the fallback. */
+const wasNeverSent = ({ policy, holdsSlots }, { attempt, to }) =>
+  !holdsSlots && to < Infinity && attempt?.admitted?.degraded.includes(policy.name) && attempt.from === attempt.to
+
 /** Whether the budget may have had no room for `cost` at some time in the span, leaving aside `attempt` itself. */
 export function mayBeFull ({ timing }, budget, attempt, cost, from, to, asSeen = spends => spends) {
   const { policy } = budget
@@ -49,7 +53,8 @@ export function mayBeFull ({ timing }, budget, attempt, cost, from, to, asSeen =
 
   const resets = budget.holdsSlots ? [] : budget.callsOf('reset', 'resetAll').filter(call => call.hasReturned && timing.knownBy(call.to) < from)
   const spends = asSeen(budget.possibleSpends
-    .filter(spend => spend.attempt !== attempt && spend.from <= to && !resets.some(reset => reset.from > spend.to)))
+    .filter(spend => spend.attempt !== attempt && spend.from <= to && !resets.some(reset => reset.from > spend.to))
+    .map(spend => wasNeverSent(budget, spend) ? { ...spend, to: Math.min(spend.to, spend.attempt.to + timing.decisionMs) } : spend))
   // A leaky bucket's pace begins anew at the end of a pause.
   const backlog = sum(spends, ({ cost }) => cost)
   if (policy.algorithm === 'leaky-bucket') spends.push(...stops.filter(stop => stop.from <= to).map(({ to }) => ({ cost: backlog, to })))

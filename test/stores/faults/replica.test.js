@@ -99,9 +99,40 @@ test("a fallback's fixed window never overlaps the store's last one", async (t, 
   await time.advance(6000)
   await comeBack()
   for (const result of [early, late]) await result.settle('api', 0)
-  const { used, resetMs } = await first.peek('api', 'a')
-  t.equal(used, 2, "the old window's refunds do not reach it")
-  t.ok(resetMs > 9000)
+  t.has(await first.peek('api', 'a'), { used: 2, resetMs: 3750 }, "the old window's refunds do not reach it")
+  t.equal(await flood([first]), 8)
+  await time.advance(3750)
+  t.equal(await flood([first]), 2, "only the fallback's charges have ended")
+  await time.advance(6250)
+  t.equal(await flood([first]), 10)
+})
+
+test('a client that keeps to the limit is not refused after a fleet has had an outage', async (t, { time, link, start, pass, comeBack }) => {
+  const fleet = [1, 2].map(() => start({ max: 10, timeWindow: 10_000 }))
+  for (const limiter of fleet) await ask(limiter, 'other')
+  await pass(6)
+  link.isDown = true
+  const results = []
+  for (let second = 0; second < 30; second++) {
+    results.push(await ask(fleet[second % 2]))
+    await (second === 7 ? comeBack().then(() => time.advance(750)) : time.advance(1000))
+  }
+  t.same([countAllowed(results), results.filter(({ degraded }) => degraded).length], [30, 8])
+})
+
+test("each process's Retry-After holds after the outage, for any cost", async (t, { time, link, start, comeBack }) => {
+  const fleet = [1, 2].map(() => start({ max: 20, timeWindow: 10_000 }, { fallbackShare: 0.5 }))
+  const spend = limiter => limiter.tryAcquire('api', 'a', { cost: 9 })
+  for (const limiter of fleet) await ask(limiter, 'other')
+  link.isDown = true
+  for (const limiter of fleet) {
+    await times(2, () => spend(limiter))
+    t.has(await spend(limiter), { retryAfterMs: 10_000 })
+    await time.advance(2000)
+  }
+  await comeBack()
+  await time.advance(7750)
+  t.has(await spend(fleet[1]), { allowed: true, used: 9, degraded: false })
 })
 
 test("a fleet's Retry-After holds after the outage, and the window before cannot refund into it", async (t, { time, link, start, comeBack }) => {
@@ -123,18 +154,21 @@ test("a fleet's Retry-After holds after the outage, and the window before cannot
   t.has(await ask(fleet[0]), { allowed: false, used: 4, retryAfterMs: 1750, degraded: false })
 })
 
-test("a refund reaches the window that a repeated sync has opened, after the fallback's has ended", async (t, { time, link, start, comeBack }) => {
+test("a refund reaches its own charge after a repeated sync, and no later one", async (t, { time, link, start, comeBack }) => {
   const limiter = start({ max: 20, timeWindow: 3000 }, { fallbackShare: 0.5 })
   await ask(limiter, 'other')
   link.isDown = true
   const result = await limiter.tryAcquire('api', 'a', { cost: 5 })
-  await time.advance(2600)
+  await time.advance(1000)
   link.losesSyncReply = true
   await comeBack()
   await time.advance(1000)
-  t.has(await limiter.peek('api', 'a'), { used: 5, degraded: false })
+  t.has(await ask(limiter), { used: 6, degraded: false })
+  await result.settle('api', 3)
+  t.has(await limiter.peek('api', 'a'), { used: 4 })
+  await time.advance(750)
   await result.settle('api', 0)
-  t.has(await limiter.peek('api', 'a'), { used: 0, degraded: false })
+  t.has(await limiter.peek('api', 'a'), { used: 1 })
 })
 
 test('a process that has decided nothing for a minute is not counted, and sends nothing', async (t, { link, start, pass }) => {
