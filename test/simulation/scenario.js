@@ -182,9 +182,10 @@ const overload = burstOf(oneOf('a'), {
   count: between(40, 70), everyMs: oneOf(10, 20), process: oneOf(0), via: oneOf('acquire'), workMs: oneOf(200), fails: oneOf(true), leavesAfterMs: absent
 })
 /** Goes on through an outage and the windows after it, at about the pace that the limit allows. */
-const steady = burstOf(oneOf('a'), {
-  count: between(12, 40), everyMs: oneOf(70, 100, 150), via: oneOf('tryAcquire', 'GET'), workMs: oneOf(0, 250, 700), leavesAfterMs: absent
+const steadyIn = (process, count) => burstOf(oneOf('a'), {
+  process, count, everyMs: oneOf(70, 100, 150), via: oneOf('tryAcquire', 'GET'), workMs: oneOf(0, 250, 700), leavesAfterMs: absent
 })
+const steady = steadyIn(oneIn(2, index), between(12, 40))
 const briefStall = record({ step: oneOf('stall', 'late replies'), node: index, timeouts: oneOf(1.3, 1.6) })
 const longOutage = linkFaultWith({ step: oneOf('disconnect', 'stall', 'errors'), timeouts: oneOf(12, 4) })
 /** Meets a call on its way, and often the sync after it too. */
@@ -226,6 +227,7 @@ const allOnOneRoute = (policy, count) => ({
   routes: oneOf([{ shape: 'plain', named: [...Array(count).keys()] }])
 })
 const onePolicy = policy => allOnOneRoute(policy, 1)
+const fixedInFleet = timeWindow => ({ ...onePolicy(policyWith({ max: oneOf(10, 20), timeWindow, queue: absent }, /fixed/)), store: sharedStore, warmUp })
 
 /** Each scenario has a theme. With everything in each, one part would hide the next, since a fault excuses some. */
 const THEMES = {
@@ -265,7 +267,14 @@ const THEMES = {
       [shortGap, linkFaultWith({ step: oneOf('disconnect', 'errors'), timeouts: oneOf(1.3, 4) })],
       [oneOf(0, 10, 170), weighted([2, steady], [1, flood])],
       [anyGap, weighted([1, steady], [1, flood])]),
-    { ...onePolicy(policyWith({ max: oneOf(10, 20), timeWindow: oneOf(1000, 3000), queue: absent }, /fixed/)), store: sharedStore, warmUp })],
+    fixedInFleet(oneOf(1000, 3000)))],
+  // One process is cut off, and opens its window later than the store does for another.
+  'windows out of step': [1, theme(
+    roundsOf(
+      [oneOf(1100), linkFaultWith({ step: oneOf('disconnect', 'errors'), process: oneOf(1), timeouts: oneOf(4), afterCalls: absent })],
+      [oneOf(0, 10), steadyIn(oneOf(0), between(4, 9))],
+      [oneOf(400, 600), steadyIn(oneOf(1), between(8, 20))]),
+    { ...fixedInFleet(oneOf(1000)), latenciesMs: listOf(latencyMs, 2, 2), timeout: oneOf(250) })],
   'lost slots': [1, theme(
     timelineOf(shortGap, [3, traffic], [1, linkFaultWith({ step: oneOf('data loss') })]),
     { ...onePolicy(policyWith({ max: oneOf(3, 10) }, /concurrency/)), store: sharedStore })],

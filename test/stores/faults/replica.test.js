@@ -154,7 +154,7 @@ test("a fleet's Retry-After holds after the outage, and the window before cannot
   t.has(await ask(fleet[0]), { allowed: false, used: 4, retryAfterMs: 1750, degraded: false })
 })
 
-test("a refund reaches its own charge after a repeated sync, and no later one", async (t, { time, link, start, comeBack }) => {
+test('a refund reaches its own charge after a repeated sync, and no later one', async (t, { time, link, start, comeBack }) => {
   const limiter = start({ max: 20, timeWindow: 3000 }, { fallbackShare: 0.5 })
   await ask(limiter, 'other')
   link.isDown = true
