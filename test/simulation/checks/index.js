@@ -9,7 +9,7 @@ import { History } from './history.js'
 import { leftovers } from './leftovers.js'
 import { fallbackShare, falseOutages, onStoreError, twiceTheLimit, warnings } from './outages.js'
 import { length, order } from './queues.js'
-import { rate } from './rate.js'
+import { overlap, rate } from './rate.js'
 import { bucketRetryAfter, longRetryAfter, shortRetryAfter } from './retry-after.js'
 import { refusals, waits } from './room.js'
 import { shares, starvation } from './shares.js'
@@ -18,7 +18,7 @@ import { stops, strikes } from './stops.js'
 
 export const CHECKS = {
   ...{ answers, deadlines, totalWait, drain, leavers, errors },
-  ...{ counts, rate, slots, learntLimit, stops, strikes, eviction },
+  ...{ counts, rate, overlap, slots, learntLimit, stops, strikes, eviction },
   ...{ falseOutages, fallbackShare, twiceTheLimit, idleness, onStoreError, warnings },
   ...{ refusals, waits, order, length, shares, starvation },
   ...{ shortRetryAfter, longRetryAfter, bucketRetryAfter },

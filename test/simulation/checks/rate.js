@@ -58,3 +58,20 @@ export function * excesses ({ timing }, budget, who, spends, scaled = limits => 
     }
   }
 }
+
+/** The store's fixed windows follow each other. Only a process that takes the whole limit brings its own. */
+export function * overlap (history) {
+  for (const budget of history.budgets) {
+    const { policy, policy: { algorithm, name, timeWindow }, ledger } = budget
+    const tookAll = ({ isLate, process, from, to }) => isLate && !budget.isOfOneProcess && shareOf(history, policy, process, from, to).most === 1
+    if (algorithm !== 'fixed-window' || budget.refunds.length + budget.freshStarts.length > 0 || ledger.charges.some(tookAll)) continue
+    const spends = budget.sureSpends.filter(({ isDegraded }) => !isDegraded)
+    const openers = spends.filter(({ attempt, cost }) =>
+      attempt.request.entries.some(entry => entry.type === 'event allowed' && entry.policy === name && entry.used === cost))
+    for (const first of openers) {
+      const second = spends.find(({ from }) => from > first.to + timeWindow + history.timing.slackMs)
+      const third = openers.find(({ from, to }) => from > second?.to && to + history.timing.slackMs < first.from + 2 * timeWindow)
+      if (third) yield `${budget.name} was in three windows from ${first.from} to ${third.to} ms`
+    }
+  }
+}
