@@ -9,6 +9,9 @@ export function withoutNoise<Value> (value: Value): Value {
   return Math.abs(value - whole) <= Math.min(0.001, Math.max(1e-9, whole * NOISE)) ? whole as Value : value
 }
 
+/** `least` wins if the bounds cross. */
+export const clamp = (value: number, least: number, most: number): number => Math.max(least, Math.min(value, most))
+
 /** Rounds up, so that a share of something is never nothing. */
 export function shareOf (amount: number, factor: number): number {
   const exact = amount * factor

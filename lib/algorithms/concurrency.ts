@@ -1,5 +1,6 @@
 import type { Duration } from '../../types/policy.ts'
 import { toMilliseconds } from '../duration.ts'
+import { clamp } from '../numbers.ts'
 import { boolean, duration, either, fieldsOf, wholeNumber } from '../schema.ts'
 import type { Algorithm, Owner, Usage, Values } from './algorithm.ts'
 import { max, queue } from './fields.ts'
@@ -9,7 +10,7 @@ export interface Lease {
   readonly id: string
   readonly cost: number
   readonly expiresAt: number
-  /** The owner's `released` at its last call. */
+  /** How much of the owner's `released` has been taken off. */
   readonly released?: number
 }
 
@@ -21,17 +22,27 @@ export interface LeaseLimits {
 
 const DEFAULT_LEASE_MS = 30_000
 
-/** The owner's lease, less what it has released since its last call. */
-export function leasedBy ({ id, released }: Owner, usage: Usage): number {
-  for (const lease of (usage as Leases).detail ?? []) {
-    if (lease.id === id) return lease.cost - Math.max(0, released - (lease.released ?? released))
-  }
-  return 0
+const leaseOf = ({ id }: Owner, usage: Usage): Lease | undefined =>
+  (usage as Leases).detail?.find(lease => lease.id === id)
+
+export const leasedBy = (owner: Owner, usage: Usage): number => leaseOf(owner, usage)?.cost ?? 0
+
+/** The part of the owner's lease whose release has yet to reach the store. */
+function leaving (owner: Owner, usage: Usage): number {
+  const lease = leaseOf(owner, usage)
+  return lease ? clamp(owner.released - (lease.released ?? Infinity), 0, lease.cost) : 0
 }
 
-/** Sets the owner's lease and renews it, and drops those that have expired. */
-export function setLease (usage: Usage, { id, leaseMs, released }: Owner, cost: number, now: number): void {
-  let leases = cost > 0 ? [{ id, cost, expiresAt: now + leaseMs, released } as Lease] : undefined
+/**
+ * The rest of the lease. The store may have lost grants or releases, so it goes by what the owner holds, and by what
+ * calls for `pending` may have been granted besides.
+ */
+export const staying = (owner: Owner, usage: Usage, pending: number): number =>
+  clamp(leasedBy(owner, usage) - leaving(owner, usage), owner.held, owner.held + pending)
+
+/** Sets the owner's lease, of which `left` has been released, and renews it. Drops those that have expired. */
+export function setLease (usage: Usage, { id, leaseMs, released }: Owner, cost: number, now: number, left = 0): void {
+  let leases = cost > 0 ? [{ id, cost, expiresAt: now + leaseMs, released: released - left } as Lease] : undefined
   usage.used = cost
   for (const lease of (usage as Leases).detail ?? []) {
     if (lease.id === id || lease.expiresAt <= now) continue
@@ -53,11 +64,11 @@ export const concurrency: Algorithm<readonly Lease[], LeaseLimits> = {
     return learnt < max ? { ...limits, max: learnt, largestCost: max, ceiling: max } : limits
   },
 
-  // Each call of an owner renews its lease, and restores one that the store has lost.
-  advance (usage, { owner }, now) {
-    const own = Math.max(owner.held, leasedBy(owner, usage))
-    setLease(usage, owner, own, now)
-    return own > 0
+  // Each call of an owner renews its lease. A release waits for its own call, so that no newcomer gets the slot early.
+  advance (usage, { owner, cost }, now) {
+    const [before, left] = [leasedBy(owner, usage), leaving(owner, usage)]
+    setLease(usage, owner, left + staying(owner, usage, owner.pending - cost), now, left)
+    return before + owner.held > 0
   },
 
   remaining: ({ used }, { max }) => max - used,
@@ -74,6 +85,6 @@ export const concurrency: Algorithm<readonly Lease[], LeaseLimits> = {
     leases.reduce((longest, { expiresAt }) => Math.max(longest, expiresAt - now), 0),
 
   spend (usage, { owner }, amount, now) {
-    setLease(usage, owner, Math.max(0, leasedBy(owner, usage) + amount), now)
+    setLease(usage, owner, Math.max(0, leasedBy(owner, usage) + amount), now, leaving(owner, usage))
   }
 }

@@ -116,9 +116,8 @@ local function adjust (claim, change, entry)
     end
   end
 
-  advance()
+  if claim.leaseMs then algorithm.setLease(entry, claim, (algorithm.staying(entry, claim, claim.pending))) else advance() end
   local before = entry.used
-  if claim.pending == 0 then algorithm.setLease(entry, claim, claim.held) end
   if kind == 'leave' or kind == 'release' and not claim.leaseMs then
     lines.remove(entry, writer, change.amount or huge, true)
   elseif kind == 'charge' then

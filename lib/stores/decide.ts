@@ -1,6 +1,6 @@
 // What each operation means, for every store that computes in this process. decide.lua is its twin on Redis.
 import { clear, HORIZON_MS, isRate, type Fit, type Rate, type Usage } from '../algorithms/algorithm.ts'
-import { leasedBy, setLease } from '../algorithms/concurrency.ts'
+import { leasedBy, setLease, staying } from '../algorithms/concurrency.ts'
 import { adjusted, type WindowDetail } from '../algorithms/fixed-window.ts'
 import { levelOf, waitForRoom } from '../algorithms/leaky-bucket.ts'
 import { addTicket, costOf, removeTickets, setLine, standInLine, ticketsAhead, type Line } from '../algorithms/line.ts'
@@ -124,10 +124,9 @@ export function adjust (claim: Claim, change: Change, entry: Entry, now: number,
     return decisionOf(claim, 'fits', now, rule.max)
   }
 
-  advance(claim, entry, now)
+  if (isForSlots(claim)) setLease(entry, owner, staying(owner, entry, owner.pending), now)
+  else advance(claim, entry, now)
   const before = entry.used
-  // With no `acquire` under way the owner's count is exact, which ends a lease that has outlived its request.
-  if (isForSlots(claim) && owner.pending === 0) setLease(entry, owner, owner.held, now)
   // The owner's other waiters keep its earlier tickets.
   if (change.type === 'release' && !isForSlots(claim)) removeTickets(entry, owner.id, change.amount, 'last')
   if (change.type === 'charge') rule.algorithm.spend(entry, claim, change.amount * entry.weight, now)

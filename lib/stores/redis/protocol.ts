@@ -96,7 +96,7 @@ function areAlike ({ action, claims }: Operation, other: Operation): boolean {
   return action === other.action && claims.length === other.claims.length && claims.every((claim, index) => {
     const { rule, cost, place, owner, dryRun } = other.claims[index]
     return claim.rule === rule && claim.cost === cost && claim.place === place && claim.dryRun === dryRun &&
-      claim.owner.held === owner.held && claim.owner.released === owner.released
+      claim.owner.held === owner.held && claim.owner.released === owner.released && claim.owner.pending === owner.pending
   })
 }
 

@@ -20,6 +20,11 @@ const MOST = {
   'leaky-bucket': ({ max, timeWindow, starts }, { ms, largestCost }) => starts * largestCost + max * (ms + CATCH_UP_MS) / timeWindow
 }
 
+/** A process that takes the whole limit in an outage takes itself for alone, so its sync may bring its own window. */
+const takenWhole = (history, { policy, ledger, isOfOneProcess }) => policy.algorithm !== 'fixed-window' || isOfOneProcess
+  ? []
+  : ledger.charges.filter(({ isLate, process, from, to }) => isLate && shareOf(history, policy, process, from, to).most === 1)
+
 /** One process alone keeps the limit always, and a fleet while the store answers. outages.js has the rest of its bound. */
 export function * rate (history) {
   for (const budget of history.budgets.filter(({ holdsSlots }) => !holdsSlots)) {
@@ -35,7 +40,8 @@ export function * rate (history) {
  * Tries every span from the start of one spend to the end of another. `scaled` turns `{ max, refill }` into the bound,
  * and may say how many `starts` a leaky bucket has at one instant.
  */
-export function * excesses ({ timing }, budget, who, spends, scaled = limits => limits) {
+export function * excesses (history, budget, who, spends, scaled = limits => limits) {
+  const { timing } = history
   const { policy, refunds, freshStarts, possibleSpends } = budget
   const { slackMs } = timing
   const byEnd = spends.toSorted((one, other) => one.to - other.to)
@@ -53,18 +59,18 @@ export function * excesses ({ timing }, budget, who, spends, scaled = limits => 
       const { max, refill, starts = 1 } = scaled(budget.limitsDuring(from, to).highest, largestCost)
       const once = Math.ceil(MOST[policy.algorithm]({ ...policy, max, refill, starts }, span) - 1e-9)
       if (admitted <= once) continue
-      const most = once * (1 + freshStarts.filter(within).length) + sum(refunds.filter(within), refund => refund.cost)
+      const ownWindows = new Set(takenWhole(history, budget).filter(within).map(({ process }) => process)).size
+      const most = max * ownWindows + once * (1 + freshStarts.filter(within).length) + sum(refunds.filter(within), refund => refund.cost)
       if (admitted > most) yield `${budget.name}: ${who} admitted ${admitted} from ${from} to ${to} ms, and at most ${most} fit`
     }
   }
 }
 
-/** The store's fixed windows follow each other. Only a process that takes the whole limit brings its own. */
+/** The store's fixed windows follow each other. */
 export function * overlap (history) {
   for (const budget of history.budgets) {
-    const { policy, policy: { algorithm, name, timeWindow }, ledger } = budget
-    const tookAll = ({ isLate, process, from, to }) => isLate && !budget.isOfOneProcess && shareOf(history, policy, process, from, to).most === 1
-    if (algorithm !== 'fixed-window' || budget.refunds.length + budget.freshStarts.length > 0 || ledger.charges.some(tookAll)) continue
+    const { algorithm, name, timeWindow } = budget.policy
+    if (algorithm !== 'fixed-window' || budget.refunds.length + budget.freshStarts.length + takenWhole(history, budget).length > 0) continue
     const spends = budget.sureSpends.filter(({ isDegraded }) => !isDegraded)
     const openers = spends.filter(({ attempt, cost }) =>
       attempt.request.entries.some(entry => entry.type === 'event allowed' && entry.policy === name && entry.used === cost))

@@ -13,7 +13,7 @@ const plain = clientFor(tap, await serverFor(tap))
 const steered = await steerClock(plain)
 const DAILY = { max: 200, timeWindow: '1 day' }
 
-/** Each gives a function that opens a store whose calls go through `link(send, mayBeSync)`, and one for the size of a value. */
+/** Each gives a function that opens a store whose calls go through `link(send, mayBeSync)`, and two that read and write a value. */
 const KINDS = {
   redis (prefix = newPrefix()) {
     const open = (link, options) => {
@@ -23,12 +23,12 @@ const KINDS = {
       const client = Object.assign(Object.create(steered.client), { eval: via('eval'), evalsha: via('evalsha') })
       return new RedisStore({ client, prefix, timeout, ...options })
     }
-    return { open, bytes: name => plain.strlen(prefix + name) }
+    return { open, read: name => plain.getBuffer(prefix + name), write: (name, value) => plain.set(prefix + name, value) }
   },
   backend (backend = mapBackend()) {
     const via = link => ({ update: (keys, change) => link(() => backend.update(keys, change), keys[0].includes('{a}')) })
     const open = (link, options) => createStore(via(link), { timeout, ...options })
-    return { open, bytes: name => backend.values.get(name).length }
+    return { open, read: name => backend.values.get(name), write: (name, value) => backend.values.set(name, value) }
   }
 }
 
@@ -41,7 +41,8 @@ function test (name, body) {
       const real = { ...networkClock }
       networkClock.setInterval = beat => beats.add(beat) && Object.assign(beat, { unref: () => beat })
       networkClock.clearInterval = beat => beats.delete(beat)
-      const { open, bytes } = place()
+      const { open, read, write } = place()
+      const bytes = async name => (await read(name)).length
       const link = { isDown: false, calls: 0 }
       const limiters = []
       t.teardown(async () => {
@@ -66,7 +67,7 @@ function test (name, body) {
         link.isDown = false
         return time.advance(250)
       }
-      await body(t, { time, link, bytes, start, pass, comeBack })
+      await body(t, { time, link, bytes, read, write, start, pass, comeBack })
     })
   }
 }
@@ -192,6 +193,23 @@ test('each process keeps its slots, and takes its share of the free ones', async
   link.isDown = true
   t.same([await flood([fleet[0]]), await flood([fleet[1]])], [4, 4])
 })
+
+for (const kept of [0, 1]) {
+  test(`a failover that brings back released slots does not keep them, beside ${kept} in use`, async (t, { time, read, write, start }) => {
+    const limiter = start({ algorithm: 'concurrency', max: 3 })
+    const name = 'v1:{a}:api:concurrency'
+    const results = await times(3, () => ask(limiter))
+    const stale = await read(name)
+    for (const { release } of results.slice(kept)) release()
+    await time.settle()
+    await write(name, stale)
+    // Slots in use are renewed. Without any, the next request mends the lease, and must not renew it.
+    await time.advance(kept * 10_000)
+    const admitted = []
+    for (let count = 0; count < 4; count++) admitted.push(await ask(limiter))
+    t.equal(countAllowed(admitted), 3 - kept)
+  })
+}
 
 test('a lockout that begins in an outage holds after it, in every process', async (t, { time, link, start, comeBack }) => {
   const [one, other] = [1, 2].map(() => start({ max: 5, timeWindow: 1000, block: { duration: '15 minutes' } }))
