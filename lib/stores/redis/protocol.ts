@@ -95,8 +95,9 @@ export function encoder ({ prefix, channel, now, deadline }: Envelope) {
 function areAlike ({ action, claims }: Operation, other: Operation): boolean {
   return action === other.action && claims.length === other.claims.length && claims.every((claim, index) => {
     const { rule, cost, place, owner, dryRun } = other.claims[index]
+    // An owner is live, so it reads the same throughout a batch.
     return claim.rule === rule && claim.cost === cost && claim.place === place && claim.dryRun === dryRun &&
-      claim.owner.held === owner.held && claim.owner.released === owner.released && claim.owner.pending === owner.pending
+      (claim.owner === owner || !isForSlots(claim))
   })
 }
 
