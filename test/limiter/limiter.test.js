@@ -71,6 +71,14 @@ test('a call that is aborted before it has its answer spends nothing, and is not
   t.strictSame(leftovers(limiter, context), [])
 })
 
+test('a call that is aborted while the store refuses it rejects all the same', async (t, { kind, store }) => {
+  const limiter = limiterFor(t, store, { api })
+  const controller = new AbortController()
+  const call = limiter.acquire('api', 'key', { cost: 1000, signal: controller.signal })
+  controller.abort('stop')
+  t.equal(await call.then(({ reason }) => reason, reason => reason), kind === 'memory' ? 'cost' : 'stop')
+})
+
 test('an abort that follows the admission comes too late', async (t, context) => {
   const limiter = limiterFor(t, context.store, { slots })
   const holder = await limiter.acquire('slots', 'key')

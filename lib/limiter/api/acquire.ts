@@ -44,7 +44,7 @@ export async function acquire (
   const whenGone = mayWait ? whenAborted(signal) : undefined
   const answer = andThen(claims, claims => context.core.admitter.admit(claims, whenGone, 0, signal))
   const admission = isPromise(answer) ? await (signal ? untilAborted(answer, signal) : answer) : answer
-  if (!admission) throw signal!.reason
+  if (!admission || (admission.refusal && signal?.aborted)) throw signal!.reason
   return resultFor(context, uses, admission)
 }
 
