@@ -63,7 +63,7 @@ export interface CurvePoint {
 export interface Curve {
   since: number
   requests: number
-  /** At least. It leaves out those in which no request found a count, since they may never have kept one. */
+  /** At least. It leaves out those in which no request found a count, and those that a busy key opened early. */
   windows: number
   /** The lowest `max` from which on at most 1% of `windows` went above it. */
   suggested?: number

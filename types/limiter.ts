@@ -198,6 +198,7 @@ export interface Adjustment {
 export interface DecisionEvent<Request = FastifyRequest> extends ChargeEvent<Request> {
   /** After the decision, in all processes. */
   used: number
+  resetMs: number
   /** Only of a fixed or calendar window that has had one. */
   adjusted: Adjustment | undefined
   max: number

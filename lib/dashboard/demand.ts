@@ -1,4 +1,4 @@
-// How a policy's requests, as they came, stand to other limits, with no state for any key.
+// How a policy's requests, as they came, stand to other limits, with no state but for a few busy keys.
 //
 // A request takes its key's count from `used - cost` to `used`. It is above each `max` below `used`, and its window's
 // first above each `max` in that span. Where any process has adjusted the count, the store says how high the window's
@@ -6,6 +6,7 @@
 //
 // Nothing tells of a key that was reset or refunded to 0: its next request looks like a new client's. So the curve
 // never claims to be a forecast, and a window adds to the total only once a request has found a count in it.
+import { LruMap } from 'toad-cache'
 import type { Curve, CurvePoint } from '../../types/dashboard.ts'
 import type { DecisionEvent, LimiterEvents, PolicyInfo } from '../../types/limiter.ts'
 
@@ -14,6 +15,7 @@ type Events = LimiterEvents<unknown>
 const SUGGESTED_SHARE = 0.01
 /** The curve goes on this far past the highest count, so that its end can be seen. */
 const HEADROOM = 1.5
+const BUSY_KEYS = 128
 
 /** Buckets end at the limits that people choose: each number up to 100, and then 110, 120 ... 1000, 1100 and so on. */
 function bucketOf (value: number): number {
@@ -57,6 +59,8 @@ export class Demand {
   readonly #maybeFirst = new Spans()
   /** Those of `#first` whose request found a count. A window's spans never overlap, so each at a limit is a window. */
   readonly #repeats = new Spans()
+  /** A key that is emptied again and again opens many windows, and must not outweigh the other clients. */
+  readonly #busy = new LruMap<{ readonly endsAt: number, peak: number }>(BUSY_KEYS)
   #requests = 0
   #free = 0
   #highest = 1
@@ -103,7 +107,8 @@ export class Demand {
   }
 
   /** `found` is the count that the request met. */
-  #add ({ cost, adjusted }: DecisionEvent<unknown>, found: number, fate: 'counted' | 'stopped'): void {
+  #add (event: DecisionEvent<unknown>, found: number, fate: 'counted' | 'stopped'): void {
+    const { cost, adjusted } = event
     const reached = found + cost
     // Only requests have raised the count since its last adjustment.
     const peak = Math.max(adjusted?.peak ?? 0, found > (adjusted?.used ?? 0) ? found : 0)
@@ -119,7 +124,15 @@ export class Demand {
       this.#maybeFirst.add(peak, reached)
     } else {
       this.#first.add(peak, reached)
-      if (found > 0) this.#repeats.add(peak, reached)
+      if (found > 0) this.#addRepeat(event, peak, reached)
     }
+  }
+
+  #addRepeat ({ key, resetMs }: DecisionEvent<unknown>, peak: number, reached: number): void {
+    const now = Date.now()
+    let window = this.#busy.get(key)
+    if (window === undefined || window.endsAt <= now) this.#busy.set(key, window = { endsAt: now + resetMs, peak })
+    this.#repeats.add(Math.max(peak, window.peak), reached)
+    window.peak = Math.max(window.peak, reached)
   }
 }

@@ -43,9 +43,9 @@ export function reportEvicted ({ policy, client: { key } }: PolicyClaim): void {
 export const adjust = (claim: PolicyClaim, change: Change): MaybePromise<Decision> =>
   claim.policy.host.store.adjust(claim, change)
 
-function eventOf ({ claim, used, adjusted, source }: PolicyDecision, waiter?: Waiter) {
+function eventOf ({ claim, used, resetMs, adjusted, source }: PolicyDecision, waiter?: Waiter) {
   const { policy, client: { key, request }, cost, rule: { max }, dryRun } = claim
   const waitedMs = waiter?.waitedMsFor(policy) ?? 0
   const degraded = source !== 'store'
-  return { policy: policy.name, key, cost, request, used, adjusted, max, waitedMs, dryRun, degraded }
+  return { policy: policy.name, key, cost, request, used, resetMs, adjusted, max, waitedMs, dryRun, degraded }
 }

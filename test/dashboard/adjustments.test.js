@@ -99,13 +99,13 @@ async function watch (t, policy, operations, { processes = 1, hasWorker = true }
 
 const times = (count, stepsOf) => Array.from({ length: count }, (_, index) => stepsOf(index)).flat()
 
-for (const call of ['refund', 'reset']) {
-  tap.test(`a worker's ${call} after each request of one client does not lower the suggestion`, async t => {
+for (const [call, cost] of [['refund', 1], ['reset', 1], ['refund', 2], ['reset', 2]]) {
+  tap.test(`a worker's ${call} after each ${cost} request(s) of one client does not lower the suggestion`, async t => {
     const others = times(100, key => times(key < 5 ? 3 : 2, () => ({ key, cost: 1 })))
-    const undone = times(500, () => [{ key: 'busy', cost: 1 }, { key: 'busy', cost: 1, call }])
+    const undone = times(500, () => [...times(cost, () => ({ key: 'busy', cost: 1 })), { key: 'busy', cost, call }])
     const operations = schedule([[...others, ...undone]])
     const { run, curve } = await watch(t, { ...FIXED, ...DRY_RUN }, operations)
-    t.match(curve, { windows: 100, suggested: 3 })
+    t.match(curve, { windows: cost === 1 ? 100 : 101, suggested: 3 })
     const clientsHitBy = async max => countOf('client', await refusedBy({ ...FIXED, max }, operations, run))
     t.strictSame([await clientsHitBy(curve.suggested), await clientsHitBy(curve.suggested - 1)], [0, 5])
   })
@@ -150,10 +150,10 @@ tap.test('with any calls and costs, and under enforcement, the windows that each
     }
   }))
 
-tap.test('no window counts twice, and at a cost of 1 none is missed in which a request found a count', t =>
+tap.test('no client counts twice in an hour, and at a cost of 1 none is missed whose request found a count', t =>
   holds(t, 40, { window: windows, hours: fc.oneof(anyHours, hoursOf(fc.constant(1))) }, async ({ window, hours }) => {
     const { run, curve } = await watch(t, { ...window, ...DRY_RUN }, schedule(hours))
-    const returnedTo = countOf('window', run.filter(({ allowed, found }) => allowed && found > 0))
+    const returnedTo = countOf('client', run.filter(({ allowed, found }) => allowed && found > 0))
     assert.ok(curve.windows <= returnedTo, `${curve.windows} of ${returnedTo}`)
     if (hours.flat().every(({ cost }) => cost === 1)) assert.equal(curve.windows, returnedTo)
   }))
