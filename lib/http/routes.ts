@@ -29,8 +29,7 @@ export class Routes {
   protected readonly limit = passGate
   // Fastify copies a route's config, so the route is found again by a mark that the copy keeps.
   readonly #mark = Symbol('fastify-limiter.route')
-  /** Where Fastify's object for a route keeps its plan. A WeakMap would add a tenth to what a limit costs. */
-  readonly #planKey = Symbol('fastify-limiter.plan')
+  readonly #plans = new WeakMap<object, Plan>()
 
   constructor (app: FastifyInstance, planner: Planner) {
     this.planner = planner
@@ -75,8 +74,12 @@ export class Routes {
   }
 
   planFor (request: FastifyRequest): Plan {
-    const route: object = routeContextOf(request) ?? request.routeOptions.config
-    return ((route as Record<symbol, Plan>)[this.#planKey] ??= this.#firstPlanFor(request))
+    const route = routeContextOf(request) ?? request.routeOptions.config
+    let plan = this.#plans.get(route)
+    if (plan !== undefined) return plan
+    this.#plans.set(route, plan = this.seenRouteOf(request)?.plan ?? this.#planUnseen(request))
+    for (const { policy, options } of plan) policy.optionsByRoute.set(request.routeOptions.config, options)
+    return plan
   }
 
   /** `undefined` if `onRoute` missed the request's route. */
@@ -90,12 +93,6 @@ export class Routes {
       if (!hooks.has(hook)) Object.assign(options, { [hook]: [options[hook] ?? [], this.hookFor(hook)].flat() })
       hooks.add(hook)
     }
-  }
-
-  #firstPlanFor (request: FastifyRequest): Plan {
-    const plan = this.seenRouteOf(request)?.plan ?? this.#planUnseen(request)
-    for (const { policy, options } of plan) policy.optionsByRoute.set(request.routeOptions.config, options)
-    return plan
   }
 
   #planUnseen ({ is404, server: scope, routeOptions: { config } }: FastifyRequest): Plan {
