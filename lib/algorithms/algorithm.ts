@@ -48,7 +48,7 @@ export interface Owner {
   readonly held: number
   /** A running total of the cost that it has released, so that each release counts once in any order of calls. */
   readonly released: number
-  /** The cost that it has asked for, and has yet to hear of. */
+  /** The cost of its calls in flight, this one's included. */
   readonly pending: number
   /** How long the store keeps leases that are not renewed. */
   readonly leaseMs: number

@@ -1,19 +1,14 @@
 -- The twin of concurrency.ts. `entry.leases` is a list, with this writer's first, or false.
--- Gives the lease's cost, and the part of it whose release has yet to reach the store.
 local function leased (entry, claim)
   for _, lease in ipairs(entry.leases or {}) do
-    if lease.id == writer then return lease.cost, max(0, min(lease.cost, claim.released - (lease.released or huge))) end
+    -- The second is what `releasingOf` gives.
+    if lease.id == writer then return lease.cost, max(0, claim.released - (lease.released or huge)) end
   end
   return 0, 0
 end
 
-local function staying (entry, claim, pending)
-  local own, left = leased(entry, claim)
-  return max(claim.held, min(own - left, claim.held + pending)), left
-end
-
-local function setLease (entry, claim, cost, left)
-  local own = { id = writer, cost = cost, expiresAt = now + claim.leaseMs, released = claim.released - (left or 0) }
+local function setLease (entry, claim, cost, releasing)
+  local own = { id = writer, cost = cost, expiresAt = now + claim.leaseMs, released = claim.released - (releasing or 0) }
   entry.changed = entry.changed or cost + leased(entry, claim) > 0
   local leases, used = { cost > 0 and own or nil }, cost
   for _, lease in ipairs(entry.leases or {}) do
@@ -24,11 +19,11 @@ end
 
 return {
   setLease = setLease,
-  staying = staying,
 
   advance = function (entry, claim)
-    local own, left = staying(entry, claim, claim.pending - claim.cost)
-    setLease(entry, claim, own + left, left)
+    local others, own, releasing = claim.pending - claim.cost, leased(entry, claim)
+    local kept = max(0, min(releasing, others))
+    setLease(entry, claim, max(claim.held, min(own - releasing, claim.held + others)) + kept, kept)
   end,
 
   wait = function (entry, claim, amount, reserved)
@@ -45,8 +40,8 @@ return {
   end,
 
   spend = function (entry, claim, amount)
-    local own, left = leased(entry, claim)
-    setLease(entry, claim, own + amount, left)
+    local own, releasing = leased(entry, claim)
+    setLease(entry, claim, own + amount, releasing)
   end,
 
   digest = leased

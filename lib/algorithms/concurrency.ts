@@ -27,22 +27,14 @@ const leaseOf = ({ id }: Owner, usage: Usage): Lease | undefined =>
 
 export const leasedBy = (owner: Owner, usage: Usage): number => leaseOf(owner, usage)?.cost ?? 0
 
-/** The part of the owner's lease whose release has yet to reach the store. */
-function leaving (owner: Owner, usage: Usage): number {
-  const lease = leaseOf(owner, usage)
-  return lease ? clamp(owner.released - (lease.released ?? Infinity), 0, lease.cost) : 0
-}
+/** What the owner has released, and its lease still counts. */
+export const releasingOf = (owner: Owner, usage: Usage): number =>
+  Math.max(0, owner.released - (leaseOf(owner, usage)?.released ?? Infinity))
 
-/**
- * The rest of the lease. The store may have lost grants or releases, so it goes by what the owner holds, and by what
- * calls for `pending` may have been granted besides.
- */
-export const staying = (owner: Owner, usage: Usage, pending: number): number =>
-  clamp(leasedBy(owner, usage) - leaving(owner, usage), owner.held, owner.held + pending)
-
-/** Sets the owner's lease, of which `left` has been released, and renews it. Drops those that have expired. */
-export function setLease (usage: Usage, { id, leaseMs, released }: Owner, cost: number, now: number, left = 0): void {
-  let leases = cost > 0 ? [{ id, cost, expiresAt: now + leaseMs, released: released - left } as Lease] : undefined
+/** Sets the owner's lease to `cost`, which includes `releasing`, and renews it. Drops those that have expired. */
+export function setLease (usage: Usage, owner: Owner, cost: number, now: number, releasing = 0): void {
+  const { id, leaseMs, released } = owner
+  let leases = cost > 0 ? [{ id, cost, expiresAt: now + leaseMs, released: released - releasing } as Lease] : undefined
   usage.used = cost
   for (const lease of (usage as Leases).detail ?? []) {
     if (lease.id === id || lease.expiresAt <= now) continue
@@ -64,11 +56,14 @@ export const concurrency: Algorithm<readonly Lease[], LeaseLimits> = {
     return learnt < max ? { ...limits, max: learnt, largestCost: max, ceiling: max } : limits
   },
 
-  // Each call of an owner renews its lease. A release waits for its own call, so that no newcomer gets the slot early.
-  advance (usage, { owner, cost }, now) {
-    const [before, left] = [leasedBy(owner, usage), leaving(owner, usage)]
-    setLease(usage, owner, left + staying(owner, usage, owner.pending - cost), now, left)
-    return before + owner.held > 0
+  // Each call of an owner renews its lease. A store that has lost data may count more or less than the owner holds, so
+  // the lease may differ from that only by what the owner's other calls in flight can explain.
+  advance (usage, { owner, owner: { held, pending }, cost }, now) {
+    const [leased, releasing, others] = [leasedBy(owner, usage), releasingOf(owner, usage), pending - cost]
+    // A release waits for its own call, so that a newcomer does not get the slot ahead of a waiter.
+    const kept = clamp(releasing, 0, others)
+    setLease(usage, owner, clamp(leased - releasing, held, held + others) + kept, now, kept)
+    return leased + held > 0
   },
 
   remaining: ({ used }, { max }) => max - used,
@@ -85,6 +80,6 @@ export const concurrency: Algorithm<readonly Lease[], LeaseLimits> = {
     leases.reduce((longest, { expiresAt }) => Math.max(longest, expiresAt - now), 0),
 
   spend (usage, { owner }, amount, now) {
-    setLease(usage, owner, Math.max(0, leasedBy(owner, usage) + amount), now, leaving(owner, usage))
+    setLease(usage, owner, Math.max(0, leasedBy(owner, usage) + amount), now, releasingOf(owner, usage))
   }
 }

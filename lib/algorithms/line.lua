@@ -18,6 +18,12 @@ return {
   costOf = costOf,
   indexOf = indexOf,
 
+  ticketsOf = function (entry)
+    local sum = 0
+    for _, ticket in ipairs(entry.line or {}) do sum = sum + (ticket.id == writer and ticket.cost or 0) end
+    return sum
+  end,
+
   add = function (entry, cost)
     local line = entry.line or {}
     local last, waiting = indexOf(line, writer, true), costOf(line)

@@ -32,6 +32,8 @@ const NOBODY: Line = []
 
 export const costOf = (line = NOBODY): number => line.reduce((sum, { cost }) => sum + cost, 0)
 
+export const ticketsOf = ({ line }: Key, id: string): number => costOf(line?.filter(ticket => ticket.id === id))
+
 export function setLine (key: Key, line: Line): void {
   key.line = line.length > 0 ? line : undefined
 }

@@ -57,7 +57,7 @@ export class Demand {
   /** The limits that a request is, or may be, its window's first above. */
   readonly #first = new Spans()
   readonly #maybeFirst = new Spans()
-  /** Those of `#first` whose request found a count. A window's spans never overlap, so each at a limit is a window. */
+  /** Those of `#first` whose request found a count. A window passes a limit once, so the peak counts windows. */
   readonly #repeats = new Spans()
   /** A key that is emptied again and again opens many windows, and must not outweigh the other clients. */
   readonly #busy = new LruMap<{ readonly endsAt: number, peak: number }>(BUSY_KEYS)

@@ -10,6 +10,7 @@ end
 local function judge (entry, claim, algorithm)
   local lockout, cost = entry.lockout, claim.cost
   local pausedUntil = lockout and lockout.pausedUntil or 0
+  if algorithm.holdsTickets then lines.remove(entry, writer, lines.ticketsOf(entry) - claim.held - claim.pending + cost, true) end
   algorithm.advance(entry, claim, pausedUntil)
   if claim.never then return NEVER, huge end
   if lockout and lockout.lockedUntil > now then return LOCKED, algorithm.wait(entry, claim, cost) end
@@ -116,8 +117,12 @@ local function adjust (claim, change, entry)
     end
   end
 
-  if claim.leaseMs then algorithm.setLease(entry, claim, (algorithm.staying(entry, claim, claim.pending))) else advance() end
+  advance()
   local before = entry.used
+  if claim.leaseMs then
+    local own, releasing = algorithm.digest(entry, claim)
+    algorithm.setLease(entry, claim, own - releasing)
+  end
   if kind == 'leave' or kind == 'release' and not claim.leaseMs then
     lines.remove(entry, writer, change.amount or huge, true)
   elseif kind == 'charge' then
@@ -140,8 +145,7 @@ local function adjust (claim, change, entry)
       end)
     end
     if algorithm.holdsTickets then
-      local missing = change.held
-      for _, ticket in ipairs(entry.line or {}) do missing = missing - (ticket.id == writer and ticket.cost or 0) end
+      local missing = change.held - lines.ticketsOf(entry)
       if missing > 0 then lines.add(entry, missing) else lines.remove(entry, writer, -missing, true) end
     end
     advance()

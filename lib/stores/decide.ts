@@ -1,9 +1,11 @@
 // What each operation means, for every store that computes in this process. decide.lua is its twin on Redis.
 import { clear, HORIZON_MS, isRate, type Fit, type Rate, type Usage } from '../algorithms/algorithm.ts'
-import { leasedBy, setLease, staying } from '../algorithms/concurrency.ts'
+import { leasedBy, releasingOf, setLease } from '../algorithms/concurrency.ts'
 import { adjusted, type WindowDetail } from '../algorithms/fixed-window.ts'
 import { levelOf, waitForRoom } from '../algorithms/leaky-bucket.ts'
-import { addTicket, costOf, removeTickets, setLine, standInLine, ticketsAhead, type Line } from '../algorithms/line.ts'
+import {
+  addTicket, costOf, removeTickets, setLine, standInLine, ticketsAhead, ticketsOf, type Line
+} from '../algorithms/line.ts'
 import { lockOut, merged, pardon, pause, strike, type Lockout } from '../algorithms/lockout.ts'
 import { isForSlots, type Claim } from './claim.ts'
 import {
@@ -124,11 +126,11 @@ export function adjust (claim: Claim, change: Change, entry: Entry, now: number,
     return decisionOf(claim, 'fits', now, rule.max)
   }
 
-  if (isForSlots(claim)) setLease(entry, owner, staying(owner, entry, owner.pending), now)
-  else advance(claim, entry, now)
+  advance(claim, entry, now)
   const before = entry.used
+  if (isForSlots(claim)) setLease(entry, owner, leasedBy(owner, entry) - releasingOf(owner, entry), now)
   // The owner's other waiters keep its earlier tickets.
-  if (change.type === 'release' && !isForSlots(claim)) removeTickets(entry, owner.id, change.amount, 'last')
+  else if (change.type === 'release') removeTickets(entry, owner.id, change.amount, 'last')
   if (change.type === 'charge') rule.algorithm.spend(entry, claim, change.amount * entry.weight, now)
   if (change.type === 'refund') refund(claim, entry, refundOf(change), now)
   if (change.type === 'leave') removeTickets(entry, process, Infinity)
@@ -173,9 +175,16 @@ function sync (claim: Claim, entry: Entry, change: Sync, now: number): void {
 export function setHeld ({ rule: { algorithm }, owner }: Claim, entry: Entry, held: number, now: number): void {
   if (algorithm.holds === 'leases') setLease(entry, owner, held, now)
   if (algorithm.holds !== 'tickets') return
-  const missing = held - costOf(entry.line?.filter(({ id }) => id === owner.id))
+  const missing = held - ticketsOf(entry, owner.id)
   if (missing > 0) addTicket(entry, owner.id, missing)
   else removeTickets(entry, owner.id, -missing, 'last')
+}
+
+/** A store that has lost data may have tickets that their owner has given up, and nobody else would remove them. */
+function dropStaleTickets ({ owner: { id, held, pending }, cost }: Claim, entry: Entry): void {
+  const { line } = entry
+  removeTickets(entry, id, ticketsOf(entry, id) - held - (pending - cost), 'last')
+  entry.changed ||= entry.line !== line
 }
 
 function forgetExpired (entry: Entry, now: number): void {
@@ -191,6 +200,7 @@ export function advance (claim: Claim, entry: Entry, now: number): void {
 function judge (claim: Claim, entry: Entry, now: number, process?: string): Status {
   const { rule, rule: { algorithm }, cost, place } = claim
   forgetExpired(entry, now)
+  if (algorithm.holds === 'tickets') dropStaleTickets(claim, entry)
   advance(claim, entry, now)
   const { lockout, line } = entry
   if (rule.max === 0 || cost > rule.largestCost) return note(entry, 'never', Infinity)

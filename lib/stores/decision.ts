@@ -39,8 +39,9 @@ export interface Decision<Asked extends Claim = Claim> {
 export interface Synced {
   /** How far the store's dates are ahead of the charges', if those were made before its first answer. */
   skewMs: number
-  /** What had no room, less what has been refunded since. It is part of the charges dated `since` or later. */
+  /** What had no room, less what has been refunded since. */
   cut: number
+  /** Charges dated before this were of a window that had ended, so none of them was cut. */
   since: number
 }
 

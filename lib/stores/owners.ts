@@ -3,7 +3,7 @@ import type { Owner } from '../algorithms/algorithm.ts'
 import type { LeaseLimits } from '../algorithms/concurrency.ts'
 import { ignore } from '../maybe-async.ts'
 import { after } from '../timer.ts'
-import { bare, isForSlots, needsOwner, NO_OWNER, type Claim } from './claim.ts'
+import { bare, isForSlots, needsOwner, type Claim } from './claim.ts'
 import { outcomeOf, spends, takesTicket, type Decision } from './decision.ts'
 import type { Change } from './store.ts'
 
@@ -15,6 +15,8 @@ class KeyOwner implements Owner {
   held = 0
   released = 0
   pending = 0
+  /** How many of its calls are in flight. */
+  calls = 0
   readonly id: string
   readonly leaseMs: number
   /** For renewals and releases. It holds on to no request. */
@@ -53,41 +55,45 @@ export class Owners {
     return this.#byKey(claim).get(claim.key)
   }
 
-  /** Gives the claim with its owner, for a call that takes nothing. */
-  readonly lookUp = (claim: Claim): Claim =>
-    needsOwner(claim) ? { ...claim, owner: this.find(claim) ?? NO_OWNER } : claim
-
-  /** Gives the claim with its owner, for an `acquire` whose decisions then go to `count`. */
-  readonly attach = (claim: Claim): Claim => {
+  /** Gives the claim with its owner, which lasts until `detach`. So no call in flight reads one that has ended. */
+  attach (claim: Claim, isAcquire: boolean): Claim {
     if (!needsOwner(claim)) return claim
     const owner = this.find(claim) ?? this.#open(claim)
+    owner.calls++
     owner.pending += claim.cost
     // A release advances the key too, so under an outdated rule it would drain a leaky bucket at the wrong pace.
-    if (claim.rule !== owner.claim.rule) owner.claim = bare(claim, owner)
+    if (isAcquire && claim.rule !== owner.claim.rule) owner.claim = bare(claim, owner)
     return { ...claim, owner }
   }
 
-  /** Books what an `acquire` took, whose cost is then no longer pending. */
-  count (decisions: readonly Decision[]): void {
-    const outcome = outcomeOf(decisions)
+  readonly detach = ({ owner, cost }: Claim): void => {
+    if (!(owner instanceof KeyOwner)) return
+    owner.pending -= cost
+    if (--owner.calls + owner.held === 0 && this.find(owner.claim) === owner) this.#drop(owner.claim)
+  }
+
+  /** Detaches the claims of a call that has ended, and books what it took. */
+  count (decisions: Decision[], isAcquire: boolean): Decision[] {
+    const outcome = isAcquire ? outcomeOf(decisions) : 'refused'
     for (const { claim, claim: { owner, cost }, status } of decisions) {
       if (!(owner instanceof KeyOwner)) continue
       if (isForSlots(claim) ? spends(claim, status, outcome) : takesTicket(claim, status, outcome)) owner.held += cost
-      owner.pending -= cost
-      this.#giveUp(owner, claim.place.hasTicket && spends(claim, status, outcome) ? cost : 0)
+      if (claim.place.hasTicket && spends(claim, status, outcome)) owner.held = Math.max(0, owner.held - cost)
+      this.detach(claim)
     }
+    return decisions
   }
 
   /** Gives the claim to make a change with, or nothing if there is nothing to do. */
   before (claim: Claim, change: Change): Claim | undefined {
     if (change.type === 'reset') this.#drop(claim)
-    if (change.type !== 'release') return this.lookUp(claim)
+    if (change.type !== 'release') return claim
     const owner = this.find(claim)
     // A reset has freed what the old owner held, so its release must not free what was taken since.
     if (owner !== claim.owner) return undefined
     owner.released += change.amount
-    this.#giveUp(owner, change.amount)
-    return owner.claim
+    owner.held = Math.max(0, owner.held - change.amount)
+    return { ...owner.claim, cost: change.amount }
   }
 
   close (): void {
@@ -111,11 +117,6 @@ export class Owners {
       this.#keepRenewing(first)
       this.#renew(claimsOf(this.#byKey(first.claim)))
     }, { unref: true }))
-  }
-
-  #giveUp (owner: KeyOwner, amount: number): void {
-    owner.held = Math.max(0, owner.held - amount)
-    if (owner.held + owner.pending === 0 && this.find(owner.claim) === owner) this.#drop(owner.claim)
   }
 
   #drop (claim: Claim): void {

@@ -187,13 +187,12 @@ export class Link implements StoreDriver {
       if (claim === undefined) return [uncounted(asked[0], 'fits')]
       claims = [claim]
       if (action.type === 'refund') action = lessCut(action)
-    } else if (asked.some(needsOwner)) {
-      claims = asked.map(action === 'peek' ? owners.lookUp : owners.attach)
     }
+    if (claims.some(needsOwner)) claims = claims.map(claim => owners.attach(claim, action === 'acquire'))
     if (shard.outage !== undefined) return this.#decideLocally({ action, claims, batch: 0 }, shard.outage)
 
     return new Promise(resolve => this.#start(action, claims, shard, error, (operation, answer, states) => {
-      if (Array.isArray(answer)) return resolve(this.#accept(operation, answer, states!))
+      if (Array.isArray(answer)) return resolve(this.#accept(operation, owners.count(answer, action === 'acquire'), states!))
       // The store ran this batch before, and the replica may have learnt of its charge from a later answer. So the
       // store rolls that back and decides again. It cannot roll back a strike.
       const isRepeat = answer instanceof RepeatError && action === 'acquire' && !this.#askedAgain.has(asked) &&
@@ -204,7 +203,7 @@ export class Link implements StoreDriver {
       } else if (!(answer instanceof ShardedError)) {
         return resolve(this.#decideLocally(operation, answer))
       }
-      owners.count(action === 'acquire' ? claims.map(claim => uncounted(claim, 'unavailable')) : [])
+      claims.forEach(owners.detach)
       // After the key's other calls have failed too, so that one sync tells of them all.
       resolve(Promise.resolve().then(() => this.#run(action, asked)))
     }))
@@ -247,10 +246,7 @@ export class Link implements StoreDriver {
   #accept (operation: Operation, decisions: Decision[], states: readonly Entry[]): Decision[] {
     const { action } = operation
     if (action !== 'peek' || decisions.every(isWorthLearning)) this.#replica.learn(operation, decisions, states)
-    if (action === 'acquire') {
-      this.#owners.count(decisions)
-      this.#places.follow(decisions)
-    }
+    if (action === 'acquire') this.#places.follow(decisions)
     return decisions
   }
 
@@ -260,11 +256,10 @@ export class Link implements StoreDriver {
     const isUnreadable = error instanceof UnreadableKeyError
     // A place in line lapses by itself, and `list` passes over a key that cannot be read.
     if (type === 'leave' || (isUnreadable && type === 'peek' && first.dryRun)) {
-      return claims.map(claim => decisionOf(claim, 'fits', 0))
+      return this.#owners.count(claims.map(claim => decisionOf(claim, 'fits', 0)), false)
     }
     const isKept = type !== 'peek' && !isUnreadable
-    const decisions = this.#replica.decide(operation, isKept)
-    if (type === 'acquire') this.#owners.count(decisions)
+    const decisions = this.#owners.count(this.#replica.decide(operation, isKept), type === 'acquire')
     if (type !== 'renew') this.#listener.failed(claims, error)
     if (isKept) this.#syncLater(first.key)
     return NEEDS_STORE.includes(type) ? Promise.reject(error) : decisions

@@ -35,11 +35,12 @@ export class Unsynced {
   sync: NumberedSync | undefined
   /** Resolves once the sync in flight has ended, with the error if it failed. */
   syncing: Promise<Error | undefined> | undefined
-  /** What becomes of its charges. */
+  /** What the store makes of that sync's charges. */
   sent = nothingSynced()
 
   // The rest is what has happened since that sync was made.
   hasChanged = false
+  /** The replica's decisions point to this, and it becomes `sent` when their sync is made. */
   next = nothingSynced()
   /** Only a sum: the replica knows when these charges were made, and which of them time has given back. */
   charged = 0
@@ -63,8 +64,9 @@ export class Unsynced {
 
   admitted ({ claim: { cost }, status, used }: Decision): void {
     this.charged += cost
+    const before = Math.floor(used / this.weight) - cost
     // An overdraft that time has given back must not let this charge pass the limit. A dry run's refusal may.
-    this.#overdraft = status === 'fits' ? Math.min(this.#overdraft, Math.max(0, used - cost)) : this.#overdraft + cost
+    this.#overdraft = status === 'fits' ? Math.min(this.#overdraft, Math.max(0, before)) : this.#overdraft + cost
   }
 
   /** Notes a change that was part of `batch`, and gives the change to make in the replica. */

@@ -5,7 +5,7 @@ import { fixedWindow } from '../../algorithms/fixed-window.ts'
 import type { Rule } from '../../algorithms/rule.ts'
 import { slidingLog } from '../../algorithms/sliding-log.ts'
 import { slidingWindow } from '../../algorithms/sliding-window.ts'
-import { isForSlots, keyName, NO_QUEUE, type Claim } from '../claim.ts'
+import { keyName, needsOwner, NO_QUEUE, type Claim } from '../claim.ts'
 import { conclude, Entry, leavesUsage, peek } from '../decide.ts'
 import { decisionOf, STATUSES, type Decision } from '../decision.ts'
 import { keepsMarks, typeOf, type Operation } from '../shared-store.ts'
@@ -97,7 +97,7 @@ function areAlike ({ action, claims }: Operation, other: Operation): boolean {
     const { rule, cost, place, owner, dryRun } = other.claims[index]
     // An owner is live, so it reads the same throughout a batch.
     return claim.rule === rule && claim.cost === cost && claim.place === place && claim.dryRun === dryRun &&
-      (claim.owner === owner || !isForSlots(claim))
+      claim.owner === owner
   })
 }
 
@@ -141,7 +141,7 @@ const field = (name: string, value: number | boolean | undefined): string => val
 
 function claimFields (claim: Claim): string {
   const { rule, cost, dryRun, place, owner: { held, released, pending } } = claim
-  const ofOwner = isForSlots(claim) ? `,"held":${held},"released":${released},"pending":${pending}` : ''
+  const ofOwner = needsOwner(claim) ? `,"held":${held},"released":${released},"pending":${pending}` : ''
   const text = `,"cost":${cost}${ofOwner}` + field('isLog', keepsLog(claim)) + field('dryRun', dryRun) +
     field('never', rule.max === 0 || cost > rule.largestCost)
   return place === NO_QUEUE ? text : PLACE_FIELDS.reduce((text, name) => text + field(name, place[name]), text)

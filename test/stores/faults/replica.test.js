@@ -53,6 +53,9 @@ function test (name, body) {
       function start (api, options) {
         const store = open(async (send, mayBeSync) => {
           if (++link.calls && link.isDown) throw new Error('away')
+          const { delay } = link
+          link.delay = undefined
+          if (delay !== undefined) await delay
           const reply = await send()
           if (!mayBeSync || !link.losesSyncReply) return reply
           link.losesSyncReply = false
@@ -203,13 +206,57 @@ for (const kept of [0, 1]) {
     for (const { release } of results.slice(kept)) release()
     await time.settle()
     await write(name, stale)
-    // Slots in use are renewed. Without any, the next request mends the lease, and must not renew it.
-    await time.advance(kept * 10_000)
     const admitted = []
     for (let count = 0; count < 4; count++) admitted.push(await ask(limiter))
     t.equal(countAllowed(admitted), 3 - kept)
   })
 }
+
+test('a failover that brings back the tickets of a leaky bucket does not keep them', async (t, { time, read, write, start }) => {
+  const limiter = start({ algorithm: 'leaky-bucket', max: 10, timeWindow: 10_000 })
+  const name = 'v1:{a}:api:leaky-bucket'
+  const caller = new AbortController()
+  const left = Promise.allSettled(Array.from({ length: 9 }, () => limiter.acquire('api', 'a', { signal: caller.signal })))
+  await time.settle()
+  const stale = await read(name)
+  caller.abort()
+  await left
+  await time.advance(1000)
+  await write(name, stale)
+  t.has(await ask(limiter), { allowed: true, used: 1 })
+})
+
+test('a release that a later call overtakes frees only its own slot', async (t, { time, link, start }) => {
+  const [one, other] = [1, 2].map(() => start({ algorithm: 'concurrency', max: 2 }))
+  const first = await ask(one)
+  let arrive
+  link.delay = new Promise(resolve => { arrive = resolve })
+  first.release()
+  await time.settle()
+  const second = ask(one)
+  await time.settle()
+  arrive()
+  await time.settle()
+  t.equal(countAllowed([await second, await ask(other), await ask(other)]), 2)
+})
+
+test('a peek sees the slot that was asked for just before it', async (t, { start }) => {
+  const limiter = start({ algorithm: 'concurrency', max: 1 })
+  t.has((await Promise.all([ask(limiter), limiter.peek('api', 'a')]))[1], { used: 1, reason: 'limit' })
+})
+
+test("an overdraft that has ended does not let a share's later charges pass the limit", async (t, { time, link, start, comeBack }) => {
+  const [one, other] = [1, 2].map(() => start({ max: 10, timeWindow: 10_000 }, { fallbackShare: 0.5 }))
+  const result = await ask(one)
+  link.isDown = true
+  await result.settle('api', 6)
+  await time.advance(11_000)
+  await one.tryAcquire('api', 'a', { cost: 5 })
+  link.isDown = false
+  await other.tryAcquire('api', 'a', { cost: 10 })
+  await comeBack()
+  t.has(await other.peek('api', 'a'), { used: 10 })
+})
 
 test('a lockout that begins in an outage holds after it, in every process', async (t, { time, link, start, comeBack }) => {
   const [one, other] = [1, 2].map(() => start({ max: 5, timeWindow: 1000, block: { duration: '15 minutes' } }))

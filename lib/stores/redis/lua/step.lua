@@ -12,7 +12,7 @@ for _, shape in ipairs(batch.shapes) do
       or name == 'sliding-counter' and require('../../../algorithms/sliding-counter')
       or name == 'token-bucket' and require('../../../algorithms/token-bucket')
       or name == 'leaky-bucket' and require('../../../algorithms/leaky-bucket')
-      or require('../../../algorithms/concurrency')
+      or name == 'concurrency' and require('../../../algorithms/concurrency')
     claim.algorithm = batch[name]
   end
 end
