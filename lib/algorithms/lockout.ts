@@ -1,4 +1,5 @@
 // What keeps a key from starting anything, whatever its quota: a lockout, or a pause.
+import { clamp } from '../numbers.ts'
 
 export interface LockoutRule {
   readonly durationMs: number
@@ -33,10 +34,10 @@ export function strike (
     const forgetAt = Math.max(lockout.forgetAt, now + (lifetimeMs || durationMs))
     return { ...lockout, strikes: lockout.strikes + 1, forgetAt }
   }
-  const lengthMs = Math.min(maxDurationMs, Math.max(durationMs, Math.floor(lockout.lengthMs * (locked ? 1 : factor))))
+  const lengthMs = clamp(Math.floor(lockout.lengthMs * (locked ? 1 : factor)), durationMs, maxDurationMs)
   const lockedUntil = Math.max(lockout.lockedUntil, now + lengthMs)
   // The next lockout is longer only if this one is remembered for long enough to offend again.
-  const probationMs = factor > 1 ? Math.max(windowMs, Math.min(maxDurationMs, Math.floor(lengthMs * factor))) : 0
+  const probationMs = factor > 1 ? clamp(Math.floor(lengthMs * factor), windowMs, maxDurationMs) : 0
   const forgetAt = Math.max(lockedUntil + probationMs, lockout.pausedUntil)
   return { ...lockout, strikes: 0, lengthMs, lockedUntil, forgetAt, earned: !locked || lockout.earned }
 }

@@ -89,21 +89,20 @@ return {
   end,
 
   backdate = function (entry, claim, backlog, fit)
-    local charges, live = backlog.charges, 0
-    for _, charge in ipairs(charges) do live = live + (charge[1] > now - claim.windowMs and charge[2] or 0) end
-    local added = fit(live, claim.max - entry.used)
-    local room, excess, merged = added - backlog.overdraft, live - added, nil
-    for _, charge in ipairs(charges) do
-      local at, amount = unpack(charge)
-      if at > now - claim.windowMs then
-        if entry.used == 0 and not merged then entry.since = at end
-        merged = merged or entry.used == 0 and {} or cut(entry, firstAbove(entry, TIME, at))
-        local dropped = min(excess, amount, max(0, amount - room))
-        if dropped < amount then merged[#merged + 1] = { at, amount - dropped } end
-        excess, room = excess - dropped, room - amount
-      end
+    local live, total = {}, 0
+    for _, charge in ipairs(backlog.charges) do
+      if charge[1] > now - claim.windowMs then live[#live + 1], total = charge, total + charge[2] end
     end
-    if not merged then return end
+    if not live[1] then return end
+    local added = fit(total, claim.max - entry.used)
+    local room, excess, merged = added - backlog.overdraft, total - added, {}
+    if entry.used == 0 then entry.since = live[1][1] else merged = cut(entry, firstAbove(entry, TIME, live[1][1])) end
+    for _, charge in ipairs(live) do
+      local at, amount = unpack(charge)
+      local dropped = min(excess, amount, max(0, amount - room))
+      if dropped < amount then merged[#merged + 1] = { at, amount - dropped } end
+      excess, room = excess - dropped, room - amount
+    end
     table.sort(merged, function (one, other) return one[1] < other[1] end)
     for _, charge in ipairs(merged) do append(entry, unpack(charge)) end
   end,

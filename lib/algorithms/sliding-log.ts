@@ -1,3 +1,4 @@
+import { clamp } from '../numbers.ts'
 import { clear, totalOf, windowsAhead, type DatedCharge, type Limits, type Rate, type Usage } from './algorithm.ts'
 import { maxUpTo, windowFields, windowLimits } from './fields.ts'
 
@@ -123,7 +124,7 @@ export function stampedLog<Own> (stamp: Stamp<Own>): Omit<Rate<Log, Own>, 'name'
       if (usage.used === 0) usage.since = live[0][0]
       const merged = usage.used === 0 ? [] : cut(usage, firstAbove(usage.detail!, timeAt, live[0][0]))
       for (const [at, amount] of live) {
-        const dropped = Math.min(excess, amount, Math.max(0, amount - room))
+        const dropped = clamp(amount - room, 0, Math.min(excess, amount))
         if (dropped < amount) merged.push([at, amount - dropped])
         excess -= dropped
         room -= amount

@@ -1,3 +1,4 @@
+import { clamp } from '../numbers.ts'
 import { dynamic, oneOf, wholeNumber } from '../schema.ts'
 import { latestOfSum, type Limits, type Rate, type Usage, type Values } from './algorithm.ts'
 import { drained, scaled } from './drain.ts'
@@ -58,7 +59,7 @@ export const tokenBucket: Rate<Bucket, Refill> = {
     if (used > 0 && max === size && wasExcused === 0) return
     const shrunkBy = max > 0 ? size - max : 0
     const excused = wasExcused + Math.min(shrunkBy, Math.max(0, used - wasExcused - max))
-    usage.detail = [used > 0 ? fullAt : now, max || size, Math.max(0, Math.min(excused, used))]
+    usage.detail = [used > 0 ? fullAt : now, max || size, clamp(excused, 0, used)]
     return used > 0 && shrunkBy !== 0
   },
 

@@ -4,9 +4,11 @@
 import { fixedWindow } from '../algorithms/fixed-window.ts'
 import { createRule } from '../algorithms/rule.ts'
 import { MAX_DURATION_MS } from '../duration.ts'
+import { adjust } from '../limiter/grant.ts'
 import type { Policy, PolicyClaim, PolicyDecision } from '../limiter/policy.ts'
 import { retryAfterOf } from '../limiter/result.ts'
 import { ignore } from '../maybe-async.ts'
+import { clamp } from '../numbers.ts'
 import { claimOn, type Claim, type StorePolicy } from '../stores/claim.ts'
 import type { Decision } from '../stores/decision.ts'
 import type { Change } from '../stores/store.ts'
@@ -36,7 +38,7 @@ export async function penalise (refusal: PolicyDecision, mayBeRefunded: boolean)
   const matters = mayBeRefunded || max === 0 || (ban !== Infinity && !isBanned)
   if (!chargesRefusals || !isOverLimit || !matters) return { waitMs, isBanned }
 
-  const after = await claim.policy.host.store.adjust(claim, CHARGE)
+  const after = await adjust(claim, CHARGE)
   return { waitMs: waitMs ?? after.resetMs, isBanned: after.used - max > ban }
 }
 
@@ -76,6 +78,6 @@ function tallyOf ({ policy, rule, key }: PolicyClaim): Claim {
     const { store } = policy
     tallies.set(policy, { name, algorithm: fixedWindow, store, onStoreError: 'fallback', keyEvicted: ignore })
   }
-  const timeWindow = Math.min(MAX_DURATION_MS, Math.max(DAY_MS, rule.windowMs * 64))
+  const timeWindow = clamp(rule.windowMs * 64, DAY_MS, MAX_DURATION_MS)
   return claimOn(tallies.get(policy)!, key, createRule(fixedWindow, { max: 2 ** 31, timeWindow }), 1)
 }

@@ -13,6 +13,7 @@ import { keyText, type Client } from '../limiter/client.ts'
 import type { Policy } from '../limiter/policy.ts'
 import { storeFinder } from '../limiter/stores.ts'
 import { andThen } from '../maybe-async.ts'
+import { clamp } from '../numbers.ts'
 import { parsePolicy, type PolicyOptions } from '../options/policy-options.ts'
 import { parsePluginOptions } from '../options/top-level.ts'
 import type { Options } from '../options/validate.ts'
@@ -131,7 +132,7 @@ export function translate (app: FastifyInstance, given: Options): Setup & { scop
     // Redis Cluster would read braces as a hash tag, and put all keys in one slot.
     // Upstream, `cache` is the room of one route. Here all share a store, so a small one must not shrink it.
     findStore: storeFinder(settings, app, nameSpace?.replace(/[{}]/g, encodeURIComponent),
-      Math.min(MOST_KEYS, Math.max(cache, DEFAULT_MAX_KEYS))),
+      clamp(cache, DEFAULT_MAX_KEYS, MOST_KEYS)),
 
     parseInline (options, path, route) {
       if (options === TOP_LEVEL) return translateTop(parsePolicy(options, path, inline))

@@ -1,8 +1,7 @@
 import type { MaybePromise } from '../../types/policy.ts'
 import { all, andThen, ignore } from '../maybe-async.ts'
 import { spends } from '../stores/decision.ts'
-import { adjust } from './events.ts'
-import { Charge, isLease, type Adjusted, type Grant } from './grant.ts'
+import { adjust, Charge, isLease, type Adjusted, type Grant } from './grant.ts'
 import type { Decisions, PolicyDecision } from './policy.ts'
 
 /** The answer to a request: a decision for each policy, and a refusal or else the grants. */

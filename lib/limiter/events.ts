@@ -1,7 +1,4 @@
 // Counts what becomes of claims, and emits the events for that.
-import type { MaybePromise } from '../../types/policy.ts'
-import type { Decision } from '../stores/decision.ts'
-import type { Change } from '../stores/store.ts'
 import type { PolicyClaim, PolicyDecision } from './policy.ts'
 import type { Waiter } from './queue/waiter.ts'
 import { reasonOf, retryAfterOf } from './result.ts'
@@ -39,9 +36,6 @@ export function reportEvicted ({ policy, client: { key } }: PolicyClaim): void {
   policy.stats.evictedWaiters++
   policy.host.monitor.emit('evicted', { policy: policy.name, key, from: 'queue' })
 }
-
-export const adjust = (claim: PolicyClaim, change: Change): MaybePromise<Decision> =>
-  claim.policy.host.store.adjust(claim, change)
 
 function eventOf ({ claim, used, resetMs, adjusted, source }: PolicyDecision, waiter?: Waiter) {
   const { policy, client: { key, request }, cost, rule: { max }, dryRun } = claim

@@ -3,12 +3,15 @@ import type { MaybePromise } from '../../types/policy.ts'
 import { all, andThen } from '../maybe-async.ts'
 import { isForSlots } from '../stores/claim.ts'
 import type { Receipt, Decision } from '../stores/decision.ts'
-import { adjust } from './events.ts'
-import type { PolicyDecision } from './policy.ts'
+import type { Change } from '../stores/store.ts'
+import type { PolicyClaim, PolicyDecision } from './policy.ts'
 import type { Queues } from './queue/queues.ts'
 
 /** Where the key stands after a change. `undefined` if there was nothing to change. */
 export type Adjusted = MaybePromise<Decision | undefined>
+
+export const adjust = (claim: PolicyClaim, change: Change): MaybePromise<Decision> =>
+  claim.policy.host.store.adjust(claim, change)
 
 /** None of its calls rejects: what the store cannot take now reaches it later. A base class would slow each lease. */
 export interface Grant {

@@ -1,5 +1,6 @@
 import type { LimiterEvents, PolicyStats } from '../../types/limiter.ts'
 import type { Logger } from '../../types/options.ts'
+import { getOrInsert } from '../maps.ts'
 import { attempt } from '../maybe-async.ts'
 import { validate } from '../options/validate.ts'
 import { callback, oneOf } from '../schema.ts'
@@ -36,7 +37,7 @@ export class Monitor {
   }
 
   statsOf (policy: string): PolicyStats {
-    const stats = this.#stats.get(policy) ?? {
+    return getOrInsert(this.#stats, policy, () => ({
       allowed: 0,
       rejected: 0,
       dryRunRejected: 0,
@@ -49,9 +50,7 @@ export class Monitor {
       evictedWaiters: 0,
       storeErrors: 0,
       storeDown: 0
-    }
-    this.#stats.set(policy, stats)
-    return stats
+    }))
   }
 
   snapshot (isStoreDown: boolean): Record<string, PolicyStats> {

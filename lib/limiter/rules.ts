@@ -3,6 +3,7 @@ import type { Algorithm, Values } from '../algorithms/algorithm.ts'
 import type { LockoutRule } from '../algorithms/lockout.ts'
 import { createRule, scaledMax, type Rule } from '../algorithms/rule.ts'
 import { MAX_DURATION_MS, toMilliseconds } from '../duration.ts'
+import { getOrInsert } from '../maps.ts'
 import { andThen, isPromise } from '../maybe-async.ts'
 import { shareOf } from '../numbers.ts'
 import type { PolicyOptions } from '../options/policy-options.ts'
@@ -94,7 +95,7 @@ export class Rules {
       this.#knownCount = 0
     }
     let known = this.#known
-    for (const value of values) known = known.get(value) ?? known.set(value, new Known()).get(value)!
+    for (const value of values) known = getOrInsert(known, value, () => new Known())
     if (known.rule === undefined) {
       const fields = Object.fromEntries(this.#variables.map(({ name }, index) => [name, values[index]]))
       known.rule = createRule(this.#algorithm, { ...this.#options, ...fields } as Values, lockoutRuleOf(this.#options))

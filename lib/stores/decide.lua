@@ -130,11 +130,7 @@ local function adjust (claim, change, entry)
     entry.charged = entry.charged + change.amount
   elseif kind == 'refund' then
     refund(change)
-  elseif kind == 'sync' then
-    if claim.leaseMs then
-      algorithm.setLease(entry, claim, change.held)
-      return true
-    end
+  elseif kind == 'sync' and not claim.leaseMs then
     for _, each in ipairs(change.refunds) do refund(each) end
     advance()
     if change.charges[1] then
@@ -145,7 +141,7 @@ local function adjust (claim, change, entry)
       end)
     end
     if algorithm.holdsTickets then
-      local missing = change.held - lines.ticketsOf(entry)
+      local missing = claim.held - lines.ticketsOf(entry)
       if missing > 0 then lines.add(entry, missing) else lines.remove(entry, writer, -missing, true) end
     end
     advance()

@@ -7,6 +7,7 @@ import {
   addTicket, costOf, removeTickets, setLine, standInLine, ticketsAhead, ticketsOf, type Line
 } from '../algorithms/line.ts'
 import { lockOut, merged, pardon, pause, strike, type Lockout } from '../algorithms/lockout.ts'
+import { clamp } from '../numbers.ts'
 import { isForSlots, type Claim } from './claim.ts'
 import {
   decisionOf, foldStatus, spends, takesTicket, underLockout, willWait, type Decision, type Outcome, type Status
@@ -155,9 +156,9 @@ function refund (claim: Claim, entry: Entry, { amount, at = Infinity, pardons }:
 }
 
 function sync (claim: Claim, entry: Entry, change: Sync, now: number): void {
-  const { held, refunds, charges, overdraft } = change
+  const { refunds, charges, overdraft } = change
   const { rule, rule: { algorithm } } = claim
-  if (!isRate(algorithm)) return setHeld(claim, entry, held, now)
+  if (!isRate(algorithm)) return
   // Refunds go first, since they make room for the charges.
   for (const each of refunds) refund(claim, entry, each, now)
   advance(claim, entry, now)
@@ -167,15 +168,15 @@ function sync (claim: Claim, entry: Entry, change: Sync, now: number): void {
     return added
   }
   if (charges.length > 0) algorithm.backdate(entry, rule, change, fit, now)
-  setHeld(claim, entry, held, now)
+  setHeld(claim, entry, now)
   advance(claim, entry, now)
 }
 
-/** Makes the owner's leases or tickets come to `held`. */
-export function setHeld ({ rule: { algorithm }, owner }: Claim, entry: Entry, held: number, now: number): void {
-  if (algorithm.holds === 'leases') setLease(entry, owner, held, now)
+/** Makes the owner's leases or tickets come to what it holds. */
+export function setHeld ({ rule: { algorithm }, owner }: Claim, entry: Entry, now: number): void {
+  if (algorithm.holds === 'leases') setLease(entry, owner, owner.held, now)
   if (algorithm.holds !== 'tickets') return
-  const missing = held - ticketsOf(entry, owner.id)
+  const missing = owner.held - ticketsOf(entry, owner.id)
   if (missing > 0) addTicket(entry, owner.id, missing)
   else removeTickets(entry, owner.id, -missing, 'last')
 }
@@ -215,7 +216,7 @@ function judge (claim: Claim, entry: Entry, now: number, process?: string): Stat
     const reserved = costOf(ahead)
     const lapsesInMs = Math.min(...ahead.map(({ expiresAt }) => expiresAt! - now))
     const behindThemMs = reserved > 0 ? algorithm.wait(entry, claim, demand + reserved, now, reserved) : 0
-    waitMs = Math.max(waitMs, Math.min(lapsesInMs, behindThemMs))
+    waitMs = clamp(behindThemMs, waitMs, lapsesInMs)
     if (place.isOwnQueue && line[0].id === process && line.length > 1) leadMs = LONGEST_LEAD_MS
   }
   if (!place.behind && (lockout === undefined || lockout.pausedUntil <= now)) {
@@ -224,7 +225,7 @@ function judge (claim: Claim, entry: Entry, now: number, process?: string): Stat
   }
   const forRoomMs = place.mayWait && algorithm.holds === 'tickets' ? waitForRoom(entry, claim, now) : 0
   if (forRoomMs > 0) return note(entry, 'refused', forRoomMs)
-  return note(entry, place.mayWait ? 'waits' : 'refused', Math.max(1, ownWaitMs, Math.min(waitMs, YIELD_MS)))
+  return note(entry, place.mayWait ? 'waits' : 'refused', clamp(waitMs, ownWaitMs, YIELD_MS) || 1)
 }
 
 function note (entry: Entry, status: Status, waitMs: number): Status {

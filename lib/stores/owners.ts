@@ -3,12 +3,14 @@ import type { Owner } from '../algorithms/algorithm.ts'
 import type { LeaseLimits } from '../algorithms/concurrency.ts'
 import { ignore } from '../maybe-async.ts'
 import { after } from '../timer.ts'
-import { bare, isForSlots, needsOwner, type Claim } from './claim.ts'
+import { bare, isForSlots, keyName, needsOwner, type Claim } from './claim.ts'
 import { outcomeOf, spends, takesTicket, type Decision } from './decision.ts'
 import type { Change } from './store.ts'
 
 /** Two renewals may fail before a lease expires. */
 const RENEWALS_PER_LEASE = 3
+
+type Renew = (claim: Claim) => unknown
 
 /** What one limiter holds of one key. */
 class KeyOwner implements Owner {
@@ -19,8 +21,9 @@ class KeyOwner implements Owner {
   calls = 0
   readonly id: string
   readonly leaseMs: number
-  /** For renewals and releases. It holds on to no request. */
-  claim: Claim
+  /** For renewals and syncs. It holds on to no request. */
+  readonly claim: Claim
+  stopRenewing = ignore
 
   constructor (id: string, claim: Claim) {
     this.id = id
@@ -29,40 +32,28 @@ class KeyOwner implements Owner {
   }
 }
 
-type Renew = (claims: Claim[]) => void
-
-const claimsOf = (byKey: Map<string, KeyOwner>): Claim[] => Array.from(byKey.values(), ({ claim }) => claim)
-
 /** Counts the leases and tickets that one limiter holds, so that a store can be told them again if it loses them. */
 export class Owners {
   /** Names this limiter in every store value. */
   readonly id = randomBytes(6).toString('base64url')
-  readonly #byPolicy = new Map<string, Map<string, KeyOwner>>()
-  /** By policy, whose leases are renewed together: what cancels the timer. */
-  readonly #renewals = new Map<string, () => void>()
+  /** By the key's name. */
+  readonly all = new Map<string, KeyOwner>()
   #renew: Renew
 
   constructor (renew: Renew) {
     this.#renew = renew
   }
 
-  /** A claim on each key that has an owner. */
-  get claims (): Claim[] {
-    return [...this.#byPolicy.values()].flatMap(claimsOf)
-  }
-
   find (claim: Claim): KeyOwner | undefined {
-    return this.#byKey(claim).get(claim.key)
+    return this.all.get(keyName(claim))
   }
 
   /** Gives the claim with its owner, which lasts until `detach`. So no call in flight reads one that has ended. */
-  attach (claim: Claim, isAcquire: boolean): Claim {
+  readonly attach = (claim: Claim): Claim => {
     if (!needsOwner(claim)) return claim
     const owner = this.find(claim) ?? this.#open(claim)
     owner.calls++
     owner.pending += claim.cost
-    // A release advances the key too, so under an outdated rule it would drain a leaky bucket at the wrong pace.
-    if (isAcquire && claim.rule !== owner.claim.rule) owner.claim = bare(claim, owner)
     return { ...claim, owner }
   }
 
@@ -84,43 +75,39 @@ export class Owners {
     return decisions
   }
 
-  /** Gives the claim to make a change with, or nothing if there is nothing to do. */
-  before (claim: Claim, change: Change): Claim | undefined {
+  /** Books a change that is about to be made. Gives whether it is still to be made. */
+  book (claim: Claim, change: Change): boolean {
     if (change.type === 'reset') this.#drop(claim)
-    if (change.type !== 'release') return claim
+    if (change.type !== 'release') return true
     const owner = this.find(claim)
     // A reset has freed what the old owner held, so its release must not free what was taken since.
-    if (owner !== claim.owner) return undefined
+    if (owner !== claim.owner) return false
     owner.released += change.amount
     owner.held = Math.max(0, owner.held - change.amount)
-    return { ...owner.claim, cost: change.amount }
+    return true
   }
 
   close (): void {
     this.#renew = ignore
-    for (const cancel of this.#renewals.values()) cancel()
-  }
-
-  #byKey ({ policy: { name } }: Claim): Map<string, KeyOwner> {
-    return this.#byPolicy.get(name) ?? this.#byPolicy.set(name, new Map()).get(name)!
+    for (const owner of this.all.values()) owner.stopRenewing()
   }
 
   #open (claim: Claim): KeyOwner {
     const owner = new KeyOwner(this.id, claim)
-    const byKey = this.#byKey(claim).set(owner.claim.key, owner)
-    if (byKey.size === 1 && owner.leaseMs < Infinity) this.#keepRenewing(owner)
+    this.all.set(keyName(owner.claim), owner)
+    this.#keepRenewing(owner)
     return owner
   }
 
-  #keepRenewing (first: KeyOwner): void {
-    this.#renewals.set(first.claim.policy.name, after(first.leaseMs / RENEWALS_PER_LEASE, () => {
-      this.#keepRenewing(first)
-      this.#renew(claimsOf(this.#byKey(first.claim)))
-    }, { unref: true }))
+  #keepRenewing (owner: KeyOwner): void {
+    owner.stopRenewing = after(owner.leaseMs / RENEWALS_PER_LEASE, () => {
+      this.#keepRenewing(owner)
+      this.#renew(owner.claim)
+    }, { unref: true })
   }
 
   #drop (claim: Claim): void {
-    const byKey = this.#byKey(claim)
-    if (byKey.delete(claim.key) && byKey.size === 0) this.#renewals.get(claim.policy.name)?.()
+    this.find(claim)?.stopRenewing()
+    this.all.delete(keyName(claim))
   }
 }

@@ -1,5 +1,6 @@
 import type { MaybePromise } from '../../types/policy.ts'
 import type { Store, StoreChange } from '../../types/store.ts'
+import { getOrInsert } from '../maps.ts'
 import { all } from '../maybe-async.ts'
 import { acquireAcross, onOneShard, peekAcross } from './across-shards.ts'
 import type { Claim, StoredKey, StorePolicy } from './claim.ts'
@@ -21,12 +22,11 @@ export class Router implements StoreDriver {
   }
 
   add (store: Store): StoreDriver {
-    let driver = this.#drivers.get(store)
-    if (store instanceof SharedStore) driver ??= new Link(store, this.#listener)
-    // The compat entry's adapter of a store class is a driver itself.
-    driver ??= store instanceof MemoryStore ? store.driver() : store as unknown as StoreDriver
-    this.#drivers.set(store, driver)
-    return driver
+    return getOrInsert(this.#drivers, store, () => {
+      if (store instanceof SharedStore) return new Link(store, this.#listener)
+      // The compat entry's adapter of a store class is a driver itself.
+      return store instanceof MemoryStore ? store.driver() : store as unknown as StoreDriver
+    })
   }
 
   acquire (claims: readonly Claim[]): MaybePromise<Decision[]> {

@@ -25,12 +25,10 @@ export interface RefundChange {
 export const refundOf = ({ amount, receipt }: RefundChange): Refund =>
   ({ amount, at: receipt && receipt.chargedAt + (receipt.synced?.skewMs ?? 0), pardons: receipt !== undefined })
 
-/** What a process did to one key while the store did not answer. */
+/** What a process did to one key while the store did not answer. Its claim's owner tells of leases and tickets. */
 export interface Sync extends Backlog {
   /** `merge` where it made only a block or a pause, which come without the key's own rule. */
   readonly type: 'sync' | 'merge'
-  /** All its leases or tickets. */
-  readonly held: number
   readonly refunds: readonly Refund[]
   readonly lockout?: Lockout | undefined
 }

@@ -113,7 +113,6 @@ function operationOf ({ action, cost, limits, place, owner = { id: 'writer-1', h
       type: action,
       after: Number.MAX_SAFE_INTEGER,
       doubted: [],
-      held: owner.held,
       refunds: at && algorithm.refund ? [{ amount: 1, at, pardons: true, batch: 0 }] : [],
       charges: algorithm.refund ? chargesElsewhere(claim, earlier ?? 0) : [],
       overdraft: withNeighbour ? 2 : 0,

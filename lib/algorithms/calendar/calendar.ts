@@ -1,5 +1,6 @@
 // Where hours, days, weeks, months and years begin in a time zone.
 import type { Anchor, CalendarPeriod } from '../../../types/policy.ts'
+import { getOrInsert } from '../../maps.ts'
 import { instantOf } from './anchor.ts'
 import { DAY, HOUR, wallClockOf } from './wall-clock.ts'
 
@@ -40,11 +41,8 @@ const calendars = new Map<string, Calendar>()
 
 /** Periods that begin where the zone's clocks begin them. */
 export function plainCalendar (period: CalendarPeriod, timeZone: string): Calendar {
-  const name = `${period} ${timeZone.toLowerCase()}`
-  if (!calendars.has(name)) {
-    calendars.set(name, period === 'hour' ? hoursIn(timeZone) : anchoredCalendar(period, timeZone, PLAIN_ANCHOR))
-  }
-  return calendars.get(name)!
+  return getOrInsert(calendars, `${period} ${timeZone.toLowerCase()}`, () =>
+    period === 'hour' ? hoursIn(timeZone) : anchoredCalendar(period, timeZone, PLAIN_ANCHOR))
 }
 
 /** Counted in real time, so that the hour which daylight saving repeats is two periods. */

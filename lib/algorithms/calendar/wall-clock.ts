@@ -1,4 +1,5 @@
 // A wall time is what a zone's clocks show, written as if it were UTC.
+import { getOrInsert } from '../../maps.ts'
 import { refined } from '../../schema.ts'
 
 export const HOUR = 3_600_000
@@ -26,9 +27,7 @@ export const timeZone = refined("an IANA time zone, such as 'Europe/Paris'", isT
 const clocks = new Map<string, WallClock>()
 
 export function wallClockOf (timeZone: string): WallClock {
-  const name = timeZone.toLowerCase()
-  if (!clocks.has(name)) clocks.set(name, createWallClock(timeZone))
-  return clocks.get(name)!
+  return getOrInsert(clocks, timeZone.toLowerCase(), () => createWallClock(timeZone))
 }
 
 function isTimeZone (value: unknown): boolean {

@@ -4,7 +4,8 @@ import { parseCost } from '../../options/validate.ts'
 import { isForSlots } from '../../stores/claim.ts'
 import type { Change } from '../../stores/store.ts'
 import { isStoredForm, storedClient } from '../client.ts'
-import { adjust, reportBlocked } from '../events.ts'
+import { reportBlocked } from '../events.ts'
+import { adjust } from '../grant.ts'
 import { NOT_WAITING, type Policy, type PolicyClaim } from '../policy.ts'
 import {
   assertAdjustable, clientOf, confirmed, parseArgument, parseDuration, policyNamed, requestOptions, type Calls,
@@ -63,6 +64,8 @@ export function steeringCalls (
     async resetAll (name) {
       const policies = name === undefined ? [...context.policies.values()] : [policyNamed(context, name)]
       await confirmed('resetAll', resetKeysOf(policies))
+      // A key that had expired was not reset, but its waiters may still be asleep.
+      context.core.admitter.queues?.wakeAll()
     }
   }
 }

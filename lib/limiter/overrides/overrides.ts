@@ -1,5 +1,6 @@
 import type { StoreWrite } from '../../../types/store.ts'
 import { LimiterError } from '../../errors.ts'
+import { getOrInsert } from '../../maps.ts'
 import { networkClock, nextTurn } from '../../network-clock.ts'
 import { OutageError, messageOf } from '../../stores/store-errors.ts'
 import type { StoreDriver } from '../../stores/store.ts'
@@ -239,8 +240,7 @@ export class Overrides {
   }
 
   #editsOf (page: string): PendingEdit[] {
-    if (!this.#edits.has(page)) this.#edits.set(page, [])
-    return this.#edits.get(page)!
+    return getOrInsert(this.#edits, page, () => [])
   }
 
   /** A page that has had more edits meanwhile goes to the back. */

@@ -1,5 +1,7 @@
 import type { Rule } from '../../algorithms/rule.ts'
+import { getOrInsert } from '../../maps.ts'
 import { networkClock } from '../../network-clock.ts'
+import { clamp } from '../../numbers.ts'
 import { pack, type PackedKey } from '../../stores/memory/key-index.ts'
 import { WHOLE_POLICY } from '../client.ts'
 import { endOf, type StoredOverride, type StoredValues } from './pages.ts'
@@ -38,7 +40,7 @@ export class Replica {
   /** The store read its clock between `askedAt` and the present. The offset is kept within those bounds. */
   setClock (storeTime: number, askedAt: number): void {
     this.#readAt = Date.now()
-    this.#offset = Math.max(storeTime - this.#readAt, Math.min(this.#offset, storeTime - askedAt))
+    this.#offset = clamp(this.#offset, storeTime - this.#readAt, storeTime - askedAt)
     this.#monotonicOffset = storeTime - networkClock.now()
   }
 
@@ -79,7 +81,7 @@ export class Replica {
     const { max, timeWindow, refill, scale, mode } = { ...whole, ...values }
     const merged =
       { max, timeWindow, refill, scale, mode, stored, whole, expiresAt: expiresAt || undefined, rule: undefined }
-    this.#byPolicy.set(policy, (this.#byPolicy.get(policy) ?? new Map()).set(pack(storeKey), merged))
+    getOrInsert(this.#byPolicy, policy, () => new Map()).set(pack(storeKey), merged)
     this.#nextEndAt = Math.min(this.#nextEndAt, endOf(stored))
     return merged
   }

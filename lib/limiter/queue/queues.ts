@@ -1,4 +1,5 @@
 import type { MaybePromise, RefusalReason } from '../../../types/policy.ts'
+import { getOrInsert } from '../../maps.ts'
 import { andThen } from '../../maybe-async.ts'
 import { isForSlots, keyName, NO_QUEUE } from '../../stores/claim.ts'
 import { outcomeOf } from '../../stores/decision.ts'
@@ -218,8 +219,7 @@ export class Queues implements QueueHost {
   /** It is dropped again as soon as a change leaves it idle. */
   #open (claim: PolicyClaim): Queue {
     const name = keyName(claim)
-    const queue = this.#byName.get(name) ?? new Queue(name, claim, this)
-    this.#byName.set(name, queue)
+    const queue = getOrInsert(this.#byName, name, () => new Queue(name, claim, this))
     queue.hasSeveralTenants ||= claim.standing.tenant !== queue.firstTenant
     return queue
   }

@@ -1,5 +1,6 @@
 // Runs any number of operations in one update of a backend. Each value is parsed once, and written once at most.
 import type { StoreBackend, StoreChange } from '../../../types/store.ts'
+import { getOrInsert } from '../../maps.ts'
 import { acquire, adjust, Entry, peek } from '../decide.ts'
 import { outcomeOf, spends, type Decision } from '../decision.ts'
 import {
@@ -47,8 +48,7 @@ export async function runTogether (backend: StoreBackend, keys: string[], operat
       results = operations.map(({ keys, call }) => {
         if (call.abandoned) return undefined
         // A backend that calls again, after a conflict or a lost reply, repeats the same batch.
-        if (!batches.has(call.writer)) batches.set(call.writer, ++call.writer.batches)
-        call.batch = batches.get(call.writer)!
+        call.batch = getOrInsert(batches, call.writer, () => ++call.writer.batches)
         const own = keys.map(key => cells.get(key)!)
         return fence(call, own) ?? perform(call, own, now!)
       })

@@ -1,5 +1,6 @@
 import { ignore } from '../../maybe-async.ts'
 import { networkClock } from '../../network-clock.ts'
+import { clamp } from '../../numbers.ts'
 import { isForSlots, keyName } from '../claim.ts'
 import type { Decision } from '../decision.ts'
 import type { StoreDriver } from '../store.ts'
@@ -26,14 +27,14 @@ export class SlotPolls {
       timer = networkClock.setTimeout(() => {
         wakeIn(SLOWEST_MS)
         wake()
-      }, Math.min(SLOWEST_MS, delayMs)).unref()
+      }, clamp(delayMs, QUICKEST_MS, SLOWEST_MS)).unref()
     }
     wakeIn(SLOWEST_MS)
 
     const unwatch = this.#polls.add(keyName(claim), ({ status, used, own, remaining }) => {
       if (status === 'fits') servedAt = networkClock.now()
       // A slot that remains but was not granted is kept for another process, which is about to take it.
-      else if (used > own || remaining > 0) wakeIn(Math.max(QUICKEST_MS, (networkClock.now() - servedAt) * BACK_OFF))
+      else if (used > own || remaining > 0) wakeIn((networkClock.now() - servedAt) * BACK_OFF)
     })
     return () => {
       networkClock.clearTimeout(timer)

@@ -1,10 +1,11 @@
 import type { MaybePromise } from '../../../types/policy.ts'
 import type { StoreChange } from '../../../types/store.ts'
+import { getOrInsert } from '../../maps.ts'
 import { andThen, ignore } from '../../maybe-async.ts'
 import { networkClock, nextTurn, sleep } from '../../network-clock.ts'
 import { after } from '../../timer.ts'
 import { acquireAcross, onOneShard, peekAcross } from '../across-shards.ts'
-import { keyName, needsOwner, NO_OWNER, type Claim, type StoredKey, type StorePolicy } from '../claim.ts'
+import { keyName, NO_OWNER, type Claim, type StoredKey, type StorePolicy } from '../claim.ts'
 import type { Entry } from '../decide.ts'
 import { decisionOf, uncounted, type Decision } from '../decision.ts'
 import { Owners } from '../owners.ts'
@@ -21,7 +22,7 @@ import { Replica } from './replica.ts'
 import { RETRY_MS, Shard, type PendingCall } from './shard.ts'
 import { lessCut, type Unsynced } from './unsynced.ts'
 
-/** Keys are synced and renewed this many at a time, each step after the last one's answer. */
+/** Keys are synced this many at a time, each step after the last one's answer. */
 const KEYS_PER_STEP = 64
 /** The replica takes these too, but only the store can confirm them. */
 const NEEDS_STORE = ['block', 'pause', 'unblock', 'reset']
@@ -38,7 +39,7 @@ export class Link implements StoreDriver {
   readonly #timeoutMs: number
   readonly #remote: RemoteStore
   readonly #listener: StoreListener
-  readonly #owners = new Owners(claims => inSteps(claims, claim => this.#run({ type: 'renew' }, [claim])))
+  readonly #owners = new Owners(claim => this.#run({ type: 'renew' }, [claim]))
   readonly #writer: Writer = { id: this.#owners.id, batches: 0 }
   readonly #shards = new Map<string, Shard>()
   readonly #askedAgain = new WeakSet<readonly Claim[]>()
@@ -137,14 +138,11 @@ export class Link implements StoreDriver {
 
   #shardOf (key: string | undefined): Shard {
     const name = key === undefined ? '' : this.#remote.shardOf?.(key) ?? ''
-    let shard = this.#shards.get(name)
-    if (shard === undefined) {
+    return getOrInsert(this.#shards, name, () => {
       const { down } = this.#listener
       const { reportsBusy } = this.#remote
-      shard = new Shard(name, { timeoutMs: this.#timeoutMs, reportsBusy, probe: this.#probe, down, up: this.#up })
-      this.#shards.set(name, shard)
-    }
-    return shard
+      return new Shard(name, { timeoutMs: this.#timeoutMs, reportsBusy, probe: this.#probe, down, up: this.#up })
+    })
   }
 
   readonly #probe = async (key: string | undefined, call: Call): Promise<void> => {
@@ -155,7 +153,9 @@ export class Link implements StoreDriver {
   readonly #up = (shard: Shard): void => {
     this.#writer.outageEndedAt = networkClock.now()
     // The store may have lost our leases and tickets.
-    for (const claim of this.#owners.claims) if (this.#shardOf(claim.key) === shard) this.#replica.recordOf(claim)
+    for (const { claim } of this.#owners.all.values()) {
+      if (this.#shardOf(claim.key) === shard) this.#replica.recordOf(claim)
+    }
     this.#syncAll()
     this.#listener.up(shard)
   }
@@ -181,14 +181,11 @@ export class Link implements StoreDriver {
   /** `error` is that of a sync which had to go first. The operation then fails without being sent. */
   #send (action: Action, asked: readonly Claim[], shard: Shard, error?: Error): MaybePromise<Decision[]> {
     const owners = this.#owners
-    let claims = asked
     if (typeof action === 'object') {
-      const claim = owners.before(asked[0], action)
-      if (claim === undefined) return [uncounted(asked[0], 'fits')]
-      claims = [claim]
+      if (!owners.book(asked[0], action)) return [uncounted(asked[0], 'fits')]
       if (action.type === 'refund') action = lessCut(action)
     }
-    if (claims.some(needsOwner)) claims = claims.map(claim => owners.attach(claim, action === 'acquire'))
+    const claims = asked.map(owners.attach)
     if (shard.outage !== undefined) return this.#decideLocally({ action, claims, batch: 0 }, shard.outage)
 
     return new Promise(resolve => this.#start(action, claims, shard, error, (operation, answer, states) => {
@@ -302,9 +299,14 @@ export class Link implements StoreDriver {
     // An earlier sync may have to be repeated first, so each key takes two.
     const syncWhole = (unsynced: Unsynced): unknown => networkClock.now() < this.#giveUpAt &&
       andThen(this.#sync(unsynced), error => error ?? this.#sync(unsynced))
-    // The largest first: other processes need those soonest, and a close may not have time for all.
-    return (this.#syncing = this.#syncing.then(() =>
-      inSteps([...this.#replica.unsynced.values()].sort((one, other) => other.charged - one.charged), syncWhole)))
+    return (this.#syncing = this.#syncing.then(async () => {
+      // The largest first: other processes need those soonest, and a close may not have time for all.
+      const waiting = [...this.#replica.unsynced.values()].sort((one, other) => other.charged - one.charged)
+      for (let start = 0; start < waiting.length; start += KEYS_PER_STEP) {
+        if (start > 0) await nextTurn()
+        await Promise.all(waiting.slice(start, start + KEYS_PER_STEP).map(syncWhole))
+      }
+    }))
   }
 
   async #close (): Promise<void> {
@@ -334,10 +336,3 @@ const keyOf = ({ key }: Claim): string => key
 
 /** The peeks of `list` would crowd out the keys in use, and only a fallback needs the state that others give. */
 const isWorthLearning = ({ claim }: Decision): boolean => claim.policy.onStoreError === 'fallback' && !claim.dryRun
-
-async function inSteps<Item> (items: readonly Item[], run: (item: Item) => unknown): Promise<void> {
-  for (let start = 0; start < items.length; start += KEYS_PER_STEP) {
-    if (start > 0) await nextTurn()
-    await Promise.all(items.slice(start, start + KEYS_PER_STEP).map(run))
-  }
-}

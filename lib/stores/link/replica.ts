@@ -1,7 +1,7 @@
 import { isRate, type DatedCharge } from '../../algorithms/algorithm.ts'
 import { setLine } from '../../algorithms/line.ts'
 import type { Lockout } from '../../algorithms/lockout.ts'
-import { shareOf, withoutNoise } from '../../numbers.ts'
+import { clamp, shareOf, withoutNoise } from '../../numbers.ts'
 import { isForSlots, keyName, type Claim, type StorePolicy } from '../claim.ts'
 import { acquire, adjust, advance, peek, setHeld, type Entry, type Stored } from '../decide.ts'
 import { outcomeOf, spends, uncounted, type Decision } from '../decision.ts'
@@ -46,7 +46,7 @@ export class Replica {
 
   /** The store read its clock between `askedAt`, on our `clock`, and now. A late reply must not set ours back. */
   setClock (storeTime: number, askedAt: number): void {
-    const offset = Math.min(Math.max(this.offset ?? 0, storeTime - this.clock.now()), storeTime - askedAt)
+    const offset = clamp(this.offset ?? 0, storeTime - this.clock.now(), storeTime - askedAt)
     // All that was decided before the store's first answer is dated by our own clock.
     if (this.offset === undefined && offset !== 0) for (const each of this.unsynced.values()) this.syncOf(each, offset)
     this.offset = offset
@@ -181,7 +181,7 @@ function shareIn (entry: Entry, claim: Claim, { weight, held }: Unsynced, now: n
   entry.weight = isForSlots(claim) ? 1 : weight
   // The waiters of other processes have shares of their own.
   setLine(entry, [])
-  if (owner.id !== '') setHeld(claim, entry, owner.held, now)
+  setHeld(claim, entry, now)
   // Nothing is reserved ahead: a sync fills a key only to its limit, so the store would grant the same time again.
   if (!isForSlots(claim)) return { ...claim, place: { ...place, leadMs: 0 } }
   const free = Math.max(0, ceiling - (entry.used - owner.held) - held)

@@ -1,5 +1,6 @@
 import { ignore } from '../../maybe-async.ts'
 import { networkClock, sleep } from '../../network-clock.ts'
+import { clamp } from '../../numbers.ts'
 import { after } from '../../timer.ts'
 import { keyName, type Claim } from '../claim.ts'
 import { FIRST_ANSWER_MS, MAX_TIMEOUTS } from '../shared-store.ts'
@@ -64,7 +65,7 @@ export class Shard {
   constructor (name: string, host: ShardHost) {
     this.name = name
     this.#host = host
-    this.#tickMs = Math.max(1, Math.min(LONGEST_TICK_MS, host.timeoutMs / 10))
+    this.#tickMs = clamp(host.timeoutMs / 10, 1, LONGEST_TICK_MS)
     this.#patienceMs = Math.max(host.timeoutMs, FIRST_ANSWER_MS)
   }
 
@@ -202,7 +203,7 @@ export class Shard {
     const silentMs = now - this.#heardAt
     const longestMs = Math.max(this.#patienceMs, MAX_TIMEOUTS * timeoutMs)
     const isSilent = silentMs >= this.#patienceMs
-    this.#tickLater(Math.max(1, Math.min(this.#tickMs, Math.ceil(this.#patienceMs - silentMs))))
+    this.#tickLater(clamp(Math.ceil(this.#patienceMs - silentMs), 1, this.#tickMs))
 
     if (isSilent || now - oldest.startedAt >= longestMs) {
       const overdue = [...this.#calls].filter(({ startedAt }) => isSilent || now - startedAt >= longestMs)

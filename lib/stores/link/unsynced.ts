@@ -1,5 +1,6 @@
 import type { DatedCharge } from '../../algorithms/algorithm.ts'
 import type { Lockout } from '../../algorithms/lockout.ts'
+import { clamp } from '../../numbers.ts'
 import { bare, needsOwner, type Claim } from '../claim.ts'
 import type { Entry } from '../decide.ts'
 import type { Decision, Synced } from '../decision.ts'
@@ -66,7 +67,7 @@ export class Unsynced {
     this.charged += cost
     const before = Math.floor(used / this.weight) - cost
     // An overdraft that time has given back must not let this charge pass the limit. A dry run's refusal may.
-    this.#overdraft = status === 'fits' ? Math.min(this.#overdraft, Math.max(0, before)) : this.#overdraft + cost
+    this.#overdraft = status === 'fits' ? clamp(before, 0, this.#overdraft) : this.#overdraft + cost
   }
 
   /** Notes a change that was part of `batch`, and gives the change to make in the replica. */
@@ -107,7 +108,7 @@ export class Unsynced {
     })
     const type = this.#hasOwnRule || this.hasHeld || held > 0 ? 'sync' : 'merge'
     const isAlone = this.weight === 1
-    this.sync = { type, after, held, charges, lockout, doubted, refunds, overdraft: this.#overdraft, isAlone }
+    this.sync = { type, after, charges, lockout, doubted, refunds, overdraft: this.#overdraft, isAlone }
     this.hasHeld = held > 0
     this.doubted.clear()
     this.charged = this.#overdraft = 0

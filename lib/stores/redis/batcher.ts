@@ -1,4 +1,6 @@
+import { getOrInsert } from '../../maps.ts'
 import { networkClock } from '../../network-clock.ts'
+import { clamp } from '../../numbers.ts'
 import type { Operation } from '../shared-store.ts'
 import { ShardedError } from '../store-errors.ts'
 import type { Reply, ScriptCall } from './client.ts'
@@ -89,7 +91,7 @@ export class Batcher {
   #receive (operations: Operation[], reply: Reply, sentAt: number): void {
     // The server read its clock between `sentAt` and now, which bounds the offset on both sides.
     const time = Number(reply[0])
-    this.#clockOffset = Math.min(Math.max(this.#clockOffset, time - networkClock.now()), time + 1 - sentAt)
+    this.#clockOffset = clamp(this.#clockOffset, time - networkClock.now(), time + 1 - sentAt)
     // A reply of the clock alone means that nothing ran: the batch was late, or the offset was wrong.
     if (reply.length === 1) return this.#sendAgain(operations, 'evalsha')
     const overtaken = answer(operations, reply).filter(isWanted)
@@ -121,10 +123,8 @@ const haveOneKey = (operations: Operation[]): boolean =>
 function batchForEachKey (operations: Operation[]): Operation[][] {
   const batches = new Map<string, Operation[]>()
   for (const operation of operations) {
-    const [{ key }] = operation.claims
     if (operation.claims.length > 1 && !haveOneKey([operation])) operation.reject(new ShardedError())
-    else if (batches.has(key)) batches.get(key)!.push(operation)
-    else batches.set(key, [operation])
+    else getOrInsert(batches, operation.claims[0].key, () => []).push(operation)
   }
   return [...batches.values()]
 }

@@ -2,6 +2,7 @@ import { randomBytes } from 'node:crypto'
 import type { StoreChange } from '../../../types/store.ts'
 import { fixedWindow } from '../../algorithms/fixed-window.ts'
 import { createRule } from '../../algorithms/rule.ts'
+import { getOrInsert } from '../../maps.ts'
 import { ignore } from '../../maybe-async.ts'
 import { networkClock } from '../../network-clock.ts'
 import { claimOn, keyName, nameEnding, parseKeyNames, type Claim, type StoredKey, type StorePolicy } from '../claim.ts'
@@ -48,8 +49,7 @@ export class RedisDriver implements RemoteStore {
 
   send (operation: Operation): void {
     const master = this.shardOf?.(operation.claims[0].key) ?? ''
-    if (!this.#batchers.has(master)) this.#batchers.set(master, new Batcher(this.#connection, this.#timeoutMs))
-    this.#batchers.get(master)!.add(operation)
+    getOrInsert(this.#batchers, master, () => new Batcher(this.#connection, this.#timeoutMs)).add(operation)
   }
 
   watch (claim: Claim, wake: () => void): () => void {

@@ -5,6 +5,7 @@ import { fixedWindow } from '../../algorithms/fixed-window.ts'
 import type { Rule } from '../../algorithms/rule.ts'
 import { slidingLog } from '../../algorithms/sliding-log.ts'
 import { slidingWindow } from '../../algorithms/sliding-window.ts'
+import { getOrInsert } from '../../maps.ts'
 import { keyName, needsOwner, NO_QUEUE, type Claim } from '../claim.ts'
 import { conclude, Entry, leavesUsage, peek } from '../decide.ts'
 import { decisionOf, STATUSES, type Decision } from '../decision.ts'
@@ -50,7 +51,7 @@ export function encoder ({ prefix, channel, now, deadline }: Envelope) {
   return (operations: readonly Operation[]): { keys: string[], args: string[] } => {
     const shapes = new Map<string, number>()
     /** For each key: its position in `keys`, from 1, and where in `steps` a later step may go on with its entry. */
-    const uses = new Map<string, { readonly index: number, lastAt: number, rule?: Rule }>()
+    const uses = new Map<string, { readonly index: number, lastAt: number, rule: Rule }>()
     const keys: string[] = []
     const steps: number[] = []
     let limits = ''
@@ -61,17 +62,15 @@ export function encoder ({ prefix, channel, now, deadline }: Envelope) {
       const { action, claims } = operation
       if (previous === undefined || !areAlike(operation, previous)) shape = shapeOf(operation, now)
       previous = operation
-      if (!shapes.has(shape.text)) {
-        shapes.set(shape.text, shapes.size + 1)
+      steps.push(getOrInsert(shapes, shape.text, () => {
         limits += shape.limits
-      }
-      steps.push(shapes.get(shape.text)!)
+        return shapes.size + 1
+      }))
       // These read the marks in their own way, and a peek must not store what it advances.
       const standsAlone = action !== 'acquire' && ['peek', 'reset', 'sync'].includes(typeOf(action))
       for (const claim of claims) {
         const name = prefix + keyName(claim)
-        let use = uses.get(name)
-        if (use === undefined) uses.set(name, use = { index: keys.push(name), lastAt: 0 })
+        const use = getOrInsert(uses, name, () => ({ index: keys.push(name), lastAt: 0, rule: claim.rule }))
         if (use.index === short + 1 && !keepsLog(claim)) short++
         if (use.lastAt > 0 && !standsAlone && use.rule === claim.rule) steps[use.lastAt] = use.index
         use.rule = claim.rule

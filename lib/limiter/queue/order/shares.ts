@@ -1,3 +1,4 @@
+import { clamp } from '../../../numbers.ts'
 import type { Demand } from './candidate.ts'
 import type { Waiter } from '../waiter.ts'
 import { SortedSet } from './sorted-set.ts'
@@ -99,7 +100,7 @@ export class Shares {
     tenant.heldCost -= cost
     tenant.weightedStarts = tenant.leases.size === 0 ? 0 : tenant.weightedStarts - cost * startedAt
     if (this.#contendedSince !== Infinity) {
-      tenant.service += cost * Math.min(heldMs, Math.max(1, now - this.#contendedSince)) / tenant.weight
+      tenant.service += cost * clamp(now - this.#contendedSince, 1, heldMs) / tenant.weight
     }
     this.#update(tenant, now)
   }
