@@ -189,10 +189,11 @@ export class Link implements StoreDriver {
     if (shard.outage !== undefined) return this.#decideLocally({ action, claims, batch: 0 }, shard.outage)
 
     return new Promise(resolve => this.#start(action, claims, shard, error, (operation, answer, states) => {
-      if (Array.isArray(answer)) return resolve(this.#accept(operation, owners.count(answer, action === 'acquire'), states!))
+      const isAcquire = action === 'acquire'
+      if (Array.isArray(answer)) return resolve(this.#accept(operation, owners.count(answer, isAcquire), states!))
       // The store ran this batch before, and the replica may have learnt of its charge from a later answer. So the
       // store rolls that back and decides again. It cannot roll back a strike.
-      const isRepeat = answer instanceof RepeatError && action === 'acquire' && !this.#askedAgain.has(asked) &&
+      const isRepeat = answer instanceof RepeatError && isAcquire && !this.#askedAgain.has(asked) &&
         !asked.some(({ rule }) => rule.lockout)
       if (isRepeat) {
         this.#askedAgain.add(asked)
