@@ -85,6 +85,7 @@ const lastingPolicy = policyWith({ max: oneOf(100, 100, 10), timeWindow: oneOf(6
 /** One whose `max` leaves the learnt limit room to move. */
 const learningPolicy = policyWith({ max: oneOf(20, 40), adaptive: oneOf(true), shared: oneOf(true) }, /concurrency/)
 const fleetPolicy = fc.oneof(policyWith({ max: oneOf(20, 10, 50) }), policyWith({ max: oneOf(10), timeWindow: oneOf(60_000), queue: absent }, RATES))
+const holdingPolicy = policyWith({ max: oneOf(1, 3), block: absent, ownStore: absent }, /concurrency|leaky/)
 const lockingPolicy = policyWith({ max: oneOf(1, 3, 5), block, queue: oneIn(8, queue), dryRun: absent })
 
 const route = record({
@@ -278,6 +279,10 @@ const THEMES = {
   'lost slots': [1, theme(
     timelineOf(shortGap, [3, traffic], [1, linkFaultWith({ step: oneOf('data loss') })]),
     { ...onePolicy(policyWith({ max: oneOf(3, 10) }, /concurrency/)), store: sharedStore })],
+  // One process, since the slots of others would stay until they expire.
+  failover: [1, theme(
+    timelineOf(anyGap, [3, traffic], [1, linkFaultWith({ step: oneOf('data loss'), writes: between(1, 8) })]),
+    { ...onePolicy(holdingPolicy), store: oneOf('backend', 'sql'), latenciesMs: listOf(latencyMs, 1, 1) })],
   stall: [2, theme(
     timelineOf(oneOf(0, 10, 400), [1, trickle], [1, briefStall]),
     { ...onePolicy(policy), store: sharedStore, latenciesMs: listOf(latencyMs, 1, 1) })],

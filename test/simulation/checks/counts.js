@@ -26,6 +26,8 @@ function boundsOf (history, budget, reading) {
     const least = mayBeOff || mayBeCapped || lowest.max === 0 ? 0 : leastUsed(history, budget, reading)
     return [least, Math.min(mostUsed(history, budget, reading), fullAt(budget, reading))]
   }
+  // What a failover has brought back stays until its owner's next call. `refusals` checks that it goes then.
+  if (history.timing.all('data loss').some(({ at, writes }) => writes && at <= reading.to)) return [0, Infinity]
   // A leaky bucket's count includes its waiters.
   if (!budget.holdsSlots) return [0, sum([...budget.attempts, ...budget.callsOf('charge')].filter(({ from }) => from <= reading.to), ({ cost }) => cost)]
   const most = sum(possibleSpends.filter(spend => overlaps(spend, reading.from, reading.to)), ({ cost }) => cost)

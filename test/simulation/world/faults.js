@@ -39,15 +39,15 @@ export async function inject (world, fault) {
   }
 }
 
-async function strikeLinks (world, { step, forMs, afterCalls, relapsesAfterCalls, ...fault }) {
+async function strikeLinks (world, { step, forMs, afterCalls, relapsesAfterCalls, writes, ...fault }) {
   const { loop, hosts, nodes, script } = world
   const node = fault.node % nodes.length
   const process = step === 'data loss' ? undefined : fault.process
   const links = (process === undefined ? hosts : [hosts[process]]).map(host => host.links[node])
   if (afterCalls !== undefined) await Promise.race([served(links, afterCalls), loop.sleep(LONGEST_AMBUSH_MS)])
-  world.log('fault', { step, process, node, forMs })
+  world.log('fault', { step, process, node, forMs, writes })
   for (const link of links) ofLink[step](link, loop.now + forMs, world, nodes[node])
-  if (step === 'data loss') await nodes[node].loseData()
+  if (step === 'data loss') await nodes[node].loseData(writes)
   await loop.sleep(forMs)
   if (relapsesAfterCalls !== undefined) await strikeLinks(world, { ...fault, step: 'disconnect', forMs: script.timeout, afterCalls: relapsesAfterCalls })
 }

@@ -3,6 +3,8 @@ import { keyOf } from '../script.js'
 /** The database behind `createStore` and the SQL store. Each method is one transaction. */
 export class Table {
   #rows = new Map()
+  /** Each change of a client's row, with what that was before. */
+  #undoLog = []
   #now
   #clients
 
@@ -23,6 +25,7 @@ export class Table {
 
   update (keys, change) {
     for (const { key, value, expiresAt } of change(...this.read(keys))) {
+      if (this.hasClientIn([key])) this.#undoLog.push([key, this.#rows.get(key)])
       if (value === null) this.#rows.delete(key)
       else this.#rows.set(key, { value, expiresAt })
     }
@@ -42,7 +45,12 @@ export class Table {
     return expired.length
   }
 
-  loseData () {
-    this.#rows.clear()
+  /** All of it, or only the last `writes`, as in a failover to a replica that lags. */
+  loseData (writes) {
+    if (writes === undefined) return this.#rows.clear()
+    for (const [key, row] of this.#undoLog.splice(-writes).reverse()) {
+      if (row === undefined) this.#rows.delete(key)
+      else this.#rows.set(key, row)
+    }
   }
 }
