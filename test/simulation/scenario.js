@@ -197,6 +197,7 @@ const hiccup = linkFaultWith({
   afterCalls: between(1, 4),
   relapsesAfterCalls: weighted([1, absent], [2, oneOf(2, 3)])
 })
+const staleFailover = linkFaultWith({ step: oneOf('data loss'), writes: between(1, 5), timeouts: oneOf(0.2, 1.3), relapsesAfterCalls: absent })
 const sharedStore = oneOf('redis', 'redis', 'backend', 'sql', 'cluster')
 const latencyMs = oneOf(1, 0.25, 5, 35)
 const warmUp = oneOf('all', 'all', 'all, and then only the first')
@@ -281,7 +282,7 @@ const THEMES = {
     { ...onePolicy(policyWith({ max: oneOf(3, 10) }, /concurrency/)), store: sharedStore })],
   // One process, since the slots of others would stay until they expire.
   failover: [1, theme(
-    timelineOf(anyGap, [3, traffic], [1, linkFaultWith({ step: oneOf('data loss'), writes: between(1, 8) })]),
+    roundsOf([shortGap, knocks], [oneOf(170, 1100), staleFailover], [oneOf(400, 3000), weighted([2, knocks], [1, traffic])]),
     { ...onePolicy(holdingPolicy), store: oneOf('backend', 'sql'), latenciesMs: listOf(latencyMs, 1, 1) })],
   stall: [2, theme(
     timelineOf(oneOf(0, 10, 400), [1, trickle], [1, briefStall]),
