@@ -77,7 +77,11 @@ export class Shard {
   add (call: PendingCall): void {
     if (this.#timer === undefined) this.#tickLater(this.#tickMs)
     call.startedAt = this.#now()
-    if (this.#calls.size === 0) this.#heardAt = call.startedAt
+    if (this.#calls.size === 0) {
+      this.#heardAt = call.startedAt
+      // This clock stands still between calls, so the last probe may be much older than it seems.
+      this.#nudgedAt = -Infinity
+    }
     this.#calls.add(call)
   }
 

@@ -1,5 +1,6 @@
 // A full memory store forgets keys, which gives them their quota back. It may not forget just any.
 import { waitedUntil } from './queues.js'
+import { wasReset } from './slots.js'
 
 /** The latest place in the log at which an attempt may have written to its key. */
 function lastTouch (budget, { from, to, ended, request }) {
@@ -24,7 +25,8 @@ export function * eviction ({ budgets, script: { maxKeys = Infinity } }) {
       const usedSince = budgets.filter(isUsedSince).length - 1
       if (usedSince < Math.floor(maxKeys / 10)) yield `${dropped}, though only ${usedSince} of ${maxKeys} keys were used after it`
 
-      if (budget.holdsSlots && lastUse.request.finished?.order > order) yield `${dropped}, while it had slots`
+      const isHeld = lastUse.request.finished?.order > order && !wasReset(budget, lastUse.to, at)
+      if (budget.holdsSlots && isHeld) yield `${dropped}, while it had slots`
       const isWaiting = waiter => waiter.budgets.length === 1 && waiter.queued?.at < at && waitedUntil(waiter) > at
       if (budget.attempts.some(isWaiting)) yield `${dropped}, while it had waiters`
     }

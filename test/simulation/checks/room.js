@@ -40,9 +40,9 @@ const LEAST_LEFT = {
   'leaky-bucket': ({ max, timeWindow }, spends, time) => max > 0 && mostMissing(spends, time + 1e-9, ms => max * ms / timeWindow) === 0 ? Infinity : 0
 }
 
-/** A sync does not prolong such a charge: it comes back when it would have in the fallback. */
-const wasNeverSent = ({ policy, holdsSlots }, { attempt, to }) =>
-  !holdsSlots && to < Infinity && attempt?.admitted?.degraded.includes(policy.name) && attempt.from === attempt.to
+/** A sync does not prolong such a charge in a window. A bucket's comes back at its process's share of the pace. */
+const wasNeverSent = ({ policy }, { attempt, to }) =>
+  /window|sliding/.test(policy.algorithm) && to < Infinity && attempt?.admitted?.degraded.includes(policy.name) && attempt.from === attempt.to
 
 /** Whether the budget may have had no room for `cost` at some time in the span, leaving aside `attempt` itself. */
 export function mayBeFull ({ timing }, budget, attempt, cost, from, to, asSeen = spends => spends) {
