@@ -86,7 +86,8 @@ export class History {
       const ended = admitted ?? refused ?? left ?? this.deathOf(process) ?? { at: Infinity, order: Infinity }
       const enforced = policies.filter(({ dryRun }) => !dryRun)
       const queued = entries.find(({ type, policy }) => type === 'event queued' && enforced.some(({ name }) => name === policy))
-      const attempt = { id, request, process, policies, cost, began, ended, from: began.at, to: ended.at, admitted, queued }
+      // A request whose client has left may still reach a later hook.
+      const attempt = { id, request, process, policies, cost, began, ended, from: began.at, to: Math.max(began.at, ended.at), admitted, queued }
       attempt.refused = admitted ? undefined : refused
       // From code, `degraded` does not say which of several policies it is about.
       attempt.namesWhatWasDegraded = isHttp(request) || policies.length === 1
