@@ -87,10 +87,17 @@ function isJustified (history, budget, attempt) {
   if (reason === 'blocked') return mayBeLockedOut(timing, budget, budget.calls.length > 0 ? timing.deafSince(since) : since, to, attempt)
 
   const hasRivals = budget.waitersDuring(from, to).some(other => other !== attempt)
-  if (hasRivals) return true
+  if (hasRivals || mayHideStaleSlots(timing, budget, attempt)) return true
   if (timing.mayFallBack(attempt.process, from, to)) return mayBeFullInFallback(history, budget, attempt)
   // A remembered refusal ends with its Retry-After, so it outlasts its cause only where that was taken away.
   return mayBeFull(history, budget, attempt, cost, budget.calls.length > 0 ? since : from, to)
+}
+
+/** What a failover has brought back passes for a grant to another call in flight. A lone call puts it right. */
+function mayHideStaleSlots (timing, budget, attempt) {
+  const isInFlight = time => overlaps(attempt, time, time + timing.decisionMs)
+  return timing.all('data loss').some(({ at, writes }) => writes && at <= attempt.to) &&
+    budget.attempts.some(other => other !== attempt && other.request.entries.some(({ at }) => isInFlight(at)))
 }
 
 /** The fallback admits its whole share of what its process last knew to be left. */
