@@ -44,6 +44,8 @@ export interface Place {
 /** The limiter that asks, as the owner of leases or tickets on one key. */
 export interface Owner {
   readonly id: string
+  /** New each time that it comes to the key with nothing held, so that a lease from before then does not count. */
+  readonly serial: number
   /** The cost that it has been granted, and has not released. */
   readonly held: number
   /** A running total of the cost that it has released, so that each release counts once in any order of calls. */

@@ -2,13 +2,16 @@
 local function leased (entry, claim)
   for _, lease in ipairs(entry.leases or {}) do
     -- The second is what `releasingOf` gives.
-    if lease.id == writer then return lease.cost, max(0, claim.released - (lease.released or huge)) end
+    if lease.id == writer and lease.serial == claim.serial then
+      return lease.cost, max(0, claim.released - lease.released)
+    end
   end
   return 0, 0
 end
 
 local function setLease (entry, claim, cost, releasing)
-  local own = { id = writer, cost = cost, expiresAt = now + claim.leaseMs, released = claim.released - (releasing or 0) }
+  local released = claim.released - (releasing or 0)
+  local own = { id = writer, cost = cost, expiresAt = now + claim.leaseMs, serial = claim.serial, released = released }
   entry.changed = entry.changed or cost + leased(entry, claim) > 0
   local leases, used = { cost > 0 and own or nil }, cost
   for _, lease in ipairs(entry.leases or {}) do

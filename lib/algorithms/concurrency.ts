@@ -10,6 +10,7 @@ export interface Lease {
   readonly id: string
   readonly cost: number
   readonly expiresAt: number
+  readonly serial?: number
   /** How much of the owner's `released` has been taken off. */
   readonly released?: number
 }
@@ -22,8 +23,8 @@ export interface LeaseLimits {
 
 const DEFAULT_LEASE_MS = 30_000
 
-const leaseOf = ({ id }: Owner, usage: Usage): Lease | undefined =>
-  (usage as Leases).detail?.find(lease => lease.id === id)
+const leaseOf = ({ id, serial }: Owner, usage: Usage): Lease | undefined =>
+  (usage as Leases).detail?.find(lease => lease.id === id && lease.serial === serial)
 
 export const leasedBy = (owner: Owner, usage: Usage): number => leaseOf(owner, usage)?.cost ?? 0
 
@@ -33,8 +34,9 @@ export const releasingOf = (owner: Owner, usage: Usage): number =>
 
 /** Sets the owner's lease to `cost`, which includes `releasing`, and renews it. Drops those that have expired. */
 export function setLease (usage: Usage, owner: Owner, cost: number, now: number, releasing = 0): void {
-  const { id, leaseMs, released } = owner
-  let leases = cost > 0 ? [{ id, cost, expiresAt: now + leaseMs, released: released - releasing } as Lease] : undefined
+  const { id, serial, leaseMs } = owner
+  const released = owner.released - releasing
+  let leases = cost > 0 ? [{ id, cost, expiresAt: now + leaseMs, serial, released } as Lease] : undefined
   usage.used = cost
   for (const lease of (usage as Leases).detail ?? []) {
     if (lease.id === id || lease.expiresAt <= now) continue

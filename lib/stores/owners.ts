@@ -12,8 +12,11 @@ const RENEWALS_PER_LEASE = 3
 
 type Renew = (claim: Claim) => unknown
 
+let serials = 0
+
 /** What one limiter holds of one key. */
 class KeyOwner implements Owner {
+  readonly serial = ++serials
   held = 0
   released = 0
   pending = 0

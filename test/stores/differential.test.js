@@ -99,7 +99,7 @@ function operationOf ({ action, cost, limits, place, owner = { id: 'writer-1', h
     dryRun: dryRun && earlier === 0,
     // Only a cost above 0 ever waits.
     place: cost > 0 ? { ...place, isOwnQueue: waited && isOwnQueue, hasTicket: waited && hasTicket && algorithm.holds === 'tickets' } : NO_QUEUE,
-    owner: algorithm.holds && !rule.inferred ? { ...owner, leaseMs: rule.leaseMs } : NO_OWNER
+    owner: algorithm.holds && !rule.inferred ? { ...owner, serial: 1, leaseMs: rule.leaseMs } : NO_OWNER
   }
   const operation = (action, claims = [claim]) => ({ action, claims, writer: owner.id })
   if (action === 'peek' || action === 'survey') return operation('peek')

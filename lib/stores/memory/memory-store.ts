@@ -4,7 +4,7 @@ import type { Owner } from '../../algorithms/algorithm.ts'
 import { ignore } from '../../maybe-async.ts'
 import { memoryStoreSchema } from '../../options/store-schemas.ts'
 import { validate, type Checked } from '../../options/validate.ts'
-import { isForSlots, keyName, needsOwner, type Claim } from '../claim.ts'
+import { isForSlots, keyName, needsOwner, NO_OWNER, type Claim } from '../claim.ts'
 import { uncounted, type Decision } from '../decision.ts'
 import type { StoreDriver } from '../store.ts'
 import { Clock } from './clock.ts'
@@ -39,7 +39,7 @@ export class MemoryStore extends Store {
   /** @internal The store's operations, for one limiter. */
   driver (): StoreDriver {
     const counters = this.#counters
-    let owner: Epoch = { id: randomUUID(), held: 0, released: 0, pending: Infinity, leaseMs: Infinity }
+    let owner: Epoch = { ...NO_OWNER, id: randomUUID(), pending: Infinity, leaseMs: Infinity }
     const owned = (claim: Claim): Claim => ({ ...claim, owner })
     // This owner keeps no total of its releases, so each is taken off its lease here.
     const release = (claim: Claim, amount: number): Decision =>

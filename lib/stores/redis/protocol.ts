@@ -139,8 +139,10 @@ function ruleFields (rule: Rule, now: number): string {
 const field = (name: string, value: number | boolean | undefined): string => value ? `,"${name}":${value}` : ''
 
 function claimFields (claim: Claim): string {
-  const { rule, cost, dryRun, place, owner: { held, released, pending } } = claim
-  const ofOwner = needsOwner(claim) ? `,"held":${held},"released":${released},"pending":${pending}` : ''
+  const { rule, cost, dryRun, place, owner: { serial, held, released, pending } } = claim
+  const ofOwner = needsOwner(claim)
+    ? `,"serial":${serial},"held":${held},"released":${released},"pending":${pending}`
+    : ''
   const text = `,"cost":${cost}${ofOwner}` + field('isLog', keepsLog(claim)) + field('dryRun', dryRun) +
     field('never', rule.max === 0 || cost > rule.largestCost)
   return place === NO_QUEUE ? text : PLACE_FIELDS.reduce((text, name) => text + field(name, place[name]), text)
@@ -199,7 +201,8 @@ function expand (entry: Entry, claim: Claim, digest: number, summary: unknown[] 
   const { rule, rule: { algorithm: { name, holds, endsAtOnce } }, owner } = claim
   if (holds === 'leases') {
     const expiresAt = now + (rule as Rule & LeaseLimits).leaseMs
-    const leases = [{ id: owner.id, cost: digest, expiresAt }, { id: '(others)', cost: entry.used - digest, expiresAt }]
+    const { id, serial } = owner
+    const leases = [{ id, cost: digest, expiresAt, serial }, { id: '(others)', cost: entry.used - digest, expiresAt }]
     entry.detail = entry.used > 0 ? leases.filter(({ cost }) => cost > 0) : undefined
   } else if (holds === 'tickets') {
     if (digest > 0) entry.line = [{ id: '(all)', cost: digest }]

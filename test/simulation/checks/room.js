@@ -93,10 +93,10 @@ function isJustified (history, budget, attempt) {
   return mayBeFull(history, budget, attempt, cost, budget.calls.length > 0 ? since : from, to)
 }
 
-/** What a failover has brought back passes for a grant to another call in flight. A lone call puts it right. */
+/** A process that held slots through a failover takes those that came back for its calls in flight, until it renews. */
 function mayHideStaleSlots (timing, budget, attempt) {
   const isInFlight = time => overlaps(attempt, time, time + timing.decisionMs)
-  return timing.all('data loss').some(({ at, writes }) => writes && at <= attempt.to) &&
+  return timing.all('data loss').some(({ at, writes }) => writes && at <= attempt.to && budget.possibleSpends.some(spend => overlaps(spend, at, at))) &&
     budget.attempts.some(other => other !== attempt && other.request.entries.some(({ at }) => isInFlight(at)))
 }
 

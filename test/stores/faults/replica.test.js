@@ -212,6 +212,16 @@ for (const kept of [0, 1]) {
   })
 }
 
+test('a slot that a failover brings back refuses no burst', async (t, { read, write, start }) => {
+  const limiter = start({ algorithm: 'concurrency', max: 1 })
+  const name = 'v1:{a}:api:concurrency'
+  const { release } = await ask(limiter)
+  const stale = await read(name)
+  await release()
+  await write(name, stale)
+  t.equal(countAllowed(await Promise.all([ask(limiter), ask(limiter), ask(limiter)])), 1)
+})
+
 test('a failover that brings back the tickets of a leaky bucket does not keep them', async (t, { time, read, write, start }) => {
   const limiter = start({ algorithm: 'leaky-bucket', max: 10, timeWindow: 10_000 })
   const name = 'v1:{a}:api:leaky-bucket'
