@@ -65,6 +65,8 @@ export interface RemoteStore extends Pick<StoreDriver, 'watch' | 'keys' | 'close
   readonly isSharded?: boolean
   /** It tells by itself when it is busy and not silent. A probe would only wait in the same line, and lengthen it. */
   readonly reportsBusy?: boolean
+  /** A probe that is sent early would gain nothing, and hold up later calls. */
+  readonly answersInOrder?: boolean
   /** It runs in this process and answers in the same turn, so its operations need leave no marks. */
   readonly losesNoAnswer?: boolean
   /** Makes the operation at most once, after those that were sent before it on the same keys. */

@@ -140,8 +140,8 @@ export class Link implements StoreDriver {
     const name = key === undefined ? '' : this.#remote.shardOf?.(key) ?? ''
     return getOrInsert(this.#shards, name, () => {
       const { down } = this.#listener
-      const { reportsBusy } = this.#remote
-      return new Shard(name, { timeoutMs: this.#timeoutMs, reportsBusy, probe: this.#probe, down, up: this.#up })
+      const remote = this.#remote
+      return new Shard(name, { timeoutMs: this.#timeoutMs, remote, probe: this.#probe, down, up: this.#up })
     })
   }
 

@@ -3,7 +3,7 @@ import { networkClock, sleep } from '../../network-clock.ts'
 import { clamp } from '../../numbers.ts'
 import { after } from '../../timer.ts'
 import { keyName, type Claim } from '../claim.ts'
-import { FIRST_ANSWER_MS, MAX_TIMEOUTS } from '../shared-store.ts'
+import { FIRST_ANSWER_MS, MAX_TIMEOUTS, type RemoteStore } from '../shared-store.ts'
 import { isMisconfigured, OutageError, safeError } from '../store-errors.ts'
 import type { Call } from '../store.ts'
 
@@ -30,7 +30,7 @@ export interface PendingCall extends Call {
 
 interface ShardHost {
   readonly timeoutMs: number
-  readonly reportsBusy: boolean | undefined
+  readonly remote: RemoteStore
   probe (key: string | undefined, call: Call): Promise<unknown>
   down (error: Error, shard: Shard): void
   up (shard: Shard): void
@@ -54,7 +54,7 @@ export class Shard {
   #listenedMs = 0
   #heardAt = 0
   #nudgedAt = -Infinity
-  /** How long the last answer took. */
+  /** How long the last answer took, where a probe can overtake a call. */
   #tookMs = 0
   #ending: NodeJS.Immediate | undefined
   #failedKey: string | undefined
@@ -92,7 +92,7 @@ export class Shard {
   /** Gives whether the answer counts. */
   answered (call: PendingCall): boolean {
     this.heard()
-    this.#tookMs = this.#heardAt - call.startedAt
+    if (!this.#host.remote.answersInOrder) this.#tookMs = this.#heardAt - call.startedAt
     this.#patienceMs = this.#host.timeoutMs
     // A probe may have been sent on its behalf.
     call.abandoned = true
@@ -200,7 +200,7 @@ export class Shard {
   readonly #tick = (): void => {
     // V8 links each table that a Set outgrows to the next, so one in old space would keep all later requests alive.
     const [oldest] = this.#calls = new Set(this.#calls)
-    const { timeoutMs, reportsBusy } = this.#host
+    const { timeoutMs, remote: { reportsBusy } } = this.#host
     const now = this.#listenedMs = this.#now()
     this.#timer = undefined
     if (oldest === undefined) return

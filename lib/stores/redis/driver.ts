@@ -28,8 +28,7 @@ const SPREAD_KEYS = 16
 
 /** A store's operations on Redis, for one limiter. */
 export class RedisDriver implements RemoteStore {
-  /** It answers in order, so a busy one is heard from through the calls ahead. */
-  readonly reportsBusy = true
+  readonly answersInOrder = true
   readonly shardOf: RemoteStore['shardOf']
   readonly #connection: Connection
   readonly #timeoutMs: number
