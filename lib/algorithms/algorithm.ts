@@ -50,6 +50,8 @@ export interface Owner {
   readonly held: number
   /** A running total of the cost that it has released, so that each release counts once in any order of calls. */
   readonly released: number
+  /** The part of `released` whose calls are still in flight. */
+  readonly unconfirmed: number
   /** The cost of its calls in flight, this one's included. */
   readonly pending: number
   /** How long the store keeps leases that are not renewed. */
@@ -84,8 +86,8 @@ export interface Backlog {
   /** They fill the key to its limit, and only `overdraft` of them may pass that. */
   readonly charges: readonly DatedCharge[]
   readonly overdraft: number
-  /** It knows of no other process that shares the limit. */
-  readonly isAlone: boolean
+  /** Set by the store: when the key's last fixed window ended. */
+  readonly endedAt?: number
 }
 
 /** Gives how much of `amount` may be added to a key that has `room` left. */

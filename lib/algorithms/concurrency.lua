@@ -24,9 +24,9 @@ return {
   setLease = setLease,
 
   advance = function (entry, claim)
-    local others, own, releasing = claim.pending - claim.cost, leased(entry, claim)
-    local kept = max(0, min(releasing, others))
-    setLease(entry, claim, max(claim.held, min(own - releasing, claim.held + others)) + kept, kept)
+    local own, releasing = leased(entry, claim)
+    local kept = min(releasing, claim.unconfirmed)
+    setLease(entry, claim, max(claim.held, min(own - releasing, claim.held + claim.pending - claim.cost)) + kept, kept)
   end,
 
   wait = function (entry, claim, amount, reserved)

@@ -73,7 +73,7 @@ return {
   backdate = function (entry, claim, backlog, fit)
     local before, at, amount = entry.used, unpack(backlog.charges[1])
     if now >= windowEnd(at, claim) then return end
-    if backlog.isAlone and before == 0 then entry.since = min(entry.since, at) end
+    if before == 0 and (backlog.endedAt or 0) <= at then entry.since = min(entry.since, at) end
     local added = fit(amount, claim.max - before)
     entry.used = before + added
     if added == 0 or at >= entry.since then return end

@@ -72,11 +72,11 @@ export function countingWindow<Own> (end: (since: number, rule: Limits & Own, no
 
     latestCharges: latestOfSum,
 
-    backdate (usage, rule, { charges: [[at, amount]], isAlone }, fit, now) {
+    backdate (usage, rule, { charges: [[at, amount]], endedAt = 0 }, fit, now) {
       if (now >= end(at, rule, now)) return
       const before = usage.used
-      // In a fleet the store may have had a window since `at`, which one that is dated back would overlap.
-      if (isAlone && before === 0) usage.since = Math.min(usage.since, at)
+      // The charges bring their own window, unless that would overlap one of the store's.
+      if (before === 0 && endedAt <= at) usage.since = Math.min(usage.since, at)
       const added = fit(amount, rule.max - before)
       usage.used += added
       if (added === 0 || at >= usage.since) return

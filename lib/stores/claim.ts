@@ -32,7 +32,7 @@ export interface Claim extends Terms {
 /** The place of a request that meets no queue. */
 export const NO_QUEUE: Place = { mayWait: false, behind: false, waited: false, hasTicket: false, demand: 0, leadMs: 0 }
 
-export const NO_OWNER: Owner = { id: '', serial: 0, held: 0, released: 0, pending: 0, leaseMs: 0 }
+export const NO_OWNER: Owner = { id: '', serial: 0, held: 0, released: 0, unconfirmed: 0, pending: 0, leaseMs: 0 }
 
 export function claimOn (policy: StorePolicy, key: string, rule: Rule, cost = 0, owner = NO_OWNER): Claim {
   return { policy, key, rule, cost, dryRun: false, place: NO_QUEUE, owner }

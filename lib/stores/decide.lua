@@ -77,8 +77,8 @@ local function acquire (claims, entries)
 end
 
 -- What is left to do of a sync, given what the key's marks say has happened.
-local function undone (sync, marks)
-  local doubted, refunds = {}, {}
+local function undone (sync, entry)
+  local doubted, refunds, marks, last = {}, {}, entry.marks, entry.last
   for _, number in ipairs(sync.doubted) do doubted[number] = 'not run' end
   for at = 1, #marks, MARK do
     local id, number, madeAt, charged = fromBytes('<c8ddd', marks, at)
@@ -90,7 +90,14 @@ local function undone (sync, marks)
   for _, refund in ipairs(sync.refunds) do
     if doubted[refund.batch] ~= 'run' then refunds[#refunds + 1] = refund end
   end
-  return setmetatable({ refunds = refunds }, { __index = sync })
+  -- A window that the refunds empty was never open.
+  for _, refund in ipairs(last and refunds or {}) do
+    if last.used > 0 and refund.at >= last.since then
+      last.used = last.used - refund.amount
+      if last.used <= 0 then last.endedAt = min(last.since, (sync.charges[1] or { huge })[1]) end
+    end
+  end
+  return setmetatable({ refunds = refunds, endedAt = last and last.endedAt }, { __index = sync })
 end
 
 local function adjust (claim, change, entry)
@@ -161,7 +168,7 @@ return function (shape, entries)
     -- A peek that does not know the pace gets the state as it is stored, but for a log's expired pairs.
     if not change and (claim.isLog or not claim.inferred) then entry.status, entry.waitMs = judge(entry, claim, claim.algorithm) end
   end
-  if change then return adjust(claims[1], change.type == 'sync' and undone(change, entries[1].marks) or change, entries[1]) end
+  if change then return adjust(claims[1], change.type == 'sync' and undone(change, entries[1]) or change, entries[1]) end
   if not shape.isPeek then acquire(claims, entries) end
   for i = 1, #claims do entries[i].waitMs = entries[i].waitMs == huge and -1 or min(entries[i].waitMs, HORIZON_MS) end
   return true

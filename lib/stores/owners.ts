@@ -19,6 +19,7 @@ class KeyOwner implements Owner {
   readonly serial = ++serials
   held = 0
   released = 0
+  unconfirmed = 0
   pending = 0
   /** How many of its calls are in flight. */
   calls = 0
@@ -67,12 +68,13 @@ export class Owners {
   }
 
   /** Detaches the claims of a call that has ended, and books what it took. */
-  count (decisions: Decision[], isAcquire: boolean): Decision[] {
-    const outcome = isAcquire ? outcomeOf(decisions) : 'refused'
+  count (decisions: Decision[], type: string): Decision[] {
+    const outcome = type === 'acquire' ? outcomeOf(decisions) : 'refused'
     for (const { claim, claim: { owner, cost }, status } of decisions) {
       if (!(owner instanceof KeyOwner)) continue
       if (isForSlots(claim) ? spends(claim, status, outcome) : takesTicket(claim, status, outcome)) owner.held += cost
       if (claim.place.hasTicket && spends(claim, status, outcome)) owner.held = Math.max(0, owner.held - cost)
+      if (type === 'release') owner.unconfirmed -= cost
       this.detach(claim)
     }
     return decisions
@@ -86,6 +88,7 @@ export class Owners {
     // A reset has freed what the old owner held, so its release must not free what was taken since.
     if (owner !== claim.owner) return false
     owner.released += change.amount
+    owner.unconfirmed += claim.cost
     owner.held = Math.max(0, owner.held - change.amount)
     return true
   }

@@ -7,7 +7,7 @@ export const LUA = 'stores/redis/lua/sources.js'
 export const PLANTED_FAULTS = [
   fault('an upward settle is not charged', 'limiter/grant.js', 'amount <= 0', 'amount > 0) return; if (true'),
   fault('a refund reaches the next fixed window', 'algorithms/fixed-window.js', 'spentAt >= usage.since', 'true'),
-  fault("a fleet's sync dates its window back", 'algorithms/fixed-window.js', 'isAlone && before === 0', 'before === 0'),
+  fault("a sync's window overlaps the store's", 'algorithms/fixed-window.js', 'before === 0 && endedAt <= at', 'before === 0'),
   fault("a sync prolongs the fallback's charges", 'algorithms/fixed-window.js', 'added === 0 || at >= usage.since', 'true'),
   fault('rollBack refunds nothing', 'stores/store.js', 'spent && !isForSlots(claim)', 'false'),
   fault('a second pause shortens the first', 'algorithms/lockout.js', 'Math.max(lockout.pausedUntil, until)', 'until'),

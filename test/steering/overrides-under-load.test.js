@@ -160,6 +160,18 @@ for (const [kind, storeFor] of Object.entries({ redis: redisStore, backend: () =
   })
 }
 
+tap.test('a step of the wall clock that is shorter than a poll ends no override', async t => {
+  const time = fakeTime(t)
+  const own = withOwnClock()
+  const limiter = steered(t, own.store)
+  await limiter.override('api', { max: 2 }, { duration: 200 })
+  time.set(Date.now() + 300)
+  t.equal(await maxOf(limiter, 'key'), 2)
+  own.now += 200
+  time.set(Date.now() + 300)
+  t.equal(await maxOf(limiter, 'key'), 10)
+})
+
 tap.test("an override comes back with a store's clock that stepped past its end", async t => {
   const own = withOwnClock()
   const limiter = steered(t, own.store)

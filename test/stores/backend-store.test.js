@@ -98,7 +98,8 @@ tap.test('an update that commits after the timeout is taken back', async t => {
   await result.release()
   open()
   await rig.recover()
-  t.ok(await until(() => rig.values.size === 0))
+  t.ok(await until(() => !rig.values.has('v1:{k}:slots:concurrency')))
+  t.has(await rig.limiter.peek('allow', 'k'), { used: 0, degraded: false })
 })
 
 tap.test("so is a leaky bucket's turn", async t => {
@@ -167,7 +168,7 @@ tap.test("the backend's clock rules, and sets the expiry of writes", async t => 
   let writes
   rig.fault = (keys, change, update) => update(keys, values => (writes = change(values, now)))
   await rig.limiter.tryAcquire('reject', 'k', { cost: 2 })
-  t.match(writes, [{ expiresAt: 86_401_000 }])
+  t.match(writes, [{ expiresAt: 172_801_000 }], 'a fixed window is kept for as long again')
   now = new Date(86_400_999)
   t.match(await rig.limiter.peek('reject', 'k'), { remaining: 0, resetMs: 1 })
   t.strictSame(writes, [], 'a look writes nothing')

@@ -63,7 +63,7 @@ const step = fc.record({
   cost: rarely(fc.nat(9), 1),
   limits: rarely(fc.constant(1), 0),
   place: fc.oneof(fc.constant(NO_QUEUE), place),
-  owner: fc.record({ id: rarely(fc.constantFrom(...WRITERS), WRITERS[0]), held: fc.nat(3), released: fc.nat(3), pending: fc.nat(3) }),
+  owner: fc.record({ id: rarely(fc.constantFrom(...WRITERS), WRITERS[0]), held: fc.nat(3), released: fc.nat(3), unconfirmed: fc.nat(3), pending: fc.nat(3) }),
   earlier: fc.option(fc.nat(6), { nil: undefined }),
   withNeighbour: rarely(fc.boolean(), false)
 })
@@ -85,7 +85,7 @@ const neighbourRule = createRule(neighbour.algorithm, { max: 2, timeWindow: 500 
 let prefixes = 0
 
 /** Gives the step's action and claims, or `undefined` for a step that its algorithm does not have. */
-function operationOf ({ action, cost, limits, place, owner = { id: 'writer-1', held: 0, released: 0, pending: 0 }, earlier, withNeighbour }, context) {
+function operationOf ({ action, cost, limits, place, owner = { ...NO_OWNER, id: 'writer-1' }, earlier, withNeighbour }, context) {
   const { policy, rules, dryRun, times } = context
   const { algorithm } = policy
   const rule = action === 'survey' && algorithm.refund ? { ...rules[limits], inferred: true } : rules[limits]
@@ -116,7 +116,6 @@ function operationOf ({ action, cost, limits, place, owner = { id: 'writer-1', h
       refunds: at && algorithm.refund ? [{ amount: 1, at, pardons: true, batch: 0 }] : [],
       charges: algorithm.refund ? chargesElsewhere(claim, earlier ?? 0) : [],
       overdraft: withNeighbour ? 2 : 0,
-      isAlone: cost !== 1,
       lockout: withNeighbour ? { strikes: cost, lengthMs: 50, lockedUntil: until, forgetAt: until + 9, earned: true, pausedUntil: 0 } : undefined
     })
   }

@@ -15,6 +15,8 @@ const MAX_OVERRIDES = 100_000
 const FULL = `there are ${MAX_OVERRIDES} already. Clear some overrides.`
 /** With the two round trips of a read, a change reaches every process within a second. */
 const POLL_MS = 400
+/** Two clocks that run alike may differ by this much. */
+const ROUNDING_MS = 1
 /** Keeps one answer small enough to arrive within the timeout, and to be parsed in a few milliseconds. */
 const PAGES_PER_CALL = 16
 /** By then a change is overdue, and a store that has failed altogether is known to be down. */
@@ -68,6 +70,7 @@ export class Overrides {
   #loading: Promise<void> | undefined
   /** By `Date.now()`, which also runs while the machine is suspended. */
   #polledAt = -Infinity
+  #polledAtByNetwork = 0
   #failedReads = 0
   #conflictedWrites = 0
   #isRunning = false
@@ -110,11 +113,12 @@ export class Overrides {
   /** The process has just started or was frozen, or its clock was stepped. */
   get #hasMissedPolls (): boolean {
     const gapMs = Date.now() - this.#polledAt
-    return gapMs > 2 * POLL_MS || gapMs < 0
+    return gapMs < 0 || gapMs > Math.min(2 * POLL_MS, networkClock.now() - this.#polledAtByNetwork + ROUNDING_MS)
   }
 
   #poll (): void {
     const hasMissedPolls = this.#hasMissedPolls
+    this.#polledAtByNetwork = networkClock.now()
     this.#polledAt = Date.now()
     const read: Promise<void> = this.refresh().then(() => {
       if (this.#loading === read) this.#loading = undefined
@@ -219,11 +223,11 @@ export class Overrides {
   async #update (pages: string[], change?: (reading: Reading) => StoreWrite[]): Promise<Reading> {
     const { replica } = this
     const sorted = pages.toSorted()
-    const askedAt = Date.now()
+    const askedAt = networkClock.now()
     let reading!: Reading
     let hasIndex!: boolean
     await this.#store.update(STORE_KEY, [INDEX, ...sorted.map(pageName)], ([text, ...texts], now = Date.now()) => {
-      replica.setClock(now, askedAt)
+      replica.setClock(now, networkClock.now() - askedAt)
       hasIndex = Boolean(text)
       reading = { index: parseIndex(text), texts: Object.fromEntries(sorted.map((page, at) => [page, texts[at]])), now }
       return change?.(reading) ?? []

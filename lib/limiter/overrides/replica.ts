@@ -37,10 +37,10 @@ export class Replica {
     return (this.#readAt = wall) + this.#offset
   }
 
-  /** The store read its clock between `askedAt` and the present. The offset is kept within those bounds. */
-  setClock (storeTime: number, askedAt: number): void {
+  /** The store has read its clock in the last `tookMs`. The offset is kept within those bounds. */
+  setClock (storeTime: number, tookMs: number): void {
     this.#readAt = Date.now()
-    this.#offset = clamp(this.#offset, storeTime - this.#readAt, storeTime - askedAt)
+    this.#offset = clamp(this.#offset, storeTime - this.#readAt, storeTime - this.#readAt + Math.floor(tookMs))
     this.#monotonicOffset = storeTime - networkClock.now()
   }
 

@@ -1,5 +1,5 @@
 import { AsyncResource } from 'node:async_hooks'
-import { ignore, isPromise, mapInOrder } from '../../maybe-async.ts'
+import { andThen, ignore, isPromise, mapInOrder } from '../../maybe-async.ts'
 import { outcomeOf, takesTicket } from '../../stores/decision.ts'
 import type { Decisions, Policy, PolicyClaim, PolicyDecision, Standing } from '../policy.ts'
 
@@ -77,8 +77,8 @@ export class Waiter {
       return hasChanged
     }
     try {
-      const renewed = this.inContext(() =>
-        mapInOrder(this.claims, ({ policy, client, cost, standing }) => policy.claimAt(client, cost, standing)))
+      const renewed = this.inContext(() => mapInOrder(this.claims, ({ policy, client, cost, standing }) =>
+        andThen(policy.host.overrides?.loading, () => policy.claimAt(client, cost, standing))))
       if (isPromise(renewed)) return renewed.then(keep, ignore)
       keep(renewed)
     } catch {}

@@ -1,5 +1,7 @@
 // Runs any number of operations in one update of a backend. Each value is parsed once, and written once at most.
 import type { StoreBackend, StoreChange } from '../../../types/store.ts'
+import type { Limits } from '../../algorithms/algorithm.ts'
+import { fixedWindow } from '../../algorithms/fixed-window.ts'
 import { getOrInsert } from '../../maps.ts'
 import { acquire, adjust, Entry, peek } from '../decide.ts'
 import { outcomeOf, spends, type Decision } from '../decision.ts'
@@ -7,8 +9,8 @@ import {
   keepsMarks, MARK_MS, MAX_MARKS, typeOf, type NumberedSync, type Operation as Sent, type Writer
 } from '../shared-store.ts'
 import { misconfigured, RepeatError, UnreadableKeyError } from '../store-errors.ts'
-import type { Change } from '../store.ts'
-import { parse, toWrite, UNREADABLE, type Mark, type Marked, type Value } from './values.ts'
+import type { Change, Sync } from '../store.ts'
+import { NOTHING, parse, toWrite, UNREADABLE, type Mark, type Marked, type Value } from './values.ts'
 
 const CHANGE_CONTRACT = 'change(values, now) takes a value for each key, as text or null, and a time in milliseconds'
 const FIX_UPDATE = "Mend the backend's update."
@@ -42,7 +44,7 @@ export async function runTogether (backend: StoreBackend, keys: string[], operat
     await checkedUpdate(backend, keys, (texts, now) => {
       const cells = new Map<string, Cell>()
       keys.forEach((key, index) => {
-        const read = parse(key, texts[index], now!)
+        const read = parse(key, texts[index])
         cells.set(key, { key, read, value: read })
       })
       results = operations.map(({ keys, call }) => {
@@ -87,7 +89,7 @@ export async function checkedUpdate (backend: StoreBackend, keys: string[], chan
 const isText = (value: unknown): boolean =>
   value === null || value === undefined || typeof value === 'string' || Buffer.isBuffer(value)
 
-const marksOf = (value: Value): readonly Mark[] => value === UNREADABLE ? [] : value?.marks ?? []
+const marksOf = (value: Value): readonly Mark[] => value === UNREADABLE ? [] : value.marks
 
 /** Stops an operation whose batch has run already, or is out of order. A sync can tell that by itself. */
 function fence ({ action, writer, batch }: Sent, cells: Cell[]): Error | 'overtaken' | undefined {
@@ -101,12 +103,18 @@ function fence ({ action, writer, batch }: Sent, cells: Cell[]): Error | 'overta
 function perform (call: Sent, cells: Cell[], now: number): Result | Error {
   const { action, claims, writer } = call
   // A reset needs nothing of the old value, and so heals a spoilt one.
-  const stored = cells.map(({ value }) => typeOf(action) === 'reset' ? undefined : value)
-  if (stored.includes(UNREADABLE)) return new UnreadableKeyError()
-  const entries = stored.map(value => new Entry().load(value as Marked))
-  function keep (index: number, charged: number): void {
-    const marks = marked(marksOf(stored[index]), call, charged, now)
-    cells[index].value = entries[index].expiresAt > 0 ? Object.assign(entries[index], { marks }) : undefined
+  const stored = cells.map(({ value }) => typeOf(action) === 'reset' ? NOTHING : value) as Marked[]
+  if ((stored as Value[]).includes(UNREADABLE)) return new UnreadableKeyError()
+  const entries = stored.map(value => new Entry().load(value.expiresAt > now ? value : undefined))
+  function keep (index: number, charged: number, endedAt?: number): void {
+    const [entry, { rule }] = [entries[index], claims[index]]
+    let keptUntil = entry.expiresAt
+    // A sync can bring a window for as long as that lasts, and must then know when the last one ended.
+    if (rule.algorithm === fixedWindow) {
+      if (entry.used === 0) entry.since = endedAt ?? lastEnd(stored[index], rule, now)
+      keptUntil = Math.max(keptUntil, entry.since + 2 * rule.windowMs)
+    }
+    cells[index].value = Object.assign(entry, { keptUntil, marks: marked(stored[index].marks, call, charged, now) })
   }
 
   try {
@@ -118,13 +126,13 @@ function perform (call: Sent, cells: Cell[], now: number): Result | Error {
       return [decisions, entries]
     }
     const [entry] = entries
-    const change = action.type === 'sync' ? undone(action as NumberedSync, marksOf(stored[0]), writer, entry) : action
+    const change = action.type === 'sync' ? undone(call, stored[0], entry, now) : action
     const decision = adjust(claims[0], change, entry, now, writer.id)
     // Only its mark can tell that a refund has been made, so that outlives the last charge.
     if (action.type === 'refund' || (action.type === 'sync' && action.refunds.length > 0)) {
       entry.expiresAt ||= now + MARK_MS
     }
-    keep(0, action.type === 'charge' ? action.amount : entry.cut)
+    keep(0, action.type === 'charge' ? action.amount : entry.cut, (change as Sync).endedAt)
     return [[decision], entries]
   } catch {
     // Only its algorithm can tell that an entry's detail is corrupt, and that must not look like an outage.
@@ -132,8 +140,14 @@ function perform (call: Sent, cells: Cell[], now: number): Result | Error {
   }
 }
 
+/** When a key's last fixed window ended, or a later time by which it had. An empty key keeps this as its `since`. */
+const lastEnd = ({ since, used }: Marked, { windowMs }: Limits, now: number): number =>
+  used > 0 && since + windowMs <= now ? since + windowMs : since
+
 /** What is left to do of a sync, given what the key's marks say has happened. */
-function undone (sync: NumberedSync, marks: readonly Mark[], writer: Writer, entry: Entry): Change {
+function undone ({ action, claims, writer }: Sent, stored: Marked, entry: Entry, now: number): Change {
+  const sync = action as NumberedSync
+  const { marks, since, used } = stored
   const own = marks.filter(([id]) => id === writer.id)
   const made = own.find(([, batch]) => batch > sync.after)
   entry.cut = made?.[3] ?? 0
@@ -141,7 +155,11 @@ function undone (sync: NumberedSync, marks: readonly Mark[], writer: Writer, ent
   const doubted = own.filter(([, batch]) => sync.doubted.includes(batch))
   const notMade = sync.refunds.filter(refund => !doubted.some(([, batch]) => batch === refund.batch))
   const rollBacks = doubted.map(([,, at, amount]) => ({ at, amount }))
-  return { ...sync, refunds: [...rollBacks, ...notMade].filter(({ amount }) => amount > 0) }
+  const refunds = [...rollBacks, ...notMade].filter(({ amount }) => amount > 0)
+  // A window that the refunds empty was never open.
+  const isEmptied = used > 0 && refunds.reduce((left, { at, amount }) => at! < since ? left : left - amount, used) <= 0
+  const endedAt = isEmptied ? Math.min(since, sync.charges[0]?.[0] ?? since) : lastEnd(stored, claims[0].rule, now)
+  return { ...sync, refunds, endedAt }
 }
 
 /** Adds the batch's mark, and drops those that are needed no more. */

@@ -1,6 +1,6 @@
 // A backend's value: a key's state and its marks, as JSON. docs/format.md describes it.
 import type { StoreWrite } from '../../../types/store.ts'
-import type { Stored } from '../decide.ts'
+import { Entry, type Stored } from '../decide.ts'
 import { upgrade } from './format-1.ts'
 
 const FORMAT = 2
@@ -10,15 +10,19 @@ export type Mark = readonly [writer: string, batch: number, at: number, charged:
 
 export interface Marked extends Stored {
   readonly marks: readonly Mark[]
+  /** Set once it has been changed: when it may be deleted. */
+  readonly keptUntil?: number
 }
 
 export const UNREADABLE = Symbol('unreadable')
 
-/** `undefined` for a key that holds nothing. */
-export type Value = Marked | undefined | typeof UNREADABLE
+export const NOTHING: Marked = { ...new Entry(), marks: [] }
 
-export function parse (name: string, text: string | null | undefined, now: number): Value {
-  if (text === null || text === undefined) return undefined
+/** One that has expired still tells of its marks and its last window. */
+export type Value = Marked | typeof UNREADABLE
+
+export function parse (name: string, text: string | null | undefined): Value {
+  if (text === null || text === undefined) return NOTHING
   try {
     const json = JSON.parse(text)
     const [format, expiresAt, since, used, marks, rest = {}] = Array.isArray(json) ? json : upgrade(name, json)
@@ -26,17 +30,17 @@ export function parse (name: string, text: string | null | undefined, now: numbe
     const numbers = [since, used, expiresAt, marks.length]
     if (lockout !== undefined) numbers.push(lockout.lockedUntil, lockout.pausedUntil, lockout.forgetAt)
     if (format !== FORMAT || !numbers.every(Number.isFinite)) return UNREADABLE
-    return expiresAt > now ? { since, used, detail, line, lockout, marks, expiresAt } : undefined
+    return { since, used, detail, line, lockout, marks, expiresAt }
   } catch {
     return UNREADABLE
   }
 }
 
-export function toWrite (key: string, value: Marked | undefined, now: number): StoreWrite {
-  if (value === undefined) return { key, value: null, expiresAt: now }
-  const { expiresAt, since, used, marks, detail, line, lockout } = value
+export function toWrite (key: string, value: Marked, now: number): StoreWrite {
+  const { expiresAt, since, used, marks, detail, line, lockout, keptUntil = 0 } = value
+  if (keptUntil <= now) return { key, value: null, expiresAt: now }
   // A list is quicker to write and read than an object. An earlier release cannot read it, and leaves it alone.
   const marksText = marks.length === 0 ? '[]' : JSON.stringify(marks)
   const rest = (detail ?? line ?? lockout) === undefined ? '' : `,${JSON.stringify({ detail, line, lockout })}`
-  return { key, value: `[${FORMAT},${expiresAt},${since},${used},${marksText}${rest}]`, expiresAt }
+  return { key, value: `[${FORMAT},${expiresAt},${since},${used},${marksText}${rest}]`, expiresAt: keptUntil }
 }

@@ -189,11 +189,10 @@ export class Link implements StoreDriver {
     if (shard.outage !== undefined) return this.#decideLocally({ action, claims, batch: 0 }, shard.outage)
 
     return new Promise(resolve => this.#start(action, claims, shard, error, (operation, answer, states) => {
-      const isAcquire = action === 'acquire'
-      if (Array.isArray(answer)) return resolve(this.#accept(operation, owners.count(answer, isAcquire), states!))
+      if (Array.isArray(answer)) return resolve(this.#accept(operation, owners.count(answer, typeOf(action)), states!))
       // The store ran this batch before, and the replica may have learnt of its charge from a later answer. So the
       // store rolls that back and decides again. It cannot roll back a strike.
-      const isRepeat = answer instanceof RepeatError && isAcquire && !this.#askedAgain.has(asked) &&
+      const isRepeat = answer instanceof RepeatError && action === 'acquire' && !this.#askedAgain.has(asked) &&
         !asked.some(({ rule }) => rule.lockout)
       if (isRepeat) {
         this.#askedAgain.add(asked)
@@ -254,10 +253,10 @@ export class Link implements StoreDriver {
     const isUnreadable = error instanceof UnreadableKeyError
     // A place in line lapses by itself, and `list` passes over a key that cannot be read.
     if (type === 'leave' || (isUnreadable && type === 'peek' && first.dryRun)) {
-      return this.#owners.count(claims.map(claim => decisionOf(claim, 'fits', 0)), false)
+      return this.#owners.count(claims.map(claim => decisionOf(claim, 'fits', 0)), type)
     }
     const isKept = type !== 'peek' && !isUnreadable
-    const decisions = this.#owners.count(this.#replica.decide(operation, isKept), type === 'acquire')
+    const decisions = this.#owners.count(this.#replica.decide(operation, isKept), type)
     if (type !== 'renew') this.#listener.failed(claims, error)
     if (isKept) this.#syncLater(first.key)
     return NEEDS_STORE.includes(type) ? Promise.reject(error) : decisions

@@ -107,8 +107,7 @@ export class Unsynced {
       return { ...refund, at: refund.at ?? madeAt + skewMs, batch }
     })
     const type = this.#hasOwnRule || this.hasHeld || held > 0 ? 'sync' : 'merge'
-    const isAlone = this.weight === 1
-    this.sync = { type, after, charges, lockout, doubted, refunds, overdraft: this.#overdraft, isAlone }
+    this.sync = { type, after, charges, lockout, doubted, refunds, overdraft: this.#overdraft }
     this.hasHeld = held > 0
     this.doubted.clear()
     this.charged = this.#overdraft = 0

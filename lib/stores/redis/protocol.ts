@@ -66,8 +66,8 @@ export function encoder ({ prefix, channel, now, deadline }: Envelope) {
         limits += shape.limits
         return shapes.size + 1
       }))
-      // These read the marks in their own way, and a peek must not store what it advances.
-      const standsAlone = action !== 'acquire' && ['peek', 'reset', 'sync'].includes(typeOf(action))
+      // The others read the marks in their own way, or must not store what a peek or a refusal has advanced.
+      const standsAlone = action !== 'acquire' && !['charge', 'refund', 'release'].includes(typeOf(action))
       for (const claim of claims) {
         const name = prefix + keyName(claim)
         const use = getOrInsert(uses, name, () => ({ index: keys.push(name), lastAt: 0, rule: claim.rule }))
@@ -139,15 +139,14 @@ function ruleFields (rule: Rule, now: number): string {
 const field = (name: string, value: number | boolean | undefined): string => value ? `,"${name}":${value}` : ''
 
 function claimFields (claim: Claim): string {
-  const { rule, cost, dryRun, place, owner: { serial, held, released, pending } } = claim
-  const ofOwner = needsOwner(claim)
-    ? `,"serial":${serial},"held":${held},"released":${released},"pending":${pending}`
-    : ''
+  const { rule, cost, dryRun, place, owner } = claim
+  const ofOwner = needsOwner(claim) ? OWNER_FIELDS.map(name => `,"${name}":${owner[name]}`).join('') : ''
   const text = `,"cost":${cost}${ofOwner}` + field('isLog', keepsLog(claim)) + field('dryRun', dryRun) +
     field('never', rule.max === 0 || cost > rule.largestCost)
   return place === NO_QUEUE ? text : PLACE_FIELDS.reduce((text, name) => text + field(name, place[name]), text)
 }
 
+const OWNER_FIELDS = ['serial', 'held', 'released', 'unconfirmed', 'pending'] as const
 const PLACE_FIELDS = ['mayWait', 'behind', 'waited', 'isOwnQueue', 'hasTicket', 'demand', 'leadMs'] as const
 
 /**

@@ -1,7 +1,6 @@
 // At each reading, a key's count is what was admitted and not given back. The model gives the least and the most that
 // it can be. They are equal, but for calls under way and for what the guarantees leave open.
 import { isRate } from '../script.js'
-import { shareOf } from './fleet.js'
 import { heldSlots, mayLoseLeases, wasReset } from './slots.js'
 import { overlaps, sum } from './timing.js'
 
@@ -114,7 +113,7 @@ const isSurelyReset = (budget, charge, span) =>
 
 /** `weights` gives the least and the most of a charge that still counts, and `returned` the same of a bucket's refill. */
 function modelOf (history, budget, span) {
-  const model = MODELS[budget.policy.algorithm](budget, span, history.timing, history)
+  const model = MODELS[budget.policy.algorithm](budget, span, history.timing)
   return { weights: () => [1, 1], returned: () => [0, 0], ...model }
 }
 
@@ -144,17 +143,16 @@ const MODELS = {
   }),
 
   // A reading tells when its window ends, unless a lockout or a pause outlasts that.
-  'fixed-window' (budget, { from, to, used, resetMs }, timing, history) {
-    const { policy, policy: { timeWindow, block }, ledger: { charges } } = budget
+  'fixed-window' (budget, { from, to, used, resetMs }, timing) {
+    const { policy: { timeWindow, block }, ledger: { charges } } = budget
     const { slackMs } = timing
     const knowsStart = used > 0 && !block && budget.callsOf('pause', 'block').length === 0
     const start = knowsStart ? { from: from + resetMs - timeWindow, to: to + resetMs - timeWindow } : { from: from - timeWindow, to }
-    const sharesOf = ({ process, from, to }) => shareOf(history, policy, process, from, to)
     // In a fleet, a fallback's charges end with its own window, though the store's may go on.
-    const hasOwnWindow = charge => charge.isLate && !(budget.isOfOneProcess && sharesOf(charge).least === 1)
-    // The reading tells of that window if nothing else counts, or if its process had the whole limit.
+    const hasOwnWindow = charge => charge.isLate && !budget.isOfOneProcess
+    // The reading tells of that window if nothing else counts.
     const synced = charges.filter(charge => hasOwnWindow(charge) && charge.from <= to)
-    const syncs = synced.filter(charge => charge.from <= start.to + slackMs && (used <= amountOf(synced) || sharesOf(charge).most === 1))
+    const syncs = synced.filter(charge => charge.from <= start.to + slackMs && used <= amountOf(synced))
     const openedBy = Math.max(start.to, ...syncs.map(sync => Math.min(to, sync.to)))
     const hasSurelyEnded = charge => charge.to + slackMs < start.from || latestDate(charge, timing) + timeWindow + slackMs <= from
     const mayBeOver = charge => hasOwnWindow(charge)

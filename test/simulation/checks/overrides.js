@@ -1,5 +1,4 @@
 // Which limits may have been in force during a span, given when each override was made and how fast it spreads.
-import { SPREAD_MS } from './timing.js'
 
 /** Gives the `lowest` and `highest` of `{ max, refill }`, and whether the policy may have been, or surely was, off or a dry run. */
 export function limitsDuring (budget, { timing, script }, from, to) {
@@ -23,8 +22,7 @@ function possibleValues (calls, timing, from, to) {
   const known = calls.filter(call => call.hasReturned && timing.knownBy(call.to) < from)
   const isReplaced = call => known.some(later => later.from > timing.heardBy(call.to))
   const current = calls.filter(call => call.from <= to && !isReplaced(call))
-  // Between two polls, a process goes by its own clock.
-  const slackMs = timing.decisionMs + (timing.isShared ? Math.min(SPREAD_MS, timing.localStepsMs) : timing.clockStepsMs)
+  const slackMs = timing.decisionMs + timing.clockStepsMs
   const mayHaveEnded = ({ from: madeAt, durationMs = Infinity }) => madeAt + durationMs - slackMs <= to
   const hasEnded = ({ to: madeBy, durationMs = Infinity }) => timing.heardBy(madeBy) + durationMs + slackMs < from
 

@@ -1,5 +1,4 @@
 // No budget admits more than its limit.
-import { shareOf } from './fleet.js'
 import { overlaps, sum } from './timing.js'
 
 /** A leaky bucket's waiters that are this late may catch up. */
@@ -20,18 +19,10 @@ const MOST = {
   'leaky-bucket': ({ max, timeWindow, starts }, { ms, largestCost }) => starts * largestCost + max * (ms + CATCH_UP_MS) / timeWindow
 }
 
-/** A process that takes the whole limit in an outage takes itself for alone, so its sync may bring its own window. */
-const takenWhole = (history, { policy, ledger, isOfOneProcess }) => policy.algorithm !== 'fixed-window' || isOfOneProcess
-  ? []
-  : ledger.charges.filter(({ isLate, process, from, to }) => isLate && shareOf(history, policy, process, from, to).most === 1)
-
 /** One process alone keeps the limit always, and a fleet while the store answers. outages.js has the rest of its bound. */
 export function * rate (history) {
   for (const budget of history.budgets.filter(({ holdsSlots }) => !holdsSlots)) {
-    // The fallback of a share has a fixed window of its own, beside the store's.
-    const isApart = ({ isDegraded, process, from, to }) =>
-      isDegraded && budget.policy.algorithm === 'fixed-window' && shareOf(history, budget.policy, process, from, to).least < 1
-    if (budget.isOfOneProcess) yield * excesses(history, budget, 'one process', budget.sureSpends.filter(spend => !isApart(spend)))
+    if (budget.isOfOneProcess) yield * excesses(history, budget, 'one process', budget.sureSpends)
     else yield * excesses(history, budget, 'the fleet', budget.sureSpends.filter(({ isDegraded }) => !isDegraded))
   }
 }
@@ -59,8 +50,7 @@ export function * excesses (history, budget, who, spends, scaled = limits => lim
       const { max, refill, starts = 1 } = scaled(budget.limitsDuring(from, to).highest, largestCost)
       const once = Math.ceil(MOST[policy.algorithm]({ ...policy, max, refill, starts }, span) - 1e-9)
       if (admitted <= once) continue
-      const ownWindows = new Set(takenWhole(history, budget).filter(within).map(({ process }) => process)).size
-      const most = max * ownWindows + once * (1 + freshStarts.filter(within).length) + sum(refunds.filter(within), refund => refund.cost)
+      const most = once * (1 + freshStarts.filter(within).length) + sum(refunds.filter(within), refund => refund.cost)
       if (admitted > most) yield `${budget.name}: ${who} admitted ${admitted} from ${from} to ${to} ms, and at most ${most} fit`
     }
   }
@@ -70,7 +60,7 @@ export function * excesses (history, budget, who, spends, scaled = limits => lim
 export function * overlap (history) {
   for (const budget of history.budgets) {
     const { algorithm, name, timeWindow } = budget.policy
-    if (algorithm !== 'fixed-window' || budget.refunds.length + budget.freshStarts.length + takenWhole(history, budget).length > 0) continue
+    if (algorithm !== 'fixed-window' || budget.refunds.length + budget.freshStarts.length > 0) continue
     const spends = budget.sureSpends.filter(({ isDegraded }) => !isDegraded)
     const openers = spends.filter(({ attempt, cost }) =>
       attempt.request.entries.some(entry => entry.type === 'event allowed' && entry.policy === name && entry.used === cost))

@@ -87,17 +87,10 @@ function isJustified (history, budget, attempt) {
   if (reason === 'blocked') return mayBeLockedOut(timing, budget, budget.calls.length > 0 ? timing.deafSince(since) : since, to, attempt)
 
   const hasRivals = budget.waitersDuring(from, to).some(other => other !== attempt)
-  if (hasRivals || mayHideStaleSlots(timing, budget, attempt)) return true
+  if (hasRivals) return true
   if (timing.mayFallBack(attempt.process, from, to)) return mayBeFullInFallback(history, budget, attempt)
   // A remembered refusal ends with its Retry-After, so it outlasts its cause only where that was taken away.
   return mayBeFull(history, budget, attempt, cost, budget.calls.length > 0 ? since : from, to)
-}
-
-/** A process that held slots through a failover takes those that came back for its calls in flight, until it renews. */
-function mayHideStaleSlots (timing, budget, attempt) {
-  const isInFlight = time => overlaps(attempt, time, time + timing.decisionMs)
-  return timing.all('data loss').some(({ at, writes }) => writes && at <= attempt.to && budget.possibleSpends.some(spend => overlaps(spend, at, at))) &&
-    budget.attempts.some(other => other !== attempt && other.request.entries.some(({ at }) => isInFlight(at)))
 }
 
 /** The fallback admits its whole share of what its process last knew to be left. */

@@ -89,26 +89,62 @@ test('four processes share what is left equally, with nothing to set', async (t,
   t.has(await fleet[0].peek('api', 'a'), { used: 200, degraded: false })
 })
 
-test("a fallback's fixed window never overlaps the store's last one", async (t, { time, link, start, pass, comeBack }) => {
-  const [first, second] = [1, 2].map(() => start({ max: 10, timeWindow: 10_000 }))
-  for (const limiter of [first, second]) await ask(limiter, 'other')
-  await pass(6)
-  const early = await ask(first)
+const FLEETS = { 'that has been counted': { seconds: 6 }, 'that has just started': { seconds: 0 }, 'with whole shares': { seconds: 0, fallbackShare: 1 } }
+
+for (const [fleet, { seconds, fallbackShare }] of Object.entries(FLEETS)) {
+  test(`in a fleet ${fleet}, a fallback's fixed window never overlaps the store's last one`, async (t, { time, link, start, pass, comeBack }) => {
+    const [first, second] = [1, 2].map(() => start({ max: 10, timeWindow: 10_000 }, { fallbackShare }))
+    for (const limiter of [first, second]) await ask(limiter, 'other')
+    await pass(seconds)
+    const early = await ask(first)
+    await time.advance(5000)
+    link.isDown = true
+    await times(2, () => ask(second))
+    link.isDown = false
+    const late = await ask(first)
+    link.isDown = true
+    await time.advance(6000)
+    await comeBack()
+    for (const result of [early, late]) await result.settle('api', 0)
+    t.has(await first.peek('api', 'a'), { used: 2, resetMs: 3750 }, "the old window's refunds do not reach it")
+    t.equal(await flood([first]), 8)
+    await time.advance(3750)
+    t.equal(await flood([first]), 2, "only the fallback's charges have ended")
+    await time.advance(6250)
+    t.equal(await flood([first]), 10)
+  })
+
+  test(`in a fleet ${fleet}, a fallback's window that overlaps none becomes the store's`, async (t, { time, link, start, pass, comeBack }) => {
+    const [first, second] = [1, 2].map(() => start({ max: 10, timeWindow: 10_000 }, { fallbackShare }))
+    for (const limiter of [first, second]) await ask(limiter, 'other')
+    await pass(seconds)
+    await ask(first)
+    await time.advance(10_000)
+    link.isDown = true
+    await times(4, () => ask(second))
+    await time.advance(5000)
+    await comeBack()
+    t.equal(await flood([second]), 6)
+    await time.advance(4750)
+    t.equal(await flood([second]), 10)
+    await time.advance(9999)
+    t.equal(await flood([second]), 0)
+  })
+}
+
+test('a write to an empty key does not hide when its last window ended', async (t, { time, link, start, comeBack }) => {
+  const [first, second] = [1, 2].map(() => start({ max: 10, timeWindow: 10_000 }, { fallbackShare: 1 }))
+  await Promise.all([ask(first), ask(second, 'other')])
   await time.advance(5000)
   link.isDown = true
   await times(2, () => ask(second))
+  await time.advance(5000)
   link.isDown = false
-  const late = await ask(first)
-  link.isDown = true
-  await time.advance(6000)
+  await first.refund('api', 'a')
   await comeBack()
-  for (const result of [early, late]) await result.settle('api', 0)
-  t.has(await first.peek('api', 'a'), { used: 2, resetMs: 3750 }, "the old window's refunds do not reach it")
   t.equal(await flood([first]), 8)
-  await time.advance(3750)
-  t.equal(await flood([first]), 2, "only the fallback's charges have ended")
-  await time.advance(6250)
-  t.equal(await flood([first]), 10)
+  await time.advance(4750)
+  t.equal(await flood([first]), 2)
 })
 
 test('a client that keeps to the limit is not refused after a fleet has had an outage', async (t, { time, link, start, pass, comeBack }) => {
@@ -161,6 +197,9 @@ test("a fleet's Retry-After holds after the outage, and the window before cannot
 test('a refund reaches its own charge after a repeated sync, and no later one', async (t, { time, link, start, comeBack }) => {
   const limiter = start({ max: 20, timeWindow: 3000 }, { fallbackShare: 0.5 })
   await ask(limiter, 'other')
+  // A window that the limiter does not know of, and that ends in the outage.
+  await ask(start({ max: 20, timeWindow: 3000 }))
+  await time.advance(2500)
   link.isDown = true
   const result = await limiter.tryAcquire('api', 'a', { cost: 5 })
   await time.advance(1000)
@@ -212,15 +251,18 @@ for (const kept of [0, 1]) {
   })
 }
 
-test('a slot that a failover brings back refuses no burst', async (t, { read, write, start }) => {
-  const limiter = start({ algorithm: 'concurrency', max: 1 })
-  const name = 'v1:{a}:api:concurrency'
-  const { release } = await ask(limiter)
-  const stale = await read(name)
-  await release()
-  await write(name, stale)
-  t.equal(countAllowed(await Promise.all([ask(limiter), ask(limiter), ask(limiter)])), 1)
-})
+for (const kept of [0, 1]) {
+  test(`a slot that a failover brings back refuses no burst, beside ${kept} in use`, async (t, { read, write, start }) => {
+    const limiter = start({ algorithm: 'concurrency', max: 1 + kept })
+    const name = 'v1:{a}:api:concurrency'
+    const [{ release }] = await times(1 + kept, () => ask(limiter))
+    const stale = await read(name)
+    await release()
+    await write(name, stale)
+    const [first] = await Promise.all([ask(limiter), ask(limiter), ask(limiter)])
+    t.has([first, await limiter.peek('api', 'a')], [{ allowed: true }, { used: 1 + kept }])
+  })
+}
 
 test('a failover that brings back the tickets of a leaky bucket does not keep them', async (t, { time, read, write, start }) => {
   const limiter = start({ algorithm: 'leaky-bucket', max: 10, timeWindow: 10_000 })

@@ -43,7 +43,7 @@ while steps[at] do
     if expiresAt == storedExpiry then
       call('SET', key, value, 'KEEPTTL')
     else
-      call('SET', key, value, 'PX', string.format('%d', expiresAt - now))
+      call('SET', key, value, 'PX', string.format('%d', expiresAt + windowMs - now))
     end
     reply[replied + 1], reply[replied + 2], reply[replied + 3], replied = since, used, 0, replied + 3
     values[index], at, isDone = true, at + 2, true

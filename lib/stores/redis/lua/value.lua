@@ -35,11 +35,14 @@ local function read (index, claim, shape)
   if kept < ending then marks = marks .. sub(tail, kept, ending) end
 
   -- A reset needs nothing of the old value, and so heals a spoilt one.
-  if kind == 'reset' and not fault then marks, expiresAt = '', 0 elseif not isSound then fault, expiresAt = UNREADABLE, 0 end
+  if kind == 'reset' and not fault then marks, expiresAt, since = '', 0, 0 elseif not isSound then fault, expiresAt = UNREADABLE, 0 end
+  -- `endedAt` is as `lastEnd` in ../../backend/operations.ts.
+  local last = claim.name == 'fixed-window' and { since = since, used = used, keptMs = 2 * claim.windowMs, endedAt = since }
+  if last and used > 0 and since + claim.windowMs <= now then last.endedAt = since + claim.windowMs end
   if expiresAt <= now then expiresAt, since, used, detail, size, rest = 0, 0, 0, 0, 0, nil end
 
   local entry = {
-    marks = marks, fault = fault, expiresAt = expiresAt,
+    marks = marks, fault = fault, expiresAt = expiresAt, last = last,
     since = since, used = used, detail = detail, size = size, changed = false, charged = 0
   }
   if isLog then
@@ -97,12 +100,14 @@ local function write (entry, index)
     if not offset then detail, size = 0, size - detail end
   end
 
+  local last = entry.last
+  local since = last and entry.used == 0 and last.endedAt or entry.since
   local value = toBytes(
-    VALUE, FORMAT, expiresAt, entry.since, entry.used, detail, size, #marks + MARK, #rest,
+    VALUE, FORMAT, expiresAt, since, entry.used, detail, size, #marks + MARK, #rest,
     log, marks, writer, number, now, entry.charged, rest
   )
   -- The mark must last for as long as the client may send this batch again.
-  local keptUntil = expiresAt > deadline and expiresAt or deadline
+  local keptUntil = max(expiresAt, deadline, last and since + last.keptMs or 0)
   if offset then
     call('SETRANGE', key, offset, sub(value, HEADER + 1))
     call('SETRANGE', key, '0', sub(value, 1, HEADER))
