@@ -64,7 +64,7 @@ export const storageChecks: Checks = {
     const [limiter] = fleet.start({ max: 5, timeWindow: SHORT_MS })
     await limiter.tryAcquire(policy, key)
     await limiter.block(policy, key, DAY_MS)
-    await sleep(2 * SHORT_MS)
+    await sleep(3 * SHORT_MS)
     await fleet.expectRemaining(0)
   },
 

@@ -19,6 +19,8 @@ const CLOCK_TOLERANCE_MS = 600_000
 const [UNREADABLE, REPEAT] = [6, 7]
 /** As in lua/constants.lua. */
 const STEPS_HEADER = 7
+/** As in lua/step.lua. */
+const OWNER_FIELDS = ['serial', 'held', 'released', 'unconfirmed', 'pending'] as const
 
 interface Envelope {
   readonly prefix: string
@@ -77,6 +79,8 @@ export function encoder ({ prefix, channel, now, deadline }: Envelope) {
         use.lastAt = standsAlone ? 0 : steps.length
         steps.push(-use.index)
       }
+      // These differ from key to key, so they are no part of the shape.
+      for (const claim of claims) if (needsOwner(claim)) steps.push(...OWNER_FIELDS.map(name => claim.owner[name]))
     }
 
     const { writer, batch, answered } = previous!
@@ -93,10 +97,8 @@ export function encoder ({ prefix, channel, now, deadline }: Envelope) {
 /** Whether two operations are sure to have the same shape. Comparing is much quicker than `shapeOf`. */
 function areAlike ({ action, claims }: Operation, other: Operation): boolean {
   return action === other.action && claims.length === other.claims.length && claims.every((claim, index) => {
-    const { rule, cost, place, owner, dryRun } = other.claims[index]
-    // An owner is live, so it reads the same throughout a batch.
-    return claim.rule === rule && claim.cost === cost && claim.place === place && claim.dryRun === dryRun &&
-      claim.owner === owner
+    const { rule, cost, place, dryRun } = other.claims[index]
+    return claim.rule === rule && claim.cost === cost && claim.place === place && claim.dryRun === dryRun
   })
 }
 
@@ -120,33 +122,23 @@ function shapeOf ({ action, claims }: Operation, now: number): Shape {
 const isPlain = ({ rule, cost, place }: Claim): boolean =>
   cost > 0 && cost <= rule.max && !place.behind && !place.waited && place.demand === 0
 
-const ruleTexts = new WeakMap<Rule, string>()
-
-function ruleFields (rule: Rule, now: number): string {
-  let text = ruleTexts.get(rule)
-  if (text === undefined) {
-    const { algorithm, values, largestCost, inferred, calendar, ...own } = rule as Rule & { calendar?: Calendar }
-    const [start, end] = calendar?.periodAt(now) ?? []
-    const boundaries = calendar && [calendar.periodAt(start! - 1)[0], start, end, calendar.periodAt(end!)[1]]
-    text = JSON.stringify({ name: algorithm.name, ...own, boundaries, inferred: inferred || undefined }).slice(1, -1)
-    // The boundaries move with the time.
-    if (calendar === undefined) ruleTexts.set(rule, text)
-  }
-  return text
+function ruleFields (rule: Rule & { calendar?: Calendar }, now: number): string {
+  const { algorithm, values, largestCost, inferred, calendar, ...own } = rule
+  const [start, end] = calendar?.periodAt(now) ?? []
+  const boundaries = calendar && [calendar.periodAt(start! - 1)[0], start, end, calendar.periodAt(end!)[1]]
+  return JSON.stringify({ name: algorithm.name, ...own, boundaries, inferred: inferred || undefined }).slice(1, -1)
 }
 
 /** A member of a JSON object, after its comma. What is off or 0 is left out. */
 const field = (name: string, value: number | boolean | undefined): string => value ? `,"${name}":${value}` : ''
 
 function claimFields (claim: Claim): string {
-  const { rule, cost, dryRun, place, owner } = claim
-  const ofOwner = needsOwner(claim) ? OWNER_FIELDS.map(name => `,"${name}":${owner[name]}`).join('') : ''
-  const text = `,"cost":${cost}${ofOwner}` + field('isLog', keepsLog(claim)) + field('dryRun', dryRun) +
+  const { rule, cost, dryRun, place } = claim
+  const text = `,"cost":${cost}` + field('isLog', keepsLog(claim)) + field('dryRun', dryRun) +
     field('never', rule.max === 0 || cost > rule.largestCost)
   return place === NO_QUEUE ? text : PLACE_FIELDS.reduce((text, name) => text + field(name, place[name]), text)
 }
 
-const OWNER_FIELDS = ['serial', 'held', 'released', 'unconfirmed', 'pending'] as const
 const PLACE_FIELDS = ['mayWait', 'behind', 'waited', 'isOwnQueue', 'hasTicket', 'demand', 'leadMs'] as const
 
 /**

@@ -14,6 +14,7 @@ local values = short > 1 and redis.pcall('MGET', unpack(KEYS, 1, short)) or { fa
 local reply, replied, step = { now, 0, 0, 0 }, 1, nil
 
 -- A step is the position of its shape, and then that of each claim's key, negated where it is the entry's last use.
+-- The figures of each claim's owner follow, where it has one.
 while steps[at] do
   local index, isDone = -steps[at + 1], false
   local cost, limit, windowMs = unpack(steps, STEPS_HEADER + 3 * steps[at] - 2, STEPS_HEADER + 3 * steps[at])

@@ -26,9 +26,14 @@ return function (at)
   local shape = batch.shapes[steps[at]]
   -- Most steps are charges that simply fit, and need nothing of decide.lua.
   local claims, isPlain, isAdvanced, fault = shape.claims, shape.isPlain, true, false
+  local ending = at + 1 + #claims
   for i = 1, #claims do
     local claim, index = claims[i], steps[at + i]
     if index < 0 then index = -index end
+    if claim.leaseMs or claim.algorithm.holdsTickets then
+      claim.serial, claim.held, claim.released, claim.unconfirmed, claim.pending = unpack(steps, ending, ending + 4)
+      ending = ending + 5
+    end
     local entry = open[index] or read(index, claim, shape)
     entries[i], fault = entry, fault or entry.fault
     isPlain = isPlain and not (fault or entry.lockout or entry.line)
@@ -86,5 +91,5 @@ return function (at)
       open[-index] = nil
     end
   end
-  return at + 1 + #claims
+  return ending
 end
