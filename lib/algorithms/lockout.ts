@@ -53,10 +53,8 @@ export function lockOut (lockout: Lockout = CLEAN, until: number): Lockout {
   return { ...lockout, lockedUntil: until, forgetAt: Math.max(lockout.forgetAt, until), earned: false }
 }
 
-export function pause (lockout: Lockout = CLEAN, until: number): Lockout {
-  const pausedUntil = Math.max(lockout.pausedUntil, until)
-  return { ...lockout, pausedUntil, forgetAt: Math.max(lockout.forgetAt, until) }
-}
+export const pause = (lockout: Lockout | undefined, until: number): Lockout =>
+  merged(lockout, { ...CLEAN, pausedUntil: until, forgetAt: until })
 
 /** Joins the records that the store and a replica have kept of one key. Doing it twice changes nothing. */
 export function merged (one: Lockout = CLEAN, other: Lockout): Lockout {

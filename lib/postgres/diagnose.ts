@@ -1,6 +1,6 @@
 // Finds the errors of PostgreSQL that show a wrong set-up.
 import { USE_ANOTHER_TABLE } from '../stores/sql/table.ts'
-import { messageOf, withFix, type Fixes } from '../stores/store-errors.ts'
+import { BAD_CERTIFICATE, messageOf, withFix, type Fixes } from '../stores/store-errors.ts'
 
 /** Matched against the SQLSTATE and the message. PgBouncer has one SQLSTATE for all, and pg's own errors have none. */
 const FIXES: Fixes = [
@@ -20,10 +20,7 @@ const FIXES: Fixes = [
   [/^42883/, 'The limiter needs PostgreSQL 11 or later.'],
   [/unsupported startup parameter/, "Take it off the pool, or add it to PgBouncer's ignore_startup_parameters."],
   [/statement pooling mode/, "Set PgBouncer's pool_mode to transaction or session."],
-  [
-    /self.signed certificate|unable to (verify|get).* certificate|certificate('s altnames| has expired)|support SSL/,
-    "Make the pool's `ssl` option fit the server: the authority of its certificate as `ca`, and a host name in it."
-  ]
+  BAD_CERTIFICATE
 ]
 
 export function diagnosed (error: unknown): unknown {

@@ -9,6 +9,8 @@ type ShardOf = (claim: Claim) => unknown
 export const onOneShard = (claims: readonly Claim[], shardOf: ShardOf): boolean =>
   claims.every(claim => shardOf(claim) === shardOf(claims[0]))
 
+export const keyOf = ({ key }: Claim): string => key
+
 function byShard (claims: readonly Claim[], shardOf: ShardOf): Claim[][] {
   return [...new Set(claims.map(shardOf))].map(shard => claims.filter(claim => shardOf(claim) === shard))
 }

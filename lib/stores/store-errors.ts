@@ -19,6 +19,11 @@ export class ShardedError extends Error {}
 
 export type Fixes = Array<[RegExp, string]>
 
+export const BAD_CERTIFICATE: Fixes[number] = [
+  /self.signed certificate|unable to (verify|get).* certificate|certificate('s altnames| has expired)|support SSL/,
+  'Make the `ssl` or `tls` option fit the server: the authority of its certificate as `ca`, and a host name in it.'
+]
+
 /** The store answers, but cannot serve us until a person changes something. */
 export function misconfigured (message: string, fix: string): LimiterError {
   const cause = withoutKeys(message).replace(/[.\s]+$/, '')

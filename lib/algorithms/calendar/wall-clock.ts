@@ -9,12 +9,7 @@ const OFFSET = /GMT(?:(\D)(\d+):(\d+)(?::(\d+))?)?$/
 /** Such as BST, which Intl takes for Bangladesh, or EST, which has no summer time. The exceptions are unambiguous. */
 const ABBREVIATION = /^(?!gmt|uct|[cemw]et)[a-z]{2}t$/i
 
-export interface WallClock {
-  /** How far the clocks are ahead of UTC. */
-  offsetAt (instant: number): number
-  /** The first instant at which the clocks show `wallTime`. One that they skip comes as much later as they jump. */
-  instantOf (wallTime: number): number
-}
+export type WallClock = ReturnType<typeof createWallClock>
 
 export const timeZone = refined("an IANA time zone, such as 'Europe/Paris'", isTimeZone, {
   hint: value => typeof value === 'string' && ABBREVIATION.test(value)
@@ -40,9 +35,10 @@ function isTimeZone (value: unknown): boolean {
   }
 }
 
-function createWallClock (timeZone: string): WallClock {
+function createWallClock (timeZone: string) {
   const formatter = new Intl.DateTimeFormat('en-US', { timeZone, timeZoneName: 'longOffset' })
 
+  /** How far the clocks are ahead of UTC. */
   function offsetAt (instant: number): number {
     const [, sign, hours = 0, minutes = 0, seconds = 0] = OFFSET.exec(formatter.format(instant))!
     return (sign === '+' ? 1000 : -1000) * (Number(hours) * 3600 + Number(minutes) * 60 + Number(seconds))
@@ -51,7 +47,8 @@ function createWallClock (timeZone: string): WallClock {
   return {
     offsetAt,
 
-    instantOf (wallTime) {
+    /** The first instant at which the clocks show `wallTime`. One that they skip comes as much later as they jump. */
+    instantOf (wallTime: number): number {
       const before = offsetAt(wallTime - DAY)
       if (offsetAt(wallTime - before) === before) return wallTime - before
       const after = offsetAt(wallTime + DAY)

@@ -1,7 +1,7 @@
 // Runs any number of operations in one update of a backend. Each value is parsed once, and written once at most.
 import type { StoreBackend, StoreChange } from '../../../types/store.ts'
-import type { Limits } from '../../algorithms/algorithm.ts'
 import { fixedWindow } from '../../algorithms/fixed-window.ts'
+import type { Rule } from '../../algorithms/rule.ts'
 import { getOrInsert } from '../../maps.ts'
 import { acquire, adjust, Entry, peek } from '../decide.ts'
 import { outcomeOf, spends, type Decision } from '../decision.ts'
@@ -10,7 +10,7 @@ import {
 } from '../shared-store.ts'
 import { misconfigured, RepeatError, UnreadableKeyError } from '../store-errors.ts'
 import type { Change, Sync } from '../store.ts'
-import { NOTHING, parse, toWrite, UNREADABLE, type Mark, type Marked, type Value } from './values.ts'
+import { NOTHING, parse, toWrite, UNREADABLE, type Mark, type Value } from './values.ts'
 
 const CHANGE_CONTRACT = 'change(values, now) takes a value for each key, as text or null, and a time in milliseconds'
 const FIX_UPDATE = "Mend the backend's update."
@@ -28,7 +28,6 @@ export type Result = readonly [decisions: Decision[], states: Entry[]] | 'overta
 
 /** A key's value as the update found it, and as its operations have left it. */
 interface Cell {
-  readonly key: string
   readonly read: Value
   value: Value
 }
@@ -45,7 +44,7 @@ export async function runTogether (backend: StoreBackend, keys: string[], operat
       const cells = new Map<string, Cell>()
       keys.forEach((key, index) => {
         const read = parse(key, texts[index])
-        cells.set(key, { key, read, value: read })
+        cells.set(key, { read, value: read })
       })
       results = operations.map(({ keys, call }) => {
         if (call.abandoned) return undefined
@@ -54,8 +53,7 @@ export async function runTogether (backend: StoreBackend, keys: string[], operat
         const own = keys.map(key => cells.get(key)!)
         return fence(call, own) ?? perform(call, own, now!)
       })
-      const changed = [...cells.values()].filter(({ read, value }) => value !== read)
-      return changed.map(({ key, value }) => toWrite(key, value as Marked, now!))
+      return [...cells].flatMap(([key, { read, value }]) => value === read ? [] : toWrite(key, value, now!))
     })
   } catch (error) {
     operations.forEach(({ reject }) => reject(error))
@@ -89,12 +87,10 @@ export async function checkedUpdate (backend: StoreBackend, keys: string[], chan
 const isText = (value: unknown): boolean =>
   value === null || value === undefined || typeof value === 'string' || Buffer.isBuffer(value)
 
-const marksOf = (value: Value): readonly Mark[] => value === UNREADABLE ? [] : value.marks
-
 /** Stops an operation whose batch has run already, or is out of order. A sync can tell that by itself. */
 function fence ({ action, writer, batch }: Sent, cells: Cell[]): Error | 'overtaken' | undefined {
   const ran = (from: number, to: number): boolean =>
-    cells.some(({ read }) => marksOf(read).some(([id, number]) => id === writer.id && number >= from && number <= to))
+    cells.some(({ read }) => read.marks.some(([id, number]) => id === writer.id && number >= from && number <= to))
   if (!ran(batch, Infinity) || ['peek', 'sync', 'merge'].includes(typeOf(action))) return undefined
   return ran(batch, batch) ? new RepeatError() : 'overtaken'
 }
@@ -103,12 +99,13 @@ function fence ({ action, writer, batch }: Sent, cells: Cell[]): Error | 'overta
 function perform (call: Sent, cells: Cell[], now: number): Result | Error {
   const { action, claims, writer } = call
   // A reset needs nothing of the old value, and so heals a spoilt one.
-  const stored = cells.map(({ value }) => typeOf(action) === 'reset' ? NOTHING : value) as Marked[]
-  if ((stored as Value[]).includes(UNREADABLE)) return new UnreadableKeyError()
+  const stored = cells.map(({ value }) => typeOf(action) === 'reset' ? NOTHING : value)
+  if (stored.includes(UNREADABLE)) return new UnreadableKeyError()
   const entries = stored.map(value => new Entry().load(value.expiresAt > now ? value : undefined))
   function keep (index: number, charged: number, endedAt?: number): void {
     const [entry, { rule }] = [entries[index], claims[index]]
-    let keptUntil = entry.expiresAt
+    // Only its mark can tell that a refund has been made, so that outlives the last charge.
+    let keptUntil = entry.expiresAt || (['refund', 'sync'].includes(typeOf(action)) ? now + MARK_MS : 0)
     // A sync can bring a window for as long as that lasts, and must then know when the last one ended.
     if (rule.algorithm === fixedWindow) {
       if (entry.used === 0) entry.since = endedAt ?? lastEnd(stored[index], rule, now)
@@ -128,10 +125,6 @@ function perform (call: Sent, cells: Cell[], now: number): Result | Error {
     const [entry] = entries
     const change = action.type === 'sync' ? undone(call, stored[0], entry, now) : action
     const decision = adjust(claims[0], change, entry, now, writer.id)
-    // Only its mark can tell that a refund has been made, so that outlives the last charge.
-    if (action.type === 'refund' || (action.type === 'sync' && action.refunds.length > 0)) {
-      entry.expiresAt ||= now + MARK_MS
-    }
     keep(0, action.type === 'charge' ? action.amount : entry.cut, (change as Sync).endedAt)
     return [[decision], entries]
   } catch {
@@ -141,11 +134,11 @@ function perform (call: Sent, cells: Cell[], now: number): Result | Error {
 }
 
 /** When a key's last fixed window ended, or a later time by which it had. An empty key keeps this as its `since`. */
-const lastEnd = ({ since, used }: Marked, { windowMs }: Limits, now: number): number =>
-  used > 0 && since + windowMs <= now ? since + windowMs : since
+const lastEnd = ({ since, used }: Value, { algorithm, windowMs }: Rule, now: number): number =>
+  algorithm === fixedWindow && used > 0 && since + windowMs <= now ? since + windowMs : since
 
 /** What is left to do of a sync, given what the key's marks say has happened. */
-function undone ({ action, claims, writer }: Sent, stored: Marked, entry: Entry, now: number): Change {
+function undone ({ action, claims, writer }: Sent, stored: Value, entry: Entry, now: number): Change {
   const sync = action as NumberedSync
   const { marks, since, used } = stored
   const own = marks.filter(([id]) => id === writer.id)

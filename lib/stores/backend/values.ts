@@ -8,18 +8,15 @@ const FORMAT = 2
 /** A batch that has changed the key: whose it was, its number, when it ran, and what it charged or, as a sync, cut. */
 export type Mark = readonly [writer: string, batch: number, at: number, charged: number]
 
-export interface Marked extends Stored {
+/** One that has expired still tells of its marks and its last window. */
+export interface Value extends Stored {
   readonly marks: readonly Mark[]
   /** Set once it has been changed: when it may be deleted. */
   readonly keptUntil?: number
 }
 
-export const UNREADABLE = Symbol('unreadable')
-
-export const NOTHING: Marked = { ...new Entry(), marks: [] }
-
-/** One that has expired still tells of its marks and its last window. */
-export type Value = Marked | typeof UNREADABLE
+export const NOTHING: Value = { ...new Entry(), marks: [] }
+export const UNREADABLE = { ...NOTHING }
 
 export function parse (name: string, text: string | null | undefined): Value {
   if (text === null || text === undefined) return NOTHING
@@ -36,7 +33,7 @@ export function parse (name: string, text: string | null | undefined): Value {
   }
 }
 
-export function toWrite (key: string, value: Marked, now: number): StoreWrite {
+export function toWrite (key: string, value: Value, now: number): StoreWrite {
   const { expiresAt, since, used, marks, detail, line, lockout, keptUntil = 0 } = value
   if (keptUntil <= now) return { key, value: null, expiresAt: now }
   // A list is quicker to write and read than an object. An earlier release cannot read it, and leaves it alone.

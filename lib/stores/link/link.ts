@@ -4,7 +4,7 @@ import { getOrInsert } from '../../maps.ts'
 import { andThen, ignore } from '../../maybe-async.ts'
 import { networkClock, nextTurn, sleep } from '../../network-clock.ts'
 import { after } from '../../timer.ts'
-import { acquireAcross, onOneShard, peekAcross } from '../across-shards.ts'
+import { acquireAcross, keyOf, onOneShard, peekAcross } from '../across-shards.ts'
 import { keyName, NO_OWNER, type Claim, type StoredKey, type StorePolicy } from '../claim.ts'
 import type { Entry } from '../decide.ts'
 import { decisionOf, uncounted, type Decision } from '../decision.ts'
@@ -331,8 +331,6 @@ export class Link implements StoreDriver {
     await this.#remote.close()
   }
 }
-
-const keyOf = ({ key }: Claim): string => key
 
 /** The peeks of `list` would crowd out the keys in use, and only a fallback needs the state that others give. */
 const isWorthLearning = ({ claim }: Decision): boolean => claim.policy.onStoreError === 'fallback' && !claim.dryRun

@@ -1,6 +1,7 @@
 import { getOrInsert } from '../../maps.ts'
 import { networkClock } from '../../network-clock.ts'
 import { clamp } from '../../numbers.ts'
+import { keyOf, onOneShard } from '../across-shards.ts'
 import type { Operation } from '../shared-store.ts'
 import { ShardedError } from '../store-errors.ts'
 import type { Reply, ScriptCall } from './client.ts'
@@ -69,8 +70,7 @@ export class Batcher {
     const batches = connection.isSharded ? batchForEachKey(operations) : [operations]
     const sentAt = networkClock.now()
     const now = Math.floor(sentAt + this.#clockOffset)
-    const { prefix, channel } = connection
-    const encode = encoder({ prefix, channel, now, deadline: now + this.#timeoutMs + 1 })
+    const encode = encoder(connection, now, now + this.#timeoutMs + 1)
     try {
       const calls = batches.map(batch => {
         // A batch keeps its number when it is sent again, since the client may have had it run already.
@@ -101,7 +101,7 @@ export class Batcher {
 
   #recover (operations: Operation[], command: ScriptCall['command'], error: unknown): void {
     if (isNoScript(error) && command === 'evalsha') return this.#sendAgain(operations, 'eval')
-    if (!isCrossSlot(error) || haveOneKey(operations)) {
+    if (!isCrossSlot(error) || onOneShard(operations.flatMap(({ claims }) => claims), keyOf)) {
       return rejectAll(operations, this.#connection.diagnosed(error))
     }
     // What looked like one server has become a cluster.
@@ -116,14 +116,11 @@ export class Batcher {
   }
 }
 
-const haveOneKey = (operations: Operation[]): boolean =>
-  operations.every(({ claims }) => claims.every(({ key }) => key === operations[0].claims[0].key))
-
 /** On shards any two keys may lie apart. */
 function batchForEachKey (operations: Operation[]): Operation[][] {
   const batches = new Map<string, Operation[]>()
   for (const operation of operations) {
-    if (operation.claims.length > 1 && !haveOneKey([operation])) operation.reject(new ShardedError())
+    if (!onOneShard(operation.claims, keyOf)) operation.reject(new ShardedError())
     else getOrInsert(batches, operation.claims[0].key, () => []).push(operation)
   }
   return [...batches.values()]

@@ -1,5 +1,5 @@
 // Tells Redis's transient errors from those that need a change of set-up.
-import { misconfigured, messageOf, withFix, type Fixes } from '../store-errors.ts'
+import { BAD_CERTIFICATE, misconfigured, messageOf, withFix, type Fixes } from '../store-errors.ts'
 
 const COMMANDS = 'EVAL, EVALSHA, TIME, GET, GETRANGE, SET, SETRANGE, PEXPIREAT and DEL'
 const USE_CLUSTER_CLIENT = 'That server is one of a Cluster. Use a Cluster client, such as new Cluster() of ioredis.'
@@ -24,10 +24,7 @@ const FIXES: Fixes = [
     /nonexistent global|attempt to (call|index)|Error compiling script/,
     "The limiter's scripts need the Lua of Redis, with its struct and cjson libraries. Use a server that has them."
   ],
-  [
-    /self.signed certificate|unable to (verify|get).* certificate|certificate's altnames|certificate has expired/,
-    "Give the client the authority of Redis's certificate as `ca`, and a host name that the certificate holds."
-  ],
+  BAD_CERTIFICATE,
   [/ERR syntax error/, 'The limiter needs Redis 6.0 or later, or Valkey.']
 ]
 

@@ -12,6 +12,7 @@ import { decisionOf, STATUSES, type Decision } from '../decision.ts'
 import { keepsMarks, typeOf, type Operation } from '../shared-store.ts'
 import { RepeatError, UnreadableKeyError } from '../store-errors.ts'
 import { refundOf } from '../store.ts'
+import type { Connection } from './connection.ts'
 
 /** A batch runs only if Redis's clock is at most this far behind our estimate, on which its calendar dates rest. */
 const CLOCK_TOLERANCE_MS = 600_000
@@ -21,14 +22,6 @@ const [UNREADABLE, REPEAT] = [6, 7]
 const STEPS_HEADER = 7
 /** As in lua/step.lua. */
 const OWNER_FIELDS = ['serial', 'held', 'released', 'unconfirmed', 'pending'] as const
-
-interface Envelope {
-  readonly prefix: string
-  readonly channel: string
-  /** Our estimate of Redis's clock. */
-  readonly now: number
-  readonly deadline: number
-}
 
 /** A log can be long, so the script reads it in parts, and replies with a summary. */
 const keepsLog = ({ rule: { algorithm } }: Claim): boolean => algorithm === slidingLog || algorithm === slidingWindow
@@ -42,9 +35,9 @@ interface Shape {
 
 /**
  * Gives a function that writes a batch as the script's keys and arguments. Each shape is sent once, however often it
- * occurs. All operations of a batch are one writer's, and have its number.
+ * occurs. All operations of a batch are one writer's, and have its number. `now` is our estimate of Redis's clock.
  */
-export function encoder ({ prefix, channel, now, deadline }: Envelope) {
+export function encoder ({ prefix, channel }: Connection, now: number, deadline: number) {
   const times = `${now - CLOCK_TOLERANCE_MS},${deadline}`
   const channelField = `"channel":${JSON.stringify(channel)}`
   let previous: Operation | undefined

@@ -77,9 +77,6 @@ return function (at)
         if lifetimeMs <= 0 then expiresAt, entry.since, entry.used, entry.detail, entry.size = 0, 0, 0, 0, 0 end
         if lockout then expiresAt = max(expiresAt, lockout.forgetAt) end
         for ticket = 1, entry.line and #entry.line or 0 do expiresAt = max(expiresAt, entry.line[ticket].expiresAt or 0) end
-        -- Only its mark can tell that a refund has been made, so that outlives the last charge.
-        local change = expiresAt == 0 and shape.change
-        if change and (change.type == 'refund' or change.refunds and change.refunds[1]) then expiresAt = now + MARK_MS end
         if expiresAt ~= entry.expiresAt then entry.expiresAt, entry.changed = expiresAt, true end
       end
     end

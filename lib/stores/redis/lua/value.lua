@@ -106,15 +106,17 @@ local function write (entry, index)
     VALUE, FORMAT, expiresAt, since, entry.used, detail, size, #marks + MARK, #rest,
     log, marks, writer, number, now, entry.charged, rest
   )
+  -- Only its mark can tell that a refund has been made, so that outlives the last charge.
+  if expiresAt == 0 and (lastChange == 'refund' or lastChange == 'sync') then expiresAt = now + MARK_MS end
   -- The mark must last for as long as the client may send this batch again.
-  local keptUntil = max(expiresAt, deadline, last and since + last.keptMs or 0)
+  local keptUntil = max(expiresAt, deadline + 1, last and since + last.keptMs or 0)
   if offset then
     call('SETRANGE', key, offset, sub(value, HEADER + 1))
     call('SETRANGE', key, '0', sub(value, 1, HEADER))
     call('PEXPIREAT', key, string.format('%d', keptUntil))
   else
     -- Redis 6.0 has no PXAT. PX counts from no earlier than `now`, so the key lasts until its stored expiry.
-    call('SET', key, value, 'PX', string.format('%d', keptUntil > now and keptUntil - now or 1))
+    call('SET', key, value, 'PX', string.format('%d', keptUntil - now))
   end
 end
 
