@@ -1,4 +1,4 @@
-// How a policy's requests, as they came, stand to other limits, with no state but for a few busy keys.
+// How a policy's requests, as they came, stand to other limits, with no state but for a sample of keys.
 //
 // A request takes its key's count from `used - cost` to `used`. It is above each `max` below `used`, and its window's
 // first above each `max` in that span. Where any process has adjusted the count, the store says how high the window's
@@ -6,48 +6,16 @@
 //
 // Nothing tells of a key that was reset or refunded to 0: its next request looks like a new client's. So the curve
 // never claims to be a forecast, and a window adds to the total only once a request has found a count in it.
-import { LruMap } from 'toad-cache'
 import type { Curve, CurvePoint } from '../../types/dashboard.ts'
 import type { DecisionEvent, LimiterEvents, PolicyInfo } from '../../types/limiter.ts'
+import { ClientWindows } from './client-windows.ts'
+import { bucketOf, endOf, Spans } from './spans.ts'
 
 type Events = LimiterEvents<unknown>
 
 const SUGGESTED_SHARE = 0.01
 /** The curve goes on this far past the highest count, so that its end can be seen. */
 const HEADROOM = 1.5
-const BUSY_KEYS = 128
-
-/** Buckets end at the limits that people choose: each number up to 100, and then 110, 120 ... 1000, 1100 and so on. */
-function bucketOf (value: number): number {
-  let bucket = 0
-  for (; value > 100; value /= 10) bucket += 90
-  return bucket + Math.ceil(value)
-}
-
-function endOf (bucket: number): number {
-  const decades = Math.max(0, Math.ceil((bucket - 100) / 90))
-  return (bucket - 90 * decades) * 10 ** decades
-}
-
-/** Counts, for the end of each bucket, the spans that include it. A span includes its `low`, and not its `high`. */
-class Spans {
-  readonly #changes: number[] = []
-
-  add (low: number, high = Infinity): void {
-    if (low >= high) return
-    this.#change(bucketOf(low), 1)
-    if (high < Infinity) this.#change(bucketOf(high), -1)
-  }
-
-  read (length: number): number[] {
-    let count = 0
-    return Array.from({ length }, (_, bucket) => (count += this.#changes[bucket] ?? 0))
-  }
-
-  #change (bucket: number, by: number): void {
-    this.#changes[bucket] = (this.#changes[bucket] ?? 0) + by
-  }
-}
 
 export class Demand {
   readonly #since = Date.now()
@@ -60,7 +28,7 @@ export class Demand {
   /** Those of `#first` whose request found a count. A window passes a limit once, so the peak counts windows. */
   readonly #repeats = new Spans()
   /** A key that is emptied again and again opens many windows, and must not outweigh the other clients. */
-  readonly #busy = new LruMap<{ readonly endsAt: number, peak: number }>(BUSY_KEYS)
+  readonly #clientWindows = new ClientWindows()
   #requests = 0
   #free = 0
   #highest = 1
@@ -84,9 +52,9 @@ export class Demand {
 
   curveFor ({ algorithm, queue }: PolicyInfo): Curve | undefined {
     if (algorithm === 'leaky-bucket') return undefined
+    const length = bucketOf(HEADROOM * this.#highest) + 1
     const [above, maybeAbove, first, maybeFirst, repeats] =
-      [this.#above, this.#maybeAbove, this.#first, this.#maybeFirst, this.#repeats]
-        .map(spans => spans.read(bucketOf(HEADROOM * this.#highest) + 1))
+      [this.#above, this.#maybeAbove, this.#first, this.#maybeFirst, this.#repeats].map(spans => spans.read(length))
     let windowsAtMost = Infinity
     const points = above.map((requests, bucket): CurvePoint => {
       const windows = first[bucket]
@@ -95,7 +63,8 @@ export class Demand {
       return { max: endOf(bucket), requests, requestsAtMost: requests + maybeAbove[bucket], windows, windowsAtMost }
     }).slice(1)
 
-    const curve = { since: this.#since, requests: this.#requests, windows: Math.max(...repeats), points }
+    const total = Math.min(Math.max(...repeats), this.#clientWindows.atMost(length))
+    const curve = { since: this.#since, requests: this.#requests, windows: total, points }
     // Elsewhere a refusal leaves room for a later request, so another limit would have met other counts.
     const hasWindows = (algorithm === 'fixed-window' || algorithm === 'calendar-window') && queue === undefined
     if (!hasWindows) return { ...curve, windows: 0, obstacle: 'no-windows' }
@@ -124,15 +93,9 @@ export class Demand {
       this.#maybeFirst.add(peak, reached)
     } else {
       this.#first.add(peak, reached)
-      if (found > 0) this.#addRepeat(event, peak, reached)
+      if (found === 0) return
+      this.#repeats.add(peak, reached)
+      this.#clientWindows.add(event, peak, reached)
     }
-  }
-
-  #addRepeat ({ key, resetMs }: DecisionEvent<unknown>, peak: number, reached: number): void {
-    const now = Date.now()
-    let window = this.#busy.get(key)
-    if (window === undefined || window.endsAt <= now) this.#busy.set(key, window = { endsAt: now + resetMs, peak })
-    this.#repeats.add(Math.max(peak, window.peak), reached)
-    window.peak = Math.max(window.peak, reached)
   }
 }

@@ -111,6 +111,31 @@ for (const [call, cost] of [['refund', 1], ['reset', 1], ['refund', 2], ['reset'
   })
 }
 
+for (const [clients, keyOf] of [[400, String], [2000, String], [6000, number => `10.0.${number >> 8}.${number & 255}`]]) {
+  tap.test(`${clients} clients that are all emptied again and again do not lower the suggestion`, async t => {
+    const { app, get } = await appWithDashboard(t, { overrides: false, policies: { api: { ...FIXED, ...DRY_RUN } } })
+    const ask = (number, count) => Promise.all(Array.from({ length: count }, () => app.limiter.tryAcquire('api', keyOf(number))))
+    for (let number = 0; number < clients; number++) await ask(number, number % 40 === 0 ? 9 : 2)
+    t.match((await get('policy?policy=api')).curve, { windows: clients, suggested: 9 })
+    for (let round = 0; round < 4; round++) {
+      for (let number = 0; number < clients; number++) await app.limiter.reset('api', keyOf(number)).then(() => ask(number, 2))
+    }
+    const { windows, suggested } = (await get('policy?policy=api')).curve
+    t.equal(suggested, 9, 'a lower limit would hit one client in 40')
+    t.ok(windows >= clients && windows <= (clients > 512 ? 1.8 : 1) * clients, `${windows} windows`)
+  })
+}
+
+tap.test('after a crowd, the windows of a few clients all count', async t => {
+  const { get, send } = await appWithDashboard(t, { overrides: false, policies: { api: { timeWindow: 1000, ...DRY_RUN } } })
+  for (let key = 0; key < 1500; key++) await send('api', key, 2)
+  for (let second = 0; second < 1500; second++) {
+    time.set(Date.now() + 1000)
+    for (const key of ['a', 'b']) await send('api', key, 2)
+  }
+  t.match((await get('policy?policy=api')).curve, { windows: 4500 })
+})
+
 tap.test('the curve is the same whichever process adjusts', t =>
   holds(t, 25, { window: windows, max: between(3, 9), dryRun: fc.boolean(), hours: anyHours }, async ({ window, hours, ...limit }) => {
     const curveWith = async hasWorker => ({ ...(await watch(t, { ...window, ...limit }, schedule(hours), { hasWorker })).curve, since: 0 })
