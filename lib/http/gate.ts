@@ -90,7 +90,7 @@ function respond (admission: Admission | undefined, reply: FastifyReply, done: D
     // A timeout may have answered while the store decided.
     if (!isAdmitted && !reply.sent && !hasTimedOut(request)) refuse(reply, admission, error => done(asError(error)))
   } catch (error) {
-    admission.release(true)
+    for (const index of admission.decisions.keys()) admission.grantAt(index)?.release(true)
     return done(asError(error))
   }
   if (isAdmitted) done()

@@ -1,7 +1,8 @@
 // What a lease is told as it returns, which is what an adaptive limit learns from.
 import { releaseAfterWork } from '#lib/http/internals/handler-end.js'
+import limiter from 'fastify-limiter'
 import tap from 'tap'
-import { bareApp, ok } from '../helpers/http-app.js'
+import { bareApp, ok, perMinute } from '../helpers/http-app.js'
 import { deferred } from '../helpers/http-sockets.js'
 
 const notFound = () => Object.assign(new Error('No such user'), { statusCode: 404 })
@@ -27,3 +28,14 @@ for (const [what, failed, route] of [
     t.equal(await returned.promise, failed)
   })
 }
+
+tap.test('a request that fails in the gate after its admission gives back all that it took', async t => {
+  const app = bareApp(t)
+  app.addHook('onRequest', async (request, reply) => { reply.header = () => { throw new Error('no headers') } })
+  app.setErrorHandler((error, request, reply) => { reply.raw.writeHead(500).end(error.message) })
+  const policies = { rate: perMinute(5), slots: { algorithm: 'concurrency', max: 5 } }
+  await app.register(limiter, { policies, always: ['rate', 'slots'], headers: 'draft-11' })
+  app.get('/', ok)
+  t.equal((await app.inject('/')).body, 'no headers')
+  for (const name in policies) t.match([app.limiter.stats()[name].allowed, await app.limiter.peek(name, '127.0.0.1')], [1, { remaining: 5 }], name)
+})
