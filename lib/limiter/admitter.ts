@@ -1,5 +1,5 @@
 import type { MaybePromise } from '../../types/policy.ts'
-import { isRefusal, outcomeOf, refuses } from '../stores/decision.ts'
+import { isRefusal, outcomeOf } from '../stores/decision.ts'
 import { rollBack } from '../stores/store.ts'
 import { Admission } from './admission.ts'
 import { reportAllowed, reportRejected } from './events.ts'
@@ -32,10 +32,10 @@ export class Admitter {
   admit (claims: readonly PolicyClaim[], whenGone?: WhenGone, waitedMs = 0, signal?: AbortSignal): Answer {
     if (signal?.aborted) return
     const decisions = claims.length === 0 ? [] : this.#host.store.acquire(this.placed(claims, whenGone !== undefined))
-    if (Array.isArray(decisions)) return this.#proceed(decisions as PolicyDecision[], whenGone, waitedMs)
+    if (Array.isArray(decisions)) return this.#conclude(decisions as PolicyDecision[], whenGone, waitedMs)
     return decisions.then(arrived => {
       if (signal?.aborted && outcomeOf(arrived) === 'admitted') rollBack(this.#host.store, arrived)
-      else return this.#proceed(arrived as PolicyDecision[], whenGone, waitedMs)
+      else return this.#conclude(arrived as PolicyDecision[], whenGone, waitedMs)
     })
   }
 
@@ -55,35 +55,33 @@ export class Admitter {
     this.queues?.drain()
   }
 
-  #proceed (decisions: Decisions, whenGone: WhenGone | undefined, waitedMs: number): Answer {
-    if (outcomeOf(decisions) !== 'waits') return this.#conclude(decisions, waitedMs)
-    return new Promise(resolve => this.queues!.wait(decisions, waitedMs, whenGone!, (waiter, last) =>
-      resolve(last && this.#conclude(last, waiter.waitedMs, waiter))))
+  #wait (decisions: Decisions, whenGone: WhenGone, waitedMs: number): Answer {
+    return new Promise(resolve => this.queues!.wait(decisions, waitedMs, whenGone, (waiter, last) =>
+      resolve(last && this.#conclude(last, whenGone, waiter.waitedMs, waiter))))
   }
 
-  /** Picks the refusal or makes the grants, and reports each decision. */
-  #conclude (fromStore: Decisions, waitedMs: number, waiter?: Waiter): Admission {
-    let decisions = fromStore
+  /** Unless the request has to wait, it picks the refusal or makes the grants, and reports each decision. */
+  #conclude (decisions: Decisions, whenGone: WhenGone | undefined, waitedMs: number, waiter?: Waiter): Answer {
+    const outcome = outcomeOf(decisions)
+    if (outcome === 'waits') return this.#wait(decisions, whenGone!, waitedMs)
+    const isAdmitted = outcome === 'admitted'
+    const grants: Grant[] = []
     let refusal: PolicyDecision | undefined
     for (let index = 0; index < decisions.length; index++) {
-      if (!isRefusal(decisions[index].status)) continue
-      const decision = decisions[index].claim.policy.withOverrideEnd(decisions[index])
-      decisions = decisions.with(index, decision)
-      if (refuses(decision) && (!refusal || severityOf(decision) > severityOf(refusal))) refusal = decision
-    }
-
-    const grants: Grant[] = []
-    for (let index = 0; index < decisions.length; index++) {
-      const decision = decisions[index]
-      const { claim, status } = decision
-      const queues = claim.policy.queue && this.queues
+      let decision = decisions[index]
+      const { claim, claim: { policy }, status } = decision
+      const queues = policy.queue && this.queues
       if (isRefusal(status)) {
-        if (status === 'refused') claim.policy.adaptive?.limited(claim.key)
-        reportRejected(decision, refusal === undefined, waiter)
-      } else if (refusal === undefined && status === 'waits') {
+        decision = policy.withOverrideEnd(decision)
+        // `with` would take a twentieth of a refusal's time.
+        if (decision !== decisions[index]) decisions = decisions.with(index, decision)
+        if (!claim.dryRun && (!refusal || severityOf(decision) > severityOf(refusal))) refusal = decision
+        if (status === 'refused') policy.adaptive?.limited(claim.key)
+        reportRejected(decision, isAdmitted, waiter)
+      } else if (isAdmitted && status === 'waits') {
         // Only a dry run still waits when its request is admitted.
         grants[index] = new Shadow(queues!.shadows!, decision)
-      } else if (refusal === undefined) {
+      } else if (isAdmitted) {
         if (!claim.place.isOwnQueue) queues?.started(claim)
         if (isLease(decision)) grants[index] = new Lease(decision, queues)
         reportAllowed(decision, waiter)
@@ -93,4 +91,4 @@ export class Admitter {
   }
 }
 
-const hasQueue = ({ policy }: PolicyClaim): boolean => policy.queue !== undefined
+export const hasQueue = ({ policy }: PolicyClaim): boolean => policy.queue !== undefined

@@ -57,10 +57,11 @@ function isSimple (options: unknown): options is Options {
 
 function resultFor (context: Context, uses: Uses, admission: Admission): AcquireResult {
   const { refusal, decisions } = admission
-  const shown = refusal ?? (decisions.length === 0 ? undefined : decisions.reduce(tighter))
-  const result = (shown === undefined ? exemptResult(uses[0].policy) : resultOf(shown)) as AcquireResult
+  const result = (decisions.length === 0
+    ? exemptResult(uses[0].policy)
+    : resultOf(refusal ?? decisions.reduce(tighter))) as AcquireResult
   if (refusal === undefined) {
-    // `shown` may be a dry run that would have refused.
+    // The tightest may be a dry run that would have refused.
     result.allowed = true
     result.retryAfterMs = 0
     result.reason = undefined
