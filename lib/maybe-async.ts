@@ -17,20 +17,28 @@ export function all<Value> (values: Array<MaybePromise<Value>>): MaybePromise<Va
   return values.some(isPromise) ? Promise.all(values) as Promise<Value[]> : values as Value[]
 }
 
-/** One item at a time, so that a throw leaves no earlier promise unwatched. It leaves out what is `undefined`. */
-export function mapInOrder<Item, Result> (
-  items: readonly Item[], map: (item: Item) => MaybePromise<Result | undefined>, results: Result[] = []
+/**
+ * One item at a time, so that a throw leaves no earlier promise unwatched. It leaves out what is `undefined`.
+ * `argument` goes to each call, which spares a request's path a closure.
+ */
+export function mapInOrder<Item, Result, Argument> (
+  items: readonly Item[], map: (item: Item, argument: Argument) => MaybePromise<Result | undefined>,
+  argument?: Argument, results?: Result[]
 ): MaybePromise<Result[]> {
   for (let index = 0; index < items.length; index++) {
-    const result = map(items[index])
+    const result = map(items[index], argument!)
     if (isPromise(result)) {
-      return Promise.resolve(result).then(resolved =>
-        mapInOrder(items.slice(index + 1), map, resolved === undefined ? results : [...results, resolved]))
+      const rest = items.slice(index + 1)
+      return andThen(result, resolved => mapInOrder(rest, map, argument, appended(results, resolved)))
     }
-    if (result !== undefined) results.push(result)
+    results = appended(results, result)
   }
-  return results
+  return results ?? []
 }
+
+/** The first item gets a list of its own, since an empty one would grow to 17 places for it. */
+const appended = <Item>(list: Item[] | undefined, item?: Item): Item[] | undefined =>
+  item === undefined ? list : list ? [...list, item] : [item]
 
 /** Calls a user's function for its effect, and passes what it throws or rejects with to `onError`. */
 export function attempt (call: () => unknown, onError: (error: unknown) => void): void {

@@ -1,7 +1,7 @@
 // Upstream's headers, callbacks and errors, for a request that the gate has judged.
 import type { FastifyReply } from 'fastify'
 import type { RateLimitListener } from '../../types/compat.ts'
-import { asError, passGate } from '../http/gate.ts'
+import { fail, passGate, type Done } from '../http/gate.ts'
 import { isShown, setFigures, tighter, toSeconds } from '../http/headers.ts'
 import { PROGRESS, type LimitedRequest } from '../http/progress.ts'
 import { RateLimitError } from '../http/rate-limit-error.ts'
@@ -12,22 +12,21 @@ import { isPromise } from '../maybe-async.ts'
 import { penalise, type Penalty } from './penalties.ts'
 import { extrasOf } from './translate.ts'
 
-/** Takes a request through the gate, and then answers as upstream does. */
-export const limitAsUpstream: typeof passGate = (plan, hook, reply, done) => {
-  passGate(plan, hook, reply, error => {
+/** Takes a request through a stage that is not empty, and then answers as upstream does. */
+export const limitAsUpstream: typeof passGate = (stage, reply, done) => {
+  passGate(stage, reply, error => {
     const admission = (reply.request as LimitedRequest)[PROGRESS]?.admission
-    if (error === undefined) return done(answerAdmitted(reply, admission?.decisions ?? []))
+    if (error === undefined) return answerAdmitted(reply, admission!.decisions, done)
     const refusal = admission?.refusal
     const isOverLimit = error instanceof RateLimitError && !['closed', 'store-unavailable'].includes(error.reason)
     // The gate's 503s, and the refusals of named policies, go on as they are.
     if (!isOverLimit || !refusal || !extrasOf(refusal.claim.policy)) return done(error)
-    const fail = (value: unknown): void => done(asError(value))
-    penalise(refusal, false).then(penalty => answerRefused(reply, refusal, penalty)).then(fail, fail)
+    const send = fail.bind(null, done)
+    penalise(refusal, false).then(penalty => answerRefused(reply, refusal, penalty)).then(send, send)
   })
 }
 
-/** Gives what a callback threw. */
-function answerAdmitted (reply: FastifyReply, decisions: Decisions): Error | undefined {
+function answerAdmitted (reply: FastifyReply, decisions: Decisions, done: Done): void {
   let tightest: PolicyDecision | undefined
   try {
     for (const decision of decisions) {
@@ -39,8 +38,9 @@ function answerAdmitted (reply: FastifyReply, decisions: Decisions): Error | und
       notify(extras.onExceeding, reply, decision)
     }
   } catch (error) {
-    return asError(error)
+    return fail(done, error)
   }
+  done()
 }
 
 /** Gives what the error handler is to get, or a promise of that. */

@@ -2,7 +2,7 @@
 import { promisify } from 'node:util'
 import type { FastifyInstance, FastifyReply, FastifyRequest, RouteOptions } from 'fastify'
 import type { Hook } from '../../types/policy.ts'
-import { passGate, runsAt } from '../http/gate.ts'
+import { passGate } from '../http/gate.ts'
 import type { Plan, RouteUse } from '../http/planner.ts'
 import { Routes, type SeenRoute } from '../http/routes.ts'
 import { limitAsUpstream } from './answer.ts'
@@ -24,13 +24,13 @@ export class UpstreamRoutes extends Routes {
   /** `coverEarlierRoutes` adds these to the instance. */
   protected override readonly unseenHooks: Hook[] = ['onRequest', 'preParsing', 'preValidation', 'preHandler']
 
-  protected override readonly limit: typeof passGate = (plan, hook, reply, done) => {
+  protected override readonly limit: typeof passGate = (stage, reply, done) => {
     const request = reply.request as Marked
     // After a hook from `rateLimit()`, only named policies are left to apply.
-    if (request[this.countedBy] === 'decorator') plan = plan.filter(use => !isTranslated(use))
-    if (!plan.some(use => use.policy.runsAt === hook && isTranslated(use))) return passGate(plan, hook, reply, done)
+    if (request[this.countedBy] === 'decorator') stage = stage.filter(use => !isTranslated(use))
+    if (!stage.some(isTranslated)) return passGate(stage, reply, done)
     request[this.countedBy] = 'route'
-    limitAsUpstream(plan, hook, reply, done)
+    limitAsUpstream(stage, reply, done)
   }
 
   /** The hook that `fastify.rateLimit()` gives. */
@@ -38,18 +38,18 @@ export class UpstreamRoutes extends Routes {
     return async (request: FastifyRequest, reply: FastifyReply): Promise<void> => {
       if ((request as Marked)[this.countedBy]) return
       (request as Marked)[this.countedBy] = 'decorator'
-      await passAsUpstream([use], use.policy.hook, reply)
+      if (use.policy.runsAt) await passAsUpstream([use], reply)
     }
   }
 
   /** Upstream leaves the routes that were declared before it unlimited. Hooks on the instance reach them. */
   coverEarlierRoutes (app: FastifyInstance): void {
-    const limitIfEarlier: typeof passGate = (plan, hook, reply, done) => {
-      if (!runsAt(hook, plan) || this.seenRouteOf(reply.request)) return done()
+    const limitIfEarlier: typeof passGate = (stage, reply, done) => {
+      if (stage.length === 0 || this.seenRouteOf(reply.request)) return done()
       this.planner.core.monitor.warn('routes that were declared before the plugin loaded are limited too, unlike ' +
         "under @fastify/rate-limit. Write 'await app.register(rateLimit)' ahead of them, so that the limit follows " +
         'all their hooks, and config: { rateLimit: false } on those that need none.')
-      this.limit(plan, hook, reply, done)
+      this.limit(stage, reply, done)
     }
     for (const hook of this.unseenHooks) {
       // The limit must follow a route's own `onRequest` hooks, and the instance's `preParsing` is the first that does.

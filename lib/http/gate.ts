@@ -1,9 +1,9 @@
 // Takes a request through the policies of one hook: claims, admission, headers, and then the next hook or a refusal.
 import type { FastifyReply, FastifyRequest } from 'fastify'
-import type { Hook, MaybePromise } from '../../types/policy.ts'
+import type { MaybePromise } from '../../types/policy.ts'
 import { LimiterError, show } from '../errors.ts'
 import type { Admission } from '../limiter/admission.ts'
-import type { Answer } from '../limiter/admitter.ts'
+import { hasQueue, type Answer } from '../limiter/admitter.ts'
 import type { Client } from '../limiter/client.ts'
 import { isLease } from '../limiter/grant.ts'
 import type { MaybeClaim, PolicyClaim } from '../limiter/policy.ts'
@@ -23,29 +23,31 @@ import { refuse } from './refuse.ts'
 
 export type Done = (error?: Error) => void
 
-/** Whether a policy of the plan runs at the hook. */
-export const runsAt = (hook: Hook, plan: Plan): boolean => plan.some(({ policy }) => policy.runsAt === hook)
-
-/** With the memory store and sync options, `done` is called before this returns. */
-export function passGate (plan: Plan, hook: Hook, reply: FastifyReply, done: Done): void {
-  if (!runsAt(hook, plan)) return done()
-  const request: LimitedRequest = reply.request
+/**
+ * `stage` is the part of a plan that runs at one hook. With the memory store and sync options, `done` is called before
+ * this returns. Promises get bound functions, since what a closure captures would be allocated for every request.
+ */
+export function passGate (stage: Plan, reply: FastifyReply, done: Done): void {
+  if (stage.length === 0) return done()
   // The client has left and its address is lost, so the request cannot be charged, and must not run.
-  if (hasLostAddress(reply) && plan.some(({ policy }) => policy.runsAt === hook && policy.mode === 'enforce')) return
-  if (isUpgrade(request)) closeUnlessUpgraded(reply)
+  if (hasLostAddress(reply) && stage.some(({ policy }) => policy.mode === 'enforce')) return
+  if (isUpgrade(reply.request)) closeUnlessUpgraded(reply)
 
-  const { admitter } = plan[0].policy.host
-  const admit = (claims: PolicyClaim[]) =>
-    admitter.admit(claims, whenClientLeaves(reply), request[PROGRESS]?.admission.waitedMs)
   let answer: Answer
   try {
-    const claims = mapInOrder(plan, use => use.policy.runsAt === hook ? claimFor(use, request) : undefined)
-    answer = Array.isArray(claims) ? admit(claims) : claims.then(admit)
+    const claims = mapInOrder(stage, claimFor, reply.request)
+    answer = Array.isArray(claims) ? admit(stage, reply, claims) : claims.then(admit.bind(null, stage, reply))
   } catch (error) {
-    return done(asError(error))
+    return fail(done, error)
   }
-  if (answer === undefined || !('then' in answer)) respond(answer, reply, done)
-  else answer.then(admission => respond(admission, reply, done), error => done(asError(error)))
+  if (answer && 'then' in answer) answer.then(respond.bind(null, reply, done), fail.bind(null, done))
+  else respond(reply, done, answer)
+}
+
+function admit (stage: Plan, reply: FastifyReply, claims: PolicyClaim[]): Answer {
+  const whenGone = claims.some(hasQueue) ? whenClientLeaves(reply) : undefined
+  const request: LimitedRequest = reply.request
+  return stage[0].policy.host.admitter.admit(claims, whenGone, request[PROGRESS]?.admission.waitedMs)
 }
 
 function claimFor ({ policy, cost, options = policy.options }: RouteUse, request: FastifyRequest): MaybeClaim {
@@ -70,32 +72,33 @@ const whenClientLeaves = (reply: FastifyReply): WhenGone => leave => {
   return () => { isWaiting = false }
 }
 
-function respond (admission: Admission | undefined, reply: FastifyReply, done: Done): void {
+function respond (reply: FastifyReply, done: Done, admission: Admission | undefined): void {
   if (admission === undefined) return
   const request: LimitedRequest = reply.request
-  const isAdmitted = admission.refusal === undefined
+  const { decisions, refusal } = admission
   const progress = request[PROGRESS] = { admission, earlier: request[PROGRESS], reply }
   try {
-    admission.decisions.forEach((decision, index) => {
-      const { policy } = decision.claim
+    for (let index = 0; index < decisions.length; index++) {
+      const { policy } = decisions[index].claim
       // A waiter may be answered during the shutdown.
       if (policy.queue !== undefined) endKeepAliveIfClosing(reply)
-      const holdsSlot = isLease(decision)
-      const grant = isAdmitted && (holdsSlot || policy.options.countWhen) && admission.grantAt(index)
-      if (!grant) return
+      const holdsSlot = isLease(decisions[index])
+      const grant = (holdsSlot || policy.options.countWhen) && admission.grantAt(index)
+      if (!grant) continue
       if (holdsSlot) releaseAfterWork(request, reply, grant)
       else refundUnlessCounted(grant, reply)
-    })
+    }
     setHeaders(progress)
     // A timeout may have answered while the store decided.
-    if (!isAdmitted && !reply.sent && !hasTimedOut(request)) refuse(reply, admission, error => done(asError(error)))
+    if (refusal && !reply.sent && !hasTimedOut(request)) refuse(reply, admission, fail.bind(null, done))
   } catch (error) {
-    for (const index of admission.decisions.keys()) admission.grantAt(index)?.release(true)
-    return done(asError(error))
+    for (const index of decisions.keys()) admission.grantAt(index)?.release(true)
+    return fail(done, error)
   }
-  if (isAdmitted) done()
+  if (!refusal) done()
 }
 
 /** Fastify would take a falsy error for success, and let the request through. */
-export const asError = (error: unknown): Error =>
-  (error || new LimiterError('INVALID_RESULT', `a function of a policy gave or threw ${show(error)}.`)) as Error
+export function fail (done: Done, error: unknown): void {
+  done((error || new LimiterError('INVALID_RESULT', `a function of a policy gave or threw ${show(error)}.`)) as Error)
+}

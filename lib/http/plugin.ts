@@ -6,7 +6,6 @@ import { storeFinder } from '../limiter/stores.ts'
 import { parsePolicy } from '../options/policy-options.ts'
 import { parsePluginOptions } from '../options/top-level.ts'
 import { closeWithApp } from './closing.ts'
-import { runsAt } from './gate.ts'
 import { inlineName } from './inline-policy.ts'
 import { keepAddresses } from './internals/connection.ts'
 import { hasRoutes } from './internals/fastify.ts'
@@ -70,7 +69,9 @@ export function decoratorsFor (app: FastifyInstance, routes: Routes): object {
 }
 
 function warnOfLateCors ({ monitor }: Core, { seen }: Routes): void {
-  if (!seen.some(({ scope, plan }) => runsAt('onRequest', plan) && scope.hasPlugin(CORS))) return
+  const isLate = seen.some(({ scope, plan }) =>
+    scope.hasPlugin(CORS) && plan.some(({ policy }) => policy.runsAt === 'onRequest'))
+  if (!isLate) return
   monitor.warn(`${CORS} is registered after this plugin, so preflights are counted and a browser cannot read ` +
     `the 429, which has no CORS headers. Register ${CORS} first.`)
 }

@@ -5,7 +5,7 @@ import { LimiterError, showWithoutFields } from '../errors.ts'
 import { anonymousKey, createClient, keyText, storeKey, type Client } from '../limiter/client.ts'
 import type { Core } from '../limiter/core.ts'
 import { Policy } from '../limiter/policy.ts'
-import { isPromise } from '../maybe-async.ts'
+import { andThen } from '../maybe-async.ts'
 import type { PolicyOptions } from '../options/policy-options.ts'
 import { proxyWarning, readClientIp, type ClientIp } from './client-address.ts'
 import { isOnUnixSocket } from './internals/connection.ts'
@@ -54,9 +54,7 @@ export class RoutePolicy extends Policy {
       const key = this.#addressKey(request)
       return createClient(options, key, storeKey(key), request)
     }
-    const generated = keyGenerator(request)
-    if (!isPromise(generated)) return this.#byKey(generated, request, options)
-    return Promise.resolve(generated).then(key => this.#byKey(key, request, options))
+    return andThen(keyGenerator(request), this.#byKey.bind(this, request, options))
   }
 
   #addressKey (request: FastifyRequest): string {
@@ -70,7 +68,7 @@ export class RoutePolicy extends Policy {
     return ipv4ToNumber(ip) === undefined ? normalizeIP(ip, this.options.ipv6Subnet) : ip
   }
 
-  #byKey (generated: unknown, request: FastifyRequest, options: PolicyOptions): Client {
+  #byKey (request: FastifyRequest, options: PolicyOptions, generated: unknown): Client {
     const key = keyText(generated ?? '')
     if (key) {
       this.#keylessRequestsLeft = 0

@@ -4,7 +4,7 @@ import { invalidOption, LimiterError } from '../errors.ts'
 import { passGate, type Done } from './gate.ts'
 import { pathOf, type Route } from './inline-policy.ts'
 import { contains, routeContextOf } from './internals/fastify.ts'
-import type { Plan, Planner } from './planner.ts'
+import type { Plan, Planner, RouteUse } from './planner.ts'
 import { PROGRESS } from './progress.ts'
 
 /** A route that was declared after the plugin had loaded. */
@@ -41,8 +41,11 @@ export class Routes {
 
   /** The function for Fastify to call. At `preParsing` it gets the payload ahead of `done`. */
   hookFor (hook: Hook, limit = this.limit) {
-    return (request: FastifyRequest, reply: FastifyReply, done: Done, doneOfPreParsing?: Done): void =>
-      limit(this.planFor(request), hook, reply, doneOfPreParsing ?? done)
+    const runsHere = ({ policy }: RouteUse): boolean => policy.runsAt === hook
+    return (request: FastifyRequest, reply: FastifyReply, done: Done, doneOfPreParsing?: Done): void => {
+      const plan = this.planFor(request)
+      limit(plan.every(runsHere) ? plan : plan.filter(runsHere), reply, doneOfPreParsing ?? done)
+    }
   }
 
   protected add (scope: FastifyInstance, options: RouteOptions): SeenRoute {

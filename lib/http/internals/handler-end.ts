@@ -58,7 +58,7 @@ const leaseMsOf = ({ decision }: Grant): number => (decision.claim.rule as Rule 
 /** One request's handler and response, and the leases that return when both are over. */
 class Work {
   readonly #reply: FastifyReply
-  #leases: Grant[] = []
+  readonly #leases: Grant[] = []
   #handler: HandlerState = 'idle'
   #replyState: ReplyState = 'unsent'
   #responseIsOver = false
@@ -77,7 +77,7 @@ class Work {
   }
 
   hold (lease: Grant): void {
-    this.#leases = [...this.#leases, lease]
+    this.#leases.push(lease)
     this.#releaseIfOver()
   }
 
@@ -173,10 +173,8 @@ class Work {
 
   #release (): void {
     this.#cancelGrace?.()
-    const leases = this.#leases
-    this.#leases = []
     const failed = !this.#hasRun || this.#hasFailed || this.#reply.statusCode >= 500
-    for (const lease of leases) {
+    for (const lease of this.#leases.splice(0)) {
       // A dry run must not keep a handler from running.
       if (!lease.decision.claim.dryRun) this.#handler = 'barred'
       lease.release(failed)
