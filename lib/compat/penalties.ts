@@ -5,7 +5,7 @@ import { fixedWindow } from '../algorithms/fixed-window.ts'
 import { createRule } from '../algorithms/rule.ts'
 import { MAX_DURATION_MS } from '../duration.ts'
 import { adjust } from '../limiter/grant.ts'
-import type { Policy, PolicyClaim, PolicyDecision } from '../limiter/policy.ts'
+import type { PolicyClaim, PolicyDecision } from '../limiter/policy.ts'
 import { retryAfterOf } from '../limiter/result.ts'
 import { ignore } from '../maybe-async.ts'
 import { clamp } from '../numbers.ts'
@@ -69,15 +69,10 @@ async function prolong (refusal: PolicyDecision, growth: number, ban: number): P
   return { waitMs: Math.max(durationMs, blockedMs, retryAfterOf(refusal) ?? 0), isBanned: refusals > ban }
 }
 
-const tallies = new WeakMap<Policy, StorePolicy>()
-
 /** A claim on the key's count of refusals, in a window that outlasts its lockouts. */
-function tallyOf ({ policy, rule, key }: PolicyClaim): Claim {
-  if (!tallies.has(policy)) {
-    const name = `${policy.name} (refusals)`
-    const { store } = policy
-    tallies.set(policy, { name, algorithm: fixedWindow, store, onStoreError: 'fallback', keyEvicted: ignore })
-  }
+function tallyOf ({ policy: { name, store }, rule, key }: PolicyClaim): Claim {
+  const policy: StorePolicy =
+    { name: `${name} (refusals)`, algorithm: fixedWindow, store, onStoreError: 'fallback', keyEvicted: ignore }
   const timeWindow = clamp(rule.windowMs * 64, DAY_MS, MAX_DURATION_MS)
-  return claimOn(tallies.get(policy)!, key, createRule(fixedWindow, { max: 2 ** 31, timeWindow }), 1)
+  return claimOn(policy, key, createRule(fixedWindow, { max: 2 ** 31, timeWindow }), 1)
 }

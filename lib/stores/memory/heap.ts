@@ -23,10 +23,9 @@ export class Heap {
 
   /** Adds the row, or moves it to where it now belongs. */
   set (row: number): void {
-    if (this.has(row)) return this.#refill(this.#positions[row], row)
     this.#positions = withRoomFor(row, this.#positions)
-    this.#rows = withRoomFor(++this.size, this.#rows)
-    this.#siftUp(row, this.size)
+    this.#rows = withRoomFor(this.size + 1, this.#rows)
+    this.#refill(this.has(row) ? this.#positions[row] : ++this.size, row)
   }
 
   delete (row: number): void {
@@ -47,14 +46,8 @@ export class Heap {
       this.#place(rows[child], gap)
       gap = child
     }
-    this.#siftUp(row, gap)
-  }
-
-  #siftUp (row: number, position: number): void {
-    for (; position > 1 && this.#precedes(row, this.#rows[position >> 1]); position >>= 1) {
-      this.#place(this.#rows[position >> 1], position)
-    }
-    this.#place(row, position)
+    for (; gap > 1 && this.#precedes(row, rows[gap >> 1]); gap >>= 1) this.#place(rows[gap >> 1], gap)
+    this.#place(row, gap)
   }
 
   #place (row: number, position: number): void {
