@@ -277,6 +277,12 @@ const THEMES = {
       [oneOf(0, 10), steadyIn(oneOf(0), between(4, 9))],
       [oneOf(400, 600), steadyIn(oneOf(1), between(8, 20))]),
     { ...fixedInFleet(oneOf(1000)), latenciesMs: listOf(latencyMs, 2, 2), timeout: oneOf(250) })],
+  // A client stays with one process of a fleet, and asks for more than it may have.
+  'sticky client': [1, theme(
+    roundsOf(
+      [oneOf(1100), linkFaultWith({ step: oneOf('disconnect', 'errors'), timeouts: oneOf(1.3, 4), afterCalls: absent })],
+      [oneOf(0, 10), burstOf(oneOf('a'), { process: oneOf(0), count: between(40, 60), everyMs: oneOf(40), via: oneOf('tryAcquire'), workMs: oneOf(0) })]),
+    { ...fixedInFleet(oneOf(1000)), latenciesMs: listOf(latencyMs, 2, 2) })],
   'lost slots': [1, theme(
     timelineOf(shortGap, [3, traffic], [1, linkFaultWith({ step: oneOf('data loss') })]),
     { ...onePolicy(policyWith({ max: oneOf(3, 10) }, /concurrency/)), store: sharedStore })],
@@ -290,6 +296,12 @@ const THEMES = {
   clocks: [1, theme(
     timelineOf(shortGap, [4, knocks], [2, clockStep], [1, longOutage]),
     { ...onePolicy(policyWith({ max: oneOf(1, 3) }, /calendar|log|token/)), latenciesMs: listOf(latencyMs, 1, 1), hourEndsInMs: oneOf(300) })],
+  'clocks and overrides': [1, theme(
+    roundsOf(
+      [anyGap, call('override', { values: oneOf({ max: 0 }, { max: 15 }), forAllKeys: oneOf(true), durationMs: oneOf(1500, 2000) })],
+      [oneOf(1100, 1300), clockStep],
+      [oneOf(0, 60), knocks]),
+    { ...onePolicy(policy), latenciesMs: listOf(latencyMs, 1, 2) })],
   faults: [3, theme(timelineOf(anyGap, [6, traffic], [2, linkFault], [1, processFault]))],
   everything: [2, theme(timelineOf(anyGap, [6, traffic], [2, steering], [1, linkFault], [1, processFault]))]
 }

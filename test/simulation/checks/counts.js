@@ -25,11 +25,13 @@ function boundsOf (history, budget, reading) {
     const least = mayBeOff || mayBeCapped || lowest.max === 0 ? 0 : leastUsed(history, budget, reading)
     return [least, Math.min(mostUsed(history, budget, reading), fullAt(budget, reading))]
   }
-  // What a failover has brought back stays until its owner's next call. `refusals` checks that it goes then.
-  if (history.timing.all('data loss').some(({ at, writes }) => writes && at <= reading.to)) return [0, Infinity]
   // A leaky bucket's count includes its waiters.
   if (!budget.holdsSlots) return [0, sum([...budget.attempts, ...budget.callsOf('charge')].filter(({ from }) => from <= reading.to), ({ cost }) => cost)]
-  const most = sum(possibleSpends.filter(spend => overlaps(spend, reading.from, reading.to)), ({ cost }) => cost)
+  // What a failover has brought back stays until its owner's next call, or expires. `refusals` checks that it goes then.
+  const leaseMs = Math.max(policy.leaseTime, policy.otherLeaseTime ?? 0)
+  const failovers = history.timing.all('data loss').filter(({ at, writes }) => writes && at <= reading.to && reading.from <= history.timing.heardBy(at) + leaseMs)
+  const mayCount = spend => overlaps(spend, reading.from, reading.to) || failovers.some(({ at }) => spend.from <= at)
+  const most = sum(possibleSpends.filter(mayCount), ({ cost }) => cost)
   if (mayBeOff || mayLoseLeases(history, budget)) return [0, most]
   const held = heldSlots(history, budget).filter(({ start, end, isDegraded, from, to }) => start < reading.order && reading.order < end &&
     (!isDegraded || history.timing.heardBy(to) < reading.from) && !wasReset(budget, from, reading.to))
