@@ -103,7 +103,9 @@ end
 local function adjust (claim, change, entry)
   local algorithm, kind, cut = claim.algorithm, change.type, change.cut or 0
   -- All but these may give quota back, or end a wait in another way.
-  entry.changed, entry.lastChange, entry.announces = true, kind, entry.announces or kind ~= 'charge' and kind ~= 'renew'
+  entry.changed, entry.announces = true, entry.announces or kind ~= 'charge' and kind ~= 'renew'
+  -- A repeated sync only renews, but its mark must last as long as the first one's.
+  entry.lastChange = change.cut and 'sync' or kind
 
   if kind == 'unblock' then entry.lockout = false end
   if change.durationMs then lockouts[kind](entry, now + change.durationMs) end
