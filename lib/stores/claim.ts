@@ -59,6 +59,9 @@ export function detach (key: string): string {
 /** The version of the keys' names, which docs/format.md describes. */
 export const FORMAT = 'v1:'
 
+/** The hash tag of the overrides. It cannot collide with a client's key, which is hashed if it holds a `~`. */
+export const OVERRIDES_KEY = '~overrides'
+
 /** What follows the client's key in a name. */
 export const nameEnding = ({ name, algorithm }: StorePolicy): string => `}:${name}:${algorithm.name}`
 

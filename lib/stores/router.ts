@@ -52,12 +52,12 @@ export class Router implements StoreDriver {
     }
   }
 
-  update (key: string, names: string[], change: StoreChange): MaybePromise<unknown> {
-    return this.#main.update(key, names, change)
+  update (names: string[], change: StoreChange): MaybePromise<unknown> {
+    return this.#main.update(names, change)
   }
 
-  probe (key?: string): MaybePromise<unknown> {
-    return key === undefined ? all([...this.#drivers.values()].map(driver => driver.probe())) : this.#main.probe(key)
+  probe (): MaybePromise<unknown> {
+    return all([...this.#drivers.values()].map(driver => driver.probe()))
   }
 
   close (): MaybePromise<unknown> {

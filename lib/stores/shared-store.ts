@@ -71,8 +71,8 @@ export interface RemoteStore extends Pick<StoreDriver, 'watch' | 'keys' | 'close
   readonly losesNoAnswer?: boolean
   /** Makes the operation at most once, after those that were sent before it on the same keys. */
   send (operation: Operation): void
-  update (key: string, names: string[], change: StoreChange, call?: Call): Promise<unknown>
-  /** As `StoreDriver.probe`. Gives the store's clock. */
+  update (names: string[], change: StoreChange, call: Call): Promise<unknown>
+  /** As `StoreDriver.probe`, or with a key only for the shard that holds it. Gives the store's clock. */
   probe (key?: string, call?: Call): Promise<number>
 }
 

@@ -73,10 +73,10 @@ export interface StoreDriver {
   watch (claim: Claim, wake: () => void): () => void
   /** The keys of these policies, a few at a time. A key may come twice. */
   keys (policies: readonly StorePolicy[]): AsyncIterable<StoredKey[]>
-  /** Reads and writes the texts of overrides, in one step. The names are sorted, and all start with `{key}`. */
-  update (key: string, names: string[], change: StoreChange): MaybePromise<unknown>
-  /** Rejects unless the part of the store that holds `key` can serve us. Without a key, unless all of it can. */
-  probe (key?: string): MaybePromise<unknown>
+  /** Reads and writes the texts of overrides, in one step. The names are sorted, and have `OVERRIDES_KEY` in braces. */
+  update (names: string[], change: StoreChange): MaybePromise<unknown>
+  /** Rejects unless all of the store can serve us. */
+  probe (): MaybePromise<unknown>
   /** Ends this limiter's timers and connections. The store still answers afterwards. */
   close (): MaybePromise<unknown>
 }

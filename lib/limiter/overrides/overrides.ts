@@ -6,7 +6,7 @@ import { OutageError, messageOf } from '../../stores/store-errors.ts'
 import type { StoreDriver } from '../../stores/store.ts'
 import type { Monitor } from '../monitor.ts'
 import {
-  endOf, INDEX, indexWrite, lossWrite, lostStampOf, pageName, pageOf, pageWrite, parseIndex, parsePage, STORE_KEY,
+  endOf, INDEX, indexWrite, lossWrite, lostStampOf, pageName, pageOf, pageWrite, parseIndex, parsePage,
   type Index, type StoredOverride, type StoredValues, type Text
 } from './pages.ts'
 import { Replica } from './replica.ts'
@@ -226,7 +226,7 @@ export class Overrides {
     const askedAt = networkClock.now()
     let reading!: Reading
     let hasIndex!: boolean
-    await this.#store.update(STORE_KEY, [INDEX, ...sorted.map(pageName)], ([text, ...texts], now = Date.now()) => {
+    await this.#store.update([INDEX, ...sorted.map(pageName)], ([text, ...texts], now = Date.now()) => {
       replica.setClock(now, networkClock.now() - askedAt)
       hasIndex = Boolean(text)
       reading = { index: parseIndex(text), texts: Object.fromEntries(sorted.map((page, at) => [page, texts[at]])), now }

@@ -4,6 +4,7 @@ import { randomBytes } from 'node:crypto'
 import type { Override } from '../../../types/limiter.ts'
 import type { StoreWrite } from '../../../types/store.ts'
 import { HORIZON_MS } from '../../algorithms/algorithm.ts'
+import { OVERRIDES_KEY } from '../../stores/claim.ts'
 
 export type StoredValues = Override['values']
 
@@ -13,10 +14,8 @@ export type StoredOverride =
 
 const PAGES = 512
 
-/** The hash tag of all names here. It cannot collide with a client's key, which is hashed if it holds a `~`. */
-export const STORE_KEY = '~overrides'
-export const INDEX = `{${STORE_KEY}}:index`
-export const pageName = (page: string): string => `{${STORE_KEY}}:page:${page}`
+export const INDEX = `{${OVERRIDES_KEY}}:index`
+export const pageName = (page: string): string => `{${OVERRIDES_KEY}}:page:${page}`
 
 /** The stamp of each page that holds something: random text that is new with each write, ':' and the page's expiry. */
 export type Index = Record<string, string>

@@ -55,9 +55,9 @@ export class BackendDriver implements RemoteStore {
     yield parseKeyNames(names, policies)
   }
 
-  update (_key: string, names: string[], change: StoreChange, call?: Call): Promise<void> {
+  update (names: string[], change: StoreChange, call: Call): Promise<void> {
     return this.#updateAlone(names.map(name => FORMAT + name), call, (values, now) =>
-      call?.abandoned ? [] : change(values, now).map(write => ({ ...write, key: FORMAT + write.key })))
+      call.abandoned ? [] : change(values, now).map(write => ({ ...write, key: FORMAT + write.key })))
   }
 
   /** Writes under a name that no request locks. The random part keeps the probes of a fleet from waiting in line. */

@@ -5,7 +5,7 @@ import { andThen, ignore } from '../../maybe-async.ts'
 import { networkClock, nextTurn, sleep } from '../../network-clock.ts'
 import { after } from '../../timer.ts'
 import { acquireAcross, keyOf, onOneShard, peekAcross } from '../across-shards.ts'
-import { keyName, NO_OWNER, type Claim, type StoredKey, type StorePolicy } from '../claim.ts'
+import { keyName, NO_OWNER, OVERRIDES_KEY, type Claim, type StoredKey, type StorePolicy } from '../claim.ts'
 import type { Entry } from '../decide.ts'
 import { decisionOf, uncounted, type Decision } from '../decision.ts'
 import { Owners } from '../owners.ts'
@@ -121,10 +121,10 @@ export class Link implements StoreDriver {
     }
   }
 
-  update (key: string, names: string[], change: StoreChange): Promise<unknown> {
-    const shard = this.#shardOf(key)
+  update (names: string[], change: StoreChange): Promise<unknown> {
+    const shard = this.#shardOf(OVERRIDES_KEY)
     if (shard.outage !== undefined) return Promise.reject(shard.outage)
-    return shard.timed(call => this.#remote.update(key, names, change, call), key, [])
+    return shard.timed(call => this.#remote.update(names, change, call), OVERRIDES_KEY, [])
   }
 
   probe (key?: string): Promise<unknown> {

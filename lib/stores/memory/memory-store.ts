@@ -63,7 +63,7 @@ export class MemoryStore extends Store {
       },
       watch: (claim, wake) => counters.watch(claim, wake),
       keys: policies => counters.keys(policies),
-      update: (_key, names, change) => {
+      update: (names, change) => {
         for (const { key, value } of change(names.map(name => this.#texts.get(name)), this.#clock.now())) {
           if (value === null) this.#texts.delete(key)
           else this.#texts.set(key, value)

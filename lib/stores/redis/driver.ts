@@ -65,7 +65,7 @@ export class RedisDriver implements RemoteStore {
     for await (const names of scanAll(connection, ending)) yield parseKeyNames(names, policies)
   }
 
-  update (_key: string, names: string[], change: StoreChange, call?: Call): Promise<void> {
+  update (names: string[], change: StoreChange, call: Call): Promise<void> {
     return updateOverrides(this.#connection, names, change, call)
   }
 

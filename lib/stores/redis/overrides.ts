@@ -14,11 +14,11 @@ const BACK_OFF_MS = 4
  * whole, a distant writer would never win against a near one.
  */
 export async function updateOverrides (
-  connection: Connection, names: string[], change: StoreChange, call?: Call
+  connection: Connection, names: string[], change: StoreChange, call: Call
 ): Promise<void> {
   for (;;) {
     const [time, ...texts] = (await connection.run(readTexts, names, [], call)).map(String)
-    if (call?.abandoned) throw new Error('Redis did not answer in time')
+    if (call.abandoned) throw new Error('Redis did not answer in time')
     const now = Number(time)
     const writes = change(texts.map(text => text || null), now)
     if (writes.length === 0) return
@@ -28,10 +28,10 @@ export async function updateOverrides (
     const args = [texts[0], index.value!, ...pages.flatMap(({ value, expiresAt }) =>
       [value ?? '', expiresAt > now + MAX_DURATION_MS ? '' : String(expiresAt)])]
     // Each round trip has the whole timeout.
-    call?.restartTimeout?.()
+    call.restartTimeout?.()
     const [swapped] = await connection.run(swapPages, [index, ...pages].map(({ key }) => key), args, call)
     if (Number(swapped) === 1) return
-    call?.restartTimeout?.()
+    call.restartTimeout?.()
     await sleep(Math.random() * BACK_OFF_MS)
   }
 }

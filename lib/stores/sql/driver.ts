@@ -28,12 +28,12 @@ export class SqlDriver extends BackendDriver {
    * Reads first, and locks only if there is something to write. Every process polls the index of the overrides, so a
    * lock for each poll would let one slow process hold up all others.
    */
-  override async update (key: string, names: string[], change: StoreChange, call?: Call): Promise<void> {
+  override async update (names: string[], change: StoreChange, call: Call): Promise<void> {
     const keys = names.map(name => FORMAT + name)
     const [read, readAt] = await this.dispatcher.runAlone(() => this.#database.read(keys), call)
     const writes = change(read, readAt)
     if (writes.length === 0) return
-    await super.update(key, names, (values, now) =>
+    await super.update(names, (values, now) =>
       values.every((value, index) => (value ?? null) === read[index]) ? writes : change(values, now), call)
   }
 }
