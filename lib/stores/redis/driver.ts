@@ -5,7 +5,7 @@ import { createRule } from '../../algorithms/rule.ts'
 import { getOrInsert } from '../../maps.ts'
 import { ignore } from '../../maybe-async.ts'
 import { networkClock } from '../../network-clock.ts'
-import { claimOn, keyName, nameEnding, parseKeyNames, type Claim, type StoredKey, type StorePolicy } from '../claim.ts'
+import { claimOn, keyName, parseKeyNames, type Claim, type StoredKey, type StorePolicy } from '../claim.ts'
 import { sendAlone, type Operation, type RemoteStore } from '../shared-store.ts'
 import type { Call, StoreListener } from '../store.ts'
 import { Announcements } from './announcements.ts'
@@ -59,10 +59,9 @@ export class RedisDriver implements RemoteStore {
 
   async * keys (policies: readonly StorePolicy[]): AsyncIterable<StoredKey[]> {
     const connection = this.#connection
-    const ending = policies.length === 1 ? nameEnding(policies[0]) : ''
     const giveUpAt = networkClock.now() + this.#timeoutMs
     await connection.whenReady(() => networkClock.now() < giveUpAt)
-    for await (const names of scanAll(connection, ending)) yield parseKeyNames(names, policies)
+    for await (const names of scanAll(connection)) yield parseKeyNames(names, policies)
   }
 
   update (names: string[], change: StoreChange, call: Call): Promise<void> {

@@ -9,17 +9,17 @@ const KEYS_PER_SCAN = '200'
 const BEACONS = 256
 const MAX_HIDDEN_SHARDS = 16
 
-/** Gives the names from their brace on, a few at a time: all that end in `ending`, and perhaps others. */
-export async function * scanAll (connection: Connection, ending: string): AsyncIterable<string[]> {
+/** Gives the names from their brace on, a few at a time. */
+export async function * scanAll (connection: Connection): AsyncIterable<string[]> {
   const keys = connection.keyForEachMaster()
   if (connection.isSharded && keys.length === 1) yield * scanHiddenShards(connection)
-  else for (const key of keys) yield * scanShard(connection, `{${key}}`, ending)
+  else for (const key of keys) yield * scanShard(connection, `{${key}}`)
 }
 
-async function * scanShard (connection: Connection, routingName: string, ending: string): AsyncIterable<string[]> {
+async function * scanShard (connection: Connection, routingName: string): AsyncIterable<string[]> {
   let cursor = '0'
   do {
-    const reply = await connection.run(scan, [routingName], [cursor, ending, KEYS_PER_SCAN])
+    const reply = await connection.run(scan, [routingName], [cursor, KEYS_PER_SCAN])
     cursor = String(reply[0])
     yield reply.slice(1).map(String)
   } while (cursor !== '0')
@@ -36,7 +36,7 @@ async function * scanHiddenShards (connection: Connection): AsyncIterable<string
       throw new Error(`more than ${MAX_HIDDEN_SHARDS} shards stand behind Redis's address, so some of their keys may ` +
         'not be found. Use a Cluster client that reaches each shard, or reset keys one by one.')
     }
-    for await (const names of scanShard(connection, beacon, '')) {
+    for await (const names of scanShard(connection, beacon)) {
       for (const name of names) unseen.delete(name)
       yield names
     }
