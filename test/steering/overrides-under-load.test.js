@@ -26,8 +26,8 @@ const isPage = name => name.includes(':page:')
 async function redisStore (t, { prefix = `fastify-limiter:${newPrefix()}`, beforeSwap } = {}) {
   const client = clientFor(t, server, login)
   await client.ping()
-  const evalsha = client.evalsha.bind(client)
-  client.evalsha = (sha, ...rest) => sha === swapPages.sha && beforeSwap ? beforeSwap().then(() => evalsha(sha, ...rest)) : evalsha(sha, ...rest)
+  const evaluate = client.eval.bind(client)
+  client.eval = (...words) => words[0] === swapPages.source && beforeSwap ? beforeSwap().then(() => evaluate(...words)) : evaluate(...words)
   return Object.assign(new RedisStore({ client, prefix, timeout: PATIENT_TIMEOUT }), { testPrefix: prefix })
 }
 

@@ -5,8 +5,8 @@ import { ignore } from '../../maybe-async.ts'
 import { networkClock, sleep } from '../../network-clock.ts'
 import { isMisconfigured, OutageError, withoutKeys, messageOf } from '../store-errors.ts'
 import type { Call } from '../store.ts'
-import { adapt, type Adapter, type Reply, type ScriptCall } from './client.ts'
-import { diagnosed, isNoScript } from './diagnose.ts'
+import { adapt, type Adapter, type Reply } from './client.ts'
+import { diagnosed } from './diagnose.ts'
 import { run, type Script } from './lua/sources.js'
 import { detectSharding, type Sharding } from './sharding.ts'
 
@@ -97,27 +97,23 @@ export class Connection {
     call?.restartTimeout?.()
   }
 
-  /** Runs a script by its hash, or by its source if the server lacks it. `names` are keys without the prefix. */
+  /** Runs a script that is short enough to be sent whole each time. `names` are keys without the prefix. */
   async run (script: Script, names: string[], args: string[], call?: Call): Promise<Reply> {
     await this.whenReadyFor(call)
-    return this.#send('evalsha', script.sha, names, args).catch(error => {
-      if (!isNoScript(error)) throw error
-      call?.restartTimeout?.()
-      return this.#send('eval', script.source, names, args)
-    })
+    return this.#send(script, names, args)
   }
 
   /** Runs plain commands in a script, which all clients route and prefix alike. 'KEY' stands for the last name. */
   readonly commands = (names: string[], commands: string[][]): Promise<Reply> =>
-    this.#send('eval', run.source, names, [JSON.stringify(commands)])
+    this.#send(run, names, [JSON.stringify(commands)])
 
   diagnosed (error: unknown): unknown {
     return diagnosed(error, this.client.isCluster)
   }
 
-  async #send (command: ScriptCall['command'], script: string, names: string[], args: string[]): Promise<Reply> {
+  async #send ({ source: script }: Script, names: string[], args: string[]): Promise<Reply> {
     try {
-      return await this.client.send({ command, script, keys: names.map(name => this.prefix + name), args })
+      return await this.client.send({ command: 'eval', script, keys: names.map(name => this.prefix + name), args })
     } catch (error) {
       throw this.diagnosed(error)
     }
