@@ -28,7 +28,7 @@ export function normalizeIP (ip: string, ipv6Subnet = 64): string {
 }
 
 /** With or without a port. */
-export const isAddress = (text: string): boolean => isIP(text) !== 0 || isIP(withoutPort(text)) !== 0
+export const isAddress = (text: string): boolean => isIP(withoutPort(text)) !== 0
 
 /** Some proxies add a port to an IPv6 address without brackets. If the whole is an address too, it is read as one. */
 function withoutPort (text: string): string {

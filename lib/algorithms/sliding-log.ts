@@ -94,8 +94,9 @@ export function stampedLog<Own> (stamp: Stamp<Own>): Omit<Rate<Log, Own>, 'name'
 
     refund (usage, _rule, amount, spentAt) {
       const log = usage.detail
-      const end = log === undefined ? 0 : firstAbove(log, timeAt, spentAt)
-      if (log === undefined || end === log.head) return
+      if (log === undefined) return
+      const end = firstAbove(log, timeAt, spentAt)
+      if (end === log.head) return
       const first = firstAbove(log, totalAt, totalAt(log, end - 1) - amount)
       const charges = cut(usage, first)
       // Only the earliest of the refunded charges can keep a part.

@@ -72,7 +72,7 @@ async function prolong (refusal: PolicyDecision, growth: number, ban: number): P
 /** A claim on the key's count of refusals, in a window that outlasts its lockouts. */
 function tallyOf ({ policy: { name, store }, rule, key }: PolicyClaim): Claim {
   const policy: StorePolicy =
-    { name: `${name} (refusals)`, algorithm: fixedWindow, store, onStoreError: 'fallback', keyEvicted: ignore }
+    { name: `${name} (refusals)`, algorithm: fixedWindow, store, onStoreError: 'fallback' }
   const timeWindow = clamp(rule.windowMs * 64, DAY_MS, MAX_DURATION_MS)
   return claimOn(policy, key, createRule(fixedWindow, { max: 2 ** 31, timeWindow }), 1)
 }

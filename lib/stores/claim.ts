@@ -13,7 +13,7 @@ export interface StorePolicy {
   /** Its own store, in place of the limiter's. */
   readonly store?: Store | undefined
   /** Told when a full store forgets a key that still mattered. */
-  keyEvicted (key: string): void
+  keyEvicted? (key: string): void
 }
 
 /**

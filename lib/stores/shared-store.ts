@@ -51,7 +51,7 @@ export interface Operation extends Call {
   batch: number
   /** `states` are the keys' afterwards. */
   resolve (decisions: Decision[], states: readonly Entry[]): void
-  reject (error: unknown): void
+  readonly reject: (error: unknown) => void
 }
 
 /** @internal */

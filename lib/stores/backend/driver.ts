@@ -35,7 +35,7 @@ export class BackendDriver implements RemoteStore {
           call.resolve(...result)
         }
       },
-      reject: (error: unknown) => call.reject(error)
+      reject: call.reject
     }
     this.dispatcher.add(operation)
   }

@@ -21,7 +21,7 @@ export class Fleet {
   #isClosed = false
 
   constructor (remote: RemoteStore, id: string, isReachable: () => boolean) {
-    const policy = { name: '(fleet)', algorithm: concurrency, onStoreError: 'allow', keyEvicted: ignore } as const
+    const policy = { name: '(fleet)', algorithm: concurrency, onStoreError: 'allow' } as const
     const rule = createRule(concurrency, { max: 1, leaseTime: LEASE_MS } as never)
     const claims = [claimOn(policy, FLEET_KEY, rule, 0, { ...NO_OWNER, id, held: 1, leaseMs: LEASE_MS })]
     const writer = { id, batches: 0 }

@@ -28,7 +28,7 @@ export class MemoryStore extends Store {
   constructor (options: MemoryStoreOptions = {}) {
     super()
     const { maxKeys } = validate<Checked<MemoryStoreOptions>>(memoryStoreSchema, options, 'MemoryStore options')
-    this.#counters = new Counters(this.#clock, maxKeys ?? DEFAULT_MAX_KEYS, (policy, key) => policy.keyEvicted(key))
+    this.#counters = new Counters(this.#clock, maxKeys ?? DEFAULT_MAX_KEYS, (policy, key) => policy.keyEvicted?.(key))
   }
 
   /** The number of keys held, some of which may have expired. */

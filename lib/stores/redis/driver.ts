@@ -3,7 +3,6 @@ import type { StoreChange } from '../../../types/store.ts'
 import { fixedWindow } from '../../algorithms/fixed-window.ts'
 import { createRule } from '../../algorithms/rule.ts'
 import { getOrInsert } from '../../maps.ts'
-import { ignore } from '../../maybe-async.ts'
 import { networkClock } from '../../network-clock.ts'
 import { claimOn, keyName, parseKeyNames, type Claim, type StoredKey, type StorePolicy } from '../claim.ts'
 import { sendAlone, type Operation, type RemoteStore } from '../shared-store.ts'
@@ -22,7 +21,7 @@ const PROBE_COMMANDS = [
 ]
 /** Between them they use all that the script needs of Lua. The last leaves no key behind. */
 const PROBE_ACTIONS = ['acquire', { type: 'pause', durationMs: 1000 }, { type: 'reset' }] as const
-const PROBE_POLICY = { name: '(probe)', algorithm: fixedWindow, onStoreError: 'reject', keyEvicted: ignore } as const
+const PROBE_POLICY = { name: '(probe)', algorithm: fixedWindow, onStoreError: 'reject' } as const
 /** A probe tries this many keys behind one address with shards, and so finds a plain client on a Cluster's master. */
 const SPREAD_KEYS = 16
 
