@@ -152,6 +152,14 @@ export function clear (usage: Usage): void {
   usage.detail = undefined
 }
 
+/** `remaining` where `used` is all that counts. */
+export const maxLessUsed = ({ used }: Usage, { max }: Limits): number => max - used
+
+/** `spend` for a usage that is one sum. */
+export function addToSum (usage: Usage, _terms: Terms, amount: number): void {
+  usage.used += amount
+}
+
 /** `latestCharges` for a usage that is one sum, dated `since`. */
 export const latestOfSum = ({ since, used }: Usage, _rule: Limits, amount: number): DatedCharge[] =>
   used > 0 ? [[since, Math.min(amount, used), Math.max(0, used - amount)]] : []

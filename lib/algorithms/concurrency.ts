@@ -2,7 +2,7 @@ import type { Duration } from '../../types/policy.ts'
 import { toMilliseconds } from '../duration.ts'
 import { clamp } from '../numbers.ts'
 import { boolean, duration, either, fieldsOf, wholeNumber } from '../schema.ts'
-import type { Algorithm, Owner, Usage, Values } from './algorithm.ts'
+import { maxLessUsed, type Algorithm, type Owner, type Usage, type Values } from './algorithm.ts'
 import { max, queue } from './fields.ts'
 
 /** All slots that one limiter holds on a key. */
@@ -68,7 +68,7 @@ export const concurrency: Algorithm<readonly Lease[], LeaseLimits> = {
     return leased + held > 0
   },
 
-  remaining: ({ used }, { max }) => max - used,
+  remaining: maxLessUsed,
 
   wait (usage, { rule, owner }, amount, _now, reserved = 0) {
     if (usage.used + amount > (rule.ceiling ?? rule.max)) return Infinity

@@ -1,5 +1,5 @@
 import type { Adjustment } from '../../types/limiter.ts'
-import { clear, latestOfSum, totalOf, windowsAhead } from './algorithm.ts'
+import { addToSum, clear, latestOfSum, maxLessUsed, totalOf, windowsAhead } from './algorithm.ts'
 import type { DatedCharge, Limits, Rate, Usage } from './algorithm.ts'
 import { windowFields, windowLimits } from './fields.ts'
 
@@ -44,7 +44,7 @@ export function countingWindow<Own> (end: (since: number, rule: Limits & Own, no
       usage.since = now
     },
 
-    remaining: ({ used }, { max }) => max - used,
+    remaining: maxLessUsed,
 
     wait (usage, { rule }, amount, now) {
       let left = rule.max
@@ -58,9 +58,7 @@ export function countingWindow<Own> (end: (since: number, rule: Limits & Own, no
     resetIn: (usage, { rule }, now) =>
       usage.detail?.carried && end(partsOf(usage).find(([, charged]) => charged > 0)![0], rule, now) - now,
 
-    spend (usage, _terms, amount) {
-      usage.used += amount
-    },
+    spend: addToSum,
 
     refund (usage, _rule, amount, spentAt) {
       giveBack(usage, (since, charged) => {

@@ -1,4 +1,4 @@
-import { type DatedCharge, type Limits, type Rate, type Usage } from './algorithm.ts'
+import { addToSum, type DatedCharge, type Limits, type Rate, type Usage } from './algorithm.ts'
 import { windowFields, windowLimits } from './fields.ts'
 
 /** What still counts of the last window. */
@@ -50,9 +50,7 @@ export const slidingCounter: Rate<number> = {
     return previous > 0 ? since + windowMs - now : 0
   },
 
-  spend (usage, _terms, amount) {
-    usage.used += amount
-  },
+  spend: addToSum,
 
   refund (usage, { windowMs }, amount, spentAt) {
     const { since, used, detail: previous = 0 } = usage

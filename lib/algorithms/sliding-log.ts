@@ -1,5 +1,7 @@
 import { clamp } from '../numbers.ts'
-import { clear, totalOf, windowsAhead, type DatedCharge, type Limits, type Rate, type Usage } from './algorithm.ts'
+import {
+  clear, maxLessUsed, totalOf, windowsAhead, type DatedCharge, type Limits, type Rate, type Usage
+} from './algorithm.ts'
 import { maxUpTo, windowFields, windowLimits } from './fields.ts'
 
 const MAX_LENGTH = 100_000
@@ -74,7 +76,7 @@ export function stampedLog<Own> (stamp: Stamp<Own>): Omit<Rate<Log, Own>, 'name'
       usage.detail = head * 2 > sizeOf(log) ? { head: 0, pairs: log.pairs.slice(2 * head) } : { head, pairs: log.pairs }
     },
 
-    remaining: ({ used }, { max }) => max - used,
+    remaining: maxLessUsed,
 
     wait ({ used, detail: log }, { rule }, amount, now) {
       if (used + amount <= rule.max) return 0

@@ -1,6 +1,6 @@
 import { clamp } from '../numbers.ts'
 import { dynamic, oneOf, wholeNumber } from '../schema.ts'
-import { latestOfSum, type Limits, type Rate, type Usage, type Values } from './algorithm.ts'
+import { addToSum, latestOfSum, type Limits, type Rate, type Usage, type Values } from './algorithm.ts'
 import { drained, scaled } from './drain.ts'
 import { windowFields, windowLimits } from './fields.ts'
 
@@ -73,9 +73,7 @@ export const tokenBucket: Rate<Bucket, Refill> = {
 
   resetIn: (usage, terms, now) => wait(usage, terms, terms.rule.max, now),
 
-  spend (usage, _terms, amount) {
-    usage.used += amount
-  },
+  spend: addToSum,
 
   // A bucket that has been full since the charge has already given it back.
   refund (usage, _rule, amount, spentAt) {
