@@ -1,11 +1,13 @@
 // Guesses which name was meant, for the sentence that ends an error.
 import { distance } from 'fastest-levenshtein'
 
+const MAX_TYPO_LENGTH = 64
+
 const bare = (word: string): string => word.toLowerCase().replace(/[\s_-]/g, '')
 
 /** A sentence with the nearest name, or nothing where none is near. */
 export function didYouMean (typed: unknown, names: readonly string[]): string {
-  if (typeof typed !== 'string') return ''
+  if (typeof typed !== 'string' || typed.length > MAX_TYPO_LENGTH) return ''
   const word = bare(typed)
   const editsTo = (name: string): number => distance(bare(name), word)
   const isNear = (name: string): boolean =>

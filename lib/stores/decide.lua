@@ -92,7 +92,7 @@ local function undone (sync, entry)
   end
   -- A window that the refunds empty was never open.
   for _, refund in ipairs(last and refunds or {}) do
-    if last.used > 0 and refund.at >= last.since then
+    if last.used > 0 and refund.at >= last.since and refund.at < last.since + last.windowMs then
       last.used = last.used - refund.amount
       if last.used <= 0 then last.endedAt = min(last.since, (sync.charges[1] or { huge })[1]) end
     end

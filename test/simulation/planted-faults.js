@@ -10,7 +10,7 @@ export const PLANTED_FAULTS = [
   fault("a sync's window overlaps the store's", 'algorithms/fixed-window.js', 'before === 0 && endedAt <= at', 'before === 0'),
   fault('a sync never brings its window', 'algorithms/fixed-window.js', 'endedAt <= at', 'false'),
   fault("Redis forgets a key's last window", LUA, 'expiresAt + windowMs - now', 'expiresAt - now'),
-  fault("a backend forgets a key's last window", 'stores/backend/operations.js', '2 * rule.windowMs', 'rule.windowMs'),
+  fault("a backend forgets a key's last window", 'stores/backend/operations.js', '2 * windowOf', 'windowOf'),
   fault("a sync prolongs the fallback's charges", 'algorithms/fixed-window.js', 'added === 0 || at >= usage.since', 'true'),
   fault('rollBack refunds nothing', 'stores/store.js', 'spent && !isForSlots(claim)', 'false'),
   fault('a second pause shortens the first', 'algorithms/lockout.js', 'Math.max(one.pausedUntil, other.pausedUntil)', 'other.pausedUntil'),

@@ -1,4 +1,5 @@
 // Overrides with many writers, a far reader, a frozen process and a clock that steps. Trips are counted, not timed.
+import { mock } from 'node:test'
 import { setImmediate as nextTurn } from 'node:timers/promises'
 import { createStore, MemoryStore, RedisStore } from 'fastify-limiter'
 import tap from 'tap'
@@ -170,6 +171,15 @@ tap.test('a step of the wall clock that is shorter than a poll ends no override'
   own.now += 200
   time.set(Date.now() + 300)
   t.equal(await maxOf(limiter, 'key'), 10)
+})
+
+tap.test('in memory, ticks of a fake timer serve a queue at once, as they do without overrides', async t => {
+  fakeTime(t)
+  const limiter = limiterFor(t, new MemoryStore(), { api: { max: 1, timeWindow: 1000, queue: { max: 9, maxWait: '10s' } } }, { overrides: true })
+  await limiter.overrides()
+  const results = times(6, () => limiter.acquire('api', 'key'))
+  for (let second = 0; second < 20; second++) mock.timers.tick(1000)
+  t.strictSame((await results).map(({ allowed }) => allowed), Array(6).fill(true))
 })
 
 tap.test("an override comes back with a store's clock that stepped past its end", async t => {

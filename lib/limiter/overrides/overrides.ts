@@ -59,6 +59,8 @@ interface Draft {
 /** Keeps this process's overrides in step with the store's. One loop reads and writes, so that none overlap. */
 export class Overrides {
   readonly replica = new Replica()
+  /** A store in this process goes by our own clock, so no step of that can mislead us. */
+  isRemote = false
   readonly #store: StoreDriver
   readonly #monitor: Monitor
   readonly #onChange: () => void
@@ -113,7 +115,8 @@ export class Overrides {
   /** The process has just started or was frozen, or its clock was stepped. */
   get #hasMissedPolls (): boolean {
     const gapMs = Date.now() - this.#polledAt
-    return gapMs < 0 || gapMs > Math.min(2 * POLL_MS, networkClock.now() - this.#polledAtByNetwork + ROUNDING_MS)
+    if (gapMs < 0 || gapMs > 2 * POLL_MS) return true
+    return this.isRemote && gapMs > networkClock.now() - this.#polledAtByNetwork + ROUNDING_MS
   }
 
   #poll (): void {
@@ -226,12 +229,14 @@ export class Overrides {
     const askedAt = networkClock.now()
     let reading!: Reading
     let hasIndex!: boolean
-    await this.#store.update([INDEX, ...sorted.map(pageName)], ([text, ...texts], now = Date.now()) => {
+    const updated = this.#store.update([INDEX, ...sorted.map(pageName)], ([text, ...texts], now = Date.now()) => {
       replica.setClock(now, networkClock.now() - askedAt)
       hasIndex = Boolean(text)
       reading = { index: parseIndex(text), texts: Object.fromEntries(sorted.map((page, at) => [page, texts[at]])), now }
       return change?.(reading) ?? []
     })
+    this.isRemote = updated !== undefined
+    await updated
 
     // The store keeps its index even when the last override is cleared.
     if (!hasIndex && replica.live().length > 0) {

@@ -77,8 +77,12 @@ export class Waiter {
       return hasChanged
     }
     try {
-      const renewed = this.inContext(() => mapInOrder(this.claims, ({ policy, client, cost, standing }) =>
-        andThen(policy.host.overrides?.loading, () => policy.claimAt(client, cost, standing))))
+      const renewed = this.inContext(() => mapInOrder(this.claims, ({ policy, client, cost, standing }) => {
+        const { overrides } = policy.host
+        // In memory a retry stays synchronous, so that one tick of a fake timer serves all who are due.
+        const loading = overrides?.isRemote ? overrides.loading : undefined
+        return andThen(loading, () => policy.claimAt(client, cost, standing))
+      }))
       if (isPromise(renewed)) return renewed.then(keep, ignore)
       keep(renewed)
     } catch {}

@@ -109,7 +109,7 @@ function perform (call: Sent, cells: Cell[], now: number): Result | Error {
     // A sync can bring a window for as long as that lasts, and must then know when the last one ended.
     if (rule.algorithm === fixedWindow) {
       if (entry.used === 0) entry.since = endedAt ?? lastEnd(stored[index], rule, now)
-      keptUntil = Math.max(keptUntil, entry.since + 2 * rule.windowMs)
+      keptUntil = Math.max(keptUntil, entry.since + 2 * windowOf(stored[index], rule))
     }
     cells[index].value = Object.assign(entry, { keptUntil, marks: marked(stored[index].marks, call, charged, now) })
   }
@@ -133,12 +133,18 @@ function perform (call: Sent, cells: Cell[], now: number): Result | Error {
   }
 }
 
+/** A block or a pause may not know the key's window, which is no longer than its life. */
+const windowOf = ({ since, used, expiresAt }: Value, { inferred, windowMs }: Rule): number =>
+  inferred && used > 0 ? expiresAt - since : windowMs
+
 /** When a key's last fixed window ended, or a later time by which it had. An empty key keeps this as its `since`. */
-const lastEnd = ({ since, used }: Value, { algorithm, windowMs }: Rule, now: number): number =>
-  algorithm === fixedWindow && used > 0 && since + windowMs <= now ? since + windowMs : since
+function lastEnd (stored: Value, rule: Rule, now: number): number {
+  const end = stored.since + windowOf(stored, rule)
+  return rule.algorithm === fixedWindow && stored.used > 0 && end <= now ? end : stored.since
+}
 
 /** What is left to do of a sync, given what the key's marks say has happened. */
-function undone ({ action, claims, writer }: Sent, stored: Value, entry: Entry, now: number): Change {
+function undone ({ action, claims: [{ rule }], writer }: Sent, stored: Value, entry: Entry, now: number): Change {
   const sync = action as NumberedSync
   const { marks, since, used } = stored
   const own = marks.filter(([id]) => id === writer.id)
@@ -150,8 +156,9 @@ function undone ({ action, claims, writer }: Sent, stored: Value, entry: Entry, 
   const rollBacks = doubted.map(([,, at, amount]) => ({ at, amount }))
   const refunds = [...rollBacks, ...notMade].filter(({ amount }) => amount > 0)
   // A window that the refunds empty was never open.
-  const isEmptied = used > 0 && refunds.reduce((left, { at, amount }) => at! < since ? left : left - amount, used) <= 0
-  const endedAt = isEmptied ? Math.min(since, sync.charges[0]?.[0] ?? since) : lastEnd(stored, claims[0].rule, now)
+  const inside = refunds.filter(({ at }) => at! >= since && at! < since + rule.windowMs)
+  const isEmptied = used > 0 && inside.reduce((left, { amount }) => left - amount, used) <= 0
+  const endedAt = isEmptied ? Math.min(since, sync.charges[0]?.[0] ?? since) : lastEnd(stored, rule, now)
   return { ...sync, refunds, endedAt }
 }
 

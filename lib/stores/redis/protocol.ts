@@ -61,8 +61,8 @@ export function encoder ({ prefix, channel }: Connection, now: number, deadline:
         limits += shape.limits
         return shapes.size + 1
       }))
-      // The others read the marks in their own way, or must not store what a peek or a refusal has advanced.
-      const standsAlone = action !== 'acquire' && !['charge', 'refund', 'release'].includes(typeOf(action))
+      // The others read the stored value in their own way, or must not store what a refusal has advanced.
+      const standsAlone = action !== 'acquire' && !['charge', 'release'].includes(typeOf(action))
       for (const claim of claims) {
         const name = prefix + keyName(claim)
         const use = getOrInsert(uses, name, () => ({ index: keys.push(name), lastAt: 0, rule: claim.rule }))

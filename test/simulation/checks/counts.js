@@ -29,7 +29,8 @@ function boundsOf (history, budget, reading) {
   if (!budget.holdsSlots) return [0, sum([...budget.attempts, ...budget.callsOf('charge')].filter(({ from }) => from <= reading.to), ({ cost }) => cost)]
   // What a failover has brought back stays until its owner's next call, or expires. `refusals` checks that it goes then.
   const leaseMs = Math.max(policy.leaseTime, policy.otherLeaseTime ?? 0)
-  const failovers = history.timing.all('data loss').filter(({ at, writes }) => writes && at <= reading.to && reading.from <= history.timing.heardBy(at) + leaseMs)
+  const failovers = history.timing.all('data loss')
+    .filter(({ at, writes }) => writes && at <= reading.to && reading.from <= history.timing.heardBy(at) + leaseMs)
   const mayCount = spend => overlaps(spend, reading.from, reading.to) || failovers.some(({ at }) => spend.from <= at)
   const most = sum(possibleSpends.filter(mayCount), ({ cost }) => cost)
   if (mayBeOff || mayLoseLeases(history, budget)) return [0, most]

@@ -132,20 +132,24 @@ for (const [fleet, { seconds, fallbackShare }] of Object.entries(FLEETS)) {
   })
 }
 
-test('a write to an empty key does not hide when its last window ended', async (t, { time, link, start, comeBack }) => {
-  const [first, second] = [1, 2].map(() => start({ max: 10, timeWindow: 10_000 }, { fallbackShare: 1 }))
-  await Promise.all([ask(first), ask(second, 'other')])
-  await time.advance(5000)
-  link.isDown = true
-  await times(2, () => ask(second))
-  await time.advance(5000)
-  link.isDown = false
-  await first.refund('api', 'a')
-  await comeBack()
-  t.equal(await flood([first]), 8)
-  await time.advance(4750)
-  t.equal(await flood([first]), 2)
-})
+const LATE_WRITES = { 'a refund': limiter => limiter.refund('api', 'a'), 'a pause that knows no window': limiter => limiter.pause('api', 'a', 1) }
+
+for (const [what, write] of Object.entries(LATE_WRITES)) {
+  test(`${what} does not hide when a key's last window ended`, async (t, { time, link, start, comeBack }) => {
+    const [first, second] = [1, 2].map(() => start({ max: 10, timeWindow: () => 10_000 }, { fallbackShare: 1 }))
+    await Promise.all([ask(first), ask(second, 'other')])
+    await time.advance(5000)
+    link.isDown = true
+    await times(2, () => ask(second))
+    await time.advance(5000)
+    link.isDown = false
+    await write(first)
+    await comeBack()
+    t.equal(await flood([first]), 8)
+    await time.advance(4750)
+    t.equal(await flood([first]), 2)
+  })
+}
 
 test('a client that keeps to the limit is not refused after a fleet has had an outage', async (t, { time, link, start, pass, comeBack }) => {
   const fleet = [1, 2].map(() => start({ max: 10, timeWindow: 10_000 }))

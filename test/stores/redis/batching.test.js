@@ -95,6 +95,14 @@ tap.test('every key expires, whatever wrote it', async t => {
   }
 })
 
+tap.test('a fixed window is kept for twice its length, and a lockout of unknown pace no longer than twice its own', async t => {
+  const limiter = limiterFor(t, client, { api: { max: 5, timeWindow: () => 60_000 } })
+  const minutesOf = async key => Math.round(await client.pttl(`${limiter.prefix}v1:{${key}}:api:fixed-window`) / 60_000)
+  for (const key of ['charged', 'both']) await limiter.tryAcquire('api', key)
+  for (const key of ['blocked', 'blocked', 'both', 'both']) await limiter.block('api', key, '5 minutes')
+  t.strictSame(await Promise.all(['charged', 'blocked', 'both'].map(minutesOf)), [2, 5, 10])
+})
+
 tap.test('keys cannot collide', async t => {
   const limiter = limiterFor(t, client, { a: hourly(1), b: hourly(1), 'a.b': hourly(1) })
   const long = 'x'.repeat(5000)

@@ -35,10 +35,12 @@ local function read (index, claim, shape)
   if kept < ending then marks = marks .. sub(tail, kept, ending) end
 
   -- A reset needs nothing of the old value, and so heals a spoilt one.
-  if kind == 'reset' and not fault then marks, expiresAt, since = '', 0, 0 elseif not isSound then fault, expiresAt = UNREADABLE, 0 end
+  if kind == 'reset' and not fault then marks, expiresAt, since, used = '', 0, 0, 0
+  elseif not isSound then fault, expiresAt = UNREADABLE, 0 end
   -- `endedAt` is as `lastEnd` in ../../backend/operations.ts.
-  local last = claim.name == 'fixed-window' and { since = since, used = used, keptMs = 2 * claim.windowMs, endedAt = since }
-  if last and used > 0 and since + claim.windowMs <= now then last.endedAt = since + claim.windowMs end
+  local windowMs = claim.inferred and used > 0 and expiresAt - since or claim.windowMs
+  local last = claim.name == 'fixed-window' and { since = since, used = used, windowMs = windowMs, endedAt = since }
+  if last and used > 0 and since + windowMs <= now then last.endedAt = since + windowMs end
   if expiresAt <= now then expiresAt, since, used, detail, size, rest = 0, 0, 0, 0, 0, nil end
 
   local entry = {
@@ -109,7 +111,7 @@ local function write (entry, index)
   -- Only its mark can tell that a refund has been made, so that outlives the last charge.
   if expiresAt == 0 and (lastChange == 'refund' or lastChange == 'sync') then expiresAt = now + MARK_MS end
   -- The mark must last for as long as the client may send this batch again.
-  local keptUntil = max(expiresAt, deadline + 1, last and since + last.keptMs or 0)
+  local keptUntil = max(expiresAt, deadline + 1, last and since + 2 * last.windowMs or 0)
   if offset then
     call('SETRANGE', key, offset, sub(value, HEADER + 1))
     call('SETRANGE', key, '0', sub(value, 1, HEADER))
