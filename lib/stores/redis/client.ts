@@ -16,8 +16,6 @@ export type Reply = unknown[]
 
 export interface Adapter {
   readonly isCluster: boolean
-  /** What the client puts ahead of a script's keys. */
-  readonly keyPrefix: string
   /** It was given a `keyPrefix` that it does not apply. */
   readonly ignoresKeyPrefix?: boolean
   /** Whether a command would be sent now. We never let the client queue one, which would keep it from closing. */
@@ -80,7 +78,6 @@ function fromIoredis (client: Redis | Cluster): Adapter {
 
   return {
     isCluster: client.isCluster,
-    keyPrefix: client.options.keyPrefix ?? '',
     isReady: () => client.status === 'ready',
     masterOf: hashSlot => cluster?.slots[hashSlot]?.[0] ?? '',
     send,
@@ -118,7 +115,6 @@ function fromNodeRedis (client: NodeRedis): Adapter {
 
   return {
     isCluster: 'masters' in client,
-    keyPrefix: String(client._keyPrefix ?? ''),
     ignoresKeyPrefix: !client._keyPrefix && Boolean(client._options?.defaults?.keyPrefix),
     // A Sentinel client needs commands to make it look for a new master.
     isReady: () => 'getMasterNode' in client || client.isReady !== false,

@@ -67,11 +67,8 @@ export class Connection {
     return this.server.sharding !== undefined
   }
 
-  /** The address of the master that holds `key`. The key is the hash tag, unless the client's `keyPrefix` has one. */
-  readonly masterOf = (key: string): string => {
-    const { masterOf, keyPrefix } = this.client
-    return masterOf(hashSlotOf(keyPrefix.includes('{') ? `${keyPrefix}{${key}}` : key))
-  }
+  /** The address of the master that holds `key`. */
+  readonly masterOf = (key: string): string => this.client.masterOf(hashSlotOf(key))
 
   /** For each master, a key that routes there. A plain client has one master, named ''. */
   keyForEachMaster (): string[] {
