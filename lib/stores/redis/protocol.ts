@@ -26,13 +26,6 @@ const OWNER_FIELDS = ['serial', 'held', 'released', 'unconfirmed', 'pending'] as
 /** A log can be long, so the script reads it in parts, and replies with a summary. */
 const keepsLog = ({ rule: { algorithm } }: Claim): boolean => algorithm === slidingLog || algorithm === slidingWindow
 
-/** An operation without its keys. */
-interface Shape {
-  readonly text: string
-  /** The cost, `max` and window of a lone plain claim on a fixed window, for which the script need not read `text`. */
-  readonly limits: string
-}
-
 /**
  * Gives a function that writes a batch as the script's keys and arguments. Each shape is sent once, however often it
  * occurs. All operations of a batch are one writer's, and have its number. `now` is our estimate of Redis's clock.
@@ -41,7 +34,7 @@ export function encoder ({ prefix, channel }: Connection, now: number, deadline:
   const times = `${now - CLOCK_TOLERANCE_MS},${deadline}`
   const channelField = `"channel":${JSON.stringify(channel)}`
   let previous: Operation | undefined
-  let shape: Shape
+  let shape: ReturnType<typeof shapeOf>
 
   return (operations: readonly Operation[]): { keys: string[], args: string[] } => {
     const shapes = new Map<string, number>()
@@ -95,7 +88,8 @@ function areAlike ({ action, claims }: Operation, other: Operation): boolean {
   })
 }
 
-function shapeOf ({ action, claims }: Operation, now: number): Shape {
+/** An operation without its keys and owners. */
+function shapeOf ({ action, claims }: Operation, now: number) {
   const [{ rule, cost }] = claims
   const areAllPlain = action === 'acquire' && claims.every(isPlain)
   const change = typeof action === 'object' && action.type === 'refund'
@@ -107,6 +101,7 @@ function shapeOf ({ action, claims }: Operation, now: number): Shape {
   const isShortcut = areAllPlain && claims.length === 1 && rule.algorithm === fixedWindow
   return {
     text: `{"claims":[${claims.map(claim => `{${ruleFields(claim.rule, now)}${claimFields(claim)}}`)}]${kind}}`,
+    // For a lone plain claim on a fixed window, the script need not read `text`.
     limits: isShortcut ? `,${cost},${rule.max},${rule.windowMs}` : ',0,0,0'
   }
 }
