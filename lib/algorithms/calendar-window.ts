@@ -2,7 +2,7 @@ import type { Anchor, CalendarPeriod } from '../../types/policy.ts'
 import { dynamic, either, nothing, oneOf } from '../schema.ts'
 import type { Rate, Values } from './algorithm.ts'
 import { anchor } from './calendar/anchor.ts'
-import { anchoredCalendar, PERIOD_MS, plainCalendar, type Calendar } from './calendar/calendar.ts'
+import { anchoredCalendar, PERIOD_MS, plainCalendar, type PeriodAt } from './calendar/calendar.ts'
 import { timeZone } from './calendar/wall-clock.ts'
 import { countedFields } from './fields.ts'
 import { countingWindow, type WindowDetail } from './fixed-window.ts'
@@ -14,7 +14,7 @@ interface CalendarValues extends Values {
 }
 
 /** A fixed window that ends with the hour, day, week, month or year. */
-export const calendarWindow: Rate<WindowDetail, { readonly calendar: Calendar }> = {
+export const calendarWindow: Rate<WindowDetail, { readonly periodAt: PeriodAt }> = {
   name: 'calendar-window',
 
   fields: {
@@ -29,15 +29,15 @@ export const calendarWindow: Rate<WindowDetail, { readonly calendar: Calendar }>
   limits ({ max, period, timeZone, anchor = null }: CalendarValues) {
     // A call without a request has no zone from the function, and goes by the key's expiry.
     const zone = typeof timeZone === 'string' ? timeZone : 'UTC'
-    const calendar = anchor === null ? plainCalendar(period, zone) : anchoredCalendar(period, zone, anchor)
-    return { max, windowMs: PERIOD_MS[period], calendar }
+    const periodAt = anchor === null ? plainCalendar(period, zone) : anchoredCalendar(period, zone, anchor)
+    return { max, windowMs: PERIOD_MS[period], periodAt }
   },
 
   // A clock that is set back does not end the period that the key is in.
-  ...countingWindow<{ readonly calendar: Calendar }>((since, { calendar }, now) => {
-    const period = calendar.periodAt(Math.max(now, since))
+  ...countingWindow<{ readonly periodAt: PeriodAt }>((since, { periodAt }, now) => {
+    const period = periodAt(Math.max(now, since))
     return since < period[0] ? period[0] : period[1]
   }),
 
-  infer: (_usage, expiresAt) => ({ calendar: { periodAt: () => [0, expiresAt] } })
+  infer: (_usage, expiresAt) => ({ periodAt: () => [0, expiresAt] })
 }

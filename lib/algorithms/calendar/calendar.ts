@@ -20,33 +20,29 @@ export const PERIOD_MS: Record<CalendarPeriod, number> = {
 /** The first instant of a period, and of the one after it. */
 export type Span = readonly [start: number, end: number]
 
-export interface Calendar {
-  periodAt (time: number): Span
-}
+export type PeriodAt = (time: number) => Span
 
 /** Keeps a handful of periods, since the Redis store also asks for those on either side of the present one. */
-function remembering (findPeriod: (time: number) => Span): Calendar {
+function remembering (findPeriod: PeriodAt): PeriodAt {
   let known: Span[] = []
-  return {
-    periodAt (time) {
-      for (const span of known) if (span[0] <= time && time < span[1]) return span
-      known = [findPeriod(time), ...known.slice(0, 3)]
-      return known[0]
-    }
+  return time => {
+    for (const span of known) if (span[0] <= time && time < span[1]) return span
+    known = [findPeriod(time), ...known.slice(0, 3)]
+    return known[0]
   }
 }
 
 /** Bounded by the number of zones, as their clocks are. */
-const calendars = new Map<string, Calendar>()
+const calendars = new Map<string, PeriodAt>()
 
 /** Periods that begin where the zone's clocks begin them. */
-export function plainCalendar (period: CalendarPeriod, timeZone: string): Calendar {
+export function plainCalendar (period: CalendarPeriod, timeZone: string): PeriodAt {
   return getOrInsert(calendars, `${period} ${timeZone.toLowerCase()}`, () =>
     period === 'hour' ? hoursIn(timeZone) : anchoredCalendar(period, timeZone, PLAIN_ANCHOR))
 }
 
 /** Counted in real time, so that the hour which daylight saving repeats is two periods. */
-function hoursIn (timeZone: string): Calendar {
+function hoursIn (timeZone: string): PeriodAt {
   function endOfHour (time: number): number {
     const offset = wallClockOf(timeZone).offsetAt(time)
     return Math.floor((time + offset) / HOUR + 1) * HOUR - offset
@@ -59,7 +55,7 @@ function hoursIn (timeZone: string): Calendar {
 }
 
 /** Periods that begin on the day and at the time of an anchor. */
-export function anchoredCalendar (period: CalendarPeriod, timeZone: string, anchor: Anchor): Calendar {
+export function anchoredCalendar (period: CalendarPeriod, timeZone: string, anchor: Anchor): PeriodAt {
   const clock = wallClockOf(timeZone)
   const origin = instantOf(anchor, clock)
   const originShown = origin + clock.offsetAt(origin)

@@ -1,4 +1,4 @@
-import type { Calendar, Span } from '../../algorithms/calendar/calendar.ts'
+import type { PeriodAt, Span } from '../../algorithms/calendar/calendar.ts'
 import type { Claim } from '../claim.ts'
 
 const HOUR_MS = 3_600_000
@@ -30,23 +30,22 @@ export class Clock {
   }
 
   readonly #withShiftedCalendar = (claim: Claim): Claim => {
-    const { calendar, isShifted } = claim.rule as { calendar?: Calendar, isShifted?: true }
+    const { periodAt, isShifted } = claim.rule as { periodAt?: PeriodAt, isShifted?: true }
     // A refund comes with the claim of its decision.
-    if (calendar === undefined || isShifted) return claim
-    const periodAt = (time: number): Span => this.#periodAt(calendar, time)
-    const rule = { ...claim.rule, calendar: { periodAt }, isShifted: true }
+    if (periodAt === undefined || isShifted) return claim
+    const rule = { ...claim.rule, periodAt: (time: number) => this.#shifted(periodAt, time), isShifted: true }
     return { ...claim, rule }
   }
 
-  #periodAt (calendar: Calendar, time: number): Span {
+  #shifted (periodAt: PeriodAt, time: number): Span {
     const ahead = this.#ahead
     const landedAt = this.#steppedAt - ahead
-    const landedIn = calendar.periodAt(landedAt)
-    const cameFrom = calendar.periodAt(this.#cameFrom)
+    const landedIn = periodAt(landedAt)
+    const cameFrom = periodAt(this.#cameFrom)
     // The charges from before the step stay in this period. A step back into the one before does not start it afresh.
     const kept = cameFrom[0] === landedIn[1] ? cameFrom : landedIn
     if (time - ahead < kept[1]) return [kept[0], kept[1] + ahead]
-    const [start, end] = calendar.periodAt(time - ahead)
+    const [start, end] = periodAt(time - ahead)
     return [start + ahead, end + ahead]
   }
 

@@ -43,8 +43,6 @@ type NodeRedisScript = (script: string, options: { keys: string[], arguments: st
 /** What we use of its four kinds of client. A pool has neither `isReady` nor `duplicate`. */
 interface NodeRedis extends Record<'eval' | 'evalSha', NodeRedisScript> {
   slots?: Array<{ master: { address: string } } | undefined>
-  /** Its `keyPrefix` option, under the one name that all four kinds of client have for it. */
-  _keyPrefix?: string | Buffer
   /** A Cluster accepts a `keyPrefix` among its nodes' `defaults`, and never applies it. */
   _options?: { defaults?: { keyPrefix?: unknown } }
   isOpen: boolean
@@ -115,7 +113,7 @@ function fromNodeRedis (client: NodeRedis): Adapter {
 
   return {
     isCluster: 'masters' in client,
-    ignoresKeyPrefix: !client._keyPrefix && Boolean(client._options?.defaults?.keyPrefix),
+    ignoresKeyPrefix: Boolean(client._options?.defaults?.keyPrefix),
     // A Sentinel client needs commands to make it look for a new master.
     isReady: () => 'getMasterNode' in client || client.isReady !== false,
     isConnecting: () => client.isOpen,

@@ -1,5 +1,5 @@
 // How a batch is written for lua/batch.lua, and how its reply is read.
-import type { Calendar } from '../../algorithms/calendar/calendar.ts'
+import type { PeriodAt } from '../../algorithms/calendar/calendar.ts'
 import type { LeaseLimits } from '../../algorithms/concurrency.ts'
 import { fixedWindow } from '../../algorithms/fixed-window.ts'
 import type { Rule } from '../../algorithms/rule.ts'
@@ -110,11 +110,17 @@ function shapeOf ({ action, claims }: Operation, now: number) {
 const isPlain = ({ rule, cost, place }: Claim): boolean =>
   cost > 0 && cost <= rule.max && !place.behind && !place.waited && place.demand === 0
 
-function ruleFields (rule: Rule & { calendar?: Calendar }, now: number): string {
-  const { algorithm, values, largestCost, inferred, calendar, ...own } = rule
-  const [start, end] = calendar?.periodAt(now) ?? []
-  const boundaries = calendar && [calendar.periodAt(start! - 1)[0], start, end, calendar.periodAt(end!)[1]]
-  return JSON.stringify({ name: algorithm.name, ...own, boundaries, inferred: inferred || undefined }).slice(1, -1)
+const ruleTexts = new WeakMap<Rule, string>()
+
+function ruleFields (rule: Rule & { periodAt?: PeriodAt }, now: number): string {
+  if (ruleTexts.has(rule)) return ruleTexts.get(rule)!
+  const { algorithm: { name }, values, largestCost, inferred, periodAt, ...own } = rule
+  const [start, end] = periodAt?.(now) ?? []
+  const boundaries = periodAt && [periodAt(start! - 1)[0], start, end, periodAt(end!)[1]]
+  const text = JSON.stringify({ name, ...own, boundaries, inferred: inferred || undefined }).slice(1, -1)
+  // The boundaries move with the time.
+  if (!boundaries) ruleTexts.set(rule, text)
+  return text
 }
 
 /** A member of a JSON object, after its comma. What is off or 0 is left out. */
