@@ -21,3 +21,23 @@ export const nextTurn = (): Promise<void> => new Promise(resolve => { networkClo
 
 export const sleep = (delayMs: number): Promise<void> =>
   new Promise(resolve => { networkClock.setTimeout(resolve, delayMs) })
+
+/**
+ * Settles as `promise` does, or as `onTimeout` does if `timeoutMs` pass first. Time is counted in `ticks`, so that a
+ * stall of this process uses up only one.
+ */
+export function withTimeout<Result> (
+  promise: Promise<Result>, timeoutMs: number, onTimeout: () => Result | Promise<Result>,
+  { unref = false, ticks = 10, onTick = (_tick: number) => {} } = {}
+): Promise<Result> {
+  return new Promise((resolve, reject) => {
+    let tick = 0
+    const timer = networkClock.setInterval(() => {
+      if (++tick < ticks) return onTick(tick)
+      networkClock.clearInterval(timer)
+      resolve(onTimeout())
+    }, timeoutMs / ticks)
+    if (unref) timer.unref()
+    promise.finally(() => networkClock.clearInterval(timer)).then(resolve, reject)
+  })
+}

@@ -1,8 +1,8 @@
 import type { PoolClient } from 'pg'
 import { ignore } from '../maybe-async.ts'
+import { withTimeout } from '../network-clock.ts'
 import { MAX_TIMEOUTS } from '../stores/shared-store.ts'
 import type { OnBusy } from '../stores/sql/database.ts'
-import { withTimeout } from '../stores/timeout.ts'
 import { heartbeatOf } from './heartbeat.ts'
 import { roundTrip, type Pool, type Statement } from './round-trip.ts'
 

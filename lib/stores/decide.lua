@@ -78,23 +78,26 @@ end
 
 -- What is left to do of a sync, given what the key's marks say has happened.
 local function undone (sync, entry)
-  local doubted, refunds, marks, last = {}, {}, entry.marks, entry.last
+  local doubted, refunds, marks, last, isShared = {}, {}, entry.marks, entry.last, false
   for _, number in ipairs(sync.doubted) do doubted[number] = 'not run' end
   for at = 1, #marks, MARK do
     local id, number, madeAt, charged = fromBytes('<c8ddd', marks, at)
-    if id == writer and number > sync.after then return { type = 'renew', cut = charged } end
-    if id == writer and doubted[number] then
+    if id ~= writer then
+      isShared = true
+    elseif number > sync.after then
+      return { type = 'renew', cut = charged }
+    elseif doubted[number] then
       doubted[number], refunds[#refunds + 1] = 'run', charged > 0 and { at = madeAt, amount = charged } or nil
     end
   end
   for _, refund in ipairs(sync.refunds) do
     if doubted[refund.batch] ~= 'run' then refunds[#refunds + 1] = refund end
   end
-  -- A window that the refunds empty was never open.
+  -- A window that the refunds empty was never open. Another process may have had one until it began.
   for _, refund in ipairs(last and refunds or {}) do
     if last.used > 0 and refund.at >= last.since and refund.at < last.since + last.windowMs then
       last.used = last.used - refund.amount
-      if last.used <= 0 then last.endedAt = min(last.since, (sync.charges[1] or { huge })[1]) end
+      if last.used <= 0 then last.endedAt = isShared and last.since or 0 end
     end
   end
   return setmetatable({ refunds = refunds, endedAt = last and last.endedAt }, { __index = sync })

@@ -1,6 +1,6 @@
 import type { StoreBackend } from '../../../types/store.ts'
+import { withTimeout } from '../../network-clock.ts'
 import type { Call } from '../store.ts'
-import { withTimeout } from '../timeout.ts'
 import { runTogether, type Operation } from './operations.ts'
 
 /** Operations that share one update. More can join until that begins. */

@@ -84,8 +84,7 @@ export async function checkedUpdate (backend: StoreBackend, keys: string[], chan
   if (!changed) throw misconfigured("the backend's update ended without calling change", FIX_UPDATE)
 }
 
-const isText = (value: unknown): boolean =>
-  value === null || value === undefined || typeof value === 'string' || Buffer.isBuffer(value)
+const isText = (value: unknown): boolean => typeof (value ?? '') === 'string' || Buffer.isBuffer(value)
 
 /** Stops an operation whose batch has run already, or is out of order. A sync can tell that by itself. */
 function fence ({ action, writer, batch }: Sent, cells: Cell[]): Error | 'overtaken' | undefined {
@@ -155,10 +154,10 @@ function undone ({ action, claims: [{ rule }], writer }: Sent, stored: Value, en
   const notMade = sync.refunds.filter(refund => !doubted.some(([, batch]) => batch === refund.batch))
   const rollBacks = doubted.map(([,, at, amount]) => ({ at, amount }))
   const refunds = [...rollBacks, ...notMade].filter(({ amount }) => amount > 0)
-  // A window that the refunds empty was never open.
+  // A window that the refunds empty was never open. Another process may have had one until it began.
   const inside = refunds.filter(({ at }) => at! >= since && at! < since + rule.windowMs)
   const isEmptied = used > 0 && inside.reduce((left, { amount }) => left - amount, used) <= 0
-  const endedAt = isEmptied ? Math.min(since, sync.charges[0]?.[0] ?? since) : lastEnd(stored, rule, now)
+  const endedAt = isEmptied ? (own.length < marks.length ? since : 0) : lastEnd(stored, rule, now)
   return { ...sync, refunds, endedAt }
 }
 

@@ -141,7 +141,10 @@ export class Replica {
     const charges = algorithm.latestCharges(entry, rule, charged * weight)
     // Our clock may have jumped ahead in the outage, and later charges must not queue behind a date in the future.
     const dated = (at: number): number => Math.min(at, this.now()) + skewMs
-    return [charges.map(([at, amount, ahead = 0]) => [dated(at), rounded(amount / weight), ahead]), lockout]
+    let total = 0
+    // The running total is rounded, since small charges would each come to nothing.
+    const own = (amount: number): number => rounded((total += amount) / weight) - rounded((total - amount) / weight)
+    return [charges.map(([at, amount, ahead = 0]) => [dated(at), own(amount), ahead]), lockout]
   }
 
   /** `'allow'` and `'reject'` count nothing, but a client that the store has refused stays refused. */

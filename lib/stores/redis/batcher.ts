@@ -3,10 +3,10 @@ import { networkClock } from '../../network-clock.ts'
 import { clamp } from '../../numbers.ts'
 import { keyOf, onOneShard } from '../across-shards.ts'
 import type { Operation } from '../shared-store.ts'
-import { ShardedError } from '../store-errors.ts'
+import { messageOf, ShardedError } from '../store-errors.ts'
 import type { Reply, ScriptCall } from './client.ts'
 import type { Connection } from './connection.ts'
-import { isCrossSlot, isNoScript } from './diagnose.ts'
+import { isCrossSlot } from './diagnose.ts'
 import { batch as script } from './lua/sources.js'
 import { answer, encoder } from './protocol.ts'
 
@@ -100,7 +100,7 @@ export class Batcher {
   }
 
   #recover (operations: Operation[], command: ScriptCall['command'], error: unknown): void {
-    if (isNoScript(error) && command === 'evalsha') return this.#sendAgain(operations, 'eval')
+    if (messageOf(error).includes('NOSCRIPT') && command === 'evalsha') return this.#sendAgain(operations, 'eval')
     if (!isCrossSlot(error) || onOneShard(operations.flatMap(({ claims }) => claims), keyOf)) {
       return rejectAll(operations, this.#connection.diagnosed(error))
     }

@@ -29,7 +29,6 @@ const FIXES: Fixes = [
 ]
 
 export const isTransient = (error: unknown): boolean => TRANSIENT.test(messageOf(error))
-export const isNoScript = (error: unknown): boolean => messageOf(error).includes('NOSCRIPT')
 export const isCrossSlot = (error: unknown): boolean => messageOf(error).includes('CROSSSLOT')
 
 /** Gives an error that names the fix, if one is known, and else the error itself. */
