@@ -17,3 +17,6 @@ export function shareOf (amount: number, factor: number): number {
   const exact = amount * factor
   return Math.min(Number.MAX_SAFE_INTEGER, Math.ceil(exact < 1 ? exact : withoutNoise(exact)))
 }
+
+/** For a sort. It goes by code units, so that every process has the same order whatever its locale. */
+export const compareText = (one = '', other = ''): number => one < other ? -1 : Number(one > other)

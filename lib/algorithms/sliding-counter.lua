@@ -43,7 +43,8 @@ return {
 
   backdate = function (entry, claim, backlog, fit)
     local charges = backlog.charges
-    if entry.detail == 0 then entry.since = min(entry.since, charges[2][1]) end
+    local since = charges[2][1]
+    if entry.detail == 0 and (entry.used == 0 or now < since + claim.windowMs) then entry.since = min(entry.since, since) end
     for _, charge in ipairs(charges) do
       local at = charge[1]
       local added = at < entry.since - claim.windowMs and 0 or fit(charge[2], remaining(entry, claim))

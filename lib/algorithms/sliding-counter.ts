@@ -66,9 +66,11 @@ export const slidingCounter: Rate<number> = {
     return [[since - windowMs, Math.min(amount - ofThis, previous)], [since, ofThis]]
   },
 
-  // A window that follows no other moves back to the charges, which would have opened it.
+  // A window that follows no other moves back to the charges, which would have opened it. But its own
+  // charges must not move into one that is over.
   backdate (usage, rule, { charges }, fit, now) {
-    if (!usage.detail) usage.since = Math.min(usage.since, charges[1][0])
+    const [, [since]] = charges
+    if (!usage.detail && (!usage.used || now < since + rule.windowMs)) usage.since = Math.min(usage.since, since)
     for (const [at, amount] of charges) {
       const added = at < usage.since - rule.windowMs ? 0 : fit(amount, remaining(usage, rule, now))
       if (at >= usage.since) usage.used += added

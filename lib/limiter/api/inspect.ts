@@ -2,6 +2,7 @@
 import type { ListedKey, ListOptions, PolicyInfo, Usage } from '../../../types/limiter.ts'
 import { toMilliseconds } from '../../duration.ts'
 import { all, mapInOrder } from '../../maybe-async.ts'
+import { compareText } from '../../numbers.ts'
 import { parseUses, type Use } from '../../options/choice.ts'
 import { anything, boolean, fieldsOf, wholeNumber } from '../../schema.ts'
 import { MemoryStore } from '../../stores/memory/memory-store.ts'
@@ -85,7 +86,7 @@ async function heaviestKeys (policy: Policy, { limit = 100, blocked, key }: List
 
 /** Ties go by name, so that every store gives the same list. */
 const heaviestFirst = (one: ListedKey, other: ListedKey): number =>
-  other.used - one.used || (one.key < other.key ? -1 : 1)
+  other.used - one.used || compareText(one.key, other.key)
 
 const LIMITS =
   ['max', 'timeWindow', 'refill', 'period', 'timeZone', 'anchor', 'capacity', 'segments', 'cost', 'adaptive']

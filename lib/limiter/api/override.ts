@@ -1,6 +1,7 @@
 // The calls that change limits while the app runs.
 import type { OverrideOptions, OverrideTarget } from '../../../types/limiter.ts'
 import { LimiterError } from '../../errors.ts'
+import { compareText } from '../../numbers.ts'
 import { mode } from '../../options/policy-schemas.ts'
 import { anything, fieldsOf, number, valueOfDynamic } from '../../schema.ts'
 import { isStoredForm, WHOLE_POLICY } from '../client.ts'
@@ -60,7 +61,7 @@ export function overrideCalls (context: Context): Calls<'override' | 'clearOverr
         .filter(([policy]) => name === undefined || policy === name)
         .map(([policy, storeKey, values, expiresAt, key = storeKey]) =>
           ({ policy, key: key || undefined, values: { ...values }, expiresAt: expiresAt || undefined }))
-        .sort((one, other) => compare(one.policy, other.policy) || compare(one.key, other.key))
+        .sort((one, other) => compareText(one.policy, other.policy) || compareText(one.key, other.key))
     }
   }
 }
@@ -71,5 +72,3 @@ function targetOf (policy: Policy, options: OverrideTarget): Edit {
   if (isStoredForm(key)) return { policy: policy.name, storeKey: key }
   return { policy: policy.name, storeKey, key: key.length > LONGEST_KEY_KEPT || key === storeKey ? undefined : key }
 }
-
-const compare = (one = '', other = ''): number => one < other ? -1 : Number(one > other)

@@ -1,6 +1,7 @@
 import type { MaybePromise, RefusalReason } from '../../../types/policy.ts'
 import { getOrInsert } from '../../maps.ts'
 import { andThen } from '../../maybe-async.ts'
+import { compareText } from '../../numbers.ts'
 import { isForSlots, keyName, NO_QUEUE } from '../../stores/claim.ts'
 import { outcomeOf } from '../../stores/decision.ts'
 import { rollBack, type StoreDriver } from '../../stores/store.ts'
@@ -272,6 +273,6 @@ const fairLast = (one: Queue, other: Queue): number => Number(one.hasSeveralTena
  */
 function byPrecedence (one: PolicyDecision, other: PolicyDecision): number {
   const rank = ({ claim }: PolicyDecision): number => claim.policy.queue!.isInStore ? 2 : Number(claim.place.behind)
-  const byName = one.claim.policy.name < other.claim.policy.name ? -1 : 1
-  return rank(other) - rank(one) || other.waitMs - one.waitMs || byName
+  return rank(other) - rank(one) || other.waitMs - one.waitMs ||
+    compareText(one.claim.policy.name, other.claim.policy.name)
 }

@@ -108,7 +108,7 @@ export class Link implements StoreDriver {
     await this.#syncAll()
     const steps = this.#remote.keys(policies)[Symbol.asyncIterator]()
     const limitMs = MAX_TIMEOUTS * this.#timeoutMs
-    const fail = (): Promise<never> => Promise.reject(new Error(`no answer within ${limitMs} ms`))
+    const fail = () => Promise.reject(new Error(`no answer within ${limitMs} ms`))
     try {
       for (;;) {
         const step = await withTimeout(steps.next(), limitMs, fail).catch(error => { throw safeError(error) })

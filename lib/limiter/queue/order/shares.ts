@@ -1,4 +1,4 @@
-import { clamp } from '../../../numbers.ts'
+import { clamp, compareText } from '../../../numbers.ts'
 import type { Demand } from './candidate.ts'
 import type { Waiter } from '../waiter.ts'
 import { SortedSet } from './sorted-set.ts'
@@ -13,7 +13,7 @@ const byRank = (one: Ranked, other: Ranked): number =>
   one.rank - other.rank || one.waiter.sequence - other.waiter.sequence
 
 const byService = (one: Tenant, other: Tenant): number =>
-  one.service - other.service || (one.name < other.name ? -1 : Number(one.name > other.name))
+  one.service - other.service || compareText(one.name, other.name)
 
 const smoothed = (average: number | undefined, latest: number): number =>
   average === undefined ? latest : average + SMOOTHING * (latest - average)
