@@ -61,7 +61,8 @@ export const concurrency: Algorithm<readonly Lease[], LeaseLimits> = {
   // Each call of an owner renews its lease. A store that has lost data may count more or less than the owner holds, so
   // the lease may differ from that only by what the owner's other calls in flight can explain.
   advance (usage, { owner, owner: { held, pending }, cost }, now) {
-    const [leased, releasing] = [leasedBy(owner, usage), releasingOf(owner, usage)]
+    const leased = leasedBy(owner, usage)
+    const releasing = releasingOf(owner, usage)
     // A release waits for its own call, so that a newcomer does not get the slot ahead of a waiter.
     const kept = Math.min(releasing, owner.unconfirmed)
     setLease(usage, owner, clamp(leased - releasing, held, held + pending - cost) + kept, now, kept)

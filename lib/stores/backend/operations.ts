@@ -102,7 +102,8 @@ function perform (call: Sent, cells: Cell[], now: number): Result | Error {
   if (stored.includes(UNREADABLE)) return new UnreadableKeyError()
   const entries = stored.map(value => new Entry().load(value.expiresAt > now ? value : undefined))
   function keep (index: number, charged: number, endedAt?: number): void {
-    const [entry, { rule }] = [entries[index], claims[index]]
+    const entry = entries[index]
+    const { rule } = claims[index]
     // Only its mark can tell that a refund has been made, so that outlives the last charge.
     let keptUntil = entry.expiresAt || (['refund', 'sync'].includes(typeOf(action)) ? now + MARK_MS : 0)
     // A sync can bring a window for as long as that lasts, and must then know when the last one ended.

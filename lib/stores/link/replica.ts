@@ -98,8 +98,14 @@ export class Replica {
         const record = records.get(claim)!
         record.hasLockout ||= entries[index].lockout !== lockouts[index]
         if (mayCharge && spends(claim, decision.status, outcomeOf(decisions))) record.admitted(decision)
-        const [remaining, used] = [Math.floor(decision.remaining), Math.round(decision.used)]
-        return { ...decision, claim, remaining, used, source: 'fallback', synced: record.next }
+        return {
+          ...decision,
+          claim,
+          remaining: Math.floor(decision.remaining),
+          used: Math.round(decision.used),
+          source: 'fallback',
+          synced: record.next
+        }
       })
     })
     this.#sweep(claims.length)
@@ -140,10 +146,10 @@ export class Replica {
     const rounded = algorithm.startIn === undefined ? Math.round : withoutNoise
     const charges = algorithm.latestCharges(entry, rule, charged * weight)
     // Our clock may have jumped ahead in the outage, and later charges must not queue behind a date in the future.
-    const dated = (at: number): number => Math.min(at, this.now()) + skewMs
+    const dated = (at: number) => Math.min(at, this.now()) + skewMs
     let total = 0
     // The running total is rounded, since small charges would each come to nothing.
-    const own = (amount: number): number => rounded((total += amount) / weight) - rounded((total - amount) / weight)
+    const own = (amount: number) => rounded((total += amount) / weight) - rounded((total - amount) / weight)
     return [charges.map(([at, amount, ahead = 0]) => [dated(at), own(amount), ahead]), lockout]
   }
 

@@ -101,13 +101,12 @@ export class Unsynced {
     const since = this.claim.rule.algorithm.endsAtOnce ? charges[0]?.[0] : 0
     this.sent = Object.assign(this.next, { skewMs, since })
     this.next = nothingSynced()
-    const doubted = [...this.doubted]
     const refunds = this.refunds.splice(0).map(({ batch, madeAt, ...change }) => {
       const refund = refundOf(lessCut(change))
       return { ...refund, at: refund.at ?? madeAt + skewMs, batch }
     })
     const type = this.#hasOwnRule || this.hasHeld || held > 0 ? 'sync' : 'merge'
-    this.sync = { type, after, charges, lockout, doubted, refunds, overdraft: this.#overdraft }
+    this.sync = { type, after, charges, lockout, doubted: [...this.doubted], refunds, overdraft: this.#overdraft }
     this.hasHeld = held > 0
     this.doubted.clear()
     this.charged = this.#overdraft = 0
