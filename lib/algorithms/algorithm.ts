@@ -135,7 +135,9 @@ export interface Algorithm<Detail = unknown, Own = unknown> {
 /** An algorithm whose charges come back with time, as all but concurrency's do. */
 export interface Rate<Detail = unknown, Own = unknown> extends Algorithm<Detail, Own> {
   /** Gives back what time has not yet given back of the latest charges up to `spentAt`. */
-  refund (usage: Usage<Detail>, rule: Limits & Own, amount: number, spentAt: number, now: number): void
+  refund (
+    usage: Usage<Detail>, rule: Limits & Own, amount: number, spentAt: number, now: number, syncedAt?: number
+  ): void
   /** What time has not given back of the last `amount` that was charged, the oldest first. */
   latestCharges (usage: Usage<Detail>, rule: Limits & Own, amount: number): DatedCharge[]
   /** Adds what `latestCharges` gave for another usage, so that it comes back when it would have there. */

@@ -62,12 +62,14 @@ return {
 
   spend = function (entry, _, amount) entry.used = entry.used + amount end,
 
-  refund = function (entry, _, amount, spentAt)
-    giveBack(entry, function (since, charged)
-      local taken = (spentAt >= entry.since or spentAt == since) and min(amount, charged) or 0
-      amount = amount - taken
-      return taken
-    end)
+  refund = function (entry, claim, amount, spentAt, syncedAt)
+    for _, takesAny in ipairs { false, spentAt >= entry.since or syncedAt >= entry.since and now < windowEnd(spentAt, claim) } do
+      giveBack(entry, function (since, charged)
+        local taken = (takesAny or spentAt == since) and min(amount, charged) or 0
+        amount = amount - taken
+        return taken
+      end)
+    end
   end,
 
   backdate = function (entry, claim, backlog, fit)

@@ -60,12 +60,16 @@ export function countingWindow<Own> (end: (since: number, rule: Limits & Own, no
 
     spend: addToSum,
 
-    refund (usage, _rule, amount, spentAt) {
-      giveBack(usage, (since, charged) => {
-        const taken = spentAt >= usage.since || spentAt === since ? Math.min(amount, charged) : 0
-        amount -= taken
-        return taken
-      })
+    // The charge's own part goes first. What an earlier refund has taken of that comes off the others, as in one sum.
+    refund (usage, rule, amount, spentAt, now, syncedAt = 0) {
+      const isInWindow = spentAt >= usage.since || (syncedAt >= usage.since && now < end(spentAt, rule, now))
+      for (const takesAny of [false, isInWindow]) {
+        giveBack(usage, (since, charged) => {
+          const taken = takesAny || spentAt === since ? Math.min(amount, charged) : 0
+          amount -= taken
+          return taken
+        })
+      }
     },
 
     latestCharges: latestOfSum,

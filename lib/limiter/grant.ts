@@ -2,7 +2,7 @@
 import type { MaybePromise } from '../../types/policy.ts'
 import { all, andThen } from '../maybe-async.ts'
 import { isForSlots } from '../stores/claim.ts'
-import type { Receipt, Decision } from '../stores/decision.ts'
+import type { Decision } from '../stores/decision.ts'
 import type { Change } from '../stores/store.ts'
 import type { PolicyClaim, PolicyDecision } from './policy.ts'
 import type { Queues } from './queue/queues.ts'
@@ -29,7 +29,7 @@ export interface Grant {
 /** A part of the cost, and when it was charged. Each `settle` upwards adds one, perhaps in a later window. */
 interface Portion {
   amount: number
-  readonly receipt: MaybePromise<Receipt>
+  readonly receipt: MaybePromise<Decision>
 }
 
 /** A charge that time gives back. */

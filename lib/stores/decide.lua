@@ -122,7 +122,7 @@ local function adjust (claim, change, entry)
 
   local function refund (each)
     local before, lockout = algorithm.remaining(entry, claim), entry.lockout
-    algorithm.refund(entry, claim, each.amount, each.at or huge)
+    algorithm.refund(entry, claim, each.amount, each.at or huge, each.syncedAt or 0)
     local madeRoom = algorithm.remaining(entry, claim) >= max(before + 1, claim.cost)
     if each.pardons and madeRoom and claim.lockout and lockout and lockout.earned and lockout.lockedUntil > now then
       lockouts.pardon(entry, claim.lockout)

@@ -143,10 +143,10 @@ export function adjust (claim: Claim, change: Change, entry: Entry, now: number,
   return conclude(claim, entry, now)
 }
 
-function refund (claim: Claim, entry: Entry, { amount, at = Infinity, pardons }: Refund, now: number): void {
+function refund (claim: Claim, entry: Entry, { amount, at = Infinity, syncedAt, pardons }: Refund, now: number): void {
   const { rule } = claim
   const before = rule.algorithm.remaining(entry, rule, now)
-  ;(rule.algorithm as Rate).refund(entry, rule, amount, at, now)
+  ;(rule.algorithm as Rate).refund(entry, rule, amount, at, now, syncedAt)
   // Had this charge never counted, the refusal that began the lockout would not have come.
   const madeRoom = rule.algorithm.remaining(entry, rule, now) >= Math.max(before + 1, claim.cost)
   if (pardons && madeRoom && rule.lockout && entry.lockout?.earned && entry.lockout.lockedUntil > now) {

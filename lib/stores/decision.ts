@@ -43,10 +43,9 @@ export interface Synced {
   cut: number
   /** Charges dated before this were of a window that had ended, so none of them was cut. */
   since: number
+  /** When the store took them. Until then, when a refund from code last took some. */
+  at?: number | undefined
 }
-
-/** When and where a charge was made, so that a refund is taken from the same window. */
-export type Receipt = Pick<Decision, 'chargedAt' | 'source' | 'synced'>
 
 /** A decision without a lockout. `left` is what the algorithm says remains, which is below 0 in an overdraft. */
 export function decisionOf (

@@ -4,12 +4,14 @@ import type { StoreChange } from '../../types/store.ts'
 import type { Backlog } from '../algorithms/algorithm.ts'
 import type { Lockout } from '../algorithms/lockout.ts'
 import { isForSlots, type StorePolicy, type Claim, type StoredKey } from './claim.ts'
-import { outcomeOf, spends, takesTicket, type Receipt, type Decision } from './decision.ts'
+import { outcomeOf, spends, takesTicket, type Decision } from './decision.ts'
 
 /** Gives back the latest charges up to `at`, or the very latest. */
 export interface Refund {
   readonly amount: number
   readonly at?: number | undefined
+  /** A fallback's charge belongs to the window that was open at this time too. */
+  readonly syncedAt?: number | undefined
   /** The request's own charge did not count after all, so a lockout that it caused ends. */
   readonly pardons?: boolean
 }
@@ -17,13 +19,13 @@ export interface Refund {
 export interface RefundChange {
   readonly type: 'refund'
   readonly amount: number
-  /** Of the charge that it is part of. Without one, it is of the latest charges. */
-  readonly receipt?: Receipt
+  /** The decision that made the charge. Without one, it is of the latest charges. */
+  readonly receipt?: Decision
   readonly rollsBack?: true
 }
 
-export const refundOf = ({ amount, receipt }: RefundChange): Refund =>
-  ({ amount, at: receipt && receipt.chargedAt + (receipt.synced?.skewMs ?? 0), pardons: receipt !== undefined })
+export const refundOf = ({ amount, receipt }: RefundChange, synced = receipt?.synced): Refund =>
+  ({ amount, at: receipt && receipt.chargedAt + (synced?.skewMs ?? 0), syncedAt: synced?.at, pardons: !!receipt })
 
 /** What a process did to one key while the store did not answer. Its claim's owner tells of leases and tickets. */
 export interface Sync extends Backlog {

@@ -1,6 +1,6 @@
 import tap from 'tap'
 import { networkClock } from '#lib/network-clock.js'
-import { Sweeper } from '#lib/stores/sql/sweeper.js'
+import { createSweeper } from '#lib/stores/sql/sweeper.js'
 
 /** A sweeper on a table of `expired` rows. `step()` fires its timer, and gives the delay of the next. */
 function setUp (t, expired) {
@@ -10,7 +10,7 @@ function setUp (t, expired) {
     return { unref () { return this } }
   })
   const table = { expired, isAway: false }
-  const sweeper = new Sweeper(async limit => {
+  const sweeper = createSweeper(async limit => {
     if (table.isAway) throw new Error('away')
     const deleted = Math.min(limit, table.expired)
     table.expired -= deleted

@@ -15,7 +15,7 @@ import {
 import { RepeatError, safeError, ShardedError, UnreadableKeyError } from '../store-errors.ts'
 import type { Call, Change, StoreDriver, StoreListener } from '../store.ts'
 import { Fleet, FLEET_KEY } from './fleet.ts'
-import { Places } from './places.ts'
+import { keepPlaces } from './places.ts'
 import { RefusalCache } from './refusal-cache.ts'
 import { Replica } from './replica.ts'
 import { RETRY_MS, Shard, type PendingCall } from './shard.ts'
@@ -44,7 +44,7 @@ export class Link implements StoreDriver {
   readonly #askedAgain = new WeakSet<readonly Claim[]>()
   readonly #refusals = new RefusalCache()
   readonly #replica: Replica
-  readonly #places: Places
+  readonly #places
   readonly #fleet: Fleet | undefined
   #inFlight = 0
   #cancelSync: (() => void) | undefined
@@ -69,7 +69,7 @@ export class Link implements StoreDriver {
         if (this.#replica.unsynced.has(keyName({ policy, key })) || !isUp(key)) listener.evicted(policy, key)
       }
     })
-    this.#places = new Places(this.#replica.counters, claim => this.#run({ type: 'leave' }, [claim]))
+    this.#places = keepPlaces(this.#replica.counters, claim => this.#run({ type: 'leave' }, [claim]))
   }
 
   acquire (claims: readonly Claim[]): MaybePromise<Decision[]> {
@@ -275,9 +275,10 @@ export class Link implements StoreDriver {
     return (unsynced.syncing = new Promise(resolve => {
       this.#start(replica.syncOf(unsynced), [{ ...claim, owner }], shard, undefined, (operation, answer, states) => {
         const error = Array.isArray(answer) || answer instanceof UnreadableKeyError ? undefined : answer
+        const decided = answer as Decision[]
         unsynced.syncing = undefined
         if (error !== undefined) this.#syncLater(claim.key)
-        else if (replica.synced(unsynced, states?.[0]) && states) this.#accept(operation, answer as Decision[], states)
+        else if (replica.synced(unsynced, decided[0], states?.[0]) && states) this.#accept(operation, decided, states)
         resolve(error)
       })
     }))

@@ -6,34 +6,29 @@ import { outcomeOf, type Decision } from '../decision.ts'
 import type { Counters } from '../memory/counters.ts'
 
 /** Keeps this process's place in the line of each key that it waits for, and gives it up when nobody waits. */
-export class Places {
+export function keepPlaces (watched: Counters, leave: (claim: Claim) => unknown) {
   /** By the key's name: the timer that makes its first waiter ask again before its ticket lapses. */
-  readonly #renewals = new Map<string, NodeJS.Timeout>()
-  readonly #watched: Counters
-  readonly #leave: (claim: Claim) => unknown
+  const renewals = new Map<string, NodeJS.Timeout>()
 
-  constructor (watched: Counters, leave: (claim: Claim) => unknown) {
-    this.#watched = watched
-    this.#leave = leave
+  function forget (claim: Claim): boolean {
+    networkClock.clearTimeout(renewals.get(keyName(claim)))
+    return renewals.delete(keyName(claim))
+  }
+
+  function leaveIfUnwatched (claim: Claim): void {
+    if (!watched.isWatched(claim) && forget(claim)) leave(claim)
   }
 
   /** Notes where the store's answer to a retry has left this process. */
-  follow (decisions: readonly Decision[]): void {
+  function follow (decisions: readonly Decision[]): void {
     for (const { claim, status } of decisions) {
       if (!claim.place.isOwnQueue || !standsInLine(claim)) continue
-      this.#forget(claim)
+      forget(claim)
       if (status === 'fits' || outcomeOf(decisions) === 'admitted') continue
-      this.#renewals.set(keyName(claim), networkClock.setTimeout(() => this.#watched.wake(claim), RENEW_MS).unref())
-      this.leaveIfUnwatched(claim)
+      renewals.set(keyName(claim), networkClock.setTimeout(() => watched.wake(claim), RENEW_MS).unref())
+      leaveIfUnwatched(claim)
     }
   }
 
-  leaveIfUnwatched (claim: Claim): void {
-    if (!this.#watched.isWatched(claim) && this.#forget(claim)) this.#leave(claim)
-  }
-
-  #forget (claim: Claim): boolean {
-    networkClock.clearTimeout(this.#renewals.get(keyName(claim)))
-    return this.#renewals.delete(keyName(claim))
-  }
+  return { follow, leaveIfUnwatched }
 }

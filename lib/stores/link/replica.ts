@@ -119,7 +119,8 @@ export class Replica {
   }
 
   /** The store has made the key's sync. Gives whether that was all, so that the store decides the key again. */
-  synced (unsynced: Unsynced, state?: Entry): boolean {
+  synced (unsynced: Unsynced, decision?: Decision, state?: Entry): boolean {
+    unsynced.sent.at = decision?.at
     unsynced.sent.cut = state?.cut ?? 0
     unsynced.sync = undefined
     return !unsynced.hasChanged && this.unsynced.delete(keyName(unsynced.claim))

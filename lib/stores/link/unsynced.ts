@@ -83,7 +83,8 @@ export class Unsynced {
     if (change.type !== 'refund') return change
 
     const { amount, receipt } = change
-    const isOurs = receipt === undefined || receipt.synced === this.next
+    if (!receipt) this.next.at = now
+    const isOurs = !receipt || receipt.synced === this.next
     const cancelled = isOurs && batch === 0 ? Math.min(amount, this.charged) : 0
     this.charged -= cancelled
     this.#overdraft = Math.min(this.#overdraft, this.charged)

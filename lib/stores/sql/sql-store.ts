@@ -6,7 +6,7 @@ import type { Checked } from '../../options/validate.ts'
 import { SharedStore, type RemoteStore } from '../shared-store.ts'
 import type { Database, OnBusy } from './database.ts'
 import { SqlDriver } from './driver.ts'
-import { Sweeper } from './sweeper.ts'
+import { createSweeper } from './sweeper.ts'
 import { DEFAULT_TABLE, tableName } from './table.ts'
 import { Transactions } from './transactions.ts'
 
@@ -19,7 +19,7 @@ export const sqlFields = { table: tableName, ...sharedStoreSchema.properties }
 export abstract class SqlStore extends SharedStore {
   readonly #database: Database
   readonly #transactions: Transactions
-  readonly #sweeper = new Sweeper(limit => this.#transactions.runAlone(() => this.#database.deleteExpired(limit)))
+  readonly #sweeper = createSweeper(limit => this.#transactions.runAlone(() => this.#database.deleteExpired(limit)))
   #openLimiters = 0
   #toldAt = -Infinity
 

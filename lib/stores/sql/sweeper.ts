@@ -11,37 +11,27 @@ const MOST_ROWS_PER_STEP = 1000
  * Deletes expired rows in steps so small that requests hardly notice. A step grows by the rows that were added since
  * the last one, so that a flood of new keys cannot outrun it.
  */
-export class Sweeper {
-  readonly #deleteExpired: (limit: number) => Promise<number>
-  #timer: NodeJS.Timeout | undefined
-  #addedRows = 0
+export function createSweeper (deleteExpired: (limit: number) => Promise<number>) {
+  let timer: NodeJS.Timeout | undefined
+  let addedRows = 0
 
-  constructor (deleteExpired: (limit: number) => Promise<number>) {
-    this.#deleteExpired = deleteExpired
-  }
-
-  start (): void {
-    this.#stepIn(FIRST_STEP_MS)
-  }
-
-  stop (): void {
-    networkClock.clearTimeout(this.#timer)
-    this.#timer = undefined
-  }
-
-  rowAdded (): void {
-    this.#addedRows++
-  }
-
-  #stepIn (delayMs: number): void {
-    const timer = networkClock.setTimeout(async () => {
-      const limit = Math.min(ROWS_PER_STEP + this.#addedRows, MOST_ROWS_PER_STEP)
-      this.#addedRows = 0
+  function stepIn (delayMs: number): void {
+    const own = timer = networkClock.setTimeout(async () => {
+      const limit = Math.min(ROWS_PER_STEP + addedRows, MOST_ROWS_PER_STEP)
+      addedRows = 0
       // A fault of the database fails requests too, which report it.
-      const deleted = await this.#deleteExpired(limit).catch(() => 0)
+      const deleted = await deleteExpired(limit).catch(() => 0)
       // Unless it was stopped meanwhile.
-      if (this.#timer === timer) this.#stepIn(deleted < limit ? IDLE_MS : BETWEEN_STEPS_MS)
+      if (timer === own) stepIn(deleted < limit ? IDLE_MS : BETWEEN_STEPS_MS)
     }, delayMs).unref()
-    this.#timer = timer
+  }
+
+  return {
+    start: () => stepIn(FIRST_STEP_MS),
+    rowAdded: () => addedRows++,
+    stop () {
+      networkClock.clearTimeout(timer)
+      timer = undefined
+    }
   }
 }

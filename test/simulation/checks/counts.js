@@ -65,15 +65,14 @@ const amountOf = entries => sum(entries, ({ amount }) => amount)
 
 function mostUsed (history, budget, span, charges = budget.ledger.charges, isDone = refund => refund.to < span.from) {
   const { weights, returned } = modelOf(history, budget, span)
-  const { ledger: { refunds }, policy: { algorithm } } = budget
+  const { refunds } = budget.ledger
   const steps = []
   let mayHaveFaded = false
   for (const charge of charges.filter(charge => charge.from <= span.to && !isSurelyReset(budget, charge, span))) {
-    // `refund()` may have taken this very charge, where that keeps a date of its own: in a log, or in a fallback's window.
-    const isApart = /log|sliding-window/.test(algorithm) || (charge.isLate && /fixed|calendar/.test(algorithm) && !budget.isOfOneProcess)
-    const isStillThere = own => !isApart || !refunds.some(refund => overlaps(refund, charge.from, own.to))
+    // `refund()` may have taken this very charge from a log.
+    const isStillThere = own => !/log|sliding-window/.test(budget.policy.algorithm) || !refunds.some(refund => overlaps(refund, charge.from, own.to))
     const [least, most] = weights(charge)
-    mayHaveFaded ||= least < 1 && algorithm === 'sliding-counter'
+    mayHaveFaded ||= least < 1 && budget.policy.algorithm === 'sliding-counter'
     steps.push([charge.to, most * (charge.amount - amountOf(charge.refunds.filter(own => own.isSure && isDone(own) && isStillThere(own))))])
   }
   // The fallback dates a refund by its wall clock.

@@ -131,6 +131,22 @@ test('settle and charge overdraw through an outage, and the fallback does not', 
   t.has(await other.peek('api', 'a'), { used: 5 + 3 + 10 })
 })
 
+for (const fields of [{ timeWindow: '1 hour' }, { algorithm: 'calendar-window', period: 'hour' }]) {
+  test(`${fields.algorithm ?? 'fixed-window'}: a refund and a fallback's settle both count in full`, async (t, { time, link, open, goDown, comeBack }) => {
+    const [one, other] = [1, 2].map(() => open({ max: 100, ...fields }))
+    await goDown(one)
+    const admitted = await one.tryAcquire('api', 'a', { cost: 7 })
+    await time.advance(50)
+    link.isDown = false
+    await other.tryAcquire('api', 'a', { cost: 10 })
+    await one.refund('api', 'a', 3)
+    await comeBack()
+    t.has(await other.peek('api', 'a'), { used: 7 + 10 - 3 })
+    await admitted.settle('api', 0)
+    t.has(await other.peek('api', 'a'), { used: 10 - 3 })
+  })
+}
+
 test('a charge of the last calendar period is not carried into this one', async (t, { time, open, goDown, comeBack }) => {
   const limiter = open({ algorithm: 'calendar-window', max: 5, period: 'hour' })
   time.set(Date.now() + 3_599_000)
