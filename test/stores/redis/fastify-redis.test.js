@@ -3,7 +3,7 @@ import Fastify from 'fastify'
 import plugin, { RedisStore } from 'fastify-limiter'
 import tap from 'tap'
 import { bareApp, capturedLog } from '../../helpers/http-app.js'
-import { clientFor, serverFor } from '../../helpers/redis-apps.js'
+import { clientFor, limiterFor, serverFor } from '../../helpers/redis-apps.js'
 import { until } from '../../helpers/redis-server.js'
 import { PATIENT_TIMEOUT } from '../../helpers/stores.js'
 
@@ -59,17 +59,21 @@ tap.test("store: 'redis' without a client stops start-up", async t => {
 tap.test('a slot that is held as the app closes is given back before @fastify/redis quits', async t => {
   const app = newApp(t)
   await app.register(fastifyRedis, address)
-  await app.register(plugin, { algorithm: 'concurrency', max: 1, store: new RedisStore({ client: app.redis, timeout: PATIENT_TIMEOUT }) })
+  const policies = { slots: { algorithm: 'concurrency', max: 1 } }
+  const observer = limiterFor(t, clientFor(t, server), policies)
+  const slotsTaken = async () => (await observer.peek('slots', server.host)).used
+  const store = new RedisStore({ client: app.redis, prefix: observer.prefix, timeout: PATIENT_TIMEOUT })
+  await app.register(plugin, { policies, defaultPolicy: 'slots', store })
   let closing
   app.get('/', async (_request, reply) => {
     closing = app.close()
     reply.header('connection', 'close')
-    return server.command('DBSIZE')
+    return slotsTaken()
   })
   const response = await fetch(await app.listen({ host: server.host, port: 0 }))
   t.equal(await response.json(), 1)
   await closing
-  t.equal(await server.command('DBSIZE'), 0)
+  t.equal(await slotsTaken(), 0)
 })
 
 tap.test('an app closes while Redis is dead', async t => {

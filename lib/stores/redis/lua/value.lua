@@ -72,8 +72,7 @@ local function write (entry, index)
   if lastChange == 'reset' or line and entry.announces and (#line > 1 or line[1].id ~= writer) then
     redis.pcall('PUBLISH', batch.channel, string.match(key, '{[^{]*$'))
   end
-  -- To repeat one of these does no harm, so an empty key needs no mark of it.
-  if expiresAt == 0 and (lastChange == 'reset' or lastChange == 'release') then return call('DEL', key) end
+  if expiresAt == 0 and lastChange == 'reset' then return call('DEL', key) end
 
   -- The oldest marks are the first. Of too many, ours goes, so that one busy writer does not push out the others'.
   while marks ~= '' and not batch.keepsMarks and fromBytes('<d', marks, 17) <= now - MARK_MS do marks = sub(marks, MARK + 1) end
@@ -110,7 +109,7 @@ local function write (entry, index)
   )
   -- Only its mark can tell that a refund has been made, so that outlives the last charge.
   if expiresAt == 0 and (lastChange == 'refund' or lastChange == 'sync') then expiresAt = now + MARK_MS end
-  -- The mark must last for as long as the client may send this batch again.
+  -- Even an empty key keeps its marks for as long as a copy of this batch, or of an earlier one, could run.
   local keptUntil = max(expiresAt, deadline + 1, last and since + 2 * last.windowMs or 0)
   if offset then
     call('SETRANGE', key, offset, sub(value, HEADER + 1))
