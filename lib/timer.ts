@@ -1,8 +1,11 @@
 /** Node fires a longer timeout at once. */
 const LONGEST_TIMEOUT_MS = 2 ** 31 - 1
 
-/** `setTimeout` for any delay. `Infinity` never fires. Gives a function that cancels it. */
-export function after (delayMs: number, callback: () => void, { unref = false } = {}): () => void {
+/** Ends a timer or a subscription. */
+export type Cancel = () => void
+
+/** `setTimeout` for any delay. `Infinity` never fires. */
+export function after (delayMs: number, callback: () => void, { unref = false } = {}): Cancel {
   let timer: NodeJS.Timeout | undefined
   const arm = (leftMs: number): void => {
     timer = setTimeout(() => {

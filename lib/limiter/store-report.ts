@@ -1,7 +1,7 @@
 import type { StorePolicy, Claim } from '../stores/claim.ts'
 import { isMisconfigured, OutageError, UnreadableKeyError } from '../stores/store-errors.ts'
 import type { StoreListener } from '../stores/store.ts'
-import { after } from '../timer.ts'
+import { after, type Cancel } from '../timer.ts'
 import type { Monitor } from './monitor.ts'
 
 const REMINDER_MS = 60_000
@@ -13,7 +13,7 @@ export class StoreReport implements StoreListener {
   /** The cause, by shard. */
   readonly #outages = new Map<object, Error>()
   #downSince = 0
-  #cancelReminder: (() => void) | undefined
+  #cancelReminder: Cancel | undefined
 
   /** `onChange` is called when any shard goes down or comes back. */
   constructor (monitor: Monitor, onChange: () => void) {

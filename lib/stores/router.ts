@@ -2,6 +2,7 @@ import type { MaybePromise } from '../../types/policy.ts'
 import type { Store, StoreChange } from '../../types/store.ts'
 import { getOrInsert } from '../maps.ts'
 import { all } from '../maybe-async.ts'
+import type { Cancel } from '../timer.ts'
 import { acquireAcross, onOneShard, peekAcross } from './across-shards.ts'
 import type { Claim, StoredKey, StorePolicy } from './claim.ts'
 import type { Decision } from './decision.ts'
@@ -41,7 +42,7 @@ export class Router implements StoreDriver {
     return this.#driverOf(claim).adjust(claim, change)
   }
 
-  watch (claim: Claim, wake: () => void): () => void {
+  watch (claim: Claim, wake: () => void): Cancel {
     return this.#driverOf(claim).watch(claim, wake)
   }
 

@@ -9,6 +9,9 @@ export class UnreadableKeyError extends Error {
 /** The store is silent or out of reach, so the call has not failed alone. */
 export class OutageError extends Error {}
 
+/** The store is alive, but has kept the call waiting for as long as any may, as behind a lock. */
+export class OverdueError extends Error {}
+
 /** The store had run the call before, and a client sent it again. What it decided then is not known. */
 export class RepeatError extends Error {
   override readonly message = 'its answer was lost'

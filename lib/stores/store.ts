@@ -3,6 +3,7 @@ import type { MaybePromise } from '../../types/policy.ts'
 import type { StoreChange } from '../../types/store.ts'
 import type { Backlog } from '../algorithms/algorithm.ts'
 import type { Lockout } from '../algorithms/lockout.ts'
+import type { Cancel } from '../timer.ts'
 import { isForSlots, type StorePolicy, type Claim, type StoredKey } from './claim.ts'
 import { outcomeOf, spends, takesTicket, type Decision } from './decision.ts'
 
@@ -72,7 +73,7 @@ export interface StoreDriver {
    * Says that requests wait for the claim's key, until the returned function is called. The store calls `wake`
    * when quota may have come back earlier than it said.
    */
-  watch (claim: Claim, wake: () => void): () => void
+  watch (claim: Claim, wake: () => void): Cancel
   /** The keys of these policies, a few at a time. A key may come twice. */
   keys (policies: readonly StorePolicy[]): AsyncIterable<StoredKey[]>
   /** Reads and writes the texts of overrides, in one step. The names are sorted, and have `OVERRIDES_KEY` in braces. */

@@ -23,7 +23,7 @@ export const PLANTED_FAULTS = [
   fault('a settle in an outage does not overdraw', 'stores/link/unsynced.js', 'this.#overdraft += change.amount', 'null'),
   fault('a lockout ends with its outage', 'stores/link/replica.js', 'entries[index].lockout !== lockouts[index]', 'false'),
   fault('a repeated lockout is no longer', 'algorithms/lockout.js', 'locked ? 1 : factor', '1'),
-  fault('the fleet is never counted', 'stores/link/fleet.js', 'Math.max(...this.#readings)', '1'),
+  fault('the fleet is never counted', 'stores/link/fleet.js', 'Math.max(...readings)', '1'),
   fault('a busy store is taken for down', 'stores/link/shard.js', 'this.#host.probe(oldest.key, oldest)', 'new Promise(() => {})'),
   fault('a failover brings released slots back for good', 'algorithms/concurrency.js', 'held + pending - cost', 'Infinity'),
   fault('slots that a failover brought back refuse a burst', 'algorithms/concurrency.js', 'owner.unconfirmed', 'pending - cost'),

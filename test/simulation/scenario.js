@@ -290,6 +290,13 @@ const THEMES = {
   failover: [1, theme(
     roundsOf([shortGap, knocks], [oneOf(170, 1100), staleFailover], [oneOf(400, 3000), weighted([2, knocks], [1, traffic])]),
     { ...onePolicy(holdingPolicy), store: oneOf('backend', 'sql'), latenciesMs: listOf(latencyMs, 1, 1) })],
+  // The connection is back so soon that a lost call's copy still arrives in time to run, after later calls.
+  'late copies': [1, theme(
+    roundsOf([oneOf(400, 1100), knocks], [oneOf(0, 1), linkFaultWith({ step: oneOf('stragglers'), timeouts: oneOf(0.2), afterCalls: absent })]),
+    { ...onePolicy(policy), store: oneOf('redis', 'cluster', 'backend'), latenciesMs: listOf(oneOf(1, 5), 1, 2), resends: oneOf(true) })],
+  'locked for long': [1, theme(
+    roundsOf([shortGap, linkFaultWith({ step: oneOf('busy'), timeouts: oneOf(25, 40) })], [shortGap, steady], [anyGap, weighted([2, steady], [1, billed])]),
+    { ...onePolicy(policy), store: oneOf('backend', 'sql'), timeout: oneOf(100) })],
   stall: [2, theme(
     timelineOf(oneOf(0, 10, 400), [1, trickle], [1, briefStall]),
     { ...onePolicy(policy), store: sharedStore, latenciesMs: listOf(latencyMs, 1, 1) })],

@@ -3,7 +3,7 @@ import { andThen, ignore, isPromise } from '../../maybe-async.ts'
 import { bare, isForSlots, type Claim } from '../../stores/claim.ts'
 import { outcomeOf } from '../../stores/decision.ts'
 import { rollBack } from '../../stores/store.ts'
-import { after } from '../../timer.ts'
+import { after, type Cancel } from '../../timer.ts'
 import { reportEvicted, reportQueued } from '../events.ts'
 import { decisionFor, type Decisions, type Policy, type PolicyClaim, type PolicyDecision } from '../policy.ts'
 import { sequenceOf, victimsFor } from './joining.ts'
@@ -32,7 +32,7 @@ interface Reservation {
   readonly waiter: Waiter
   readonly decisions: Decisions
   readonly madeAt: number
-  readonly cancelTimer: () => void
+  readonly cancelTimer: Cancel
   isDue: boolean
 }
 
@@ -58,7 +58,7 @@ export class Queue {
   /** The waiters whose retry is in flight, each with the reason if it has been refused meanwhile. */
   #batch: Map<Waiter, RefusalReason | undefined> | undefined
   #wasWokenDuringBatch = false
-  #sleep: { readonly waiter: Waiter, readonly until: number, readonly cancel: () => void } | undefined
+  #sleep: { readonly waiter: Waiter, readonly until: number, readonly cancel: Cancel } | undefined
   /** The length of all known pauses of the key, past and to come. They lengthen the default deadline. */
   #pausesMs = 0
   #pausedUntil = 0

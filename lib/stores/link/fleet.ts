@@ -12,45 +12,40 @@ const LEASE_MS = 3 * BEAT_MS
 const IDLE_BEATS = (60_000 - LEASE_MS) / BEAT_MS
 
 /** Learns how many processes decide on a store: each holds one slot of a key, for as long as it has traffic. */
-export class Fleet {
-  readonly #beat: () => void
+export function joinFleet (remote: RemoteStore, id: string, isReachable: () => boolean) {
+  const policy = { name: '(fleet)', algorithm: concurrency, onStoreError: 'allow' } as const
+  const rule = createRule(concurrency, { max: 1, leaseTime: LEASE_MS } as never)
+  const claims = [claimOn(policy, FLEET_KEY, rule, 0, { ...NO_OWNER, id, held: 1, leaseMs: LEASE_MS })]
+  const writer = { id, batches: 0 }
+  let call = { abandoned: false }
   /** The larger one counts, since leases lapse in an outage and return one by one. */
-  #readings = [1, 1]
-  #idleBeats = 0
-  #timer: NodeJS.Timeout | undefined
-  #isClosed = false
+  let readings = [1, 1]
+  let idleBeats = 0
+  let timer: NodeJS.Timeout | undefined
+  let isClosed = false
 
-  constructor (remote: RemoteStore, id: string, isReachable: () => boolean) {
-    const policy = { name: '(fleet)', algorithm: concurrency, onStoreError: 'allow' } as const
-    const rule = createRule(concurrency, { max: 1, leaseTime: LEASE_MS } as never)
-    const claims = [claimOn(policy, FLEET_KEY, rule, 0, { ...NO_OWNER, id, held: 1, leaseMs: LEASE_MS })]
-    const writer = { id, batches: 0 }
-    let call = { abandoned: false }
-    this.#beat = () => {
-      call.abandoned = true
-      if (++this.#idleBeats > IDLE_BEATS) return this.#stop()
-      if (!isReachable()) return
-      sendAlone(remote, { type: 'renew' }, claims, writer, call = { abandoned: false })
-        .then(([{ used }]) => { this.#readings = [this.#readings[1], used] }, ignore)
+  function beat (): void {
+    call.abandoned = true
+    if (++idleBeats > IDLE_BEATS) return stop()
+    if (!isReachable()) return
+    sendAlone(remote, { type: 'renew' }, claims, writer, call = { abandoned: false })
+      .then(([{ used }]) => { readings = [readings[1], used] }, ignore)
+  }
+
+  function stop (): void {
+    networkClock.clearInterval(timer)
+    timer = undefined
+  }
+
+  return {
+    size: () => Math.max(...readings),
+    decided () {
+      idleBeats = 0
+      if (!isClosed) timer ??= networkClock.setInterval(beat, BEAT_MS).unref()
+    },
+    close () {
+      isClosed = true
+      stop()
     }
-  }
-
-  get size (): number {
-    return Math.max(...this.#readings)
-  }
-
-  decided (): void {
-    this.#idleBeats = 0
-    if (!this.#isClosed) this.#timer ??= networkClock.setInterval(this.#beat, BEAT_MS).unref()
-  }
-
-  close (): void {
-    this.#isClosed = true
-    this.#stop()
-  }
-
-  #stop (): void {
-    networkClock.clearInterval(this.#timer)
-    this.#timer = undefined
   }
 }

@@ -3,7 +3,7 @@ import type { StoreChange } from '../../../types/store.ts'
 import { getOrInsert } from '../../maps.ts'
 import { andThen, ignore } from '../../maybe-async.ts'
 import { networkClock, nextTurn, sleep, withTimeout } from '../../network-clock.ts'
-import { after } from '../../timer.ts'
+import { after, type Cancel } from '../../timer.ts'
 import { acquireAcross, keyOf, onOneShard, peekAcross } from '../across-shards.ts'
 import { keyName, NO_OWNER, OVERRIDES_KEY, type Claim, type StoredKey, type StorePolicy } from '../claim.ts'
 import type { Entry } from '../decide.ts'
@@ -12,9 +12,9 @@ import { Owners } from '../owners.ts'
 import {
   MAX_TIMEOUTS, typeOf, type Operation, type RemoteStore, type SharedStore, type Writer
 } from '../shared-store.ts'
-import { RepeatError, safeError, ShardedError, UnreadableKeyError } from '../store-errors.ts'
+import { OverdueError, RepeatError, safeError, ShardedError, UnreadableKeyError } from '../store-errors.ts'
 import type { Call, Change, StoreDriver, StoreListener } from '../store.ts'
-import { Fleet, FLEET_KEY } from './fleet.ts'
+import { FLEET_KEY, joinFleet } from './fleet.ts'
 import { keepPlaces } from './places.ts'
 import { RefusalCache } from './refusal-cache.ts'
 import { Replica } from './replica.ts'
@@ -45,9 +45,9 @@ export class Link implements StoreDriver {
   readonly #refusals = new RefusalCache()
   readonly #replica: Replica
   readonly #places
-  readonly #fleet: Fleet | undefined
+  readonly #fleet
   #inFlight = 0
-  #cancelSync: (() => void) | undefined
+  #cancelSync: Cancel | undefined
   #syncing = Promise.resolve()
   #closing: Promise<void> | undefined
   #giveUpAt = Infinity
@@ -59,11 +59,11 @@ export class Link implements StoreDriver {
     this.#timeoutMs = timeoutMs
     this.#remote = store.open(listener.warn)
     this.#listener = listener
-    if (fallbackShare === undefined) this.#fleet = new Fleet(this.#remote, this.#writer.id, () => isUp(FLEET_KEY))
+    if (fallbackShare === undefined) this.#fleet = joinFleet(this.#remote, this.#writer.id, () => isUp(FLEET_KEY))
     this.#replica = new Replica({
       owners: this.#owners,
       writer: this.#writer,
-      fleetSize: () => this.#fleet?.size ?? 1 / fallbackShare!,
+      fleetSize: () => this.#fleet?.size() ?? 1 / fallbackShare!,
       evicted: (policy, key) => {
         // While the store decides a key, only a copy is lost.
         if (this.#replica.unsynced.has(keyName({ policy, key })) || !isUp(key)) listener.evicted(policy, key)
@@ -94,7 +94,7 @@ export class Link implements StoreDriver {
     })
   }
 
-  watch (claim: Claim, wake: () => void): () => void {
+  watch (claim: Claim, wake: () => void): Cancel {
     const unwatchers = [this.#remote.watch(claim, wake), this.#replica.counters.watch(claim, wake)]
     return () => {
       for (const unwatch of unwatchers) unwatch()
@@ -137,11 +137,9 @@ export class Link implements StoreDriver {
 
   #shardOf (key: string | undefined): Shard {
     const name = key === undefined ? '' : this.#remote.shardOf?.(key) ?? ''
-    return getOrInsert(this.#shards, name, () => {
-      const { down } = this.#listener
-      const remote = this.#remote
-      return new Shard(name, { timeoutMs: this.#timeoutMs, remote, probe: this.#probe, down, up: this.#up })
-    })
+    return getOrInsert(this.#shards, name, () => new Shard(name, {
+      timeoutMs: this.#timeoutMs, remote: this.#remote, probe: this.#probe, down: this.#listener.down, up: this.#up
+    }))
   }
 
   readonly #probe = async (key: string | undefined, call: Call): Promise<void> => {
@@ -171,7 +169,9 @@ export class Link implements StoreDriver {
     const { unsynced } = this.#replica
     if (unsynced.size === 0 || shard.outage !== undefined) return this.#send(action, claims, shard)
     const behind = claims.flatMap(claim => unsynced.get(keyName(claim)) ?? [])
-    if (behind.length === 0) return this.#send(action, claims, shard)
+    // Each call on a key that stays locked would otherwise wait as long again.
+    const overdue = behind.find(each => each.overdue)?.overdue
+    if (overdue || behind.length === 0) return this.#send(action, claims, shard, overdue)
     return Promise.all(behind.map(this.#sync)).then(errors => errors.some(Boolean)
       ? this.#send(action, claims, shard, errors.find(Boolean))
       : this.#run(action, claims))
@@ -220,6 +220,7 @@ export class Link implements StoreDriver {
       claims,
       writer,
       key: claims[0].key,
+      isSync: typeOf(action) === 'sync',
       batch: 0,
       floor: writer.batches,
       answered: this.#remote.losesNoAnswer ? Infinity : shard.floor ?? writer.batches,
@@ -277,6 +278,7 @@ export class Link implements StoreDriver {
         const error = Array.isArray(answer) || answer instanceof UnreadableKeyError ? undefined : answer
         const decided = answer as Decision[]
         unsynced.syncing = undefined
+        unsynced.overdue = error instanceof OverdueError ? error : undefined
         if (error !== undefined) this.#syncLater(claim.key)
         else if (replica.synced(unsynced, decided[0], states?.[0]) && states) this.#accept(operation, decided, states)
         resolve(error)

@@ -70,10 +70,14 @@ export class RefusalCache {
   }
 }
 
-/** Only a refusal with a known end can be remembered: a slot may be free the next moment. */
+/**
+ * A slot may be free the next moment, and so may a leaky bucket in whose line only other processes stand.
+ * Such a refusal has no known end, and is not remembered.
+ */
 function isLastingRefusal (decision: Decision): boolean {
-  const { source, status, waitMs } = decision
-  return refuses(decision) && source === 'store' && (waitMs !== Infinity || status === 'never')
+  const { source, status, lockout, claim: { rule: { algorithm: { holds } }, place } } = decision
+  return refuses(decision) && source === 'store' &&
+    (!holds || !!lockout || status === 'never' || (holds === 'tickets' && place.behind))
 }
 
 function countsTowardsLockout ({ claim: { rule: { lockout } }, status }: Decision): boolean {

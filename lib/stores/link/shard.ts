@@ -4,7 +4,7 @@ import { clamp } from '../../numbers.ts'
 import { after } from '../../timer.ts'
 import { keyName, type Claim } from '../claim.ts'
 import { FIRST_ANSWER_MS, MAX_TIMEOUTS, type RemoteStore } from '../shared-store.ts'
-import { isMisconfigured, OutageError, safeError } from '../store-errors.ts'
+import { isMisconfigured, OutageError, OverdueError, safeError } from '../store-errors.ts'
 import type { Call } from '../store.ts'
 
 export const RETRY_MS = 250
@@ -22,6 +22,8 @@ export interface PendingCall extends Call {
   readonly key: string | undefined
   /** None for a probe, whose failure begins no outage. */
   readonly claims?: readonly Claim[] | undefined
+  /** The replica decides a sync's key anyway, so the sync need not fail with other calls on it. */
+  readonly isSync?: boolean
   /** For an operation: every batch that it may be sent in has a higher number. */
   readonly floor?: number
   /** No answer of the store counts after this. */
@@ -59,7 +61,7 @@ export class Shard {
   #ending: NodeJS.Immediate | undefined
   #failedKey: string | undefined
   #check: Promise<void> | undefined
-  #cancelCheck: () => void = ignore
+  #cancelCheck = ignore
   #isClosed = false
 
   constructor (name: string, host: ShardHost) {
@@ -143,7 +145,7 @@ export class Shard {
   /** All calls on a key fail together, so that no answer of the store can race with a decision of the replica. */
   readonly #endFailed = (): void => {
     this.#ending = undefined
-    const calls = [...this.#calls]
+    const calls = [...this.#calls].filter(call => call.error ?? !call.isSync)
     const errors = new Map<string, Error>()
     for (let known = -1; known < errors.size;) {
       known = errors.size
@@ -213,7 +215,7 @@ export class Shard {
       const overdue = [...this.#calls].filter(({ startedAt }) => isSilent || now - startedAt >= longestMs)
       const cause = overdue.find(call => call.waitingFor)?.waitingFor?.replace(/^/, ', waiting for ') ?? ''
       const message = `no answer within ${isSilent ? timeoutMs : longestMs} ms${cause}`
-      const error = isSilent ? new OutageError(message) : new Error(message)
+      const error = new (isSilent ? OutageError : OverdueError)(message)
       for (const call of overdue) this.failed(call, error)
     } else if (!reportsBusy && !this.outage && now - this.#nudgedAt >= timeoutMs / 2 &&
       silentMs >= Math.min(timeoutMs / 2, timeoutMs - this.#tookMs - 2 * this.#tickMs)) {

@@ -36,6 +36,8 @@ export class Unsynced {
   sync: NumberedSync | undefined
   /** Resolves once the sync in flight has ended, with the error if it failed. */
   syncing: Promise<Error | undefined> | undefined
+  /** Set while the last try of that sync was kept waiting in vain. */
+  overdue: Error | undefined
   /** What the store makes of that sync's charges. */
   sent = nothingSynced()
 

@@ -1,5 +1,6 @@
 import { nextTurn } from '../../network-clock.ts'
 import { MAX_POLICIES } from '../../options/choice.ts'
+import type { Cancel } from '../../timer.ts'
 import { detach, keyName, nameEnding, type StorePolicy, type Claim, type StoredKey } from '../claim.ts'
 import { acquire, adjust, Entry, peek, type Stored } from '../decide.ts'
 import type { Change } from '../store.ts'
@@ -116,7 +117,7 @@ export class Counters {
     if (this.#watchers.size > 0) this.#watchers.tell(keyName(claim))
   }
 
-  watch (claim: Claim, wake: () => void): () => void {
+  watch (claim: Claim, wake: () => void): Cancel {
     const unwatch = this.#watchers.add(keyName(claim), wake)
     return () => {
       unwatch()

@@ -4,6 +4,7 @@ import { fixedWindow } from '../../algorithms/fixed-window.ts'
 import { createRule } from '../../algorithms/rule.ts'
 import { getOrInsert } from '../../maps.ts'
 import { networkClock } from '../../network-clock.ts'
+import type { Cancel } from '../../timer.ts'
 import { claimOn, keyName, parseKeyNames, type Claim, type StoredKey, type StorePolicy } from '../claim.ts'
 import { sendAlone, type Operation, type RemoteStore } from '../shared-store.ts'
 import type { Call, StoreListener } from '../store.ts'
@@ -52,7 +53,7 @@ export class RedisDriver implements RemoteStore {
     getOrInsert(this.#batchers, master, () => new Batcher(this.#connection, this.#timeoutMs)).add(operation)
   }
 
-  watch (claim: Claim, wake: () => void): () => void {
+  watch (claim: Claim, wake: () => void): Cancel {
     return this.#announcements.watch(keyName(claim), wake)
   }
 

@@ -89,11 +89,9 @@ function isJustified (history, budget, attempt) {
   const hasRivals = budget.waitersDuring(from, to).some(other => other !== attempt)
   if (hasRivals) return true
   if (timing.mayFallBack(attempt.process, from, to)) return mayBeFullInFallback(history, budget, attempt)
-  // A remembered refusal ends with its Retry-After, so it outlasts its cause only where that was taken away:
-  // by a call from code, or by another process's waiter that has given up its ticket.
-  const lately = budget.attempts.filter(other => other !== attempt && !other.admitted && overlaps(other, since, to))
-  const isRepeat = timing.isShared && lately.some(other => other.process === attempt.process && other.cost === cost && other.from < other.to)
-  if (isRepeat && policy.algorithm === 'leaky-bucket' && lately.some(other => other.queued && other.process !== attempt.process)) return true
+  // A remembered refusal ends with its Retry-After, so it outlasts its cause only where that was taken away.
+  const isRepeat = budget.attempts.some(other => other !== attempt && !other.admitted && other.process === attempt.process &&
+    other.cost === cost && other.from < other.to && overlaps(other, since, to))
   return mayBeFull(history, budget, attempt, cost, isRepeat && budget.calls.length > 0 ? since : from, to)
 }
 

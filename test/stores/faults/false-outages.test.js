@@ -3,6 +3,7 @@ import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promi
 import { createStore } from 'fastify-limiter'
 import tap from 'tap'
 import { clientFor, countAllowed, limiterFor, PLAIN_CLIENTS, serverFor, stall, times, watchStore } from '../../helpers/redis-apps.js'
+import { until } from '../../helpers/redis-server.js'
 import { mapBackend } from '../../helpers/stores.js'
 import { limiterFor as limiterOnStore } from '../../helpers/timeline.js'
 
@@ -80,6 +81,22 @@ for (const [how, [keyOf, fitting]] of Object.entries(BURSTS)) {
     t.same([countDegraded(results), countAllowed(results), changes], [0, fitting, []])
   })
 }
+
+tap.test('a key that stays locked holds up no more calls, and gets all their charges once it is free', async t => {
+  const { update } = mapBackend()
+  let unlock
+  const unlocked = new Promise(resolve => { unlock = resolve })
+  const backend = { update: (keys, change) => keys[0].includes('{locked}') ? unlocked.then(() => update(keys, change)) : update(keys, change) }
+  const limiter = limiterOnStore(t, createStore(backend, { timeout: 200 }), policies)
+  const { changes } = watchStore(limiter)
+  for (const remaining of [4, 3]) t.has(await limiter.tryAcquire('api', 'locked'), { remaining, degraded: true })
+  t.has(await Promise.race([limiter.tryAcquire('api', 'locked'), nextTurn().then(nextTurn).then(nextTurn)]), { remaining: 2, degraded: true })
+  t.has(await limiter.tryAcquire('api', 'other'), { degraded: false })
+  unlock()
+  await until(async () => !(await limiter.peek('api', 'locked')).degraded)
+  t.has(await limiter.peek('api', 'locked'), { used: 3 })
+  t.same(changes, [])
+})
 
 for (const [how, fault] of Object.entries({ fails: () => Promise.reject(new Error('deadlock')), hangs: () => new Promise(() => {}) })) {
   tap.test(`one update that ${how} falls back alone, and its charge arrives later`, async t => {

@@ -117,6 +117,23 @@ tap.test("a longer wait of a policy that was not asked before is not hidden by a
   t.has(await here.tryAcquire(['api', 'daily'], 'a'), { policy: 'daily', retryAfterMs: 86_400_000 })
 })
 
+tap.test("a place that another process's waiter gives up is free at once", async t => {
+  const { time, here, there } = pair(t, { paced: { algorithm: 'leaky-bucket', max: 1, timeWindow: '1 hour', capacity: 1 } })
+  const leaving = new AbortController()
+  await there.acquire('paced', 'a')
+  const waiter = t.rejects(there.acquire('paced', 'a', { signal: leaving.signal }))
+  await time.settle()
+  t.has(await here.acquire('paced', 'a'), { reason: 'queue-full' })
+  leaving.abort()
+  await waiter
+  await time.settle()
+  here.acquire('paced', 'a')
+  await time.settle()
+  t.has(here.stats().paced, { waiting: 1, rejected: 1 })
+  const flood = async () => t.equal(countAllowed(await repeat(100, () => here.acquire('paced', 'a'))), 0)
+  t.equal(await scriptCallsDuring(server, flood), 1, 'a flood behind a waiter of its own process is still refused there')
+})
+
 tap.test('a full leaky bucket refuses newcomers, never those who hold a ticket', async t => {
   const { time, here } = pair(t, { paced: { algorithm: 'leaky-bucket', max: 2, timeWindow: '1 second', capacity: 3 } })
   const starts = times(8, async () => (await here.acquire('paced', 'a')).allowed && time.elapsed())
