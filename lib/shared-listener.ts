@@ -1,4 +1,5 @@
 // One socket or signal can cover thousands of calls, and Node warns of more than ten listeners.
+import type { Cancel } from './timer.ts'
 
 const callbacksOf = new WeakMap<object, Set<() => void>>()
 
@@ -10,7 +11,7 @@ const callEach = (callbacks: Set<() => void>): void => callbacks.forEach(callbac
  */
 export function shareListener (
   source: object, callback: () => void, listen: (listener: () => void) => void
-): () => void {
+): Cancel {
   const callbacks = callbacksOf.get(source) ?? new Set()
   // A closure would keep the first callback, and so its request, for as long as the source lives.
   if (!callbacksOf.has(source)) listen(callEach.bind(null, callbacks))

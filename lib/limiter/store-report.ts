@@ -9,7 +9,7 @@ const REMINDER_MS = 60_000
 /** Tells users how the store is: one outage for all of its shards, and few lines however many calls fail. */
 export class StoreReport implements StoreListener {
   readonly #monitor: Monitor
-  readonly #onChange: () => void
+  readonly #onChange
   /** The cause, by shard. */
   readonly #outages = new Map<object, Error>()
   #downSince = 0

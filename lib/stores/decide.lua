@@ -42,7 +42,7 @@ local function acquire (claims, entries)
     local entry, claim = entries[i], claims[i]
     local status = entry.status
     if status ~= FITS then
-      someWait = someWait or status == WAITS
+      someWait, entry.needsMark = someWait or status == WAITS, entry.needsMark or status ~= NEVER
       if not claim.dryRun then admitted, refused = false, refused or status ~= WAITS end
     end
   end

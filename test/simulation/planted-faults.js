@@ -10,6 +10,8 @@ export const PLANTED_FAULTS = [
   fault("a sync's window overlaps the store's", 'algorithms/fixed-window.js', 'before === 0 && endedAt <= at', 'before === 0'),
   fault('a sync never brings its window', 'algorithms/fixed-window.js', 'endedAt <= at', 'false'),
   fault("Redis forgets a key's last window", LUA, 'expiresAt + windowMs - now', 'expiresAt - now'),
+  fault('a refusal leaves no mark on Redis', LUA, 'entry.needsMark then', 'false then'),
+  fault('a call on a locked key waits for each sync', 'stores/link/link.js', 'overdue || behind.length === 0', 'behind.length === 0'),
   fault("a backend forgets a key's last window", 'stores/backend/operations.js', '2 * windowOf', 'windowOf'),
   fault("a sync prolongs the fallback's charges", 'algorithms/fixed-window.js', 'added === 0 || at >= usage.since', 'true'),
   fault('rollBack refunds nothing', 'stores/store.js', 'spent && !isForSlots(claim)', 'false'),

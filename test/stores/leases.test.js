@@ -122,19 +122,21 @@ for (const [disorder, disturbed] of Object.entries(DISORDERS)) {
   })
 }
 
-tap.test('a copy of an acquire that arrives after its release takes no slot', async t => {
-  const sent = []
-  const noting = command => (...args) => {
-    sent.push(() => plain[command](...args))
-    return plain[command](...args)
-  }
-  const limiter = limiterOnRedis(t, Object.assign(Object.create(plain), { eval: noting('eval'), evalsha: noting('evalsha') }), SLOTS)
-  const lease = await limiter.tryAcquire('slots', 'key')
-  const sendAgain = sent.at(-1)
-  await lease.release()
-  await sendAgain()
-  t.has(await limiterOnRedis(t, plain, SLOTS, { prefix: limiter.prefix }).peek('slots', 'key'), { used: 0, degraded: false })
-})
+for (const allowed of [true, false]) {
+  tap.test(`a late copy of ${allowed ? 'a granted' : 'a refused'} acquire takes no slot of a key that is empty by then`, async t => {
+    let sendAgain
+    const noting = command => (...args) => (sendAgain = () => plain[command](...args))()
+    const limiter = limiterOnRedis(t, Object.assign(Object.create(plain), { eval: noting('eval'), evalsha: noting('evalsha') }), SLOTS, NO_HEARTBEAT)
+    const other = limiterOnRedis(t, plain, SLOTS, { prefix: limiter.prefix })
+    const rival = await other.tryAcquire('slots', 'key', { cost: allowed ? 1 : SLOTS.slots.max })
+    const lease = await limiter.tryAcquire('slots', 'key')
+    const lateCopy = sendAgain
+    t.has(lease, { allowed })
+    await Promise.all([rival.release(), lease.release()])
+    await lateCopy()
+    t.has(await other.peek('slots', 'key'), { used: 0, degraded: false })
+  })
+}
 
 tap.test('a node-redis pool leaks no slot and frees none', async t => {
   const pool = await createClientPool({ socket: { host: server.host, port: server.port } }, { minimum: 4 }).connect()

@@ -7,7 +7,7 @@ import { LimiterError } from '../../errors.ts'
 import type { Grant } from '../../limiter/grant.ts'
 import { ignore, isPromise } from '../../maybe-async.ts'
 import { networkClock } from '../../network-clock.ts'
-import { after } from '../../timer.ts'
+import { after, type Cancel } from '../../timer.ts'
 import { whenResponseEnds } from './connection.ts'
 import { isHandlerTimeout, routeContextOf, type Handler } from './fastify.ts'
 
@@ -65,7 +65,7 @@ class Work {
   #hasRun = false
   /** The handler threw, rejected or sent an error. */
   #hasFailed = false
-  #cancelGrace: (() => void) | undefined
+  #cancelGrace: Cancel | undefined
 
   constructor (reply: FastifyReply) {
     this.#reply = reply

@@ -63,7 +63,7 @@ export class Overrides {
   isRemote = false
   readonly #store: StoreDriver
   readonly #monitor: Monitor
-  readonly #onChange: () => void
+  readonly #onChange
   readonly #timer = networkClock.setInterval(() => this.#poll(), POLL_MS).unref()
   /** Those who wait for the next read. */
   readonly #readers: Array<() => void> = []

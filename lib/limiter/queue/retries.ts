@@ -23,7 +23,7 @@ export class Retries {
   /** How many waiters the next batch takes. */
   size = 1
   readonly #host: RetryHost
-  readonly #onNewLimits: () => void
+  readonly #onNewLimits
   /** The slowest of the store's recent answers. */
   #roundTripMs = 0
   #wasAsync = false

@@ -1,10 +1,11 @@
 import { AsyncResource } from 'node:async_hooks'
 import { andThen, ignore, isPromise, mapInOrder } from '../../maybe-async.ts'
 import { outcomeOf, takesTicket } from '../../stores/decision.ts'
+import type { Cancel } from '../../timer.ts'
 import type { Decisions, Policy, PolicyClaim, PolicyDecision, Standing } from '../policy.ts'
 
 /** Arranges for `leave` to be called, perhaps at once, if the caller goes away. Gives a function that ends that. */
-export type WhenGone = (leave: () => void) => () => void
+export type WhenGone = (leave: () => void) => Cancel
 
 /** Called once. `decisions` is `undefined` if the caller has left. */
 export type OnAnswer = (waiter: Waiter, decisions?: Decisions) => void

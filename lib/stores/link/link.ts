@@ -169,10 +169,11 @@ export class Link implements StoreDriver {
     const { unsynced } = this.#replica
     if (unsynced.size === 0 || shard.outage !== undefined) return this.#send(action, claims, shard)
     const behind = claims.flatMap(claim => unsynced.get(keyName(claim)) ?? [])
+    const syncs = behind.map(this.#sync)
     // Each call on a key that stays locked would otherwise wait as long again.
     const overdue = behind.find(each => each.overdue)?.overdue
     if (overdue || behind.length === 0) return this.#send(action, claims, shard, overdue)
-    return Promise.all(behind.map(this.#sync)).then(errors => errors.some(Boolean)
+    return Promise.all(syncs).then(errors => errors.some(Boolean)
       ? this.#send(action, claims, shard, errors.find(Boolean))
       : this.#run(action, claims))
   }
@@ -212,6 +213,9 @@ export class Link implements StoreDriver {
     const finish = (answer: Answer, states?: readonly Entry[]): void => {
       this.#inFlight--
       if (Array.isArray(answer)) this.#replica.setClock(answer[0].at, askedAt)
+      if (answer instanceof OverdueError && action !== 'peek') {
+        for (const claim of claims) this.#replica.recordOf(claim).overdue = answer
+      }
       end(operation, answer, states)
     }
     const resolve: typeof finish = (answer, states) => shard.answered(operation) && finish(answer, states)
@@ -278,7 +282,6 @@ export class Link implements StoreDriver {
         const error = Array.isArray(answer) || answer instanceof UnreadableKeyError ? undefined : answer
         const decided = answer as Decision[]
         unsynced.syncing = undefined
-        unsynced.overdue = error instanceof OverdueError ? error : undefined
         if (error !== undefined) this.#syncLater(claim.key)
         else if (replica.synced(unsynced, decided[0], states?.[0]) && states) this.#accept(operation, decided, states)
         resolve(error)

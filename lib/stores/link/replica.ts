@@ -122,15 +122,15 @@ export class Replica {
   synced (unsynced: Unsynced, decision?: Decision, state?: Entry): boolean {
     unsynced.sent.at = decision?.at
     unsynced.sent.cut = state?.cut ?? 0
-    unsynced.sync = undefined
+    unsynced.sync = unsynced.overdue = undefined
     return !unsynced.hasChanged && this.unsynced.delete(keyName(unsynced.claim))
   }
 
   /** Drops the record of a key if the store would learn nothing from it, and gives whether it is gone. */
   dropIfEmpty (unsynced: Unsynced): boolean {
-    const { sync, hasHeld, doubted, refunds, claim } = unsynced
+    const { sync, overdue, hasHeld, doubted, refunds, claim } = unsynced
     if (this.unsynced.get(keyName(claim)) !== unsynced) return true
-    if (sync || hasHeld || doubted.size + refunds.length > 0 || this.#host.owners.find(claim)) return false
+    if (sync || overdue || hasHeld || doubted.size + refunds.length > 0 || this.#host.owners.find(claim)) return false
     const [charges, lockout] = this.#untold(unsynced, 0)
     return charges.length === 0 && lockout === undefined && this.unsynced.delete(keyName(claim))
   }

@@ -36,7 +36,7 @@ export class Unsynced {
   sync: NumberedSync | undefined
   /** Resolves once the sync in flight has ended, with the error if it failed. */
   syncing: Promise<Error | undefined> | undefined
-  /** Set while the last try of that sync was kept waiting in vain. */
+  /** Set once a call has been kept waiting in vain, until a sync gets through. */
   overdue: Error | undefined
   /** What the store makes of that sync's charges. */
   sent = nothingSynced()

@@ -1,5 +1,6 @@
 import { ignore } from '../../maybe-async.ts'
 import { networkClock } from '../../network-clock.ts'
+import type { Cancel } from '../../timer.ts'
 import { isMisconfigured, messageOf } from '../store-errors.ts'
 import type { StoreListener } from '../store.ts'
 import { Watchers } from '../watchers.ts'
@@ -16,14 +17,14 @@ export class Announcements {
   readonly #connection: Connection
   readonly #watchers = new Watchers()
   #warn: StoreListener['warn']
-  #stop: (() => void) | undefined
+  #stop: Cancel | undefined
 
   constructor (connection: Connection, warn: StoreListener['warn']) {
     this.#connection = connection
     this.#warn = warn
   }
 
-  watch (name: string, wake: () => void): () => void {
+  watch (name: string, wake: () => void): Cancel {
     this.#stop ??= this.#listen()
     return this.#watchers.add(name, wake)
   }
@@ -35,7 +36,7 @@ export class Announcements {
     this.#stop = undefined
   }
 
-  #listen (): () => void {
+  #listen (): Cancel {
     const connection = this.#connection
     // All keys are polled until announcements are known to work. Then only slots, since leases expire unannounced.
     let polledEnding = ''
@@ -75,7 +76,7 @@ export class Announcements {
   }
 
   /** A sharding proxy would drop the connection at each SUBSCRIBE, and the client would reconnect without end. */
-  #subscribe (subscriber: Subscriber): () => void {
+  #subscribe (subscriber: Subscriber): Cancel {
     const { client, server, channel } = this.#connection
     if (server.sharding !== 'proxy') return client.subscribe(channel, subscriber)
     this.#warnOfPolling('a sharding proxy passes on no Pub/Sub', 'Redis Cluster would wake them at once.')

@@ -3,6 +3,7 @@ import type { Cluster, Redis } from 'ioredis'
 import type { RedisClientType } from 'redis'
 import type { RedisClient } from '../../../types/store.ts'
 import { attempt, ignore } from '../../maybe-async.ts'
+import type { Cancel } from '../../timer.ts'
 import { misconfigured } from '../store-errors.ts'
 
 export interface ScriptCall {
@@ -28,7 +29,7 @@ export interface Adapter {
   /** Sends calls for one master in one write. */
   sendTogether (calls: ScriptCall[]): Array<Promise<Reply>>
   /** Listens on a second connection until the returned function is called. */
-  subscribe (channel: string, subscriber: Subscriber): () => void
+  subscribe (channel: string, subscriber: Subscriber): Cancel
 }
 
 export interface Subscriber {

@@ -15,7 +15,7 @@ type Callers = ReadonlyArray<{ readonly call: Call | undefined }>
  */
 export class Transactions extends Dispatcher {
   readonly #atOnce: number
-  readonly #onIdle: () => void
+  readonly #onIdle
   /** The callers of each transaction, and what lets it begin. The first `#atOnce` have begun. */
   readonly #line = new Map<Callers, () => void>()
 

@@ -89,12 +89,12 @@ tap.test('a key that stays locked holds up no more calls, and gets all their cha
   const backend = { update: (keys, change) => keys[0].includes('{locked}') ? unlocked.then(() => update(keys, change)) : update(keys, change) }
   const limiter = limiterOnStore(t, createStore(backend, { timeout: 200 }), policies)
   const { changes } = watchStore(limiter)
-  for (const remaining of [4, 3]) t.has(await limiter.tryAcquire('api', 'locked'), { remaining, degraded: true })
-  t.has(await Promise.race([limiter.tryAcquire('api', 'locked'), nextTurn().then(nextTurn).then(nextTurn)]), { remaining: 2, degraded: true })
+  t.has(await limiter.tryAcquire('api', 'locked'), { remaining: 4, degraded: true })
+  t.has(await Promise.race([limiter.tryAcquire('api', 'locked'), nextTurn().then(nextTurn).then(nextTurn)]), { remaining: 3, degraded: true })
   t.has(await limiter.tryAcquire('api', 'other'), { degraded: false })
   unlock()
   await until(async () => !(await limiter.peek('api', 'locked')).degraded)
-  t.has(await limiter.peek('api', 'locked'), { used: 3 })
+  t.has(await limiter.peek('api', 'locked'), { used: 2 })
   t.same(changes, [])
 })
 
@@ -105,6 +105,7 @@ for (const [how, fault] of Object.entries({ fails: () => Promise.reject(new Erro
     const limiter = limiterOnStore(t, createStore({ update: (...details) => (faults.pop() ?? update)(...details) }, { timeout: 200 }), policies)
     const { changes } = watchStore(limiter)
     t.has(await limiter.tryAcquire('api', 'a'), { remaining: 4, degraded: true })
+    if (how === 'hangs') await until(async () => !(await limiter.peek('api', 'a')).degraded)
     t.has(await limiter.tryAcquire('api', 'a'), { remaining: 3, degraded: false })
     t.same(changes, [])
   })

@@ -84,7 +84,10 @@ return function (at)
     if index > 0 then
       open[index], values[index] = entry, true
     else
-      if entry.changed and not shape.isPeek then write(entry, -index) end
+      -- A refusal stores only its mark, or a late copy of the batch could find room and be charged.
+      if entry.changed and not shape.isPeek or entry.needsMark then
+        write(entry.changed and entry or read(-index, claim, shape), -index)
+      end
       open[-index] = nil
     end
   end
