@@ -60,7 +60,8 @@ export function countingWindow<Own> (end: (since: number, rule: Limits & Own, no
 
     spend: addToSum,
 
-    // The charge's own part goes first. What an earlier refund has taken of that comes off the others, as in one sum.
+    // The charge's own part goes first. `refund()` may have emptied that, so the rest comes off any part, provided
+    // that the charge still counts in this window.
     refund (usage, rule, amount, spentAt, now, syncedAt = 0) {
       const isInWindow = spentAt >= usage.since || (syncedAt >= usage.since && now < end(spentAt, rule, now))
       for (const takesAny of [false, isInWindow]) {

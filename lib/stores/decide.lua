@@ -42,7 +42,9 @@ local function acquire (claims, entries)
     local entry, claim = entries[i], claims[i]
     local status = entry.status
     if status ~= FITS then
-      someWait, entry.needsMark = someWait or status == WAITS, entry.needsMark or status ~= NEVER
+      someWait = someWait or status == WAITS
+      -- A late copy of this batch could find room before the deadline, and must not be charged then.
+      if status < LOCKED or status == LOCKED and entry.lockout.lockedUntil <= deadline then entry.needsMark = true end
       if not claim.dryRun then admitted, refused = false, refused or status ~= WAITS end
     end
   end

@@ -43,8 +43,8 @@ export interface Synced {
   cut: number
   /** Charges dated before this were of a window that had ended, so none of them was cut. */
   since: number
-  /** When the store took them. Until then, when a refund from code last took some. */
-  at?: number | undefined
+  /** When the sync first left. Before that, the time of the last `refund()`, which may have cancelled some charges. */
+  at?: number
 }
 
 /** A decision without a lockout. `left` is what the algorithm says remains, which is below 0 in an overdraft. */

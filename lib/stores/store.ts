@@ -11,7 +11,7 @@ import { outcomeOf, spends, takesTicket, type Decision } from './decision.ts'
 export interface Refund {
   readonly amount: number
   readonly at?: number | undefined
-  /** A fallback's charge belongs to the window that was open at this time too. */
+  /** When a fallback's charge left for the store. Its refund may also come out of the window that was open then. */
   readonly syncedAt?: number | undefined
   /** The request's own charge did not count after all, so a lockout that it caused ends. */
   readonly pardons?: boolean

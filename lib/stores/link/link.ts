@@ -169,24 +169,32 @@ export class Link implements StoreDriver {
     const { unsynced } = this.#replica
     if (unsynced.size === 0 || shard.outage !== undefined) return this.#send(action, claims, shard)
     const behind = claims.flatMap(claim => unsynced.get(keyName(claim)) ?? [])
+    if (behind.length === 0) return this.#send(action, claims, shard)
     const syncs = behind.map(this.#sync)
-    // Each call on a key that stays locked would otherwise wait as long again.
-    const overdue = behind.find(each => each.overdue)?.overdue
-    if (overdue || behind.length === 0) return this.#send(action, claims, shard, overdue)
+    // Each call on keys that stay locked would wait as long again. One with a healthy key too does wait, or it would
+    // keep that key from the store.
+    if (behind.filter(each => each.overdue).length === claims.length) {
+      return this.#send(action, claims, shard, undefined, behind[0].overdue)
+    }
     return Promise.all(syncs).then(errors => errors.some(Boolean)
       ? this.#send(action, claims, shard, errors.find(Boolean))
       : this.#run(action, claims))
   }
 
-  /** `error` is that of a sync which had to go first. The operation then fails without being sent. */
-  #send (action: Action, asked: readonly Claim[], shard: Shard, error?: Error): MaybePromise<Decision[]> {
+  /**
+   * `error` is that of a sync which had to go first. The operation then fails without being sent. With `absence`, the
+   * replica decides at once.
+   */
+  #send (
+    action: Action, asked: readonly Claim[], shard: Shard, error?: Error, absence = shard.outage
+  ): MaybePromise<Decision[]> {
     const owners = this.#owners
     if (typeof action === 'object') {
       if (!owners.book(asked[0], action)) return [uncounted(asked[0], 'fits')]
       if (action.type === 'refund') action = lessCut(action)
     }
     const claims = asked.map(owners.attach)
-    if (shard.outage !== undefined) return this.#decideLocally({ action, claims, batch: 0 }, shard.outage)
+    if (absence) return this.#decideLocally({ action, claims, batch: 0 }, absence)
 
     return new Promise(resolve => this.#start(action, claims, shard, error, (operation, answer, states) => {
       if (Array.isArray(answer)) return resolve(this.#accept(operation, owners.count(answer, typeOf(action)), states!))
@@ -213,7 +221,7 @@ export class Link implements StoreDriver {
     const finish = (answer: Answer, states?: readonly Entry[]): void => {
       this.#inFlight--
       if (Array.isArray(answer)) this.#replica.setClock(answer[0].at, askedAt)
-      if (answer instanceof OverdueError && action !== 'peek') {
+      if (answer instanceof OverdueError && !['peek', 'leave'].includes(typeOf(action))) {
         for (const claim of claims) this.#replica.recordOf(claim).overdue = answer
       }
       end(operation, answer, states)
@@ -224,7 +232,6 @@ export class Link implements StoreDriver {
       claims,
       writer,
       key: claims[0].key,
-      isSync: typeOf(action) === 'sync',
       batch: 0,
       floor: writer.batches,
       answered: this.#remote.losesNoAnswer ? Infinity : shard.floor ?? writer.batches,
@@ -280,10 +287,9 @@ export class Link implements StoreDriver {
     return (unsynced.syncing = new Promise(resolve => {
       this.#start(replica.syncOf(unsynced), [{ ...claim, owner }], shard, undefined, (operation, answer, states) => {
         const error = Array.isArray(answer) || answer instanceof UnreadableKeyError ? undefined : answer
-        const decided = answer as Decision[]
         unsynced.syncing = undefined
         if (error !== undefined) this.#syncLater(claim.key)
-        else if (replica.synced(unsynced, decided[0], states?.[0]) && states) this.#accept(operation, decided, states)
+        else if (replica.synced(unsynced, states?.[0]) && states) this.#accept(operation, answer as Decision[], states)
         resolve(error)
       })
     }))

@@ -71,13 +71,13 @@ export class RefusalCache {
 }
 
 /**
- * A slot may be free the next moment, and so may a leaky bucket in whose line only other processes stand.
- * Such a refusal has no known end, and is not remembered.
+ * Only a refusal with a known end is remembered. A slot may be free the next moment, and others may leave a leaky
+ * bucket's line. So the claim must be behind a waiter of this process, or behind nothing but one running turn.
  */
 function isLastingRefusal (decision: Decision): boolean {
-  const { source, status, lockout, claim: { rule: { algorithm: { holds } }, place } } = decision
+  const { source, status, lockout, used, claim: { rule: { algorithm: { holds } }, place } } = decision
   return refuses(decision) && source === 'store' &&
-    (!holds || !!lockout || status === 'never' || (holds === 'tickets' && place.behind))
+    (!holds || !!lockout || status === 'never' || (holds === 'tickets' && (place.behind || used <= 1)))
 }
 
 function countsTowardsLockout ({ claim: { rule: { lockout } }, status }: Decision): boolean {

@@ -114,13 +114,13 @@ export class Replica {
 
   syncOf (unsynced: Unsynced, skewMs = 0): NumberedSync {
     const { owners, writer } = this.#host
+    unsynced.next.at = this.now() + skewMs
     return unsynced.sync ??
       unsynced.seal(writer.batches, owners.find(unsynced.claim)?.held ?? 0, skewMs, ...this.#untold(unsynced, skewMs))
   }
 
   /** The store has made the key's sync. Gives whether that was all, so that the store decides the key again. */
-  synced (unsynced: Unsynced, decision?: Decision, state?: Entry): boolean {
-    unsynced.sent.at = decision?.at
+  synced (unsynced: Unsynced, state?: Entry): boolean {
     unsynced.sent.cut = state?.cut ?? 0
     unsynced.sync = unsynced.overdue = undefined
     return !unsynced.hasChanged && this.unsynced.delete(keyName(unsynced.claim))

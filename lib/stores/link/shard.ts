@@ -22,8 +22,6 @@ export interface PendingCall extends Call {
   readonly key: string | undefined
   /** None for a probe, whose failure begins no outage. */
   readonly claims?: readonly Claim[] | undefined
-  /** The replica decides a sync's key anyway, so the sync need not fail with other calls on it. */
-  readonly isSync?: boolean
   /** For an operation: every batch that it may be sent in has a higher number. */
   readonly floor?: number
   /** No answer of the store counts after this. */
@@ -145,7 +143,7 @@ export class Shard {
   /** All calls on a key fail together, so that no answer of the store can race with a decision of the replica. */
   readonly #endFailed = (): void => {
     this.#ending = undefined
-    const calls = [...this.#calls].filter(call => call.error ?? !call.isSync)
+    const calls = [...this.#calls]
     const errors = new Map<string, Error>()
     for (let known = -1; known < errors.size;) {
       known = errors.size

@@ -15,7 +15,7 @@ export class SqlDriver extends BackendDriver {
    */
   protected override readonly probeValues = [' '.repeat(10_000), null]
   readonly #database: Database
-  override readonly close: () => void
+  override readonly close
 
   constructor (dispatcher: Dispatcher, database: Database, close: () => void) {
     super(dispatcher)

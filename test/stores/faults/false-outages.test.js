@@ -98,6 +98,21 @@ tap.test('a key that stays locked holds up no more calls, and gets all their cha
   t.same(changes, [])
 })
 
+tap.test('requests with a locked key do not keep their other key from the store', async t => {
+  const { update } = mapBackend()
+  let unlock
+  const unlocked = new Promise(resolve => { unlock = resolve })
+  const backend = { update: (keys, change) => (keys.some(key => key.includes(':quota:')) ? unlocked : sleep(10)).then(() => update(keys, change)) }
+  const roomy = { max: 1_000_000, timeWindow: '1 hour' }
+  const limiter = limiterOnStore(t, createStore(backend, { timeout: 200 }), { api: roomy, quota: roomy })
+  const askBoth = () => limiter.tryAcquire(['api', 'quota'], 'a')
+  t.has(await askBoth(), { degraded: true })
+  const timer = setInterval(askBoth, 2)
+  await t.resolves(until(async () => !(await limiter.tryAcquire('api', 'a')).degraded))
+  clearInterval(timer)
+  unlock()
+})
+
 for (const [how, fault] of Object.entries({ fails: () => Promise.reject(new Error('deadlock')), hangs: () => new Promise(() => {}) })) {
   tap.test(`one update that ${how} falls back alone, and its charge arrives later`, async t => {
     const { update } = mapBackend()

@@ -134,9 +134,32 @@ tap.test("a place that another process's waiter gives up is free at once", async
   t.equal(await scriptCallsDuring(server, flood), 1, 'a flood behind a waiter of its own process is still refused there')
 })
 
+tap.test('a flood on a leaky bucket without waiters costs Redis one call', async t => {
+  const { here } = pair(t, { paced: { algorithm: 'leaky-bucket', ...hourly } })
+  await here.tryAcquire('paced', 'a')
+  t.equal(await scriptCallsDuring(server, () => repeat(100, () => here.tryAcquire('paced', 'a'))), 1)
+})
+
 tap.test('a full leaky bucket refuses newcomers, never those who hold a ticket', async t => {
   const { time, here } = pair(t, { paced: { algorithm: 'leaky-bucket', max: 2, timeWindow: '1 second', capacity: 3 } })
   const starts = times(8, async () => (await here.acquire('paced', 'a')).allowed && time.elapsed())
   await time.advance(2000)
   t.strictSame(await starts, [0, 500, 1000, 1500, false, false, false, false])
+})
+
+tap.test('a Redis that is too full for its mark still gives a refusal', async t => {
+  const { here, there } = pair(t, { api: hourly })
+  await there.tryAcquire('api', 'a')
+  await server.command('CONFIG', 'SET', 'maxmemory', 1)
+  t.teardown(() => server.command('CONFIG', 'SET', 'maxmemory', 0))
+  t.has(await here.tryAcquire('api', 'a'), { reason: 'limit', degraded: false })
+})
+
+tap.test('a call that the client sends twice still finds a lockout', async t => {
+  const policies = { login: { ...hourly, block: { duration: '1 day' } } }
+  const { there } = pair(t, policies)
+  await repeat(2, () => there.tryAcquire('login', 'a'))
+  const twice = Object.assign(Object.create(client), { evalsha: (...args) => client.evalsha(...args).then(() => client.evalsha(...args)) })
+  const here = limiterFor(t, twice, policies, { ...NO_HEARTBEAT, prefix: there.prefix })
+  t.has(await here.tryAcquire('login', 'a'), { reason: 'blocked', degraded: false })
 })

@@ -48,6 +48,34 @@ tap.test('a sync that ran three times has cut once', async t => {
   t.has(await there.peek('api', 'a'), { used: 7 })
 })
 
+tap.test('a sync that is sent again in a later window lets no settle take from that window', async t => {
+  const time = fakeTime(t)
+  const backend = mapBackend()
+  let state = 'down'
+  async function update (keys, change) {
+    if (state === 'down') throw new Error('away')
+    await backend.update(keys, change)
+    if (state !== 'loses an answer' || !keys[0].includes('{a}')) return
+    state = 'down'
+    throw new Error('hung up')
+  }
+  const policies = { api: { max: 100, timeWindow: 3000 } }
+  const [here, there] = [{ update }, backend].map(own => createLimiter({ policies, store: createStore(own, { timeout, fallbackShare: 1 }) }))
+  t.teardown(() => Promise.all([here.close(), there.close()]))
+  await there.tryAcquire('api', 'a')
+  await time.advance(2000)
+  const admitted = await here.tryAcquire('api', 'a', { cost: 7 })
+  state = 'loses an answer'
+  await time.advance(600)
+  t.has(await there.peek('api', 'a'), { used: 8 })
+  await time.advance(500)
+  await there.tryAcquire('api', 'a', { cost: 10 })
+  state = 'up'
+  await time.advance(600)
+  await admitted.settle('api', 0)
+  t.has(await there.peek('api', 'a'), { used: 10 })
+})
+
 tap.test('the sync of a pause may run twice', async t => {
   const { time, link, here, there } = pair(t, HOURLY)
   link.isDown = true

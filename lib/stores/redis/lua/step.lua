@@ -84,9 +84,11 @@ return function (at)
     if index > 0 then
       open[index], values[index] = entry, true
     else
-      -- A refusal stores only its mark, or a late copy of the batch could find room and be charged.
-      if entry.changed and not shape.isPeek or entry.needsMark then
-        write(entry.changed and entry or read(-index, claim, shape), -index)
+      if entry.changed and not shape.isPeek then
+        write(entry, -index)
+      elseif entry.needsMark then
+        -- A refusal stores only its mark, and stands even if Redis is too full for that.
+        pcall(write, read(-index, claim, shape), -index)
       end
       open[-index] = nil
     end
