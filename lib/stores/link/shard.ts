@@ -47,7 +47,7 @@ export class Shard {
   readonly #host: ShardHost
   /** The oldest first. */
   #calls = new Set<PendingCall>()
-  readonly #tickMs: number
+  readonly #tickMs
   #patienceMs: number
   #timer: NodeJS.Timeout | undefined
   #tickedAt = 0
