@@ -7,6 +7,7 @@ import {
   addTicket, costOf, removeTickets, setLine, standInLine, ticketsAhead, ticketsOf, type Line
 } from '../algorithms/line.ts'
 import { lockOut, merged, pardon, pause, strike, type Lockout } from '../algorithms/lockout.ts'
+import { slidingCounter } from '../algorithms/sliding-counter.ts'
 import { clamp } from '../numbers.ts'
 import { isForSlots, type Claim } from './claim.ts'
 import {
@@ -273,7 +274,7 @@ export function conclude (claim: Claim, entry: Entry, now: number): Decision {
   const used = holds === 'tickets' ? levelOf(entry) : rule.max - remaining
   const own = holds === 'leases' ? leasedBy(claim.owner, entry) : 0
   const resetMs = holds === 'leases' ? 0 : bounded(algorithm.resetIn?.(entry, claim, now) ?? lifetimeMs)
-  const chargedAt = algorithm.endsAtOnce ? entry.since : now
+  const chargedAt = algorithm.endsAtOnce || algorithm === slidingCounter ? entry.since : now
   let decision = decisionOf(claim, entry.status, now, remaining, used, own, resetMs, entry.waitMs, chargedAt)
 
   if (lifetimeMs <= 0) clear(entry)

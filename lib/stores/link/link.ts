@@ -35,7 +35,7 @@ type End = (operation: Operation, answer: Answer, states?: readonly Entry[]) => 
  * fails; then the replica, until a sync has told the store what it missed. docs/outages.md has the guarantees.
  */
 export class Link implements StoreDriver {
-  readonly #timeoutMs: number
+  readonly #timeoutMs
   readonly #remote: RemoteStore
   readonly #listener: StoreListener
   readonly #owners = new Owners(claim => this.#run({ type: 'renew' }, [claim]))

@@ -48,7 +48,7 @@ export class Shard {
   /** The oldest first. */
   #calls = new Set<PendingCall>()
   readonly #tickMs
-  #patienceMs: number
+  #patienceMs
   #timer: NodeJS.Timeout | undefined
   #tickedAt = 0
   #listenedMs = 0

@@ -19,7 +19,7 @@ const MAX_RETRIED_CLAIMS = 3000
 /** Sends the operations of one event-loop turn to one server in few script calls, in the order that they were made. */
 export class Batcher {
   readonly #connection: Connection
-  readonly #timeoutMs: number
+  readonly #timeoutMs
   #operations: Operation[] = []
   #claims = 0
   #requestsInTurn = 0
