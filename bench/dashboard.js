@@ -6,14 +6,12 @@ import { median } from './statistics.js'
 import { load } from './wrk.js'
 
 const ENTRANTS = { without: { hasDashboard: false }, with: { hasDashboard: true } }
-const WARM_UP_ROUNDS = 6
 const POLICIES = 200
 
 for (const [what, max] of [['An admission', 1e9], ['A refusal', 1]]) {
-  const samples = await takeTurns(ENTRANTS, { rounds: 36, roundsPerProcess: 12 }, async (entrant, scope) => {
+  const samples = await takeTurns(ENTRANTS, { rounds: 36, roundsPerProcess: 12, warmUpRounds: 6 }, async (entrant, scope) => {
     const call = await scope.worker('dashboard')
     await call('prepare', { ...entrant, max })
-    for (let round = 0; round < WARM_UP_ROUNDS; round++) await call('timeRound')
     return () => call('timeRound')
   })
   const addedNs = median(samples.with.map((ns, round) => ns - samples.without[round]))

@@ -5,25 +5,28 @@ import { redisCpuUs } from './redis-counters.js'
 import { takeTurns } from './rounds.js'
 import { load } from './wrk.js'
 
-const WARM_UP_SECONDS = 2
+/** The warm-up outlasts a limiter's first call to count its fleet, after which V8 compiles some of its code anew. */
+const TURNS = { roundsPerProcess: 4, warmUpRounds: 4, together: true }
 
-/** Gives a measurement's `run`. With a `max` of 1, every request after the warm-up must be refused. Else none may be. */
-export const overHttp = ({ entrants, place, max, clients, connections }) => settings => {
-  const { rounds, seconds } = settings
-  return takeTurns(chosen(entrants, settings), { rounds, roundsPerProcess: 4 }, async (entrant, scope) => {
+/** Gives a measurement's `run`. No request may be refused. */
+export const overHttp = ({ entrants, place, connections = 64 }) => settings => {
+  const contenders = chosen(entrants, settings)
+  const seconds = settings.seconds * Object.keys(contenders).length
+  return takeTurns(contenders, { ...TURNS, rounds: settings.rounds }, async (entrant, scope) => {
     const { options, redisServers } = await PLACES[place](scope)
     const server = await scope.worker('server')
-    const url = await server('listen', { ...entrant, ...options, max })
+    const url = await server('listen', { ...entrant, ...options })
     const cpuSoFar = async () => ({ appCpuUs: await server('cpuUs'), ...redisServers && { redisCpuUs: await redisCpuUs(redisServers) } })
     // At full load in any case, so that the code is compiled and the keys exist.
-    await load(url, { clients, seconds: WARM_UP_SECONDS })
+    await load(url, { seconds: 1 })
 
     return async () => {
       const before = await cpuSoFar()
-      const { requests, microseconds, refused, failed, medianLatency } = await load(url, { clients, connections, seconds })
-      if (requests === 0 || failed > 0 || refused !== (max === 1 ? requests : 0)) throw new Error(`${refused} of ${requests} refused, ${failed} failed`)
+      const { requests, ranMs, refused, failed } = await load(url, { connections, seconds })
+      if (requests === 0 || failed + refused > 0) throw new Error(`${refused} of ${requests} refused, ${failed} failed`)
       const cpuEach = Object.entries(await cpuSoFar()).map(([field, total]) => [field, (total - before[field]) / requests])
-      return { perSecond: requests / microseconds * 1e6, latencyUs: medianLatency, ...Object.fromEntries(cpuEach) }
+      // Each connection has one request under way at all times.
+      return { perSecond: 1000 * requests / ranMs, latencyUs: 1000 * connections * ranMs / requests, ...Object.fromEntries(cpuEach) }
     }
   })
 }

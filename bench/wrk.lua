@@ -12,8 +12,8 @@ function request ()
   return requests[sent % #requests + 1]
 end
 
-function done (summary, latency)
+function done (summary)
   local errors = summary.errors
-  print(string.format('{"requests":%d,"microseconds":%d,"refused":%d,"failed":%d,"medianLatency":%d}',
-    summary.requests, summary.duration, errors.status, errors.connect + errors.read + errors.write + errors.timeout, latency:percentile(50)))
+  print(string.format('{"requests":%d,"refused":%d,"failed":%d}',
+    summary.requests, errors.status, errors.connect + errors.read + errors.write + errors.timeout))
 end

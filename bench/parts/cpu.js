@@ -4,14 +4,13 @@ import { algorithms, chosen, memoryPeers, plain } from '../entrants.js'
 import { ALGORITHMS, COMPAT, FLEXIBLE, HEADERS_ONLY, OURS, PEER, REFUSAL_ONLY } from '../names.js'
 import { takeTurns } from '../rounds.js'
 
-const WARM_UP_ROUNDS = 6
+const TURNS = { roundsPerProcess: 12, warmUpRounds: 6 }
 
 /** The `baseline` is never left out, since the figures are taken above it. */
 const inProcess = (task, { entrants, baseline, max }) => settings =>
-  takeTurns({ ...baseline && plain(baseline), ...chosen(entrants, settings) }, { rounds: settings.rounds, roundsPerProcess: 12 }, async (entrant, scope) => {
+  takeTurns({ ...baseline && plain(baseline), ...chosen(entrants, settings) }, { ...TURNS, rounds: settings.rounds }, async (entrant, scope) => {
     const call = await scope.worker(task)
     await call('prepare', { ...entrant, max })
-    for (let round = 0; round < WARM_UP_ROUNDS; round++) await call('timeRound')
     return () => call('timeRound')
   })
 
