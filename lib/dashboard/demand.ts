@@ -63,7 +63,7 @@ export class Demand {
       return { max: endOf(bucket), requests, requestsAtMost: requests + maybeAbove[bucket], windows, windowsAtMost }
     }).slice(1)
 
-    const total = Math.min(Math.max(...repeats), this.#clientWindows.atMost(length))
+    const total = this.#clientWindows.among(Math.max(...repeats), length)
     const curve = { since: this.#since, requests: this.#requests, windows: total, points }
     // Elsewhere a refusal leaves room for a later request, so another limit would have met other counts.
     const hasWindows = (algorithm === 'fixed-window' || algorithm === 'calendar-window') && queue === undefined

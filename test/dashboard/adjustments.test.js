@@ -122,9 +122,21 @@ for (const [clients, keyOf] of [[400, String], [2000, String], [6000, number => 
     }
     const { windows, suggested } = (await get('policy?policy=api')).curve
     t.equal(suggested, 9, 'a lower limit would hit one client in 40')
-    t.ok(windows >= clients && windows <= (clients > 512 ? 1.8 : 1) * clients, `${windows} windows`)
+    t.ok(windows <= clients && windows >= (clients > 512 ? 0.7 : 1) * clients, `${windows} windows`)
   })
 }
+
+tap.test('however many keys of a crowd are emptied, and however often, they add nothing to the total', t =>
+  holds(t, 12, { clients: between(600, 3000), emptied: fc.constantFrom(1, 2, 5, 20, 100), name: between(0, 1e6) }, async ({ clients, emptied, name }) => {
+    const { app, get } = await appWithDashboard(t, { overrides: false, policies: { api: { ...FIXED, ...DRY_RUN } } })
+    const askTwice = number => Promise.all([1, 2].map(() => app.limiter.tryAcquire('api', `${name}-${number}`)))
+    const total = async () => (await get('policy?policy=api')).curve.windows
+    for (let number = 0; number < clients; number++) await askTwice(number)
+    assert.equal(await total(), clients)
+    for (let turn = 0; turn < clients / 5; turn++) await app.limiter.reset('api', `${name}-${turn % emptied}`).then(() => askTwice(turn % emptied))
+    const windows = await total()
+    assert.ok(0.6 * clients < windows && windows <= clients, `${windows} windows`)
+  }))
 
 tap.test('after a crowd, the windows of a few clients all count', async t => {
   const { get, send } = await appWithDashboard(t, { overrides: false, policies: { api: { timeWindow: 1000, ...DRY_RUN } } })
