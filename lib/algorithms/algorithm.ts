@@ -33,6 +33,8 @@ export interface Place {
   readonly waited: boolean
   /** It is a retry by this very key's queue, and not by that of another of the request's policies. */
   readonly isOwnQueue?: true
+  /** The store has judged it before, and the answer was lost. A strike cannot be rolled back, so it earns no other. */
+  readonly isRepeat?: true
   /** It holds a ticket in a leaky bucket's line. */
   readonly hasTicket: boolean
   /** What must fit before it is admitted, if that is not its cost. Else 0. */
@@ -110,6 +112,8 @@ export interface Algorithm<Detail = unknown, Own = unknown> {
   readonly holds?: 'leases' | 'tickets'
   /** Its whole count ends with its window, so a dry run can count what it would refuse too. */
   readonly endsAtOnce?: true
+  /** It keeps only a sum for each window, so a charge is dated by its window's start. */
+  readonly datesByWindow?: true
 
   limits (values: Values): Limits & Own
   /** Applies the time that has passed. Gives true if it has done more than that, so that even a refusal is stored. */

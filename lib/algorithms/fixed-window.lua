@@ -42,7 +42,7 @@ return {
   end,
 
   summary = function (entry)
-    return entry.detail > 0 and { string.format('%.17g', entry.size), entry.carried and cjson.encode(entry.carried) }
+    return entry.detail > 0 and { asText(entry.size), entry.carried and cjson.encode(entry.carried) }
   end,
 
   remaining = function (entry, claim) return claim.max - entry.used end,
@@ -60,7 +60,7 @@ return {
 
   lifetime = function (entry, claim) return entry.used > 0 and windowEnd(entry.since, claim) - now or 0 end,
 
-  spend = function (entry, _, amount) entry.used = entry.used + amount end,
+  spend = addToSum,
 
   refund = function (entry, claim, amount, spentAt, syncedAt)
     for _, takesAny in ipairs { false, spentAt >= entry.since or syncedAt >= entry.since and now < windowEnd(spentAt, claim) } do

@@ -33,7 +33,7 @@ return {
     return entry.detail > 0 and entry.since + claim.windowMs - now or 0
   end,
 
-  spend = function (entry, _, amount) entry.used = entry.used + amount end,
+  spend = addToSum,
 
   refund = function (entry, claim, amount, spentAt)
     local fromThis = spentAt >= entry.since and min(amount, entry.used) or 0

@@ -48,7 +48,7 @@ return {
 
   lifetime = function (entry, claim) return timeToReach(0, entry.used, entry, claim) end,
 
-  spend = function (entry, _, amount) entry.used = entry.used + amount end,
+  spend = addToSum,
 
   refund = function (entry, _, amount, spentAt)
     if spentAt >= entry.detail then entry.used = max(0, entry.used - amount) end
@@ -63,5 +63,5 @@ return {
     entry.used, entry.detail = entry.used + fit(min(amount, left), claim.max - missing(entry, claim)), 0
   end,
 
-  summary = function (entry) return entry.excused and { string.format('%.17g', entry.excused) } end
+  summary = function (entry) return entry.excused and { asText(entry.excused) } end
 }

@@ -52,7 +52,9 @@ local function acquire (claims, entries)
   for i = 1, #claims do
     local entry, claim = entries[i], claims[i]
     local algorithm, status, cost = claim.algorithm, entry.status, claim.cost
-    if claim.lockout and (admitted or not (claim.dryRun or (someWait and claim.waited)))
+    if claim.isRepeat then
+      if status == LOCKED and entry.lockout.earned then entry.status = LOCKING end
+    elseif claim.lockout and (admitted or not (claim.dryRun or (someWait and claim.waited)))
       and (status == LOCKED or status == REFUSED and not (entry.lockout and entry.lockout.pausedUntil > now)) then
       lockouts.strike(entry, claim.lockout, claim.windowMs, claim.leaseMs and 0 or min(algorithm.lifetime(entry, claim), HORIZON_MS))
       if status == REFUSED and entry.lockout.lockedUntil > now then entry.status = LOCKING end
@@ -162,7 +164,7 @@ local function adjust (claim, change, entry)
   end
   if algorithm.endsAtOnce and entry.used ~= before and not change.rollsBack then algorithm.noteAdjustment(entry, before) end
   -- What a sync had no room for goes in its mark, for a repeat, and in the reply.
-  if cut > 0 then entry.charged, entry.waitMs = cut, string.format('%.17g', cut) end
+  if cut > 0 then entry.charged, entry.waitMs = cut, asText(cut) end
   return true
 end
 

@@ -7,7 +7,6 @@ import {
   addTicket, costOf, removeTickets, setLine, standInLine, ticketsAhead, ticketsOf, type Line
 } from '../algorithms/line.ts'
 import { lockOut, merged, pardon, pause, strike, type Lockout } from '../algorithms/lockout.ts'
-import { slidingCounter } from '../algorithms/sliding-counter.ts'
 import { clamp } from '../numbers.ts'
 import { isForSlots, type Claim } from './claim.ts'
 import {
@@ -259,6 +258,11 @@ function countRefusal (claim: Claim, entry: Entry, now: number): void {
   const { lockout, algorithm, windowMs } = claim.rule
   const { status, lockout: before } = entry
   if (status !== 'locked' && (status !== 'refused' || (before?.pausedUntil ?? 0) > now)) return
+  if (claim.place.isRepeat) {
+    // It has had its strike. If that began the lockout, nobody has been told yet.
+    if (status === 'locked' && before!.earned) entry.status = 'locking'
+    return
+  }
   const lifetimeMs = isForSlots(claim) ? 0 : bounded(algorithm.lifetime(entry, claim, now))
   entry.lockout = strike(before, lockout!, windowMs, lifetimeMs, now)
   entry.changed ||= entry.lockout !== before
@@ -267,14 +271,14 @@ function countRefusal (claim: Claim, entry: Entry, now: number): void {
 
 /** Gives the decision on an advanced entry, and sets when that expires. */
 export function conclude (claim: Claim, entry: Entry, now: number): Decision {
-  const { rule, rule: { algorithm, algorithm: { holds } } } = claim
+  const { rule, rule: { algorithm, algorithm: { holds } }, owner } = claim
   const { lockout, line } = entry
   const lifetimeMs = bounded(algorithm.lifetime(entry, claim, now))
   const remaining = algorithm.remaining(entry, rule, now)
   const used = holds === 'tickets' ? levelOf(entry) : rule.max - remaining
-  const own = holds === 'leases' ? leasedBy(claim.owner, entry) : 0
+  const own = holds === 'leases' ? leasedBy(owner, entry) : holds ? used - costOf(line) + owner.held : used
   const resetMs = holds === 'leases' ? 0 : bounded(algorithm.resetIn?.(entry, claim, now) ?? lifetimeMs)
-  const chargedAt = algorithm.endsAtOnce || algorithm === slidingCounter ? entry.since : now
+  const chargedAt = algorithm.datesByWindow ? entry.since : now
   let decision = decisionOf(claim, entry.status, now, remaining, used, own, resetMs, entry.waitMs, chargedAt)
 
   if (lifetimeMs <= 0) clear(entry)

@@ -18,7 +18,7 @@ export interface Decision<Asked extends Claim = Claim> {
   readonly status: Status
   readonly remaining: number
   readonly used: number
-  /** The part of `used` that is the leases of the claim's owner. */
+  /** `used` without the leases and tickets of other limiters, which they may release at any moment. */
   readonly own: number
   readonly resetMs: number
   /** Until the cost fits, or a reservation begins. `Infinity` where no time can be given. */

@@ -19,6 +19,9 @@ export const MARK_MS = 75_000
 /** @internal Bounds a value, however many processes have come and gone. */
 export const MAX_MARKS = 512
 
+/** @internal As an operation's `answered`, it says that no mark is needed. */
+export const ALL_BATCHES = Number.MAX_SAFE_INTEGER
+
 /** @internal One limiter, as a key's marks know it. What reaches the store in one step is a numbered batch. */
 export interface Writer {
   readonly id: string
@@ -49,6 +52,8 @@ export interface Operation extends Call {
   readonly answered: number
   /** Set by the store as the operation leaves. Until then it is 0, and surely has had no effect. */
   batch: number
+  /** The store has rejected it as a repeat, so only its answer was lost. */
+  hasRun?: boolean
   /** `states` are the keys' afterwards. */
   resolve (decisions: Decision[], states: readonly Entry[]): void
   readonly reject: (error: unknown) => void
@@ -94,11 +99,11 @@ export abstract class SharedStore extends Store {
   abstract open (warn: (message: string) => void): RemoteStore
 }
 
-/** @internal Sends an operation past the link, for a caller that needs neither a timeout nor a fallback. */
+/** @internal Sends an operation that may run twice, for a caller that needs no timeout, fallback or mark. */
 export function sendAlone (
   remote: Pick<RemoteStore, 'send'>, action: Operation['action'], claims: readonly Claim[], writer: Writer, call?: Call
 ): Promise<Decision[]> {
-  const operation = { action, claims, writer, answered: writer.batches, batch: 0 }
+  const operation = { action, claims, writer, answered: ALL_BATCHES, batch: 0 }
   return new Promise((resolve, reject) =>
-    remote.send({ ...operation, resolve, reject, get abandoned () { return call?.abandoned === true } }))
+    remote.send({ ...operation, resolve, reject, get abandoned () { return !!call?.abandoned } }))
 }

@@ -25,8 +25,9 @@ export interface RefundChange {
   readonly rollsBack?: true
 }
 
-export const refundOf = ({ amount, receipt }: RefundChange, synced = receipt?.synced): Refund =>
-  ({ amount, at: receipt && receipt.chargedAt + (synced?.skewMs ?? 0), syncedAt: synced?.at, pardons: !!receipt })
+export const refundOf = ({ amount, receipt }: RefundChange): Refund => receipt
+  ? { amount, at: receipt.chargedAt + (receipt.synced?.skewMs ?? 0), syncedAt: receipt.synced?.at, pardons: true }
+  : { amount }
 
 /** What a process did to one key while the store did not answer. Its claim's owner tells of leases and tickets. */
 export interface Sync extends Backlog {

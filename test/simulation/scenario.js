@@ -18,7 +18,8 @@ const queue = record({
   maxWait: oneIn(2, oneOf(5000, 1500, 300)),
   fair: oneIn(3)
 })
-const block = record({ duration: oneOf(2000, 300, 5000), after: oneOf(1, 1, 3), factor: oneOf(1, 4), maxDuration: oneOf(6000) })
+const blockWith = fields => record({ duration: oneOf(2000, 300, 5000), after: oneOf(1, 1, 3), factor: oneOf(1, 4), maxDuration: oneOf(6000), ...fields })
+const block = blockWith()
 
 const rate = { timeWindow: oneOf(60_000, 1000, 400, 3000), queue: oneIn(2, queue), refundsFailures: oneIn(6) }
 /** Each algorithm's weight in the draw, and its own fields. */
@@ -177,6 +178,7 @@ const settling = burstOf(oneOf('a'), {
 })
 const knocks = burstOf(oneOf('a'), { count: between(1, 8), everyMs: oneOf(0, 40, 150), workMs: oneOf(0, 100) })
 const guesses = burstOf(oneOf('a'), { count: between(4, 9), everyMs: oneOf(0, 20), process: index, cost: absent, settlesAt: absent })
+const fewCalls = fields => burstOf(oneOf('a'), { cost: absent, leavesAfterMs: absent, ...fields })
 const flood = burstOf(oneOf('a'), { count: between(12, 40), everyMs: oneOf(0, 1, 20), process: absent, via: oneOf('tryAcquire', 'GET') })
 /** Enough failures at once to make an adaptive limit fall. */
 const overload = burstOf(oneOf('a'), {
@@ -197,6 +199,9 @@ const hiccup = linkFaultWith({
   afterCalls: between(1, 4),
   relapsesAfterCalls: weighted([1, absent], [2, oneOf(2, 3)])
 })
+const reconnection = (step, timeouts) =>
+  linkFaultWith({ step: oneOf(step), process: absent, timeouts: oneOf(timeouts), afterCalls: absent, relapsesAfterCalls: absent })
+const resending = { store: oneOf('redis', 'redis', 'cluster'), timeout: oneOf(250), resends: oneOf(true) }
 const staleFailover = linkFaultWith({ step: oneOf('data loss'), writes: between(1, 5), timeouts: oneOf(0.2, 1.3), relapsesAfterCalls: absent })
 const sharedStore = oneOf('redis', 'redis', 'backend', 'sql', 'cluster')
 const latencyMs = oneOf(1, 0.25, 5, 35)
@@ -294,9 +299,32 @@ const THEMES = {
   'late copies': [1, theme(
     roundsOf([oneOf(400, 1100), knocks], [oneOf(0, 1), linkFaultWith({ step: oneOf('stragglers'), timeouts: oneOf(0.2), afterCalls: absent })]),
     { ...onePolicy(policy), store: oneOf('redis', 'cluster', 'backend'), latenciesMs: listOf(oneOf(1, 5), 1, 2), resends: oneOf(true) })],
-  'locked for long': [1, theme(
+  // The same, but what refused the call or counted it has gone by the time that its copy arrives.
+  'late copies find room': [2, theme(
+    roundsOf(
+      [oneOf(1100), fewCalls({ count: between(1, 4), everyMs: oneOf(0), workMs: oneOf(0, 700) })],
+      [oneOf(1100), fewCalls({ count: oneOf(1), process: oneOf(1), via: oneOf('tryAcquire') })],
+      [oneOf(1), reconnection('stragglers', 0.8)],
+      [oneOf(140), weighted([1, reset], [1, refund])]),
+    {
+      ...onePolicy(policyWith({ max: oneOf(1, 2, 3), timeWindow: oneOf(60_000), queue: absent, shared: oneOf(true), ownStore: absent })),
+      ...resending,
+      latenciesMs: listOf(oneOf(5), 2, 2)
+    })],
+  // The connection is lost when the first of a few calls has run, on a key that is nearly full or just full.
+  'repeats and lockouts': [2, theme(
+    roundsOf(
+      [oneOf(1100, 3000), fewCalls({ count: between(1, 2), everyMs: oneOf(0) })],
+      [oneOf(170, 400), fewCalls({ count: oneOf(1, 1, 2, 3), everyMs: oneOf(2), process: index })],
+      [oneOf(6, 8), reconnection('disconnect', 0.2)]),
+    {
+      ...onePolicy(policyWith({ max: oneOf(1, 2, 3), block: blockWith({ after: between(1, 3) }), queue: absent, ownStore: absent })),
+      ...resending,
+      latenciesMs: listOf(oneOf(5), 1, 2)
+    })],
+  'locked for long': [2, theme(
     roundsOf([shortGap, linkFaultWith({ step: oneOf('busy'), timeouts: oneOf(25, 40) })], [shortGap, steady], [anyGap, weighted([2, steady], [1, billed])]),
-    { ...onePolicy(policy), store: oneOf('backend', 'sql'), timeout: oneOf(100) })],
+    { ...onePolicy(policyWith({ queue: oneIn(4, queue) })), store: oneOf('backend', 'sql'), timeout: oneOf(100) })],
   stall: [2, theme(
     timelineOf(oneOf(0, 10, 400), [1, trickle], [1, briefStall]),
     { ...onePolicy(policy), store: sharedStore, latenciesMs: listOf(latencyMs, 1, 1) })],

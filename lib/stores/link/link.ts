@@ -10,14 +10,14 @@ import type { Entry } from '../decide.ts'
 import { decisionOf, uncounted, type Decision } from '../decision.ts'
 import { Owners } from '../owners.ts'
 import {
-  MAX_TIMEOUTS, typeOf, type Operation, type RemoteStore, type SharedStore, type Writer
+  ALL_BATCHES, MAX_TIMEOUTS, typeOf, type Operation, type RemoteStore, type SharedStore, type Writer
 } from '../shared-store.ts'
 import { OverdueError, RepeatError, safeError, ShardedError, UnreadableKeyError } from '../store-errors.ts'
 import type { Call, Change, StoreDriver, StoreListener } from '../store.ts'
 import { FLEET_KEY, joinFleet } from './fleet.ts'
 import { keepPlaces } from './places.ts'
 import { RefusalCache } from './refusal-cache.ts'
-import { Replica } from './replica.ts'
+import { Replica, type Failed } from './replica.ts'
 import { RETRY_MS, Shard, type PendingCall } from './shard.ts'
 import { lessCut, type Unsynced } from './unsynced.ts'
 
@@ -41,7 +41,6 @@ export class Link implements StoreDriver {
   readonly #owners = new Owners(claim => this.#run({ type: 'renew' }, [claim]))
   readonly #writer: Writer = { id: this.#owners.id, batches: 0 }
   readonly #shards = new Map<string, Shard>()
-  readonly #askedAgain = new WeakSet<readonly Claim[]>()
   readonly #refusals = new RefusalCache()
   readonly #replica: Replica
   readonly #places
@@ -199,11 +198,9 @@ export class Link implements StoreDriver {
     return new Promise(resolve => this.#start(action, claims, shard, error, (operation, answer, states) => {
       if (Array.isArray(answer)) return resolve(this.#accept(operation, owners.count(answer, typeOf(action)), states!))
       // The store ran this batch before, and the replica may have learnt of its charge from a later answer. So the
-      // store rolls that back and decides again. It cannot roll back a strike.
-      const isRepeat = answer instanceof RepeatError && action === 'acquire' && !this.#askedAgain.has(asked) &&
-        !asked.some(({ rule }) => rule.lockout)
-      if (isRepeat) {
-        this.#askedAgain.add(asked)
+      // store rolls that back and decides again.
+      if (answer instanceof RepeatError && action === 'acquire' && !asked[0].place.isRepeat) {
+        asked = asked.map(claim => ({ ...claim, place: { ...claim.place, isRepeat: true } }))
         for (const claim of claims) this.#replica.recordOf(claim, operation.batch).follow(claim)
       } else if (!(answer instanceof ShardedError)) {
         return resolve(this.#decideLocally(operation, answer))
@@ -234,16 +231,18 @@ export class Link implements StoreDriver {
       key: claims[0].key,
       batch: 0,
       floor: writer.batches,
-      answered: this.#remote.losesNoAnswer ? Infinity : shard.floor ?? writer.batches,
+      answered: this.#remote.losesNoAnswer ? ALL_BATCHES : shard.floor ?? writer.batches,
       abandoned: false,
       startedAt: 0,
       restartTimeout: shard.heard,
       fail: finish,
       resolve,
-      // These two say that the operation had no effect, and that the store works.
-      reject: cause => cause instanceof UnreadableKeyError || cause instanceof ShardedError
-        ? resolve(cause)
-        : shard.failed(operation, safeError(cause))
+      reject (cause) {
+        operation.hasRun = cause instanceof RepeatError
+        // These two say that the operation had no effect, and that the store works.
+        if (cause instanceof UnreadableKeyError || cause instanceof ShardedError) resolve(cause)
+        else shard.failed(operation, safeError(cause))
+      }
     }
     this.#inFlight++
     shard.add(operation)
@@ -258,7 +257,7 @@ export class Link implements StoreDriver {
     return decisions
   }
 
-  #decideLocally (operation: Pick<Operation, 'action' | 'claims' | 'batch'>, error: Error): MaybePromise<Decision[]> {
+  #decideLocally (operation: Failed, error: Error): MaybePromise<Decision[]> {
     const { action, claims, claims: [first] } = operation
     const type = typeOf(action)
     const isUnreadable = error instanceof UnreadableKeyError
@@ -270,7 +269,7 @@ export class Link implements StoreDriver {
     const decisions = this.#owners.count(this.#replica.decide(operation, isKept), type)
     if (type !== 'renew') this.#listener.failed(claims, error)
     if (isKept) this.#syncLater(first.key)
-    return NEEDS_STORE.includes(type) ? Promise.reject(error) : decisions
+    return NEEDS_STORE.includes(type) && !operation.hasRun ? Promise.reject(error) : decisions
   }
 
   /** Hands a key back to the store. Gives the error if that fails. */

@@ -1,6 +1,6 @@
 import { LruMap } from 'toad-cache'
 import { networkClock } from '../../network-clock.ts'
-import { bare, keyName, type Claim } from '../claim.ts'
+import { bare, isForSlots, keyName, type Claim } from '../claim.ts'
 import { refuses, uncounted, type Decision } from '../decision.ts'
 
 /** Bounds how long a reset or refund in another process goes unseen. */
@@ -70,14 +70,11 @@ export class RefusalCache {
   }
 }
 
-/**
- * Only a refusal with a known end is remembered. A slot may be free the next moment, and others may leave a leaky
- * bucket's line. So the claim must be behind a waiter of this process, or behind nothing but one running turn.
- */
+/** Only a refusal with a known end is remembered. A slot has none, and nor has another limiter's ticket. */
 function isLastingRefusal (decision: Decision): boolean {
-  const { source, status, lockout, used, claim: { rule: { algorithm: { holds } }, place } } = decision
-  return refuses(decision) && source === 'store' &&
-    (!holds || !!lockout || status === 'never' || (holds === 'tickets' && (place.behind || used <= 1)))
+  const { source, status, lockout, used, own, claim } = decision
+  const hasKnownEnd = (used <= own && !isForSlots(claim)) || !!lockout || status === 'never'
+  return refuses(decision) && source === 'store' && hasKnownEnd
 }
 
 function countsTowardsLockout ({ claim: { rule: { lockout } }, status }: Decision): boolean {

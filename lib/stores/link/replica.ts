@@ -14,6 +14,9 @@ import { Unsynced } from './unsynced.ts'
 /** Each key that is decided checks this many records for removal, so that no timer is needed. */
 const SWEPT_PER_KEY = 2
 
+/** An operation that the store has not decided. */
+export type Failed = Pick<Operation, 'action' | 'claims' | 'batch' | 'hasRun'>
+
 interface ReplicaHost {
   readonly owners: Owners
   readonly writer: Writer
@@ -75,7 +78,7 @@ export class Replica {
   }
 
   /** Decides in the store's place, as each policy's `onStoreError` says. */
-  decide ({ action, claims, batch }: Pick<Operation, 'action' | 'claims' | 'batch'>, isKept: boolean): Decision[] {
+  decide ({ action, claims, batch }: Failed, isKept: boolean): Decision[] {
     const change = typeof action === 'object' ? action : undefined
     const records = new Map(claims.map(claim => {
       const record = this.recordOf(claim, batch, isKept)

@@ -7,7 +7,7 @@ import { eviction } from './eviction.js'
 import { idleness } from './fleet.js'
 import { History } from './history.js'
 import { leftovers } from './leftovers.js'
-import { fallbackShare, falseOutages, onStoreError, twiceTheLimit, warnings } from './outages.js'
+import { fallbackShare, falseOutages, lockedKeys, onStoreError, twiceTheLimit, warnings } from './outages.js'
 import { length, order } from './queues.js'
 import { overlap, rate } from './rate.js'
 import { bucketRetryAfter, longRetryAfter, shortRetryAfter } from './retry-after.js'
@@ -19,7 +19,7 @@ import { stops, strikes } from './stops.js'
 export const CHECKS = {
   ...{ answers, deadlines, totalWait, drain, leavers, errors },
   ...{ counts, rate, overlap, slots, learntLimit, stops, strikes, eviction },
-  ...{ falseOutages, fallbackShare, twiceTheLimit, idleness, onStoreError, warnings },
+  ...{ falseOutages, lockedKeys, fallbackShare, twiceTheLimit, idleness, onStoreError, warnings },
   ...{ refusals, waits, order, length, shares, starvation },
   ...{ shortRetryAfter, longRetryAfter, bucketRetryAfter },
   ...{ leftovers, events, figures, peeks, contexts }

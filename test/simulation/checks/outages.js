@@ -2,7 +2,7 @@
 import { shareOf } from './fleet.js'
 import { isAborted } from './ledger.js'
 import { excesses } from './rate.js'
-import { sum } from './timing.js'
+import { BUSY_TIMEOUTS, overlaps, sum } from './timing.js'
 
 const costOf = spends => sum(spends, ({ cost }) => cost)
 
@@ -53,6 +53,18 @@ export function * falseOutages ({ attempts, timing, log }) {
   }
   for (const { type, process, at } of log) {
     if (type === 'event storeDown' && !timing.mayFallBack(process, at)) yield `process ${process} took the store for down at ${at} ms`
+  }
+}
+
+/** Once a call has waited in vain for a key's lock, later requests with no other key do not wait for it. */
+export function * lockedKeys ({ budgets, timing, script }) {
+  for (const lock of timing.all('busy').filter(lock => timing.faults.every(other => other === lock || !overlaps(other, 0, lock.to)))) {
+    for (const budget of budgets.filter(({ policy }) => !policy.queue && policy.algorithm !== 'leaky-bucket')) {
+      const during = budget.attempts.filter(({ policies, from }) => policies.length === 1 && lock.from < from && from < lock.to)
+      const overdue = during.filter(({ from, to }) => to - from >= BUSY_TIMEOUTS * script.timeout && to < lock.to)
+      const slow = during.find(({ process, from, to }) => to > from && overdue.some(first => first.process === process && first.to < from))
+      if (slow) yield `${budget.name}: request ${slow.id} waited until ${slow.to} ms for a key that was known to be locked`
+    }
   }
 }
 

@@ -86,8 +86,11 @@ function isJustified (history, budget, attempt) {
   if (reason === 'cost') return cost > budget.limitsDuring(since, to).lowest.max
   if (reason === 'blocked') return mayBeLockedOut(timing, budget, budget.calls.length > 0 ? timing.deafSince(since) : since, to, attempt)
 
-  const hasRivals = budget.waitersDuring(from, to).some(other => other !== attempt)
-  if (hasRivals) return true
+  const rivals = budget.waitersDuring(from, to).filter(other => other !== attempt)
+  // A fault, or the stand-ins of an earlier dry run, can leave tickets that the log does not show.
+  const knowsLine = timing.faults.length === 0 && !budget.limitsDuring(0, to).mayBeOff
+  const wouldOverfill = cost + sum(rivals, ({ cost }) => cost) > (policy.capacity ?? policy.queue?.max)
+  if (rivals.length > 0) return reason !== 'queue-full' || !knowsLine || wouldOverfill
   if (timing.mayFallBack(attempt.process, from, to)) return mayBeFullInFallback(history, budget, attempt)
   // A remembered refusal ends with its Retry-After, so it outlasts its cause only where that was taken away.
   const isRepeat = budget.attempts.some(other => other !== attempt && !other.admitted && other.process === attempt.process &&

@@ -134,6 +134,22 @@ tap.test("a place that another process's waiter gives up is free at once", async
   t.equal(await scriptCallsDuring(server, flood), 1, 'a flood behind a waiter of its own process is still refused there')
 })
 
+tap.test('it is free at once behind a waiter of this process too', async t => {
+  const { time, here, there } = pair(t, { paced: { algorithm: 'leaky-bucket', max: 1, timeWindow: '1 hour', capacity: 2 } })
+  const leaving = new AbortController()
+  await there.acquire('paced', 'a')
+  const waiter = t.rejects(there.acquire('paced', 'a', { signal: leaving.signal }))
+  here.acquire('paced', 'a')
+  await time.settle()
+  t.has(await here.acquire('paced', 'a'), { reason: 'queue-full' })
+  leaving.abort()
+  await waiter
+  await time.settle()
+  here.acquire('paced', 'a')
+  await time.settle()
+  t.has(here.stats().paced, { waiting: 2, rejected: 1 })
+})
+
 tap.test('a flood on a leaky bucket without waiters costs Redis one call', async t => {
   const { here } = pair(t, { paced: { algorithm: 'leaky-bucket', ...hourly } })
   await here.tryAcquire('paced', 'a')

@@ -1,6 +1,10 @@
 -- Gives the function that runs one step of a batch, and adds the state of its keys to the reply. That gives
 -- where the next step begins.
 local floor, ceil, min, max, huge = math.floor, math.ceil, math.min, math.max, math.huge
+-- Redis and cjson would each round a number in their own way.
+local function asText (value) return string.format('%.17g', value) end
+local function addToSum (entry, _, amount) entry.used = entry.used + amount end
+
 local batch = cjson.decode(ARGV[2])
 for _, shape in ipairs(batch.shapes) do
   for _, claim in ipairs(shape.claims) do
@@ -67,7 +71,7 @@ return function (at)
         for nth = 1, reply[replied] do reply[replied + 1], replied = summary[nth], replied + 1 end
       end
       -- Redis would cut a number down to a 64-bit integer.
-      reply[replied + 1], reply[replied + 2] = entry.since, (used % 1 > 0 or used > 2 ^ 50) and string.format('%.17g', used) or used
+      reply[replied + 1], reply[replied + 2] = entry.since, (used % 1 > 0 or used > 2 ^ 50) and asText(used) or used
       reply[replied + 3], replied = algorithm.digest and algorithm.digest(entry, claim) or entry.detail, replied + 3
 
       -- As `conclude` in decide.ts.

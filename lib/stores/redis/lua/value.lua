@@ -34,8 +34,9 @@ local function read (index, claim, shape)
   end
   if kept < ending then marks = marks .. sub(tail, kept, ending) end
 
-  -- A reset needs nothing of the old value, and so heals a spoilt one.
-  if kind == 'reset' and not fault then marks, expiresAt, since, used = '', 0, 0, 0
+  -- A reset heals a spoilt value. The marks stay to stop late copies, but their charges are gone, and so become 0.
+  if kind == 'reset' and not fault then
+    marks, expiresAt, since, used = marks:gsub('(' .. ('.'):rep(MARK - 8) .. ')........', '%1' .. toBytes('<d', 0)), 0, 0, 0
   elseif not isSound then fault, expiresAt = UNREADABLE, 0 end
   -- `endedAt` is as `lastEnd` in ../../backend/operations.ts.
   local windowMs = claim.inferred and used > 0 and expiresAt - since or claim.windowMs
@@ -72,7 +73,7 @@ local function write (entry, index)
   if lastChange == 'reset' or line and entry.announces and (#line > 1 or line[1].id ~= writer) then
     redis.pcall('PUBLISH', batch.channel, string.match(key, '{[^{]*$'))
   end
-  if expiresAt == 0 and lastChange == 'reset' then return call('DEL', key) end
+  if expiresAt == 0 and number <= answered then return call('DEL', key) end
 
   -- The oldest marks are the first. Of too many, ours goes, so that one busy writer does not push out the others'.
   while marks ~= '' and not batch.keepsMarks and fromBytes('<d', marks, 17) <= now - MARK_MS do marks = sub(marks, MARK + 1) end
@@ -83,7 +84,7 @@ local function write (entry, index)
   if line or entry.lockout or entry.leases or entry.carried or entry.excused then
     rest = cjson.encode({
       line = line or nil, lockout = entry.lockout or nil, leases = entry.leases or nil, carried = entry.carried,
-      excused = entry.excused and string.format('%.17g', entry.excused) or nil
+      excused = entry.excused and asText(entry.excused) or nil
     })
   end
   if entry.stored and size > 0 then
@@ -114,10 +115,10 @@ local function write (entry, index)
   if offset then
     call('SETRANGE', key, offset, sub(value, HEADER + 1))
     call('SETRANGE', key, '0', sub(value, 1, HEADER))
-    call('PEXPIREAT', key, string.format('%d', keptUntil))
+    call('PEXPIREAT', key, asText(keptUntil))
   else
     -- Redis 6.0 has no PXAT. PX counts from no earlier than `now`, so the key lasts until its stored expiry.
-    call('SET', key, value, 'PX', string.format('%d', keptUntil - now))
+    call('SET', key, value, 'PX', asText(keptUntil - now))
   end
 end
 
