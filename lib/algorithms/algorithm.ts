@@ -33,8 +33,6 @@ export interface Place {
   readonly waited: boolean
   /** It is a retry by this very key's queue, and not by that of another of the request's policies. */
   readonly isOwnQueue?: true
-  /** The store has judged it before, and the answer was lost. A strike cannot be rolled back, so it earns no other. */
-  readonly isRepeat?: true
   /** It holds a ticket in a leaky bucket's line. */
   readonly hasTicket: boolean
   /** What must fit before it is admitted, if that is not its cost. Else 0. */

@@ -5,7 +5,7 @@ import { Spans } from './spans.ts'
 const MOST_KEYS = 512
 /** A sample is cut down to this, so chance puts its estimate off by about a twentieth. */
 const SAMPLE_SIZE = 384
-/** The total must never be too high, so four times that is taken off. */
+/** Too high a total would suggest too low a limit, so four times that is taken off. */
 const SURE_PART = 0.8
 const WATCHED_KEYS = 256
 /** An answer takes time, so the next window may seem to open this much of its length too early. */

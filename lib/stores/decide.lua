@@ -52,9 +52,7 @@ local function acquire (claims, entries)
   for i = 1, #claims do
     local entry, claim = entries[i], claims[i]
     local algorithm, status, cost = claim.algorithm, entry.status, claim.cost
-    if claim.isRepeat then
-      if status == LOCKED and entry.lockout.earned then entry.status = LOCKING end
-    elseif claim.lockout and (admitted or not (claim.dryRun or (someWait and claim.waited)))
+    if claim.lockout and (admitted or not (claim.dryRun or (someWait and claim.waited)))
       and (status == LOCKED or status == REFUSED and not (entry.lockout and entry.lockout.pausedUntil > now)) then
       lockouts.strike(entry, claim.lockout, claim.windowMs, claim.leaseMs and 0 or min(algorithm.lifetime(entry, claim), HORIZON_MS))
       if status == REFUSED and entry.lockout.lockedUntil > now then entry.status = LOCKING end

@@ -258,11 +258,6 @@ function countRefusal (claim: Claim, entry: Entry, now: number): void {
   const { lockout, algorithm, windowMs } = claim.rule
   const { status, lockout: before } = entry
   if (status !== 'locked' && (status !== 'refused' || (before?.pausedUntil ?? 0) > now)) return
-  if (claim.place.isRepeat) {
-    // It has had its strike. If that began the lockout, nobody has been told yet.
-    if (status === 'locked' && before!.earned) entry.status = 'locking'
-    return
-  }
   const lifetimeMs = isForSlots(claim) ? 0 : bounded(algorithm.lifetime(entry, claim, now))
   entry.lockout = strike(before, lockout!, windowMs, lifetimeMs, now)
   entry.changed ||= entry.lockout !== before

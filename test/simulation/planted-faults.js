@@ -12,7 +12,7 @@ export const PLANTED_FAULTS = [
   fault("Redis forgets a key's last window", LUA, 'expiresAt + windowMs - now', 'expiresAt - now'),
   fault('a refusal leaves no mark on Redis', LUA, 'entry.needsMark = true', 'entry.needsMark = false'),
   fault('a reset drops the marks on Redis', LUA, 'number <= answered then return', 'true then return'),
-  fault('a repeated refusal is a second strike on Redis', LUA, 'if claim.isRepeat', 'if false'),
+  fault('the replica learns a failed charge from a later answer', 'stores/link/shard.js', 'this.#ending && this.#hasFailed(call)', 'false'),
   fault('a call on a locked key waits for each sync', 'stores/link/link.js', '.length === claims.length', '.length < 0'),
   fault("a backend forgets a key's last window", 'stores/backend/operations.js', '2 * windowOf', 'windowOf'),
   fault("a sync prolongs the fallback's charges", 'algorithms/fixed-window.js', 'added === 0 || at >= usage.since', 'true'),

@@ -18,8 +18,7 @@ const queue = record({
   maxWait: oneIn(2, oneOf(5000, 1500, 300)),
   fair: oneIn(3)
 })
-const blockWith = fields => record({ duration: oneOf(2000, 300, 5000), after: oneOf(1, 1, 3), factor: oneOf(1, 4), maxDuration: oneOf(6000), ...fields })
-const block = blockWith()
+const block = record({ duration: oneOf(2000, 300, 5000), after: oneOf(1, 1, 3), factor: oneOf(1, 4), maxDuration: oneOf(6000) })
 
 const rate = { timeWindow: oneOf(60_000, 1000, 400, 3000), queue: oneIn(2, queue), refundsFailures: oneIn(6) }
 /** Each algorithm's weight in the draw, and its own fields. */
@@ -311,16 +310,13 @@ const THEMES = {
       ...resending,
       latenciesMs: listOf(oneOf(5), 2, 2)
     })],
-  // The connection is lost when the first of a few calls has run, on a key that is nearly full or just full.
+  // The connection is lost when the first of a few calls has run, and these about fill the key.
   'repeats and lockouts': [2, theme(
-    roundsOf(
-      [oneOf(1100, 3000), fewCalls({ count: between(1, 2), everyMs: oneOf(0) })],
-      [oneOf(170, 400), fewCalls({ count: oneOf(1, 1, 2, 3), everyMs: oneOf(2), process: index })],
-      [oneOf(6, 8), reconnection('disconnect', 0.2)]),
+    roundsOf([oneOf(1100, 3000), fewCalls({ count: oneOf(2, 2, 3), everyMs: oneOf(2), process: index })], [oneOf(6, 6, 8), reconnection('disconnect', 0.2)]),
     {
-      ...onePolicy(policyWith({ max: oneOf(1, 2, 3), block: blockWith({ after: between(1, 3) }), queue: absent, ownStore: absent })),
+      ...onePolicy(policyWith({ max: oneOf(2, 2, 3), block, queue: absent, ownStore: absent })),
       ...resending,
-      latenciesMs: listOf(oneOf(5), 1, 2)
+      latenciesMs: oneOf([5], [5], [5, 5])
     })],
   'locked for long': [2, theme(
     roundsOf([shortGap, linkFaultWith({ step: oneOf('busy'), timeouts: oneOf(25, 40) })], [shortGap, steady], [anyGap, weighted([2, steady], [1, billed])]),

@@ -86,11 +86,14 @@ export async function checkedUpdate (backend: StoreBackend, keys: string[], chan
 
 const isText = (value: unknown): boolean => typeof (value ?? '') === 'string' || Buffer.isBuffer(value)
 
-/** Stops an operation whose batch has run already, or is out of order. A sync can tell that by itself. */
+/**
+ * Stops an operation whose batch has run already, or is out of order. A sync can tell that by itself. Even a peek is
+ * stopped, or the replica would learn a charge that it is about to make again.
+ */
 function fence ({ action, writer, batch }: Sent, cells: Cell[]): Error | 'overtaken' | undefined {
   const ran = (from: number, to: number): boolean =>
     cells.some(({ read }) => read.marks.some(([id, number]) => id === writer.id && number >= from && number <= to))
-  if (!ran(batch, Infinity) || ['peek', 'sync', 'merge'].includes(typeOf(action))) return undefined
+  if (!ran(batch, Infinity) || ['sync', 'merge'].includes(typeOf(action))) return undefined
   return ran(batch, batch) ? new RepeatError() : 'overtaken'
 }
 

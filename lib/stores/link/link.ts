@@ -41,6 +41,7 @@ export class Link implements StoreDriver {
   readonly #owners = new Owners(claim => this.#run({ type: 'renew' }, [claim]))
   readonly #writer: Writer = { id: this.#owners.id, batches: 0 }
   readonly #shards = new Map<string, Shard>()
+  readonly #askedAgain = new WeakSet<readonly Claim[]>()
   readonly #refusals = new RefusalCache()
   readonly #replica: Replica
   readonly #places
@@ -197,10 +198,11 @@ export class Link implements StoreDriver {
 
     return new Promise(resolve => this.#start(action, claims, shard, error, (operation, answer, states) => {
       if (Array.isArray(answer)) return resolve(this.#accept(operation, owners.count(answer, typeOf(action)), states!))
-      // The store ran this batch before, and the replica may have learnt of its charge from a later answer. So the
-      // store rolls that back and decides again.
-      if (answer instanceof RepeatError && action === 'acquire' && !asked[0].place.isRepeat) {
-        asked = asked.map(claim => ({ ...claim, place: { ...claim.place, isRepeat: true } }))
+      // A store that tells of a repeat is back, so it rolls that back and decides again. It cannot roll back a strike.
+      const asksAgain = answer instanceof RepeatError && action === 'acquire' && !this.#askedAgain.has(asked) &&
+        !asked.some(({ rule }) => rule.lockout)
+      if (asksAgain) {
+        this.#askedAgain.add(asked)
         for (const claim of claims) this.#replica.recordOf(claim, operation.batch).follow(claim)
       } else if (!(answer instanceof ShardedError)) {
         return resolve(this.#decideLocally(operation, answer))

@@ -47,6 +47,8 @@ export class Shard {
   readonly #host: ShardHost
   /** The oldest first. */
   #calls = new Set<PendingCall>()
+  /** Of the calls that have failed in this turn of the event loop, by the names of their keys. */
+  readonly #errors = new Map<string, Error>()
   readonly #tickMs
   #patienceMs
   #timer: NodeJS.Timeout | undefined
@@ -96,13 +98,13 @@ export class Shard {
     this.#patienceMs = this.#host.timeoutMs
     // A probe may have been sent on its behalf.
     call.abandoned = true
-    return this.#calls.delete(call)
+    return !(this.#ending && this.#hasFailed(call)) && this.#calls.delete(call)
   }
 
   /** One failed call is no outage: the shard is down if it is silent or unreachable, or if a probe fails too. */
   failed (call: PendingCall, error: Error): void {
     if (!this.#calls.has(call)) return
-    call.error ??= error
+    this.#hasFailed(call, error)
     // Once for each turn of the event loop, since errors come by the thousand.
     this.#ending ??= networkClock.setImmediate(this.#endFailed)
     if (call.claims === undefined || this.#isClosed) return
@@ -140,20 +142,24 @@ export class Shard {
     this.#timer = undefined
   }
 
-  /** All calls on a key fail together, so that no answer of the store can race with a decision of the replica. */
+  /**
+   * All calls on a key fail together, so that no answer of the store can race with a decision of the replica, or teach
+   * it a charge that it then makes again. So this passes a call's error to its keys, and theirs to the call.
+   */
+  #hasFailed (call: PendingCall, error?: Error): boolean {
+    const names = (this.#calls.has(call) && call.claims?.map(keyName)) || []
+    call.error ??= error ?? names.map(name => this.#errors.get(name)).find(Boolean)
+    if (call.error) for (const name of names) this.#errors.set(name, call.error)
+    return !!call.error
+  }
+
   readonly #endFailed = (): void => {
+    const known = this.#errors.size
+    const failed = [...this.#calls].filter(call => this.#hasFailed(call))
+    if (this.#errors.size > known) return this.#endFailed()
+    this.#errors.clear()
     this.#ending = undefined
-    const calls = [...this.#calls]
-    const errors = new Map<string, Error>()
-    for (let known = -1; known < errors.size;) {
-      known = errors.size
-      for (const call of calls) {
-        const names = call.claims?.map(keyName) ?? []
-        call.error ??= names.map(name => errors.get(name)).find(Boolean)
-        if (call.error !== undefined) for (const name of names) errors.set(name, call.error)
-      }
-    }
-    this.#end(calls.filter(({ error }) => error !== undefined))
+    this.#end(failed)
   }
 
   #end (calls: PendingCall[], cause?: Error): void {

@@ -23,7 +23,7 @@ export class Batcher {
   #operations: Operation[] = []
   #claims = 0
   #requestsInTurn = 0
-  #isFlushScheduled = false
+  #endOfTurn: NodeJS.Immediate | undefined
   /** The server's clock minus `networkClock.now()`. Each reply corrects it. */
   #clockOffset = networkClock.origin
 
@@ -40,12 +40,11 @@ export class Batcher {
     this.#operations.push(operation)
     this.#claims += claims.length
     if (!isRetry && ++this.#requestsInTurn === EARLY_BATCH) this.#flush()
-    if (!this.#isFlushScheduled) networkClock.setImmediate(this.#endTurn)
-    this.#isFlushScheduled = true
+    this.#endOfTurn ??= networkClock.setImmediate(this.#endTurn)
   }
 
   readonly #endTurn = (): void => {
-    this.#isFlushScheduled = false
+    this.#endOfTurn = undefined
     this.#requestsInTurn = 0
     this.#flush()
   }

@@ -111,10 +111,10 @@ const isPlain = ({ rule, cost, place }: Claim): boolean =>
   cost > 0 && cost <= rule.max && !place.behind && !place.waited && place.demand === 0
 
 function ruleFields (rule: Rule & { periodAt?: PeriodAt }, now: number): string {
-  const { algorithm: { name }, values, largestCost, inferred, periodAt, ...own } = rule
+  const { algorithm: { name }, values, largestCost, periodAt, ...own } = rule
   const [start, end] = periodAt?.(now) ?? []
   const boundaries = periodAt && [periodAt(start! - 1)[0], start, end, periodAt(end!)[1]]
-  return JSON.stringify({ name, ...own, boundaries, inferred: inferred || undefined }).slice(1, -1)
+  return JSON.stringify({ name, ...own, boundaries }).slice(1, -1)
 }
 
 /** A member of a JSON object, after its comma. What is off or 0 is left out. */
@@ -127,7 +127,7 @@ function claimFields (claim: Claim): string {
   return place === NO_QUEUE ? text : PLACE_FIELDS.reduce((text, name) => text + field(name, place[name]), text)
 }
 
-const PLACE_FIELDS = ['mayWait', 'behind', 'waited', 'isOwnQueue', 'isRepeat', 'hasTicket', 'demand', 'leadMs'] as const
+const PLACE_FIELDS = ['mayWait', 'behind', 'waited', 'isOwnQueue', 'hasTicket', 'demand', 'leadMs'] as const
 
 /**
  * Settles the operations, and gives those that a later batch has overtaken, which have not run.

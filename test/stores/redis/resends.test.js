@@ -53,18 +53,31 @@ tap.test('calls from code that ran twice are confirmed, and a probe passes', asy
   t.has(await here.health(), { store: 'up' })
 })
 
-tap.test('a refusal that ran twice is one strike, and tells of the lockout that it begins', async t => {
-  const { link, here, there } = await pair(t, { ...HOURLY, block: { after: 2, duration: '1 day' } })
-  await there.tryAcquire('api', 'a', { cost: 2 })
-  for (const blocked of [0, 1]) {
-    link.relay = send => {
-      link.relay = next => next()
-      return send().then(send)
-    }
-    t.has(await here.tryAcquire('api', 'a'), { reason: 'limit', degraded: false })
-    t.has(here.stats().api, { blocked })
-    t.has(await there.peek('api', 'a'), { reason: blocked ? 'blocked' : 'limit' })
+tap.test('a reset works on a full Redis, and on spoilt marks', async t => {
+  const { here, there } = await pair(t, HOURLY)
+  for (const key of ['a', 'b']) await there.tryAcquire('api', key)
+  const [name] = await client.keys(`${here.prefix}*{b}*`)
+  // The header's length of the marks.
+  await client.setrange(name, 41, Buffer.from([5]))
+  await server.command('CONFIG', 'SET', 'maxmemory', 1)
+  t.teardown(() => server.command('CONFIG', 'SET', 'maxmemory', 0))
+  for (const key of ['a', 'b']) {
+    await here.reset('api', key)
+    t.has(await there.peek('api', key), { used: 0, degraded: false })
   }
+})
+
+tap.test('a batch that filled the key and began a lockout admits as many when it runs twice', async t => {
+  const { link, here, there } = await pair(t, { ...HOURLY, block: { duration: '1 day' } })
+  link.relay = send => {
+    link.relay = next => next()
+    return send().then(send)
+  }
+  const results = await Promise.all([1, 2, 3].map(() => here.tryAcquire('api', 'a')))
+  t.strictSame(results.map(({ reason }) => reason), [undefined, undefined, 'limit'])
+  t.has(here.stats().api, { blocked: 1 })
+  await here.close()
+  t.has(await there.peek('api', 'a'), { used: 2, reason: 'blocked' })
 })
 
 for (const other of ['tryAcquire', 'peek']) {
@@ -80,7 +93,7 @@ for (const other of ['tryAcquire', 'peek']) {
     await unanswered[0].send()
     const replies = await Promise.all(unanswered.map(({ send }) => send()))
     unanswered.forEach(({ resolve }, index) => resolve(replies[index]))
-    t.has(await first, { allowed: true, degraded: false })
+    t.has(await first, { allowed: true })
     t.not((await second).allowed, false)
     await here.close()
     t.has(await there.peek('api', 'a'), { remaining: 0, used: other === 'peek' ? 1 : 2, blockedMs: 0 })

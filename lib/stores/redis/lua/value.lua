@@ -20,12 +20,14 @@ local function read (index, claim, shape)
   if isLog and #stored == FIRST_READ and size < 2 ^ 24 then
     tail, from = call('GETRANGE', KEYS[index], from - PAIR, from + markBytes + restBytes - 1), PAIR
   end
-  local marks, fault, isSound, rest = '', false, stored == '' or format == FORMAT and #tail >= from + markBytes + restBytes, nil
+  local isSound = stored == '' or format == FORMAT and #tail >= from + markBytes + restBytes and markBytes % MARK == 0
+  local marks, fault, rest = '', false, nil
   if restBytes > 0 then isSound, rest = pcall(cjson.decode, isSound and sub(tail, from + markBytes + 1, from + markBytes + restBytes)) end
 
   -- Drops our marks that have been answered. Any other of ours from this batch on shows that it must not run.
+  -- That holds for a peek too, or the replica would learn a charge that it is about to make again.
   local kept, ending = from + 1, isSound and from + markBytes or 0
-  local own = kept < ending and kind ~= 'sync' and kind ~= 'merge' and not shape.isPeek and find(tail, writer, kept, true)
+  local own = kept < ending and kind ~= 'sync' and kind ~= 'merge' and find(tail, writer, kept, true)
   while own and own < ending do
     local marked = fromBytes('<d', tail, own + 8)
     if marked >= number and not isWritten and fault ~= REPEAT then fault = marked == number and REPEAT or OVERTAKEN end
@@ -73,7 +75,8 @@ local function write (entry, index)
   if lastChange == 'reset' or line and entry.announces and (#line > 1 or line[1].id ~= writer) then
     redis.pcall('PUBLISH', batch.channel, string.match(key, '{[^{]*$'))
   end
-  if expiresAt == 0 and number <= answered then return call('DEL', key) end
+  -- After a DEL, even a full Redis takes the marks. A probe needs none, and leaves no key behind.
+  if expiresAt == 0 and lastChange == 'reset' and call('DEL', key) and number <= answered then return end
 
   -- The oldest marks are the first. Of too many, ours goes, so that one busy writer does not push out the others'.
   while marks ~= '' and not batch.keepsMarks and fromBytes('<d', marks, 17) <= now - MARK_MS do marks = sub(marks, MARK + 1) end
