@@ -45,7 +45,7 @@ return {
     return entry.detail > 0 and { asText(entry.size), entry.carried and cjson.encode(entry.carried) }
   end,
 
-  remaining = function (entry, claim) return claim.max - entry.used end,
+  remaining = maxLessUsed,
 
   wait = function (entry, claim, amount)
     local left = claim.max

@@ -60,7 +60,7 @@ return {
     end
   end,
 
-  remaining = function (entry, claim) return claim.max - entry.used end,
+  remaining = maxLessUsed,
 
   wait = function (entry, claim, amount)
     if entry.used + amount <= claim.max then return 0 end

@@ -44,7 +44,7 @@ local function acquire (claims, entries)
     if status ~= FITS then
       someWait = someWait or status == WAITS
       -- A late copy of this batch could find room before the deadline, and must not be charged then.
-      if status < LOCKED or status == LOCKED and entry.lockout.lockedUntil <= deadline then entry.needsMark = true end
+      if status < NEVER then entry.needsMark = true end
       if not claim.dryRun then admitted, refused = false, refused or status ~= WAITS end
     end
   end

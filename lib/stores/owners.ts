@@ -1,7 +1,7 @@
-import { randomBytes } from 'node:crypto'
 import type { Owner } from '../algorithms/algorithm.ts'
 import type { LeaseLimits } from '../algorithms/concurrency.ts'
 import { ignore } from '../maybe-async.ts'
+import { randomId } from '../random-id.ts'
 import { after } from '../timer.ts'
 import { bare, isForSlots, keyName, needsOwner, type Claim } from './claim.ts'
 import { outcomeOf, spends, takesTicket, type Decision } from './decision.ts'
@@ -39,7 +39,7 @@ class KeyOwner implements Owner {
 /** Counts the leases and tickets that one limiter holds, so that a store can be told them again if it loses them. */
 export class Owners {
   /** Names this limiter in every store value. */
-  readonly id = randomBytes(6).toString('base64url')
+  readonly id = randomId()
   /** By the key's name. */
   readonly all = new Map<string, KeyOwner>()
   #renew: Renew

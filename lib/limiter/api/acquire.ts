@@ -32,8 +32,8 @@ export async function acquire (
     ? [{ policy: policyNamed(context, choice), cost }]
     : parseUses(choice, 'policies', context.policies)
   if ((options.weight ?? options.fairBy) !== undefined && !uses.some(({ policy }) => policy.options.queue)) {
-    const { name } = uses[0].policy
-    throw invalidArgument(`fairBy and weight share out a queue, but policy '${name}' has none. Give it a queue.`)
+    throw invalidArgument(
+      `fairBy and weight share out a queue, but policy '${uses[0].policy.name}' has none. Give it a queue.`)
   }
   const standing = mayWait ? options : NOT_WAITING
   signal?.throwIfAborted()

@@ -1,9 +1,9 @@
 // How overrides are stored, which docs/format.md describes. They are spread over pages, and an index holds a
 // stamp for each page. So a process reads one small text to learn of changes, and then only the pages that changed.
-import { randomBytes } from 'node:crypto'
 import type { Override } from '../../../types/limiter.ts'
 import type { StoreWrite } from '../../../types/store.ts'
 import { HORIZON_MS } from '../../algorithms/algorithm.ts'
+import { randomId } from '../../random-id.ts'
 import { OVERRIDES_KEY } from '../../stores/claim.ts'
 
 export type StoredValues = Override['values']
@@ -58,7 +58,7 @@ function parseJson<Value> (text: Text, opening: string): Value | undefined {
 export function pageWrite (page: string, overrides: StoredOverride[], index: Index, now: number): StoreWrite {
   const expiresAt = Math.min(now + HORIZON_MS, Math.max(now, ...overrides.map(endOf)))
   if (overrides.length === 0) delete index[page]
-  else index[page] = `${randomBytes(6).toString('base64url')}:${expiresAt}`
+  else index[page] = `${randomId()}:${expiresAt}`
   return { key: pageName(page), value: overrides.length === 0 ? null : asAscii(JSON.stringify(overrides)), expiresAt }
 }
 

@@ -1,9 +1,9 @@
-import { randomBytes } from 'node:crypto'
 import type { StoreChange } from '../../../types/store.ts'
 import { fixedWindow } from '../../algorithms/fixed-window.ts'
 import { createRule } from '../../algorithms/rule.ts'
 import { getOrInsert } from '../../maps.ts'
 import { networkClock } from '../../network-clock.ts'
+import { randomId } from '../../random-id.ts'
 import type { Cancel } from '../../timer.ts'
 import { claimOn, keyName, parseKeyNames, type Claim, type StoredKey, type StorePolicy } from '../claim.ts'
 import { sendAlone, type Operation, type RemoteStore } from '../shared-store.ts'
@@ -83,7 +83,7 @@ export class RedisDriver implements RemoteStore {
   /** Tries every command, and makes a real decision, on the shard of `key`. */
   async #probeKey (key: string, call: Call | undefined): Promise<number> {
     const claims = [claimOn(PROBE_POLICY, key, createRule(fixedWindow, { max: 1000, timeWindow: 1 }), 1)]
-    const writer = { id: randomBytes(6).toString('base64url'), batches: 0 }
+    const writer = { id: randomId(), batches: 0 }
     // The commands go by EVAL and the decisions by EVALSHA, so both are tried.
     const commands = this.#connection.commands([`{${key}}:(probe)`], PROBE_COMMANDS)
     const decisions = Promise.all(PROBE_ACTIONS.map(action => sendAlone(this, action, claims, writer, call)))

@@ -130,7 +130,7 @@ function claimFields (claim: Claim): string {
 const PLACE_FIELDS = ['mayWait', 'behind', 'waited', 'isOwnQueue', 'hasTicket', 'demand', 'leadMs'] as const
 
 /**
- * Settles the operations, and gives those that a later batch has overtaken, which have not run.
+ * Settles the operations, and gives those to send anew: a later batch has overtaken them, or they had no effect.
  *
  * The reply is Redis's clock, and then for each claim `since`, `used` and a digest of the rest. Unless the claim simply
  * fits, these come first: -1 less the status, `waitMs` or -1 (of a sync, `cut`), the expiry, the lockout as JSON, and a

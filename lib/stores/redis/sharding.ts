@@ -1,6 +1,7 @@
 // One address may stand for several servers, and a proxy such as twemproxy does not say so: it runs a whole script on
 // the shard of its first key. Hosted services forbid the commands that would tell, so we find out by experiment.
-import { createHash, randomBytes } from 'node:crypto'
+import { createHash } from 'node:crypto'
+import { randomId } from '../../random-id.ts'
 import { misconfigured } from '../store-errors.ts'
 import type { Reply } from './client.ts'
 import { isCrossSlot } from './diagnose.ts'
@@ -11,7 +12,7 @@ export type Sharding = 'none' | 'cluster' | 'proxy'
 /** Two equal shards pass for one server once in 2^15 checks. */
 const SAMPLES = 16
 
-const randomKey = (): string => `~${randomBytes(8).toString('hex')}`
+const randomKey = (): string => `~${randomId()}`
 
 /** Keys that no client can have. They are hashes, since a proxy may put names with a common start on one shard. */
 export const spreadKeys = (count: number): string[] =>

@@ -175,7 +175,9 @@ tap.test('a call that the client sends twice still finds a lockout', async t => 
   const policies = { login: { ...hourly, block: { duration: '1 day' } } }
   const { there } = pair(t, policies)
   await repeat(2, () => there.tryAcquire('login', 'a'))
-  const twice = Object.assign(Object.create(client), { evalsha: (...args) => client.evalsha(...args).then(() => client.evalsha(...args)) })
+  let calls = 0
+  const evalsha = (...args) => client.evalsha(...args).then(reply => calls++ === 0 ? client.evalsha(...args) : reply)
+  const twice = Object.assign(Object.create(client), { evalsha })
   const here = limiterFor(t, twice, policies, { ...NO_HEARTBEAT, prefix: there.prefix })
   t.has(await here.tryAcquire('login', 'a'), { reason: 'blocked', degraded: false })
 })

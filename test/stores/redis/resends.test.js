@@ -12,7 +12,7 @@ const HOURLY = { max: 2, timeWindow: '1 hour' }
 async function pair (t, api) {
   const link = { relay: send => send() }
   const evalsha = (...words) => link.relay(() => client.evalsha(...words))
-  const here = limiterFor(t, Object.assign(Object.create(client), { evalsha }), { api }, NO_HEARTBEAT)
+  const here = limiterFor(t, Object.assign(clientFor(t, server), { evalsha }), { api }, NO_HEARTBEAT)
   const there = limiterFor(t, client, { api }, { ...NO_HEARTBEAT, prefix: here.prefix })
   await here.health()
   return { link, here, there }
@@ -35,6 +35,15 @@ for (const api of [HOURLY, { algorithm: 'token-bucket', ...HOURLY }, { algorithm
     t.has(await there.peek('api', 'a'), { used: 0, degraded: false })
   })
 }
+
+tap.test('nor is that of a call that a lockout refused', async t => {
+  const { link, here, there } = await pair(t, HOURLY)
+  await there.block('api', 'a', '1 day')
+  const lateCopy = await copyOf(link, () => here.tryAcquire('api', 'a'))
+  await there.reset('api', 'a')
+  await lateCopy()
+  t.has(await there.peek('api', 'a'), { used: 0, degraded: false })
+})
 
 tap.test("a reset's late copy takes nothing from what others have charged since", async t => {
   const { link, here, there } = await pair(t, HOURLY)

@@ -2,6 +2,8 @@
 return {
   -- The statuses of ../../decision.ts, and then why an operation has not run.
   FITS = 0, WAITS = 1, REFUSED = 2, LOCKING = 3, LOCKED = 4, NEVER = 5, UNREADABLE = 6, REPEAT = 7, OVERTAKEN = 8,
+  -- What the mark of a mere refusal has as its charge. A client that repeats such a call may send it anew.
+  NO_EFFECT = -1,
   -- The first byte of a value, and the sizes of its parts.
   FORMAT = 162, HEADER = 49, PAIR = 16, MARK = 32,
   -- The header, and a whole value: the header, a log, earlier marks, a new mark and the rest.

@@ -4,6 +4,7 @@ local floor, ceil, min, max, huge = math.floor, math.ceil, math.min, math.max, m
 -- Redis and cjson would each round a number in their own way.
 local function asText (value) return string.format('%.17g', value) end
 local function addToSum (entry, _, amount) entry.used = entry.used + amount end
+local function maxLessUsed (entry, claim) return claim.max - entry.used end
 
 local batch = cjson.decode(ARGV[2])
 for _, shape in ipairs(batch.shapes) do
@@ -39,7 +40,7 @@ return function (at)
       ending = ending + 5
     end
     local entry = open[index] or read(index, claim, shape)
-    entries[i], fault = entry, fault or entry.fault
+    entries[i], fault = entry, fault ~= REPEAT and entry.fault or fault
     isPlain = isPlain and not (fault or entry.lockout or entry.line)
     if isPlain then
       claim.algorithm.advance(entry, claim, 0)
@@ -92,7 +93,9 @@ return function (at)
         write(entry, -index)
       elseif entry.needsMark then
         -- A refusal stores only its mark, and stands even if Redis is too full for that.
-        pcall(write, read(-index, claim, shape), -index)
+        entry = read(-index, claim, shape)
+        entry.charged = NO_EFFECT
+        pcall(write, entry, -index)
       end
       open[-index] = nil
     end

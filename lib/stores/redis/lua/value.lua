@@ -29,8 +29,10 @@ local function read (index, claim, shape)
   local kept, ending = from + 1, isSound and from + markBytes or 0
   local own = kept < ending and kind ~= 'sync' and kind ~= 'merge' and find(tail, writer, kept, true)
   while own and own < ending do
-    local marked = fromBytes('<d', tail, own + 8)
-    if marked >= number and not isWritten and fault ~= REPEAT then fault = marked == number and REPEAT or OVERTAKEN end
+    local marked, _, charged = fromBytes('<ddd', tail, own + 8)
+    if marked >= number and not isWritten and fault ~= REPEAT then
+      fault = marked == number and charged ~= NO_EFFECT and REPEAT or OVERTAKEN
+    end
     if marked <= answered then marks, kept = own > kept and marks .. sub(tail, kept, own - 1) or marks, own + MARK end
     own = own + MARK < ending and find(tail, writer, own + MARK, true)
   end
