@@ -27,12 +27,12 @@ export const timeRound = () => cpuNsEach(CLIENTS.length, async () => {
   for (const address of CLIENTS) await request(app, address)
 })
 
-/** The bytes in use after `keys` new keys, spread over the policies, have each been admitted and then refused. */
+/** The bytes in use after `keys` new keys, spread over the policies, have each been admitted twice and then refused. */
 export async function weighAfter ({ keys }) {
   const policies = app.limiter.policies()
   for (let index = 0; index < keys; index++) {
     const { name, limits } = policies[index % policies.length]
-    for (const cost of [limits.max, 1]) await app.limiter.tryAcquire(name, ipv4(index), { cost })
+    for (const cost of [1, limits.max - 1, 1]) await app.limiter.tryAcquire(name, ipv4(index), { cost })
   }
   // Array buffers are freed a turn after the collection that finds them.
   for (let pass = 0; pass < 3; pass++) {
