@@ -29,7 +29,7 @@ export const PLANTED_FAULTS = [
   fault('a repeated lockout is no longer', 'algorithms/lockout.js', 'locked ? 1 : factor', '1'),
   fault('the fleet is never counted', 'stores/link/fleet.js', 'Math.max(...readings)', '1'),
   fault('a busy store is taken for down', 'stores/link/shard.js', 'this.#host.probe(oldest.key, oldest)', 'new Promise(() => {})'),
-  fault('a failover brings released slots back for good', 'algorithms/concurrency.js', 'held + pending - cost', 'Infinity'),
+  fault('a failed call keeps its slot while its process holds another', 'algorithms/concurrency.js', 'held + pending - cost', 'Infinity'),
   fault('slots that a failover brought back refuse a burst', 'algorithms/concurrency.js', 'owner.unconfirmed', 'pending - cost'),
   fault('a lease is not renewed', 'stores/owners.js', 'owner.leaseMs / RENEWALS_PER_LEASE', '1e9'),
   fault('a refusal is remembered past its Retry-After', 'stores/link/refusal-cache.js', 'Infinity : decision.waitMs', 'Infinity : Infinity'),

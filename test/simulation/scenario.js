@@ -1,160 +1,10 @@
 // What one seed draws. A scenario is plain data, so fast-check can shrink it and a report can print it.
-// Lists refer to each other by a number, modulo their length, so that any part can shrink alone.
 import fc from 'fast-check'
-
-const oneOf = fc.constantFrom
-const between = (min, max) => fc.integer({ min, max })
-const listOf = (item, minLength, maxLength) => fc.array(item, { minLength, maxLength, size: 'max' })
-const record = fields => fc.record(fields, { noNullPrototype: true })
-const weighted = (...pairs) => fc.oneof({ withCrossShrink: true }, ...pairs.map(([weight, arbitrary]) => ({ weight, arbitrary })))
-const absent = fc.constant(undefined)
-/** Present in one case of `cases`. */
-const oneIn = (cases, arbitrary = fc.constant(true)) => weighted([cases - 1, absent], [1, arbitrary])
-const index = between(0, 11)
-
-const queue = record({
-  max: oneOf(30, 5, 2),
-  order: oneIn(4, oneOf('newest-first')),
-  maxWait: oneIn(2, oneOf(5000, 1500, 300)),
-  fair: oneIn(3)
-})
-const block = record({ duration: oneOf(2000, 300, 5000), after: oneOf(1, 1, 3), factor: oneOf(1, 4), maxDuration: oneOf(6000) })
-
-const rate = { timeWindow: oneOf(60_000, 1000, 400, 3000), queue: oneIn(2, queue), refundsFailures: oneIn(6) }
-/** Each algorithm's weight in the draw, and its own fields. */
-const ALGORITHMS = {
-  'fixed-window': [3, rate],
-  concurrency: [4, {
-    leaseTime: oneOf(30_000, 3000),
-    /** That of every second process, as in a rolling deploy. */
-    otherLeaseTime: oneIn(5, oneOf(2000)),
-    queue: weighted([1, absent], [3, queue]),
-    adaptive: oneIn(5)
-  }],
-  'token-bucket': [2, { ...rate, refill: oneOf(1, 3, 10), refillMode: oneIn(3, oneOf('step')) }],
-  'leaky-bucket': [2, { timeWindow: oneOf(1000, 400), capacity: oneOf(10, 3, 0) }],
-  'sliding-log': [1, rate],
-  'sliding-window': [1, { ...rate, segments: oneOf(4, 10) }],
-  'sliding-counter': [1, rate],
-  'calendar-window': [1, { period: oneOf('hour'), queue: rate.queue, refundsFailures: rate.refundsFailures, zonePerClient: oneIn(3) }]
-}
-const RATES = /window|sliding|token/
-
-/** A theme steers the draw with `changes`, which replace the fields that an algorithm has. */
-function policyWith (changes = {}, algorithms = /./) {
-  return weighted(...Object.entries(ALGORITHMS).filter(([name]) => algorithms.test(name)).map(([name, [weight, ownFields]]) => {
-    const fields = {
-      algorithm: oneOf(name),
-      max: oneOf(1, 2, 3, 5, 10, 20),
-      ...ownFields,
-      /** One key for everybody, in place of the client's. */
-      shared: oneIn(3),
-      /** No `keyGenerator`, so `clientIp` gives the key. */
-      byAddress: oneIn(6),
-      /** Calls from code bring the right `max` in their `limits`, and the policy's function gives them a wrong one. */
-      limitsInCall: oneIn(8),
-      ownStore: oneIn(8),
-      hook: oneIn(5, oneOf('preHandler')),
-      asyncKey: oneIn(6),
-      dryRun: oneIn(12),
-      block: oneIn(12, block),
-      onStoreError: oneIn(6, oneOf('reject', 'allow'))
-    }
-    return [weight, record(Object.fromEntries(Object.entries(fields).map(([field, arbitrary]) => [field, changes[field] ?? arbitrary])))]
-  }))
-}
-
-const policy = policyWith()
-/** One that keeps a long queue moving. */
-const busyPolicy = policyWith({
-  max: oneOf(1, 2, 3),
-  timeWindow: oneOf(400, 1000),
-  capacity: oneOf(30),
-  queue: record({ max: oneOf(60, 20), fair: fc.boolean() }),
-  shared: oneOf(true)
-})
-/** One with room for many charges, so that each of them and each refund shows in the count. */
-const billingPolicy = policyWith({
-  max: oneOf(100, 20, 10),
-  timeWindow: oneOf(60_000, 60_000, 1000, 400),
-  queue: oneIn(6, queue),
-  refundsFailures: oneIn(2)
-}, RATES)
-/** One whose count outlasts the scenario, and so is known exactly at its end. */
-const lastingPolicy = policyWith({ max: oneOf(100, 100, 10), timeWindow: oneOf(60_000), queue: absent, block: absent, ownStore: absent }, RATES)
-/** One whose `max` leaves the learnt limit room to move. */
-const learningPolicy = policyWith({ max: oneOf(20, 40), adaptive: oneOf(true), shared: oneOf(true) }, /concurrency/)
-const fleetPolicy = fc.oneof(policyWith({ max: oneOf(20, 10, 50) }), policyWith({ max: oneOf(10), timeWindow: oneOf(60_000), queue: absent }, RATES))
-const holdingPolicy = policyWith({ max: oneOf(1, 3), block: absent, ownStore: absent }, /concurrency|leaky/)
-const lockingPolicy = policyWith({ max: oneOf(1, 3, 5), block, queue: oneIn(8, queue), dryRun: absent })
-
-const route = record({
-  shape: oneOf('plain', 'hand-written HEAD', 'root of a scope', 'setRateLimit'),
-  named: weighted([3, listOf(index, 1, 1)], [1, listOf(index, 0, 3)]),
-  inline: oneIn(3, policy),
-  /** With an inline policy, whether the named ones apply too. */
-  mixed: oneIn(3)
-})
-
-const fewClients = oneOf('a', 'a', 'a', 'a', 'b', 'a and b')
-const manyClients = oneOf('a', 'a crowd', 'a crowd', 'two newcomers')
-const changingClients = oneOf('a', 'new at each fault')
-
-const burstOf = (clients, fields) => record({
-  step: oneOf('burst'),
-  count: weighted([3, between(1, 6)], [2, between(7, 24)]),
-  everyMs: oneOf(0, 0, 1, 20, 40, 150),
-  route: index,
-  via: weighted([5, oneOf('GET')], [3, oneOf('GET and HEAD')], [2, oneOf('acquire')], [1, oneOf('tryAcquire')]),
-  /** Absent: all processes in turn. */
-  process: oneIn(2, index),
-  clients,
-  cost: oneIn(4, oneOf(2, 3, 7)),
-  workMs: oneOf(0, 10, 100, 700, 4000),
-  fails: oneIn(8),
-  /** The `cost` function of each dry run throws. */
-  breaksDryRuns: oneIn(10),
-  leavesAfterMs: oneIn(4, oneOf(0, 1, 5, 30, 200, 1000)),
-  /** One who leaves does so as soon as the store has served this many more calls, so that a reply is on its way. */
-  leavesAfterCalls: oneIn(2, between(1, 6)),
-  settlesAt: oneIn(7, oneOf(0, 1, 4)),
-  priority: oneIn(5, between(-1, 2)),
-  tenant: oneOf(0, 1, 2),
-  retries: oneIn(4),
-  ...fields
-})
-
-const call = (step, fields) => record({ step: oneOf(step), process: index, policy: index, client: oneOf('a', 'a', 'b'), ...fields })
-const durationMs = oneOf(100, 700.5, 2500)
-const override = call('override', {
-  values: fc.oneof(record({ max: oneOf(1, 0, 4, 15) }), record({ scale: oneOf(0.5, 2) }), record({ mode: oneOf('off', 'dry-run') })),
-  forAllKeys: fc.boolean(),
-  durationMs: oneIn(2, durationMs)
-})
-const clearOverride = call('clearOverride', { forAllKeys: fc.boolean() })
-const reset = call('reset')
-const refund = call('refund', { cost: between(1, 3) })
-const charge = call('charge', { cost: between(1, 6) })
-const stop = weighted([2, call('pause', { durationMs })], [1, call('block', { durationMs })])
-const steering = weighted([4, override], [1, clearOverride], [1, reset], [1, call('resetAll')], [1, refund], [1, charge], [3, stop])
-
-const linkFaultWith = fields => record({
-  step: oneOf('stall', 'stall', 'late replies', 'late replies', 'disconnect', 'disconnect', 'stragglers', 'busy', 'errors', 'data loss'),
-  node: index,
-  /** Absent: the links of all processes. */
-  process: oneIn(3, index),
-  /** It lasts this many times the store's `timeout`. */
-  timeouts: weighted([50, oneOf(0.2, 1.3, 1.3, 4, 12)], [1, oneOf(300)]),
-  /** It holds off until the store has served this many calls, so that it meets a reply on its way. */
-  afterCalls: oneIn(2, between(1, 4)),
-  /** The connection is lost once more, so many calls into the recovery. */
-  relapsesAfterCalls: oneIn(4, between(1, 4)),
-  ...fields
-})
-const linkFault = linkFaultWith()
-const ending = record({ step: oneOf('close', 'close', 'death'), process: index })
-const clockStep = record({ step: oneOf('clock step'), process: index, byMs: oneOf(-300, 300, -20_000, 20_000) })
-const processFault = fc.oneof(ending, record({ step: oneOf('freeze'), process: index, forMs: oneOf(130, 900, 2500) }), clockStep)
+import {
+  absent, between, billingPolicy, block, burstOf, busyPolicy, call, changingClients, charge, clearOverride, clockStep, clockStepBy, ending,
+  fewClients, fleetPolicy, holdingPolicy, index, lastingPolicy, learningPolicy, linkFault, linkFaultWith, listOf, lockingPolicy, manyClients, oneIn,
+  oneOf, override, policy, policyWith, processFault, queue, RATES, record, refund, reset, route, steering, stop, weighted
+} from './parts.js'
 
 const shortGap = oneOf(0, 1, 10, 60, 170, 400)
 const anyGap = oneOf(0, 1, 10, 60, 170, 400, 1100, 3000)
@@ -178,14 +28,15 @@ const settling = burstOf(oneOf('a'), {
 const knocks = burstOf(oneOf('a'), { count: between(1, 8), everyMs: oneOf(0, 40, 150), workMs: oneOf(0, 100) })
 const guesses = burstOf(oneOf('a'), { count: between(4, 9), everyMs: oneOf(0, 20), process: index, cost: absent, settlesAt: absent })
 const fewCalls = fields => burstOf(oneOf('a'), { cost: absent, leavesAfterMs: absent, ...fields })
+const longWork = fewCalls({ process: oneOf(0), count: oneOf(1), workMs: oneOf(4000) })
 const flood = burstOf(oneOf('a'), { count: between(12, 40), everyMs: oneOf(0, 1, 20), process: absent, via: oneOf('tryAcquire', 'GET') })
 /** Enough failures at once to make an adaptive limit fall. */
 const overload = burstOf(oneOf('a'), {
   count: between(40, 70), everyMs: oneOf(10, 20), process: oneOf(0), via: oneOf('acquire'), workMs: oneOf(200), fails: oneOf(true), leavesAfterMs: absent
 })
 /** Goes on through an outage and the windows after it, at about the pace that the limit allows. */
-const steadyIn = (process, count) => burstOf(oneOf('a'), {
-  process, count, everyMs: oneOf(70, 100, 150), via: oneOf('tryAcquire', 'GET'), workMs: oneOf(0, 250, 700), leavesAfterMs: absent
+const steadyIn = (process, count, fields) => burstOf(oneOf('a'), {
+  process, count, everyMs: oneOf(70, 100, 150), via: oneOf('tryAcquire', 'GET'), workMs: oneOf(0, 250, 700), leavesAfterMs: absent, ...fields
 })
 const steady = steadyIn(oneIn(2, index), between(12, 40))
 const briefStall = record({ step: oneOf('stall', 'late replies'), node: index, timeouts: oneOf(1.3, 1.6) })
@@ -275,12 +126,23 @@ const THEMES = {
       [anyGap, weighted([1, steady], [1, flood])]),
     fixedInFleet(oneOf(1000, 3000)))],
   // One process is cut off, and opens its window later than the store does for another.
-  'windows out of step': [1, theme(
+  'windows out of step': [2, theme(
     roundsOf(
       [oneOf(1100), linkFaultWith({ step: oneOf('disconnect', 'errors'), process: oneOf(1), timeouts: oneOf(4), afterCalls: absent })],
       [oneOf(0, 10), steadyIn(oneOf(0), between(4, 9))],
-      [oneOf(400, 600), steadyIn(oneOf(1), between(8, 20))]),
+      [oneOf(400, 600, 600), steadyIn(oneOf(1), between(12, 24), { everyMs: oneOf(70, 100), cost: absent, settlesAt: absent })]),
     { ...fixedInFleet(oneOf(1000)), latenciesMs: listOf(latencyMs, 2, 2), timeout: oneOf(250) })],
+  // One process is cut off while another fills the key. What it admitted meanwhile is settled after its sync.
+  'syncs without room': [1, theme(
+    roundsOf(
+      [oneOf(1100), linkFaultWith({ step: oneOf('disconnect', 'errors'), process: oneOf(1), timeouts: oneOf(1.3), afterCalls: absent })],
+      [oneOf(10), fewCalls({ process: oneOf(1), count: between(1, 2), cost: oneOf(3), workMs: oneOf(700, 4000), settlesAt: oneOf(0, 1) })],
+      [oneOf(0, 10), fewCalls({ process: oneOf(0), count: between(6, 12), everyMs: oneOf(0, 1), settlesAt: absent })]),
+    {
+      ...onePolicy(policyWith({ max: oneOf(10), timeWindow: oneOf(60_000), queue: absent, block: absent, ownStore: absent }, RATES)),
+      store: oneOf('redis', 'backend', 'sql'),
+      latenciesMs: listOf(latencyMs, 2, 2)
+    })],
   // A client stays with one process of a fleet, and asks for more than it may have.
   'sticky client': [1, theme(
     roundsOf(
@@ -290,6 +152,31 @@ const THEMES = {
   'lost slots': [1, theme(
     timelineOf(shortGap, [3, traffic], [1, linkFaultWith({ step: oneOf('data loss') })]),
     { ...onePolicy(policyWith({ max: oneOf(3, 10) }, /concurrency/)), store: sharedStore })],
+  // A call takes a slot and fails, while its process holds another for long.
+  'slots in doubt': [2, theme(
+    roundsOf(
+      [oneOf(1100), longWork],
+      [oneOf(170), linkFaultWith({ step: oneOf('late replies'), process: absent, timeouts: oneOf(1.3), afterCalls: absent })],
+      [oneOf(1), knocks]),
+    {
+      ...onePolicy(policyWith({ max: oneOf(3, 10), onStoreError: oneOf('reject', 'reject', 'allow', undefined) }, /concurrency/)),
+      store: sharedStore
+    })],
+  'work outlasts its lease': [1, theme(
+    roundsOf([oneOf(1100), longWork], [oneOf(3300), knocks]),
+    { ...onePolicy(policyWith({ max: oneOf(1, 2), leaseTime: oneOf(3000) }, /concurrency/)), store: sharedStore })],
+  // A failover undoes a release unnoticed, while another slot is still held.
+  'lost release': [1, theme(
+    roundsOf(
+      [oneOf(1100), longWork],
+      [oneOf(60), fewCalls({ count: between(1, 2), everyMs: oneOf(0), workMs: oneOf(10) })],
+      [oneOf(170), linkFaultWith({ step: oneOf('data loss'), writes: between(1, 2), timeouts: oneOf(0.2), afterCalls: absent, relapsesAfterCalls: absent })],
+      [oneOf(1500), fewCalls({ count: between(2, 3), everyMs: oneOf(0) })]),
+    {
+      ...onePolicy(policyWith({ max: oneOf(3), queue: absent, block: absent, ownStore: absent }, /concurrency/)),
+      store: oneOf('backend', 'sql'),
+      latenciesMs: listOf(latencyMs, 1, 1)
+    })],
   // One process, since the slots of others would stay until they expire.
   failover: [1, theme(
     roundsOf([shortGap, knocks], [oneOf(170, 1100), staleFailover], [oneOf(400, 3000), weighted([2, knocks], [1, traffic])]),
@@ -306,7 +193,8 @@ const THEMES = {
       [oneOf(1), reconnection('stragglers', 0.8)],
       [oneOf(140), weighted([1, reset], [1, refund])]),
     {
-      ...onePolicy(policyWith({ max: oneOf(1, 2, 3), timeWindow: oneOf(60_000), queue: absent, shared: oneOf(true), ownStore: absent })),
+      // No leaky bucket, whose line would outlast the scenario at this pace.
+      ...onePolicy(policyWith({ max: oneOf(1, 2, 3), timeWindow: oneOf(60_000), queue: absent, shared: oneOf(true), ownStore: absent }, /^(?!leaky)/)),
       ...resending,
       latenciesMs: listOf(oneOf(5), 2, 2)
     })],
@@ -321,16 +209,19 @@ const THEMES = {
   'locked for long': [2, theme(
     roundsOf([shortGap, linkFaultWith({ step: oneOf('busy'), timeouts: oneOf(25, 40) })], [shortGap, steady], [anyGap, weighted([2, steady], [1, billed])]),
     { ...onePolicy(policyWith({ queue: oneIn(4, queue) })), store: oneOf('backend', 'sql'), timeout: oneOf(100) })],
+  'locked for a while': [1, theme(
+    roundsOf([oneOf(1100, 3000), linkFaultWith({ step: oneOf('busy'), timeouts: oneOf(1.3, 4), relapsesAfterCalls: absent })], [oneOf(0, 10), knocks]),
+    { ...onePolicy(policy), store: oneOf('backend', 'backend', 'sql', 'redis') })],
   stall: [2, theme(
     timelineOf(oneOf(0, 10, 400), [1, trickle], [1, briefStall]),
     { ...onePolicy(policy), store: sharedStore, latenciesMs: listOf(latencyMs, 1, 1) })],
   clocks: [1, theme(
     timelineOf(shortGap, [4, knocks], [2, clockStep], [1, longOutage]),
     { ...onePolicy(policyWith({ max: oneOf(1, 3) }, /calendar|log|token/)), latenciesMs: listOf(latencyMs, 1, 1), hourEndsInMs: oneOf(300) })],
-  'clocks and overrides': [1, theme(
+  'clocks and overrides': [2, theme(
     roundsOf(
-      [anyGap, call('override', { values: oneOf({ max: 0 }, { max: 15 }), forAllKeys: oneOf(true), durationMs: oneOf(1500, 2000) })],
-      [oneOf(1100, 1300), clockStep],
+      [anyGap, call('override', { values: oneOf({ max: 0 }, { max: 15 }), forAllKeys: oneOf(true), durationMs: oneOf(1500, 1500, 2000) })],
+      [oneOf(1300, 1300, 1100), weighted([1, clockStep], [2, clockStepBy(oneOf(300))])],
       [oneOf(0, 60), knocks]),
     { ...onePolicy(policy), latenciesMs: listOf(latencyMs, 1, 2) })],
   faults: [3, theme(timelineOf(anyGap, [6, traffic], [2, linkFault], [1, processFault]))],
