@@ -146,9 +146,9 @@ const THEMES = {
   // A client stays with one process of a fleet, and asks for more than it may have.
   'sticky client': [1, theme(
     roundsOf(
-      [oneOf(1100), linkFaultWith({ step: oneOf('disconnect', 'errors'), timeouts: oneOf(1.3, 4), afterCalls: absent })],
+      [oneOf(1100), linkFaultWith({ step: oneOf('disconnect', 'errors'), timeouts: oneOf(1.3, 1.3, 1.3, 4), afterCalls: absent })],
       [oneOf(0, 10), burstOf(oneOf('a'), { process: oneOf(0), count: between(40, 60), everyMs: oneOf(40), via: oneOf('tryAcquire'), workMs: oneOf(0) })]),
-    { ...fixedInFleet(oneOf(1000)), latenciesMs: listOf(latencyMs, 2, 2) })],
+    { ...fixedInFleet(oneOf(1000)), store: oneOf('backend', 'sql', 'redis'), latenciesMs: listOf(latencyMs, 2, 2) })],
   'lost slots': [1, theme(
     timelineOf(shortGap, [3, traffic], [1, linkFaultWith({ step: oneOf('data loss') })]),
     { ...onePolicy(policyWith({ max: oneOf(3, 10) }, /concurrency/)), store: sharedStore })],
