@@ -13,8 +13,6 @@ interface Remembered {
   readonly trustedUntil: number
   /** The same by the network's clock, which is never set back. */
   readonly lapsesAt: number
-  /** The store was asked again while this refusal was trusted, because the request had other keys, not cached. */
-  readonly askedAgain: boolean
 }
 
 /** Answers the repeats of a refused request from the store's last decisions, so that a flood costs the store little. */
@@ -43,10 +41,8 @@ export class RefusalCache {
       const { dryRun, place } = decision.claim
       const claim = { ...bare(decision.claim), dryRun, place }
       const trustedUntil = askedAt + Math.min(TRUST_MS, decision.status === 'fits' ? Infinity : decision.waitMs)
-      const askedAgain = this.#trusted(claim, heardAt) !== undefined
       const lapsesAt = networkClock.now() + trustedUntil - heardAt
-      const remembered = { decision: { ...decision, claim }, heardAt, trustedUntil, lapsesAt, askedAgain }
-      this.#byName.set(keyName(claim), remembered)
+      this.#byName.set(keyName(claim), { decision: { ...decision, claim }, heardAt, trustedUntil, lapsesAt })
       this.#trustedUntil = Math.max(this.#trustedUntil, trustedUntil)
     }
   }
@@ -58,8 +54,8 @@ export class RefusalCache {
     const found = claims.map(claim => this.#trusted(claim, now))
     const refusals = found.filter(each => each !== undefined && isLastingRefusal(each.decision)) as Remembered[]
     if (refusals.length === 0 || refusals.some(({ decision }) => countsTowardsLockout(decision))) return undefined
-    // An unknown key may have a longer wait, so the store is asked. Only once, or a flood could vary that key.
-    if (found.includes(undefined) && !refusals.some(({ askedAgain }) => askedAgain)) return undefined
+    // An unknown key may have a longer wait, which `Retry-After` must give. Slots alone have none.
+    if (claims.some((claim, index) => !found[index] && (!isForSlots(claim) || claim.rule.lockout))) return undefined
     return found.map((known, index) => known ? aged(known, claims[index], now) : uncounted(claims[index], 'fits'))
   }
 

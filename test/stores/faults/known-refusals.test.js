@@ -117,6 +117,13 @@ tap.test("a longer wait of a policy that was not asked before is not hidden by a
   t.has(await here.tryAcquire(['api', 'daily'], 'a'), { policy: 'daily', retryAfterMs: 86_400_000 })
 })
 
+tap.test('nor is it after several refusals that were on their way together', async t => {
+  const { here, there } = pair(t, { api: hourly, daily: { max: 1, timeWindow: '1 day' } })
+  await there.tryAcquire('daily', 'a')
+  await times(3, () => here.tryAcquire('api', 'a'))
+  t.has(await here.tryAcquire(['api', 'daily'], 'a'), { policy: 'daily', retryAfterMs: 86_400_000 })
+})
+
 tap.test("a place that another process's waiter gives up is free at once", async t => {
   const { time, here, there } = pair(t, { paced: { algorithm: 'leaky-bucket', max: 1, timeWindow: '1 hour', capacity: 1 } })
   const leaving = new AbortController()
