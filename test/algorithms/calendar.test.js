@@ -54,6 +54,17 @@ test('after the clock steps back, the count stays and the period ends with the w
   t.strictSame(answers, ['ok 0', `limit ${40 * MINUTE}`, `limit ${50 * MINUTE}`, `limit ${MINUTE}`, 'ok 0'])
 })
 
+test('so it does for a key that is not asked for until the time that the clock has lost', async (t, { time, store }) => {
+  const limiter = limiterFor(t, store, { hourly: { algorithm: 'calendar-window', max: 1, period: 'hour' } })
+  const start = Date.now()
+  const answers = []
+  for (const [minute, key] of [[20, 'idle'], [10, 'other'], [55, 'newcomer'], [56, 'idle'], [60, 'idle']]) {
+    time.set(start + minute * MINUTE)
+    answers.push(brief(await limiter.tryAcquire('hourly', key)))
+  }
+  t.strictSame(answers.slice(3), [`limit ${4 * MINUTE}`, 'ok 0'])
+})
+
 test("a function gives each customer's own day, and UTC's where it gives nothing", async (t, { time, store }) => {
   const timeZone = async ({ zone }) => zone
   const limiter = limiterFor(t, store, { daily: { algorithm: 'calendar-window', max: 1, period: 'day', timeZone } })

@@ -199,9 +199,8 @@ export class Link implements StoreDriver {
     return new Promise(resolve => this.#start(action, claims, shard, error, (operation, answer, states) => {
       if (Array.isArray(answer)) return resolve(this.#accept(operation, owners.count(answer, typeOf(action)), states!))
       // A store that tells of a repeat is back, so it rolls that back and decides again. It cannot roll back a strike.
-      const asksAgain = answer instanceof RepeatError && action === 'acquire' && !this.#askedAgain.has(asked) &&
-        !asked.some(({ rule }) => rule.lockout)
-      if (asksAgain) {
+      if (answer instanceof RepeatError && action === 'acquire' && !this.#askedAgain.has(asked) &&
+        !asked.some(({ rule }) => rule.lockout)) {
         this.#askedAgain.add(asked)
         for (const claim of claims) this.#replica.recordOf(claim, operation.batch).follow(claim)
       } else if (!(answer instanceof ShardedError)) {

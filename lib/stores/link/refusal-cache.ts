@@ -69,8 +69,8 @@ export class RefusalCache {
 /** Only a refusal with a known end is remembered. A slot has none, and nor has another limiter's ticket. */
 function isLastingRefusal (decision: Decision): boolean {
   const { source, status, lockout, used, own, claim } = decision
-  const hasKnownEnd = (used <= own && !isForSlots(claim)) || !!lockout || status === 'never'
-  return refuses(decision) && source === 'store' && hasKnownEnd
+  return refuses(decision) && source === 'store' &&
+    ((used <= own && !isForSlots(claim)) || !!lockout || status === 'never')
 }
 
 function countsTowardsLockout ({ claim: { rule: { lockout } }, status }: Decision): boolean {

@@ -31,6 +31,8 @@ interface ReplicaHost {
 export class Replica {
   readonly counters: Counters
   readonly clock = new Clock()
+  /** `now` is the store's time, which its calendars go by. */
+  readonly ahead = 0
   readonly unsynced = new Map<string, Unsynced>()
   /** The store's clock less ours, once the store has answered. */
   offset: number | undefined

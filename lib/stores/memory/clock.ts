@@ -10,7 +10,7 @@ const HOUR_MS = 3_600_000
 export class Clock {
   #last = 0
   /** How far this clock is ahead of the wall clock. */
-  #ahead = 0
+  ahead = 0
   /** The size of the last step back, and this clock's time when it came. */
   #lastStep = 0
   #steppedAt = 0
@@ -21,12 +21,12 @@ export class Clock {
 
   now (): number {
     const wall = Date.now()
-    return (this.#last = this.#ahead === 0 && wall >= this.#last ? wall : this.#corrected(wall))
+    return (this.#last = this.ahead === 0 && wall >= this.#last ? wall : this.#corrected(wall))
   }
 
   /** The claims with their calendars shifted onto this clock, so that periods end when the wall clock says. */
   aligned (claims: readonly Claim[]): readonly Claim[] {
-    return this.#ahead === 0 ? claims : claims.map(this.#withShiftedCalendar)
+    return this.ahead === 0 ? claims : claims.map(this.#withShiftedCalendar)
   }
 
   readonly #withShiftedCalendar = (claim: Claim): Claim => {
@@ -38,7 +38,7 @@ export class Clock {
   }
 
   #shifted (periodAt: PeriodAt, time: number): Span {
-    const ahead = this.#ahead
+    const ahead = this.ahead
     const landedAt = this.#steppedAt - ahead
     const landedIn = periodAt(landedAt)
     const cameFrom = periodAt(this.#cameFrom)
@@ -51,18 +51,18 @@ export class Clock {
 
   #corrected (wall: number): number {
     // By how much the wall clock has moved, and by how much more than real time.
-    const gained = wall + this.#ahead - this.#last
+    const gained = wall + this.ahead - this.#last
     const jumped = gained - Math.floor(performance.now() - this.#readAt)
     this.#readAt = performance.now()
     if (gained < 0) {
       this.#cameFrom = Math.max(this.#cameFrom < wall + HOUR_MS ? this.#cameFrom : 0, wall - gained)
       this.#lastStep = -gained
-      this.#ahead -= gained
+      this.ahead -= gained
       this.#steppedAt = this.#last
     } else if (jumped >= this.#lastStep / 2) {
       // This jump undoes the last step back. A much smaller one is a fake timer's tick, and counts as time.
-      this.#ahead -= Math.min(this.#ahead, jumped)
+      this.ahead -= Math.min(this.ahead, jumped)
     }
-    return wall + this.#ahead
+    return wall + this.ahead
   }
 }

@@ -31,7 +31,7 @@ interface Table {
   readonly index: KeyIndex
 }
 
-type Time = Pick<Clock, 'now'> & Partial<Clock>
+type Time = Pick<Clock, 'now' | 'ahead'> & Partial<Clock>
 
 /** An entry, and the row that it was loaded from. */
 class Cursor extends Entry {
@@ -167,7 +167,9 @@ export class Counters {
       const cursor = this.#cursors[index]
       const row = cursor.row = this.#rowOf(claims[index])
       cursor.changed = false
-      if (row !== NO_ROW && this.#rows.expiryOf(row) > now) this.#rows.read(row, cursor)
+      // A period ends by the wall clock, so a step back has moved its end past the expiry that was stored.
+      const time = 'periodAt' in claims[index].rule ? now - this.#clock.ahead : now
+      if (row !== NO_ROW && this.#rows.expiryOf(row) > time) this.#rows.read(row, cursor)
       else cursor.load()
     }
     return this.#clock.aligned?.(claims) ?? claims
@@ -211,7 +213,7 @@ export class Counters {
   /** Removes up to `count` keys: those that have expired, and live ones while there are too many. */
   #trim (count: number, now: number): void {
     for (; count > 0; count--) {
-      const row = this.#eviction?.victim(now) ?? this.#rows.findExpired(now)
+      const row = this.#eviction?.victim(now) ?? this.#rows.findExpired(now - this.#clock.ahead)
       if (row === undefined) return
       const live = this.#rows.expiryOf(row) > now && this.#keyAt(row)
       this.#remove(row)
