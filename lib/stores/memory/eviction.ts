@@ -65,7 +65,8 @@ export class Eviction {
     this.#byRank.delete(row)
     this.#usedAt = withRoomFor(row, this.#usedAt)
     this.#usedAt[row] = ++this.#uses
-    this.#recent.set(row)
+    // A row with leases is safe anyway, and would push out another each time that it came and went.
+    if (this.#rows.expiryOf(row) < Infinity) this.#recent.set(row)
   }
 
   /** Turns the oldest recent rows into candidates. Call it after `victim`, or new keys would push out recent ones. */

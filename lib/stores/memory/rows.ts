@@ -82,8 +82,7 @@ export class Rows {
   /** An expired row among the next few. Each call goes on where the last one stopped. */
   findExpired (now: number): number | undefined {
     for (let tries = Math.min(ROWS_SEARCHED, this.size); tries > 0; tries--) {
-      if (this.#searched >= this.keys.length) this.#searched = 0
-      const row = this.#searched++
+      const row = this.#searched = (this.#searched + 1) % this.keys.length
       if (this.expiryOf(row) > 0 && this.expiryOf(row) <= now) return row
     }
   }

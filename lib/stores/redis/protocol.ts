@@ -6,7 +6,7 @@ import type { Rule } from '../../algorithms/rule.ts'
 import { slidingLog } from '../../algorithms/sliding-log.ts'
 import { slidingWindow } from '../../algorithms/sliding-window.ts'
 import { getOrInsert } from '../../maps.ts'
-import { keyName, needsOwner, NO_QUEUE, type Claim } from '../claim.ts'
+import { keyName, needsOwner, type Claim } from '../claim.ts'
 import { conclude, Entry, leavesUsage, peek } from '../decide.ts'
 import { decisionOf, STATUSES, type Decision } from '../decision.ts'
 import { keepsMarks, typeOf, type Operation } from '../shared-store.ts'
@@ -124,7 +124,7 @@ function claimFields (claim: Claim): string {
   const { rule, cost, dryRun, place } = claim
   const text = `,"cost":${cost}` + field('isLog', keepsLog(claim)) + field('dryRun', dryRun) +
     field('never', rule.max === 0 || cost > rule.largestCost)
-  return place === NO_QUEUE ? text : PLACE_FIELDS.reduce((text, name) => text + field(name, place[name]), text)
+  return PLACE_FIELDS.reduce((text, name) => text + field(name, place[name]), text)
 }
 
 const PLACE_FIELDS = ['mayWait', 'behind', 'waited', 'isOwnQueue', 'hasTicket', 'demand', 'leadMs'] as const
