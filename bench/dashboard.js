@@ -26,7 +26,7 @@ for (const [what, max] of [['An admission', 1e9], ['A refusal', 1]]) {
   console.log(`${what}: ${addedNs.toFixed(0)} ns, or ${(100 * addedNs / requestNs).toFixed(1)}% of the ${requestNs.toFixed(0)} ns of a request`)
 }
 
-for (const keys of [250_000, 1_000_000]) {
+for (const keys of [10_000, 250_000, 1_000_000]) {
   const bytes = {}
   for (const [name, entrant] of Object.entries(ENTRANTS)) {
     bytes[name] = await withScope(async scope => {

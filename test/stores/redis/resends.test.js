@@ -26,24 +26,21 @@ async function copyOf (link, call) {
   return copy
 }
 
-for (const api of [HOURLY, { algorithm: 'token-bucket', ...HOURLY }, { algorithm: 'concurrency', max: 2 }]) {
-  tap.test(`a late copy is not charged after a reset: ${api.algorithm ?? 'fixed-window'}`, async t => {
+for (const [what, api, isLockedOut] of [
+  ['a fixed window', HOURLY],
+  ['a token bucket', { algorithm: 'token-bucket', ...HOURLY }],
+  ['slots', { algorithm: 'concurrency', max: 2 }],
+  ['a call that a lockout refused', HOURLY, true]
+]) {
+  tap.test(`a late copy is not charged after a reset: ${what}`, async t => {
     const { link, here, there } = await pair(t, api)
+    if (isLockedOut) await there.block('api', 'a', '1 day')
     const lateCopy = await copyOf(link, () => here.tryAcquire('api', 'a'))
     await there.reset('api', 'a')
     await lateCopy()
     t.has(await there.peek('api', 'a'), { used: 0, degraded: false })
   })
 }
-
-tap.test('nor is that of a call that a lockout refused', async t => {
-  const { link, here, there } = await pair(t, HOURLY)
-  await there.block('api', 'a', '1 day')
-  const lateCopy = await copyOf(link, () => here.tryAcquire('api', 'a'))
-  await there.reset('api', 'a')
-  await lateCopy()
-  t.has(await there.peek('api', 'a'), { used: 0, degraded: false })
-})
 
 tap.test("a reset's late copy takes nothing from what others have charged since", async t => {
   const { link, here, there } = await pair(t, HOURLY)
