@@ -73,11 +73,12 @@ export class Learner {
   }
 
   #apply (change: Change): void {
-    const before = this.limit
+    // Not `limit`, where a lower `max` would hide the change.
+    const before = Math.round(this.#state.limit)
     const state = { ...this.#state, ...change }
     const isOpen = state.limit >= this.#max
     this.#state = { ...state, ...isOpen ? REOPEN : { limit: Math.max(this.#min, state.limit) } }
     this.#sample = new Sample(this.limit, this.#slots, isOpen ? OPEN_SAMPLE_MS : SAMPLE_MS)
-    if (this.limit !== before) this.#onChange(this.limit, this.#state.reason)
+    if (Math.round(this.#state.limit) !== before) this.#onChange(this.limit, this.#state.reason)
   }
 }
