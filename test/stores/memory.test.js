@@ -202,6 +202,22 @@ tap.test('a full store drops no live key while one has expired', t => {
   })
 })
 
+tap.test('after the clock steps back, a nearly full store keeps an idle key until its period ends', async t => {
+  const time = fakeTime(t)
+  const start = Date.now()
+  const { limiter } = bounded(t, 32, { api: { algorithm: 'calendar-window', max: 1, period: 'hour' } })
+  time.set(start + HOUR / 3)
+  await limiter.tryAcquire('api', 'idle')
+  time.set(start + HOUR / 6)
+  // From here on time passes, which the store tells from a jump by the monotonic clock.
+  performance.now = () => Date.now()
+  t.teardown(() => delete performance.now)
+  await flood(limiter, 'api', 27)
+  time.set(start + 0.95 * HOUR)
+  await flood(limiter, 'api', 3)
+  t.has(await limiter.tryAcquire('api', 'idle'), { allowed: false, retryAfterMs: 0.05 * HOUR })
+})
+
 tap.test('expired keys leave as new ones come, and what spends nothing is not kept', async t => {
   const time = fakeTime(t)
   const { store, limiter, evicted } = bounded(t, 1000, { api: hourly })

@@ -45,15 +45,15 @@ export class Eviction {
       rows.ranks[row] === rows.ranks[other] ? expiresSooner(row, other) : rows.ranks[row] < rows.ranks[other])
   }
 
-  /** A row that has expired, or else the lowest candidate if there are too many. There may be neither. */
+  /** If there are too many rows: one that has expired, or else the lowest candidate. There may be neither. */
   victim (now: number): number | undefined {
     const rows = this.#rows
     const isFull = rows.size > this.#maxKeys
     const end = Math.min(rows.keys.length, isFull ? Infinity : this.#trackedUpTo + ROWS_TRACKED_PER_KEY)
     while (this.#trackedUpTo < end) this.#track(this.#trackedUpTo++)
-    const soonest = this.#byExpiry.first
-    if (soonest !== undefined && rows.expiryOf(soonest) <= now) return soonest
     if (!isFull) return undefined
+    const soonest = this.#byExpiry.first!
+    if (rows.expiryOf(soonest) <= now) return soonest
     const byRank = this.#byRank
     while (byRank.first !== undefined && this.#hasWaiters(byRank.first)) byRank.delete(byRank.first)
     return byRank.first
