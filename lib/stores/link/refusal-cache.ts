@@ -51,18 +51,19 @@ export class RefusalCache {
   recall (claims: readonly Claim[], now: number): Decision[] | undefined {
     // A waiter is already in the queue, so a refusal of newcomers says nothing of it.
     if (now >= this.#trustedUntil || claims.some(({ place }) => place.waited)) return undefined
-    const found = claims.map(claim => this.#trusted(claim, now))
-    const refusals = found.filter(each => each !== undefined && isLastingRefusal(each.decision)) as Remembered[]
-    if (refusals.length === 0 || refusals.some(({ decision }) => countsTowardsLockout(decision))) return undefined
-    // An unknown key may have a longer wait, which `Retry-After` must give. Slots alone have none.
-    if (claims.some((claim, index) => !found[index] && (!isForSlots(claim) || claim.rule.lockout))) return undefined
-    return found.map((known, index) => known ? aged(known, claims[index], now) : uncounted(claims[index], 'fits'))
+    const found = claims.map(claim => this.#recalled(claim, now))
+    // An unknown key may have a longer wait, which `Retry-After` must give.
+    if (!found.every(decision => decision !== undefined)) return undefined
+    const refusals = found.filter(isLastingRefusal)
+    return refusals.length === 0 || refusals.some(countsTowardsLockout) ? undefined : found
   }
 
-  #trusted (claim: Claim, now: number): Remembered | undefined {
+  #recalled (claim: Claim, now: number): Decision | undefined {
     const known = this.#byName.get(keyName(claim))
-    if (known === undefined || now < known.heardAt || now >= known.trustedUntil) return undefined
-    return networkClock.now() < known.lapsesAt && asksTheSame(claim, known.decision.claim) ? known : undefined
+    const isTrusted = known && now >= known.heardAt && now < known.trustedUntil && networkClock.now() < known.lapsesAt
+    if (isTrusted && asksTheSame(claim, known.decision.claim)) return aged(known, claim, now)
+    // Slots alone have no wait to give.
+    if (isForSlots(claim) && !claim.rule.lockout) return uncounted(claim, 'fits')
   }
 }
 
@@ -74,7 +75,7 @@ function isLastingRefusal (decision: Decision): boolean {
 }
 
 function countsTowardsLockout ({ claim: { rule: { lockout } }, status }: Decision): boolean {
-  return lockout !== undefined && (lockout.extend || (status !== 'locked' && status !== 'locking'))
+  return lockout !== undefined && (lockout.extend || status !== 'locked')
 }
 
 function asksTheSame (one: Claim, other: Claim): boolean {
