@@ -1,4 +1,4 @@
-// How a policy's requests, as they came, stand to other limits, with no state but for a sample of keys.
+// How a policy's requests, as they came, stand to other limits, with no state for each key.
 //
 // A request takes its key's count from `used - cost` to `used`. It is above each `max` below `used`, and its window's
 // first above each `max` in that span. Where any process has adjusted the count, the store says how high the window's
@@ -8,8 +8,8 @@
 // never claims to be a forecast, and a window adds to the total only once a request has found a count in it.
 import type { Curve, CurvePoint } from '../../types/dashboard.ts'
 import type { DecisionEvent, LimiterEvents, PolicyInfo } from '../../types/limiter.ts'
-import { ClientWindows } from './client-windows.ts'
 import { bucketOf, endOf, Spans } from './spans.ts'
+import { WindowTotal } from './window-total.ts'
 
 type Events = LimiterEvents<unknown>
 
@@ -25,13 +25,16 @@ export class Demand {
   /** The limits that a request is, or may be, its window's first above. */
   readonly #first = new Spans()
   readonly #maybeFirst = new Spans()
-  /** Those of `#first` whose request found a count. A window passes a limit once, so the peak counts windows. */
-  readonly #repeats = new Spans()
-  /** A key that is emptied again and again opens many windows, and must not outweigh the other clients. */
-  readonly #clientWindows = new ClientWindows()
+  readonly #total: WindowTotal
+  readonly #policy: PolicyInfo
   #requests = 0
   #free = 0
   #highest = 1
+
+  constructor (policy: PolicyInfo) {
+    this.#policy = policy
+    this.#total = new WindowTotal(policy.algorithm === 'calendar-window')
+  }
 
   addAdmitted (event: Events['allowed']): void {
     if (event.degraded) return
@@ -50,11 +53,12 @@ export class Demand {
     else if (reason !== 'blocked' && used + cost > max) this.#add(event, used, 'stopped')
   }
 
-  curveFor ({ algorithm, queue }: PolicyInfo): Curve | undefined {
+  curve (): Curve | undefined {
+    const { algorithm, queue } = this.#policy
     if (algorithm === 'leaky-bucket') return undefined
     const length = bucketOf(HEADROOM * this.#highest) + 1
-    const [above, maybeAbove, first, maybeFirst, repeats] =
-      [this.#above, this.#maybeAbove, this.#first, this.#maybeFirst, this.#repeats].map(spans => spans.read(length))
+    const [above, maybeAbove, first, maybeFirst] =
+      [this.#above, this.#maybeAbove, this.#first, this.#maybeFirst].map(spans => spans.read(length))
     let windowsAtMost = Infinity
     const points = above.map((requests, bucket): CurvePoint => {
       const windows = first[bucket]
@@ -63,12 +67,12 @@ export class Demand {
       return { max: endOf(bucket), requests, requestsAtMost: requests + maybeAbove[bucket], windows, windowsAtMost }
     }).slice(1)
 
-    const total = this.#clientWindows.among(Math.max(...repeats), length)
-    const curve = { since: this.#since, requests: this.#requests, windows: total, points }
+    const { windows, clients } = this.#total
+    const curve = { since: this.#since, requests: this.#requests, windows, clients, points }
     // Elsewhere a refusal leaves room for a later request, so another limit would have met other counts.
     const hasWindows = (algorithm === 'fixed-window' || algorithm === 'calendar-window') && queue === undefined
-    if (!hasWindows) return { ...curve, windows: 0, obstacle: 'no-windows' }
-    const mayHit = curve.windows * SUGGESTED_SHARE
+    if (!hasWindows) return { ...curve, windows: 0, clients: 0, obstacle: 'no-windows' }
+    const mayHit = clients * SUGGESTED_SHARE
     const lowest = points[points.findLastIndex(point => point.windowsAtMost > mayHit) + 1]
     if (lowest === undefined) return { ...curve, obstacle: 'stopped' }
     if (mayHit >= 1) return { ...curve, suggested: lowest.max }
@@ -93,9 +97,7 @@ export class Demand {
       this.#maybeFirst.add(peak, reached)
     } else {
       this.#first.add(peak, reached)
-      if (found === 0) return
-      this.#repeats.add(peak, reached)
-      this.#clientWindows.add(event, peak, reached)
+      this.#total.add(event, found, peak, reached)
     }
   }
 }

@@ -14,10 +14,10 @@ export function endOf (bucket: number): number {
 export class Spans {
   readonly #changes: number[] = []
 
-  add (low: number, high = Infinity, times = 1): void {
+  add (low: number, high = Infinity): void {
     if (low >= high) return
-    this.#change(bucketOf(low), times)
-    if (high < Infinity) this.#change(bucketOf(high), -times)
+    this.#change(bucketOf(low), 1)
+    if (high < Infinity) this.#change(bucketOf(high), -1)
   }
 
   read (length: number): number[] {

@@ -105,47 +105,68 @@ for (const [call, cost] of [['refund', 1], ['reset', 1], ['refund', 2], ['reset'
     const undone = times(500, () => [...times(cost, () => ({ key: 'busy', cost: 1 })), { key: 'busy', cost, call }])
     const operations = schedule([[...others, ...undone]])
     const { run, curve } = await watch(t, { ...FIXED, ...DRY_RUN }, operations)
-    t.match(curve, { windows: cost === 1 ? 100 : 101, suggested: 3 })
+    t.match(curve, { windows: cost === 1 ? 100 : 600, clients: cost === 1 ? 100 : 101, suggested: 3 })
     const clientsHitBy = async max => countOf('client', await refusedBy({ ...FIXED, max }, operations, run))
     t.strictSame([await clientsHitBy(curve.suggested), await clientsHitBy(curve.suggested - 1)], [0, 5])
   })
 }
+
+const isWithin3Percent = (estimate, truth) => Math.abs(estimate - truth) <= 0.03 * truth
 
 for (const [clients, keyOf] of [[400, String], [2000, String], [6000, number => `10.0.${number >> 8}.${number & 255}`]]) {
   tap.test(`${clients} clients that are all emptied again and again do not lower the suggestion`, async t => {
     const { app, get } = await appWithDashboard(t, { overrides: false, policies: { api: { ...FIXED, ...DRY_RUN } } })
     const ask = (number, count) => Promise.all(Array.from({ length: count }, () => app.limiter.tryAcquire('api', keyOf(number))))
     for (let number = 0; number < clients; number++) await ask(number, number % 40 === 0 ? 9 : 2)
-    t.match((await get('policy?policy=api')).curve, { windows: clients, suggested: 9 })
+    t.match((await get('policy?policy=api')).curve, { windows: clients, clients, suggested: 9 })
     for (let round = 0; round < 4; round++) {
       for (let number = 0; number < clients; number++) await app.limiter.reset('api', keyOf(number)).then(() => ask(number, 2))
     }
-    const { windows, suggested } = (await get('policy?policy=api')).curve
-    t.equal(suggested, 9, 'a lower limit would hit one client in 40')
-    t.ok(windows <= clients && windows >= (clients > 512 ? 0.7 : 1) * clients, `${windows} windows`)
+    const { curve } = await get('policy?policy=api')
+    t.match(curve, { windows: 5 * clients, suggested: 9 }, 'a lower limit would hit one client in 40')
+    t.ok(isWithin3Percent(curve.clients, clients), `${curve.clients} clients`)
   })
 }
 
-tap.test('however many keys of a crowd are emptied, and however often, they add nothing to the total', t =>
-  holds(t, 12, { clients: between(600, 3000), emptied: fc.constantFrom(1, 2, 5, 20, 100), name: between(0, 1e6) }, async ({ clients, emptied, name }) => {
-    const { app, get } = await appWithDashboard(t, { overrides: false, policies: { api: { ...FIXED, ...DRY_RUN } } })
+const crowds = { window: windows, clients: between(600, 3000), emptied: fc.constantFrom(1, 2, 5, 20, 100), name: between(0, 1e6) }
+
+tap.test('however many keys of a crowd are emptied, and however often, each window counts, and each client once', t =>
+  holds(t, 12, crowds, async ({ window, clients, emptied, name }) => {
+    time.set(START)
+    const { app, get } = await appWithDashboard(t, { overrides: false, policies: { api: { ...window, ...DRY_RUN } } })
     const askTwice = number => Promise.all([1, 2].map(() => app.limiter.tryAcquire('api', `${name}-${number}`)))
-    const total = async () => (await get('policy?policy=api')).curve.windows
     for (let number = 0; number < clients; number++) await askTwice(number)
-    assert.equal(await total(), clients)
-    for (let turn = 0; turn < clients / 5; turn++) await app.limiter.reset('api', `${name}-${turn % emptied}`).then(() => askTwice(turn % emptied))
-    const windows = await total()
-    assert.ok(0.6 * clients < windows && windows <= clients, `${windows} windows`)
+    for (let turn = 0; turn < clients; turn++) {
+      time.set(Date.now() + 1000)
+      await app.limiter.reset('api', `${name}-${turn % emptied}`).then(() => askTwice(turn % emptied))
+    }
+    const { curve } = await get('policy?policy=api')
+    assert.equal(curve.windows, 2 * clients)
+    assert.ok(isWithin3Percent(curve.clients, clients), `${curve.clients} clients`)
   }))
 
-tap.test('after a crowd, the windows of a few clients all count', async t => {
-  const { get, send } = await appWithDashboard(t, { overrides: false, policies: { api: { timeWindow: 1000, ...DRY_RUN } } })
-  for (let key = 0; key < 1500; key++) await send('api', key, 2)
-  for (let second = 0; second < 1500; second++) {
-    time.set(Date.now() + 1000)
-    for (const key of ['a', 'b']) await send('api', key, 2)
-  }
-  t.match((await get('policy?policy=api')).curve, { windows: 4500 })
+const DAY = 24 * HOUR
+const SHORT_AND_UNEVEN = [[{ timeWindow: 1000 }, 1000], [{ algorithm: 'calendar-window', period: 'month' }, 31 * DAY]]
+
+for (const [window, stepMs] of SHORT_AND_UNEVEN) {
+  tap.test(`where no key is emptied, a client counts in each of its windows: ${JSON.stringify(window)}`, async t => {
+    time.set(START + stepMs / 2)
+    const { get, send } = await appWithDashboard(t, { overrides: false, policies: { api: { ...window, ...DRY_RUN } } })
+    for (let key = 0; key < 1500; key++) await send('api', key, 2)
+    for (let step = 0; step < 20; step++) {
+      time.set(Date.now() + stepMs)
+      for (let key = 0; key < 150; key++) await send('api', key, 2)
+    }
+    t.match((await get('policy?policy=api')).curve, { windows: 4500, clients: 4500 })
+  })
+}
+
+tap.test('in a fleet, one client that is often emptied lowers the suggestion of no process', async t => {
+  const others = times(1200, key => times(key % 40 === 0 ? 9 : 5, () => ({ key, cost: 1 })))
+  const undone = times(3000, () => [...times(2, () => ({ key: 'busy', cost: 1 })), { key: 'busy', call: 'reset' }])
+  const steps = [...others, ...undone].flatMap((step, index) => index % 7 === 0 ? [{ key: `lone ${index}`, cost: 1 }, step] : step)
+  const { curves } = await watch(t, { ...FIXED, ...DRY_RUN }, schedule([steps], { gapMs: 1 }), { processes: 3 })
+  t.strictSame(curves.map(({ suggested }) => suggested), [9, 9, 9])
 })
 
 tap.test('the curve is the same whichever process adjusts', t =>
@@ -187,12 +208,14 @@ tap.test('with any calls and costs, and under enforcement, the windows that each
     }
   }))
 
-tap.test('no client counts twice in an hour, and at a cost of 1 none is missed whose request found a count', t =>
+tap.test('no window or client counts twice, and at a cost of 1 none is missed whose request found a count', t =>
   holds(t, 40, { window: windows, hours: fc.oneof(anyHours, hoursOf(fc.constant(1))) }, async ({ window, hours }) => {
     const { run, curve } = await watch(t, { ...window, ...DRY_RUN }, schedule(hours))
-    const returnedTo = countOf('client', run.filter(({ allowed, found }) => allowed && found > 0))
-    assert.ok(curve.windows <= returnedTo, `${curve.windows} of ${returnedTo}`)
-    if (hours.flat().every(({ cost }) => cost === 1)) assert.equal(curve.windows, returnedTo)
+    for (const [total, field] of [[curve.windows, 'window'], [curve.clients, 'client']]) {
+      const returnedTo = countOf(field, run.filter(({ allowed, found }) => allowed && found > 0))
+      assert.ok(total <= returnedTo, `${total} of ${returnedTo} ${field}s`)
+      if (hours.flat().every(({ cost }) => cost === 1)) assert.equal(total, returnedTo)
+    }
   }))
 
 tap.test('the curves of a fleet add up to exactly the windows that each limit hits', t =>
