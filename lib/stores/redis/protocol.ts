@@ -110,11 +110,18 @@ function shapeOf ({ action, claims }: Operation, now: number) {
 const isPlain = ({ rule, cost, place }: Claim): boolean =>
   cost > 0 && cost <= rule.max && !place.behind && !place.waited && place.demand === 0
 
-function ruleFields (rule: Rule & { periodAt?: PeriodAt }, now: number): string {
-  const { algorithm: { name }, values, largestCost, periodAt, ...own } = rule
-  const [start, end] = periodAt?.(now) ?? []
-  const boundaries = periodAt && [periodAt(start! - 1)[0], start, end, periodAt(end!)[1]]
-  return JSON.stringify({ name, ...own, boundaries }).slice(1, -1)
+/** Writing a rule anew for each batch took a tenth of what the limiter adds to a request. */
+const ruleTexts = new WeakMap() as Map<Rule, string>
+
+function ruleFields (rule: Rule, now: number): string {
+  const text = getOrInsert(ruleTexts, rule, () => {
+    const { algorithm: { name }, values, largestCost, ...own } = rule
+    return JSON.stringify({ name, ...own }).slice(1, -1)
+  })
+  const { periodAt } = rule as { periodAt?: PeriodAt }
+  if (periodAt === undefined) return text
+  const [start, end] = periodAt(now)
+  return `${text},"boundaries":[${periodAt(start - 1)[0]},${start},${end},${periodAt(end)[1]}]`
 }
 
 /** A member of a JSON object, after its comma. What is off or 0 is left out. */

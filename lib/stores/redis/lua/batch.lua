@@ -16,8 +16,8 @@ local reply, replied, step = { now, 0, 0, 0 }, 1, nil
 -- A step is the position of its shape, and then that of each claim's key, negated where it is the entry's last use.
 -- The figures of each claim's owner follow, where it has one.
 while steps[at] do
-  local index, isDone = -steps[at + 1], false
-  local cost, limit, windowMs = unpack(steps, STEPS_HEADER + 3 * steps[at] - 2, STEPS_HEADER + 3 * steps[at])
+  local index, last, isDone = -steps[at + 1], STEPS_HEADER + 3 * steps[at], false
+  local cost, limit, windowMs = steps[last - 2], steps[last - 1], steps[last]
 
   -- The commonest step by far is a charge that fits in a fixed window. This makes it straight on the stored bytes, in
   -- half the time of step.lua. It breaks off at anything unusual.
@@ -41,8 +41,8 @@ while steps[at] do
     if used > limit or used > 2 ^ 50 or expiresAt < deadline then break end
 
     local value = toBytes(VALUE, FORMAT, expiresAt, since, used, 0, 0, #marks + MARK, 0, '', marks, writer, number, now, cost, '')
-    if expiresAt == storedExpiry then
-      call('SET', key, value, 'KEEPTTL')
+    if expiresAt == storedExpiry and #value == #stored then
+      call('SETRANGE', key, '0', value)
     else
       call('SET', key, value, 'PX', string.format('%d', expiresAt + windowMs - now))
     end
