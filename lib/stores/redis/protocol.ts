@@ -100,7 +100,7 @@ function shapeOf ({ action, claims }: Operation, now: number) {
     : field('isPeek', change === 'peek') + field('isPlain', areAllPlain)
   const isShortcut = areAllPlain && claims.length === 1 && rule.algorithm === fixedWindow
   return {
-    text: `{"claims":[${claims.map(claim => `{${ruleFields(claim.rule, now)}${claimFields(claim)}}`)}]${kind}}`,
+    text: `{"claims":[${claims.map(claim => claimText(claim, now))}]${kind}}`,
     // For a lone plain claim on a fixed window, the script need not read `text`.
     limits: isShortcut ? `,${cost},${rule.max},${rule.windowMs}` : ',0,0,0'
   }
@@ -111,27 +111,27 @@ const isPlain = ({ rule, cost, place }: Claim): boolean =>
   cost > 0 && cost <= rule.max && !place.behind && !place.waited && place.demand === 0
 
 /** Writing a rule anew for each batch took a tenth of what the limiter adds to a request. */
-const ruleTexts = new WeakMap() as Map<Rule, string>
+const ruleTexts = new WeakMap<Rule, string>()
 
-function ruleFields (rule: Rule, now: number): string {
-  const text = getOrInsert(ruleTexts, rule, () => {
-    const { algorithm: { name }, values, largestCost, ...own } = rule
-    return JSON.stringify({ name, ...own }).slice(1, -1)
-  })
-  const { periodAt } = rule as { periodAt?: PeriodAt }
-  if (periodAt === undefined) return text
-  const [start, end] = periodAt(now)
-  return `${text},"boundaries":[${periodAt(start - 1)[0]},${start},${end},${periodAt(end)[1]}]`
+function ruleFields (rule: Rule & { periodAt?: PeriodAt }, now: number): string {
+  const { algorithm: { name }, values, largestCost, periodAt, ...own } = rule
+  const [start, end] = periodAt?.(now) ?? []
+  const boundaries = periodAt && [periodAt(start! - 1)[0], start, end, periodAt(end!)[1]]
+  const text = JSON.stringify({ name, ...own, boundaries }).slice(1, -1)
+  // A calendar's changes with the time.
+  if (!periodAt) ruleTexts.set(rule, text)
+  return text
 }
 
 /** A member of a JSON object, after its comma. What is off or 0 is left out. */
 const field = (name: string, value: number | boolean | undefined): string => value ? `,"${name}":${value}` : ''
 
-function claimFields (claim: Claim): string {
+function claimText (claim: Claim, now: number): string {
   const { rule, cost, dryRun, place } = claim
-  const text = `,"cost":${cost}` + field('isLog', keepsLog(claim)) + field('dryRun', dryRun) +
-    field('never', rule.max === 0 || cost > rule.largestCost)
-  return PLACE_FIELDS.reduce((text, name) => text + field(name, place[name]), text)
+  let text = `{${ruleTexts.get(rule) ?? ruleFields(rule, now)},"cost":${cost}` + field('isLog', keepsLog(claim)) +
+    field('dryRun', dryRun) + field('never', rule.max === 0 || cost > rule.largestCost)
+  for (const name of PLACE_FIELDS) text += field(name, place[name])
+  return text + '}'
 }
 
 const PLACE_FIELDS = ['mayWait', 'behind', 'waited', 'isOwnQueue', 'hasTicket', 'demand', 'leadMs'] as const
