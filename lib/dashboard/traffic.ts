@@ -17,12 +17,8 @@ type Events = LimiterEvents<unknown>
 class Tally {
   /** The running step comes first. */
   readonly counts = byOutcome(() => new Uint32Array(STEPS))
-  demand: Demand
+  demand = new Demand()
   #step = 0
-
-  constructor (policy: PolicyInfo) {
-    this.demand = new Demand(policy)
-  }
 
   moveTo (step: number): this {
     const passed = step - this.#step
@@ -38,12 +34,9 @@ export class Traffic {
   readonly #tallies = new Map<string, Tally>()
   /** By key, the oldest first. */
   readonly #refusals = new Map<string, Refusal>()
-  readonly #limiter: AnyLimiter
-  #policies = new Map<string, PolicyInfo>()
   #step = 0
 
   constructor (limiter: AnyLimiter) {
-    this.#limiter = limiter
     limiter
       .on('allowed', event => this.#count(event.policy, 'admitted').addAdmitted(event))
       .on('rejected', event => this.#rejected(event))
@@ -74,12 +67,12 @@ export class Traffic {
     return { lastHour: byOutcome(outcome => sum(history[outcome])), trend }
   }
 
-  detailsOf ({ name }: PolicyInfo): PolicyDetails {
-    return { history: this.history([name]), curve: this.#tallyOf(name).demand.curve() }
+  detailsOf (policy: PolicyInfo): PolicyDetails {
+    return { history: this.history([policy.name]), curve: this.#tallyOf(policy.name).demand.curveFor(policy) }
   }
 
-  restartCurve (policy: PolicyInfo): void {
-    this.#tallyOf(policy.name).demand = new Demand(policy)
+  restartCurve ({ name }: PolicyInfo): void {
+    this.#tallyOf(name).demand = new Demand()
   }
 
   /** The latest first. */
@@ -108,13 +101,7 @@ export class Traffic {
 
   #tallyOf (policy: string): Tally {
     let tally = this.#tallies.get(policy)
-    if (tally === undefined) this.#tallies.set(policy, tally = new Tally(this.#infoOf(policy)))
+    if (tally === undefined) this.#tallies.set(policy, tally = new Tally())
     return tally
-  }
-
-  /** Routes bring policies of their own, so the list may have grown. */
-  #infoOf (policy: string): PolicyInfo {
-    if (!this.#policies.has(policy)) this.#policies = new Map(this.#limiter.policies().map(info => [info.name, info]))
-    return this.#policies.get(policy)!
   }
 }

@@ -1,5 +1,6 @@
 // Single cases that the scenarios and the generated backends leave out.
 import tap from 'tap'
+import { Learner } from '#lib/limiter/adaptive/learner.js'
 import { AdaptiveLimits } from '#lib/limiter/adaptive/limits.js'
 import { Sample } from '#lib/limiter/adaptive/sample.js'
 import { fakeTime, START } from '../helpers/fake-time.js'
@@ -127,4 +128,17 @@ tap.test('it keeps a bounded number of keys, and among them those in use', async
   for (let index = 0; index < 20_000; index++) start(index % 100 === 0 ? 'busy' : `key ${index}`)
   t.equal(limitOf('busy'), 15)
   t.equal(limitOf('idle'), 30)
+})
+
+tap.test('a limit that has no room to move tells of no change', async t => {
+  for (const min of [10, 12]) {
+    const changes = []
+    const learner = new Learner(min, 10, limit => changes.push(limit))
+    for (let round = 0; round < 8; round++) {
+      const calls = Array.from({ length: 10 }, () => learner.started(1, 400 * round))
+      learner.limited()
+      for (const call of calls) learner.finished(call, round < 4, 400 * round + 400)
+    }
+    t.strictSame(changes, [])
+  }
 })

@@ -39,7 +39,7 @@ const windowShareAt = ({ windowsAtMost }: CurvePoint, { windows }: Curve): numbe
 
 function Chooser ({ policy, curve }: Subject) {
   const { mayOverride, propose, overrideOf } = useDashboard()
-  const { requests, windows, clients, suggested, obstacle } = curve
+  const { requests, windows, suggested, obstacle } = curve
   const replaces = overrideOf(policy.name)
   const current = maxInForce(policy, replaces)
   const last = curve.points.at(-1)!
@@ -66,7 +66,7 @@ function Chooser ({ policy, curve }: Subject) {
       <div class='figures'>
         <Figure label='With a max of' tone='' value={count(max)}>
           {obstacle && OBSTACLES[obstacle]}
-          {max === suggested && `Suggested: it fits 99% of ${clients < windows ? 'clients' : 'windows'}`}
+          {max === suggested && 'Suggested: it fits 99% of windows'}
           {max !== suggested && suggested !== undefined &&
             <button class='link' onClick={() => choose(suggested)}>Try the suggested {count(suggested)}</button>}
         </Figure>
@@ -92,7 +92,6 @@ function Chooser ({ policy, curve }: Subject) {
             ? 'It shows what a key had in use at each request. Another limit would change that, so this is no forecast.'
             : 'A limit refuses exactly the requests above it, unless costs vary, counts are corrected or reset, or ' +
               'clients are locked out. Emptying a key ends its window, and open windows may go higher.'}
-          {clients < windows && ` If a key counts once in the longest window, these come to about ${count(clients)}.`}
           {last.requestsAtMost > 0 && ' The limit stopped some requests, so the shaded part is unknown.'}
           {policy.limits.max === 'per-request' && ' Its max varies by request, and the curve tries one for everybody.'}
         </small>

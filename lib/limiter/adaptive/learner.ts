@@ -73,11 +73,12 @@ export class Learner {
   }
 
   #apply (change: Change): void {
-    // Not `limit`, where a lower `max` would hide the change.
+    // Before `max` caps it, or a limit that opens under a lowered `max` would seem unchanged.
     const before = Math.round(this.#state.limit)
     const state = { ...this.#state, ...change }
-    const isOpen = state.limit >= this.#max
-    this.#state = { ...state, ...isOpen ? REOPEN : { limit: Math.max(this.#min, state.limit) } }
+    const limit = Math.max(this.#min, state.limit)
+    const isOpen = Math.round(limit) >= this.#max
+    this.#state = { ...state, limit, ...isOpen && REOPEN }
     this.#sample = new Sample(this.limit, this.#slots, isOpen ? OPEN_SAMPLE_MS : SAMPLE_MS)
     if (Math.round(this.#state.limit) !== before) this.#onChange(this.limit, this.#state.reason)
   }
