@@ -118,7 +118,7 @@ function ruleFields (rule: Rule & { periodAt?: PeriodAt }, now: number): string 
   const [start, end] = periodAt?.(now) ?? []
   const boundaries = periodAt && [periodAt(start! - 1)[0], start, end, periodAt(end!)[1]]
   const text = JSON.stringify({ name, ...own, boundaries }).slice(1, -1)
-  // A calendar's changes with the time.
+  // A calendar's text holds the present period.
   if (!periodAt) ruleTexts.set(rule, text)
   return text
 }
