@@ -65,15 +65,16 @@ export interface Curve {
   requests: number
   /** At least. It leaves out those in which no request found a count. */
   windows: number
-  /** `windows`, if a key counts once in the policy's longest window however often it is emptied. To within 3%. */
-  clients: number
-  /** The lowest `max` from which on the windows above it are at most 1% of `clients`, and so of `windows`. */
+  /**
+   * The lowest `max` from which on at most 1% of `windows` went above it. Here a key that was emptied counts once in a
+   * window's length, which is estimated to within 4%.
+   */
   suggested?: number
   /**
    * Why none is suggested.
    * - `'no-windows'`: another algorithm, or a queue. The points show use, and say nothing of windows.
    * - `'no-cost'`: most requests cost 0, which leaves no trace of their windows.
-   * - `'few-windows'`: it takes 100 `clients`.
+   * - `'few-windows'`: it takes 100, counted in that way.
    * - `'stopped'`: the limit in force hides how far more than 1% would have gone.
    */
   obstacle?: 'no-windows' | 'no-cost' | 'few-windows' | 'stopped'

@@ -202,6 +202,8 @@ export interface DecisionEvent<Request = FastifyRequest> extends ChargeEvent<Req
   /** Only of a fixed or calendar window that has had one. */
   adjusted: Adjustment | undefined
   max: number
+  /** In milliseconds, where the algorithm has one. */
+  timeWindow: number | undefined
   /** The time in this policy's own queue. */
   waitedMs: number
   dryRun: boolean

@@ -25,16 +25,10 @@ export class Demand {
   /** The limits that a request is, or may be, its window's first above. */
   readonly #first = new Spans()
   readonly #maybeFirst = new Spans()
-  readonly #total: WindowTotal
-  readonly #policy: PolicyInfo
+  readonly #total = new WindowTotal()
   #requests = 0
   #free = 0
   #highest = 1
-
-  constructor (policy: PolicyInfo) {
-    this.#policy = policy
-    this.#total = new WindowTotal(policy.algorithm === 'calendar-window')
-  }
 
   addAdmitted (event: Events['allowed']): void {
     if (event.degraded) return
@@ -53,8 +47,7 @@ export class Demand {
     else if (reason !== 'blocked' && used + cost > max) this.#add(event, used, 'stopped')
   }
 
-  curve (): Curve | undefined {
-    const { algorithm, queue } = this.#policy
+  curveFor ({ algorithm, queue }: PolicyInfo): Curve | undefined {
     if (algorithm === 'leaky-bucket') return undefined
     const length = bucketOf(HEADROOM * this.#highest) + 1
     const [above, maybeAbove, first, maybeFirst] =
@@ -67,12 +60,11 @@ export class Demand {
       return { max: endOf(bucket), requests, requestsAtMost: requests + maybeAbove[bucket], windows, windowsAtMost }
     }).slice(1)
 
-    const { windows, clients } = this.#total
-    const curve = { since: this.#since, requests: this.#requests, windows, clients, points }
+    const curve = { since: this.#since, requests: this.#requests, windows: this.#total.windows, points }
     // Elsewhere a refusal leaves room for a later request, so another limit would have met other counts.
     const hasWindows = (algorithm === 'fixed-window' || algorithm === 'calendar-window') && queue === undefined
-    if (!hasWindows) return { ...curve, windows: 0, clients: 0, obstacle: 'no-windows' }
-    const mayHit = clients * SUGGESTED_SHARE
+    if (!hasWindows) return { ...curve, windows: 0, obstacle: 'no-windows' }
+    const mayHit = this.#total.distinct * SUGGESTED_SHARE
     const lowest = points[points.findLastIndex(point => point.windowsAtMost > mayHit) + 1]
     if (lowest === undefined) return { ...curve, obstacle: 'stopped' }
     if (mayHit >= 1) return { ...curve, suggested: lowest.max }
@@ -97,7 +89,7 @@ export class Demand {
       this.#maybeFirst.add(peak, reached)
     } else {
       this.#first.add(peak, reached)
-      this.#total.add(event, found, peak, reached)
+      if (found > 0) this.#total.add(event, peak, reached)
     }
   }
 }

@@ -1,9 +1,9 @@
 import { crc32 } from 'node:zlib'
 
-/** The standard error is 0.83 over the root of this, or 0.65%. */
-const REGISTERS = 16_384
+/** The standard error is 0.83 over the root of this, or 0.9%. */
+const REGISTERS = 8192
 /** Over four standard errors. */
-export const PRECISION = 0.03
+export const PRECISION = 0.04
 
 /** A CRC alone would keep the patterns of numbered keys. */
 function mixed (bits: number): number {

@@ -1,43 +1,54 @@
 import type { DecisionEvent } from '../../types/limiter.ts'
 import { DistinctCount, PRECISION } from './distinct-count.ts'
-import { bucketOf } from './spans.ts'
+import { bucketOf, endOf } from './spans.ts'
 
-/** No two periods end closer together, and no answer takes nearly as long. */
+/** Shorter than any calendar period, so that it tells their ends apart. */
 const CALENDAR_STEP_MS = 1_800_000
 
-/** Counts a policy's windows, and the clients in them. A key that is emptied again and again opens many windows. */
-export class WindowTotal {
+/** The limits from one power of two to the next. Each band counts alone, since clients' costs may lie far apart. */
+class Band {
   /** A window passes a limit once, so this is the most times that any one limit has been passed. */
   windows = 0
-  readonly #passes: number[] = []
-  readonly #clients = new DistinctCount()
-  readonly #since = Date.now()
-  readonly #isCalendar: boolean
-  #longestMs = 1
+  readonly distinct = new DistinctCount()
+}
 
-  constructor (isCalendar: boolean) {
-    this.#isCalendar = isCalendar
+/** Counts a policy's windows. A key that is emptied again and again opens many, and must not outweigh the rest. */
+export class WindowTotal {
+  readonly #since = Date.now()
+  /** How many windows have passed the limit at the end of each bucket. */
+  readonly #buckets: Array<{ passes: number, readonly band: Band }> = []
+  readonly #bands = new Map<number, Band>()
+
+  get windows (): number {
+    return this.#most(band => band.windows)
   }
 
-  /** `windows`, if each key counts once in a window's length. What chance could explain is no difference. */
-  get clients (): number {
-    const { estimate } = this.#clients
+  /** `windows`, if a key counts once in a window's length. A difference that chance could explain is none. */
+  get distinct (): number {
+    const estimate = this.#most(band => band.distinct.estimate)
     return estimate < (1 - PRECISION) * this.windows ? Math.round(estimate) : this.windows
   }
 
-  /** A request has met the count `found`, and taken its window's highest from `peak` to `reached`. */
-  add ({ key, resetMs }: DecisionEvent<unknown>, found: number, peak: number, reached: number): void {
-    this.#longestMs = Math.max(this.#longestMs, resetMs)
-    // A refund may yet undo this window, and no event would tell.
-    if (found === 0) return
-    const before = this.windows
-    for (let bucket = bucketOf(peak), end = bucketOf(reached); bucket < end; bucket++) {
-      this.#passes[bucket] = (this.#passes[bucket] ?? 0) + 1
-      this.windows = Math.max(this.windows, this.#passes[bucket])
+  /** A request has taken its window's highest count from `peak` to `reached`. */
+  add ({ key, resetMs, timeWindow }: DecisionEvent<unknown>, peak: number, reached: number): void {
+    // Two windows of a key end in the same step only if the first was emptied. A lockout lengthens `resetMs`.
+    const endsAt = Date.now() + Math.min(resetMs, timeWindow ?? Infinity)
+    const step = Math.floor((endsAt - this.#since) / (timeWindow ?? CALENDAR_STEP_MS))
+    for (let index = bucketOf(peak), end = bucketOf(reached); index < end; index++) {
+      const bucket = this.#buckets[index] ??= { passes: 0, band: this.#bandOf(endOf(index)) }
+      if (++bucket.passes <= bucket.band.windows) continue
+      bucket.band.windows++
+      bucket.band.distinct.add(key, step)
     }
-    if (this.windows === before) return
-    // Two windows of a key end in one step only if the first was emptied.
-    const stepMs = this.#isCalendar ? CALENDAR_STEP_MS : this.#longestMs
-    this.#clients.add(key, Math.floor((Date.now() + resetMs - this.#since) / stepMs))
+  }
+
+  #bandOf (limit: number): Band {
+    const power = Math.floor(Math.log2(limit))
+    if (!this.#bands.has(power)) this.#bands.set(power, new Band())
+    return this.#bands.get(power)!
+  }
+
+  #most (figureOf: (band: Band) => number): number {
+    return Math.max(0, ...[...this.#bands.values()].map(figureOf))
   }
 }

@@ -38,8 +38,19 @@ export function reportEvicted ({ policy, client: { key } }: PolicyClaim): void {
 }
 
 function eventOf ({ claim, used, resetMs, adjusted, source }: PolicyDecision, waiter?: Waiter) {
-  const { policy, client: { key, request }, cost, rule: { max }, dryRun } = claim
-  const waitedMs = waiter?.waitedMsFor(policy) ?? 0
-  const degraded = source !== 'store'
-  return { policy: policy.name, key, cost, request, used, resetMs, adjusted, max, waitedMs, dryRun, degraded }
+  const { policy, client: { key, request }, cost, rule: { max, windowMs, values }, dryRun } = claim
+  return {
+    policy: policy.name,
+    key,
+    cost,
+    request,
+    used,
+    resetMs,
+    adjusted,
+    max,
+    timeWindow: values.timeWindow ? windowMs : undefined,
+    waitedMs: waiter?.waitedMsFor(policy) ?? 0,
+    dryRun,
+    degraded: source !== 'store'
+  }
 }

@@ -61,7 +61,7 @@ interface PolicyHost {
 }
 
 /** What a call from code gives in place of the functions of the policy's `queue`. */
-export interface GivenStanding {
+interface GivenStanding {
   readonly priority?: number
   readonly fairBy?: unknown
   readonly weight?: number

@@ -105,61 +105,73 @@ for (const [call, cost] of [['refund', 1], ['reset', 1], ['refund', 2], ['reset'
     const undone = times(500, () => [...times(cost, () => ({ key: 'busy', cost: 1 })), { key: 'busy', cost, call }])
     const operations = schedule([[...others, ...undone]])
     const { run, curve } = await watch(t, { ...FIXED, ...DRY_RUN }, operations)
-    t.match(curve, { windows: cost === 1 ? 100 : 600, clients: cost === 1 ? 100 : 101, suggested: 3 })
+    t.match(curve, { windows: cost === 1 ? 100 : 600, suggested: 3 })
     const clientsHitBy = async max => countOf('client', await refusedBy({ ...FIXED, max }, operations, run))
     t.strictSame([await clientsHitBy(curve.suggested), await clientsHitBy(curve.suggested - 1)], [0, 5])
   })
 }
-
-const isWithin3Percent = (estimate, truth) => Math.abs(estimate - truth) <= 0.03 * truth
 
 for (const [clients, keyOf] of [[400, String], [2000, String], [6000, number => `10.0.${number >> 8}.${number & 255}`]]) {
   tap.test(`${clients} clients that are all emptied again and again do not lower the suggestion`, async t => {
     const { app, get } = await appWithDashboard(t, { overrides: false, policies: { api: { ...FIXED, ...DRY_RUN } } })
     const ask = (number, count) => Promise.all(Array.from({ length: count }, () => app.limiter.tryAcquire('api', keyOf(number))))
     for (let number = 0; number < clients; number++) await ask(number, number % 40 === 0 ? 9 : 2)
-    t.match((await get('policy?policy=api')).curve, { windows: clients, clients, suggested: 9 })
+    t.match((await get('policy?policy=api')).curve, { windows: clients, suggested: 9 })
     for (let round = 0; round < 4; round++) {
       for (let number = 0; number < clients; number++) await app.limiter.reset('api', keyOf(number)).then(() => ask(number, 2))
     }
-    const { curve } = await get('policy?policy=api')
-    t.match(curve, { windows: 5 * clients, suggested: 9 }, 'a lower limit would hit one client in 40')
-    t.ok(isWithin3Percent(curve.clients, clients), `${curve.clients} clients`)
+    t.match((await get('policy?policy=api')).curve, { windows: 5 * clients, suggested: 9 }, 'a lower limit would hit one client in 40')
   })
+}
+
+/** Of `clients` that each ask twice, 0.96% go on to 5, and 1.04% to 4 or more. So only a right total suggests 4. */
+function requestsOf (number, clients) {
+  return number < Math.floor(0.0096 * clients) ? 5 : number < Math.ceil(0.0104 * clients) ? 4 : 2
 }
 
 const crowds = { window: windows, clients: between(600, 3000), emptied: fc.constantFrom(1, 2, 5, 20, 100), name: between(0, 1e6) }
 
-tap.test('however many keys of a crowd are emptied, and however often, each window counts, and each client once', t =>
+tap.test('however many keys of a crowd are emptied, and however often, each window counts and the suggestion stays', t =>
   holds(t, 12, crowds, async ({ window, clients, emptied, name }) => {
     time.set(START)
-    const { app, get } = await appWithDashboard(t, { overrides: false, policies: { api: { ...window, ...DRY_RUN } } })
-    const askTwice = number => Promise.all([1, 2].map(() => app.limiter.tryAcquire('api', `${name}-${number}`)))
-    for (let number = 0; number < clients; number++) await askTwice(number)
+    const { app, get, send } = await appWithDashboard(t, { overrides: false, policies: { api: { ...window, ...DRY_RUN } } })
+    for (let number = 0; number < clients; number++) await send('api', `${name}-${number}`, requestsOf(number, clients))
     for (let turn = 0; turn < clients; turn++) {
       time.set(Date.now() + 1000)
-      await app.limiter.reset('api', `${name}-${turn % emptied}`).then(() => askTwice(turn % emptied))
+      await app.limiter.reset('api', `${name}-${turn % emptied}`)
+      await send('api', `${name}-${turn % emptied}`, 2)
     }
-    const { curve } = await get('policy?policy=api')
-    assert.equal(curve.windows, 2 * clients)
-    assert.ok(isWithin3Percent(curve.clients, clients), `${curve.clients} clients`)
+    const { windows, suggested } = (await get('policy?policy=api')).curve
+    assert.deepEqual({ windows, suggested }, { windows: 2 * clients, suggested: 4 })
   }))
 
 const DAY = 24 * HOUR
-const SHORT_AND_UNEVEN = [[{ timeWindow: 1000 }, 1000], [{ algorithm: 'calendar-window', period: 'month' }, 31 * DAY]]
+const SECONDS = { timeWindow: 1000 }
+const UNEVEN = {
+  months: [{ algorithm: 'calendar-window', period: 'month' }, 31 * DAY, () => {}],
+  'a long lockout': [{ ...SECONDS, block: { duration: DAY } }, 1000, send => send('api', 'locked', 9, { cost: 3 })],
+  'a longer window': [SECONDS, 1000, send => send('api', 'other', 2, { limits: { timeWindow: DAY } })]
+}
 
-for (const [window, stepMs] of SHORT_AND_UNEVEN) {
-  tap.test(`where no key is emptied, a client counts in each of its windows: ${JSON.stringify(window)}`, async t => {
+for (const [name, [window, stepMs, begin]] of Object.entries(UNEVEN)) {
+  tap.test(`where no key is emptied, a client counts in each of its windows, also with ${name}`, async t => {
     time.set(START + stepMs / 2)
-    const { get, send } = await appWithDashboard(t, { overrides: false, policies: { api: { ...window, ...DRY_RUN } } })
-    for (let key = 0; key < 1500; key++) await send('api', key, 2)
-    for (let step = 0; step < 20; step++) {
-      time.set(Date.now() + stepMs)
-      for (let key = 0; key < 150; key++) await send('api', key, 2)
+    const { get, send } = await appWithDashboard(t, { overrides: false, policies: { api: { ...window, ...DRY_RUN, max: 9 } } })
+    await begin(send)
+    for (let number = 0; number < 3000; number++) {
+      if (number % 150 === 0) time.set(Date.now() + stepMs)
+      await send('api', number % 150, requestsOf(number, 2900))
     }
-    t.match((await get('policy?policy=api')).curve, { windows: 4500, clients: 4500 })
+    t.match((await get('policy?policy=api')).curve, { suggested: 4 })
   })
 }
+
+tap.test('a key that is often emptied does not hide clients whose costs are higher', async t => {
+  const { app, get, send } = await appWithDashboard(t, { overrides: false, policies: { api: { ...FIXED, ...DRY_RUN } } })
+  for (let turn = 0; turn < 2000; turn++) await send('api', 'busy', 2).then(() => app.limiter.reset('api', 'busy'))
+  for (let number = 0; number < 1000; number++) await send('api', number, requestsOf(number, 1000), { cost: 5 })
+  t.match((await get('policy?policy=api')).curve, { suggested: 20 })
+})
 
 tap.test('in a fleet, one client that is often emptied lowers the suggestion of no process', async t => {
   const others = times(1200, key => times(key % 40 === 0 ? 9 : 5, () => ({ key, cost: 1 })))
@@ -208,14 +220,12 @@ tap.test('with any calls and costs, and under enforcement, the windows that each
     }
   }))
 
-tap.test('no window or client counts twice, and at a cost of 1 none is missed whose request found a count', t =>
+tap.test('no window counts twice, and at a cost of 1 none is missed whose request found a count', t =>
   holds(t, 40, { window: windows, hours: fc.oneof(anyHours, hoursOf(fc.constant(1))) }, async ({ window, hours }) => {
     const { run, curve } = await watch(t, { ...window, ...DRY_RUN }, schedule(hours))
-    for (const [total, field] of [[curve.windows, 'window'], [curve.clients, 'client']]) {
-      const returnedTo = countOf(field, run.filter(({ allowed, found }) => allowed && found > 0))
-      assert.ok(total <= returnedTo, `${total} of ${returnedTo} ${field}s`)
-      if (hours.flat().every(({ cost }) => cost === 1)) assert.equal(total, returnedTo)
-    }
+    const returnedTo = countOf('window', run.filter(({ allowed, found }) => allowed && found > 0))
+    assert.ok(curve.windows <= returnedTo, `${curve.windows} of ${returnedTo}`)
+    if (hours.flat().every(({ cost }) => cost === 1)) assert.equal(curve.windows, returnedTo)
   }))
 
 tap.test('the curves of a fleet add up to exactly the windows that each limit hits', t =>

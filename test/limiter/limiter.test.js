@@ -37,7 +37,7 @@ test('events and stats tell what happened', async (t, { store, time }) => {
   await limiter.block('api', 'key', '1 minute')
 
   const charge = { policy: 'api', key: 'key', cost: 1, request: undefined }
-  const decided = { ...charge, max: 2, used: 2, resetMs: 1000, adjusted: undefined, waitedMs: 0, dryRun: false, degraded: false }
+  const decided = { ...charge, max: 2, timeWindow: 1000, used: 2, resetMs: 1000, adjusted: undefined, waitedMs: 0, dryRun: false, degraded: false }
   t.strictSame(events, [
     ['allowed', { ...decided, cost: 2, request, remaining: 0 }],
     ['queued', charge],

@@ -12,7 +12,7 @@ const KEY_STEPS: Record<string, number | undefined> =
 const OBSTACLES: Record<NonNullable<Curve['obstacle']>, string> = {
   'no-windows': 'A suggestion takes a fixed or calendar window with no queue',
   'no-cost': 'No suggestion: a cost of 0 hides windows. Charge at least 1',
-  'few-windows': 'A suggestion takes 100 windows with repeat requests',
+  'few-windows': 'A suggestion takes 100 windows with repeat requests, besides reopened ones',
   stopped: 'For a suggestion, start again in a dry run'
 }
 
@@ -91,7 +91,8 @@ function Chooser ({ policy, curve }: Subject) {
           {obstacle === 'no-windows'
             ? 'It shows what a key had in use at each request. Another limit would change that, so this is no forecast.'
             : 'A limit refuses exactly the requests above it, unless costs vary, counts are corrected or reset, or ' +
-              'clients are locked out. Emptying a key ends its window, and open windows may go higher.'}
+              'clients are locked out. Open windows may go higher. Emptying a key ends its window, but the ' +
+              'suggestion gives reopened ones no weight.'}
           {last.requestsAtMost > 0 && ' The limit stopped some requests, so the shaded part is unknown.'}
           {policy.limits.max === 'per-request' && ' Its max varies by request, and the curve tries one for everybody.'}
         </small>
