@@ -19,7 +19,8 @@ export function * events ({ attempts, timing }) {
 /** The figures of an admission are those of the limit in force, and include its own cost. */
 export function * figures ({ budgets }) {
   for (const budget of budgets.filter(({ policy }) => !policy.adaptive && !policy.dryRun)) {
-    for (const { id, cost, used, max, remaining, degraded } of budget.eventsOf('allowed')) {
+    for (const { id, cost, used, max, timeWindow, remaining, degraded } of budget.eventsOf('allowed')) {
+      if (timeWindow !== budget.policy.timeWindow) yield `${budget.name}: request ${id} was told of a window of ${timeWindow} ms`
       const { from, to } = budget.attempts.find(attempt => attempt.id === id)
       const { lowest, highest, mayBeOff } = budget.limitsDuring(from, to)
       if (degraded || mayBeOff) continue
