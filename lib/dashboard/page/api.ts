@@ -12,6 +12,8 @@ const NO_ANSWER = 'The app does not answer. Check that it is running, and your c
 /** After a poll has failed, `data` is the last that came. */
 export interface Polled<Data> {
   data?: Data
+  /** When `data` came. Its waits count from then. */
+  at?: number
   error?: string
   isRefused?: boolean
 }
@@ -21,7 +23,7 @@ export async function call<Data> (route: string, body?: object, signal?: AbortSi
   const response = await fetch(window.location.origin + API + route, { ...post, signal }).catch(() => undefined)
   if (response === undefined) return { error: NO_ANSWER }
   const data = await response.json().catch(() => undefined)
-  if (response.ok && data !== undefined) return { data }
+  if (response.ok && data !== undefined) return { data, at: Date.now() }
   const error = String(data?.message || `The app sent status ${response.status} and no data. Try reloading.`)
     .replace(/^fastify-limiter: (.)/, (_, first: string) => first.toUpperCase())
   return { error, isRefused: response.status === 401 || response.status === 403 }
@@ -42,7 +44,7 @@ export function usePoll<Data> (route: string, everyMs: number, body?: object): P
       const asked = ++latest
       const result = await call<Data>(route, body, AbortSignal.timeout(POLL_TIMEOUT_MS))
       if (asked !== latest) return
-      setState(({ data }) => ({ data, ...result }))
+      setState(({ data, at }) => ({ data, at, ...result }))
       timer = window.setTimeout(poll, everyMs)
     }
     const causes = ['visibilitychange', 'limiterchange']

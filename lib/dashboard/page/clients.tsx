@@ -32,24 +32,24 @@ function Report ({ client }: { client: string }) {
   const report = usePoll<KeyReport>('lookup', 10_000, { key: client })
   return (
     <Card title='This key' scope='store' tools={<code><bdi>{client}</bdi></code>}>
-      <Loaded polled={report}>{report => <Standings {...report} />}</Loaded>
+      <Loaded polled={report}>{data => <Standings {...data} at={report.at!} />}</Loaded>
     </Card>
   )
 }
 
 /** A standing with its policy, and with the `max` that the look-up could not give where that is known all the same. */
-type Row = KeyStanding & { summary: PolicySummary }
+type Row = KeyStanding & { summary: PolicySummary, at: number }
 
-function Standings ({ policies: standings, failed }: KeyReport) {
+function Standings ({ policies: standings, failed, at }: KeyReport & { at: number }) {
   const { overview, overrideOf } = useDashboard()
   const rows = standings.flatMap((standing): Row[] => {
     const summary = overview.policies.find(({ name }) => name === standing.policy)
     if (summary === undefined) return []
     const max = standing.exempt ? undefined : maxInForce(summary, overrideOf(summary.name), standing.override)
-    return [{ max, ...standing, summary }]
+    return [{ max, ...standing, summary, at }]
   }).sort((one, other) => urgencyOf(other) - urgencyOf(one))
   const known = rows.filter(row => row.used > 0 || row.override || isOver(row))
-  const unused = rows.filter(row => !known.includes(row))
+  const unused = rows.filter(row => !known.some(({ policy }) => policy === row.policy))
   const list = (rows: Row[]) =>
     <ul class='rows'>{rows.map(row => <Standing key={row.policy + row.key} standing={row} />)}</ul>
   const others = failed.length > 1 && ` and ${count(failed.length - 1)} more`
@@ -72,12 +72,12 @@ const isOver = ({ reason, blockedMs, used, max = Infinity }: KeyStanding): boole
 const urgencyOf = (standing: KeyStanding): number => !isOver(standing) ? 0 : standing.mode === 'enforce' ? 2 : 1
 
 function verdictOf (standing: Row): [verdict: string, detail: string] {
-  const { mode, exempt, used, max, reason, retryAfterMs, blockedMs, resetMs, summary } = standing
-  const retry = retryAfterMs ? `It may retry ${fromNow(retryAfterMs)}.` : undefined
-  const back = resetMs > 0 ? `All its quota is back ${fromNow(resetMs)}.` : ''
+  const { mode, exempt, used, max, reason, retryAfterMs, blockedMs, resetMs, summary, at } = standing
+  const retry = retryAfterMs ? `It may retry ${fromNow(at + retryAfterMs)}.` : undefined
+  const back = resetMs > 0 ? `All its quota is back ${fromNow(at + resetMs)}.` : ''
   if (exempt || mode === 'off') return ['Not limited', mode === 'off' ? 'The policy is off.' : 'It is exempt.']
   if (max === 0) return ['Suspended', 'Its limit is 0.']
-  if (blockedMs > 0) return ['Locked out', retry ?? `The lockout ends ${fromNow(blockedMs)}.`]
+  if (blockedMs > 0) return ['Locked out', retry ?? `The lockout ends ${fromNow(at + blockedMs)}.`]
   if (!isOver(standing)) return [max === undefined ? 'Its limit is known only in a request' : 'Within the limit', back]
   if (reason !== undefined && reason !== 'limit') return [REASONS[reason], retry ?? '']
   if (summary.queue || summary.algorithm === 'leaky-bucket') return ['Must wait', 'If the queue has room.']
@@ -99,7 +99,7 @@ function Standing ({ standing }: { standing: Row }) {
         {max !== undefined && <Meter share={used / Math.max(1, max)} tone={tone} />}
         <small>
           {count(used)}{max !== undefined && ` of ${count(max)}`} used{!summary.shared && ' in this process'}
-          {key.startsWith('~ip:') && ', with no key'}
+          {key.startsWith('~ip:') && ', by requests that gave no key'}
         </small>
       </div>
       <div>
@@ -127,7 +127,7 @@ function Refusals () {
   const refusals = shown.current
   return (
     <Card title='Refused last' scope='process'>
-      {refusals.length === 0 && <Empty title='Nobody has been refused'>The latest keys will show here.</Empty>}
+      {refusals.length === 0 && <Empty title='This process has refused nobody'>The latest keys will show here.</Empty>}
       <ul class='rows' ref={list}>
         {refusals.map(({ key, policy, reason, dryRun, at }) => (
           <li key={key}>
@@ -142,7 +142,7 @@ function Refusals () {
 }
 
 /** The last scan of each policy, which outlasts a visit to another view. */
-const scans = new Map<string, Polled<Scan> & { at?: number }>()
+const scans = new Map<string, Polled<Scan>>()
 
 function Heaviest () {
   const { overview: { policies } } = useDashboard()
@@ -153,7 +153,7 @@ function Heaviest () {
   async function scan (): Promise<void> {
     if (isScanning) return
     setIsScanning(true)
-    scans.set(policy, { ...await call<Scan>('scan', { policy }), at: Date.now() })
+    scans.set(policy, await call<Scan>('scan', { policy }))
     setIsScanning(false)
   }
   const tools = (

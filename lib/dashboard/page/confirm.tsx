@@ -73,6 +73,7 @@ export function Confirm ({ change, onClose }: { change: Change, onClose: (done: 
               {route === 'override' && <option value='' selected={isLasting}>Until it is ended</option>}
             </select>
           </label>}
+        {change.values?.max === 0 && <small>A max of 0 refuses every request.</small>}
         {route === 'override' && replaces && <small>It replaces the override {describeOverride(replaces)}.</small>}
         {hitsEverybody && <p class='notice warn'>This affects every client of the policy.</p>}
         {error && <Alert>{error}</Alert>}

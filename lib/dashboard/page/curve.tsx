@@ -12,7 +12,7 @@ const KEY_STEPS: Record<string, number | undefined> =
 const OBSTACLES: Record<NonNullable<Curve['obstacle']>, string> = {
   'no-windows': 'A suggestion takes a fixed or calendar window with no queue',
   'no-cost': 'No suggestion: a cost of 0 hides windows. Charge at least 1',
-  'few-windows': 'A suggestion takes 100 windows with repeat requests, besides reopened ones',
+  'few-windows': 'A suggestion takes more traffic: 100 windows in which a client came back',
   stopped: 'For a suggestion, start again in a dry run'
 }
 
@@ -73,7 +73,7 @@ function Chooser ({ policy, curve }: Subject) {
         <Figure label='Requests above it' tone='bad' value={share}>of {count(requests)}, as they came</Figure>
         {windows > 0 &&
           <Figure label='Windows above it' tone='accent' value={`Up to ${percent(windowShareAt(point, curve))}`}>
-            {windowsAbove} of at least {count(Math.max(windows, point.windows))}, over all clients
+            {windowsAbove} of at least {count(Math.max(windows, point.windows))}
           </Figure>}
         {mayOverride &&
           <button class='primary enforcer' disabled={max === current && policy.mode === 'enforce'} onClick={enforce}>
@@ -91,8 +91,8 @@ function Chooser ({ policy, curve }: Subject) {
           {obstacle === 'no-windows'
             ? 'It shows what a key had in use at each request. Another limit would change that, so this is no forecast.'
             : 'A limit refuses exactly the requests above it, unless costs vary, counts are corrected or reset, or ' +
-              'clients are locked out. Open windows may go higher. Emptying a key ends its window, but the ' +
-              'suggestion gives reopened ones no weight.'}
+              "clients are locked out. A window is one client's count from zero, and may still be rising. Their " +
+              'total leaves out those with a single request. For the suggestion, a reset adds no window.'}
           {last.requestsAtMost > 0 && ' The limit stopped some requests, so the shaded part is unknown.'}
           {policy.limits.max === 'per-request' && ' Its max varies by request, and the curve tries one for everybody.'}
         </small>

@@ -47,7 +47,7 @@ export function moment (time: number): string {
   return new Date(time).toLocaleString(undefined, { dateStyle: isToday ? undefined : 'medium', timeStyle: 'medium' })
 }
 
-export const fromNow = (ms: number): string => `in ${duration(ms)}, at ${moment(Date.now() + ms)}`
+export const fromNow = (time: number): string => `in ${duration(time - Date.now())}, at ${moment(time)}`
 
 /** Under the override of the whole policy and that of a key. `undefined` where it depends on the request. */
 export function maxInForce ({ limits }: PolicySummary, whole?: Override, own?: Override): number | undefined {
