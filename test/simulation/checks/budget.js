@@ -143,7 +143,8 @@ export class Budget {
     const bookedMs = isShared && attempt.queued && !attempt.admitted && policies.some(isBucket) ? BOOKING_MS : 0
     if (!this.holdsSlots) return { attempt, cost, from, to: this.#timing.heardBy(attempt.to + bookedMs) }
 
-    const released = Math.max(...['finished', 'answered', 'left', 'refused'].map(type => request[type]?.at ?? 0), attempt.to)
+    // A client may leave while its decision is under way, and the release then follows the grant.
+    const released = Math.max(...['finished', 'answered', 'left', 'refused', 'event allowed'].map(type => request[type]?.at ?? 0), attempt.to)
     const end = this.#history.endOf(attempt.process)
     const mayExpire = end !== undefined && (!isOver(request) || this.#timing.heardBy(released) >= end.at)
     const to = mayExpire ? Math.max(end.at, released) + this.policy.leaseTime : released
