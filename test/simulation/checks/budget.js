@@ -144,7 +144,8 @@ export class Budget {
     if (!this.holdsSlots) return { attempt, cost, from, to: this.#timing.heardBy(attempt.to + bookedMs) }
 
     // A client may leave while its decision is under way, and the release then follows the grant.
-    const released = Math.max(...['finished', 'answered', 'left', 'refused', 'event allowed'].map(type => request[type]?.at ?? 0), attempt.to)
+    const granted = request.entries.find(({ type, policy }) => type === 'event allowed' && policy === this.policy.name)
+    const released = Math.max(...['finished', 'answered', 'left', 'refused'].map(type => request[type]?.at ?? 0), attempt.to, granted?.at ?? 0)
     const end = this.#history.endOf(attempt.process)
     const mayExpire = end !== undefined && (!isOver(request) || this.#timing.heardBy(released) >= end.at)
     const to = mayExpire ? Math.max(end.at, released) + this.policy.leaseTime : released
