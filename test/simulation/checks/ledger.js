@@ -34,8 +34,7 @@ function chargesOf (history, budget, { attempt, from, to }) {
   const isOpen = budget.limitsDuring(attempt.from, attempt.to).mayBeOff || (isDegraded && policy.onStoreError === 'allow') ||
     (policy.dryRun && (policy.queue !== undefined || policy.block !== undefined || cost > policy.max || (isDegraded && policy.onStoreError)))
 
-  // Whatever the policy's mode, a request that did not go on gets back what it was charged.
-  if (event === undefined && (!isOpen || refused || isAborted(attempt))) {
+  if (event === undefined && !isOpen) {
     const isHeard = history.reachesStore(process, attempt.to) && history.reachesStore(process, attempt.from)
     // Only a sync can undo the charge of a request that one policy refused at once, and that pardons no lockout.
     const isBySync = refused !== undefined && !attempt.queued && attempt.policies.length === 1
