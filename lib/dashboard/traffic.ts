@@ -1,6 +1,7 @@
 // What this process has decided, kept from the limiter's events. Its size depends on the policies, never on the keys.
 import type { History, Outcome, PolicyDetails, PolicySummary, Refusal } from '../../types/dashboard.ts'
 import type { LimiterEvents, PolicyInfo } from '../../types/limiter.ts'
+import { getOrInsert } from '../maps.ts'
 import { Demand } from './demand.ts'
 import type { AnyLimiter } from './keys.ts'
 import { byOutcome, decisionsIn, sum } from './outcomes.ts'
@@ -100,8 +101,6 @@ export class Traffic {
   }
 
   #tallyOf (policy: string): Tally {
-    let tally = this.#tallies.get(policy)
-    if (tally === undefined) this.#tallies.set(policy, tally = new Tally())
-    return tally
+    return getOrInsert(this.#tallies, policy, () => new Tally())
   }
 }

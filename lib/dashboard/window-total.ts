@@ -1,4 +1,5 @@
 import type { DecisionEvent } from '../../types/limiter.ts'
+import { getOrInsert } from '../maps.ts'
 import { DistinctCount, PRECISION } from './distinct-count.ts'
 import { bucketOf, endOf } from './spans.ts'
 
@@ -43,9 +44,7 @@ export class WindowTotal {
   }
 
   #bandOf (limit: number): Band {
-    const power = Math.floor(Math.log2(limit))
-    if (!this.#bands.has(power)) this.#bands.set(power, new Band())
-    return this.#bands.get(power)!
+    return getOrInsert(this.#bands, Math.floor(Math.log2(limit)), () => new Band())
   }
 
   #most (figureOf: (band: Band) => number): number {
