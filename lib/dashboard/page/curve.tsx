@@ -92,7 +92,7 @@ function Chooser ({ policy, curve }: Subject) {
             ? 'It shows what a key had in use at each request. Another limit would change that, so this is no forecast.'
             : 'A limit refuses exactly the requests above it, unless costs vary, counts are corrected or reset, or ' +
               "clients are locked out. A window is one client's count from zero, and may still be rising. Their " +
-              'total leaves out those with a single request. For the suggestion, a reset adds no window.'}
+              'total leaves out those with a single request. The suggestion discounts keys that are often reset.'}
           {last.requestsAtMost > 0 && ' The limit stopped some requests, so the shaded part is unknown.'}
           {policy.limits.max === 'per-request' && ' Its max varies by request, and the curve tries one for everybody.'}
         </small>
