@@ -1,7 +1,7 @@
 // Clients' addresses, each in one spelling.
 import { isIP, isIPv4, isIPv6 } from 'node:net'
 import ipaddr from 'ipaddr.js'
-import { LimiterError, show } from './errors.ts'
+import { invalidArgument, show } from './errors.ts'
 
 const BRACKETED = /^\[([^\]]+)\](?::\d+)?$/
 const PORT = /:\d+$/
@@ -17,7 +17,7 @@ const LONGEST_IPV4 = '255.255.255.255'.length
  */
 export function normalizeIP (ip: string, ipv6Subnet = 64): string {
   if (typeof ip !== 'string' || !Number.isInteger(ipv6Subnet) || ipv6Subnet < 0 || ipv6Subnet > 128) {
-    throw new LimiterError('INVALID_ARGUMENT',
+    throw invalidArgument(
       `normalizeIP takes an address and a subnet from 0 to 128, not (${typeof ip}, ${show(ipv6Subnet)})`)
   }
   if (!ip.includes(':')) return ip.toLowerCase()

@@ -33,6 +33,7 @@ export class LimiterError extends Error {
 }
 
 export const invalidOption = (message: string): LimiterError => new LimiterError('INVALID_OPTION', message)
+export const invalidArgument = (message: string): LimiterError => new LimiterError('INVALID_ARGUMENT', message)
 
 /** For a key or a function's result, whose error reaches the client and must not show the fields of, say, a user. */
 export function showWithoutFields (value: unknown): string {

@@ -14,7 +14,7 @@ export function andThen<Value, Result> (
 }
 
 export function all<Value> (values: Array<MaybePromise<Value>>): MaybePromise<Value[]> {
-  return values.some(isPromise) ? Promise.all(values) as Promise<Value[]> : values as Value[]
+  return values.some(isPromise) ? Promise.all(values) : values as Value[]
 }
 
 /**

@@ -6,7 +6,7 @@ import timers from 'node:timers'
 /** The real functions, read once at load, before fake timers can patch them. The simulator replaces the members. */
 export const networkClock = {
   /** Monotonic milliseconds. */
-  now: (): number => performance.now(),
+  now: () => performance.now(),
   /** The time since 1970 at which `now()` was 0. */
   origin: performance.timeOrigin,
   setTimeout: timers.setTimeout,
@@ -17,10 +17,10 @@ export const networkClock = {
 }
 
 /** Resolves in the next turn of the event loop, after pending I/O. */
-export const nextTurn = (): Promise<void> => new Promise(resolve => { networkClock.setImmediate(resolve) })
+export const nextTurn = (): Promise<void> => new Promise(resolve => networkClock.setImmediate(resolve))
 
 export const sleep = (delayMs: number): Promise<void> =>
-  new Promise(resolve => { networkClock.setTimeout(resolve, delayMs) })
+  new Promise(resolve => networkClock.setTimeout(resolve, delayMs))
 
 /**
  * Settles as `promise` does, or as `onTimeout` does if `timeoutMs` pass first. Time is counted in `ticks`, so that a

@@ -69,7 +69,7 @@ export const number = (description: string, range?: Schema): Schema =>
 
 export function wholeNumber (minimum: number, maximum = Number.MAX_SAFE_INTEGER): Schema {
   const range = maximum === Number.MAX_SAFE_INTEGER ? `, ${minimum} or more` : ` from ${minimum} to ${maximum}`
-  const hint = (value: unknown): string | undefined =>
+  const hint = (value: unknown) =>
     typeof value === 'number' && value > Number.MAX_SAFE_INTEGER ? `The largest is ${maximum}.` : undefined
   return Type.Integer({ description: `a whole number${range}`, minimum, maximum, convert: toWhole, hint }) as Schema
 }

@@ -3,7 +3,7 @@ import type { Cancel } from './timer.ts'
 
 const callbacksOf = new WeakMap<object, Set<() => void>>()
 
-const callEach = (callbacks: Set<() => void>): void => callbacks.forEach(callback => callback())
+const callEach = (callbacks: Set<() => void>) => callbacks.forEach(callback => callback())
 
 /**
  * Adds a callback to the one listener of `source`, which `listen` sets up the first time. Gives a function that removes

@@ -16,17 +16,17 @@ export interface Capacity {
   readonly capacity: number
 }
 
-const rate = (rule: Limits): number => rule.max || 1
+const rate = (rule: Limits) => rule.max || 1
 
 /** Milliseconds until the bucket, and then `ahead` of cost, have drained. */
-const drainTime = (ahead: number, { since, used }: Usage, rule: Limits, now: number): number =>
+const drainTime = (ahead: number, { since, used }: Usage, rule: Limits, now: number) =>
   since - now + (Math.max(0, scaled(used, rule.windowMs)) + ahead * rule.windowMs) / rate(rule)
 
-const startBehind = (ahead: number, bucket: Usage, rule: Limits, now: number): number =>
+const startBehind = (ahead: number, bucket: Usage, rule: Limits, now: number) =>
   Math.floor(drainTime(ahead, bucket, rule, now))
 
 /** What is left at `now` of `amount` that began to drain at `since`. */
-const undrained = (amount: number, since: number, rule: Limits, now: number): number =>
+const undrained = (amount: number, since: number, rule: Limits, now: number) =>
   Math.max(0, amount - Math.max(0, now - since) * rate(rule) / rule.windowMs)
 
 function wait (bucket: Usage, { rule, cost, place, owner }: Terms, _amount: number, now: number): number {

@@ -6,15 +6,15 @@ function carried ({ since, detail: previous = 0 }: Usage<number>, windowMs: numb
   return Math.ceil(previous * Math.min(windowMs, since + windowMs - now) / windowMs)
 }
 
-const remaining = (usage: Usage<number>, { max, windowMs }: Limits, now: number): number =>
+const remaining = (usage: Usage<number>, { max, windowMs }: Limits, now: number) =>
   max - usage.used - carried(usage, windowMs, now)
 
 /** How far into a window the last one's `count` has faded to `room` or less. */
-const fadeTime = (count: number, room: number, windowMs: number): number =>
+const fadeTime = (count: number, room: number, windowMs: number) =>
   count <= room ? 0 : windowMs - Math.floor(room * windowMs / count)
 
 /** What a queue gets in each window. The last window never fades quite to nothing, and so keeps one unit back. */
-const steadyRate = (max: number): number => Math.max(0.5, max - 1)
+const steadyRate = (max: number) => Math.max(0.5, max - 1)
 
 /** This window's count (`used`) plus the last one's (`detail`), weighted by how much of it still overlaps. */
 export const slidingCounter: Rate<number> = {

@@ -15,11 +15,11 @@ export interface Log {
   readonly pairs: number[]
 }
 
-const sizeOf = ({ pairs }: Log): number => pairs.length / 2
-const timeAt = ({ pairs }: Log, index: number): number => pairs[2 * index]
-const totalAt = ({ pairs }: Log, index: number): number => pairs[2 * index + 1]
-const lastTime = ({ pairs }: Log): number => pairs[pairs.length - 2]
-const lastTotal = ({ pairs }: Log): number => pairs[pairs.length - 1]
+const sizeOf = ({ pairs }: Log) => pairs.length / 2
+const timeAt = ({ pairs }: Log, index: number) => pairs[2 * index]
+const totalAt = ({ pairs }: Log, index: number) => pairs[2 * index + 1]
+const lastTime = ({ pairs }: Log) => pairs[pairs.length - 2]
+const lastTotal = ({ pairs }: Log) => pairs[pairs.length - 1]
 
 /** The first live index whose time or total is above `bound`. Near the head it takes a step or two. */
 function firstAbove (log: Log, valueAt: typeof timeAt, bound: number): number {
@@ -44,7 +44,7 @@ function append (usage: Usage<Log>, time: number, amount: number): void {
 
 /** The charges of the pairs from `first` on. */
 function chargesFrom ({ used, detail: log }: Usage<Log>, first: number): Array<[at: number, amount: number]> {
-  const totalBefore = (index: number): number => index > log!.head ? totalAt(log!, index - 1) : lastTotal(log!) - used
+  const totalBefore = (index: number) => index > log!.head ? totalAt(log!, index - 1) : lastTotal(log!) - used
   return Array.from({ length: sizeOf(log!) - first }, (_, offset) =>
     [timeAt(log!, first + offset), totalAt(log!, first + offset) - totalBefore(first + offset)])
 }

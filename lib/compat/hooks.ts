@@ -10,7 +10,7 @@ import { extrasOf } from './translate.ts'
 
 type Marked = FastifyRequest & Record<symbol, 'route' | 'decorator' | null>
 
-const isTranslated = ({ policy }: RouteUse): boolean => extrasOf(policy) !== undefined
+const isTranslated = ({ policy }: RouteUse) => extrasOf(policy) !== undefined
 const passAsUpstream = promisify(limitAsUpstream)
 
 /**

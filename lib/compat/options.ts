@@ -49,7 +49,7 @@ const LEVELS = {
 }
 
 /** Fastify hands its own options to every plugin. */
-const isFastifys = (name: string, value: unknown): boolean =>
+const isFastifys = (name: string, value: unknown) =>
   name === 'logLevel' || name === 'logSerializers' || (name === 'prefix' && !isStrayPrefix(value))
 
 const truncated = (value: unknown): unknown =>

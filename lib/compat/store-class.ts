@@ -1,6 +1,6 @@
 import type { FastifyRateLimitStore } from '../../types/compat.ts'
 import { Store } from '../../types/store.ts'
-import { invalidOption, LimiterError } from '../errors.ts'
+import { invalidArgument, invalidOption } from '../errors.ts'
 import type { PolicyClaim } from '../limiter/policy.ts'
 import { ignore } from '../maybe-async.ts'
 import type { Claim } from '../stores/claim.ts'
@@ -8,7 +8,7 @@ import { decisionOf, uncounted, type Decision } from '../stores/decision.ts'
 import type { Change, StoreDriver } from '../stores/store.ts'
 
 function unsupported (): never {
-  throw new LimiterError('INVALID_ARGUMENT', 'a store class can only count, read and refund single requests.')
+  throw invalidArgument('a store class can only count, read and refund single requests.')
 }
 
 /** An instance of the app's `store` class, as the driver of one policy. It keeps its own windows. */

@@ -121,7 +121,7 @@ export function translate (app: FastifyInstance, given: Options): Setup & { scop
     }
   }
 
-  const translateTop = (policy: PolicyOptions): PolicyOptions =>
+  const translateTop = (policy: PolicyOptions) =>
     translatePolicy({ ...policy, store: root || undefined }, 'options')
 
   return {

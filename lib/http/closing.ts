@@ -33,7 +33,7 @@ export function endKeepAliveIfClosing (reply: FastifyReply): void {
 /** Fastify logs every 5xx as an error, but this refusal is part of a healthy shutdown. */
 export function logAsInfo (reply: FastifyReply, refusal: unknown): void {
   const { log } = reply
-  const error = (details: { err?: unknown } | undefined, ...rest: [string?]): void =>
+  const error = (details: { err?: unknown } | undefined, ...rest: [string?]) =>
     log[details?.err === refusal ? 'info' : 'error'](details, ...rest)
   reply.log = Object.create(log, { error: { value: error } })
 }

@@ -31,7 +31,7 @@ export function setHeaders (progress: Progress): void {
   if (decisions.some(showsDraft)) setDraftHeaders(reply, decisions, refusal)
 }
 
-const showsDraft = (decision: PolicyDecision): boolean =>
+const showsDraft = (decision: PolicyDecision) =>
   decision.claim.policy.options.headers !== undefined && DRAFTS.some(draft => shows(decision, draft))
 
 /** Clients learn nothing of a dry run, and a request that an outage let through uncounted has no figures. */
@@ -57,7 +57,7 @@ export function tighter (one: PolicyDecision | undefined, other: PolicyDecision)
   return (requestsLeft(other) - requestsLeft(one) || one.resetMs - other.resetMs) < 0 ? other : one
 }
 
-const requestsLeft = ({ remaining, claim: { cost } }: PolicyDecision): number =>
+const requestsLeft = ({ remaining, claim: { cost } }: PolicyDecision) =>
   cost === 0 ? Infinity : Math.floor(remaining / cost)
 
 /** In seconds. On a refusal it equals `Retry-After`, so that the two never disagree. Concurrency has none. */
@@ -107,7 +107,7 @@ function draft6Policy (decision: PolicyDecision): string {
   return window && Math.min(decision.claim.rule.max, LARGEST_INTEGER) + window
 }
 
-const parameter = (name: string, value: number | undefined): string =>
+const parameter = (name: string, value: number | undefined) =>
   value === undefined ? '' : `;${name}=${Math.min(value, LARGEST_INTEGER)}`
 
 function stateItem (decision: PolicyDecision): string {

@@ -54,7 +54,7 @@ export class Planner {
   constructor (setup: Setup, core: Core) {
     const { settings, named, topLevel, label } = this.#setup = setup
     this.core = core
-    const place = (name: string): string => `${name} ${label}`.trim()
+    const place = (name: string) => `${name} ${label}`.trim()
     for (const [name, policy] of named) this.#named.set(name, this.#add(name, policy, pathTo('options.policies', name)))
     this.topLevel = topLevel && this.#add(safeName(place(DEFAULT_POLICY)), topLevel, 'options')
     if (this.topLevel) this.#named.set(DEFAULT_POLICY, this.topLevel)

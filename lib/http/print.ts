@@ -28,7 +28,7 @@ function rowsOf (route: string, plan: Plan): string[][] {
     [route, policy.name, policy.algorithm.name, limitOf(policy), policy.hook, notesOf(policy, cost)])
 }
 
-const fixed = (value: unknown): string => typeof value === 'function' ? '(function)' : String(value)
+const fixed = (value: unknown) => typeof value === 'function' ? '(function)' : String(value)
 
 function limitOf ({ options: { max, timeWindow, period, refill } }: RoutePolicy): string {
   if (timeWindow === undefined) return `${fixed(max)} ${period === undefined ? 'at once' : `per ${period}`}`

@@ -97,7 +97,7 @@ function sendProblem (reply: FastifyReply, error: RateLimitError, decisions: Dec
 /** What `errorResponseBuilder` gives. */
 type Body = string | { statusCode?: unknown }
 
-const isErrorStatus = (status: unknown): boolean => typeof status === 'number' && status >= 400 && status <= 599
+const isErrorStatus = (status: unknown) => typeof status === 'number' && status >= 400 && status <= 599
 
 /** Bodies whose `statusCode` is ours. A builder may return one object each time, so it must be set again. */
 const lentStatus = new WeakSet<object>()

@@ -1,6 +1,7 @@
 import type { RequestRateLimit } from '../../types/limiter.ts'
+import { invalidArgument } from '../errors.ts'
 import type { Admission } from '../limiter/admission.ts'
-import { invalidArgument, parseSettlement, policyNamed } from '../limiter/api/arguments.ts'
+import { parseSettlement, policyNamed } from '../limiter/api/arguments.ts'
 import { resultOf } from '../limiter/result.ts'
 import { andThen } from '../maybe-async.ts'
 import { setHeaders } from './headers.ts'
@@ -34,7 +35,7 @@ export function requestView (request: LimitedRequest, routes: Routes): RequestRa
     return correct(name, 'settle', (admission, index) => admission.settle(index, cost))
   }
 
-  const reset = (name: string): Promise<void> => correct(name, 'reset', (admission, index) => admission.reset(index))
+  const reset = (name: string) => correct(name, 'reset', (admission, index) => admission.reset(index))
 
   function showResults (): void {
     for (const admission of admissionsOf(request[PROGRESS])) {

@@ -23,7 +23,7 @@ export class RoutePolicy extends Policy {
   /** An inline policy's options as each of its routes wrote them, by the route's `config`. */
   readonly optionsByRoute = new WeakMap<object, PolicyOptions | undefined>()
   declare readonly host: Core
-  readonly #clientIp: ClientIp
+  readonly #clientIp
   #isProxyChecked = false
   /** Counts down to the warning that `keyGenerator` gives nothing. The first key sets it to 0, so none comes. */
   #keylessRequestsLeft = KEYLESS_REQUESTS
@@ -99,4 +99,4 @@ export class RoutePolicy extends Policy {
   }
 }
 
-const isMadeFrom = (key: string, ip: string): boolean => key.includes(ip) || key.includes(normalizeIP(ip))
+const isMadeFrom = (key: string, ip: string) => key.includes(ip) || key.includes(normalizeIP(ip))

@@ -41,7 +41,7 @@ export class Routes {
 
   /** The function for Fastify to call. At `preParsing` it gets the payload ahead of `done`. */
   hookFor (hook: Hook, limit = this.limit) {
-    const runsHere = ({ policy }: RouteUse): boolean => policy.runsAt === hook
+    const runsHere = ({ policy }: RouteUse) => policy.runsAt === hook
     return (request: FastifyRequest, reply: FastifyReply, done: Done, doneOfPreParsing?: Done): void => {
       const plan = this.planFor(request)
       limit(plan.every(runsHere) ? plan : plan.filter(runsHere), reply, doneOfPreParsing ?? done)
@@ -53,7 +53,7 @@ export class Routes {
     assertNoStrayChoice(`${method} ${url}`, config, options)
     const route = { scope, method, url, constraints, options, hooks: new Set(this.instanceHooks), plan: [] }
     this.#plan(route)
-    options.config = { ...config, [this.#mark]: route } as RouteOptions['config']
+    options.config = { ...config, [this.#mark]: route }
     this.seen.push(route)
     // Another plugin's `onRoute` may still change the choice, add hooks that ours must follow, or replace them all.
     // It is async so that an error rejects `ready`, where a throw would end the process.

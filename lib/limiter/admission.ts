@@ -55,7 +55,7 @@ export class Admission {
 
   /** Releases the leases. */
   release (failed: boolean): MaybePromise<unknown> {
-    return all<unknown>(this.decisions.map((each, at) => isLease(each) && this.#grants[at]?.release(failed)))
+    return all(this.decisions.map((each, at) => isLease(each) && this.#grants[at]?.release(failed)))
   }
 
   #takeFigures (index: number, adjusted: Adjusted): MaybePromise<void> {

@@ -17,7 +17,7 @@ export type Answer = MaybePromise<Admission | undefined>
 export class Admitter {
   /** Made for the first claim that needs them, so that an app without queues never loads their code. */
   queues: Queues | undefined
-  readonly #host: QueuesHost
+  readonly #host
   #isClosing = false
 
   constructor (host: QueuesHost) {

@@ -16,7 +16,7 @@ import { StoreReport } from './store-report.ts'
 import type { FindStore } from './stores.ts'
 
 /** `process.send` comes first, since loading the module takes time. */
-const isClusterWorker = (): boolean =>
+const isClusterWorker = () =>
   process.send !== undefined && (process.getBuiltinModule('node:cluster') as unknown as Cluster).isWorker
 
 /** The parts of one limiter, put together. The plugin and the API for code both work on it. */

@@ -80,7 +80,7 @@ export class Charge implements Grant {
 export class Lease implements Grant {
   readonly decision: PolicyDecision
   /** They share out slots by how long each tenant holds them. */
-  readonly #queues: Queues | undefined
+  readonly #queues
   /** For an adaptive policy, which learns from how long slots are held. */
   readonly #finishCall?: (failed: boolean) => void
   #isHeld = true

@@ -17,7 +17,7 @@ type Events = LimiterEvents<unknown>
 
 /** Tells users what happens: counters, events and log lines. No line holds a client's key, which may be a secret. */
 export class Monitor {
-  readonly #logger: Logger | undefined
+  readonly #logger
   readonly #stats = new Map<string, PolicyStats>()
   /** When each warning, or each topic of `warnOnceAMinute`, was last logged. */
   readonly #warnedAt = new Map<string, number>()
@@ -104,4 +104,4 @@ export class Monitor {
   }
 }
 
-const warnProcess = (message: string): void => process.emitWarning(message, 'FastifyLimiterWarning')
+const warnProcess = (message: string) => process.emitWarning(message, 'FastifyLimiterWarning')

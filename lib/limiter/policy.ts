@@ -92,7 +92,7 @@ export class Policy implements StorePolicy {
   /** Where it applies, such as 'GET /items'. */
   readonly routes = new Set<string>()
   readonly #mode: Mode
-  readonly #rules: Rules
+  readonly #rules
   readonly #allowList: AllowList | undefined
   /** It has no allow list, and no queue with priorities or shares, so that only its limits may be functions. */
   readonly #isPlain: boolean

@@ -31,8 +31,8 @@ class Known extends Map<unknown, Known> {
 
 /** Finds the rule of a policy for each request. Equal limits give the same object, which a batch then sends once. */
 export class Rules {
-  readonly #algorithm: Algorithm
-  readonly #options: PolicyOptions
+  readonly #algorithm
+  readonly #options
   /** `max` is the first. */
   readonly #variables: Variable[]
   /** The one rule, where the policy has no function among its limits. */
@@ -110,7 +110,7 @@ const lastLearnt = new WeakMap<Rule, Rule>()
 /** The rule under an adaptive policy's limit of the moment. It stays one object for as long as that limit holds. */
 export function withLearntLimit (rule: Rule, learnt: number): Rule {
   if (lastLearnt.get(rule)?.max !== learnt) {
-    lastLearnt.set(rule, createRule(rule.algorithm, { ...rule.values, learnt } as Values, rule.lockout))
+    lastLearnt.set(rule, createRule(rule.algorithm, { ...rule.values, learnt }, rule.lockout))
   }
   return lastLearnt.get(rule)!
 }

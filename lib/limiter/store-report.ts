@@ -8,7 +8,7 @@ const REMINDER_MS = 60_000
 
 /** Tells users how the store is: one outage for all of its shards, and few lines however many calls fail. */
 export class StoreReport implements StoreListener {
-  readonly #monitor: Monitor
+  readonly #monitor
   readonly #onChange
   /** The cause, by shard. */
   readonly #outages = new Map<object, Error>()
@@ -25,7 +25,7 @@ export class StoreReport implements StoreListener {
     return this.#outages.size > 0
   }
 
-  readonly warn = (message: string): void => this.#monitor.log('warn', {}, message)
+  readonly warn = (message: string) => this.#monitor.log('warn', {}, message)
 
   readonly failed = (claims: readonly Claim[], err: Error): void => {
     for (const { policy } of claims) this.#monitor.statsOf(policy.name).storeErrors++

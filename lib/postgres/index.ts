@@ -1,5 +1,5 @@
-import type { PostgresStoreOptions, SqlStoreOptions } from '../../types/sql.ts'
-import { validate, type Checked } from '../options/validate.ts'
+import type { PostgresStoreOptions } from '../../types/sql.ts'
+import { validate } from '../options/validate.ts'
 import { fieldsOf, hasMethod, refined } from '../schema.ts'
 import { sqlFields, SqlStore } from '../stores/sql/sql-store.ts'
 import { postgres } from './postgres.ts'
@@ -18,7 +18,7 @@ const schema = fieldsOf({ pool, ...sqlFields }, ['pool'])
 /** Counts in PostgreSQL, for all processes that use the same table. It works through PgBouncer. */
 export class PostgresStore extends SqlStore {
   constructor (options: PostgresStoreOptions) {
-    const checked = validate<Checked<SqlStoreOptions>>(schema, options, 'PostgresStore options')
-    super(checked, (...settings) => postgres(options.pool as Pool, ...settings))
+    super(validate(schema, options, 'PostgresStore options'),
+      (...settings) => postgres(options.pool as Pool, ...settings))
   }
 }

@@ -1,5 +1,5 @@
 import type { SqliteStoreOptions, SqlStoreOptions } from '../../types/sql.ts'
-import { LimiterError } from '../errors.ts'
+import { invalidOption } from '../errors.ts'
 import { validate, type Checked } from '../options/validate.ts'
 import { fieldsOf, hasMethod, refined } from '../schema.ts'
 import { sqlFields, SqlStore } from '../stores/sql/sql-store.ts'
@@ -29,7 +29,7 @@ export class SqliteStore extends SqlStore {
 
 function sourceOf ({ path, database }: SqliteStoreOptions): Source {
   if ((path === undefined) === (database === undefined)) {
-    throw new LimiterError('INVALID_OPTION',
+    throw invalidOption(
       "SqliteStore options must have either path, such as { path: 'limits.db' }, or database, and not both.")
   }
   return path === undefined ? handleSource(database as Handle) : pathSource(path)

@@ -287,5 +287,5 @@ export function conclude (claim: Claim, entry: Entry, now: number): Decision {
   return lockout === undefined ? decision : underLockout(decision, lockout.lockedUntil - now, lockout.pausedUntil - now)
 }
 
-const bounded = (milliseconds: number): number =>
+const bounded = (milliseconds: number) =>
   milliseconds > HORIZON_MS && milliseconds < Infinity ? HORIZON_MS : milliseconds

@@ -13,7 +13,7 @@ import type { Change, StoreDriver, StoreListener } from './store.ts'
 
 /** All stores of one limiter as one: each claim goes to its policy's store, and all else to the main one. */
 export class Router implements StoreDriver {
-  readonly #listener: StoreListener
+  readonly #listener
   readonly #drivers = new Map<Store | undefined, StoreDriver>()
   readonly #main: StoreDriver
 

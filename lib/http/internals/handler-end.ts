@@ -53,11 +53,11 @@ type HandlerState = 'idle' | 'running' | 'awaiting' | 'resumed' | 'callback' | '
  */
 type ReplyState = 'unsent' | 'sent' | 'timing out' | 'timed out'
 
-const leaseMsOf = ({ decision }: Grant): number => (decision.claim.rule as Rule & LeaseLimits).leaseMs
+const leaseMsOf = ({ decision }: Grant) => (decision.claim.rule as Rule & LeaseLimits).leaseMs
 
 /** One request's handler and response, and the leases that return when both are over. */
 class Work {
-  readonly #reply: FastifyReply
+  readonly #reply
   readonly #leases: Grant[] = []
   #handler: HandlerState = 'idle'
   #replyState: ReplyState = 'unsent'

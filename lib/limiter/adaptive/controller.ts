@@ -150,13 +150,13 @@ function afterProbe ({ baseline, doubt }: State, sample: Sample, before: Sample)
 }
 
 /** Whether the traffic filled the limit for most of the sample, and not only in a burst. */
-const isFull = ({ slots, limit }: Sample): boolean => slots >= 0.8 * limit
+const isFull = ({ slots, limit }: Sample) => slots >= 0.8 * limit
 
-const hasQueue = (sample: Sample, baseline: Estimate): boolean =>
+const hasQueue = (sample: Sample, baseline: Estimate) =>
   isFull(sample) ? sample.ms > QUEUE * baseline.ms : isSlower(sample, baseline)
 
 /** What is added keeps a small pool busy, and evens out the shares of processes. */
-const targetFor = (sample: Sample, baseline: Estimate): number => slotsFor(HELD, sample, baseline) + 0.8
+const targetFor = (sample: Sample, baseline: Estimate) => slotsFor(HELD, sample, baseline) + 0.8
 
 /** The slots for `load` times the backend's capacity. At least two turn over, so that one slow call stops nothing. */
 function slotsFor (load: number, sample: Sample, baseline: Estimate): number {

@@ -21,9 +21,9 @@ const NEGLIGIBLE = 0.05
 
 type Comparison = (one: Estimate, other: Estimate) => boolean
 
-const exceeds = (difference: number, error: number): boolean => difference > Math.max(NEGLIGIBLE, SIGNIFICANT * error)
+const exceeds = (difference: number, error: number) => difference > Math.max(NEGLIGIBLE, SIGNIFICANT * error)
 
-const countingError = (one: Estimate, other: Estimate): number => Math.sqrt(1 / one.calls + 1 / other.calls)
+const countingError = (one: Estimate, other: Estimate) => Math.sqrt(1 / one.calls + 1 / other.calls)
 
 export const isSlower = (one: Estimate, other: Estimate, factor = 1): boolean =>
   one.ms > factor * other.ms && exceeds(Math.log(one.ms / other.ms), Math.hypot(one.error, other.error))

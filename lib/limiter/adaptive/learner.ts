@@ -11,8 +11,8 @@ type OnChange = (limit: number, reason: AdaptReason) => void
 
 /** Learns the limit of one key: it takes samples, and applies the controller's changes. Time is an argument. */
 export class Learner {
-  readonly #min: number
-  readonly #onChange: OnChange
+  readonly #min
+  readonly #onChange
   #max: number
   #state = FIRST_STATE
   #sample: Sample

@@ -36,7 +36,7 @@ export class Sample implements Estimate {
   lingeringSlots: number
   /** Held, on average, by calls that failed. */
   failingSlots = 0
-  readonly #leastMs: number
+  readonly #leastMs
   readonly #successMs: number[] = []
   #failures = 0
   #failureMs = 0

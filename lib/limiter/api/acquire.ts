@@ -1,5 +1,6 @@
 // `acquire` and `tryAcquire`.
 import type { AcquireOptions, AcquireResult } from '../../../types/limiter.ts'
+import { invalidArgument } from '../../errors.ts'
 import { priority, tenant, weight } from '../../algorithms/fields.ts'
 import { andThen, ignore, isPromise, mapInOrder } from '../../maybe-async.ts'
 import { nextTurn } from '../../network-clock.ts'
@@ -11,9 +12,7 @@ import type { Admission } from '../admission.ts'
 import { NOT_WAITING, type Policy, type PolicyDecision } from '../policy.ts'
 import type { WhenGone } from '../queue/waiter.ts'
 import { exemptResult, resultOf } from '../result.ts'
-import {
-  clientOf, invalidArgument, parseArgument, parseSettlement, policyNamed, requestFields, type Context
-} from './arguments.ts'
+import { clientOf, parseArgument, parseSettlement, policyNamed, requestFields, type Context } from './arguments.ts'
 
 type Options = AcquireOptions<unknown>
 type Uses = ReadonlyArray<Use<Policy>>
@@ -83,7 +82,7 @@ function resultFor (context: Context, uses: Uses, admission: Admission): Acquire
 
 /** The one with less left, or else out for longer. A dry run or an uncounted policy loses to any other. */
 function tighter (one: PolicyDecision, other: PolicyDecision): PolicyDecision {
-  const rank = ({ claim, source }: PolicyDecision): number => claim.dryRun ? 2 : Number(source === 'nobody')
+  const rank = ({ claim, source }: PolicyDecision) => claim.dryRun ? 2 : Number(source === 'nobody')
   return (rank(other) - rank(one) || other.remaining - one.remaining || one.resetMs - other.resetMs) < 0 ? other : one
 }
 

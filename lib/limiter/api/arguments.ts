@@ -3,12 +3,12 @@ import type { Limiter, RequestOption } from '../../../types/limiter.ts'
 import type { MaybePromise } from '../../../types/policy.ts'
 import { normalizeIP } from '../../addresses.ts'
 import { MAX_DURATION_MS, toMilliseconds } from '../../duration.ts'
-import { LimiterError, showWithoutFields } from '../../errors.ts'
+import { invalidArgument, LimiterError, showWithoutFields } from '../../errors.ts'
 import { shareOf } from '../../numbers.ts'
 import { findPolicy } from '../../options/choice.ts'
 import { parseCost, validate } from '../../options/validate.ts'
 import { anything, duration, fieldsOf, refined, type Schema } from '../../schema.ts'
-import { OutageError, messageOf } from '../../stores/store-errors.ts'
+import { isMisconfigured, messageOf, OutageError } from '../../stores/store-errors.ts'
 import { createClient, keyText, storeKey, type Client } from '../client.ts'
 import type { Core } from '../core.ts'
 import type { Policy } from '../policy.ts'
@@ -24,8 +24,6 @@ export type Calls<Name extends keyof Limiter> = Pick<Limiter<unknown, string>, N
 /** The options of each call that runs a policy's functions. Each policy checks `limits` for itself. */
 export const requestFields = { request: anything, limits: anything }
 export const requestOptions = fieldsOf(requestFields)
-
-export const invalidArgument = (message: string): LimiterError => new LimiterError('INVALID_ARGUMENT', message)
 
 export const parseArgument = <Value>(schema: Schema, value: unknown, path = 'options'): Value =>
   validate(schema, value, path, 'INVALID_ARGUMENT')
@@ -76,7 +74,7 @@ export function parseSettlement (context: Context, name: unknown, actualCost: un
 }
 
 export function unavailable (what: string, cause?: unknown): unknown {
-  if (cause instanceof LimiterError && cause.code !== 'FST_LIMITER_STORE_MISCONFIGURED') return cause
+  if (cause instanceof LimiterError && !isMisconfigured(cause)) return cause
   const words = cause === undefined ? 'it failed' : messageOf(cause)
   const why = cause instanceof OutageError ? `it is down: ${words}` : words
   return new LimiterError('STORE_UNAVAILABLE', `the store did not confirm ${what}: ${why}`, { cause })

@@ -85,7 +85,7 @@ async function heaviestKeys (policy: Policy, { limit = 100, blocked, key }: List
 }
 
 /** Ties go by name, so that every store gives the same list. */
-const heaviestFirst = (one: ListedKey, other: ListedKey): number =>
+const heaviestFirst = (one: ListedKey, other: ListedKey) =>
   other.used - one.used || compareText(one.key, other.key)
 
 const LIMITS =

@@ -1,6 +1,6 @@
 // The calls that change limits while the app runs.
 import type { OverrideOptions, OverrideTarget } from '../../../types/limiter.ts'
-import { LimiterError } from '../../errors.ts'
+import { invalidArgument, LimiterError } from '../../errors.ts'
 import { compareText } from '../../numbers.ts'
 import { mode } from '../../options/policy-schemas.ts'
 import { anything, fieldsOf, number, valueOfDynamic } from '../../schema.ts'
@@ -9,8 +9,7 @@ import type { Edit, Overrides } from '../overrides/overrides.ts'
 import type { StoredValues } from '../overrides/pages.ts'
 import type { Policy } from '../policy.ts'
 import {
-  clientOf, confirmed, invalidArgument, limitFields, parseArgument, parseDuration, policyNamed, type Calls,
-  type Context
+  clientOf, confirmed, limitFields, parseArgument, parseDuration, policyNamed, type Calls, type Context
 } from './arguments.ts'
 
 /** A longer key is listed by its hash, so that a page of overrides stays small. */

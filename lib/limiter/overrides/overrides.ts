@@ -61,8 +61,8 @@ export class Overrides {
   readonly replica = new Replica()
   /** A store in this process goes by our own clock, so no step of that can mislead us. */
   isRemote = false
-  readonly #store: StoreDriver
-  readonly #monitor: Monitor
+  readonly #store
+  readonly #monitor
   readonly #onChange
   readonly #timer = networkClock.setInterval(() => this.#poll(), POLL_MS).unref()
   /** Those who wait for the next read. */

@@ -40,7 +40,7 @@ export function lostStampOf (text: Text, stamp: unknown, now: number): string | 
   return (!text || last !== stamp) && expiryOf(last) > now ? last : undefined
 }
 
-const expiryOf = (stamp: string): number => Number(stamp.split(':')[1])
+const expiryOf = (stamp: string) => Number(stamp.split(':')[1])
 
 export const parseIndex = (text: Text): Index => parseJson(text, '{') ?? {}
 
@@ -72,5 +72,5 @@ export const indexWrite = (index: Index, now: number): StoreWrite =>
   ({ key: INDEX, value: JSON.stringify(index), expiresAt: now + HORIZON_MS })
 
 /** So that no backend's character set can alter a key. */
-const asAscii = (json: string): string =>
+const asAscii = (json: string) =>
   json.replace(/[^ -~]/g, character => `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`)

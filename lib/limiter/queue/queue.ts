@@ -48,10 +48,10 @@ export class Queue {
   hasSeveralTenants = false
   /** The limits of the latest decision. */
   rule: Claim['rule']
-  readonly #host: QueueHost
+  readonly #host
   readonly #policy: Policy
   readonly #claim: Claim
-  readonly #retries: Retries
+  readonly #retries
   readonly #moves = new Moves()
   readonly #waiters = new Set<Waiter>()
   readonly #reservations: Reservation[] = []

@@ -31,7 +31,7 @@ export class Queues implements QueueHost {
   /** Timers to cancel, and callers to tell, when it closes. */
   readonly onClose = new Set<() => void>()
   waiting = 0
-  readonly #host: QueuesHost
+  readonly #host
   readonly #byName = new Map<string, Queue>()
   readonly #woken = new Set<Queue>()
   #arrivals = 0
@@ -265,14 +265,14 @@ export class Queues implements QueueHost {
   }
 }
 
-const fairLast = (one: Queue, other: Queue): number => Number(one.hasSeveralTenants) - Number(other.hasSeveralTenants)
+const fairLast = (one: Queue, other: Queue) => Number(one.hasSeveralTenants) - Number(other.hasSeveralTenants)
 
 /**
  * Which queue a request waits in: a leaky bucket's, where it has a ticket, then one whose waiters it must not pass,
  * then that with the longest wait. Ties go by name, so that the order in which a route lists them does not matter.
  */
 function byPrecedence (one: PolicyDecision, other: PolicyDecision): number {
-  const rank = ({ claim }: PolicyDecision): number => claim.policy.queue!.isInStore ? 2 : Number(claim.place.behind)
+  const rank = ({ claim }: PolicyDecision) => claim.policy.queue!.isInStore ? 2 : Number(claim.place.behind)
   return rank(other) - rank(one) || other.waitMs - one.waitMs ||
     compareText(one.claim.policy.name, other.claim.policy.name)
 }

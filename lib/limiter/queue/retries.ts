@@ -22,7 +22,7 @@ export interface RetryHost {
 export class Retries {
   /** How many waiters the next batch takes. */
   size = 1
-  readonly #host: RetryHost
+  readonly #host
   readonly #onNewLimits
   /** The slowest of the store's recent answers. */
   #roundTripMs = 0

@@ -13,7 +13,7 @@ export function queueSettingsOf ({ holds }: Algorithm, { queue, timeWindow }: Po
   const isInStore = holds === 'tickets'
   if (!isInStore && !queue?.max) return undefined
   const ownMaxWaitMs = queue?.maxWait && toMilliseconds(queue.maxWait)
-  const capacity = (rule: Rule): number => queue?.max ?? (rule as Rule & Capacity).capacity
+  const capacity = (rule: Rule) => queue?.max ?? (rule as Rule & Capacity).capacity
 
   return {
     /** A leaky bucket's store keeps one queue for all processes, in order of arrival, and says when it is full. */

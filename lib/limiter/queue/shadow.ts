@@ -15,7 +15,7 @@ const withDryRun = (decision: PolicyDecision, dryRun: boolean): PolicyDecision =
 export class Shadow implements Grant {
   readonly decision: PolicyDecision
   cost?: number
-  readonly #shadows: Queues
+  readonly #shadows
   readonly #arrivedAt = Date.now()
   #leave = ignore
   #grant: Grant | undefined

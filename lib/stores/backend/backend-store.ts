@@ -16,7 +16,7 @@ export function createStore (backend: StoreBackend, options: SharedStoreOptions 
 
 /** @internal */
 export class BackendStore extends SharedStore {
-  readonly #dispatcher: Dispatcher
+  readonly #dispatcher
 
   constructor (backend: StoreBackend, options: Checked<SharedStoreOptions>) {
     super(options)

@@ -21,9 +21,9 @@ export interface Batch {
  */
 export class Dispatcher {
   readonly backend: StoreBackend
-  readonly #keysPerUpdate: number
+  readonly #keysPerUpdate
   /** An update that hangs holds up its keys this long. */
-  readonly #timeoutMs: number
+  readonly #timeoutMs
   #latestOnKey = new Map<string, Batch>()
   protected newest: Batch | undefined
 

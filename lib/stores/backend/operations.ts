@@ -84,14 +84,14 @@ export async function checkedUpdate (backend: StoreBackend, keys: string[], chan
   if (!changed) throw misconfigured("the backend's update ended without calling change", FIX_UPDATE)
 }
 
-const isText = (value: unknown): boolean => typeof (value ?? '') === 'string' || Buffer.isBuffer(value)
+const isText = (value: unknown) => typeof (value ?? '') === 'string' || Buffer.isBuffer(value)
 
 /**
  * Stops an operation whose batch has run already, or is out of order. A sync can tell that by itself. Even a peek is
  * stopped, or the replica would learn a charge that it is about to make again.
  */
 function fence ({ action, writer, batch }: Sent, cells: Cell[]): Error | 'overtaken' | undefined {
-  const ran = (from: number, to: number): boolean =>
+  const ran = (from: number, to: number) =>
     cells.some(({ read }) => read.marks.some(([id, number]) => id === writer.id && number >= from && number <= to))
   if (!ran(batch, Infinity) || ['sync', 'merge'].includes(typeOf(action))) return undefined
   return ran(batch, batch) ? new RepeatError() : 'overtaken'
@@ -137,7 +137,7 @@ function perform (call: Sent, cells: Cell[], now: number): Result | Error {
 }
 
 /** A block or a pause may not know the key's window, which is no longer than its life. */
-const windowOf = ({ since, used, expiresAt }: Value, { inferred, windowMs }: Rule): number =>
+const windowOf = ({ since, used, expiresAt }: Value, { inferred, windowMs }: Rule) =>
   inferred && used > 0 ? expiresAt - since : windowMs
 
 /** When a key's last fixed window ended, or a later time by which it had. An empty key keeps this as its `since`. */

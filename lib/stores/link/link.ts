@@ -37,13 +37,13 @@ type End = (operation: Operation, answer: Answer, states?: readonly Entry[]) => 
 export class Link implements StoreDriver {
   readonly #timeoutMs
   readonly #remote: RemoteStore
-  readonly #listener: StoreListener
+  readonly #listener
   readonly #owners = new Owners(claim => this.#run({ type: 'renew' }, [claim]))
   readonly #writer: Writer = { id: this.#owners.id, batches: 0 }
   readonly #shards = new Map<string, Shard>()
   readonly #askedAgain = new WeakSet<readonly Claim[]>()
   readonly #refusals = new RefusalCache()
-  readonly #replica: Replica
+  readonly #replica
   readonly #places
   readonly #fleet
   #inFlight = 0
@@ -55,7 +55,7 @@ export class Link implements StoreDriver {
 
   constructor (store: SharedStore, listener: StoreListener) {
     const { timeoutMs, fallbackShare } = store
-    const isUp = (key: string): boolean => this.#shardOf(key).outage === undefined
+    const isUp = (key: string) => this.#shardOf(key).outage === undefined
     this.#timeoutMs = timeoutMs
     this.#remote = store.open(listener.warn)
     this.#listener = listener
@@ -161,7 +161,7 @@ export class Link implements StoreDriver {
   #run (action: Action, claims: readonly Claim[]): MaybePromise<Decision[]> {
     if (claims.length > 1 && this.#remote.isSharded && !onOneShard(claims, keyOf)) {
       // Past the refusal cache, which goes by whole requests.
-      const acquire = (own: readonly Claim[]): MaybePromise<Decision[]> => this.#run('acquire', own)
+      const acquire = (own: readonly Claim[]) => this.#run('acquire', own)
       const shards = { acquire, peek: this.peek.bind(this), adjust: this.adjust.bind(this) }
       return (action === 'peek' ? peekAcross : acquireAcross)(shards, claims, keyOf)
     }
@@ -322,7 +322,7 @@ export class Link implements StoreDriver {
 
   async #close (): Promise<void> {
     const replica = this.#replica
-    const countUnsynced = (): number => [...replica.unsynced.values()].filter(each => !replica.dropIfEmpty(each)).length
+    const countUnsynced = () => [...replica.unsynced.values()].filter(each => !replica.dropIfEmpty(each)).length
     this.#giveUpAt = networkClock.now() + MAX_TIMEOUTS * this.#timeoutMs
     this.#fleet?.close()
     this.#owners.close()
@@ -344,4 +344,4 @@ export class Link implements StoreDriver {
 }
 
 /** The peeks of `list` would crowd out the keys in use, and only a fallback needs the state that others give. */
-const isWorthLearning = ({ claim }: Decision): boolean => claim.policy.onStoreError === 'fallback' && !claim.dryRun
+const isWorthLearning = ({ claim }: Decision) => claim.policy.onStoreError === 'fallback' && !claim.dryRun

@@ -36,7 +36,7 @@ export class Replica {
   readonly unsynced = new Map<string, Unsynced>()
   /** The store's clock less ours, once the store has answered. */
   offset: number | undefined
-  readonly #host: ReplicaHost
+  readonly #host
   #latestBatch = 0
   #swept = this.unsynced.values()
 

@@ -44,7 +44,7 @@ export class Shard {
   readonly name: string
   /** While it is down: what calls fail with, in place of being sent. */
   outage: OutageError | undefined
-  readonly #host: ShardHost
+  readonly #host
   /** The oldest first. */
   #calls = new Set<PendingCall>()
   /** Of the calls that have failed in this turn of the event loop, by the names of their keys. */

@@ -40,9 +40,9 @@ class Cursor extends Entry {
 
 /** The keys of a memory store or a replica. It loads each claim's row, lets ../decide.ts decide, and saves the rows. */
 export class Counters {
-  readonly #clock: Time
+  readonly #clock
   readonly #rows = new Rows()
-  readonly #maxKeys: number
+  readonly #maxKeys
   readonly #onEvicted: (policy: StorePolicy, key: string) => void
   readonly #tables: Table[] = []
   readonly #tablesByPolicy = new WeakMap<StorePolicy, Table>()
@@ -221,7 +221,7 @@ export class Counters {
     }
   }
 
-  readonly #hasWaiters = (row: number): boolean => this.#watchers.size > 0 && this.isWatched(this.#keyAt(row))
+  readonly #hasWaiters = (row: number) => this.#watchers.size > 0 && this.isWatched(this.#keyAt(row))
 
   #remove (row: number): void {
     this.#tables[this.#rows.tables[row]].index.delete(this.#rows.keys[row], row)

@@ -21,13 +21,13 @@ export function rankOf ({ status, at, used, claim: { rule } }: Decision, { locko
 
 /** Keeps the rows of a nearly full store in the order in which they are to go. */
 export class Eviction {
-  readonly #rows: Rows
-  readonly #maxKeys: number
+  readonly #rows
+  readonly #maxKeys
   readonly #hasWaiters: (row: number) => boolean
   /** Every tracked row. */
-  readonly #byExpiry: Heap
+  readonly #byExpiry
   /** The candidates: tracked rows that are not recent and hold no leases. Ties go by expiry. */
-  readonly #byRank: Heap
+  readonly #byRank
   readonly #recent = new Heap((row, other) => this.#usedAt[row] < this.#usedAt[other])
   /** For each row, the value of `#uses` at its last use. */
   #usedAt = new Float64Array()
@@ -36,7 +36,7 @@ export class Eviction {
   #trackedUpTo = 0
 
   constructor (rows: Rows, maxKeys: number, hasWaiters: (row: number) => boolean) {
-    const expiresSooner = (row: number, other: number): boolean => rows.expiryOf(row) < rows.expiryOf(other)
+    const expiresSooner = (row: number, other: number) => rows.expiryOf(row) < rows.expiryOf(other)
     this.#rows = rows
     this.#maxKeys = maxKeys
     this.#hasWaiters = hasWaiters

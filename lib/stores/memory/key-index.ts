@@ -31,7 +31,7 @@ export function hashOf (key: PackedKey): number {
  */
 export class KeyIndex {
   /** The key of each row. */
-  readonly #keys: readonly PackedKey[]
+  readonly #keys
   /** Pairs of a hash and its row plus 1, so that 0 marks a free pair. At most three quarters are in use. */
   #pairs: Int32Array = new Int32Array(2)
   #size = 0
@@ -73,9 +73,9 @@ export class KeyIndex {
 }
 
 /** Where the search for a hash begins. Positions wrap around, since the length is a power of two. */
-const homeOf = (hash: number, pairs: Int32Array): number => hash << 1 & pairs.length - 1
-const after = (at: number, pairs: Int32Array): number => at + 2 & pairs.length - 1
-const distance = (from: number, to: number, pairs: Int32Array): number => to - from & pairs.length - 1
+const homeOf = (hash: number, pairs: Int32Array) => hash << 1 & pairs.length - 1
+const after = (at: number, pairs: Int32Array) => at + 2 & pairs.length - 1
+const distance = (from: number, to: number, pairs: Int32Array) => to - from & pairs.length - 1
 
 function insert (pairs: Int32Array, hash: number, value: number): void {
   let at = homeOf(hash, pairs)

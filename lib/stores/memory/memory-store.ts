@@ -5,7 +5,7 @@ import { ignore } from '../../maybe-async.ts'
 import { memoryStoreSchema } from '../../options/store-schemas.ts'
 import { validate, type Checked } from '../../options/validate.ts'
 import { isForSlots, keyName, needsOwner, NO_OWNER, type Claim } from '../claim.ts'
-import { uncounted, type Decision } from '../decision.ts'
+import { uncounted } from '../decision.ts'
 import type { StoreDriver } from '../store.ts'
 import { Clock } from './clock.ts'
 import { Counters, DEFAULT_MAX_KEYS } from './counters.ts'
@@ -21,7 +21,7 @@ interface Epoch extends Owner {
 /** Counts in this process, for at most `maxKeys` keys, without a timer. */
 export class MemoryStore extends Store {
   readonly #clock = new Clock()
-  readonly #counters: Counters
+  readonly #counters
   /** What `update` keeps, such as overrides. */
   readonly #texts = new Map<string, string>()
 
@@ -42,7 +42,7 @@ export class MemoryStore extends Store {
     let owner: Epoch = { ...NO_OWNER, id: randomUUID(), pending: Infinity, leaseMs: Infinity }
     const owned = (claim: Claim): Claim => ({ ...claim, owner })
     // This owner keeps no total of its releases, so each is taken off its lease here.
-    const release = (claim: Claim, amount: number): Decision =>
+    const release = (claim: Claim, amount: number) =>
       counters.adjust(claim, isForSlots(claim) ? { type: 'charge', amount: -amount } : { type: 'release', amount })
     return {
       acquire: claims => counters.acquire(claims.some(needsOwner) ? claims.map(owned) : claims),

@@ -14,7 +14,7 @@ const POLL_MS = 1000
 
 /** Wakes waiters when any process gives quota back. It holds a connection only while requests wait. */
 export class Announcements {
-  readonly #connection: Connection
+  readonly #connection
   readonly #watchers = new Watchers()
   #warn: StoreListener['warn']
   #stop: Cancel | undefined

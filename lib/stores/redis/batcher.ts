@@ -18,7 +18,7 @@ const MAX_RETRIED_CLAIMS = 3000
 
 /** Sends the operations of one event-loop turn to one server in few script calls, in the order that they were made. */
 export class Batcher {
-  readonly #connection: Connection
+  readonly #connection
   readonly #timeoutMs
   #operations: Operation[] = []
   #claims = 0
@@ -92,10 +92,10 @@ export class Batcher {
     const time = Number(reply[0])
     this.#clockOffset = clamp(this.#clockOffset, time - networkClock.now(), time + 1 - sentAt)
     // A reply of the clock alone means that nothing ran: the batch was late, or the offset was wrong.
-    if (reply.length === 1) return this.#sendAgain(operations, 'evalsha')
+    if (reply.length === 1) return this.#sendAgain(operations)
     const overtaken = answer(operations, reply).filter(isWanted)
     for (const operation of overtaken) operation.batch = 0
-    this.#sendAgain(overtaken, 'evalsha')
+    this.#sendAgain(overtaken)
   }
 
   #recover (operations: Operation[], command: ScriptCall['command'], error: unknown): void {
@@ -105,11 +105,11 @@ export class Batcher {
     }
     // What looked like one server has become a cluster.
     this.#connection.server.sharding = 'cluster'
-    this.#sendAgain(operations, 'evalsha')
+    this.#sendAgain(operations)
   }
 
   /** Redis has answered without deciding, which shows that it is alive. */
-  #sendAgain (operations: Operation[], command: ScriptCall['command']): void {
+  #sendAgain (operations: Operation[], command: ScriptCall['command'] = 'evalsha'): void {
     operations[0]?.restartTimeout?.()
     this.#send(operations, command)
   }
@@ -126,7 +126,7 @@ function batchForEachKey (operations: Operation[]): Operation[][] {
 }
 
 /** Nobody waits for an abandoned operation, so it is dropped without an answer. */
-const isWanted = ({ abandoned }: Operation): boolean => !abandoned
+const isWanted = ({ abandoned }: Operation) => !abandoned
 
 function rejectAll (operations: Operation[], error: unknown): void {
   for (const operation of operations) operation.reject(error)

@@ -109,7 +109,7 @@ function fromIoredis (client: Redis | Cluster): Adapter {
 }
 
 function fromNodeRedis (client: NodeRedis): Adapter {
-  const send = ({ command, script, keys, args }: ScriptCall): Promise<Reply> =>
+  const send = ({ command, script, keys, args }: ScriptCall) =>
     client[command === 'eval' ? 'eval' : 'evalSha'](script, { keys, arguments: args })
 
   return {
@@ -128,7 +128,7 @@ function fromNodeRedis (client: NodeRedis): Adapter {
       if (subscriber === undefined) return ignore
       let wanted = true
       // Version 4 calls it `disconnect`.
-      const destroy = (): void => attempt(() => (subscriber.destroy ?? subscriber.disconnect).call(subscriber), ignore)
+      const destroy = () => attempt(() => (subscriber.destroy ?? subscriber.disconnect).call(subscriber), ignore)
       subscriber.on('error', ignore).connect().then(async () => {
         if (!wanted) return destroy()
         await subscriber.subscribe(channel, message)
@@ -146,7 +146,7 @@ function fromNodeRedis (client: NodeRedis): Adapter {
 
 /** Fails every call with the fix. Of these clients, only ioredis-mock has `defineCommand`. */
 function fromUnusableClient (client: object): Adapter {
-  const send = (): Promise<Reply> => Promise.reject('defineCommand' in client
+  const send = () => Promise.reject('defineCommand' in client
     ? misconfigured(
       'the client is a mock of ioredis, whose Lua cannot run our scripts',
       "In tests, leave out redis to count in memory, or write mode: 'off'."

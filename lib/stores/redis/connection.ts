@@ -68,7 +68,7 @@ export class Connection {
   }
 
   /** The address of the master that holds `key`. */
-  readonly masterOf = (key: string): string => this.client.masterOf(hashSlotOf(key))
+  readonly masterOf = (key: string) => this.client.masterOf(hashSlotOf(key))
 
   /** For each master, a key that routes there. A plain client has one master, named ''. */
   keyForEachMaster (): string[] {

@@ -30,10 +30,10 @@ const SPREAD_KEYS = 16
 export class RedisDriver implements RemoteStore {
   readonly answersInOrder = true
   readonly shardOf: RemoteStore['shardOf']
-  readonly #connection: Connection
-  readonly #timeoutMs: number
-  readonly #announcements: Announcements
-  readonly #batchers: Map<string, Batcher>
+  readonly #connection
+  readonly #timeoutMs
+  readonly #announcements
+  readonly #batchers
 
   /** `batchers` are by master, and shared by the limiters of one store, so that their calls keep their order. */
   constructor (connection: Connection, batchers: Map<string, Batcher>, timeoutMs: number, warn: StoreListener['warn']) {

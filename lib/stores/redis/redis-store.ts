@@ -1,6 +1,6 @@
 import type { RedisStoreOptions } from '../../../types/store.ts'
 import { redisStoreSchema } from '../../options/store-schemas.ts'
-import { validate, type Checked } from '../../options/validate.ts'
+import { validate } from '../../options/validate.ts'
 import { FORMAT } from '../claim.ts'
 import { SharedStore, type RemoteStore } from '../shared-store.ts'
 import type { StoreListener } from '../store.ts'
@@ -10,11 +10,11 @@ import { RedisDriver } from './driver.ts'
 
 /** Counts in Redis, for all processes that use the same server and prefix. It never closes or alters the client. */
 export class RedisStore extends SharedStore {
-  readonly #connection: Connection
+  readonly #connection
   readonly #batchers = new Map<string, Batcher>()
 
   constructor (options: RedisStoreOptions) {
-    super(validate<Checked<RedisStoreOptions>>(redisStoreSchema, options, 'RedisStore options'))
+    super(validate(redisStoreSchema, options, 'RedisStore options'))
     this.#connection = new Connection(options.client, (options.prefix ?? 'fastify-limiter:') + FORMAT)
   }
 

@@ -12,7 +12,7 @@ export type Sharding = 'none' | 'cluster' | 'proxy'
 /** Two equal shards pass for one server once in 2^15 checks. */
 const SAMPLES = 16
 
-const randomKey = (): string => `~${randomId()}`
+const randomKey = () => `~${randomId()}`
 
 /** Keys that no client can have. They are hashes, since a proxy may put names with a common start on one shard. */
 export const spreadKeys = (count: number): string[] =>
@@ -24,7 +24,7 @@ export async function detectSharding (
 ): Promise<Sharding> {
   /** Each call is routed by its own name, and marks a shared tally. Only on one server does that get every mark. */
   async function reachOneServer (hashTag: () => string): Promise<boolean> {
-    const newName = (): string => `{${hashTag()}}:(probe):${randomKey()}`
+    const newName = () => `{${hashTag()}}:(probe):${randomKey()}`
     const tally = newName()
     const replies = await Promise.all(Array.from({ length: SAMPLES }, (_, index) => evaluate([newName(), tally], [
       ['SET', 'KEY', '-'.repeat(SAMPLES), 'NX', 'PX', '60000'], ['SETRANGE', 'KEY', String(index), 'x'], ['GET', 'KEY']

@@ -14,7 +14,7 @@ export class SqlDriver extends BackendDriver {
    * larger than a page of SQLite, so that a full disk has no room for it.
    */
   protected override readonly probeValues = [' '.repeat(10_000), null]
-  readonly #database: Database
+  readonly #database
   override readonly close
 
   constructor (dispatcher: Dispatcher, database: Database, close: () => void) {

@@ -9,13 +9,13 @@ const MAX_IDLE_TENANTS = 10_000
 /** The weight of the latest lease in a moving average of hold times. */
 const SMOOTHING = 0.2
 
-const byRank = (one: Ranked, other: Ranked): number =>
+const byRank = (one: Ranked, other: Ranked) =>
   one.rank - other.rank || one.waiter.sequence - other.waiter.sequence
 
-const byService = (one: Tenant, other: Tenant): number =>
+const byService = (one: Tenant, other: Tenant) =>
   one.service - other.service || compareText(one.name, other.name)
 
-const smoothed = (average: number | undefined, latest: number): number =>
+const smoothed = (average: number | undefined, latest: number) =>
   average === undefined ? latest : average + SMOOTHING * (latest - average)
 
 /**
