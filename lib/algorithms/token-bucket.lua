@@ -24,13 +24,27 @@ local function refilled (used, elapsedMs, claim)
   return used - fraction + (floor(fraction * windowMs + 0.5) - counted * claim.refill) / windowMs, counted
 end
 
+local function withLow (lows, at, level)
+  local kept, least, nearest = {}, huge, nil
+  for _, low in ipairs(lows or {}) do kept[#kept + 1] = low[2] < level and low or nil end
+  kept[#kept + 1] = { at, level }
+  if #kept <= MAX_LOWS then return kept end
+  for index = 1, MAX_LOWS do
+    local gap = kept[index + 1][2] - (index > 1 and kept[index - 1][2] or 0)
+    if gap < least then least, nearest = gap, index end
+  end
+  table.remove(kept, nearest)
+  return kept
+end
+
 return {
   advance = function (entry, claim)
     local used, counted = refilled(entry.used, now - entry.since, claim)
     if used > 0 then
       entry.since, entry.used = entry.since + counted, used
+      if counted > 0 then entry.lows = withLow(entry.lows, now, used) end
     else
-      entry.since, entry.used, entry.detail = now, 0, now
+      entry.since, entry.used, entry.detail, entry.lows = now, 0, now, nil
     end
     local size, excused = claim.max > 0 and claim.max or entry.size, entry.excused
     if size < entry.size or excused then
@@ -50,8 +64,12 @@ return {
 
   spend = addToSum,
 
-  refund = function (entry, _, amount, spentAt)
-    if spentAt >= entry.detail then entry.used = max(0, entry.used - amount) end
+  refund = function (entry, claim, amount, spentAt)
+    if spentAt < entry.detail then return end
+    for _, low in ipairs(entry.lows or {}) do
+      if low[1] > spentAt then amount, low[2] = min(amount, low[2]), max(0, low[2] - amount) end
+    end
+    entry.used = max(0, (refilled(entry.used - amount, 0, claim)))
     entry.excused = entry.excused and entry.used > 0 and min(entry.excused, entry.used)
   end,
 
@@ -60,7 +78,9 @@ return {
     local left, counted = refilled(amount + ahead, entry.detail - at, claim)
     if left <= 0 then return end
     if entry.used == 0 then entry.since = at + counted end
-    entry.used, entry.detail = entry.used + fit(min(amount, left), claim.max - missing(entry, claim)), 0
+    local added = fit(min(amount, left), claim.max - missing(entry, claim))
+    entry.used, entry.detail = entry.used + added, 0
+    for _, low in ipairs(entry.lows or {}) do low[2] = low[2] + added end
   end,
 
   summary = function (entry) return entry.excused and { asText(entry.excused) } end

@@ -9,11 +9,15 @@ interface Refill {
   readonly stepped: boolean
 }
 
+/** At `at`, refills had brought `used` down to `level`. Earlier charges can get back no more than that. */
+type Low = readonly [at: number, level: number]
+const MAX_LOWS = 8
+
 /**
  * `size` is the `max` under which it was last used. A bucket that shrinks is empty at worst, so what is missing beyond
  * that is `excused`. It counts again if the bucket grows, or two limits on one key would mint tokens.
  */
-type Bucket = readonly [fullAt: number, size: number, excused: number]
+type Bucket = readonly [fullAt: number, size: number, excused: number, lows?: Low[]]
 const NEVER_USED: Bucket = [0, 0, 0]
 
 function missing ({ used, detail = NEVER_USED }: Usage<Bucket>, { windowMs }: Limits): number {
@@ -24,6 +28,18 @@ function missing ({ used, detail = NEVER_USED }: Usage<Bucket>, { windowMs }: Li
 function refilled (used: number, elapsedMs: number, { stepped, windowMs, refill }: Limits & Refill): [number, number] {
   const counted = Math.max(0, stepped ? elapsedMs - elapsedMs % windowMs : elapsedMs)
   return [stepped ? used - counted / windowMs * refill : drained(used, counted * refill, windowMs), counted]
+}
+
+/**
+ * A new low makes the higher ones needless. To keep a key small, one too many leaves where its neighbours are nearest.
+ * Refunds then stop at the next one, which is higher by a quarter of `used` at most.
+ */
+function withLow (lows: Low[], at: number, level: number): Low[] {
+  const kept: Low[] = [...lows.filter(low => low[1] < level), [at, level]]
+  if (kept.length <= MAX_LOWS) return kept
+  const gaps = kept.slice(1).map((next, index) => next[1] - (kept[index - 1]?.[1] ?? 0))
+  kept.splice(gaps.indexOf(Math.min(...gaps)), 1)
+  return kept
 }
 
 /** Milliseconds until `used` has fallen to `level`. */
@@ -52,14 +68,16 @@ export const tokenBucket: Rate<Bucket, Refill> = {
   }),
 
   advance (usage, { rule, rule: { max } }, now) {
-    const [fullAt, size, wasExcused] = usage.detail ?? NEVER_USED
+    const [fullAt, size, wasExcused, lows = []] = usage.detail ?? NEVER_USED
     const [used, counted] = refilled(usage.used, now - usage.since, rule)
     usage.since = used > 0 ? usage.since + counted : now
     usage.used = Math.max(0, used)
-    if (used > 0 && max === size && wasExcused === 0) return
+    if (used > 0 && counted === 0 && max === size && wasExcused === 0) return
     const shrunkBy = max > 0 ? size - max : 0
     const excused = wasExcused + Math.min(shrunkBy, Math.max(0, used - wasExcused - max))
-    usage.detail = [used > 0 ? fullAt : now, max || size, clamp(excused, 0, used)]
+    usage.detail = used > 0
+      ? [fullAt, max || size, clamp(excused, 0, used), counted > 0 ? withLow(lows, now, used) : lows]
+      : [now, max || size, 0]
     return used > 0 && shrunkBy !== 0
   },
 
@@ -75,24 +93,32 @@ export const tokenBucket: Rate<Bucket, Refill> = {
 
   spend: addToSum,
 
-  // A bucket that has been full since the charge has already given it back.
-  refund (usage, _rule, amount, spentAt) {
-    const [fullAt, size, excused] = usage.detail!
-    if (spentAt >= fullAt) usage.used = Math.max(0, usage.used - amount)
-    usage.detail = [fullAt, size, Math.min(excused, usage.used)]
+  // Leaves the bucket as if the charge had not been made. Refills have already given back the rest of it.
+  refund (usage, rule, amount, spentAt) {
+    const [fullAt, size, excused, lows = []] = usage.detail!
+    if (spentAt < fullAt) return
+    const lowered = lows.map(([at, level]): Low => {
+      if (at <= spentAt) return [at, level]
+      amount = Math.min(amount, level)
+      return [at, level - amount]
+    })
+    // A refill of no time rounds the fraction.
+    usage.used = Math.max(0, refilled(usage.used - amount, 0, rule)[0])
+    usage.detail = [fullAt, size, Math.min(excused, usage.used), lowered]
   },
 
   latestCharges: latestOfSum,
 
   // A full bucket takes over the time of the last refill, which keeps the steps where they were.
   backdate (usage, rule, { charges: [[at, amount, ahead = 0]] }, fit) {
-    const [fullAt, size, excused] = usage.detail!
+    const [fullAt, size, excused, lows = []] = usage.detail!
     // The refills until the bucket was last full would have gone to the earlier charges, and then to these.
     const [left, counted] = refilled(amount + ahead, fullAt - at, rule)
     if (left <= 0) return
     if (usage.used === 0) usage.since = at + counted
-    usage.detail = [0, size, excused]
-    usage.used += fit(Math.min(amount, left), rule.max - missing(usage, rule))
+    const added = fit(Math.min(amount, left), rule.max - missing(usage, rule))
+    usage.used += added
+    usage.detail = [0, size, excused, lows.map(([at, level]) => [at, level + added])]
   },
 
   infer: ({ since, used, detail = NEVER_USED }, expiresAt) =>

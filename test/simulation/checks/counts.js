@@ -5,6 +5,7 @@ import { heldSlots, mayLoseLeases, wasReset } from './slots.js'
 import { overlaps, sum } from './timing.js'
 
 const ROUNDING = 1e-6
+const BUCKET_LOWS = 8
 
 export function * counts (history) {
   for (const reading of history.all('read')) {
@@ -87,6 +88,10 @@ function leastUsed (history, budget, span) {
   const hasBegun = ({ from }) => from <= span.to
   const freshAt = Math.max(-1, ...budget.freshStarts.filter(hasBegun).map(({ to }) => to))
   const steps = refunds.filter(hasBegun).map(({ to, amount }) => [to, -amount])
+  // A bucket is left as if what was given back had never been charged. `refund()` or a sync may blur whose charge that was,
+  // and a bucket keeps only so many lows.
+  const undoesCharges = budget.policy.algorithm === 'token-bucket' && steps.length === 0 && !history.timing.isTroubled(0, span.to) &&
+    charges.filter(hasBegun).length <= BUCKET_LOWS
   const cuttable = []
   let cuttableAmount = 0
   for (const charge of charges.filter(charge => hasBegun(charge) && !isSurelyReset(budget, charge, span))) {
@@ -94,7 +99,7 @@ function leastUsed (history, budget, span) {
     if (most === 0) continue
     const own = charge.refunds.filter(hasBegun)
     const counts = charge.isSure && charge.to < span.from && least > 0
-    steps.push(...own.map(({ to, amount }) => [to, -amount]))
+    steps.push(...own.map(({ to, amount }) => [undoesCharges ? charge.from : to, -amount]))
     steps.push([charge.from, amountOf(own) + (counts ? least * (charge.amount - amountOf(own)) : 0)])
     if (charge.mayBeCut && (counts || own.length > 0)) cuttable.push(charge)
     if (charge.mayBeCut && counts) cuttableAmount += charge.amount - amountOf(own)

@@ -1,0 +1,59 @@
+// A token bucket's refund leaves it as if the charge had not been made.
+import { createLimiter } from 'fastify-limiter'
+import tap from 'tap'
+import { onEveryStore } from '../helpers/stores.js'
+
+const test = await onEveryStore(tap)
+
+function bucket (t, { store, time }, policy) {
+  const limiter = createLimiter({ store, policies: { tokens: { algorithm: 'token-bucket', max: 10, timeWindow: 10_000, ...policy } } })
+  t.teardown(() => limiter.close())
+  return {
+    take: cost => limiter.acquire('tokens', 'key', { cost }),
+    pause: milliseconds => time.set(Date.now() + milliseconds),
+    remaining: async () => (await limiter.peek('tokens', 'key')).remaining
+  }
+}
+
+for (const policy of [{}, { refillMode: 'step', refill: 1, timeWindow: 1000 }]) {
+  const mode = policy.refillMode ?? 'smooth'
+
+  test(`${mode}: what the refill has given back is not given again`, async (t, context) => {
+    const { take, pause, remaining } = bucket(t, context, policy)
+    const first = await take(10)
+    pause(9000)
+    await take(9)
+    await first.settle('tokens', 0)
+    t.equal(await remaining(), 1)
+  })
+
+  test(`${mode}: refunds share what was left of their charges`, async (t, context) => {
+    const { take, pause, remaining } = bucket(t, context, policy)
+    const early = [await take(5), await take(5)]
+    pause(4000)
+    await take(4)
+    for (const result of early) await result.settle('tokens', 0)
+    t.equal(await remaining(), 6)
+  })
+
+  test(`${mode}: all comes back while other charges have used the refill`, async (t, context) => {
+    const { take, pause, remaining } = bucket(t, context, policy)
+    await take(6)
+    const second = await take(3)
+    pause(4000)
+    await take(2)
+    await second.settle('tokens', 0)
+    t.equal(await remaining(), 6)
+  })
+}
+
+test('a long burst comes back whole', async (t, context) => {
+  const { take, pause, remaining } = bucket(t, context, { max: 40, timeWindow: 3_600_000 })
+  const results = []
+  while (results.length < 40) {
+    results.push(await take(1))
+    pause(1)
+  }
+  for (const result of results) await result.settle('tokens', 0)
+  t.equal(await remaining(), 40)
+})
