@@ -110,7 +110,7 @@ export interface Algorithm<Detail = unknown, Own = unknown> {
   readonly holds?: 'leases' | 'tickets'
   /** Its whole count ends with its window, so a dry run can count what it would refuse too. */
   readonly endsAtOnce?: true
-  /** It keeps only a sum for each window, so a charge is dated by its window's start. */
+  /** A charge is dated by `since`: its window's start, or a bucket's last refill. A slow clock cannot set that back. */
   readonly datesByWindow?: true
 
   limits (values: Values): Limits & Own

@@ -24,10 +24,11 @@ local function refilled (used, elapsedMs, claim)
   return used - fraction + (floor(fraction * windowMs + 0.5) - counted * claim.refill) / windowMs, counted
 end
 
+-- A low's level is text, since cjson would round a number.
 local function withLow (lows, at, level)
-  local kept, least, nearest = {}, huge, nil
-  for _, low in ipairs(lows or {}) do kept[#kept + 1] = low[2] < level and low or nil end
-  kept[#kept + 1] = { at, level }
+  local kept, least, nearest = {}, huge
+  for _, low in ipairs(lows or {}) do kept[#kept + 1] = level - low[2] > 0 and low or nil end
+  kept[#kept + 1] = { at, asText(level) }
   if #kept <= MAX_LOWS then return kept end
   for index = 1, MAX_LOWS do
     local gap = kept[index + 1][2] - (index > 1 and kept[index - 1][2] or 0)
@@ -42,7 +43,7 @@ return {
     local used, counted = refilled(entry.used, now - entry.since, claim)
     if used > 0 then
       entry.since, entry.used = entry.since + counted, used
-      if counted > 0 then entry.lows = withLow(entry.lows, now, used) end
+      if counted > 0 then entry.lows = withLow(entry.lows, entry.since, used) end
     else
       entry.since, entry.used, entry.detail, entry.lows = now, 0, now, nil
     end
@@ -67,7 +68,7 @@ return {
   refund = function (entry, claim, amount, spentAt)
     if spentAt < entry.detail then return end
     for _, low in ipairs(entry.lows or {}) do
-      if low[1] > spentAt then amount, low[2] = min(amount, low[2]), max(0, low[2] - amount) end
+      if low[1] > spentAt then amount, low[2] = min(amount, low[2]), asText(max(0, low[2] - amount)) end
     end
     entry.used = max(0, (refilled(entry.used - amount, 0, claim)))
     entry.excused = entry.excused and entry.used > 0 and min(entry.excused, entry.used)
@@ -80,8 +81,11 @@ return {
     if entry.used == 0 then entry.since = at + counted end
     local added = fit(min(amount, left), claim.max - missing(entry, claim))
     entry.used, entry.detail = entry.used + added, 0
-    for _, low in ipairs(entry.lows or {}) do low[2] = low[2] + added end
+    for _, low in ipairs(entry.lows or {}) do low[2] = asText(low[2] + added) end
   end,
 
-  summary = function (entry) return entry.excused and { asText(entry.excused) } end
+  summary = function (entry)
+    local lows = entry.lows and cjson.encode(entry.lows):gsub('"', '')
+    return (lows or entry.excused) and { asText(entry.excused or 0), lows }
+  end
 }

@@ -38,8 +38,7 @@ function withLow (lows: Low[], at: number, level: number): Low[] {
   const kept: Low[] = [...lows.filter(low => low[1] < level), [at, level]]
   if (kept.length <= MAX_LOWS) return kept
   const gaps = kept.slice(1).map((next, index) => next[1] - (kept[index - 1]?.[1] ?? 0))
-  kept.splice(gaps.indexOf(Math.min(...gaps)), 1)
-  return kept
+  return kept.toSpliced(gaps.indexOf(Math.min(...gaps)), 1)
 }
 
 /** Milliseconds until `used` has fallen to `level`. */
@@ -60,6 +59,7 @@ export const tokenBucket: Rate<Bucket, Refill> = {
   name: 'token-bucket',
   fields: { ...windowFields, refill: dynamic(wholeNumber(1)), refillMode: oneOf('smooth', 'step') },
   paceFields: ['max', 'timeWindow', 'refill'],
+  datesByWindow: true,
 
   limits: (values: Values & { refillMode?: string }) => ({
     ...windowLimits(values),
@@ -76,7 +76,7 @@ export const tokenBucket: Rate<Bucket, Refill> = {
     const shrunkBy = max > 0 ? size - max : 0
     const excused = wasExcused + Math.min(shrunkBy, Math.max(0, used - wasExcused - max))
     usage.detail = used > 0
-      ? [fullAt, max || size, clamp(excused, 0, used), counted > 0 ? withLow(lows, now, used) : lows]
+      ? [fullAt, max || size, clamp(excused, 0, used), counted > 0 ? withLow(lows, usage.since, used) : lows]
       : [now, max || size, 0]
     return used > 0 && shrunkBy !== 0
   },

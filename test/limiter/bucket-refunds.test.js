@@ -57,3 +57,22 @@ test('a long burst comes back whole', async (t, context) => {
   for (const result of results) await result.settle('tokens', 0)
   t.equal(await remaining(), 40)
 })
+
+test('a charge on a clock that is behind comes back whole', async (t, context) => {
+  const { take, pause, remaining } = bucket(t, context)
+  await take(2)
+  pause(1000)
+  await take(1)
+  pause(-40)
+  await (await take(5)).settle('tokens', 0)
+  t.equal(await remaining(), 8)
+})
+
+test('a large refund is exact', async (t, context) => {
+  const { take, pause, remaining } = bucket(t, context, { max: 5e6, timeWindow: '1 day' })
+  const first = await take(2e6)
+  pause(1000)
+  await take(100)
+  await first.settle('tokens', 0)
+  t.equal(await remaining(), 5e6 - 100)
+})

@@ -514,3 +514,15 @@ for (const policy of [DAILY, { ...DAILY, algorithm: 'sliding-log' }, { algorithm
     })
   })
 }
+
+test("a bucket's refund in an outage gives back only what the refill has not", async (t, { time, link, start, comeBack }) => {
+  const limiter = start({ algorithm: 'token-bucket', max: 10, timeWindow: 10_000 }, { fallbackShare: 1 })
+  const first = await limiter.tryAcquire('api', 'a', { cost: 10 })
+  await time.advance(9000)
+  await limiter.tryAcquire('api', 'a', { cost: 9 })
+  link.isDown = true
+  await first.settle('api', 0)
+  t.equal(await flood([limiter], 'a'), 1)
+  await comeBack()
+  t.has(await limiter.peek('api', 'a'), { used: 10, degraded: false })
+})
