@@ -7,7 +7,7 @@ local function rate (claim) return claim.max > 0 and claim.max or 1 end
 local function waiting (entry) return lines.costOf(entry.line) end
 
 local function drainTime (ahead, entry, claim)
-  local backlog = entry.used > 0 and floor(entry.used * claim.windowMs + 0.5) or 0
+  local backlog = max(0, floor(entry.used * claim.windowMs + 0.5))
   return entry.since - now + (backlog + ahead * claim.windowMs) / rate(claim)
 end
 

@@ -42,10 +42,9 @@ return {
   end,
 
   backdate = function (entry, claim, backlog, fit)
-    local charges = backlog.charges
-    local since = charges[2][1]
+    local since = backlog.charges[2][1]
     if entry.detail == 0 and (entry.used == 0 or now < since + claim.windowMs) then entry.since = min(entry.since, since) end
-    for _, charge in ipairs(charges) do
+    for _, charge in ipairs(backlog.charges) do
       local at = charge[1]
       local added = at < entry.since - claim.windowMs and 0 or fit(charge[2], remaining(entry, claim))
       if at >= entry.since then entry.used = entry.used + added else entry.detail = entry.detail + added end

@@ -4,7 +4,7 @@ import type { RateLimitListener } from '../../types/compat.ts'
 import { fail, passGate, type Done } from '../http/gate.ts'
 import { isShown, setFigures, tighter, toSeconds } from '../http/headers.ts'
 import { PROGRESS, type LimitedRequest } from '../http/progress.ts'
-import { RateLimitError } from '../http/rate-limit-error.ts'
+import { errorSettings, RateLimitError } from '../http/rate-limit-error.ts'
 import { inWords, overLimitMessage, statusOf } from '../http/refuse.ts'
 import type { Decisions, PolicyDecision } from '../limiter/policy.ts'
 import { reasonOf } from '../limiter/result.ts'
@@ -74,9 +74,9 @@ function notify (listener: RateLimitListener | undefined, reply: FastifyReply, {
 
 /** The same name and fields as upstream's, since error handlers may send them. A stack would only cost time. */
 function plainError (message: string, statusCode: number): Error {
-  const { stackTraceLimit } = Error
-  Reflect.set(Error, 'stackTraceLimit', 0)
+  const { stackTraceLimit } = errorSettings
+  errorSettings.stackTraceLimit = 0
   const error = new Error(message)
-  Reflect.set(Error, 'stackTraceLimit', stackTraceLimit)
+  errorSettings.stackTraceLimit = stackTraceLimit
   return Object.assign(error, { statusCode })
 }

@@ -13,7 +13,7 @@ function unsupported (): never {
 
 /** An instance of the app's `store` class, as the driver of one policy. It keeps its own windows. */
 export class ClassStore extends Store implements StoreDriver {
-  readonly instance: FastifyRateLimitStore
+  readonly instance
   readonly watch = unsupported
   readonly keys = unsupported
   readonly update = unsupported

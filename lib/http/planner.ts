@@ -39,16 +39,16 @@ export class Planner {
   /** Inline policies too. */
   readonly policies = new Map<string, RoutePolicy>()
   /** The policy that the top-level fields form, if they do. */
-  readonly topLevel: RoutePolicy | undefined
-  readonly core: Core
+  readonly topLevel
+  readonly core
   /** The app has started, so no route can get another hook. */
   isReady = false
-  readonly #setup: Setup
+  readonly #setup
   readonly #named = new Map<string, RoutePolicy>()
   /** Each inline policy's options as text. */
   readonly #inlineTexts = new Map<string, string>()
-  readonly #always: Plan
-  readonly #default: Choice
+  readonly #always
+  readonly #default
   readonly #scopes = new WeakMap<object, Choice>()
 
   constructor (setup: Setup, core: Core) {

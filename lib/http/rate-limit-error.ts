@@ -1,7 +1,7 @@
 import type { RefusalReason } from '../../types/policy.ts'
 
 /** Where the built-ins are frozen, refusals have a stack. */
-const errorSettings: { stackTraceLimit?: number } = Object.isFrozen(Error) ? {} : Error
+export const errorSettings: { stackTraceLimit?: number } = Object.isFrozen(Error) ? {} : Error
 
 /** A refusal, as the error handler gets it. It has no `code`, which Fastify would add to the body, and no key. */
 export class RateLimitError extends Error {
@@ -17,10 +17,7 @@ export class RateLimitError extends Error {
     super(message)
     errorSettings.stackTraceLimit = stackTraceLimit
     this.stack = `RateLimitError: ${message}`
-    this.statusCode = details.statusCode
-    this.policy = details.policy
-    this.reason = details.reason
-    this.retryAfterMs = details.retryAfterMs
+    Object.assign(this, details)
   }
 }
 

@@ -19,7 +19,7 @@ const KEYLESS_REQUESTS = 300
 export class RoutePolicy extends Policy {
   readonly hook: Hook = this.options.hook ?? 'onRequest'
   /** The same as `hook`, but `undefined` if `mode` is `'off'` and no override can turn it on. */
-  readonly runsAt: Hook | undefined
+  readonly runsAt
   /** An inline policy's options as each of its routes wrote them, by the route's `config`. */
   readonly optionsByRoute = new WeakMap<object, PolicyOptions | undefined>()
   declare readonly host: Core

@@ -20,7 +20,7 @@ type Config = FastifyRequest['routeOptions']['config'] & { [mark: symbol]: SeenR
 /** Gives each route its plan and hooks: at start-up where `onRoute` sees the route, and else at its first request. */
 export class Routes {
   readonly seen: SeenRoute[] = []
-  readonly planner: Planner
+  readonly planner
   /** These run for every route. Any other hook is added to each route that needs it. */
   protected readonly instanceHooks: Hook[] = ['onRequest']
   /** The hooks that reach a route which `onRoute` missed. */

@@ -7,9 +7,9 @@ import type { Decisions, PolicyDecision } from './policy.ts'
 /** The answer to a request: a decision for each policy, and a refusal or else the grants. */
 export class Admission {
   /** The decision that answers for a refused request: that with the longest wait. */
-  readonly refusal: PolicyDecision | undefined
+  readonly refusal
   /** At this hook and all earlier ones. */
-  readonly waitedMs: number
+  readonly waitedMs
   /** With the figures after any correction. */
   decisions: Decisions
   /** By the index of the decision. Most charges are never touched again, so their grants are made on demand. */

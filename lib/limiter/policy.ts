@@ -1,8 +1,6 @@
 import { isIPv6 } from 'node:net'
-import type { PolicyStats } from '../../types/limiter.ts'
-import type { Dynamic, MaybePromise, Mode, RefusalReason, StoreErrorMode } from '../../types/policy.ts'
-import type { Store } from '../../types/store.ts'
-import type { Algorithm, Place } from '../algorithms/algorithm.ts'
+import type { Dynamic, MaybePromise, Mode, RefusalReason } from '../../types/policy.ts'
+import type { Place } from '../algorithms/algorithm.ts'
 import { priority, tenant, weight } from '../algorithms/fields.ts'
 import { algorithms } from '../algorithms/registry.ts'
 import type { Rule } from '../algorithms/rule.ts'
@@ -13,13 +11,13 @@ import { NO_OWNER, NO_QUEUE, type StorePolicy, type Claim } from '../stores/clai
 import { isRefusal, type Decision } from '../stores/decision.ts'
 import type { Router } from '../stores/router.ts'
 import { AdaptiveLimits } from './adaptive/limits.ts'
-import { compileAllowList, type AllowList } from './allow-list.ts'
+import { compileAllowList } from './allow-list.ts'
 import { storeKey, WHOLE_POLICY, type Client } from './client.ts'
-import { readerOf, type Reader } from './dynamic.ts'
+import { readerOf } from './dynamic.ts'
 import type { Monitor } from './monitor.ts'
 import type { Overrides } from './overrides/overrides.ts'
 import type { Overridden } from './overrides/replica.ts'
-import { queueSettingsOf, type QueueSettings } from './queue/settings.ts'
+import { queueSettingsOf } from './queue/settings.ts'
 import { Rules, withLearntLimit } from './rules.ts'
 import type { FindStore } from './stores.ts'
 
@@ -79,24 +77,24 @@ const SMALLEST_WEIGHT = 1e-12
 
 /** A checked policy, ready to turn requests into claims. */
 export class Policy implements StorePolicy {
-  readonly name: string
-  readonly options: PolicyOptions
-  readonly host: PolicyHost
-  readonly algorithm: Algorithm
+  readonly name
+  readonly options
+  readonly host
+  readonly algorithm
   /** `undefined` for the limiter's own. */
-  readonly store: Store | undefined
-  readonly onStoreError: StoreErrorMode
-  readonly queue: QueueSettings
+  readonly store
+  readonly onStoreError
+  readonly queue
   readonly adaptive: AdaptiveLimits | undefined
-  readonly stats: PolicyStats
+  readonly stats
   /** Where it applies, such as 'GET /items'. */
   readonly routes = new Set<string>()
-  readonly #mode: Mode
+  readonly #mode
   readonly #rules
-  readonly #allowList: AllowList | undefined
+  readonly #allowList
   /** It has no allow list, and no queue with priorities or shares, so that only its limits may be functions. */
-  readonly #isPlain: boolean
-  readonly #read: Record<'cost' | 'priority' | 'weight', Reader<number>> & { tenant: Reader<unknown> }
+  readonly #isPlain
+  readonly #read
 
   /** `path` is where the user wrote the policy. */
   constructor (name: string, options: PolicyOptions, path: string, host: PolicyHost) {
@@ -115,10 +113,10 @@ export class Policy implements StorePolicy {
     this.#allowList = compileAllowList(options.allowList, `${path}.allowList`, request => this.addressOf(request))
     this.#isPlain = (this.#allowList ?? queue?.priority ?? queue?.fairBy ?? queue?.weight) === undefined
     this.#read = {
-      cost: readerOf(name, 'cost', wholeNumber(0)),
-      priority: readerOf(name, 'queue.priority', priority),
+      cost: readerOf<number>(name, 'cost', wholeNumber(0)),
+      priority: readerOf<number>(name, 'queue.priority', priority),
       tenant: readerOf(name, 'queue.fairBy', tenant),
-      weight: readerOf(name, 'queue.weight', weight)
+      weight: readerOf<number>(name, 'queue.weight', weight)
     }
     if (this.store) host.store.add(this.store)
     if (options.adaptive) {

@@ -36,7 +36,7 @@ export class Rules {
   /** `max` is the first. */
   readonly #variables: Variable[]
   /** The one rule, where the policy has no function among its limits. */
-  readonly #constant: Rule | undefined
+  readonly #constant
   readonly #known = new Known()
   #knownCount = 0
 

@@ -38,8 +38,8 @@ end
 
 local function acquire (claims, entries)
   local admitted, refused, someWait = true, false, false
-  for i = 1, #claims do
-    local entry, claim = entries[i], claims[i]
+  for i, claim in ipairs(claims) do
+    local entry = entries[i]
     local status = entry.status
     if status ~= FITS then
       someWait = someWait or status == WAITS
@@ -49,8 +49,8 @@ local function acquire (claims, entries)
     end
   end
 
-  for i = 1, #claims do
-    local entry, claim = entries[i], claims[i]
+  for i, claim in ipairs(claims) do
+    local entry = entries[i]
     local algorithm, status, cost = claim.algorithm, entry.status, claim.cost
     if claim.lockout and (admitted or not (claim.dryRun or (someWait and claim.waited)))
       and (status == LOCKED or status == REFUSED and not (entry.lockout and entry.lockout.pausedUntil > now)) then
@@ -68,7 +68,7 @@ local function acquire (claims, entries)
     end
     if claim.mayWait and standsInLine(claim, algorithm) then
       if admitted or claim.isOwnQueue and status == FITS then
-        if entry.line then lines.remove(entry, writer, huge) end
+        lines.remove(entry, writer, huge)
         entry.announces = entry.announces or not admitted
       elseif claim.isOwnQueue and willWait and not claim.demand then
         lines.stand(entry, cost, now + (claim.leaseMs and SLOT_PATIENCE_MS or 0), entry.waitMs)

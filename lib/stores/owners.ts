@@ -23,10 +23,10 @@ class KeyOwner implements Owner {
   pending = 0
   /** How many of its calls are in flight. */
   calls = 0
-  readonly id: string
-  readonly leaseMs: number
+  readonly id
+  readonly leaseMs
   /** For renewals and syncs. It holds on to no request. */
-  readonly claim: Claim
+  readonly claim
   stopRenewing = ignore
 
   constructor (id: string, claim: Claim) {
@@ -42,7 +42,7 @@ export class Owners {
   readonly id = randomId()
   /** By the key's name. */
   readonly all = new Map<string, KeyOwner>()
-  #renew: Renew
+  #renew
 
   constructor (renew: Renew) {
     this.#renew = renew

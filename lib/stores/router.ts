@@ -15,7 +15,7 @@ import type { Change, StoreDriver, StoreListener } from './store.ts'
 export class Router implements StoreDriver {
   readonly #listener
   readonly #drivers = new Map<Store | undefined, StoreDriver>()
-  readonly #main: StoreDriver
+  readonly #main
 
   constructor (main: Store, listener: StoreListener) {
     this.#listener = listener

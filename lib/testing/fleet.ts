@@ -23,7 +23,7 @@ export class Fleet {
   readonly key: string = randomUUID()
   readonly policy = `check-${this.key}`
   readonly #limiters: Array<Limiter<unknown>> = []
-  readonly #stores: Store[]
+  readonly #stores
   #failure: Error | undefined
 
   constructor (first: Store, second: Store) {

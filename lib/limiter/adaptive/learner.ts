@@ -13,9 +13,9 @@ type OnChange = (limit: number, reason: AdaptReason) => void
 export class Learner {
   readonly #min
   readonly #onChange
-  #max: number
+  #max
   #state = FIRST_STATE
-  #sample: Sample
+  #sample
   #slots = 0
   #finishedAt = 0
   /** When a call last finished under a limit that was open, or that held requests back. */

@@ -10,12 +10,12 @@ const MAX_KEYS = 10_000
 /** The limits that one adaptive policy has learnt in this process, by key. It sets no timer. */
 export class AdaptiveLimits {
   readonly #learners = new LruMap<Learner>(MAX_KEYS)
-  readonly #newLearner: (key: string, max: number) => Learner
+  readonly #newLearner
 
   /** `onChange` hears of each new limit before any request is judged by it. */
   constructor (min: number, onChange: (key: string, limit: number, reason: AdaptReason) => void) {
     // The key is copied, since a slice would keep the whole header that it was cut from.
-    this.#newLearner = (key, max) => new Learner(min, max, onChange.bind(null, structuredClone(key)))
+    this.#newLearner = (key: string, max: number) => new Learner(min, max, onChange.bind(null, structuredClone(key)))
   }
 
   /** `undefined` unless exactly one key has had calls. */

@@ -25,7 +25,7 @@ export class Sample implements Estimate {
   failed = 0
   ms = 0
   error = 0
-  readonly limit: number
+  readonly limit
   /** A request was refused, or had to wait. */
   wasLimited = false
   /** The mean of the slots in use as a call started. */

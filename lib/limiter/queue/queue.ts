@@ -5,7 +5,7 @@ import { outcomeOf } from '../../stores/decision.ts'
 import { rollBack } from '../../stores/store.ts'
 import { after, type Cancel } from '../../timer.ts'
 import { reportEvicted, reportQueued } from '../events.ts'
-import { decisionFor, type Decisions, type Policy, type PolicyClaim, type PolicyDecision } from '../policy.ts'
+import { decisionFor, type Decisions, type PolicyClaim, type PolicyDecision } from '../policy.ts'
 import { sequenceOf, victimsFor } from './joining.ts'
 import { Moves } from './moves.ts'
 import { Order } from './order/order.ts'
@@ -41,16 +41,16 @@ interface Reservation {
  * `#pump`, which sees to it that either a retry batch is in flight, or the queue sleeps on its first waiter's decision.
  */
 export class Queue {
-  readonly name: string
+  readonly name
   readonly order = new Order()
-  readonly firstTenant: string | undefined
+  readonly firstTenant
   /** More than one tenant has come since it was made, so its shares matter. */
   hasSeveralTenants = false
   /** The limits of the latest decision. */
   rule: Claim['rule']
   readonly #host
-  readonly #policy: Policy
-  readonly #claim: Claim
+  readonly #policy
+  readonly #claim
   readonly #retries
   readonly #moves = new Moves()
   readonly #waiters = new Set<Waiter>()

@@ -26,8 +26,8 @@ export interface QueuesHost {
 /** All queues of a limiter. It tells the store where a request stands, and takes a waiter from queue to queue. */
 export class Queues implements QueueHost {
   /** Dry runs have queues of their own, so that they take no room from a real request. `undefined` in those. */
-  readonly shadows: Queues | undefined
-  readonly unref: boolean
+  readonly shadows
+  readonly unref
   /** Timers to cancel, and callers to tell, when it closes. */
   readonly onClose = new Set<() => void>()
   waiting = 0
@@ -92,14 +92,14 @@ export class Queues implements QueueHost {
    * order. Fair queues ask last, or a tenant that waits at a cap of its own would miss its turn in them.
    */
   wakeSoon (queue: Queue): void {
-    const isFirst = this.#woken.size === 0
+    if (this.#woken.size === 0) {
+      Promise.resolve().then(() => {
+        const woken = [...this.#woken].sort(fairLast)
+        this.#woken.clear()
+        for (const queue of woken) queue.wake()
+      })
+    }
     this.#woken.add(queue)
-    if (!isFirst) return
-    Promise.resolve().then(() => {
-      const woken = [...this.#woken].sort(fairLast)
-      this.#woken.clear()
-      for (const queue of woken) queue.wake()
-    })
   }
 
   changed (queue: Queue): void {

@@ -13,7 +13,7 @@ const withDryRun = (decision: PolicyDecision, dryRun: boolean): PolicyDecision =
  * waits as a real request would, so that the dry run reports the refusals that the real queue would give.
  */
 export class Shadow implements Grant {
-  readonly decision: PolicyDecision
+  readonly decision
   cost?: number
   readonly #shadows
   readonly #arrivedAt = Date.now()

@@ -13,7 +13,7 @@ export type OnAnswer = (waiter: Waiter, decisions?: Decisions) => void
 /** A request that waits. It has spent nothing, and is in the queue of one policy at a time. */
 export class Waiter {
   /** Its number among the limiter's waiters. */
-  readonly arrival: number
+  readonly arrival
   /** In earlier queues and at earlier hooks. `maxWait` counts this too. */
   waitedMs: number
   claims: readonly PolicyClaim[]

@@ -20,7 +20,7 @@ export interface Batch {
  * update shares the next one, so a busy key does not queue on its own lock.
  */
 export class Dispatcher {
-  readonly backend: StoreBackend
+  readonly backend
   readonly #keysPerUpdate
   /** An update that hangs holds up its keys this long. */
   readonly #timeoutMs

@@ -12,7 +12,7 @@ const NAMES_PER_STEP = 256
 
 /** Turns the limiter's calls into updates of a backend. The dispatcher chooses which of them share an update. */
 export class BackendDriver implements RemoteStore {
-  protected readonly dispatcher: Dispatcher
+  protected readonly dispatcher
   readonly #polls = new SlotPolls()
   readonly watch = this.#polls.watch
   /** What a probe writes to its key, in turn. It must leave no key behind. */

@@ -41,11 +41,10 @@ export async function runTogether (backend: StoreBackend, keys: string[], operat
   let results: Array<Result | Error | undefined> = []
   try {
     await checkedUpdate(backend, keys, (texts, now) => {
-      const cells = new Map<string, Cell>()
-      keys.forEach((key, index) => {
+      const cells = new Map(keys.map((key, index) => {
         const read = parse(key, texts[index])
-        cells.set(key, { read, value: read })
-      })
+        return [key, { read, value: read }]
+      }))
       results = operations.map(({ keys, call }) => {
         if (call.abandoned) return undefined
         // A backend that calls again, after a conflict or a lost reply, repeats the same batch.

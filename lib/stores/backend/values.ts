@@ -37,7 +37,8 @@ export function toWrite (key: string, value: Value, now: number): StoreWrite {
   const { expiresAt, since, used, marks, detail, line, lockout, keptUntil = 0 } = value
   if (keptUntil <= now) return { key, value: null, expiresAt: now }
   // A list is quicker to write and read than an object. An earlier release cannot read it, and leaves it alone.
-  const marksText = marks.length === 0 ? '[]' : JSON.stringify(marks)
   const rest = (detail ?? line ?? lockout) === undefined ? '' : `,${JSON.stringify({ detail, line, lockout })}`
-  return { key, value: `[${FORMAT},${expiresAt},${since},${used},${marksText}${rest}]`, expiresAt: keptUntil }
+  return {
+    key, value: `[${FORMAT},${expiresAt},${since},${used},${JSON.stringify(marks)}${rest}]`, expiresAt: keptUntil
+  }
 }

@@ -10,7 +10,7 @@ import type { Entry } from '../decide.ts'
 import { decisionOf, uncounted, type Decision } from '../decision.ts'
 import { Owners } from '../owners.ts'
 import {
-  ALL_BATCHES, MAX_TIMEOUTS, typeOf, type Operation, type RemoteStore, type SharedStore, type Writer
+  ALL_BATCHES, MAX_TIMEOUTS, typeOf, type Operation, type SharedStore, type Writer
 } from '../shared-store.ts'
 import { OverdueError, RepeatError, safeError, ShardedError, UnreadableKeyError } from '../store-errors.ts'
 import type { Call, Change, StoreDriver, StoreListener } from '../store.ts'
@@ -36,7 +36,7 @@ type End = (operation: Operation, answer: Answer, states?: readonly Entry[]) => 
  */
 export class Link implements StoreDriver {
   readonly #timeoutMs
-  readonly #remote: RemoteStore
+  readonly #remote
   readonly #listener
   readonly #owners = new Owners(claim => this.#run({ type: 'renew' }, [claim]))
   readonly #writer: Writer = { id: this.#owners.id, batches: 0 }

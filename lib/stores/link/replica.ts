@@ -29,7 +29,7 @@ interface ReplicaHost {
  * from there, and keeps what the store must be told. It is as bounded as a memory store, and keeps the heaviest keys.
  */
 export class Replica {
-  readonly counters: Counters
+  readonly counters
   readonly clock = new Clock()
   /** `now` is the store's time, which its calendars go by. */
   readonly ahead = 0

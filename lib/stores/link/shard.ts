@@ -41,7 +41,7 @@ interface ShardHost {
  * and whether it is down. Its clock runs only while this process listens, so a stall of our own is no silence.
  */
 export class Shard {
-  readonly name: string
+  readonly name
   /** While it is down: what calls fail with, in place of being sent. */
   outage: OutageError | undefined
   readonly #host

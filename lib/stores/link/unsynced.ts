@@ -27,9 +27,9 @@ export class Unsynced {
   /** A change such as a pause comes without a request, so its claim may have another rule than the key. */
   #hasOwnRule = false
   /** How many times each of our admissions counts, which leaves the other processes their shares. */
-  readonly weight: number
+  readonly weight
   /** The leases or tickets that this process held at first. */
-  readonly held: number
+  readonly held
   /** The store may count leases or tickets of ours. */
   hasHeld: boolean
   /** A sync that has been sent. It stays the same until it is answered, so that the store can tell a repeat. */
@@ -113,8 +113,7 @@ export class Unsynced {
     this.hasHeld = held > 0
     this.doubted.clear()
     this.charged = this.#overdraft = 0
-    this.hasLockout = false
-    this.hasChanged = false
+    this.hasLockout = this.hasChanged = false
     return this.sync
   }
 }

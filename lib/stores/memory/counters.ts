@@ -43,7 +43,7 @@ export class Counters {
   readonly #clock
   readonly #rows = new Rows()
   readonly #maxKeys
-  readonly #onEvicted: (policy: StorePolicy, key: string) => void
+  readonly #onEvicted
   readonly #tables: Table[] = []
   readonly #tablesByPolicy = new WeakMap<StorePolicy, Table>()
   readonly #watchers = new Watchers()

@@ -23,7 +23,7 @@ export function rankOf ({ status, at, used, claim: { rule } }: Decision, { locko
 export class Eviction {
   readonly #rows
   readonly #maxKeys
-  readonly #hasWaiters: (row: number) => boolean
+  readonly #hasWaiters
   /** Every tracked row. */
   readonly #byExpiry
   /** The candidates: tracked rows that are not recent and hold no leases. Ties go by expiry. */

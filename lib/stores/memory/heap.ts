@@ -3,7 +3,7 @@ import { withRoomFor } from './rows.ts'
 /** A binary heap of row numbers, in which any row can be moved or removed. */
 export class Heap {
   size = 0
-  readonly #precedes: (row: number, other: number) => boolean
+  readonly #precedes
   /** The row at each position, from 1 on. */
   #rows = new Int32Array()
   /** The position of each row, or 0. */

@@ -16,7 +16,7 @@ const POLL_MS = 1000
 export class Announcements {
   readonly #connection
   readonly #watchers = new Watchers()
-  #warn: StoreListener['warn']
+  #warn
   #stop: Cancel | undefined
 
   constructor (connection: Connection, warn: StoreListener['warn']) {

@@ -5,7 +5,7 @@ import { ignore } from '../../maybe-async.ts'
 import { networkClock, sleep } from '../../network-clock.ts'
 import { isMisconfigured, OutageError, withoutKeys, messageOf } from '../store-errors.ts'
 import type { Call } from '../store.ts'
-import { adapt, type Adapter, type Reply } from './client.ts'
+import { adapt, type Reply } from './client.ts'
 import { diagnosed } from './diagnose.ts'
 import { run, type Script } from './lua/sources.js'
 import { detectSharding, type Sharding } from './sharding.ts'
@@ -34,12 +34,12 @@ const servers = new WeakMap<RedisClient, Server>()
 
 /** A user's client, with what has been learnt of its server. */
 export class Connection {
-  readonly client: Adapter
+  readonly client
   /** Starts every key, after the client's own prefix. */
-  readonly prefix: string
+  readonly prefix
   /** Where quota that comes back is announced. */
-  readonly channel: string
-  readonly server: Server
+  readonly channel
+  readonly server
   #wasConnected = false
   #pause: Promise<void> | undefined
   #latestCall: Call | undefined

@@ -29,7 +29,7 @@ const SPREAD_KEYS = 16
 /** A store's operations on Redis, for one limiter. */
 export class RedisDriver implements RemoteStore {
   readonly answersInOrder = true
-  readonly shardOf: RemoteStore['shardOf']
+  readonly shardOf
   readonly #connection
   readonly #timeoutMs
   readonly #announcements

@@ -17,7 +17,7 @@ export const sqlFields = { table: tableName, ...sharedStoreSchema.properties }
 
 /** What `SqliteStore` and `PostgresStore` have in common. The limiters of one store share its transactions. */
 export abstract class SqlStore extends SharedStore {
-  readonly #database: Database
+  readonly #database
   readonly #transactions
   readonly #sweeper = createSweeper(limit => this.#transactions.runAlone(() => this.#database.deleteExpired(limit)))
   #openLimiters = 0

@@ -14,7 +14,7 @@ type Callers = ReadonlyArray<{ readonly call: Call | undefined }>
  * event loop share an update, and so do those that come while the database is busy. No timer waits for more.
  */
 export class Transactions extends Dispatcher {
-  readonly #atOnce: number
+  readonly #atOnce
   readonly #onIdle
   /** The callers of each transaction, and what lets it begin. The first `#atOnce` have begun. */
   readonly #line = new Map<Callers, () => void>()

@@ -27,7 +27,7 @@ const smoothed = (average: number | undefined, latest: number) =>
  * - Leases that outlast their estimates count by their age, or a slow newcomer would take every slot.
  */
 export class Shares {
-  readonly priority: number
+  readonly priority
   readonly #tenants = new Map<string, Tenant>()
   /** Each waiting tenant's first waiter, ranked by its service. */
   readonly #firsts = new SortedSet(byRank)

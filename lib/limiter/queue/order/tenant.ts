@@ -11,7 +11,7 @@ export interface Ranked {
 
 /** One tenant's waiters of one priority, and what it has been given. */
 export class Tenant {
-  readonly name: string
+  readonly name
   readonly waiters = new SortedSet<Waiter>((one, other) => one.sequence - other.sequence)
   /** That of its latest request. */
   weight = 1
