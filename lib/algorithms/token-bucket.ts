@@ -35,10 +35,12 @@ function refilled (used: number, elapsedMs: number, { stepped, windowMs, refill 
  * Refunds then stop at the next one, which is higher by a quarter of `used` at most.
  */
 function withLow (lows: Low[], at: number, level: number): Low[] {
-  const kept: Low[] = [...lows.filter(low => low[1] < level), [at, level]]
-  if (kept.length <= MAX_LOWS) return kept
-  const gaps = kept.slice(1).map((next, index) => next[1] - (kept[index - 1]?.[1] ?? 0))
-  return kept.toSpliced(gaps.indexOf(Math.min(...gaps)), 1)
+  const kept = lows.filter(low => low[1] < level)
+  if (kept.push([at, level]) <= MAX_LOWS) return kept
+  const gapAt = (index: number) => kept[index + 1][1] - (index && kept[index - 1][1])
+  let nearest = 0
+  for (let index = 1; index < MAX_LOWS; index++) if (gapAt(index) < gapAt(nearest)) nearest = index
+  return kept.toSpliced(nearest, 1)
 }
 
 /** Milliseconds until `used` has fallen to `level`. */
