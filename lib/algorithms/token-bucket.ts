@@ -95,7 +95,7 @@ export const tokenBucket: Rate<Bucket, Refill> = {
 
   spend: addToSum,
 
-  // Leaves the bucket as if the charge had not been made. Refills have already given back the rest of it.
+  // Gives back no more than the lowest of the lows since the charge. Refills have already given back the rest.
   refund (usage, rule, amount, spentAt) {
     const [fullAt, size, excused, lows = []] = usage.detail!
     if (spentAt < fullAt) return

@@ -17,7 +17,10 @@ export class RateLimitError extends Error {
     super(message)
     errorSettings.stackTraceLimit = stackTraceLimit
     this.stack = `RateLimitError: ${message}`
-    Object.assign(this, details)
+    this.statusCode = details.statusCode
+    this.policy = details.policy
+    this.reason = details.reason
+    this.retryAfterMs = details.retryAfterMs
   }
 }
 
