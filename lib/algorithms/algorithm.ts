@@ -111,7 +111,7 @@ export interface Algorithm<Detail = unknown, Own = unknown> {
   /** Its whole count ends with its window, so a dry run can count what it would refuse too. */
   readonly endsAtOnce?: true
   /** A charge is dated by `since`: its window's start, or a bucket's last refill. A slow clock cannot set that back. */
-  readonly datesByWindow?: true
+  readonly datesBySince?: true
 
   limits (values: Values): Limits & Own
   /** Applies the time that has passed. Gives true if it has done more than that, so that even a refusal is stored. */

@@ -34,7 +34,7 @@ function giveBack (usage: Window, amountOf: (since: number, charged: number) => 
 export function countingWindow<Own> (end: (since: number, rule: Limits & Own, now: number) => number): Counting<Own> {
   return {
     endsAtOnce: true,
-    datesByWindow: true,
+    datesBySince: true,
 
     advance (usage, { rule }, now) {
       const before = usage.used

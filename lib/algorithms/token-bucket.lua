@@ -1,4 +1,5 @@
--- The twin of token-bucket.ts. `entry.detail` is when the bucket was last full.
+-- The twin of token-bucket.ts. `entry.detail` is when the bucket was last full. `entry.generations` has `olderFrom`,
+-- `newerFrom` and `newer`, the last as text, since cjson would round it.
 local function missing (entry, claim)
   return entry.excused and floor((entry.used - entry.excused) * claim.windowMs + 0.5) / claim.windowMs or entry.used
 end
@@ -24,28 +25,15 @@ local function refilled (used, elapsedMs, claim)
   return used - fraction + (floor(fraction * windowMs + 0.5) - counted * claim.refill) / windowMs, counted
 end
 
--- A low's level is text, since cjson would round a number.
-local function withLow (lows, at, level)
-  local kept, least, nearest = {}, huge
-  for _, low in ipairs(lows or {}) do kept[#kept + 1] = level - low[2] > 0 and low or nil end
-  kept[#kept + 1] = { at, asText(level) }
-  if #kept <= MAX_LOWS then return kept end
-  for index = 1, MAX_LOWS do
-    local gap = kept[index + 1][2] - (index > 1 and kept[index - 1][2] or 0)
-    if gap < least then least, nearest = gap, index end
-  end
-  table.remove(kept, nearest)
-  return kept
-end
-
 return {
   advance = function (entry, claim)
     local used, counted = refilled(entry.used, now - entry.since, claim)
+    local generations = entry.generations or { 0, 0, 0 }
     if used > 0 then
       entry.since, entry.used = entry.since + counted, used
-      if counted > 0 then entry.lows = withLow(entry.lows, entry.since, used) end
+      entry.generations = used - generations[3] < 0 and { generations[2], entry.since, 0 } or generations
     else
-      entry.since, entry.used, entry.detail, entry.lows = now, 0, now, nil
+      entry.since, entry.used, entry.detail, entry.generations = now, 0, now, { now, now, 0 }
     end
     local size, excused = claim.max > 0 and claim.max or entry.size, entry.excused
     if size < entry.size or excused then
@@ -63,29 +51,29 @@ return {
 
   lifetime = function (entry, claim) return timeToReach(0, entry.used, entry, claim) end,
 
-  spend = addToSum,
+  spend = function (entry, _, amount)
+    entry.used, entry.generations[3] = entry.used + amount, asText(entry.generations[3] + amount)
+  end,
 
   refund = function (entry, claim, amount, spentAt)
-    if spentAt < entry.detail then return end
-    for _, low in ipairs(entry.lows or {}) do
-      if low[1] > spentAt then amount, low[2] = min(amount, low[2]), asText(max(0, low[2] - amount)) end
-    end
-    entry.used = max(0, (refilled(entry.used - amount, 0, claim)))
+    local olderFrom, newerFrom, newer = unpack(entry.generations)
+    if spentAt < olderFrom then return end
+    if spentAt >= newerFrom then newer = max(0, newer - amount) end
+    entry.used, entry.generations[3] = max(newer, (refilled(entry.used - amount, 0, claim))), asText(newer)
     entry.excused = entry.excused and entry.used > 0 and min(entry.excused, entry.used)
   end,
 
   backdate = function (entry, claim, backlog, fit)
-    local at, amount, ahead = unpack(backlog.charges[1])
-    local left, counted = refilled(amount + ahead, entry.detail - at, claim)
+    local older, untouched, last = unpack(backlog.charges)
+    local olderFrom, newerFrom, newer = unpack(entry.generations)
+    local left, counted = refilled(older[3] + older[2] + untouched[2], entry.detail - last[1], claim)
     if left <= 0 then return end
-    if entry.used == 0 then entry.since = at + counted end
-    local added = fit(min(amount, left), claim.max - missing(entry, claim))
-    entry.used, entry.detail = entry.used + added, 0
-    for _, low in ipairs(entry.lows or {}) do low[2] = asText(low[2] + added) end
+    if entry.used == 0 then entry.since = last[1] + counted end
+    local owed = min(older[2] + untouched[2], left)
+    local added = fit(owed, claim.max - missing(entry, claim))
+    entry.used, entry.detail, entry.generations = entry.used + added, 0,
+      { min(olderFrom, older[1]), min(newerFrom, untouched[1]), asText(newer + max(0, untouched[2] - owed + added)) }
   end,
 
-  summary = function (entry)
-    local lows = entry.lows and cjson.encode(entry.lows):gsub('"', '')
-    return (lows or entry.excused) and { asText(entry.excused or 0), lows }
-  end
+  summary = function (entry) return { asText(entry.excused or 0), unpack(entry.generations or { 0, 0, 0 }) } end
 }

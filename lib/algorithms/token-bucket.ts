@@ -1,6 +1,6 @@
 import { clamp } from '../numbers.ts'
 import { dynamic, oneOf, wholeNumber } from '../schema.ts'
-import { addToSum, latestOfSum, type Limits, type Rate, type Usage, type Values } from './algorithm.ts'
+import type { Limits, Rate, Usage, Values } from './algorithm.ts'
 import { drained, scaled } from './drain.ts'
 import { windowFields, windowLimits } from './fields.ts'
 
@@ -9,16 +9,16 @@ interface Refill {
   readonly stepped: boolean
 }
 
-/** At `at`, refills had brought `used` down to `level`. Earlier charges can get back no more than that. */
-type Low = readonly [at: number, level: number]
-const MAX_LOWS = 8
-
 /**
  * `size` is the `max` under which it was last used. A bucket that shrinks is empty at worst, so what is missing beyond
  * that is `excused`. It counts again if the bucket grows, or two limits on one key would mint tokens.
+ *
+ * Refills repay the oldest charges first, and a refund must not repay them again. Two generations tell enough of that:
+ * the charges since `newerFrom` come to `newer` and are untouched, those since `olderFrom` share the rest of `used`,
+ * and earlier ones are repaid.
  */
-type Bucket = readonly [fullAt: number, size: number, excused: number, lows?: Low[]]
-const NEVER_USED: Bucket = [0, 0, 0]
+type Bucket = [fullAt: number, size: number, excused: number, olderFrom: number, newerFrom: number, newer: number]
+const NEVER_USED: Bucket = [0, 0, 0, 0, 0, 0]
 
 function missing ({ used, detail = NEVER_USED }: Usage<Bucket>, { windowMs }: Limits): number {
   return detail[2] > 0 ? scaled(used - detail[2], windowMs) / windowMs : used
@@ -28,19 +28,6 @@ function missing ({ used, detail = NEVER_USED }: Usage<Bucket>, { windowMs }: Li
 function refilled (used: number, elapsedMs: number, { stepped, windowMs, refill }: Limits & Refill): [number, number] {
   const counted = Math.max(0, stepped ? elapsedMs - elapsedMs % windowMs : elapsedMs)
   return [stepped ? used - counted / windowMs * refill : drained(used, counted * refill, windowMs), counted]
-}
-
-/**
- * A new low makes the higher ones needless. To keep a key small, one too many leaves where its neighbours are nearest.
- * Refunds then stop at the next one, which is higher by a quarter of `used` at most.
- */
-function withLow (lows: Low[], at: number, level: number): Low[] {
-  const kept = lows.filter(low => low[1] < level)
-  if (kept.push([at, level]) <= MAX_LOWS) return kept
-  const gapAt = (index: number) => kept[index + 1][1] - (index && kept[index - 1][1])
-  let nearest = 0
-  for (let index = 1; index < MAX_LOWS; index++) if (gapAt(index) < gapAt(nearest)) nearest = index
-  return kept.toSpliced(nearest, 1)
 }
 
 /** Milliseconds until `used` has fallen to `level`. */
@@ -61,7 +48,7 @@ export const tokenBucket: Rate<Bucket, Refill> = {
   name: 'token-bucket',
   fields: { ...windowFields, refill: dynamic(wholeNumber(1)), refillMode: oneOf('smooth', 'step') },
   paceFields: ['max', 'timeWindow', 'refill'],
-  datesByWindow: true,
+  datesBySince: true,
 
   limits: (values: Values & { refillMode?: string }) => ({
     ...windowLimits(values),
@@ -70,16 +57,16 @@ export const tokenBucket: Rate<Bucket, Refill> = {
   }),
 
   advance (usage, { rule, rule: { max } }, now) {
-    const [fullAt, size, wasExcused, lows = []] = usage.detail ?? NEVER_USED
+    let [fullAt, size, excused, olderFrom, newerFrom, newer] = usage.detail ?? NEVER_USED
     const [used, counted] = refilled(usage.used, now - usage.since, rule)
     usage.since = used > 0 ? usage.since + counted : now
     usage.used = Math.max(0, used)
-    if (used > 0 && counted === 0 && max === size && wasExcused === 0) return
+    if (used > 0 && used >= newer && max === size && excused === 0) return
+    if (used <= 0) fullAt = newerFrom = now
+    if (used <= 0 || used < newer) [olderFrom, newerFrom, newer] = [newerFrom, usage.since, 0]
     const shrunkBy = max > 0 ? size - max : 0
-    const excused = wasExcused + Math.min(shrunkBy, Math.max(0, used - wasExcused - max))
-    usage.detail = used > 0
-      ? [fullAt, max || size, clamp(excused, 0, used), counted > 0 ? withLow(lows, usage.since, used) : lows]
-      : [now, max || size, 0]
+    excused += Math.min(shrunkBy, Math.max(0, used - excused - max))
+    usage.detail = [fullAt, max || size, clamp(excused, 0, usage.used), olderFrom, newerFrom, newer]
     return used > 0 && shrunkBy !== 0
   },
 
@@ -93,34 +80,43 @@ export const tokenBucket: Rate<Bucket, Refill> = {
 
   resetIn: (usage, terms, now) => wait(usage, terms, terms.rule.max, now),
 
-  spend: addToSum,
-
-  // Gives back no more than the lowest of the lows since the charge. Refills have already given back the rest.
-  refund (usage, rule, amount, spentAt) {
-    const [fullAt, size, excused, lows = []] = usage.detail!
-    if (spentAt < fullAt) return
-    const lowered = lows.map(([at, level]): Low => {
-      if (at <= spentAt) return [at, level]
-      amount = Math.min(amount, level)
-      return [at, level - amount]
-    })
-    // A refill of no time rounds the fraction.
-    usage.used = Math.max(0, refilled(usage.used - amount, 0, rule)[0])
-    usage.detail = [fullAt, size, Math.min(excused, usage.used), lowered]
+  spend (usage, _terms, amount) {
+    usage.used += amount
+    usage.detail![5] += amount
   },
 
-  latestCharges: latestOfSum,
+  refund (usage, rule, amount, spentAt) {
+    let [fullAt, size, excused, olderFrom, newerFrom, newer] = usage.detail!
+    if (spentAt < olderFrom) return
+    if (spentAt >= newerFrom) newer = Math.max(0, newer - amount)
+    // A refill of no time rounds the fraction.
+    usage.used = Math.max(newer, refilled(usage.used - amount, 0, rule)[0])
+    usage.detail = [fullAt, size, Math.min(excused, usage.used), olderFrom, newerFrom, newer]
+  },
 
-  // A full bucket takes over the time of the last refill, which keeps the steps where they were.
-  backdate (usage, rule, { charges: [[at, amount, ahead = 0]] }, fit) {
-    const [fullAt, size, excused, lows = []] = usage.detail!
+  // One charge for each generation, and an empty one that dates the last refill.
+  latestCharges ({ since, used, detail }, _rule, amount) {
+    const [, , , olderFrom, newerFrom, newer] = detail!
+    const left = Math.min(amount, used)
+    const older = Math.max(0, left - newer)
+    return used > 0 ? [[olderFrom, older, used - left], [newerFrom, left - older], [since, 0]] : []
+  },
+
+  // A full bucket takes over the time of the last refill, which keeps the steps where they were. Each generation
+  // begins with the earlier of its two parts, so that no charge loses its refund.
+  backdate (usage, rule, { charges: [[olderAt, older, ahead = 0], [newerAt, untouched], [at]] }, fit) {
+    const [fullAt, size, excused, olderFrom, newerFrom, newer] = usage.detail!
     // The refills until the bucket was last full would have gone to the earlier charges, and then to these.
-    const [left, counted] = refilled(amount + ahead, fullAt - at, rule)
+    const [left, counted] = refilled(ahead + older + untouched, fullAt - at, rule)
     if (left <= 0) return
     if (usage.used === 0) usage.since = at + counted
-    const added = fit(Math.min(amount, left), rule.max - missing(usage, rule))
+    const owed = Math.min(older + untouched, left)
+    const added = fit(owed, rule.max - missing(usage, rule))
     usage.used += added
-    usage.detail = [0, size, excused, lows.map(([at, level]) => [at, level + added])]
+    usage.detail = [
+      0, size, excused, Math.min(olderFrom, olderAt), Math.min(newerFrom, newerAt),
+      newer + Math.max(0, untouched - owed + added)
+    ]
   },
 
   infer: ({ since, used, detail = NEVER_USED }, expiresAt) =>

@@ -273,7 +273,7 @@ export function conclude (claim: Claim, entry: Entry, now: number): Decision {
   const used = holds === 'tickets' ? levelOf(entry) : rule.max - remaining
   const own = holds === 'leases' ? leasedBy(owner, entry) : holds ? used - costOf(line) + owner.held : used
   const resetMs = holds === 'leases' ? 0 : bounded(algorithm.resetIn?.(entry, claim, now) ?? lifetimeMs)
-  const chargedAt = algorithm.datesByWindow ? entry.since : now
+  const chargedAt = algorithm.datesBySince ? entry.since : now
   let decision = decisionOf(claim, entry.status, now, remaining, used, own, resetMs, entry.waitMs, chargedAt)
 
   if (lifetimeMs <= 0) clear(entry)

@@ -28,7 +28,7 @@ export interface Decision<Asked extends Claim = Claim> {
   readonly adjusted?: Adjustment | undefined
   /** The store's clock. */
   readonly at: number
-  /** The date of its charge, which a refund names. That is `at`, or `since` for `datesByWindow`. */
+  /** The date of its charge, which a refund names. That is `at`, or `since` for `datesBySince`. */
   readonly chargedAt: number
   readonly source: Source
   /** Of a fallback's charge. */

@@ -1,15 +1,19 @@
-// A token bucket's refund leaves it as if the charge had not been made.
+// A token bucket's refund gives back what refills have not, and they repay the oldest charges first.
+import assert from 'node:assert/strict'
+import fc from 'fast-check'
 import { createLimiter } from 'fastify-limiter'
 import tap from 'tap'
+import { BUCKET, BucketModel, stepsWith } from '../helpers/bucket-refunds.js'
+import { holds } from '../helpers/property.js'
 import { onEveryStore } from '../helpers/stores.js'
 
 const test = await onEveryStore(tap)
 
-function bucket (t, { store, time }, policy) {
-  const limiter = createLimiter({ store, policies: { tokens: { algorithm: 'token-bucket', max: 10, timeWindow: 10_000, ...policy } } })
+function bucket (t, { newStore, time }, policy) {
+  const limiter = createLimiter({ store: newStore(), policies: { tokens: { algorithm: 'token-bucket', max: 10, timeWindow: 10_000, ...policy } } })
   t.teardown(() => limiter.close())
   return {
-    take: cost => limiter.acquire('tokens', 'key', { cost }),
+    take: cost => limiter.tryAcquire('tokens', 'key', { cost }),
     pause: milliseconds => time.set(Date.now() + milliseconds),
     remaining: async () => (await limiter.peek('tokens', 'key')).remaining
   }
@@ -76,3 +80,26 @@ test('a large refund is exact', async (t, context) => {
   await first.settle('tokens', 0)
   t.equal(await remaining(), 5e6 - 100)
 })
+
+test('no order of charges and refunds mints a token, or keeps back what refills have not reached', (t, context) => holds(t, 100, {
+  refillMode: fc.constantFrom('smooth', 'step'), steps: stepsWith()
+}, async ({ refillMode, steps }) => {
+  const { take, pause, remaining } = bucket(t, context, { ...BUCKET, refillMode })
+  const model = new BucketModel()
+  const open = []
+  for (const step of steps) {
+    if (step.take) {
+      const result = await take(step.take)
+      if (result.allowed) open.push({ result, cost: step.take, refund: model.charge(step.take) })
+    } else if (step.seconds) {
+      pause(step.seconds * 1000)
+      model.pass(step.seconds)
+    } else if (open.length > 0) {
+      const [{ result, cost, refund }] = open.splice(step.settle % open.length, 1)
+      await result.settle('tokens', Math.min(cost, step.keep))
+      refund(cost - Math.min(cost, step.keep))
+    }
+    const used = BUCKET.max - await remaining()
+    assert.ok(used >= model.least && used <= model.most, `${used} used, and not ${model.least} to ${model.most}`)
+  }
+}))

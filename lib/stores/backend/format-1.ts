@@ -16,7 +16,7 @@ export function upgrade (name: string, { expiresAt, since, used, detail, lockout
     rest.lockout = { earned: false, pausedUntil: 0, lockedUntil: until, ...others }
   }
   if (detail !== undefined) {
-    if (name.endsWith(':token-bucket')) rest.detail = [detail, 0, 0]
+    if (name.endsWith(':token-bucket')) rest.detail = [detail, 0, 0, 0, 0, 0]
     if (name.endsWith(':leaky-bucket')) [rest.detail, rest.line] = [undefined, detail.tickets]
     if (name.endsWith(':concurrency')) {
       rest.detail = Object.entries(detail as object).map(([id, [cost, expiresAt]]) => ({ id, cost, expiresAt }))

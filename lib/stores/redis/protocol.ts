@@ -195,7 +195,7 @@ function expand (entry: Entry, claim: Claim, digest: number, summary: unknown[] 
   } else if (keepsLog(claim)) {
     if (entry.used > 0) entry.detail = { head: 0, pairs: [...summary, digest, entry.used] }
   } else if (name === 'token-bucket') {
-    entry.detail = [digest, rule.max, summary[0] ?? 0, summary[1]]
+    entry.detail = [digest, rule.max, ...summary]
   } else if (digest > 0) {
     entry.detail = endsAtOnce ? { used: digest, peak: summary[0], carried: summary[1] } : digest
   }

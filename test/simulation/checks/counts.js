@@ -5,7 +5,6 @@ import { heldSlots, mayLoseLeases, wasReset } from './slots.js'
 import { overlaps, sum } from './timing.js'
 
 const ROUNDING = 1e-6
-const BUCKET_LOWS = 8
 
 export function * counts (history) {
   for (const reading of history.all('read')) {
@@ -59,7 +58,7 @@ function peak (steps, returned, tieOrder) {
     total += amount
     highest = Math.max(highest, total - returned(time))
   }
-  return Math.ceil(highest - ROUNDING)
+  return highest
 }
 
 const amountOf = entries => sum(entries, ({ amount }) => amount)
@@ -74,24 +73,36 @@ function mostUsed (history, budget, span, charges = budget.ledger.charges, isDon
     const isStillThere = own => !/log|sliding-window/.test(budget.policy.algorithm) || !refunds.some(refund => overlaps(refund, charge.from, own.to))
     const [least, most] = weights(charge)
     mayHaveFaded ||= least < 1 && budget.policy.algorithm === 'sliding-counter'
-    steps.push([charge.to, most * (charge.amount - amountOf(charge.refunds.filter(own => own.isSure && isDone(own) && isStillThere(own))))])
+    const given = charge.refunds.filter(own => own.isSure && isDone(own) && isStillThere(own))
+    steps.push([charge.to, most * (charge.amount - sum(given, own => own.surely ??= surelyGiven(history, budget, charge, own)))])
   }
   // The fallback dates a refund by its wall clock.
   const dateOf = ({ from, isLate }) => from - (isLate ? history.timing.clockStepsMs : 0)
   for (const refund of refunds) if (refund.isSure && isDone(refund) && !mayHaveFaded) steps.push([dateOf(refund), -refund.amount])
-  return peak(steps, time => returned(time)[0], 1)
+  return Math.ceil(peak(steps, time => returned(time)[0], 1) - ROUNDING)
 }
 
-function leastUsed (history, budget, span) {
+/** A bucket's refills repay the oldest charges first. Of a refund, what they have surely not reached comes back. */
+function surelyGiven (history, budget, charge, own) {
+  if (budget.policy.algorithm !== 'token-bucket') return own.amount
+  const moment = { from: own.to, to: own.to }
+  const amount = charge.amount - amountOf(charge.refunds.slice(0, charge.refunds.indexOf(own)))
+  const earlier = budget.ledger.charges.filter(other => other.to < charge.from && !other.mayBeCut)
+  const alone = amount - modelOf(history, budget, moment).returned(charge.from)[1]
+  const ifMade = { amount, from: charge.from, to: charge.from - 1, isSure: true, refunds: [] }
+  return Math.min(own.amount, Math.max(alone, leastLevel(history, budget, moment, [...earlier, ifMade])))
+}
+
+const leastUsed = (history, budget, span) => Math.ceil(leastLevel(history, budget, span, budget.ledger.charges) - ROUNDING)
+
+function leastLevel (history, budget, span, charges) {
   const { weights, returned } = modelOf(history, budget, span)
-  const { charges, refunds } = budget.ledger
+  const { refunds } = budget.ledger
   const hasBegun = ({ from }) => from <= span.to
   const freshAt = Math.max(-1, ...budget.freshStarts.filter(hasBegun).map(({ to }) => to))
   const steps = refunds.filter(hasBegun).map(({ to, amount }) => [to, -amount])
-  // A bucket is left as if what was given back had never been charged. `refund()` or a sync may blur whose charge that was,
-  // and a bucket keeps only so many lows.
-  const undoesCharges = budget.policy.algorithm === 'token-bucket' && steps.length === 0 && !history.timing.isTroubled(0, span.to) &&
-    charges.filter(hasBegun).length <= BUCKET_LOWS
+  // A refund leaves a bucket no fuller than if its charge had never been made, unless `refund()` has taken that already.
+  const undoes = (charge, own) => budget.policy.algorithm === 'token-bucket' && !refunds.some(refund => overlaps(refund, charge.from, own.to))
   const cuttable = []
   let cuttableAmount = 0
   for (const charge of charges.filter(charge => hasBegun(charge) && !isSurelyReset(budget, charge, span))) {
@@ -99,7 +110,7 @@ function leastUsed (history, budget, span) {
     if (most === 0) continue
     const own = charge.refunds.filter(hasBegun)
     const counts = charge.isSure && charge.to < span.from && least > 0
-    steps.push(...own.map(({ to, amount }) => [undoesCharges ? charge.from : to, -amount]))
+    steps.push(...own.map(each => [undoes(charge, each) ? charge.from : each.to, -each.amount]))
     steps.push([charge.from, amountOf(own) + (counts ? least * (charge.amount - amountOf(own)) : 0)])
     if (charge.mayBeCut && (counts || own.length > 0)) cuttable.push(charge)
     if (charge.mayBeCut && counts) cuttableAmount += charge.amount - amountOf(own)

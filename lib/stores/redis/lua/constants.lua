@@ -12,5 +12,5 @@ return {
   STEPS_HEADER = 7,
   -- A longer log is read and written in parts.
   FIRST_READ = 1500,
-  MARK_MS = 75000, MAX_MARKS = 512, MAX_LOWS = 8, HORIZON_MS = 31557600000000
+  MARK_MS = 75000, MAX_MARKS = 512, HORIZON_MS = 31557600000000
 }

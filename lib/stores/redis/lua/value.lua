@@ -57,7 +57,8 @@ local function read (index, claim, shape)
     if size > 0 then entry.lastTime, entry.lastTotal = fromBytes('<dd', tail, from - PAIR + 1) end
   end
   if rest then
-    entry.leases, entry.carried, entry.lows, entry.excused = rest.leases, rest.carried, rest.lows, tonumber(rest.excused)
+    entry.leases, entry.carried = rest.leases, rest.carried
+    entry.generations, entry.excused = rest.generations, tonumber(rest.excused)
     entry.lockout = rest.lockout and rest.lockout.forgetAt > now and rest.lockout
     for _, ticket in ipairs(rest.line or {}) do
       if (ticket.expiresAt or huge) > now then
@@ -86,10 +87,10 @@ local function write (entry, index)
     local at = find(marks, writer, 1, true) or 1
     marks = sub(marks, 1, at - 1) .. sub(marks, at + MARK)
   end
-  if line or entry.lockout or entry.leases or entry.carried or entry.lows or entry.excused then
+  if line or entry.lockout or entry.leases or entry.carried or entry.generations or entry.excused then
     rest = cjson.encode({
       line = line or nil, lockout = entry.lockout or nil, leases = entry.leases or nil, carried = entry.carried,
-      lows = entry.lows, excused = entry.excused and asText(entry.excused) or nil
+      generations = entry.generations, excused = entry.excused and asText(entry.excused) or nil
     })
   end
   if entry.stored and size > 0 then
