@@ -103,6 +103,16 @@ tap.test('a fixed window is kept for twice its length, and a lockout of unknown 
   t.strictSame(await Promise.all(['charged', 'blocked', 'both'].map(minutesOf)), [2, 5, 10])
 })
 
+tap.test("a writer with a short timeout does not cut short another's marks", async t => {
+  for (const algorithm of ['fixed-window', 'token-bucket']) {
+    const policies = { api: { algorithm, max: 5, timeWindow: 3000 } }
+    const patient = limiterFor(t, client, policies, { timeout: 30_000 })
+    const hasty = limiterFor(t, client, policies, { timeout: 2000, prefix: patient.prefix })
+    for (const limiter of [patient, hasty]) await limiter.tryAcquire('api', 'a')
+    t.ok(await client.pttl(`${patient.prefix}v1:{a}:api:${algorithm}`) > 20_000, algorithm)
+  }
+})
+
 tap.test('keys cannot collide', async t => {
   const limiter = limiterFor(t, client, { a: hourly(1), b: hourly(1), 'a.b': hourly(1) })
   const long = 'x'.repeat(5000)

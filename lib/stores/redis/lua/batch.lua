@@ -22,12 +22,12 @@ while steps[at] do
   -- The commonest step by far is a charge that fits in a fixed window. This makes it straight on the stored bytes, in
   -- half the time of step.lua. It breaks off at anything unusual.
   while cost > 0 and index > 0 and not isDone do
-    local key, storedExpiry, since, used, marks = KEYS[index], 0, 0, 0, ''
+    local key, storedExpiry, since, used, marks, markedUntil = KEYS[index], 0, 0, 0, '', 0
     local stored = values[index] or redis.pcall('GET', key) or ''
     if stored ~= '' then
       if type(stored) ~= 'string' or #stored < HEADER + MARK then break end
       local format, adjusted, markBytes, restBytes, _
-      format, storedExpiry, since, used, adjusted, _, markBytes, restBytes = fromBytes(LAYOUT, stored)
+      format, storedExpiry, since, used, adjusted, _, markBytes, restBytes, markedUntil = fromBytes(LAYOUT, stored)
       local own = find(stored, writer, HEADER + 1, true)
       if format ~= FORMAT or restBytes + adjusted > 0 or own and fromBytes('<d', stored, own + 8) > answered then break end
       if not own or markBytes > MARK then
@@ -38,9 +38,12 @@ while steps[at] do
     if storedExpiry <= now or used <= 0 or now >= since + windowMs then since, used = now, 0 end
     local expiresAt = since + windowMs
     used = used + cost
-    if used > limit or used > 2 ^ 50 or expiresAt < deadline then break end
+    if markedUntil <= deadline then markedUntil = deadline + 1 end
+    if used > limit or used > 2 ^ 50 or expiresAt < markedUntil then break end
 
-    local value = toBytes(VALUE, FORMAT, expiresAt, since, used, 0, 0, #marks + MARK, 0, '', marks, writer, number, now, cost, '')
+    local value = toBytes(
+      VALUE, FORMAT, expiresAt, since, used, 0, 0, #marks + MARK, 0, markedUntil, '', marks, writer, number, now, cost, ''
+    )
     if expiresAt == storedExpiry and #value == #stored then
       call('SETRANGE', key, '0', value)
     else

@@ -5,9 +5,9 @@ return {
   -- What the mark of a mere refusal has as its charge. A client that repeats such a call may send it anew.
   NO_EFFECT = -1,
   -- The first byte of a value, and the sizes of its parts.
-  FORMAT = 162, HEADER = 49, PAIR = 16, MARK = 32,
+  FORMAT = 162, HEADER = 57, PAIR = 16, MARK = 32,
   -- The header, and a whole value: the header, a log, earlier marks, a new mark and the rest.
-  LAYOUT = '<BdddddI4I4', VALUE = '<BdddddI4I4c0c0c8dddc0',
+  LAYOUT = '<BdddddI4I4d', VALUE = '<BdddddI4I4dc0c0c8dddc0',
   -- The fields of a batch's first argument that come before its shapes' limits.
   STEPS_HEADER = 7,
   -- A longer log is read and written in parts.

@@ -21,5 +21,5 @@ return function (key, claim)
 
   local text = cjson.encode(rest)
   local log = claim.isLog and sub(tail, 1, PAIR * size) or ''
-  return toBytes(LAYOUT, FORMAT, expiresAt, since, used, detail, size, 0, #text) .. log .. text
+  return toBytes(LAYOUT, FORMAT, expiresAt, since, used, detail, size, 0, #text, 0) .. log .. text
 end

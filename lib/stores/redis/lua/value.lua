@@ -7,12 +7,12 @@ local function read (index, claim, shape)
     stored = isLog and redis.pcall('GETRANGE', KEYS[index], '0', FIRST_READ - 1) or redis.pcall('GET', KEYS[index]) or ''
     if type(stored) ~= 'string' then stored = find(stored.err, 'WRONGTYPE', 1, true) and '?' or error(stored.err, 0) end
   end
-  local format, expiresAt, since, used, detail, size, markBytes, restBytes = 0, 0, 0, 0, 0, 0, 0, 0
-  if #stored >= HEADER then format, expiresAt, since, used, detail, size, markBytes, restBytes = fromBytes(LAYOUT, stored) end
+  local format, expiresAt, since, used, detail, size, markBytes, restBytes, markedUntil = 0, 0, 0, 0, 0, 0, 0, 0, 0
+  if #stored >= HEADER then format, expiresAt, since, used, detail, size, markBytes, restBytes, markedUntil = fromBytes(LAYOUT, stored) end
   if format ~= FORMAT and stored ~= '' then
     local isRead, converted = pcall(require('./format-1'), KEYS[index], claim)
     stored = isRead and converted or ('\0'):rep(HEADER)
-    format, expiresAt, since, used, detail, size, markBytes, restBytes = fromBytes(LAYOUT, stored)
+    format, expiresAt, since, used, detail, size, markBytes, restBytes, markedUntil = fromBytes(LAYOUT, stored)
   end
 
   -- `tail` holds the log's last pair, the marks and the rest. The marks begin after its byte `from`.
@@ -49,7 +49,7 @@ local function read (index, claim, shape)
   if expiresAt <= now then expiresAt, since, used, detail, size, rest = 0, 0, 0, 0, 0, nil end
 
   local entry = {
-    marks = marks, fault = fault, expiresAt = expiresAt, last = last,
+    marks = marks, markedUntil = isSound and markedUntil or 0, fault = fault, expiresAt = expiresAt, last = last,
     since = since, used = used, detail = detail, size = size, changed = false, charged = 0
   }
   if isLog then
@@ -110,14 +110,15 @@ local function write (entry, index)
 
   local last = entry.last
   local since = last and entry.used == 0 and last.endedAt or entry.since
+  -- Even an empty key keeps its marks for as long as a copy of any writer's batch could run.
+  -- Only its mark can tell that a refund has been made, so that outlives the last charge.
+  local isRefunded = expiresAt == 0 and (lastChange == 'refund' or lastChange == 'sync')
+  local markedUntil = max(entry.markedUntil, deadline + 1, isRefunded and now + MARK_MS or 0)
   local value = toBytes(
-    VALUE, FORMAT, expiresAt, since, entry.used, detail, size, #marks + MARK, #rest,
+    VALUE, FORMAT, expiresAt, since, entry.used, detail, size, #marks + MARK, #rest, markedUntil,
     log, marks, writer, number, now, entry.charged, rest
   )
-  -- Only its mark can tell that a refund has been made, so that outlives the last charge.
-  if expiresAt == 0 and (lastChange == 'refund' or lastChange == 'sync') then expiresAt = now + MARK_MS end
-  -- Even an empty key keeps its marks for as long as a copy of this batch, or of an earlier one, could run.
-  local keptUntil = max(expiresAt, deadline + 1, last and since + 2 * last.windowMs or 0)
+  local keptUntil = max(expiresAt, markedUntil, last and since + 2 * last.windowMs or 0)
   if offset then
     call('SETRANGE', key, offset, sub(value, HEADER + 1))
     call('SETRANGE', key, '0', sub(value, 1, HEADER))
