@@ -1,5 +1,5 @@
--- The twin of token-bucket.ts. `entry.detail` is when the bucket was last full. `entry.generations` has `olderFrom`,
--- `newerFrom` and `newer`, the last as text, since cjson would round it.
+-- The twin of token-bucket.ts. `entry.detail` is when the bucket was last full. `entry.generations` lists `olderFrom`,
+-- `newerFrom`, `newer` and `owed`, the last two as text, since cjson would round them.
 local function missing (entry, claim)
   return entry.excused and floor((entry.used - entry.excused) * claim.windowMs + 0.5) / claim.windowMs or entry.used
 end
@@ -25,15 +25,20 @@ local function refilled (used, elapsedMs, claim)
   return used - fraction + (floor(fraction * windowMs + 0.5) - counted * claim.refill) / windowMs, counted
 end
 
+local function spend (entry, _, amount)
+  local olderFrom, newerFrom, newer = unpack(entry.generations)
+  if entry.used - newer < 0 then olderFrom, newerFrom, newer = newerFrom, entry.since, 0 end
+  entry.used = entry.used + amount
+  entry.generations = { olderFrom, newerFrom, asText(newer + amount), asText(entry.used) }
+end
+
 return {
   advance = function (entry, claim)
     local used, counted = refilled(entry.used, now - entry.since, claim)
-    local generations = entry.generations or { 0, 0, 0 }
     if used > 0 then
       entry.since, entry.used = entry.since + counted, used
-      entry.generations = used - generations[3] < 0 and { generations[2], entry.since, 0 } or generations
     else
-      entry.since, entry.used, entry.detail, entry.generations = now, 0, now, { now, now, 0 }
+      entry.since, entry.used, entry.detail, entry.size, entry.generations = now, 0, now, claim.max, { now, now, 0, 0 }
     end
     local size, excused = claim.max > 0 and claim.max or entry.size, entry.excused
     if size < entry.size or excused then
@@ -51,29 +56,26 @@ return {
 
   lifetime = function (entry, claim) return timeToReach(0, entry.used, entry, claim) end,
 
-  spend = function (entry, _, amount)
-    entry.used, entry.generations[3] = entry.used + amount, asText(entry.generations[3] + amount)
-  end,
+  spend = spend,
 
   refund = function (entry, claim, amount, spentAt)
-    local olderFrom, newerFrom, newer = unpack(entry.generations)
+    local olderFrom, newerFrom, newer, owed = unpack(entry.generations)
     if spentAt < olderFrom then return end
     if spentAt >= newerFrom then newer = max(0, newer - amount) end
-    entry.used, entry.generations[3] = max(newer, (refilled(entry.used - amount, 0, claim))), asText(newer)
+    local given = min(amount, owed - newer)
+    entry.generations = { olderFrom, newerFrom, asText(newer), asText(owed - given) }
+    entry.used = max(0, (refilled(entry.used - given, 0, claim)))
     entry.excused = entry.excused and entry.used > 0 and min(entry.excused, entry.used)
   end,
 
   backdate = function (entry, claim, backlog, fit)
-    local older, untouched, last = unpack(backlog.charges)
-    local olderFrom, newerFrom, newer = unpack(entry.generations)
-    local left, counted = refilled(older[3] + older[2] + untouched[2], entry.detail - last[1], claim)
+    local at, amount, ahead = unpack(backlog.charges[1])
+    local left, counted = refilled(amount + ahead, entry.detail - at, claim)
     if left <= 0 then return end
-    if entry.used == 0 then entry.since = last[1] + counted end
-    local owed = min(older[2] + untouched[2], left)
-    local added = fit(owed, claim.max - missing(entry, claim))
-    entry.used, entry.detail, entry.generations = entry.used + added, 0,
-      { min(olderFrom, older[1]), min(newerFrom, untouched[1]), asText(newer + max(0, untouched[2] - owed + added)) }
+    if entry.used == 0 then entry.since, entry.generations = at + counted, { at + counted, at + counted, 0 } end
+    entry.detail = 0
+    spend(entry, claim, fit(min(amount, left), claim.max - missing(entry, claim)))
   end,
 
-  summary = function (entry) return { asText(entry.excused or 0), unpack(entry.generations or { 0, 0, 0 }) } end
+  summary = function (entry) return { asText(entry.excused or 0), unpack(entry.generations or {}) } end
 }

@@ -1,6 +1,6 @@
 import { clamp } from '../numbers.ts'
 import { dynamic, oneOf, wholeNumber } from '../schema.ts'
-import type { Limits, Rate, Usage, Values } from './algorithm.ts'
+import { latestOfSum, type Limits, type Rate, type Usage, type Values } from './algorithm.ts'
 import { drained, scaled } from './drain.ts'
 import { windowFields, windowLimits } from './fields.ts'
 
@@ -10,18 +10,28 @@ interface Refill {
 }
 
 /**
- * `size` is the `max` under which it was last used. A bucket that shrinks is empty at worst, so what is missing beyond
- * that is `excused`. It counts again if the bucket grows, or two limits on one key would mint tokens.
- *
- * Refills repay the oldest charges first, and a refund must not repay them again. Two generations tell enough of that:
- * the charges since `newerFrom` come to `newer` and are untouched, those since `olderFrom` share the rest of `used`,
- * and earlier ones are repaid.
+ * Refills repay the oldest charges first, and a refund must not repay them again. Two generations of charges tell
+ * enough of that: the newer is closed once a refill has reached it, by which time all before it are repaid.
  */
-type Bucket = [fullAt: number, size: number, excused: number, olderFrom: number, newerFrom: number, newer: number]
-const NEVER_USED: Bucket = [0, 0, 0, 0, 0, 0]
+interface Bucket {
+  fullAt: number
+  /** The `max` under which it was last used. */
+  readonly size: number
+  /** A bucket that shrinks is empty at worst. This is missing beyond that, and counts again if the bucket grows. */
+  excused: number
+  olderFrom: number
+  newerFrom: number
+  /** What the charges since `newerFrom` come to. */
+  newer: number
+  /** What both generations came to at the last charge. Later refills may have gone to any charge, so they cap nothing. */
+  owed: number
+}
 
-function missing ({ used, detail = NEVER_USED }: Usage<Bucket>, { windowMs }: Limits): number {
-  return detail[2] > 0 ? scaled(used - detail[2], windowMs) / windowMs : used
+export const full = (at: number, size: number): Bucket =>
+  ({ fullAt: at, size, excused: 0, olderFrom: at, newerFrom: at, newer: 0, owed: 0 })
+
+function missing ({ used, detail }: Usage<Bucket>, { windowMs }: Limits): number {
+  return detail?.excused ? scaled(used - detail.excused, windowMs) / windowMs : used
 }
 
 /** Gives what is left of `used` after a span, and the part of that span which has brought tokens. */
@@ -43,6 +53,17 @@ function timeToReach (level: number, used: number, since: number, rule: Limits &
 const wait: Rate<Bucket, Refill>['wait'] = (usage, { rule }, amount, now) =>
   timeToReach(rule.max - amount, missing(usage, rule), usage.since, rule, now)
 
+function spend (usage: Usage<Bucket>, _terms: unknown, amount: number): void {
+  const bucket = usage.detail!
+  if (usage.used < bucket.newer) {
+    bucket.olderFrom = bucket.newerFrom
+    bucket.newerFrom = usage.since
+    bucket.newer = 0
+  }
+  bucket.newer += amount
+  bucket.owed = usage.used += amount
+}
+
 /** `used` tokens were missing at `since`. */
 export const tokenBucket: Rate<Bucket, Refill> = {
   name: 'token-bucket',
@@ -57,17 +78,16 @@ export const tokenBucket: Rate<Bucket, Refill> = {
   }),
 
   advance (usage, { rule, rule: { max } }, now) {
-    let [fullAt, size, excused, olderFrom, newerFrom, newer] = usage.detail ?? NEVER_USED
     const [used, counted] = refilled(usage.used, now - usage.since, rule)
     usage.since = used > 0 ? usage.since + counted : now
     usage.used = Math.max(0, used)
-    if (used > 0 && used >= newer && max === size && excused === 0) return
-    if (used <= 0) fullAt = newerFrom = now
-    if (used <= 0 || used < newer) [olderFrom, newerFrom, newer] = [newerFrom, usage.since, 0]
-    const shrunkBy = max > 0 ? size - max : 0
-    excused += Math.min(shrunkBy, Math.max(0, used - excused - max))
-    usage.detail = [fullAt, max || size, clamp(excused, 0, usage.used), olderFrom, newerFrom, newer]
-    return used > 0 && shrunkBy !== 0
+    if (used <= 0) usage.detail = full(now, max)
+    const bucket = usage.detail!
+    const shrunkBy = max > 0 ? bucket.size - max : 0
+    if (shrunkBy === 0 && bucket.excused === 0) return
+    const excused = bucket.excused + Math.min(shrunkBy, Math.max(0, used - bucket.excused - max))
+    usage.detail = { ...bucket, size: max || bucket.size, excused: clamp(excused, 0, used) }
+    return shrunkBy !== 0
   },
 
   remaining: (usage, rule) => rule.max - Math.ceil(missing(usage, rule)),
@@ -80,45 +100,31 @@ export const tokenBucket: Rate<Bucket, Refill> = {
 
   resetIn: (usage, terms, now) => wait(usage, terms, terms.rule.max, now),
 
-  spend (usage, _terms, amount) {
-    usage.used += amount
-    usage.detail![5] += amount
-  },
+  spend,
 
   refund (usage, rule, amount, spentAt) {
-    let [fullAt, size, excused, olderFrom, newerFrom, newer] = usage.detail!
-    if (spentAt < olderFrom) return
-    if (spentAt >= newerFrom) newer = Math.max(0, newer - amount)
+    const bucket = usage.detail!
+    if (spentAt < bucket.olderFrom) return
+    if (spentAt >= bucket.newerFrom) bucket.newer = Math.max(0, bucket.newer - amount)
+    const given = Math.min(amount, bucket.owed - bucket.newer)
+    bucket.owed -= given
     // A refill of no time rounds the fraction.
-    usage.used = Math.max(newer, refilled(usage.used - amount, 0, rule)[0])
-    usage.detail = [fullAt, size, Math.min(excused, usage.used), olderFrom, newerFrom, newer]
+    usage.used = Math.max(0, refilled(usage.used - given, 0, rule)[0])
+    bucket.excused = Math.min(bucket.excused, usage.used)
   },
 
-  // One charge for each generation, and an empty one that dates the last refill.
-  latestCharges ({ since, used, detail }, _rule, amount) {
-    const [, , , olderFrom, newerFrom, newer] = detail!
-    const left = Math.min(amount, used)
-    const older = Math.max(0, left - newer)
-    return used > 0 ? [[olderFrom, older, used - left], [newerFrom, left - older], [since, 0]] : []
-  },
+  latestCharges: latestOfSum,
 
-  // A full bucket takes over the time of the last refill, which keeps the steps where they were. Each generation
-  // begins with the earlier of its two parts, so that no charge loses its refund.
-  backdate (usage, rule, { charges: [[olderAt, older, ahead = 0], [newerAt, untouched], [at]] }, fit) {
-    const [fullAt, size, excused, olderFrom, newerFrom, newer] = usage.detail!
+  // A full bucket takes over the time of the last refill, which keeps the steps where they were.
+  backdate (usage, rule, { charges: [[at, amount, ahead = 0]] }, fit) {
     // The refills until the bucket was last full would have gone to the earlier charges, and then to these.
-    const [left, counted] = refilled(ahead + older + untouched, fullAt - at, rule)
+    const [left, counted] = refilled(amount + ahead, usage.detail!.fullAt - at, rule)
     if (left <= 0) return
-    if (usage.used === 0) usage.since = at + counted
-    const owed = Math.min(older + untouched, left)
-    const added = fit(owed, rule.max - missing(usage, rule))
-    usage.used += added
-    usage.detail = [
-      0, size, excused, Math.min(olderFrom, olderAt), Math.min(newerFrom, newerAt),
-      newer + Math.max(0, untouched - owed + added)
-    ]
+    if (usage.used === 0) usage.detail = full(usage.since = at + counted, rule.max)
+    usage.detail!.fullAt = 0
+    spend(usage, rule, fit(Math.min(amount, left), rule.max - missing(usage, rule)))
   },
 
-  infer: ({ since, used, detail = NEVER_USED }, expiresAt) =>
-    ({ max: detail[1], windowMs: expiresAt - since, refill: used, stepped: false })
+  infer: ({ since, used, detail }, expiresAt) =>
+    ({ max: detail?.size ?? 0, windowMs: expiresAt - since, refill: used, stepped: false })
 }

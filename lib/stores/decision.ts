@@ -32,7 +32,7 @@ export interface Decision<Asked extends Claim = Claim> {
   readonly chargedAt: number
   readonly source: Source
   /** Of a fallback's charge. */
-  readonly synced?: Synced
+  readonly synced?: Synced | undefined
 }
 
 /** What the store has made of the charges that one sync brings. It is filled in as that becomes known. */
@@ -45,6 +45,8 @@ export interface Synced {
   since: number
   /** When the sync first left. Before that, the time of the last `refund()`, which may have cancelled some charges. */
   at?: number
+  /** A bucket's charges reach the store as one. This turns the refund of any of them into a refund of that one. */
+  restate?: (amount: number, receipt: Decision) => { amount: number, receipt: Decision }
 }
 
 /** A decision without a lockout. `left` is what the algorithm says remains, which is below 0 in an overdraft. */

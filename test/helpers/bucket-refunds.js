@@ -1,4 +1,5 @@
 // What a token bucket may lack after refunds, worked out from every charge. It gains one token a second.
+import assert from 'node:assert/strict'
 import fc from 'fast-check'
 import { between, listOf } from './property.js'
 
@@ -11,21 +12,36 @@ export const stepsWith = (...more) => listOf(fc.oneof(
   ...more
 ), 40)
 
-export class BucketModel {
+/** Makes calls on one key, and checks its count after each. */
+export class Calls {
+  #limiter
+  #target
   #charges = []
   #now = 0
 
-  /** Gives the function that refunds the charge. */
-  charge (cost) {
-    const charge = { at: this.#now, cost, owed: cost }
-    this.#charges.push(charge)
-    return amount => {
-      charge.cost -= amount
-      charge.owed = Math.max(0, charge.owed - amount)
-    }
+  constructor (limiter, ...target) {
+    this.#limiter = limiter
+    this.#target = target
   }
 
-  pass (seconds) {
+  /** `seconds` have passed before the step. */
+  async play ({ seconds, take, settle, keep }) {
+    this.#refill(seconds)
+    const open = this.#charges.filter(({ result }) => result?.allowed)
+    if (take) {
+      const result = await this.#limiter.tryAcquire(...this.#target, { cost: take })
+      if (result.allowed) this.#charges.push({ result, at: this.#now, cost: take, owed: take })
+    } else if (settle !== undefined && open.length > 0) {
+      const charge = open[settle % open.length]
+      const cost = Math.min(charge.cost, keep)
+      await charge.result.settle(this.#target[0], cost)
+      Object.assign(charge, { result: undefined, cost, owed: Math.max(0, charge.owed - (charge.cost - cost)) })
+    }
+    const { used } = await this.#limiter.peek(...this.#target)
+    assert.ok(used >= this.#least && used <= this.#most, `${used} used, and not ${this.#least} to ${this.#most}`)
+  }
+
+  #refill (seconds) {
     this.#now += seconds
     for (const charge of this.#charges) {
       const repaid = Math.min(seconds, charge.owed)
@@ -35,13 +51,13 @@ export class BucketModel {
   }
 
   /** As if what was refunded had never been charged. */
-  get least () {
+  get #least () {
     let total = 0
     return Math.max(0, ...this.#charges.toReversed().map(({ at, cost }) => (total += cost) - (this.#now - at)))
   }
 
   /** Refills repay the oldest charges first, and a refund takes what is left of its own. */
-  get most () {
+  get #most () {
     return this.#charges.reduce((sum, { owed }) => sum + owed, 0)
   }
 }

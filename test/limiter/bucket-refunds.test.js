@@ -1,9 +1,8 @@
 // A token bucket's refund gives back what refills have not, and they repay the oldest charges first.
-import assert from 'node:assert/strict'
 import fc from 'fast-check'
 import { createLimiter } from 'fastify-limiter'
 import tap from 'tap'
-import { BUCKET, BucketModel, stepsWith } from '../helpers/bucket-refunds.js'
+import { BUCKET, Calls, stepsWith } from '../helpers/bucket-refunds.js'
 import { holds } from '../helpers/property.js'
 import { onEveryStore } from '../helpers/stores.js'
 
@@ -13,6 +12,7 @@ function bucket (t, { newStore, time }, policy) {
   const limiter = createLimiter({ store: newStore(), policies: { tokens: { algorithm: 'token-bucket', max: 10, timeWindow: 10_000, ...policy } } })
   t.teardown(() => limiter.close())
   return {
+    limiter,
     take: cost => limiter.tryAcquire('tokens', 'key', { cost }),
     pause: milliseconds => time.set(Date.now() + milliseconds),
     remaining: async () => (await limiter.peek('tokens', 'key')).remaining
@@ -84,22 +84,10 @@ test('a large refund is exact', async (t, context) => {
 test('no order of charges and refunds mints a token, or keeps back what refills have not reached', (t, context) => holds(t, 100, {
   refillMode: fc.constantFrom('smooth', 'step'), steps: stepsWith()
 }, async ({ refillMode, steps }) => {
-  const { take, pause, remaining } = bucket(t, context, { ...BUCKET, refillMode })
-  const model = new BucketModel()
-  const open = []
-  for (const step of steps) {
-    if (step.take) {
-      const result = await take(step.take)
-      if (result.allowed) open.push({ result, cost: step.take, refund: model.charge(step.take) })
-    } else if (step.seconds) {
-      pause(step.seconds * 1000)
-      model.pass(step.seconds)
-    } else if (open.length > 0) {
-      const [{ result, cost, refund }] = open.splice(step.settle % open.length, 1)
-      await result.settle('tokens', Math.min(cost, step.keep))
-      refund(cost - Math.min(cost, step.keep))
-    }
-    const used = BUCKET.max - await remaining()
-    assert.ok(used >= model.least && used <= model.most, `${used} used, and not ${model.least} to ${model.most}`)
+  const { limiter, pause } = bucket(t, context, { ...BUCKET, refillMode })
+  const calls = new Calls(limiter, 'tokens', 'key')
+  for (const { seconds = 0, ...step } of steps) {
+    pause(seconds * 1000)
+    await calls.play({ ...step, seconds })
   }
 }))

@@ -7,7 +7,7 @@ export const LUA = 'stores/redis/lua/sources.js'
 export const PLANTED_FAULTS = [
   fault('an upward settle is not charged', 'limiter/grant.js', 'amount <= 0', 'amount > 0) return; if (true'),
   fault('a refund reaches the next fixed window', 'algorithms/fixed-window.js', 'spentAt >= usage.since', 'true'),
-  fault("a bucket's refund repeats what the refill gave back", 'algorithms/token-bucket.js', 'spentAt < olderFrom', 'false'),
+  fault("a bucket's refund repeats what the refill gave back", 'algorithms/token-bucket.js', 'spentAt < bucket.olderFrom', 'false'),
   fault("a sync's window overlaps the store's", 'algorithms/fixed-window.js', 'before === 0 && endedAt <= at', 'before === 0'),
   fault('a sync never brings its window', 'algorithms/fixed-window.js', 'endedAt <= at', 'false'),
   fault("Redis forgets a key's last window", LUA, 'expiresAt + windowMs - now', 'expiresAt - now'),

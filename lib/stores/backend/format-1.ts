@@ -1,4 +1,5 @@
 // Reads what releases before 0.2.0 stored in a backend. redis/lua/format-1.lua does the same for Redis.
+import { full } from '../../algorithms/token-bucket.ts'
 
 interface Format1 {
   readonly expiresAt: number
@@ -16,7 +17,7 @@ export function upgrade (name: string, { expiresAt, since, used, detail, lockout
     rest.lockout = { earned: false, pausedUntil: 0, lockedUntil: until, ...others }
   }
   if (detail !== undefined) {
-    if (name.endsWith(':token-bucket')) rest.detail = [detail, 0, 0, 0, 0, 0]
+    if (name.endsWith(':token-bucket')) rest.detail = { ...full(Number(detail), 0), owed: used }
     if (name.endsWith(':leaky-bucket')) [rest.detail, rest.line] = [undefined, detail.tickets]
     if (name.endsWith(':concurrency')) {
       rest.detail = Object.entries(detail as object).map(([id, [cost, expiresAt]]) => ({ id, cost, expiresAt }))

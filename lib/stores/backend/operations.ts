@@ -108,12 +108,13 @@ function perform (call: Sent, cells: Cell[], now: number): Result | Error {
     const { rule } = claims[index]
     // Only its mark can tell that a refund has been made, so that outlives the last charge.
     let keptUntil = entry.expiresAt || (['refund', 'sync'].includes(typeOf(action)) ? now + MARK_MS : 0)
+    const marks = marked(stored[index].marks, call, charged, entry.since, now)
     // A sync can bring a window for as long as that lasts, and must then know when the last one ended.
     if (rule.algorithm === fixedWindow) {
       if (entry.used === 0) entry.since = endedAt ?? lastEnd(stored[index], rule, now)
       keptUntil = Math.max(keptUntil, entry.since + 2 * windowOf(stored[index], rule))
     }
-    cells[index].value = Object.assign(entry, { keptUntil, marks: marked(stored[index].marks, call, charged, now) })
+    cells[index].value = Object.assign(entry, { keptUntil, marks })
   }
 
   try {
@@ -165,7 +166,7 @@ function undone ({ action, claims: [{ rule }], writer }: Sent, stored: Value, en
 }
 
 /** Adds the batch's mark, and drops those that are needed no more. */
-function marked (marks: readonly Mark[], call: Sent, charged: number, now: number): readonly Mark[] {
+function marked (marks: readonly Mark[], call: Sent, charged: number, since: number, now: number): readonly Mark[] {
   const { action, writer: { id }, batch, answered } = call
   if (batch <= answered) return marks
   const earlier = marks.find(mark => mark[0] === id && mark[1] === batch)
@@ -173,5 +174,7 @@ function marked (marks: readonly Mark[], call: Sent, charged: number, now: numbe
   const kept = marks.filter(mark => mark !== earlier && (mark[0] === id ? mark[1] > answered : mark[2] > oldest))
   // Our own oldest goes first, so that one busy writer does not push out the others'.
   if (kept.length >= MAX_MARKS) kept.splice(Math.max(0, kept.findIndex(mark => mark[0] === id)), 1)
-  return [...kept, [id, batch, now, charged + (earlier && typeOf(action) !== 'sync' ? earlier[3] : 0)]]
+  if (earlier && typeOf(action) !== 'sync') charged += earlier[3]
+  // Dated by a clock that is behind, a roll-back would miss the charge.
+  return [...kept, [id, batch, Math.max(now, since), charged]]
 }

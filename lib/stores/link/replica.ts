@@ -1,4 +1,4 @@
-import { isRate, type DatedCharge } from '../../algorithms/algorithm.ts'
+import { isRate, type DatedCharge, type Rate } from '../../algorithms/algorithm.ts'
 import { setLine } from '../../algorithms/line.ts'
 import type { Lockout } from '../../algorithms/lockout.ts'
 import { clamp, shareOf, withoutNoise } from '../../numbers.ts'
@@ -120,15 +120,28 @@ export class Replica {
   syncOf (unsynced: Unsynced, skewMs = 0): NumberedSync {
     const { owners, writer } = this.#host
     unsynced.next.at = this.now() + skewMs
-    return unsynced.sync ??
-      unsynced.seal(writer.batches, owners.find(unsynced.claim)?.held ?? 0, skewMs, ...this.#untold(unsynced, skewMs))
+    const { sync, claim } = unsynced
+    if (sync) return sync
+    unsynced.bucket = claim.rule.algorithm.startIn && structuredClone(this.counters.read(claim))
+    return unsynced.seal(writer.batches, owners.find(claim)?.held ?? 0, skewMs, ...this.#untold(unsynced, skewMs))
   }
 
   /** The store has made the key's sync. Gives whether that was all, so that the store decides the key again. */
   synced (unsynced: Unsynced, state?: Entry): boolean {
-    unsynced.sent.cut = state?.cut ?? 0
+    const { sent, bucket, claim, weight } = unsynced
+    sent.cut = state?.cut ?? 0
+    if (bucket && state) {
+      sent.restate = (amount, receipt) => {
+        const now = this.now() - sent.skewMs
+        advance(claim, bucket, now)
+        const { used } = bucket
+        ;(claim.rule.algorithm as Rate).refund(bucket, claim.rule, amount * weight, receipt.chargedAt, now)
+        amount = (used - bucket.used) / weight
+        return { amount, receipt: { ...receipt, synced: undefined, chargedAt: state.since } }
+      }
+    }
     unsynced.sync = unsynced.overdue = undefined
-    return !unsynced.hasChanged && this.unsynced.delete(keyName(unsynced.claim))
+    return !unsynced.hasChanged && this.unsynced.delete(keyName(claim))
   }
 
   /** Drops the record of a key if the store would learn nothing from it, and gives whether it is gone. */
@@ -137,7 +150,10 @@ export class Replica {
     if (this.unsynced.get(keyName(claim)) !== unsynced) return true
     if (sync || overdue || hasHeld || doubted.size + refunds.length > 0 || this.#host.owners.find(claim)) return false
     const [charges, lockout] = this.#untold(unsynced, 0)
-    return charges.length === 0 && lockout === undefined && this.unsynced.delete(keyName(claim))
+    if (charges.length > 0 || lockout) return false
+    // The store never hears of these charges, so it must not hear of their refunds.
+    unsynced.next.cut = unsynced.charged
+    return this.unsynced.delete(keyName(claim))
   }
 
   /** What time has not given back of our charges, and the lockout if we have changed it. */

@@ -16,6 +16,7 @@ const nothingSynced = (): Synced => ({ skewMs: 0, cut: 0, since: 0 })
 export function lessCut (refund: RefundChange): RefundChange {
   const synced = refund.receipt?.synced
   if (synced === undefined || refundOf(refund).at! < synced.since) return refund
+  refund = { ...refund, ...synced.restate?.(refund.amount, refund.receipt!) }
   const absorbed = Math.min(refund.amount, synced.cut)
   synced.cut -= absorbed
   return { ...refund, amount: refund.amount - absorbed }
@@ -40,6 +41,8 @@ export class Unsynced {
   overdue: Error | undefined
   /** What the store makes of that sync's charges. */
   sent = nothingSynced()
+  /** A bucket as it was when that sync was made. It alone can tell what refills have repaid of each charge. */
+  bucket: Entry | undefined
 
   // The rest is what has happened since that sync was made.
   hasChanged = false

@@ -195,7 +195,8 @@ function expand (entry: Entry, claim: Claim, digest: number, summary: unknown[] 
   } else if (keepsLog(claim)) {
     if (entry.used > 0) entry.detail = { head: 0, pairs: [...summary, digest, entry.used] }
   } else if (name === 'token-bucket') {
-    entry.detail = [digest, rule.max, ...summary]
+    const [excused, olderFrom, newerFrom, newer, owed] = summary
+    entry.detail = { fullAt: digest, size: rule.max, excused, olderFrom, newerFrom, newer, owed }
   } else if (digest > 0) {
     entry.detail = endsAtOnce ? { used: digest, peak: summary[0], carried: summary[1] } : digest
   }

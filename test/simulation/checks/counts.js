@@ -82,15 +82,22 @@ function mostUsed (history, budget, span, charges = budget.ledger.charges, isDon
   return Math.ceil(peak(steps, time => returned(time)[0], 1) - ROUNDING)
 }
 
-/** A bucket's refills repay the oldest charges first. Of a refund, what they have surely not reached comes back. */
+/**
+ * A bucket's refills repay the oldest charges first. A refund surely gives back what they had not reached by the key's
+ * last charge, or for a fallback's charge by the refund itself.
+ */
 function surelyGiven (history, budget, charge, own) {
   if (budget.policy.algorithm !== 'token-bucket') return own.amount
-  const moment = { from: own.to, to: own.to }
+  const { charges } = budget.ledger
+  const lastChargeAt = Math.max(...charges.filter(({ from }) => from <= own.to).map(({ to }) => to))
+  const time = charge.isLate ? own.to : Math.min(own.to, lastChargeAt)
+  const moment = { from: time, to: time }
   const amount = charge.amount - amountOf(charge.refunds.slice(0, charge.refunds.indexOf(own)))
-  const earlier = budget.ledger.charges.filter(other => other.to < charge.from && !other.mayBeCut)
-  const alone = amount - modelOf(history, budget, moment).returned(charge.from)[1]
-  const ifMade = { amount, from: charge.from, to: charge.from - 1, isSure: true, refunds: [] }
-  return Math.min(own.amount, Math.max(alone, leastLevel(history, budget, moment, [...earlier, ifMade])))
+  const withAllRefills = amount - modelOf(history, budget, moment).returned(charge.from)[1]
+  // The refund matters only if its charge was made, so that is taken as sure and done.
+  const made = { amount, from: charge.from, to: charge.from - 1, isSure: true, refunds: [] }
+  const earlier = charges.filter(other => other.to < charge.from && !other.mayBeCut)
+  return Math.min(own.amount, Math.max(withAllRefills, leastLevel(history, budget, moment, [...earlier, made])))
 }
 
 const leastUsed = (history, budget, span) => Math.ceil(leastLevel(history, budget, span, budget.ledger.charges) - ROUNDING)

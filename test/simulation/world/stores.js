@@ -35,6 +35,7 @@ function remoteTable ({ nodes }, host, node) {
     const changeInHost = AsyncResource.bind(change)
     return link.call(async () => {
       if (table.hasClientIn(keys)) await link.lockReleased()
+      if (host.isDead) throw new Error('A dead process computes no change')
       return table.update(keys, changeInHost)
     })
   }

@@ -4,7 +4,7 @@ import fc from 'fast-check'
 import tap from 'tap'
 import { networkClock } from '#lib/network-clock.js'
 import { createLimiter, createStore, RedisStore } from '../../../build/index.js'
-import { BUCKET, BucketModel, stepsWith } from '../../helpers/bucket-refunds.js'
+import { BUCKET, Calls, stepsWith } from '../../helpers/bucket-refunds.js'
 import { fakeTime, turns } from '../../helpers/fake-time.js'
 import { between, holds, listOf } from '../../helpers/property.js'
 import { clientFor, countAllowed, newPrefix, serverFor, times } from '../../helpers/redis-apps.js'
@@ -528,40 +528,24 @@ test("a bucket's refund in an outage gives back only what the refill has not", a
   t.has(await limiter.peek('api', 'a'), { used: 10, degraded: false })
 })
 
-test("a bucket's refunds mint no token across outages and syncs", async (t, { time, link, start }) => {
+test("a bucket's refunds count as they would have without outages", async (t, { time, link, start }) => {
   const limiter = start(BUCKET, { fallbackShare: 1 })
-  const toggle = { weight: 2, arbitrary: fc.constant({ toggles: true }) }
+  const toggle = { toggles: true }
   let keys = 0
-  await holds(t, 60, { steps: stepsWith(toggle) }, async ({ steps }) => {
+  async function play ({ steps }) {
     const key = `key ${keys++}`
-    // The store makes a refund when it hears of it, which is what `heard` goes by.
-    const [made, heard] = [new BucketModel(), new BucketModel()]
-    const open = []
-    let unheard = []
+    const calls = new Calls(limiter, 'api', key)
     for (const step of [...steps, { ends: true }]) {
       const isBack = link.isDown && (step.toggles || step.ends)
       if (step.toggles || step.ends) link.isDown = !isBack && !step.ends
       // The probe that ends an outage comes within a second.
       const seconds = isBack ? 1 : step.seconds ?? 0
       await time.advance(seconds * 1000)
-      for (const model of [made, heard]) model.pass(seconds)
-      if (isBack) {
-        for (const refund of unheard) refund()
-        unheard = []
-      }
-      if (step.take) {
-        const result = await limiter.tryAcquire('api', key, { cost: step.take })
-        if (result.allowed) open.push({ result, cost: step.take, refunds: [made.charge(step.take), heard.charge(step.take)] })
-      } else if ('settle' in step && open.length > 0) {
-        const [{ result, cost, refunds }] = open.splice(step.settle % open.length, 1)
-        const amount = cost - Math.min(cost, step.keep)
-        await result.settle('api', cost - amount)
-        refunds[0](amount)
-        if (link.isDown) unheard.push(() => refunds[1](amount))
-        else refunds[1](amount)
-      }
-      const { used } = await limiter.peek('api', key)
-      assert.ok(used >= made.least && used <= heard.most, `${used} used, and not ${made.least} to ${heard.most}`)
+      await calls.play({ ...step, seconds })
     }
-  })
+  }
+  const refund = { settle: 0, keep: 0 }
+  await play({ steps: [{ take: 3 }, { seconds: 1 }, { take: 20 }, toggle, refund, { seconds: 20 }, { take: 25 }, toggle, refund] })
+  await play({ steps: [{ take: 10 }, { take: 10 }, { seconds: 10 }, { take: 1 }, toggle, { take: 19 }, refund, toggle, refund] })
+  await holds(t, 60, { steps: stepsWith({ weight: 2, arbitrary: fc.constant(toggle) }) }, play)
 })

@@ -39,7 +39,7 @@ while steps[at] do
     local expiresAt = since + windowMs
     used = used + cost
     if markedUntil <= deadline then markedUntil = deadline + 1 end
-    if used > limit or used > 2 ^ 50 or expiresAt < markedUntil then break end
+    if used > limit or used > 2 ^ 50 or expiresAt < markedUntil or now < since then break end
 
     local value = toBytes(
       VALUE, FORMAT, expiresAt, since, used, 0, 0, #marks + MARK, 0, markedUntil, '', marks, writer, number, now, cost, ''

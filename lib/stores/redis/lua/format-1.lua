@@ -3,7 +3,7 @@ return function (key, claim)
   local stored = call('GET', key)
   local flag, expiresAt, since, used, detail, size = fromBytes('<Bddddd', stored)
   assert(flag == 160 or flag == 161)
-  local tail, rest = sub(stored, 74), {}
+  local tail, rest = sub(stored, 74), { generations = claim.name == 'token-bucket' and { 0, 0, 0, asText(used) } or nil }
 
   if #stored > 41 then
     -- A pause's end stands as negative strikes, and an earned lockout has half a millisecond on its length.

@@ -116,7 +116,7 @@ local function write (entry, index)
   local markedUntil = max(entry.markedUntil, deadline + 1, isRefunded and now + MARK_MS or 0)
   local value = toBytes(
     VALUE, FORMAT, expiresAt, since, entry.used, detail, size, #marks + MARK, #rest, markedUntil,
-    log, marks, writer, number, now, entry.charged, rest
+    log, marks, writer, number, max(now, entry.since), entry.charged, rest
   )
   local keptUntil = max(expiresAt, markedUntil, last and since + 2 * last.windowMs or 0)
   if offset then
