@@ -1,5 +1,4 @@
 import { keyName } from '../../stores/claim.ts'
-import type { PolicyDecision } from '../policy.ts'
 import type { Waiter } from './waiter.ts'
 
 /**
@@ -14,11 +13,12 @@ export class Moves {
   #totalCost = 0
   /** What all have asked for since the queue was last empty. `undefined` once they differ. */
   #kind: string | undefined
+  #latestArrival = 0
 
-  /** Whether the waiter with this decision, which fits here but not elsewhere, should stay for now. */
-  holdsBack ({ status, claim, remaining }: PolicyDecision): boolean {
-    const isCovered = this.#totalCost === 0 || this.#totalCost + claim.cost <= remaining
-    return status === 'fits' && this.#kind !== undefined && !isCovered
+  /** Whether a waiter that fits only here should stay for now. None stays for a later one, which may be staying for it. */
+  holdsBack ({ arrival, cost, decision: { status, remaining } }: Waiter): boolean {
+    const isCovered = this.#totalCost === 0 || this.#totalCost + cost <= remaining
+    return status === 'fits' && this.#kind !== undefined && !isCovered && arrival > this.#latestArrival
   }
 
   joined (waiter: Waiter, isQueueEmpty: boolean): void {
@@ -30,6 +30,7 @@ export class Moves {
   add (waiter: Waiter): void {
     this.#costs.set(waiter, waiter.cost)
     this.#totalCost += waiter.cost
+    this.#latestArrival = Math.max(this.#latestArrival, waiter.arrival)
   }
 
   delete (waiter: Waiter): void {

@@ -168,7 +168,7 @@ export class Queue {
   /** A sleep ends early once another waiter is first, or the first is no longer held back. */
   get #isAsleep (): boolean {
     const waiter = this.#sleep?.waiter
-    return waiter !== undefined && waiter === this.order.first && this.#keeps(waiter.decision)
+    return waiter !== undefined && waiter === this.order.first && this.#keeps(waiter)
   }
 
   /** Serves the batch in order, up to the first waiter that must go on waiting. */
@@ -190,7 +190,7 @@ export class Queue {
         this.#observe(decision)
       }
 
-      if (isHere && (blocked !== undefined || (outcome === 'waits' && decision && this.#keeps(decision)))) {
+      if (isHere && (blocked !== undefined || (outcome === 'waits' && decision && this.#keeps(waiter)))) {
         blocked ??= waiter
         if (outcome === 'admitted') rollBack(this.#policy.host.store, decisions)
         wasOvertaken ||= outcome === 'admitted'
@@ -220,8 +220,8 @@ export class Queue {
   }
 
   /** Whether a waiter that cannot start yet stays in this queue. */
-  #keeps (decision: PolicyDecision): boolean {
-    return decision.status === 'waits' || this.#moves.holdsBack(decision)
+  #keeps (waiter: Waiter): boolean {
+    return waiter.decision.status === 'waits' || this.#moves.holdsBack(waiter)
   }
 
   /** Answers a waiter that the store has admitted or refused. None starts ahead of an earlier reservation. */
