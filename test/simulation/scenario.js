@@ -25,10 +25,18 @@ const outlasting = burstOf(oneOf('a'), {
 const settling = burstOf(oneOf('a'), {
   count: between(3, 8), everyMs: oneOf(20, 70), workMs: oneOf(0, 10), cost: oneOf(2), settlesAt: oneOf(1, 1, 4), leavesAfterMs: absent, retries: absent
 })
+/** Estimates that are given back once refills have repaid part of them. */
+const estimates = burstOf(oneOf('a'), {
+  count: between(1, 4), everyMs: oneOf(0, 150), cost: oneOf(3, 7), workMs: oneOf(450, 700, 1500), settlesAt: oneOf(0, 1), leavesAfterMs: absent
+})
 const knocks = burstOf(oneOf('a'), { count: between(1, 8), everyMs: oneOf(0, 40, 150), workMs: oneOf(0, 100) })
 const guesses = burstOf(oneOf('a'), { count: between(4, 9), everyMs: oneOf(0, 20), process: index, cost: absent, settlesAt: absent })
 const fewCalls = fields => burstOf(oneOf('a'), { cost: absent, leavesAfterMs: absent, ...fields })
 const longWork = fewCalls({ process: oneOf(0), count: oneOf(1), workMs: oneOf(4000) })
+const alike = (count, everyMs) => record({
+  afterMs: oneOf(0),
+  does: fewCalls({ count, everyMs: oneOf(everyMs), via: oneOf('GET'), workMs: oneOf(0), settlesAt: absent, priority: absent, tenant: oneOf(0) })
+})
 const flood = burstOf(oneOf('a'), { count: between(12, 40), everyMs: oneOf(0, 1, 20), process: absent, via: oneOf('tryAcquire', 'GET') })
 /** Enough failures at once to make an adaptive limit fall. */
 const overload = burstOf(oneOf('a'), {
@@ -84,6 +92,7 @@ const allOnOneRoute = (policy, count) => ({
   routes: oneOf([{ shape: 'plain', named: [...Array(count).keys()] }])
 })
 const onePolicy = policy => allOnOneRoute(policy, 1)
+const queued = (fields, algorithms) => policyWith({ ...fields, queue: oneOf({ max: 40 }), hook: absent, dryRun: absent, block: absent }, algorithms)
 const fixedInFleet = timeWindow => ({ ...onePolicy(policyWith({ max: oneOf(10, 20), timeWindow, queue: absent }, /fixed/)), store: sharedStore, warmUp })
 
 /** Each scenario has a theme. With everything in each, one part would hide the next, since a fault excuses some. */
@@ -101,6 +110,20 @@ const THEMES = {
   'ends of windows': [2, theme(
     timelineOf(shortGap, [3, outlasting], [1, linkFault]),
     { ...onePolicy(policyWith({ max: oneOf(100), timeWindow: oneOf(400), queue: absent }, RATES)), hourEndsInMs: oneOf(600) })],
+  'estimates in a bucket': [2, theme(
+    timelineOf(oneOf(10, 170, 400), [8, estimates], [2, steady], [1, longOutage], [1, hiccup]),
+    onePolicy(policyWith({ max: oneOf(20, 100), refill: oneOf(10, 3), timeWindow: oneOf(400, 1000), queue: absent, block: absent }, /token/)))],
+  // Waiters of one kind move between two queues, in both directions.
+  'two queues': [2, theme(
+    fc.tuple(alike(between(15, 25), 0), alike(between(8, 14), 150)),
+    {
+      ...allOnOneRoute(policy, 2),
+      policies: fc.tuple(
+        queued({ max: oneOf(1), refill: oneOf(10), refillMode: absent, timeWindow: oneOf(1000) }, /token/),
+        queued({ max: oneOf(10), timeWindow: oneOf(3000) }, /sliding/)),
+      store: sharedStore,
+      latenciesMs: oneOf([35])
+    })],
   'billing in faults': [5, theme(
     timelineOf(shortGap, [6, billed], [4, linkFault], [1, refund], [1, charge], [1, processFault]),
     { ...onePolicy(billingPolicy), store: sharedStore })],
