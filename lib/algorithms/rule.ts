@@ -1,5 +1,3 @@
-import { shareOf } from '../numbers.ts'
-import { valueOfDynamic } from '../schema.ts'
 import type { Algorithm, Limits, Values } from './algorithm.ts'
 import type { LockoutRule } from './lockout.ts'
 
@@ -17,9 +15,4 @@ export interface Rule extends Limits {
 export function createRule (algorithm: Algorithm, values: Values, lockout?: LockoutRule): Rule {
   const limits = algorithm.limits(values)
   return { algorithm, values, lockout, inferred: false, largestCost: limits.max, ...limits }
-}
-
-/** `max` times `factor`, within what the algorithm takes. */
-export function scaledMax (algorithm: Algorithm, max: number, factor: number): number {
-  return Math.min(shareOf(max, factor), valueOfDynamic(algorithm.fields.max)!.maximum!)
 }

@@ -43,14 +43,14 @@ function append (usage: Usage<Log>, time: number, amount: number): void {
 }
 
 /** The charges of the pairs from `first` on. */
-function chargesFrom ({ used, detail: log }: Usage<Log>, first: number): Array<[at: number, amount: number]> {
+function chargesFrom ({ used, detail: log }: Usage<Log>, first: number): DatedCharge[] {
   const totalBefore = (index: number) => index > log!.head ? totalAt(log!, index - 1) : lastTotal(log!) - used
   return Array.from({ length: sizeOf(log!) - first }, (_, offset) =>
     [timeAt(log!, first + offset), totalAt(log!, first + offset) - totalBefore(first + offset)])
 }
 
 /** Takes the charges from `first` on out of the log, for the caller to alter and append again. */
-function cut (usage: Usage<Log>, first: number): Array<[at: number, amount: number]> {
+function cut (usage: Usage<Log>, first: number): DatedCharge[] {
   const charges = chargesFrom(usage, first)
   usage.used -= totalOf(charges)
   usage.detail!.pairs.length = 2 * first

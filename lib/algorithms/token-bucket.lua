@@ -65,7 +65,7 @@ return {
     local given = min(amount, owed - newer)
     entry.generations = { olderFrom, newerFrom, asText(newer), asText(owed - given) }
     entry.used = max(0, (refilled(entry.used - given, 0, claim)))
-    entry.excused = entry.excused and entry.used > 0 and min(entry.excused, entry.used)
+    entry.excused = entry.excused and min(entry.excused, entry.used)
   end,
 
   backdate = function (entry, claim, backlog, fit)
@@ -77,5 +77,7 @@ return {
     spend(entry, claim, fit(min(amount, left), claim.max - missing(entry, claim)))
   end,
 
-  summary = function (entry) return { asText(entry.excused or 0), unpack(entry.generations or {}) } end
+  summary = function (entry)
+    return { entry.firstRunAt or 0, asText(entry.excused or 0), unpack(entry.generations or {}) }
+  end
 }

@@ -14,6 +14,7 @@ interface Refill {
  * enough of that: the newer is closed once a refill has reached it, by which time all before it are repaid.
  */
 interface Bucket {
+  /** When it was last full, or 0 once a sync has added charges from before then. */
   fullAt: number
   /** The `max` under which it was last used. */
   readonly size: number
@@ -106,6 +107,7 @@ export const tokenBucket: Rate<Bucket, Refill> = {
     const bucket = usage.detail!
     if (spentAt < bucket.olderFrom) return
     if (spentAt >= bucket.newerFrom) bucket.newer = Math.max(0, bucket.newer - amount)
+    // What is not the newer generation's is all that the older one can get back.
     const given = Math.min(amount, bucket.owed - bucket.newer)
     bucket.owed -= given
     // A refill of no time rounds the fraction.

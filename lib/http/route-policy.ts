@@ -44,9 +44,7 @@ export class RoutePolicy extends Policy {
   }
 
   /** A key from code may be `request.ip`, to which some proxies add a port. So here an address may have one. */
-  override isAddress (key: string): boolean {
-    return isAddress(key)
-  }
+  override readonly isAddress = isAddress
 
   override identify (request: FastifyRequest, options = this.optionsFor(request)): MaybePromise<Client> {
     const { keyGenerator } = options

@@ -209,9 +209,7 @@ export class Policy implements StorePolicy {
   }
 
   /** Whether a key from code is a client's address. 'host:port' may name an upstream, so a port makes it none. */
-  isAddress (key: string): boolean {
-    return isIPv6(key)
-  }
+  readonly isAddress: (key: string) => boolean = isIPv6
 
   keyEvicted (key: string): void {
     this.host.monitor.keyEvicted(this.name, key, 'memory store')

@@ -1,11 +1,12 @@
 import type { MaybePromise } from '../../types/policy.ts'
 import type { Algorithm, Values } from '../algorithms/algorithm.ts'
 import type { LockoutRule } from '../algorithms/lockout.ts'
-import { createRule, scaledMax, type Rule } from '../algorithms/rule.ts'
+import { createRule, type Rule } from '../algorithms/rule.ts'
 import { MAX_DURATION_MS, toMilliseconds } from '../duration.ts'
 import { getOrInsert } from '../maps.ts'
 import { andThen, isPromise } from '../maybe-async.ts'
 import { shareOf } from '../numbers.ts'
+import { valueOfDynamic } from '../schema.ts'
 import type { PolicyOptions } from '../options/policy-options.ts'
 import { WHOLE_POLICY, type Client } from './client.ts'
 import { readerOf, type Reader } from './dynamic.ts'
@@ -83,8 +84,8 @@ export class Rules {
     return this.#variables.map(({ name }, index) => {
       const value = values[index] as number
       if (value === undefined || (storeKey !== WHOLE_POLICY && name in own)) return value
-      if (name === 'max') return scaledMax(this.#algorithm, value, scale!)
-      return name === 'refill' ? shareOf(value, scale!) : value
+      if (name !== 'max' && name !== 'refill') return value
+      return Math.min(shareOf(value, scale!), valueOfDynamic(this.#algorithm.fields[name])!.maximum!)
     })
   }
 

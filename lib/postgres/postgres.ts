@@ -85,7 +85,8 @@ export function postgres (pool: Pool, tableName: string, timeoutMs: number, onBu
     transact((send, begin) => send(LOCK, ...begin, statement(), sql.COMMIT))
 
   return {
-    limits: { keysPerUpdate: KEYS_PER_UPDATE, updatesAtOnce },
+    keysPerUpdate: KEYS_PER_UPDATE,
+    updatesAtOnce,
     // Two round trips. The read is a statement after the locks, since a statement sees only what preceded its start.
     update: (keys, change) => transact(async (send, begin) => {
       const reading = await send<Reading>(LOCK, ...begin, sql.lock(keys), sql.read(table, keys))

@@ -55,7 +55,8 @@ export function sqlite (source: Source, tableName: string, timeoutMs: number, on
 
   return {
     // SQLite has one writer at a time, and a thousand keys hold up the event loop for some milliseconds.
-    limits: { keysPerUpdate: 1024, updatesAtOnce: 1 },
+    keysPerUpdate: 1024,
+    updatesAtOnce: 1,
     isLocal: true,
     update: (keys, change) => whenUnlocked(table => table.update(keys, change)),
     read: keys => whenUnlocked(table => table.read(keys)),

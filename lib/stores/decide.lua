@@ -87,6 +87,7 @@ local function undone (sync, entry)
     if id ~= writer then
       isShared = true
     elseif number > sync.after then
+      entry.firstRunAt = madeAt
       return { type = 'renew', cut = charged }
     elseif doubted[number] then
       doubted[number], refunds[#refunds + 1] = 'run', charged > 0 and { at = madeAt, amount = charged } or nil

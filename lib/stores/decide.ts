@@ -44,6 +44,8 @@ export class Entry implements Stored {
   waitMs = 0
   /** What a sync had no room for. */
   cut = 0
+  /** For a sync that is a repeat, the date of the one that took effect. */
+  firstRunAt = 0
 
   /** Without an argument, it takes the state of a key that was never used. */
   load (stored?: Stored): this {

@@ -45,7 +45,10 @@ export interface Synced {
   since: number
   /** When the sync first left. Before that, the time of the last `refund()`, which may have cancelled some charges. */
   at?: number
-  /** A bucket's charges reach the store as one. This turns the refund of any of them into a refund of that one. */
+  /**
+   * A token bucket's charges reach the store as one. This takes a refund out of what was left of its own charge, and
+   * gives the refund of that one. Its receipt is the store's, so it is restated only once.
+   */
   restate?: (amount: number, receipt: Decision) => { amount: number, receipt: Decision }
 }
 

@@ -88,7 +88,7 @@ test("a function gives each customer's own day, and UTC's where it gives nothing
 tap.test('a zone is named by its city, since an abbreviation can mean several', async t => {
   const daily = timeZone => createLimiter({ policies: { daily: { algorithm: 'calendar-window', max: 1, period: 'day', timeZone } } })
   for (const zone of ['BST', 'CST', 'IST', 'est', 'PST', 'PDT']) {
-    t.throws(() => daily(zone), /Europe.London.*Asia.Dhaka.*by its city/, zone)
+    t.throws(() => daily(zone), /Europe.Paris.*no abbreviation, which can mean several zones/, zone)
     await t.rejects(daily(() => zone).tryAcquire('daily', 'key'), { code: 'FST_LIMITER_INVALID_RESULT' }, zone)
   }
   for (const zone of ['', '+01:00', 'Paris']) t.throws(() => daily(zone), /IANA/, zone)

@@ -9,10 +9,11 @@ const ISO = /^\s*(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d(?::\d\d(?:\.\d{1,9})?)?) ?(Z
 const EARLIEST_NUMBER = 1e11
 const LATEST_INSTANT = Date.UTC(9999, 11, 31)
 
-export const anchor = refined("a Date, milliseconds since 1970, or ISO text such as '2026-01-31T09:30:00Z'", isAnchor, {
-  convert: toNumber,
-  hint: value => typeof toNumber(value) === 'number' ? 'If it counts seconds, multiply it by 1000.' : undefined
-})
+export const anchor = refined(
+  "a Date, milliseconds since 1970 (not seconds), or ISO text such as '2026-01-31T09:30:00Z'",
+  isAnchor,
+  { convert: toNumber }
+)
 
 function isAnchor (value: unknown): boolean {
   if (typeof value === 'number' && value !== 0 && value < EARLIEST_NUMBER) return false

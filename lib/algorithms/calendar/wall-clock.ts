@@ -11,12 +11,8 @@ const ABBREVIATION = /^(?!gmt|uct|[cemw]et)[a-z]{2}t$/i
 
 export type WallClock = ReturnType<typeof createWallClock>
 
-export const timeZone = refined("an IANA time zone, such as 'Europe/Paris'", isTimeZone, {
-  hint: value => typeof value === 'string' && ABBREVIATION.test(value)
-    ? "An abbreviation can mean several zones, as BST does 'Europe/London' and 'Asia/Dhaka', and CST " +
-      "'America/Chicago' and 'Asia/Shanghai'. Name yours by its city."
-    : undefined
-})
+export const timeZone =
+  refined("an IANA time zone, such as 'Europe/Paris', and no abbreviation, which can mean several zones", isTimeZone)
 
 /** Making a formatter takes as long as a hundred decisions. Without regard to case there are some 600 names. */
 const clocks = new Map<string, WallClock>()

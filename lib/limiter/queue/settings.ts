@@ -6,8 +6,6 @@ import type { PolicyOptions } from '../../options/policy-options.ts'
 
 const SPARE_WAIT_MS = 30_000
 
-export type QueueSettings = ReturnType<typeof queueSettingsOf>
-
 /** How requests wait for a policy. `undefined` if they never do. */
 export function queueSettingsOf ({ holds }: Algorithm, { queue, timeWindow }: PolicyOptions) {
   const isInStore = holds === 'tickets'

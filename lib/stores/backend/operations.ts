@@ -50,7 +50,7 @@ export async function runTogether (backend: StoreBackend, keys: string[], operat
         // A backend that calls again, after a conflict or a lost reply, repeats the same batch.
         call.batch = getOrInsert(batches, call.writer, () => ++call.writer.batches)
         const own = keys.map(key => cells.get(key)!)
-        return fence(call, own) ?? perform(call, own, now!)
+        return fence(call, own) ?? perform(call, own, now!, batches.size > 1)
       })
       return [...cells].flatMap(([key, { read, value }]) => value === read ? [] : toWrite(key, value, now!))
     })
@@ -97,12 +97,14 @@ function fence ({ action, writer, batch }: Sent, cells: Cell[]): Error | 'overta
 }
 
 /** Applies one operation to its cells. An error is returned, since it must not fail the others of the update. */
-function perform (call: Sent, cells: Cell[], now: number): Result | Error {
+function perform (call: Sent, cells: Cell[], now: number, isShared: boolean): Result | Error {
   const { action, claims, writer } = call
   // A reset needs nothing of the old value, and so heals a spoilt one.
   const stored = cells.map(({ value }) => typeOf(action) === 'reset' ? NOTHING : value)
   if (stored.includes(UNREADABLE)) return new UnreadableKeyError()
   const entries = stored.map(value => new Entry().load(value.expiresAt > now ? value : undefined))
+  // Each limiter's replica takes over its entries, and goes on to change them.
+  if (isShared) for (const entry of entries) entry.detail = structuredClone(entry.detail)
   function keep (index: number, charged: number, endedAt?: number): void {
     const entry = entries[index]
     const { rule } = claims[index]
@@ -152,8 +154,10 @@ function undone ({ action, claims: [{ rule }], writer }: Sent, stored: Value, en
   const { marks, since, used } = stored
   const own = marks.filter(([id]) => id === writer.id)
   const made = own.find(([, batch]) => batch > sync.after)
-  entry.cut = made?.[3] ?? 0
-  if (made !== undefined) return { type: 'renew' }
+  if (made !== undefined) {
+    [, , entry.firstRunAt, entry.cut] = made
+    return { type: 'renew' }
+  }
   const doubted = own.filter(([, batch]) => sync.doubted.includes(batch))
   const notMade = sync.refunds.filter(refund => !doubted.some(([, batch]) => batch === refund.batch))
   const rollBacks = doubted.map(([,, at, amount]) => ({ at, amount }))

@@ -122,7 +122,7 @@ export class Replica {
     unsynced.next.at = this.now() + skewMs
     const { sync, claim } = unsynced
     if (sync) return sync
-    unsynced.bucket = claim.rule.algorithm.startIn && structuredClone(this.counters.read(claim))
+    unsynced.bucket = claim.rule.algorithm.name === 'token-bucket' && structuredClone(this.counters.read(claim))
     return unsynced.seal(writer.batches, owners.find(claim)?.held ?? 0, skewMs, ...this.#untold(unsynced, skewMs))
   }
 
@@ -131,13 +131,12 @@ export class Replica {
     const { sent, bucket, claim, weight } = unsynced
     sent.cut = state?.cut ?? 0
     if (bucket && state) {
+      const chargedAt = state.firstRunAt || state.since
+      advance(claim, bucket, chargedAt - sent.skewMs)
       sent.restate = (amount, receipt) => {
-        const now = this.now() - sent.skewMs
-        advance(claim, bucket, now)
         const { used } = bucket
-        ;(claim.rule.algorithm as Rate).refund(bucket, claim.rule, amount * weight, receipt.chargedAt, now)
-        amount = (used - bucket.used) / weight
-        return { amount, receipt: { ...receipt, synced: undefined, chargedAt: state.since } }
+        ;(claim.rule.algorithm as Rate).refund(bucket, claim.rule, amount * weight, receipt.chargedAt, 0)
+        return { amount: (used - bucket.used) / weight, receipt: { ...receipt, chargedAt, synced: undefined } }
       }
     }
     unsynced.sync = unsynced.overdue = undefined

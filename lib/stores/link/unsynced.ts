@@ -41,8 +41,8 @@ export class Unsynced {
   overdue: Error | undefined
   /** What the store makes of that sync's charges. */
   sent = nothingSynced()
-  /** A bucket as it was when that sync was made. It alone can tell what refills have repaid of each charge. */
-  bucket: Entry | undefined
+  /** A token bucket as it was when that sync was made. It alone can tell what refills had repaid of each charge. */
+  bucket?: Entry | false
 
   // The rest is what has happened since that sync was made.
   hasChanged = false

@@ -90,7 +90,7 @@ export class Counters {
     return decisions
   }
 
-  /** A copy of the claim's entry. */
+  /** A shallow copy of the claim's entry. */
   read (claim: Claim): Entry {
     this.#load([claim], this.#clock.now())
     return new Entry().load(this.#cursors[0])

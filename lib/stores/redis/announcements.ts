@@ -7,7 +7,6 @@ import { Watchers } from '../watchers.ts'
 import type { Subscriber } from './client.ts'
 import type { Connection } from './connection.ts'
 import { isTransient } from './diagnose.ts'
-import { run } from './lua/sources.js'
 
 /** Polling covers what nobody announces: an expired lease, a lost message, a server without Pub/Sub. */
 const POLL_MS = 1000
@@ -51,7 +50,7 @@ export class Announcements {
         // What was announced before the subscription began is lost.
         this.#wakeAll()
         // The other processes most likely have the same permissions as this one.
-        connection.run(run, ['{~0}'], [JSON.stringify([['PUBLISH', connection.channel, '']])]).then(
+        connection.commands(['{~0}'], [['PUBLISH', connection.channel, '']]).then(
           () => { polledEnding = ':concurrency' },
           error => { if (isMisconfigured(error) || /publish/i.test(messageOf(error))) this.#forbidden('PUBLISH') }
         )

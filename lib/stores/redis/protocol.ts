@@ -195,7 +195,8 @@ function expand (entry: Entry, claim: Claim, digest: number, summary: unknown[] 
   } else if (keepsLog(claim)) {
     if (entry.used > 0) entry.detail = { head: 0, pairs: [...summary, digest, entry.used] }
   } else if (name === 'token-bucket') {
-    const [excused, olderFrom, newerFrom, newer, owed] = summary
+    const [firstRunAt, excused, olderFrom, newerFrom, newer, owed] = summary
+    entry.firstRunAt = firstRunAt as number
     entry.detail = { fullAt: digest, size: rule.max, excused, olderFrom, newerFrom, newer, owed }
   } else if (digest > 0) {
     entry.detail = endsAtOnce ? { used: digest, peak: summary[0], carried: summary[1] } : digest

@@ -9,8 +9,9 @@ export type Reading = [values: Array<string | null>, now: number]
 
 /** One table of limits. Each call makes the table if it is missing, and settles in bounded time. */
 export interface Database {
-  /** `updatesAtOnce` counts reads and sweeps too, so it bounds the connections that are needed. */
-  readonly limits: { readonly keysPerUpdate: number, readonly updatesAtOnce: number }
+  readonly keysPerUpdate: number
+  /** It counts reads and sweeps too, so it bounds the connections that are needed. */
+  readonly updatesAtOnce: number
   /** It runs in this process, and each call settles in the turn of its commit. */
   readonly isLocal?: true
   /** As `StoreBackend.update`. A key may be written and then deleted. */

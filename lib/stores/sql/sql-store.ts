@@ -47,7 +47,7 @@ export abstract class SqlStore extends SharedStore {
     super(options)
     this.#database = databaseWith(options.table ?? DEFAULT_TABLE, this.timeoutMs, this.#onBusy)
     // A slot may be released after its limiter has closed, which opens the database again.
-    this.#transactions = new Transactions(this.#backend, this.#database.limits, () => this.#closeIfUnused())
+    this.#transactions = new Transactions(this.#backend, this.#database, () => this.#closeIfUnused())
   }
 
   /** @internal */

@@ -19,9 +19,9 @@ export class Transactions extends Dispatcher {
   /** The callers of each transaction, and what lets it begin. The first `#atOnce` have begun. */
   readonly #line = new Map<Callers, () => void>()
 
-  constructor (backend: StoreBackend, limits: Database['limits'], onIdle: () => void) {
-    super(backend, limits.keysPerUpdate, NO_TIMEOUT)
-    this.#atOnce = limits.updatesAtOnce
+  constructor (backend: StoreBackend, database: Database, onIdle: () => void) {
+    super(backend, database.keysPerUpdate, NO_TIMEOUT)
+    this.#atOnce = database.updatesAtOnce
     this.#onIdle = onIdle
   }
 

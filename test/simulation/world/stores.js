@@ -59,7 +59,7 @@ function sqlStore (world, host, options) {
       return answer
     }
     return {
-      limits: script.batchLimits,
+      ...script.batchLimits,
       update: reporting((keys, change) => {
         if (new Set(keys.map(key => /{.*}/.exec(key)?.[0])).size > 1) reached('sql transaction with several clients')
         return update(keys, change)

@@ -58,12 +58,14 @@ function test (name, body) {
           link.delay = undefined
           if (delay !== undefined) await delay
           const reply = await send()
-          if (!mayBeSync || !link.losesSyncReply) return reply
-          link.losesSyncReply = false
+          if (!link.losesReply && !(mayBeSync && link.losesSyncReply)) return reply
+          Object.assign(link, { losesReply: false, losesSyncReply: false, isDown: link.isDown || link.failsAfterLoss })
           throw new Error('lost')
         }, options)
         return (limiters[limiters.length] = createLimiter({ policies: { api, other: DAILY }, store }))
       }
+      /** A process whose link never fails. */
+      const startConnected = api => (limiters[limiters.length] = createLimiter({ policies: { api }, store: open(send => send()) }))
       async function pass (seconds) {
         for (; seconds > 0; seconds -= 3) await time.advance(3000).then(() => beats.forEach(beat => beat())).then(time.settle)
       }
@@ -71,7 +73,7 @@ function test (name, body) {
         link.isDown = false
         return time.advance(250)
       }
-      await body(t, { time, link, bytes, read, write, start, pass, comeBack })
+      await body(t, { time, link, bytes, read, write, start, startConnected, pass, comeBack })
     })
   }
 }
@@ -548,4 +550,43 @@ test("a bucket's refunds count as they would have without outages", async (t, { 
   await play({ steps: [{ take: 3 }, { seconds: 1 }, { take: 20 }, toggle, refund, { seconds: 20 }, { take: 25 }, toggle, refund] })
   await play({ steps: [{ take: 10 }, { take: 10 }, { seconds: 10 }, { take: 1 }, toggle, { take: 19 }, refund, toggle, refund] })
   await holds(t, 60, { steps: stepsWith({ weight: 2, arbitrary: fc.constant(toggle) }) }, play)
+})
+
+for (const isRepeated of [false, true]) {
+  test(`a refund after a ${isRepeated ? 'repeated' : 'single'} sync takes nothing of another process's later charge`, async (t, context) => {
+    const { time, link, start, startConnected, comeBack } = context
+    const [cutOff, other] = [start(BUCKET, { fallbackShare: 1 }), startConnected(BUCKET)]
+    await cutOff.peek('api', 'a')
+    link.isDown = true
+    const early = await cutOff.tryAcquire('api', 'a', { cost: 10 })
+    Object.assign(link, { losesSyncReply: isRepeated, failsAfterLoss: true })
+    await comeBack()
+    await time.advance(5750)
+    await other.tryAcquire('api', 'a', { cost: 20 })
+    await comeBack()
+    await early.settle('api', 0)
+    t.has(await other.peek('api', 'a'), { used: 20 })
+  })
+}
+
+test("a fallback's refund comes back whole while earlier charges take the refills", async (t, { time, link, start, startConnected, comeBack }) => {
+  const [cutOff, other] = [start(BUCKET, { fallbackShare: 1 }), startConnected(BUCKET)]
+  await cutOff.peek('api', 'a')
+  await other.tryAcquire('api', 'a', { cost: 20 })
+  link.isDown = true
+  const result = await cutOff.tryAcquire('api', 'a', { cost: 10 })
+  await comeBack()
+  await time.advance(9750)
+  await result.settle('api', 0)
+  t.has(await other.peek('api', 'a'), { used: 10 })
+})
+
+test('a charge whose reply was lost is undone, though the clock is behind its key', async (t, { time, link, start, comeBack }) => {
+  const limiter = start(BUCKET, { fallbackShare: 1 })
+  await limiter.tryAcquire('api', 'a', { cost: 5 })
+  time.set(Date.now() - 3000)
+  link.losesReply = true
+  await limiter.tryAcquire('api', 'a', { cost: 10 })
+  await comeBack()
+  t.has(await limiter.peek('api', 'a'), { used: 15, degraded: false })
 })

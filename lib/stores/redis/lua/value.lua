@@ -7,13 +7,12 @@ local function read (index, claim, shape)
     stored = isLog and redis.pcall('GETRANGE', KEYS[index], '0', FIRST_READ - 1) or redis.pcall('GET', KEYS[index]) or ''
     if type(stored) ~= 'string' then stored = find(stored.err, 'WRONGTYPE', 1, true) and '?' or error(stored.err, 0) end
   end
-  local format, expiresAt, since, used, detail, size, markBytes, restBytes, markedUntil = 0, 0, 0, 0, 0, 0, 0, 0, 0
-  if #stored >= HEADER then format, expiresAt, since, used, detail, size, markBytes, restBytes, markedUntil = fromBytes(LAYOUT, stored) end
-  if format ~= FORMAT and stored ~= '' then
+  if stored ~= '' and stored:byte() ~= FORMAT then
     local isRead, converted = pcall(require('./format-1'), KEYS[index], claim)
-    stored = isRead and converted or ('\0'):rep(HEADER)
-    format, expiresAt, since, used, detail, size, markBytes, restBytes, markedUntil = fromBytes(LAYOUT, stored)
+    stored = isRead and converted or '?'
   end
+  local format, expiresAt, since, used, detail, size, markBytes, restBytes, markedUntil =
+    fromBytes(LAYOUT, #stored < HEADER and ('\0'):rep(HEADER) or stored)
 
   -- `tail` holds the log's last pair, the marks and the rest. The marks begin after its byte `from`.
   local tail, from = stored, isLog and HEADER + PAIR * size or HEADER
@@ -87,7 +86,7 @@ local function write (entry, index)
     local at = find(marks, writer, 1, true) or 1
     marks = sub(marks, 1, at - 1) .. sub(marks, at + MARK)
   end
-  if line or entry.lockout or entry.leases or entry.carried or entry.generations or entry.excused then
+  if line or entry.lockout or entry.leases or entry.carried or entry.generations then
     rest = cjson.encode({
       line = line or nil, lockout = entry.lockout or nil, leases = entry.leases or nil, carried = entry.carried,
       generations = entry.generations, excused = entry.excused and asText(entry.excused) or nil
