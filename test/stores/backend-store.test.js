@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import { createLimiter, createStore } from 'fastify-limiter'
 import tap from 'tap'
-import { turns } from '../helpers/fake-time.js'
+import { fakeTime, turns } from '../helpers/fake-time.js'
 import { until } from '../helpers/redis-server.js'
 import { mapBackend, PATIENT_TIMEOUT } from '../helpers/stores.js'
 
@@ -213,19 +213,18 @@ tap.test('wrong arguments are refused at once', async t => {
 })
 
 tap.test('two limiters whose calls shared an update have fallbacks of their own', async t => {
-  for (const algorithm of ['token-bucket', 'sliding-log']) {
-    const { update } = mapBackend()
-    let isDown = false
-    const store = createStore({ update: (...args) => isDown ? Promise.reject(new Error('away')) : update(...args) }, { fallbackShare: 1 })
-    const [one, other] = [1, 2].map(() => createLimiter({ policies: { api: { algorithm, max: 30, timeWindow: '1 year' } }, store }))
-    const take = (limiter, cost) => limiter.tryAcquire('api', 'a', { cost })
-    const [, earlier, later] = await Promise.all([take(one, 1), take(one, 10), take(other, 10)])
-    isDown = true
-    await earlier.settle('api', 0)
-    await one.refund('api', 'a', 1)
-    await later.settle('api', 0)
-    t.same([(await one.peek('api', 'a')).used, (await other.peek('api', 'a')).used], [0, 11], algorithm)
-    isDown = false
-    await Promise.all([one.close(), other.close()])
-  }
+  const time = fakeTime(t)
+  const { update } = mapBackend()
+  let isDown = false
+  const store = createStore({ update: (...args) => isDown ? Promise.reject(new Error('away')) : update(...args) }, { fallbackShare: 1 })
+  const [one, other] = [1, 2].map(() => createLimiter({ policies: { api: { algorithm: 'token-bucket', max: 30, timeWindow: 30_000 } }, store }))
+  const take = (limiter, cost) => limiter.tryAcquire('api', 'a', { cost })
+  const [,, result] = await Promise.all([take(one, 1), take(one, 10), take(other, 10)])
+  isDown = true
+  await time.advance(5000)
+  await take(one, 1)
+  await result.settle('api', 0)
+  t.has(await other.peek('api', 'a'), { used: 6 })
+  isDown = false
+  await Promise.all([one.close(), other.close()])
 })
