@@ -10,7 +10,7 @@ local shared = {
 }
 local constants = {
   'FITS', 'WAITS', 'REFUSED', 'LOCKING', 'LOCKED', 'NEVER', 'UNREADABLE', 'REPEAT', 'OVERTAKEN', 'NO_EFFECT',
-  'FORMAT', 'LAYOUT', 'VALUE', 'HEADER', 'PAIR', 'MARK', 'STEPS_HEADER', 'FIRST_READ', 'MARK_MS', 'MAX_MARKS', 'HORIZON_MS'
+  'FORMAT', 'LAYOUT', 'BUCKET', 'BUCKET_BYTES', 'VALUE', 'HEADER', 'PAIR', 'MARK', 'STEPS_HEADER', 'FIRST_READ', 'MARK_MS', 'MAX_MARKS', 'HORIZON_MS'
 }
 local unusedInBatch = {}
 for _, name in ipairs(constants) do table.insert(read_globals, name) end

@@ -1,7 +1,6 @@
--- The twin of token-bucket.ts. `entry.detail` is when the bucket was last full. `entry.generations` lists `olderFrom`,
--- `newerFrom`, `newer` and `owed`, the last two as text, since cjson would round them.
+-- The twin of token-bucket.ts. The entry has the fields of a `Bucket`, and its `detail` is `fullAt`.
 local function missing (entry, claim)
-  return entry.excused and floor((entry.used - entry.excused) * claim.windowMs + 0.5) / claim.windowMs or entry.used
+  return entry.excused > 0 and floor((entry.used - entry.excused) * claim.windowMs + 0.5) / claim.windowMs or entry.used
 end
 
 local function timeToReach (level, used, entry, claim)
@@ -26,26 +25,25 @@ local function refilled (used, elapsedMs, claim)
 end
 
 local function spend (entry, _, amount)
-  local olderFrom, newerFrom, newer = unpack(entry.generations)
-  if entry.used - newer < 0 then olderFrom, newerFrom, newer = newerFrom, entry.since, 0 end
-  entry.used = entry.used + amount
-  entry.generations = { olderFrom, newerFrom, asText(newer + amount), asText(entry.used) }
+  if entry.used < entry.newer then entry.olderFrom, entry.newerFrom, entry.newer = entry.newerFrom, entry.since, 0 end
+  local used = entry.used + amount
+  entry.used, entry.owed, entry.newer = used, used, entry.newer + amount
+end
+
+local function fill (entry, claim, at)
+  entry.since, entry.detail, entry.olderFrom, entry.newerFrom = at, at, at, at
+  entry.used, entry.size, entry.excused, entry.newer, entry.owed = 0, claim.max, 0, 0, 0
 end
 
 return {
   advance = function (entry, claim)
     local used, counted = refilled(entry.used, now - entry.since, claim)
-    if used > 0 then
-      entry.since, entry.used = entry.since + counted, used
-    else
-      entry.since, entry.used, entry.detail, entry.size, entry.generations = now, 0, now, claim.max, { now, now, 0, 0 }
-    end
-    local size, excused = claim.max > 0 and claim.max or entry.size, entry.excused
-    if size < entry.size or excused then
-      excused = min(used, (excused or 0) + min(entry.size - size, max(0, used - (excused or 0) - size)))
-      entry.excused = excused > 0 and excused
-    end
-    if size ~= entry.size then entry.size, entry.changed = size, entry.changed or used > 0 end
+    if used <= 0 then return fill(entry, claim, now) end
+    entry.since, entry.used = entry.since + counted, used
+    local shrunkBy, excused = claim.max > 0 and entry.size - claim.max or 0, entry.excused
+    if shrunkBy == 0 and excused == 0 then return end
+    entry.excused = max(0, min(used, excused + min(shrunkBy, max(0, used - excused - claim.max))))
+    entry.size, entry.changed = entry.size - shrunkBy, entry.changed or shrunkBy ~= 0
   end,
 
   remaining = function (entry, claim) return claim.max - ceil(missing(entry, claim)) end,
@@ -59,25 +57,24 @@ return {
   spend = spend,
 
   refund = function (entry, claim, amount, spentAt)
-    local olderFrom, newerFrom, newer, owed = unpack(entry.generations)
-    if spentAt < olderFrom then return end
-    if spentAt >= newerFrom then newer = max(0, newer - amount) end
-    local given = min(amount, owed - newer)
-    entry.generations = { olderFrom, newerFrom, asText(newer), asText(owed - given) }
-    entry.used = max(0, (refilled(entry.used - given, 0, claim)))
-    entry.excused = entry.excused and min(entry.excused, entry.used)
+    if spentAt < entry.olderFrom then return end
+    if spentAt >= entry.newerFrom then entry.newer = max(0, entry.newer - amount) end
+    local given = min(amount, entry.owed - entry.newer)
+    entry.owed, entry.used = entry.owed - given, max(0, (refilled(entry.used - given, 0, claim)))
+    entry.excused = min(entry.excused, entry.used)
   end,
 
   backdate = function (entry, claim, backlog, fit)
     local at, amount, ahead = unpack(backlog.charges[1])
     local left, counted = refilled(amount + ahead, entry.detail - at, claim)
     if left <= 0 then return end
-    if entry.used == 0 then entry.since, entry.generations = at + counted, { at + counted, at + counted, 0 } end
+    if entry.used == 0 then fill(entry, claim, at + counted) end
     entry.detail = 0
     spend(entry, claim, fit(min(amount, left), claim.max - missing(entry, claim)))
   end,
 
   summary = function (entry)
-    return { entry.firstRunAt or 0, asText(entry.excused or 0), unpack(entry.generations or {}) }
+    local excused = entry.excused > 0 and asText(entry.excused) or 0
+    return { entry.firstRunAt or 0, excused, entry.olderFrom, entry.newerFrom, entry.newer }
   end
 }

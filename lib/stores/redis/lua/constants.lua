@@ -8,6 +8,7 @@ return {
   FORMAT = 162, HEADER = 57, PAIR = 16, MARK = 32,
   -- The header, and a whole value: the header, a log, earlier marks, a new mark and the rest.
   LAYOUT = '<BdddddI4I4d', VALUE = '<BdddddI4I4dc0c0c8dddc0',
+  BUCKET = '<ddddd', BUCKET_BYTES = 40,
   -- The fields of a batch's first argument that come before its shapes' limits.
   STEPS_HEADER = 7,
   -- A longer log is read and written in parts.

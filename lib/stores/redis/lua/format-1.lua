@@ -3,7 +3,7 @@ return function (key, claim)
   local stored = call('GET', key)
   local flag, expiresAt, since, used, detail, size = fromBytes('<Bddddd', stored)
   assert(flag == 160 or flag == 161)
-  local tail, rest = sub(stored, 74), { generations = claim.name == 'token-bucket' and { 0, 0, 0, asText(used) } or nil }
+  local tail, rest = sub(stored, 74), {}
 
   if #stored > 41 then
     -- A pause's end stands as negative strikes, and an earned lockout has half a millisecond on its length.
@@ -20,6 +20,6 @@ return function (key, claim)
   end
 
   local text = cjson.encode(rest)
-  local log = claim.isLog and sub(tail, 1, PAIR * size) or ''
+  local log = claim.isLog and sub(tail, 1, PAIR * size) or claim.name == 'token-bucket' and toBytes(BUCKET, 0, 0, 0, 0, used) or ''
   return toBytes(LAYOUT, FORMAT, expiresAt, since, used, detail, size, 0, #text, 0) .. log .. text
 end

@@ -1,7 +1,10 @@
--- Reads and writes a key's value, in format 2 (docs/format.md): a header, a log's pairs, the marks, and the rest as
--- JSON. Numbers are doubles, since Lua's text keeps only 14 digits.
+-- Reads and writes a key's value, in format 2 (docs/format.md): a header, a log's pairs or a token bucket's figures,
+-- the marks, and the rest as JSON. Numbers are doubles, since Lua's text keeps only 14 digits.
+local BLANK = ('\0'):rep(HEADER + BUCKET_BYTES)
+
 local function read (index, claim, shape)
   local stored, isLog, kind = values[index], claim.isLog, shape.change and shape.change.type
+  local isBucket = claim.name == 'token-bucket'
   local isWritten = stored == true
   if not stored or isWritten then
     stored = isLog and redis.pcall('GETRANGE', KEYS[index], '0', FIRST_READ - 1) or redis.pcall('GET', KEYS[index]) or ''
@@ -12,10 +15,10 @@ local function read (index, claim, shape)
     stored = isRead and converted or '?'
   end
   local format, expiresAt, since, used, detail, size, markBytes, restBytes, markedUntil =
-    fromBytes(LAYOUT, #stored < HEADER and ('\0'):rep(HEADER) or stored)
+    fromBytes(LAYOUT, #stored < HEADER and BLANK or stored)
 
   -- `tail` holds the log's last pair, the marks and the rest. The marks begin after its byte `from`.
-  local tail, from = stored, isLog and HEADER + PAIR * size or HEADER
+  local tail, from = stored, HEADER + (isLog and PAIR * size or isBucket and BUCKET_BYTES or 0)
   if isLog and #stored == FIRST_READ and size < 2 ^ 24 then
     tail, from = call('GETRANGE', KEYS[index], from - PAIR, from + markBytes + restBytes - 1), PAIR
   end
@@ -55,9 +58,12 @@ local function read (index, claim, shape)
     entry.key, entry.stored, entry.firstEdit, entry.lastTime, entry.lastTotal = KEYS[index], stored, size - 1, 0, 0
     if size > 0 then entry.lastTime, entry.lastTotal = fromBytes('<dd', tail, from - PAIR + 1) end
   end
+  if isBucket then
+    entry.excused, entry.olderFrom, entry.newerFrom, entry.newer, entry.owed =
+      fromBytes(BUCKET, expiresAt > 0 and stored or BLANK, HEADER + 1)
+  end
   if rest then
     entry.leases, entry.carried = rest.leases, rest.carried
-    entry.generations, entry.excused = rest.generations, tonumber(rest.excused)
     entry.lockout = rest.lockout and rest.lockout.forgetAt > now and rest.lockout
     for _, ticket in ipairs(rest.line or {}) do
       if (ticket.expiresAt or huge) > now then
@@ -86,12 +92,10 @@ local function write (entry, index)
     local at = find(marks, writer, 1, true) or 1
     marks = sub(marks, 1, at - 1) .. sub(marks, at + MARK)
   end
-  if line or entry.lockout or entry.leases or entry.carried or entry.generations then
-    rest = cjson.encode({
-      line = line or nil, lockout = entry.lockout or nil, leases = entry.leases or nil, carried = entry.carried,
-      generations = entry.generations, excused = entry.excused and asText(entry.excused) or nil
-    })
+  if line or entry.lockout or entry.leases or entry.carried then
+    rest = cjson.encode({ line = line or nil, lockout = entry.lockout or nil, leases = entry.leases or nil, carried = entry.carried })
   end
+  if entry.owed then log = toBytes(BUCKET, entry.excused, entry.olderFrom, entry.newerFrom, entry.newer, entry.owed) end
   if entry.stored and size > 0 then
     local from, to = HEADER + PAIR * detail, HEADER + PAIR * entry.firstEdit
     log = (entry.edits and table.concat(entry.edits, '', 1, size - 1 - entry.firstEdit) or '')
