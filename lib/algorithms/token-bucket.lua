@@ -41,7 +41,6 @@ return {
     if used <= 0 then return fill(entry, claim, now) end
     entry.since, entry.used = entry.since + counted, used
     local shrunkBy, excused = claim.max > 0 and entry.size - claim.max or 0, entry.excused
-    if shrunkBy == 0 and excused == 0 then return end
     entry.excused = max(0, min(used, excused + min(shrunkBy, max(0, used - excused - claim.max))))
     entry.size, entry.changed = entry.size - shrunkBy, entry.changed or shrunkBy ~= 0
   end,
@@ -74,7 +73,6 @@ return {
   end,
 
   summary = function (entry)
-    local excused = entry.excused > 0 and asText(entry.excused) or 0
-    return { entry.firstRunAt or 0, excused, entry.olderFrom, entry.newerFrom, entry.newer }
+    return { asText(entry.excused), entry.olderFrom, entry.newerFrom, entry.newer, entry.firstRunAt }
   end
 }

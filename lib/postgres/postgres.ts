@@ -8,8 +8,6 @@ import { diagnosed } from './diagnose.ts'
 import type { Pool, Statement } from './round-trip.ts'
 import * as sql from './statements.ts'
 
-/** Each key takes a place in the server's lock table, which by default has room for 6,400 over all clients. */
-const KEYS_PER_UPDATE = 128
 /** A server that keeps refusing is left alone for a quarter of the time that it has, since it logs each refusal. */
 const BACK_OFF = 1 / 4
 const LONGEST_BACK_OFF_MS = 5000
@@ -85,7 +83,8 @@ export function postgres (pool: Pool, tableName: string, timeoutMs: number, onBu
     transact((send, begin) => send(LOCK, ...begin, statement(), sql.COMMIT))
 
   return {
-    keysPerUpdate: KEYS_PER_UPDATE,
+    // Each key takes a place in the server's lock table, which by default has room for 6,400 over all clients.
+    keysPerUpdate: 128,
     updatesAtOnce,
     // Two round trips. The read is a statement after the locks, since a statement sees only what preceded its start.
     update: (keys, change) => transact(async (send, begin) => {

@@ -1,6 +1,7 @@
 import { isRate, type DatedCharge, type Rate } from '../../algorithms/algorithm.ts'
 import { setLine } from '../../algorithms/line.ts'
 import type { Lockout } from '../../algorithms/lockout.ts'
+import { tokenBucket } from '../../algorithms/token-bucket.ts'
 import { clamp, shareOf, withoutNoise } from '../../numbers.ts'
 import { isForSlots, keyName, type Claim, type StorePolicy } from '../claim.ts'
 import { acquire, adjust, advance, peek, setHeld, type Entry, type Stored } from '../decide.ts'
@@ -119,10 +120,10 @@ export class Replica {
 
   syncOf (unsynced: Unsynced, skewMs = 0): NumberedSync {
     const { owners, writer } = this.#host
-    unsynced.next.at = this.now() + skewMs
-    const { sync, claim } = unsynced
+    const { sync, claim, next } = unsynced
+    next.at = this.now() + skewMs
     if (sync) return sync
-    unsynced.bucket = claim.rule.algorithm.name === 'token-bucket' && structuredClone(this.counters.read(claim))
+    unsynced.bucket = claim.rule.algorithm === tokenBucket && structuredClone(this.counters.read(claim))
     return unsynced.seal(writer.batches, owners.find(claim)?.held ?? 0, skewMs, ...this.#untold(unsynced, skewMs))
   }
 

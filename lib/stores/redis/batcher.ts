@@ -20,7 +20,7 @@ const MAX_RETRIED_CLAIMS = 3000
 export class Batcher {
   readonly #connection
   readonly #timeoutMs
-  #operations: Operation[] = []
+  readonly #operations: Operation[] = []
   #claims = 0
   #requestsInTurn = 0
   #endOfTurn: NodeJS.Immediate | undefined
@@ -50,10 +50,8 @@ export class Batcher {
   }
 
   #flush (): void {
-    const operations = this.#operations
-    this.#operations = []
     this.#claims = 0
-    this.#send(operations, 'evalsha')
+    this.#send(this.#operations.splice(0), 'evalsha')
   }
 
   #send (all: Operation[], command: ScriptCall['command']): void {

@@ -195,7 +195,7 @@ function expand (entry: Entry, claim: Claim, digest: number, summary: unknown[] 
   } else if (keepsLog(claim)) {
     if (entry.used > 0) entry.detail = { head: 0, pairs: [...summary, digest, entry.used] }
   } else if (name === 'token-bucket') {
-    const [firstRunAt, excused, olderFrom, newerFrom, newer] = summary as number[]
+    const [excused, olderFrom, newerFrom, newer, firstRunAt] = summary as number[]
     const owed = Math.max(newer, entry.used)
     entry.firstRunAt = firstRunAt
     entry.detail = { fullAt: digest, size: rule.max, excused, olderFrom, newerFrom, newer, owed }
