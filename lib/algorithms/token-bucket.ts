@@ -24,7 +24,7 @@ interface Bucket {
   newerFrom: number
   /** What the charges since `newerFrom` come to. */
   newer: number
-  /** What both generations came to at the last charge. Later refills may have gone to any charge, so they cap nothing. */
+  /** What both generations came to at the last charge. Refills since then could have gone to what is not refunded. */
   owed: number
 }
 

@@ -15,7 +15,7 @@ export class Moves {
   #kind: string | undefined
   #latestArrival = 0
 
-  /** Whether a waiter that fits only here should stay for now. None stays for a later one, which may be staying for it. */
+  /** Whether a waiter that fits only here should stay. None stays for a later one, which may be staying for it. */
   holdsBack ({ arrival, cost, decision: { status, remaining } }: Waiter): boolean {
     const isCovered = this.#totalCost === 0 || this.#totalCost + cost <= remaining
     return status === 'fits' && this.#kind !== undefined && !isCovered && arrival > this.#latestArrival

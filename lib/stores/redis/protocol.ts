@@ -196,9 +196,9 @@ function expand (entry: Entry, claim: Claim, digest: number, summary: unknown[] 
     if (entry.used > 0) entry.detail = { head: 0, pairs: [...summary, digest, entry.used] }
   } else if (name === 'token-bucket') {
     const [excused, olderFrom, newerFrom, newer, firstRunAt] = summary as number[]
-    const owed = Math.max(newer, entry.used)
     entry.firstRunAt = firstRunAt
-    entry.detail = { fullAt: digest, size: rule.max, excused, olderFrom, newerFrom, newer, owed }
+    entry.detail =
+      { fullAt: digest, size: rule.max, excused, olderFrom, newerFrom, newer, owed: Math.max(newer, entry.used) }
   } else if (digest > 0) {
     entry.detail = endsAtOnce ? { used: digest, peak: summary[0], carried: summary[1] } : digest
   }

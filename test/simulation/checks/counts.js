@@ -74,7 +74,7 @@ function mostUsed (history, budget, span, charges = budget.ledger.charges, isDon
     const [least, most] = weights(charge)
     mayHaveFaded ||= least < 1 && budget.policy.algorithm === 'sliding-counter'
     const given = charge.refunds.filter(own => own.isSure && isDone(own) && isStillThere(own))
-    steps.push([charge.to, most * (charge.amount - sum(given, own => own.surely ??= surelyGiven(history, budget, charge, own)))])
+    steps.push([charge.to, most * (charge.amount - sum(given, own => (own.surely ??= surelyGiven(history, budget, charge, own))))])
   }
   // The fallback dates a refund by its wall clock.
   const dateOf = ({ from, isLate }) => from - (isLate ? history.timing.clockStepsMs : 0)
