@@ -4,7 +4,7 @@ import { PAST_FAULTS } from './past-faults.js'
 import { Simulator } from './simulator.js'
 
 /** Not every such short run reaches the rarest faults, so a new drawing may need another. */
-const [FIRST_SEED, LAST_SEED] = [441, 740]
+const [FIRST_SEED, LAST_SEED] = [891, 1190]
 
 t.setTimeout(600_000)
 const simulator = new Simulator()
