@@ -40,6 +40,6 @@ export const PLANTED_FAULTS = [
   fault('a waiter that left keeps what it was granted', 'limiter/queue/queues.js', 'rollBack(this.#host.store, decisions)', 'null'),
   fault('the lowest priority goes first', 'limiter/queue/order/order.js', 'other.priority - one.priority', 'one.priority - other.priority'),
   fault('a step of the clock ends an override', 'limiter/overrides/overrides.js', '+ ROUNDING_MS', '+ Infinity'),
-  fault('an override does not scale max', 'limiter/rules.js', 'scaledMax(this.#algorithm, value, scale)', 'value'),
+  fault('an override scales nothing', 'limiter/rules.js', 'shareOf(value, scale)', 'value'),
   fault('a full memory store drops its newest keys', 'stores/memory/eviction.js', 'Math.round(this.#maxKeys / KEYS_PER_RECENT)', '0')
 ]
