@@ -5,12 +5,13 @@ read_globals = { 'redis', 'cjson', 'struct', 'KEYS', 'ARGV' }
 -- scripts/build/lua.js writes out the names of constants.lua. It puts each required file in the place of its `require`,
 -- where it sees the locals of batch.lua and step.lua.
 local shared = {
-  'call', 'toBytes', 'fromBytes', 'sub', 'find', 'floor', 'ceil', 'min', 'max', 'huge', 'asText', 'addToSum', 'maxLessUsed',
+  'call', 'toBytes', 'fromBytes', 'sub', 'find', 'floor', 'ceil', 'min', 'max', 'huge', 'exact', 'addToSum', 'maxLessUsed',
   'now', 'batch', 'writer', 'number', 'answered', 'deadline', 'steps', 'values', 'reply', 'replied'
 }
 local constants = {
   'FITS', 'WAITS', 'REFUSED', 'LOCKING', 'LOCKED', 'NEVER', 'UNREADABLE', 'REPEAT', 'OVERTAKEN', 'NO_EFFECT',
-  'FORMAT', 'LAYOUT', 'BUCKET', 'BUCKET_BYTES', 'VALUE', 'HEADER', 'PAIR', 'MARK', 'STEPS_HEADER', 'FIRST_READ', 'MARK_MS', 'MAX_MARKS', 'HORIZON_MS'
+  'FORMAT', 'LAYOUT', 'BUCKET', 'BUCKET_BYTES', 'VALUE', 'HEADER', 'PAIR', 'MARK', 'STEPS_HEADER', 'FIRST_READ',
+  'FIRST_READ_END', 'MARK_MS', 'MAX_MARKS', 'HORIZON_MS'
 }
 local unusedInBatch = {}
 for _, name in ipairs(constants) do table.insert(read_globals, name) end

@@ -42,7 +42,7 @@ return {
   end,
 
   summary = function (entry)
-    return entry.detail > 0 and { asText(entry.size), entry.carried and cjson.encode(entry.carried) }
+    return entry.detail > 0 and { exact(entry.size), entry.carried and cjson.encode(entry.carried) }
   end,
 
   remaining = maxLessUsed,

@@ -49,7 +49,7 @@ return {
 
   wait = wait,
 
-  startIn = function (entry, claim) return wait(entry, claim, claim.cost) end,
+  startIn = wait,
 
   lifetime = function (entry, claim) return timeToReach(0, entry.used, entry, claim) end,
 
@@ -73,6 +73,6 @@ return {
   end,
 
   summary = function (entry)
-    return { asText(entry.excused), entry.olderFrom, entry.newerFrom, entry.newer, entry.firstRunAt }
+    return { exact(entry.excused), entry.olderFrom, entry.newerFrom, exact(entry.newer), entry.firstRunAt }
   end
 }

@@ -29,7 +29,7 @@ local function judge (entry, claim, algorithm)
   end
   if pausedUntil <= now and not claim.behind then
     if waitMs == 0 then return FITS, 0 end
-    if waitMs <= leadMs and algorithm.startIn then return FITS, algorithm.startIn(entry, claim) end
+    if waitMs <= leadMs and algorithm.startIn then return FITS, algorithm.startIn(entry, claim, cost) end
   end
   local forRoomMs = claim.mayWait and algorithm.holdsTickets and algorithm.waitForRoom(entry, claim) or 0
   if forRoomMs > 0 then return REFUSED, forRoomMs end
@@ -163,11 +163,11 @@ local function adjust (claim, change, entry)
   end
   if algorithm.endsAtOnce and entry.used ~= before and not change.rollsBack then algorithm.noteAdjustment(entry, before) end
   -- What a sync had no room for goes in its mark, for a repeat, and in the reply.
-  if cut > 0 then entry.charged, entry.waitMs = cut, asText(cut) end
+  if cut > 0 then entry.charged, entry.waitMs = cut, cut end
   return true
 end
 
--- Leaves a status and `waitMs` on each entry, where -1 is no known time. Gives whether it has advanced them.
+-- Leaves a status and `waitMs` on each entry. Gives whether it has advanced them.
 return function (shape, entries)
   local claims, change = shape.claims, shape.change
   for i, claim in ipairs(claims) do
@@ -178,6 +178,5 @@ return function (shape, entries)
   end
   if change then return adjust(claims[1], change.type == 'sync' and undone(change, entries[1]) or change, entries[1]) end
   if not shape.isPeek then acquire(claims, entries) end
-  for i = 1, #claims do entries[i].waitMs = entries[i].waitMs == huge and -1 or min(entries[i].waitMs, HORIZON_MS) end
   return true
 end

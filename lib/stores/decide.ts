@@ -231,7 +231,7 @@ function judge (claim: Claim, entry: Entry, now: number, process?: string): Stat
 }
 
 function note (entry: Entry, status: Status, waitMs: number): Status {
-  entry.waitMs = bounded(waitMs)
+  entry.waitMs = waitMs
   return (entry.status = status)
 }
 
@@ -276,7 +276,7 @@ export function conclude (claim: Claim, entry: Entry, now: number): Decision {
   const own = holds === 'leases' ? leasedBy(owner, entry) : holds ? used - costOf(line) + owner.held : used
   const resetMs = holds === 'leases' ? 0 : bounded(algorithm.resetIn?.(entry, claim, now) ?? lifetimeMs)
   const chargedAt = algorithm.datesBySince ? entry.since : now
-  let decision = decisionOf(claim, entry.status, now, remaining, used, own, resetMs, entry.waitMs, chargedAt)
+  let decision = decisionOf(claim, entry.status, now, remaining, used, own, resetMs, bounded(entry.waitMs), chargedAt)
 
   if (lifetimeMs <= 0) clear(entry)
   const detail = algorithm.endsAtOnce && entry.detail as WindowDetail | undefined

@@ -140,8 +140,8 @@ const PLACE_FIELDS = ['mayWait', 'behind', 'waited', 'isOwnQueue', 'hasTicket', 
  * Settles the operations, and gives those to send anew: a later batch has overtaken them, or they had no effect.
  *
  * The reply is Redis's clock, and then for each claim `since`, `used` and a digest of the rest. Unless the claim simply
- * fits, these come first: -1 less the status, `waitMs` or -1 (of a sync, `cut`), the expiry, the lockout as JSON, and a
- * summary after its length. An operation that has not run has only -1 less its code.
+ * fits, these come first: -1 less the status, `waitMs` (of a sync, `cut`), the expiry, and the lockout as JSON. A
+ * summary may follow `used`, after its negated length. An operation that has not run has only -1 less its code.
  */
 export function answer (operations: readonly Operation[], reply: readonly unknown[]): Operation[] {
   let position = 0
@@ -152,17 +152,18 @@ export function answer (operations: readonly Operation[], reply: readonly unknow
 
   function nextEntry (claim: Claim, isSync: boolean): Entry {
     const entry = new Entry()
-    let summary: unknown[] | undefined
+    const summary = []
     if (Number(reply[position]) < 0) {
       entry.status = STATUSES[-1 - next()]
       entry[isSync ? 'cut' : 'waitMs'] = next()
-      if (entry.waitMs < 0) entry.waitMs = Infinity
+      // Lua writes it as 'inf'.
+      if (Number.isNaN(entry.waitMs)) entry.waitMs = Infinity
       entry.expiresAt = next()
       entry.lockout = nextJson() as Entry['lockout']
-      summary = Array.from({ length: next() }, nextJson)
     }
     entry.since = next()
     entry.used = next()
+    if (Number(reply[position]) < 0) for (let left = next(); left < 0; left++) summary.push(nextJson())
     expand(entry, claim, next(), summary, now)
     return entry
   }
@@ -183,7 +184,7 @@ export function answer (operations: readonly Operation[], reply: readonly unknow
 }
 
 /** Fills in the rest of an entry from its digest. Other processes' leases and tickets become one. */
-function expand (entry: Entry, claim: Claim, digest: number, summary: unknown[] = [], now: number): void {
+function expand (entry: Entry, claim: Claim, digest: number, summary: unknown[], now: number): void {
   const { rule, rule: { algorithm: { name, holds, endsAtOnce } }, owner } = claim
   if (holds === 'leases') {
     const expiresAt = now + (rule as Rule & LeaseLimits).leaseMs

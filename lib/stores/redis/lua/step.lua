@@ -1,8 +1,8 @@
 -- Gives the function that runs one step of a batch, and adds the state of its keys to the reply. That gives
 -- where the next step begins.
 local floor, ceil, min, max, huge = math.floor, math.ceil, math.min, math.max, math.huge
--- Redis and cjson would each round a number in their own way.
-local function asText (value) return string.format('%.17g', value) end
+-- In a reply, Redis would cut a number down to a 64-bit integer.
+local function exact (value) return (value % 1 > 0 or value > 2 ^ 50) and string.format('%.17g', value) or value end
 local function addToSum (entry, _, amount) entry.used = entry.used + amount end
 local function maxLessUsed (entry, claim) return claim.max - entry.used end
 
@@ -64,16 +64,14 @@ return function (at)
     end
 
     if not fault then
-      local used, lockout, summary = entry.used, entry.lockout, algorithm.summary and algorithm.summary(entry, claim, index < 0)
-      if summary or not isPlain and (entry.waitMs ~= 0 or lockout or not isAdvanced or claim.inferred) then
-        reply[replied + 1], reply[replied + 2] = isPlain and -1 or -1 - entry.status, isPlain and 0 or entry.waitMs
-        reply[replied + 3], reply[replied + 4] = entry.expiresAt, lockout and cjson.encode(lockout) or ''
-        reply[replied + 5], replied = summary and #summary or 0, replied + 5
-        for nth = 1, reply[replied] do reply[replied + 1], replied = summary[nth], replied + 1 end
+      local lockout, summary = entry.lockout, algorithm.summary and algorithm.summary(entry, claim, index < 0)
+      if not isPlain and (entry.waitMs ~= 0 or lockout or not isAdvanced or claim.inferred) then
+        reply[replied + 1], reply[replied + 2], reply[replied + 3] = -1 - entry.status, exact(entry.waitMs), entry.expiresAt
+        reply[replied + 4], replied = lockout and cjson.encode(lockout) or '', replied + 4
       end
-      -- Redis would cut a number down to a 64-bit integer.
-      reply[replied + 1], reply[replied + 2] = entry.since, (used % 1 > 0 or used > 2 ^ 50) and asText(used) or used
-      reply[replied + 3], replied = algorithm.digest and algorithm.digest(entry, claim) or entry.detail, replied + 3
+      reply[replied + 1], reply[replied + 2], replied = entry.since, exact(entry.used), replied + 2
+      for nth = 0, summary and #summary or -1 do reply[replied + 1], replied = summary[nth] or -#summary, replied + 1 end
+      reply[replied + 1], replied = algorithm.digest and algorithm.digest(entry, claim) or entry.detail, replied + 1
 
       -- As `conclude` in decide.ts.
       if isAdvanced and not shape.isPeek then

@@ -7,7 +7,7 @@ local function read (index, claim, shape)
   local isBucket = claim.name == 'token-bucket'
   local isWritten = stored == true
   if not stored or isWritten then
-    stored = isLog and redis.pcall('GETRANGE', KEYS[index], '0', FIRST_READ - 1) or redis.pcall('GET', KEYS[index]) or ''
+    stored = isLog and redis.pcall('GETRANGE', KEYS[index], '0', FIRST_READ_END) or redis.pcall('GET', KEYS[index]) or ''
     if type(stored) ~= 'string' then stored = find(stored.err, 'WRONGTYPE', 1, true) and '?' or error(stored.err, 0) end
   end
   if stored ~= '' and stored:byte() ~= FORMAT then
@@ -51,16 +51,17 @@ local function read (index, claim, shape)
   if expiresAt <= now then expiresAt, since, used, detail, size, rest = 0, 0, 0, 0, 0, nil end
 
   local entry = {
-    marks = marks, markedUntil = isSound and markedUntil or 0, fault = fault, expiresAt = expiresAt, last = last,
-    since = since, used = used, detail = detail, size = size, changed = false, charged = 0
+    marks = marks, markedUntil = isSound and markedUntil or 0, fault = fault, expiresAt = expiresAt, storedExpiry = expiresAt,
+    since = since, used = used, detail = detail, size = size, charged = 0
   }
   if isLog then
     entry.key, entry.stored, entry.firstEdit, entry.lastTime, entry.lastTotal = KEYS[index], stored, size - 1, 0, 0
     if size > 0 then entry.lastTime, entry.lastTotal = fromBytes('<dd', tail, from - PAIR + 1) end
-  end
-  if isBucket then
+  elseif isBucket then
     entry.excused, entry.olderFrom, entry.newerFrom, entry.newer, entry.owed =
       fromBytes(BUCKET, expiresAt > 0 and stored or BLANK, HEADER + 1)
+  else
+    entry.last = last
   end
   if rest then
     entry.leases, entry.carried = rest.leases, rest.carried
@@ -125,10 +126,12 @@ local function write (entry, index)
   if offset then
     call('SETRANGE', key, offset, sub(value, HEADER + 1))
     call('SETRANGE', key, '0', sub(value, 1, HEADER))
-    call('PEXPIREAT', key, asText(keptUntil))
+    call('PEXPIREAT', key, string.format('%d', keptUntil))
+  elseif keptUntil == entry.storedExpiry then
+    call('SET', key, value, 'KEEPTTL')
   else
     -- Redis 6.0 has no PXAT. PX counts from no earlier than `now`, so the key lasts until its stored expiry.
-    call('SET', key, value, 'PX', asText(keptUntil - now))
+    call('SET', key, value, 'PX', string.format('%d', keptUntil - now))
   end
 end
 
