@@ -15,7 +15,7 @@ import { updateOverrides } from './overrides.ts'
 import { scanAll } from './scan.ts'
 import { spreadKeys } from './sharding.ts'
 
-/** Each command that some decision needs. KEEPTTL shows that the server is new enough. */
+/** Each command that some decision needs. KEEPTTL came with Redis 6.0. */
 const PROBE_COMMANDS = [
   ['TIME'], ['SET', 'KEY', 'probe', 'PX', '1000'], ['SET', 'KEY', 'probe', 'KEEPTTL'], ['GET', 'KEY'],
   ['GETRANGE', 'KEY', '0', '1'], ['SETRANGE', 'KEY', '0', 'p'], ['PEXPIREAT', 'KEY', '1'], ['DEL', 'KEY']

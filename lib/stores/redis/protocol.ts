@@ -157,7 +157,7 @@ export function answer (operations: readonly Operation[], reply: readonly unknow
       entry.status = STATUSES[-1 - next()]
       entry[isSync ? 'cut' : 'waitMs'] = next()
       // Lua writes it as 'inf'.
-      if (Number.isNaN(entry.waitMs)) entry.waitMs = Infinity
+      if (isNaN(entry.waitMs)) entry.waitMs = Infinity
       entry.expiresAt = next()
       entry.lockout = nextJson() as Entry['lockout']
     }
