@@ -29,7 +29,8 @@ function beginTurn () {
  * wrk.lua prints, and `ranMs`, the length of this load's turns.
  */
 export async function load (url, { connections = 64, clients = 10_000, seconds }) {
-  const finished = promisify(execFile)('wrk', ['-t1', `-c${connections}`, `-d${seconds}s`, '-s', SCRIPT, url, '--', clients])
+  // A request in flight also waits out all the other loads' turns, which can pass wrk's own two seconds.
+  const finished = promisify(execFile)('wrk', ['-t1', '-T10s', `-c${connections}`, `-d${seconds}s`, '-s', SCRIPT, url, '--', clients])
   const own = { wrk: finished.child, ranMs: 0 }
   if (loads.push(own) === 1) beginTurn()
   else own.wrk.kill('SIGSTOP')
