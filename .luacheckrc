@@ -5,7 +5,7 @@ read_globals = { 'redis', 'cjson', 'struct', 'KEYS', 'ARGV' }
 -- scripts/build/lua.js writes out the names of constants.lua. It puts each required file in the place of its `require`,
 -- where it sees the locals of batch.lua and step.lua.
 local shared = {
-  'call', 'toBytes', 'fromBytes', 'sub', 'find', 'floor', 'ceil', 'min', 'max', 'huge', 'exact', 'addToSum', 'maxLessUsed',
+  'call', 'toBytes', 'fromBytes', 'sub', 'find', 'floor', 'ceil', 'min', 'max', 'huge', 'asText', 'exact', 'addToSum', 'maxLessUsed',
   'now', 'batch', 'writer', 'number', 'answered', 'deadline', 'steps', 'values', 'reply', 'replied'
 }
 local constants = {

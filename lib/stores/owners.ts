@@ -27,13 +27,13 @@ class KeyOwner implements Owner {
   readonly leaseMs
   /** For renewals and syncs. It holds on to no request. */
   readonly claim
-  readonly name
+  readonly keyName
   stopRenewing = ignore
 
   constructor (id: string, claim: Claim) {
     this.id = id
     this.leaseMs = (claim.rule as Partial<LeaseLimits>).leaseMs ?? Infinity
-    this.name = keyName(this.claim = bare(claim, this))
+    this.keyName = keyName(this.claim = bare(claim, this))
   }
 }
 
@@ -65,7 +65,7 @@ export class Owners {
   readonly detach = ({ owner, cost }: Claim): void => {
     if (!(owner instanceof KeyOwner)) return
     owner.pending -= cost
-    if (--owner.calls + owner.held === 0 && this.all.get(owner.name) === owner) this.#drop(owner.name)
+    if (--owner.calls + owner.held === 0 && this.all.get(owner.keyName) === owner) this.#drop(owner.keyName)
   }
 
   /** Detaches the claims of a call that has ended, and books what it took. */
@@ -101,7 +101,7 @@ export class Owners {
 
   #open (claim: Claim): KeyOwner {
     const owner = new KeyOwner(this.id, claim)
-    this.all.set(owner.name, owner)
+    this.all.set(owner.keyName, owner)
     this.#keepRenewing(owner)
     return owner
   }

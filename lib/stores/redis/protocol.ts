@@ -156,7 +156,7 @@ export function answer (operations: readonly Operation[], reply: readonly unknow
     if (Number(reply[position]) < 0) {
       entry.status = STATUSES[-1 - next()]
       entry[isSync ? 'cut' : 'waitMs'] = next()
-      // Lua writes it as 'inf'.
+      // Lua writes infinity as 'inf', which `Number` reads as NaN.
       if (isNaN(entry.waitMs)) entry.waitMs = Infinity
       entry.expiresAt = next()
       entry.lockout = nextJson() as Entry['lockout']

@@ -1,6 +1,8 @@
 -- Runs one batch of operations, as ../protocol.ts writes it, and gives the state of each key after each. The script
 -- starts afresh in every call, and making a function or table takes time, so each is made only where it is needed.
 local call, toBytes, fromBytes, sub, find = redis.call, struct.pack, struct.unpack, string.sub, string.find
+-- Redis would round a number in its own way, and '%d' overflows on a 32-bit server.
+local function asText (value) return string.format('%.17g', value) end
 
 local time, steps = call('TIME'), cjson.decode(ARGV[1])
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
@@ -11,7 +13,7 @@ if now < earliest or now > deadline then return { now } end
 -- A key that MGET does not give is read again alone, since it may hold another type, or MGET may be forbidden.
 -- Once this call has changed a key, its place here holds `true`.
 local values = short > 1 and redis.pcall('MGET', unpack(KEYS, 1, short)) or { false }
-local reply, replied, step = { now, 0, 0, 0 }, 1, nil
+local reply, replied, step = { now, 0, 0, 0 }, 1
 
 -- A step is the position of its shape, and then that of each claim's key, negated where it is the entry's last use.
 -- The figures of each claim's owner follow, where it has one.
@@ -47,7 +49,7 @@ while steps[at] do
     if expiresAt == storedExpiry and #value == #stored then
       call('SETRANGE', key, '0', value)
     else
-      call('SET', key, value, 'PX', string.format('%d', expiresAt + windowMs - now))
+      call('SET', key, value, 'PX', asText(expiresAt + windowMs - now))
     end
     reply[replied + 1], reply[replied + 2], reply[replied + 3], replied = since, used, 0, replied + 3
     values[index], at, isDone = true, at + 2, true

@@ -11,7 +11,7 @@ return {
   BUCKET = '<ddddd', BUCKET_BYTES = 40,
   -- The fields of a batch's first argument that come before its shapes' limits.
   STEPS_HEADER = 7,
-  -- A longer log is read and written in parts. Redis is slow to turn a number into an argument.
+  -- A longer log is read and written in parts. The second is the first less 1, as text, which Redis takes faster.
   FIRST_READ = 1500, FIRST_READ_END = '1499',
   MARK_MS = 75000, MAX_MARKS = 512, HORIZON_MS = 31557600000000
 }

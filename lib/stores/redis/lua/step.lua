@@ -2,7 +2,7 @@
 -- where the next step begins.
 local floor, ceil, min, max, huge = math.floor, math.ceil, math.min, math.max, math.huge
 -- In a reply, Redis would cut a number down to a 64-bit integer.
-local function exact (value) return (value % 1 > 0 or value > 2 ^ 50) and string.format('%.17g', value) or value end
+local function exact (value) return (value % 1 > 0 or value > 2 ^ 50) and asText(value) or value end
 local function addToSum (entry, _, amount) entry.used = entry.used + amount end
 local function maxLessUsed (entry, claim) return claim.max - entry.used end
 
@@ -70,7 +70,10 @@ return function (at)
         reply[replied + 4], replied = lockout and cjson.encode(lockout) or '', replied + 4
       end
       reply[replied + 1], reply[replied + 2], replied = entry.since, exact(entry.used), replied + 2
-      for nth = 0, summary and #summary or -1 do reply[replied + 1], replied = summary[nth] or -#summary, replied + 1 end
+      if summary then
+        reply[replied + 1], replied = -#summary, replied + 1
+        for nth = 1, #summary do reply[replied + 1], replied = summary[nth], replied + 1 end
+      end
       reply[replied + 1], replied = algorithm.digest and algorithm.digest(entry, claim) or entry.detail, replied + 1
 
       -- As `conclude` in decide.ts.

@@ -126,12 +126,12 @@ local function write (entry, index)
   if offset then
     call('SETRANGE', key, offset, sub(value, HEADER + 1))
     call('SETRANGE', key, '0', sub(value, 1, HEADER))
-    call('PEXPIREAT', key, string.format('%d', keptUntil))
+    call('PEXPIREAT', key, asText(keptUntil))
   elseif keptUntil == entry.storedExpiry then
     call('SET', key, value, 'KEEPTTL')
   else
     -- Redis 6.0 has no PXAT. PX counts from no earlier than `now`, so the key lasts until its stored expiry.
-    call('SET', key, value, 'PX', string.format('%d', keptUntil - now))
+    call('SET', key, value, 'PX', asText(keptUntil - now))
   end
 end
 
