@@ -27,13 +27,12 @@ class KeyOwner implements Owner {
   readonly leaseMs
   /** For renewals and syncs. It holds on to no request. */
   readonly claim
-  readonly keyName
   stopRenewing = ignore
 
   constructor (id: string, claim: Claim) {
     this.id = id
     this.leaseMs = (claim.rule as Partial<LeaseLimits>).leaseMs ?? Infinity
-    this.keyName = keyName(this.claim = bare(claim, this))
+    this.claim = bare(claim, this)
   }
 }
 
@@ -65,7 +64,7 @@ export class Owners {
   readonly detach = ({ owner, cost }: Claim): void => {
     if (!(owner instanceof KeyOwner)) return
     owner.pending -= cost
-    if (--owner.calls + owner.held === 0 && this.all.get(owner.keyName) === owner) this.#drop(owner.keyName)
+    if (--owner.calls + owner.held === 0 && this.find(owner.claim) === owner) this.#drop(owner.claim)
   }
 
   /** Detaches the claims of a call that has ended, and books what it took. */
@@ -83,7 +82,7 @@ export class Owners {
 
   /** Books a change that is about to be made. Gives whether it is still to be made. */
   book (claim: Claim, change: Change): boolean {
-    if (change.type === 'reset') this.#drop(keyName(claim))
+    if (change.type === 'reset') this.#drop(claim)
     if (change.type !== 'release') return true
     const owner = this.find(claim)
     // A reset has freed what the old owner held, so its release must not free what was taken since.
@@ -101,7 +100,7 @@ export class Owners {
 
   #open (claim: Claim): KeyOwner {
     const owner = new KeyOwner(this.id, claim)
-    this.all.set(owner.keyName, owner)
+    this.all.set(keyName(owner.claim), owner)
     this.#keepRenewing(owner)
     return owner
   }
@@ -113,8 +112,8 @@ export class Owners {
     }, { unref: true })
   }
 
-  #drop (name: string): void {
-    this.all.get(name)?.stopRenewing()
-    this.all.delete(name)
+  #drop (claim: Claim): void {
+    this.find(claim)?.stopRenewing()
+    this.all.delete(keyName(claim))
   }
 }

@@ -93,7 +93,9 @@ function surelyGiven (history, budget, charge, own) {
   const time = charge.isLate ? own.to : Math.min(own.to, lastChargeAt)
   const moment = { from: time, to: time }
   const amount = charge.amount - amountOf(charge.refunds.slice(0, charge.refunds.indexOf(own)))
-  const withAllRefills = amount - modelOf(history, budget, moment).returned(charge.from)[1]
+  // What `refund()` has taken of the charge cannot be given back again.
+  const taken = amountOf(budget.ledger.refunds.filter(refund => overlaps(refund, charge.from, own.to)))
+  const withAllRefills = amount - taken - modelOf(history, budget, moment).returned(charge.from)[1]
   // The refund matters only if its charge was made, so that is taken as sure and done.
   const made = { amount, from: charge.from, to: charge.from - 1, isSure: true, refunds: [] }
   const earlier = charges.filter(other => other.to < charge.from && !other.mayBeCut)
