@@ -5,15 +5,15 @@ import { andThen, ignore } from '../../maybe-async.ts'
 import { networkClock, nextTurn, sleep, withTimeout } from '../../network-clock.ts'
 import { after, type Cancel } from '../../timer.ts'
 import { acquireAcross, keyOf, onOneShard, peekAcross } from '../across-shards.ts'
-import { keyName, NO_OWNER, OVERRIDES_KEY, type Claim, type StoredKey, type StorePolicy } from '../claim.ts'
+import { isForSlots, keyName, NO_OWNER, OVERRIDES_KEY, type Claim, type StoredKey, type StorePolicy } from '../claim.ts'
 import type { Entry } from '../decide.ts'
-import { decisionOf, uncounted, type Decision } from '../decision.ts'
+import { decisionOf, outcomeOf, uncounted, type Decision } from '../decision.ts'
 import { Owners } from '../owners.ts'
 import {
   ALL_BATCHES, MAX_TIMEOUTS, typeOf, type Operation, type SharedStore, type Writer
 } from '../shared-store.ts'
 import { OverdueError, RepeatError, safeError, ShardedError, UnreadableKeyError } from '../store-errors.ts'
-import type { Call, Change, StoreDriver, StoreListener } from '../store.ts'
+import { rollBack, type Call, type Change, type StoreDriver, type StoreListener } from '../store.ts'
 import { FLEET_KEY, joinFleet } from './fleet.ts'
 import { keepPlaces } from './places.ts'
 import { RefusalCache } from './refusal-cache.ts'
@@ -197,7 +197,11 @@ export class Link implements StoreDriver {
     if (absence) return this.#decideLocally({ action, claims, batch: 0 }, absence)
 
     return new Promise(resolve => this.#start(action, claims, shard, error, (operation, answer, states) => {
-      if (Array.isArray(answer)) return resolve(this.#accept(operation, owners.count(answer, typeOf(action)), states!))
+      if (Array.isArray(answer)) {
+        this.#accept(operation, owners.count(answer, typeOf(action)), states!)
+        const isVoid = action === 'acquire' && answer.some(hasTooManySlots) && outcomeOf(answer) === 'admitted'
+        return resolve(isVoid ? rollBack(this, answer).then(() => this.#run(action, asked)) : answer)
+      }
       // A store that tells of a repeat is back, so it rolls that back and decides again. It cannot roll back a strike.
       if (answer instanceof RepeatError && action === 'acquire' && !this.#askedAgain.has(asked) &&
         !asked.some(({ rule }) => rule.lockout)) {
@@ -251,11 +255,10 @@ export class Link implements StoreDriver {
     else shard.failed(operation, new Error(error.message))
   }
 
-  #accept (operation: Operation, decisions: Decision[], states: readonly Entry[]): Decision[] {
+  #accept (operation: Operation, decisions: Decision[], states: readonly Entry[]): void {
     const { action } = operation
     if (action !== 'peek' || decisions.every(isWorthLearning)) this.#replica.learn(operation, decisions, states)
     if (action === 'acquire') this.#places.follow(decisions)
-    return decisions
   }
 
   #decideLocally (operation: Failed, error: Error): MaybePromise<Decision[]> {
@@ -345,3 +348,7 @@ export class Link implements StoreDriver {
 
 /** The peeks of `list` would crowd out the keys in use, and only a fallback needs the state that others give. */
 const isWorthLearning = ({ claim }: Decision) => claim.policy.onStoreError === 'fallback' && !claim.dryRun
+
+/** A call cannot tell of slots that are granted after it has left, so a store that loses them may grant too many. */
+const hasTooManySlots = ({ claim, status }: Decision) =>
+  isForSlots(claim) && status === 'fits' && claim.owner.held > claim.rule.largestCost
