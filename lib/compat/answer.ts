@@ -8,7 +8,7 @@ import { errorSettings, RateLimitError } from '../http/rate-limit-error.ts'
 import { inWords, overLimitMessage, statusOf } from '../http/refuse.ts'
 import type { Decisions, PolicyDecision } from '../limiter/policy.ts'
 import { reasonOf } from '../limiter/result.ts'
-import { isPromise } from '../maybe-async.ts'
+import { attempt } from '../maybe-async.ts'
 import { penalise, type Penalty } from './penalties.ts'
 import { extrasOf } from './translate.ts'
 
@@ -67,9 +67,7 @@ function notify (listener: RateLimitListener | undefined, reply: FastifyReply, {
   if (listener === undefined) return
   const call = (): unknown => listener(reply.request, claim.client.given)
   const result = claim.dryRun ? Promise.resolve().then(call) : call()
-  if (!isPromise(result)) return
-  const message = `fastify-limiter: a callback of '${claim.policy.name}' failed`
-  result.then(undefined, err => reply.log.error({ err }, message))
+  attempt(() => result, err => reply.log.error({ err }, `fastify-limiter: a callback of '${claim.policy.name}' failed`))
 }
 
 /** The same name and fields as upstream's, since error handlers may send them. A stack would only cost time. */

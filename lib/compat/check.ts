@@ -34,8 +34,9 @@ export function createCheck ({ policy, options }: RouteUse): RateLimitCheck {
     const { max, windowMs: timeWindow } = claim.rule
     const remaining = decision.source === 'nobody' ? max : decision.remaining
     const ttl = waitMs ?? decision.resetMs
-    const ttlInSeconds = toSeconds(ttl)
-    return { isAllowed: false, key, max, timeWindow, remaining, ttl, ttlInSeconds, isExceeded, isBanned }
+    return {
+      isAllowed: false, key, max, timeWindow, remaining, ttl, ttlInSeconds: toSeconds(ttl), isExceeded, isBanned
+    }
   }
 }
 

@@ -40,11 +40,10 @@ export class ClassStore extends Store implements StoreDriver {
 
   async call (method: 'incr' | 'read' | 'decr', claim: Claim): Promise<Decision> {
     const { client, policy, rule: { max, windowMs } } = claim as PolicyClaim
-    const ask = this.instance[method]?.bind(this.instance)
-    if (ask === undefined) throw invalidOption(`the store class has no ${method} method.`)
+    if (!this.instance[method]) throw invalidOption(`the store class has no ${method} method.`)
     try {
       const { current, ttl } = await new Promise<{ current: number, ttl: number }>((resolve, reject) => {
-        ask(client.given, (error, count) => error ? reject(error) : resolve(count!), windowMs, max)
+        this.instance[method]!(client.given, (error, count) => error ? reject(error) : resolve(count!), windowMs, max)
       })
       // A read asks about a request that has not been counted yet.
       const fits = method === 'read' ? current < max : current <= max

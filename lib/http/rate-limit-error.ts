@@ -24,5 +24,4 @@ export class RateLimitError extends Error {
   }
 }
 
-const name = { value: 'RateLimitError', configurable: true, writable: true }
-Object.defineProperty(RateLimitError.prototype, 'name', name)
+Object.defineProperty(RateLimitError.prototype, 'name', { value: 'RateLimitError', configurable: true, writable: true })

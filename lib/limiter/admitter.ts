@@ -73,8 +73,7 @@ export class Admitter {
       const queues = policy.queue && this.queues
       if (isRefusal(status)) {
         decision = policy.withOverrideEnd(decision)
-        // `with` would take a twentieth of a refusal's time.
-        if (decision !== decisions[index]) decisions = decisions.with(index, decision)
+        decisions = decisions.with(index, decision)
         if (!claim.dryRun && (!refusal || severityOf(decision) > severityOf(refusal))) refusal = decision
         if (status === 'refused') policy.adaptive?.limited(claim.key)
         reportRejected(decision, isAdmitted, waiter)

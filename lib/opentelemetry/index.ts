@@ -18,16 +18,14 @@ const OBSERVED = [
   ['storeDown', 'Gauge', 'store.up', '', '1, or 0 during an outage of the store']
 ] as const
 
-const limiterSchema = refined('app.limiter, or what createLimiter gives', value => hasMethod(value, 'stats'))
-const meterSchema =
-  refined("a meter, such as metrics.getMeter('fastify-limiter')", value => hasMethod(value, 'createCounter'))
-
 /** Records a limiter's metrics, by policy and never by key. Gives a function that stops this. */
 export function recordMetrics<Request, Name extends string> (
   limiter: Limiter<Request, Name>, meter: Meter
 ): () => void {
-  validate(limiterSchema, limiter, 'the limiter given to recordMetrics', 'INVALID_ARGUMENT')
-  validate(meterSchema, meter, 'the meter given to recordMetrics', 'INVALID_ARGUMENT')
+  validate(refined('app.limiter, or what createLimiter gives', value => hasMethod(value, 'stats')),
+    limiter, 'the limiter given to recordMetrics', 'INVALID_ARGUMENT')
+  validate(refined("a meter, such as metrics.getMeter('fastify-limiter')", value => hasMethod(value, 'createCounter')),
+    meter, 'the meter given to recordMetrics', 'INVALID_ARGUMENT')
   let isStopped = false
   const count = requestCounter(meter)
   limiter.on('allowed', count).on('rejected', count)

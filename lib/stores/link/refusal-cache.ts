@@ -22,7 +22,7 @@ export class RefusalCache {
   #trustedUntil = 0
 
   forget (claim: Claim): void {
-    if (this.#byName.size > 0) this.#byName.delete(keyName(claim))
+    this.#byName.delete(keyName(claim))
   }
 
   /** Takes note of the store's answer to a request, and passes it on. */

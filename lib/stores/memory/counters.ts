@@ -221,7 +221,7 @@ export class Counters {
     }
   }
 
-  readonly #hasWaiters = (row: number) => this.#watchers.size > 0 && this.isWatched(this.#keyAt(row))
+  readonly #hasWaiters = (row: number) => this.isWatched(this.#keyAt(row))
 
   #remove (row: number): void {
     this.#tables[this.#rows.tables[row]].index.delete(this.#rows.keys[row], row)

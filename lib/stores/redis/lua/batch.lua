@@ -18,7 +18,7 @@ local reply, replied, step = { now, 0, 0, 0 }, 1
 -- A step is the position of its shape, and then that of each claim's key, negated where it is the entry's last use.
 -- The figures of each claim's owner follow, where it has one.
 while steps[at] do
-  local index, last, isDone = -steps[at + 1], STEPS_HEADER + 3 * steps[at], false
+  local index, last, isDone = -steps[at + 1], STEPS_HEADER + 3 * steps[at]
   local cost, limit, windowMs = steps[last - 2], steps[last - 1], steps[last]
 
   -- The commonest step by far is a charge that fits in a fixed window. This makes it straight on the stored bytes, in

@@ -30,7 +30,7 @@ local entries, open = {}, {}
 return function (at)
   local shape = batch.shapes[steps[at]]
   -- Most steps are charges that simply fit, and need nothing of decide.lua.
-  local claims, isPlain, isAdvanced, fault = shape.claims, shape.isPlain, true, false
+  local claims, isPlain, isAdvanced, fault = shape.claims, shape.isPlain, true
   local ending = at + 1 + #claims
   for i = 1, #claims do
     local claim, index = claims[i], steps[at + i]

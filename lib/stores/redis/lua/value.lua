@@ -23,7 +23,7 @@ local function read (index, claim, shape)
     tail, from = call('GETRANGE', KEYS[index], from - PAIR, from + markBytes + restBytes - 1), PAIR
   end
   local isSound = stored == '' or format == FORMAT and #tail >= from + markBytes + restBytes and markBytes % MARK == 0
-  local marks, fault, rest = '', false, nil
+  local marks, fault, rest = ''
   if restBytes > 0 then isSound, rest = pcall(cjson.decode, isSound and sub(tail, from + markBytes + 1, from + markBytes + restBytes)) end
 
   -- Drops our marks that have been answered. Any other of ours from this batch on shows that it must not run.
@@ -78,7 +78,7 @@ end
 
 local function write (entry, index)
   local key, marks, expiresAt, detail, size = KEYS[index], entry.marks, entry.expiresAt, entry.detail, entry.size
-  local line, lastChange, log, rest, offset = entry.line, entry.lastChange, '', '', false
+  local line, lastChange, log, rest, offset = entry.line, entry.lastChange, '', ''
   values[index] = true
   -- This writer wakes its own waiters. A reset has emptied the line, so it cannot tell who else waits.
   if lastChange == 'reset' or line and entry.announces and (#line > 1 or line[1].id ~= writer) then
