@@ -32,6 +32,7 @@ const keepsLog = ({ rule: { algorithm } }: Claim): boolean => algorithm === slid
  */
 export function encoder ({ prefix, channel }: Connection, now: number, deadline: number) {
   const times = `${now - CLOCK_TOLERANCE_MS},${deadline}`
+  const channelField = `"channel":${JSON.stringify(channel)}`
   let previous: Operation | undefined
   let shape: ReturnType<typeof shapeOf>
 
@@ -73,8 +74,7 @@ export function encoder ({ prefix, channel }: Connection, now: number, deadline:
     // deadline, `short` and the position of the first step; then three limits for each shape; then the steps.
     const args = [
       `["${writer.id}",${batch},${answered},${times},${short},${STEPS_HEADER + 3 * shapes.size + 1}${limits},${steps}]`,
-      `{"channel":${JSON.stringify(channel)}${field('keepsMarks', keepsMarks(writer))},"shapes":[${
-        [...shapes.keys()]}]}`
+      `{${channelField}${field('keepsMarks', keepsMarks(writer))},"shapes":[${[...shapes.keys()]}]}`
     ]
     return { keys, args }
   }

@@ -93,13 +93,19 @@ function surelyGiven (history, budget, charge, own) {
   const time = charge.isLate ? own.to : Math.min(own.to, lastChargeAt)
   const moment = { from: time, to: time }
   const amount = charge.amount - amountOf(charge.refunds.slice(0, charge.refunds.indexOf(own)))
-  // What `refund()` has taken of the charge cannot be given back again.
-  const taken = amountOf(budget.ledger.refunds.filter(refund => overlaps(refund, charge.from, own.to)))
-  const withAllRefills = amount - taken - modelOf(history, budget, moment).returned(charge.from)[1]
+  const withAllRefills = amount - mayHaveBeenTaken(budget, charge, own) - modelOf(history, budget, moment).returned(charge.from)[1]
   // The refund matters only if its charge was made, so that is taken as sure and done.
   const made = { amount, from: charge.from, to: charge.from - 1, isSure: true, refunds: [] }
   const earlier = charges.filter(other => other.to < charge.from && !other.mayBeCut)
   return Math.min(own.amount, Math.max(withAllRefills, leastLevel(history, budget, moment, [...earlier, made])))
+}
+
+/** What `refund()` has taken of a charge cannot be given back again. It takes later charges first. */
+function mayHaveBeenTaken ({ ledger }, charge, own) {
+  const refunds = ledger.refunds.filter(refund => overlaps(refund, charge.from, own.to))
+  const later = ledger.charges.filter(other =>
+    other.isSure && !other.isLate && other.from > charge.to && refunds.every(refund => other.to < refund.from))
+  return Math.max(0, amountOf(refunds) - sum(later, other => other.amount - amountOf(other.refunds)))
 }
 
 const leastUsed = (history, budget, span) => Math.ceil(leastLevel(history, budget, span, budget.ledger.charges) - ROUNDING)
