@@ -112,7 +112,7 @@ export function stampedLog<Own> (stamp: Stamp<Own>): Omit<Rate<Log, Own>, 'name'
       const log = usage.detail
       if (log === undefined) return []
       const first = firstAbove(log, totalAt, lastTotal(log) - amount)
-      const charges: DatedCharge[] = chargesFrom(usage, first)
+      const charges = chargesFrom(usage, first)
       return charges.with(0, [charges[0][0], Math.min(charges[0][1], amount - lastTotal(log) + totalAt(log, first))])
     },
 

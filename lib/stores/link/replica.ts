@@ -136,7 +136,7 @@ export class Replica {
       advance(claim, bucket, chargedAt - sent.skewMs)
       sent.restate = (amount, receipt) => {
         const { used } = bucket
-        ;(claim.rule.algorithm as Rate).refund(bucket, claim.rule, amount * weight, receipt.chargedAt, 0)
+        ;(tokenBucket as Rate).refund(bucket, claim.rule, amount * weight, receipt.chargedAt, 0)
         return { amount: (used - bucket.used) / weight, receipt: { ...receipt, chargedAt, synced: undefined } }
       }
     }
