@@ -21,5 +21,14 @@ export default [
       'local/import-direction': ['error', LAYERS],
       'local/no-import-circle': ['error', importGraph(import.meta.dirname)]
     }
+  },
+  {
+    files: ['lib/{http,compat}/**/*.ts', 'lib/limiter/{api,queue}/**/*.ts'],
+    rules: {
+      'no-restricted-syntax': ['error', {
+        selector: 'AssignmentExpression[left.type="MemberExpression"] > :function',
+        message: 'Name the function first. V8 makes this one in old space, where it keeps the whole request until a full collection.'
+      }]
+    }
   }
 ]

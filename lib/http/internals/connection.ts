@@ -38,11 +38,12 @@ export function whenResponseEnds (reply: FastifyReply, callback: () => void): vo
 /** Calls back when the status is final, and the headers are about to leave. An `onSend` hook would slow all routes. */
 export function beforeHeadersLeave ({ raw: response }: FastifyReply, callback: () => void): void {
   const { writeHead } = response
-  response.writeHead = (statusCode: number, ...rest: unknown[]) => {
+  const watchedWriteHead = (statusCode: number, ...rest: unknown[]) => {
     response.statusCode = statusCode
     callback()
     return writeHead.call(response, statusCode, ...rest as [])
   }
+  response.writeHead = watchedWriteHead
 }
 
 const readAddress = (socket: Socket): unknown => socket.remoteAddress

@@ -58,11 +58,12 @@ function findHeaders (reply: FastifyReply): ReplyHeaders {
 /** Calls back after each `reply.send`. `reply.sent` tells less, since it stays false while an `onSend` hook runs. */
 export function afterSend (reply: FastifyReply, callback: (payload: unknown) => void): void {
   const { send } = reply
-  reply.send = (payload?: unknown) => {
+  const watchedSend = (payload?: unknown) => {
     send.call(reply, payload)
     callback(payload)
     return reply
   }
+  reply.send = watchedSend
 }
 
 /** Whether `call` sends the reply. */

@@ -120,7 +120,7 @@ class Work {
     const reply = this.#reply
     const { send, then } = reply
 
-    reply.send = (payload?: unknown) => {
+    const watchedSend = (payload?: unknown) => {
       if (payload instanceof Error) this.#hasFailed = true
       // After a timeout's reply, the handler's own is still to come, unless it was sent first.
       if (this.#replyState === 'unsent' && isHandlerTimeout(payload)) this.#replyState = 'timing out'
@@ -133,7 +133,7 @@ class Work {
     }
 
     // Before 5.12.9, Fastify also resolves this when the client hangs up, as all versions do after a timeout.
-    reply.then = (fulfilled, rejected) => {
+    const watchedThen: typeof then = (fulfilled, rejected) => {
       const isLeftToCallback = this.#replyState === 'unsent' && !reply.sent
       const wake = (state: HandlerState): void => { if (this.#handler === 'awaiting') this.#handler = state }
       if (this.#handler === 'running') this.#handler = 'awaiting'
@@ -146,6 +146,9 @@ class Work {
       })
       this.#releaseIfOver()
     }
+
+    reply.send = watchedSend
+    reply.then = watchedThen
   }
 
   #enter (state: HandlerState): void {

@@ -66,10 +66,10 @@ function resultFor (context: Context, uses: Uses, admission: Admission): Acquire
     result.reason = undefined
     result.degraded = decisions.some(({ source }) => source !== 'store')
   }
-  result.release = async outcome => {
+  const release: AcquireResult['release'] = async outcome => {
     await admission.release((outcome as { failed?: unknown } | null)?.failed === true)
   }
-  result.settle = (name, actualCost) => {
+  const settle: AcquireResult['settle'] = (name, actualCost) => {
     const cost = parseSettlement(context, name, actualCost)
     if (!uses.some(({ policy }) => policy.name === name)) {
       throw invalidArgument(`settle was given policy '${name}', which this call did not name.`)
@@ -77,6 +77,8 @@ function resultFor (context: Context, uses: Uses, admission: Admission): Acquire
     const index = admission.indexOf(name)
     return Promise.resolve(index < 0 ? undefined : admission.settle(index, cost))
   }
+  result.release = release
+  result.settle = settle
   return result
 }
 
