@@ -23,14 +23,18 @@ class KeyOwner implements Owner {
   pending = 0
   /** How many of its calls are in flight. */
   calls = 0
+  /** It has been dropped, and the key may have another owner. */
+  hasEnded = false
   readonly id
+  readonly name
   readonly leaseMs
   /** For renewals and syncs. It holds on to no request. */
   readonly claim
   stopRenewing = ignore
 
-  constructor (id: string, claim: Claim) {
+  constructor (id: string, name: string, claim: Claim) {
     this.id = id
+    this.name = name
     this.leaseMs = (claim.rule as Partial<LeaseLimits>).leaseMs ?? Infinity
     this.claim = bare(claim, this)
   }
@@ -41,21 +45,22 @@ export class Owners {
   /** Names this limiter in every store value. */
   readonly id = randomId()
   /** By the key's name. */
-  readonly all = new Map<string, KeyOwner>()
+  all = new Map<string, KeyOwner>()
   #renew
+  #openedSinceCopy = 0
 
   constructor (renew: Renew) {
     this.#renew = renew
   }
 
   find (claim: Claim): KeyOwner | undefined {
-    return this.all.get(keyName(claim))
+    return this.#isLive(claim.owner) ? claim.owner : this.all.get(keyName(claim))
   }
 
   /** Gives the claim with its owner, which lasts until `detach`. So no call in flight reads one that has ended. */
   readonly attach = (claim: Claim): Claim => {
     if (!needsOwner(claim)) return claim
-    const owner = this.find(claim) ?? this.#open(claim)
+    const owner = this.#isLive(claim.owner) ? claim.owner : this.#open(claim)
     owner.calls++
     owner.pending += claim.cost
     return { ...claim, owner }
@@ -64,7 +69,7 @@ export class Owners {
   readonly detach = ({ owner, cost }: Claim): void => {
     if (!(owner instanceof KeyOwner)) return
     owner.pending -= cost
-    if (--owner.calls + owner.held === 0 && this.find(owner.claim) === owner) this.#drop(owner.claim)
+    if (--owner.calls + owner.held === 0) this.#drop(owner)
   }
 
   /** Detaches the claims of a call that has ended, and books what it took. */
@@ -82,11 +87,11 @@ export class Owners {
 
   /** Books a change that is about to be made. Gives whether it is still to be made. */
   book (claim: Claim, change: Change): boolean {
-    if (change.type === 'reset') this.#drop(claim)
+    if (change.type === 'reset') this.#drop(this.find(claim))
     if (change.type !== 'release') return true
-    const owner = this.find(claim)
+    const { owner } = claim
     // A reset has freed what the old owner held, so its release must not free what was taken since.
-    if (owner !== claim.owner) return false
+    if (!this.#isLive(owner)) return false
     owner.released += change.amount
     owner.unconfirmed += claim.cost
     owner.held = Math.max(0, owner.held - change.amount)
@@ -98,9 +103,21 @@ export class Owners {
     for (const owner of this.all.values()) owner.stopRenewing()
   }
 
+  #isLive (owner: Owner): owner is KeyOwner {
+    return owner instanceof KeyOwner && !owner.hasEnded
+  }
+
   #open (claim: Claim): KeyOwner {
-    const owner = new KeyOwner(this.id, claim)
-    this.all.set(keyName(owner.claim), owner)
+    const name = keyName(claim)
+    const known = this.all.get(name)
+    if (known !== undefined) return known
+    // V8 links each table that a Map outgrows to the next, so one in old space would keep all later owners alive.
+    if (++this.#openedSinceCopy > 4 * this.all.size + 256) {
+      this.all = new Map(this.all)
+      this.#openedSinceCopy = 0
+    }
+    const owner = new KeyOwner(this.id, name, claim)
+    this.all.set(name, owner)
     this.#keepRenewing(owner)
     return owner
   }
@@ -112,8 +129,10 @@ export class Owners {
     }, { unref: true })
   }
 
-  #drop (claim: Claim): void {
-    this.find(claim)?.stopRenewing()
-    this.all.delete(keyName(claim))
+  #drop (owner: KeyOwner | undefined): void {
+    if (owner === undefined || owner.hasEnded) return
+    owner.hasEnded = true
+    owner.stopRenewing()
+    this.all.delete(owner.name)
   }
 }
