@@ -1,6 +1,6 @@
--- The twin of concurrency.ts. `entry.leases` is a list, with this writer's first, or false.
+-- The twin of concurrency.ts. `entry.leases` is a list, with this writer's first.
 local function leased (entry, claim)
-  for _, lease in ipairs(entry.leases or {}) do
+  for _, lease in ipairs(entry.leases) do
     -- The second is what `releasingOf` gives.
     if lease.id == writer and lease.serial == claim.serial then
       return lease.cost, max(0, claim.released - lease.released)
@@ -14,10 +14,10 @@ local function setLease (entry, claim, cost, releasing)
   local own = { id = writer, cost = cost, expiresAt = now + claim.leaseMs, serial = claim.serial, released = released }
   entry.changed = entry.changed or cost + leased(entry, claim) > 0
   local leases, used = { cost > 0 and own or nil }, cost
-  for _, lease in ipairs(entry.leases or {}) do
+  for _, lease in ipairs(entry.leases) do
     if lease.id ~= writer and lease.expiresAt > now then leases[#leases + 1], used = lease, used + lease.cost end
   end
-  entry.leases, entry.used = used > 0 and leases, used
+  entry.leases, entry.used = leases, used
 end
 
 return {
@@ -38,7 +38,7 @@ return {
 
   lifetime = function (entry)
     local longest = 0
-    for _, lease in ipairs(entry.leases or {}) do longest = max(longest, lease.expiresAt - now) end
+    for _, lease in ipairs(entry.leases) do longest = max(longest, lease.expiresAt - now) end
     return longest
   end,
 

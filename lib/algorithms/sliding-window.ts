@@ -5,7 +5,7 @@ import { stampedLog, type Log } from './sliding-log.ts'
 
 const MAX_SEGMENTS = 1000
 
-interface Segmented {
+export interface Segmented {
   readonly segments: number
 }
 

@@ -73,6 +73,6 @@ return {
   end,
 
   summary = function (entry)
-    return { exact(entry.excused), entry.olderFrom, entry.newerFrom, exact(entry.newer), entry.firstRunAt }
+    return { 0, entry.olderFrom, entry.newerFrom, exact(entry.newer), exact(entry.excused), entry.firstRunAt }
   end
 }

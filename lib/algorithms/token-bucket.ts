@@ -4,7 +4,7 @@ import { latestOfSum, type Limits, type Rate, type Usage, type Values } from './
 import { drained, scaled } from './drain.ts'
 import { windowFields, windowLimits } from './fields.ts'
 
-interface Refill {
+export interface Refill {
   readonly refill: number
   readonly stepped: boolean
 }

@@ -7,12 +7,16 @@ const FOLDER = 'lib/stores/redis/lua'
 
 const CONSTANTS = new Map([...readFileSync(`${FOLDER}/constants.lua`, 'utf8').matchAll(/([A-Z_]+) = ([^,\s]+)/g)].map(match => match.slice(1)))
 
-/** Redis has no `require`, so each becomes a function that is called in its place, and sees the locals around it. */
+/**
+ * Redis reads no files. So a `require` becomes a function that is called in its place, and a `dofile` a block, which is
+ * quicker. Both see the locals around them.
+ */
 function joined (path) {
   return readFileSync(`${path}.lua`, 'utf8')
     .replace(/^\s*(--.*\n)?/gm, '').replace(/^ +/gm, '')
     .replace(/(?<!')\b[A-Z_]+\b(?!')/g, name => CONSTANTS.get(name) ?? name)
     .replace(/require\('(.+?)'\)/g, (_, name) => `(function ()\n${joined(join(dirname(path), name))}end)()`)
+    .replace(/dofile\('(.+?)'\)/g, (_, name) => `do\n${joined(join(dirname(path), name))}end`)
 }
 
 export function writeLua () {

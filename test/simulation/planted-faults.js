@@ -13,7 +13,7 @@ export const PLANTED_FAULTS = [
   fault('two queues hold back a waiter for each other', 'limiter/queue/moves.js', 'arrival > this.#latestArrival', 'true'),
   fault("a sync's window overlaps the store's", 'algorithms/fixed-window.js', 'before === 0 && endedAt <= at', 'before === 0'),
   fault('a sync never brings its window', 'algorithms/fixed-window.js', 'endedAt <= at', 'false'),
-  fault("Redis forgets a key's last window", LUA, 'expiresAt + windowMs - now', 'expiresAt - now'),
+  fault("Redis forgets a key's last window", LUA, 'and expiresAt + windowMs or', 'and expiresAt or'),
   fault('a refusal leaves no mark on Redis', LUA, 'entry.needsMark = true', 'entry.needsMark = false'),
   fault('a reset drops the marks on Redis', LUA, 'number <= answered then return', 'true then return'),
   fault('the replica learns a failed charge from a later answer', 'stores/link/shard.js', 'this.#ending && this.#hasFailed(call)', 'false'),

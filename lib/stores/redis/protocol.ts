@@ -1,12 +1,12 @@
 // How a batch is written for lua/batch.lua, and how its reply is read.
 import type { PeriodAt } from '../../algorithms/calendar/calendar.ts'
 import type { LeaseLimits } from '../../algorithms/concurrency.ts'
-import { fixedWindow } from '../../algorithms/fixed-window.ts'
 import type { Rule } from '../../algorithms/rule.ts'
 import { slidingLog } from '../../algorithms/sliding-log.ts'
-import { slidingWindow } from '../../algorithms/sliding-window.ts'
+import { slidingWindow, type Segmented } from '../../algorithms/sliding-window.ts'
+import type { Refill } from '../../algorithms/token-bucket.ts'
 import { getOrInsert } from '../../maps.ts'
-import { keyName, needsOwner, type Claim } from '../claim.ts'
+import { isForSlots, keyName, needsOwner, type Claim } from '../claim.ts'
 import { conclude, Entry, leavesUsage, peek } from '../decide.ts'
 import { decisionOf, STATUSES, type Decision } from '../decision.ts'
 import { keepsMarks, typeOf, type Operation } from '../shared-store.ts'
@@ -42,7 +42,7 @@ export function encoder ({ prefix, channel }: Connection, now: number, deadline:
     const uses = new Map<string, { readonly index: number, lastAt: number, rule: Rule }>()
     const keys: string[] = []
     const steps: number[] = []
-    let limits = ''
+    let terms = ''
     /** How many of the first keys MGET may read. */
     let short = 0
 
@@ -51,7 +51,7 @@ export function encoder ({ prefix, channel }: Connection, now: number, deadline:
       if (previous === undefined || !areAlike(operation, previous)) shape = shapeOf(operation, now)
       previous = operation
       steps.push(getOrInsert(shapes, shape.text, () => {
-        limits += shape.limits
+        terms += `,${shape.terms}`
         return shapes.size + 1
       }))
       // The others read the stored value in their own way, or must not store what a refusal has advanced.
@@ -71,26 +71,31 @@ export function encoder ({ prefix, channel }: Connection, now: number, deadline:
 
     const { writer, batch, answered } = previous!
     // The first is flat, which Lua decodes in a third of the time: the writer, batch, `answered`, earliest time,
-    // deadline, `short` and the position of the first step; then three limits for each shape; then the steps.
+    // deadline, `short` and the position of the first step; then each shape's terms; then the steps.
     const args = [
-      `["${writer.id}",${batch},${answered},${times},${short},${STEPS_HEADER + 3 * shapes.size + 1}${limits},${steps}]`,
+      `["${writer.id}",${batch},${answered},${times},${short},${STEPS_HEADER + shapes.size + 1}${terms},${steps}]`,
       `{${channelField}${field('keepsMarks', keepsMarks(writer))},"shapes":[${[...shapes.keys()]}]}`
     ]
     return { keys, args }
   }
 }
 
+const isRelease = ({ action, claims }: Operation): boolean => typeOf(action) === 'release' && isForSlots(claims[0])
+
 /** Whether two operations are sure to have the same shape. Comparing is much quicker than `shapeOf`. */
-function areAlike ({ action, claims }: Operation, other: Operation): boolean {
-  return action === other.action && claims.length === other.claims.length && claims.every((claim, index) => {
+function areAlike (operation: Operation, other: Operation): boolean {
+  const { action, claims } = operation
+  // The script goes by the owner's figures, and not by the amount of a slot's release.
+  const isSame = action === other.action || (isRelease(operation) && isRelease(other))
+  return isSame && claims.length === other.claims.length && claims.every((claim, index) => {
     const { rule, cost, place, dryRun } = other.claims[index]
     return claim.rule === rule && claim.cost === cost && claim.place === place && claim.dryRun === dryRun
   })
 }
 
 /** An operation without its keys and owners. */
-function shapeOf ({ action, claims }: Operation, now: number) {
-  const [{ rule, cost }] = claims
+function shapeOf (operation: Operation, now: number) {
+  const { action, claims } = operation
   const areAllPlain = action === 'acquire' && claims.every(isPlain)
   const change = typeof action === 'object' && action.type === 'refund'
     ? { ...action, ...refundOf(action), receipt: undefined }
@@ -98,12 +103,20 @@ function shapeOf ({ action, claims }: Operation, now: number) {
   const kind = typeof change === 'object'
     ? `,"change":${JSON.stringify(change)}`
     : field('isPeek', change === 'peek') + field('isPlain', areAllPlain)
-  const isShortcut = areAllPlain && claims.length === 1 && rule.algorithm === fixedWindow
   return {
     text: `{"claims":[${claims.map(claim => claimText(claim, now))}]${kind}}`,
-    // For a lone plain claim on a fixed window, the script need not read `text`.
-    limits: isShortcut ? `,${cost},${rule.max},${rule.windowMs}` : ',0,0,0'
+    terms: claims.length === 1 && (areAllPlain || isRelease(operation)) && termsOf(claims[0], !areAllPlain, now)
   }
+}
+
+type AnyRule = Rule & Partial<LeaseLimits & Refill & Segmented & { periodAt: PeriodAt }>
+
+/** All that lua/transition.lua needs to know of a claim, so that the script need not read its shape. */
+function termsOf (claim: Claim, releases: boolean, now: number): string | false {
+  const { algorithm, max, windowMs, ceiling, periodAt, refill, stepped, segments, leaseMs } = claim.rule as AnyRule
+  const kind = releases ? 'release' : keepsLog(claim) ? 'log' : algorithm.name
+  const own = periodAt?.(now) ?? (refill && [refill, stepped]) ?? segments ?? leaseMs
+  return (releases || ceiling === undefined) && `["${kind}",${claim.cost},${max},${windowMs}${own ? `,${own}` : ''}]`
 }
 
 /** Whether nothing but the key's own state can keep a claim from simply being charged. */
@@ -113,7 +126,7 @@ const isPlain = ({ rule, cost, place }: Claim): boolean =>
 /** Writing a rule anew for each batch took a tenth of what the limiter adds to a request. */
 const ruleTexts = new WeakMap<Rule, string>()
 
-function ruleFields (rule: Rule & { periodAt?: PeriodAt }, now: number): string {
+function ruleFields (rule: AnyRule, now: number): string {
   const { algorithm: { name }, values, largestCost, periodAt, ...own } = rule
   const [start, end] = periodAt?.(now) ?? []
   const boundaries = periodAt && [periodAt(start! - 1)[0], start, end, periodAt(end!)[1]]
@@ -147,8 +160,12 @@ export function answer (operations: readonly Operation[], reply: readonly unknow
   let position = 0
   // Some clients give integers as text.
   const next = (): number => Number(reply[position++])
-  const nextJson = (): unknown => JSON.parse(String(reply[position++]) || 'null') ?? undefined
   const now = next()
+
+  function nextJson (): unknown {
+    const item = reply[position++]
+    return typeof item === 'number' ? item : JSON.parse(String(item) || 'null') ?? undefined
+  }
 
   function nextEntry (claim: Claim, isSync: boolean): Entry {
     const entry = new Entry()
@@ -196,7 +213,9 @@ function expand (entry: Entry, claim: Claim, digest: number, summary: unknown[],
   } else if (keepsLog(claim)) {
     if (entry.used > 0) entry.detail = { head: 0, pairs: [...summary, digest, entry.used] }
   } else if (name === 'token-bucket') {
-    const [excused, olderFrom, newerFrom, newer, firstRunAt] = summary as number[]
+    // The fraction may come apart, as a whole number, since Redis is slow to print one.
+    const [fraction, olderFrom, newerFrom, newer, excused = 0, firstRunAt = 0] = summary as number[]
+    entry.used += fraction / 2 ** 52
     entry.firstRunAt = firstRunAt
     entry.detail =
       { fullAt: digest, size: rule.max, excused, olderFrom, newerFrom, newer, owed: Math.max(newer, entry.used) }

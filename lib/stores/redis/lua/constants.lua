@@ -8,9 +8,9 @@ return {
   FORMAT = 162, HEADER = 57, PAIR = 16, MARK = 32,
   -- The header, and a whole value: the header, a log, earlier marks, a new mark and the rest.
   LAYOUT = '<BdddddI4I4d', VALUE = '<BdddddI4I4dc0c0c8dddc0',
-  BUCKET = '<ddddd', BUCKET_BYTES = 40,
-  -- The fields of a batch's first argument that come before its shapes' limits.
-  STEPS_HEADER = 7,
+  BUCKET = '<ddddd', BUCKET_BYTES = 40, LEASE = '<c8dddd', LEASE_BYTES = 40,
+  -- The fields of a batch's first argument that come before its shapes' terms, and those of an owner.
+  STEPS_HEADER = 7, OWNER_FIELDS = 5,
   -- A longer log is read and written in parts. The second is the first less 1, as text, which Redis takes faster.
   FIRST_READ = 1500, FIRST_READ_END = '1499',
   MARK_MS = 75000, MAX_MARKS = 512, HORIZON_MS = 31557600000000

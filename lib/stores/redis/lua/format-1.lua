@@ -13,13 +13,18 @@ return function (key, claim)
       lockedUntil = lockedUntil, forgetAt = forgetAt
     }
   end
+  local body = claim.isLog and sub(tail, 1, PAIR * size) or claim.name == 'token-bucket' and toBytes(BUCKET, 0, 0, 0, 0, used) or ''
   for id, cost, leaseEnd in string.gmatch(claim.isLog and '' or tail, ',([^:]*):(%d+):?(%d*)') do
-    local list = claim.leaseMs and 'leases' or 'line'
-    rest[list] = rest[list] or {}
-    table.insert(rest[list], { id = id, cost = tonumber(cost), expiresAt = tonumber(leaseEnd) })
+    if claim.leaseMs then
+      -- Its owner cannot read format 2, so the lease needs no name of its own.
+      body = body .. toBytes(LEASE, '(format)', tonumber(cost), tonumber(leaseEnd), 0, 0)
+      size = #body / LEASE_BYTES
+    else
+      rest.line = rest.line or {}
+      table.insert(rest.line, { id = id, cost = tonumber(cost), expiresAt = tonumber(leaseEnd) })
+    end
   end
 
   local text = cjson.encode(rest)
-  local log = claim.isLog and sub(tail, 1, PAIR * size) or claim.name == 'token-bucket' and toBytes(BUCKET, 0, 0, 0, 0, used) or ''
-  return toBytes(LAYOUT, FORMAT, expiresAt, since, used, detail, size, 0, #text, 0) .. log .. text
+  return toBytes(LAYOUT, FORMAT, expiresAt, since, used, detail, size, 0, #text, 0) .. body .. text
 end

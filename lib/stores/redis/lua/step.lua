@@ -1,6 +1,6 @@
 -- Gives the function that runs one step of a batch, and adds the state of its keys to the reply. That gives
 -- where the next step begins.
-local floor, ceil, min, max, huge = math.floor, math.ceil, math.min, math.max, math.huge
+local huge = math.huge
 -- In a reply, Redis would cut a number down to a 64-bit integer.
 local function exact (value) return (value % 1 > 0 or value > 2 ^ 50) and asText(value) or value end
 local function addToSum (entry, _, amount) entry.used = entry.used + amount end
@@ -30,14 +30,14 @@ local entries, open = {}, {}
 return function (at)
   local shape = batch.shapes[steps[at]]
   -- Most steps are charges that simply fit, and need nothing of decide.lua.
-  local claims, isPlain, isAdvanced, fault = shape.claims, shape.isPlain, true
+  local claims, isPlain, isAdvanced, fault = shape.claims, shape.isPlain, true, nil
   local ending = at + 1 + #claims
   for i = 1, #claims do
     local claim, index = claims[i], steps[at + i]
     if index < 0 then index = -index end
     if claim.leaseMs or claim.algorithm.holdsTickets then
-      claim.serial, claim.held, claim.released, claim.unconfirmed, claim.pending = unpack(steps, ending, ending + 4)
-      ending = ending + 5
+      claim.serial, claim.held, claim.released, claim.unconfirmed, claim.pending = unpack(steps, ending, ending + OWNER_FIELDS - 1)
+      ending = ending + OWNER_FIELDS
     end
     local entry = open[index] or read(index, claim, shape)
     entries[i], fault = entry, fault ~= REPEAT and entry.fault or fault

@@ -1,4 +1,4 @@
--- Reads and writes a key's value, in format 2 (docs/format.md): a header, a log's pairs or a token bucket's figures,
+-- Reads and writes a key's value, in format 2 (docs/format.md): a header, a log's pairs, leases or a bucket's figures,
 -- the marks, and the rest as JSON. Numbers are doubles, since Lua's text keeps only 14 digits.
 local BLANK = ('\0'):rep(HEADER + BUCKET_BYTES)
 
@@ -18,27 +18,19 @@ local function read (index, claim, shape)
     fromBytes(LAYOUT, #stored < HEADER and BLANK or stored)
 
   -- `tail` holds the log's last pair, the marks and the rest. The marks begin after its byte `from`.
-  local tail, from = stored, HEADER + (isLog and PAIR * size or isBucket and BUCKET_BYTES or 0)
+  local tail, from = stored, HEADER + (isLog and PAIR * size or claim.leaseMs and LEASE_BYTES * size or isBucket and BUCKET_BYTES or 0)
   if isLog and #stored == FIRST_READ and size < 2 ^ 24 then
     tail, from = call('GETRANGE', KEYS[index], from - PAIR, from + markBytes + restBytes - 1), PAIR
   end
   local isSound = stored == '' or format == FORMAT and #tail >= from + markBytes + restBytes and markBytes % MARK == 0
-  local marks, fault, rest = ''
+  local marks, fault, rest = '', nil, nil
   if restBytes > 0 then isSound, rest = pcall(cjson.decode, isSound and sub(tail, from + markBytes + 1, from + markBytes + restBytes)) end
 
-  -- Drops our marks that have been answered. Any other of ours from this batch on shows that it must not run.
-  -- That holds for a peek too, or the replica would learn a charge that it is about to make again.
-  local kept, ending = from + 1, isSound and from + markBytes or 0
-  local own = kept < ending and kind ~= 'sync' and kind ~= 'merge' and find(tail, writer, kept, true)
-  while own and own < ending do
-    local marked, _, charged = fromBytes('<ddd', tail, own + 8)
-    if marked >= number and not isWritten and fault ~= REPEAT then
-      fault = marked == number and charged ~= NO_EFFECT and REPEAT or OVERTAKEN
-    end
-    if marked <= answered then marks, kept = own > kept and marks .. sub(tail, kept, own - 1) or marks, own + MARK end
-    own = own + MARK < ending and find(tail, writer, own + MARK, true)
-  end
-  if kept < ending then marks = marks .. sub(tail, kept, ending) end
+  -- A sync reads the marks in its own way. A peek must not run twice either, or the replica would learn a charge that
+  -- it is about to make again.
+  local ending = isSound and from + markBytes or 0
+  if kind == 'sync' or kind == 'merge' then marks = sub(tail, from + 1, ending) else dofile('./marks') end
+  if isWritten then fault = nil end
 
   -- A reset heals a spoilt value. The marks stay to stop late copies, but their charges are gone, and so become 0.
   if kind == 'reset' and not fault then
@@ -60,11 +52,18 @@ local function read (index, claim, shape)
   elseif isBucket then
     entry.excused, entry.olderFrom, entry.newerFrom, entry.newer, entry.owed =
       fromBytes(BUCKET, expiresAt > 0 and stored or BLANK, HEADER + 1)
+  elseif claim.leaseMs then
+    entry.leases = {}
+    for nth = 1, size do
+      local lease = {}
+      lease.id, lease.cost, lease.expiresAt, lease.serial, lease.released = fromBytes(LEASE, stored, HEADER + LEASE_BYTES * (nth - 1) + 1)
+      entry.leases[nth] = lease
+    end
   else
     entry.last = last
   end
   if rest then
-    entry.leases, entry.carried = rest.leases, rest.carried
+    entry.carried = rest.carried
     entry.lockout = rest.lockout and rest.lockout.forgetAt > now and rest.lockout
     for _, ticket in ipairs(rest.line or {}) do
       if (ticket.expiresAt or huge) > now then
@@ -78,7 +77,7 @@ end
 
 local function write (entry, index)
   local key, marks, expiresAt, detail, size = KEYS[index], entry.marks, entry.expiresAt, entry.detail, entry.size
-  local line, lastChange, log, rest, offset = entry.line, entry.lastChange, '', ''
+  local line, lastChange, body, rest, offset = entry.line, entry.lastChange, '', '', nil
   values[index] = true
   -- This writer wakes its own waiters. A reset has emptied the line, so it cannot tell who else waits.
   if lastChange == 'reset' or line and entry.announces and (#line > 1 or line[1].id ~= writer) then
@@ -93,19 +92,25 @@ local function write (entry, index)
     local at = find(marks, writer, 1, true) or 1
     marks = sub(marks, 1, at - 1) .. sub(marks, at + MARK)
   end
-  if line or entry.lockout or entry.leases or entry.carried then
-    rest = cjson.encode({ line = line or nil, lockout = entry.lockout or nil, leases = entry.leases or nil, carried = entry.carried })
+  if line or entry.lockout or entry.carried then
+    rest = cjson.encode({ line = line or nil, lockout = entry.lockout or nil, carried = entry.carried })
   end
-  if entry.owed then log = toBytes(BUCKET, entry.excused, entry.olderFrom, entry.newerFrom, entry.newer, entry.owed) end
+  if entry.leases then
+    size = #entry.leases
+    for _, lease in ipairs(entry.leases) do
+      body = body .. toBytes(LEASE, lease.id, lease.cost, lease.expiresAt, lease.serial, lease.released)
+    end
+  end
+  if entry.owed then body = toBytes(BUCKET, entry.excused, entry.olderFrom, entry.newerFrom, entry.newer, entry.owed) end
   if entry.stored and size > 0 then
     local from, to = HEADER + PAIR * detail, HEADER + PAIR * entry.firstEdit
-    log = (entry.edits and table.concat(entry.edits, '', 1, size - 1 - entry.firstEdit) or '')
+    body = (entry.edits and table.concat(entry.edits, '', 1, size - 1 - entry.firstEdit) or '')
       .. toBytes('<dd', entry.lastTime, entry.lastTotal)
     -- All of a log is written if it is short, or once half of it has expired.
     if from >= to then
-      log = sub(log, from - to + 1)
+      body = sub(body, from - to + 1)
     elseif to <= #entry.stored or detail * 2 > size then
-      log = (to <= #entry.stored and sub(entry.stored, from + 1, to) or call('GETRANGE', key, from, to - 1)) .. log
+      body = (to <= #entry.stored and sub(entry.stored, from + 1, to) or call('GETRANGE', key, from, to - 1)) .. body
     else
       offset = to
     end
@@ -120,7 +125,7 @@ local function write (entry, index)
   local markedUntil = max(entry.markedUntil, deadline + 1, isRefunded and now + MARK_MS or 0)
   local value = toBytes(
     VALUE, FORMAT, expiresAt, since, entry.used, detail, size, #marks + MARK, #rest, markedUntil,
-    log, marks, writer, number, max(now, entry.since), entry.charged, rest
+    body, marks, writer, number, max(now, entry.since), entry.charged, rest
   )
   local keptUntil = max(expiresAt, markedUntil, last and since + 2 * last.windowMs or 0)
   if offset then
