@@ -11,7 +11,7 @@ local shared = {
 local constants = {
   'FITS', 'WAITS', 'REFUSED', 'LOCKING', 'LOCKED', 'NEVER', 'UNREADABLE', 'REPEAT', 'OVERTAKEN', 'NO_EFFECT',
   'FORMAT', 'LAYOUT', 'BUCKET', 'BUCKET_BYTES', 'VALUE', 'HEADER', 'PAIR', 'MARK', 'STEPS_HEADER', 'FIRST_READ',
-  'FIRST_READ_END', 'MARK_MS', 'MAX_MARKS', 'HORIZON_MS', 'LEASE', 'LEASE_BYTES', 'OWNER_FIELDS'
+  'FIRST_READ_END', 'MARK_MS', 'MAX_MARKS', 'HORIZON_MS', 'LEASE', 'LEASE_BYTES', 'OWNER_FIELDS', 'INCARNATIONS'
 }
 local unusedInBatch = {}
 for _, name in ipairs(constants) do table.insert(read_globals, name) end

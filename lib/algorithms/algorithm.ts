@@ -110,8 +110,6 @@ export interface Algorithm<Detail = unknown, Own = unknown> {
   readonly holds?: 'leases' | 'tickets'
   /** Its whole count ends with its window, so a dry run can count what it would refuse too. */
   readonly endsAtOnce?: true
-  /** A charge is dated by `since`: its window's start, or a bucket's last refill. A slow clock cannot set that back. */
-  readonly datesBySince?: true
 
   limits (values: Values): Limits & Own
   /** Applies the time that has passed. Gives true if it has done more than that, so that even a refusal is stored. */
@@ -128,6 +126,8 @@ export interface Algorithm<Detail = unknown, Own = unknown> {
   /** Charges `amount`, whether or not it fits. */
   spend (usage: Usage<Detail>, terms: Terms<Own>, amount: number, now: number): void
 
+  /** The date by which a refund finds the latest charge, if not `now`. A clock that is set back must not lower it. */
+  dateOf? (usage: Usage<Detail>, now: number): number
   /** Milliseconds until the whole quota is back, where that may come before the end of its lifetime. */
   resetIn? (usage: Usage<Detail>, terms: Terms<Own>, now: number): number | undefined
   /** For a bucket, whose quota can be reserved: milliseconds until the charge may start, if it is spent now. */

@@ -34,7 +34,7 @@ function giveBack (usage: Window, amountOf: (since: number, charged: number) => 
 export function countingWindow<Own> (end: (since: number, rule: Limits & Own, now: number) => number): Counting<Own> {
   return {
     endsAtOnce: true,
-    datesBySince: true,
+    dateOf: usage => usage.since,
 
     advance (usage, { rule }, now) {
       const before = usage.used

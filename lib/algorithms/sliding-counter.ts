@@ -21,7 +21,7 @@ export const slidingCounter: Rate<number> = {
   name: 'sliding-counter',
   fields: windowFields,
   paceFields: ['timeWindow'],
-  datesBySince: true,
+  dateOf: usage => usage.since,
   limits: windowLimits,
 
   advance (usage, { rule: { windowMs } }, now) {

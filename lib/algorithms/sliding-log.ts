@@ -64,6 +64,7 @@ type Stamp<Own> = (since: number, rule: Limits & Own, now: number) => number
 export function stampedLog<Own> (stamp: Stamp<Own>): Omit<Rate<Log, Own>, 'name' | 'fields' | 'limits'> {
   return {
     paceFields: ['timeWindow'],
+    dateOf: ({ used, detail: log }, now) => used > 0 ? Math.max(now, lastTime(log!)) : now,
 
     advance (usage, { rule }, now) {
       const log = usage.detail

@@ -70,7 +70,7 @@ export const tokenBucket: Rate<Bucket, Refill> = {
   name: 'token-bucket',
   fields: { ...windowFields, refill: dynamic(wholeNumber(1)), refillMode: oneOf('smooth', 'step') },
   paceFields: ['max', 'timeWindow', 'refill'],
-  datesBySince: true,
+  dateOf: usage => usage.since,
 
   limits: (values: Values & { refillMode?: string }) => ({
     ...windowLimits(values),

@@ -124,6 +124,7 @@ local function adjust (claim, change, entry)
   local function advance () algorithm.advance(entry, claim, entry.lockout and entry.lockout.pausedUntil or 0) end
 
   local function refund (each)
+    if each.incarnation and each.incarnation ~= entry.incarnation then return end
     local before, lockout = algorithm.remaining(entry, claim), entry.lockout
     algorithm.refund(entry, claim, each.amount, each.at or huge, each.syncedAt or 0)
     local madeRoom = algorithm.remaining(entry, claim) >= max(before + 1, claim.cost)

@@ -46,6 +46,11 @@ export class Entry implements Stored {
   cut = 0
   /** For a sync that is a repeat, the date of the one that took effect. */
   firstRunAt = 0
+  /**
+   * Set by a shared store, and new whenever the key has been empty. Its clock may be set back, and then dates alone
+   * cannot tell a lapsed charge from later ones.
+   */
+  incarnation: number | undefined = undefined
 
   /** Without an argument, it takes the state of a key that was never used. */
   load (stored?: Stored): this {
@@ -145,7 +150,9 @@ export function adjust (claim: Claim, change: Change, entry: Entry, now: number,
   return conclude(claim, entry, now)
 }
 
-function refund (claim: Claim, entry: Entry, { amount, at = Infinity, syncedAt, pardons }: Refund, now: number): void {
+function refund (claim: Claim, entry: Entry, change: Refund, now: number): void {
+  const { amount, at = Infinity, syncedAt, pardons, incarnation = entry.incarnation } = change
+  if (incarnation !== (entry.incarnation ?? incarnation)) return
   const { rule } = claim
   const before = rule.algorithm.remaining(entry, rule, now)
   ;(rule.algorithm as Rate).refund(entry, rule, amount, at, now, syncedAt)
@@ -275,8 +282,10 @@ export function conclude (claim: Claim, entry: Entry, now: number): Decision {
   const used = holds === 'tickets' ? levelOf(entry) : rule.max - remaining
   const own = holds === 'leases' ? leasedBy(owner, entry) : holds ? used - costOf(line) + owner.held : used
   const resetMs = holds === 'leases' ? 0 : bounded(algorithm.resetIn?.(entry, claim, now) ?? lifetimeMs)
-  const chargedAt = algorithm.datesBySince ? entry.since : now
-  let decision = decisionOf(claim, entry.status, now, remaining, used, own, resetMs, bounded(entry.waitMs), chargedAt)
+  const chargedAt = algorithm.dateOf?.(entry, now) ?? now
+  let decision = decisionOf(
+    claim, entry.status, now, remaining, used, own, resetMs, bounded(entry.waitMs), chargedAt, entry.incarnation
+  )
 
   if (lifetimeMs <= 0) clear(entry)
   const detail = algorithm.endsAtOnce && entry.detail as WindowDetail | undefined

@@ -24,12 +24,14 @@ export interface Decision<Asked extends Claim = Claim> {
   /** Until the cost fits, or a reservation begins. `Infinity` where no time can be given. */
   readonly waitMs: number
   /** The time that is left of the key's lockout, and of its pause. */
-  readonly lockout: { readonly blockedMs: number, readonly pausedMs: number } | undefined
+  readonly lockout?: { readonly blockedMs: number, readonly pausedMs: number }
   readonly adjusted?: Adjustment | undefined
   /** The store's clock. */
   readonly at: number
-  /** The date of its charge, which a refund names. That is `at`, or `since` for `datesBySince`. */
+  /** The date of its charge, which a refund names. */
   readonly chargedAt: number
+  /** The key's, where a shared store has decided. A refund names this too. */
+  readonly incarnation: number | undefined
   readonly source: Source
   /** Of a fallback's charge. */
   readonly synced?: Synced | undefined
@@ -45,6 +47,7 @@ export interface Synced {
   since: number
   /** When the sync first left. Before that, the time of the last `refund()`, which may have cancelled some charges. */
   at?: number
+  incarnation?: number | undefined
   /**
    * A token bucket's charges reach the store as one. This takes a refund out of what was left of its own charge, and
    * gives the refund of that one. Its receipt is the store's, so it is restated only once.
@@ -54,11 +57,12 @@ export interface Synced {
 
 /** A decision without a lockout. `left` is what the algorithm says remains, which is below 0 in an overdraft. */
 export function decisionOf (
-  claim: Claim, status: Status, at: number, left = 0, used = 0, own = 0, resetMs = 0, waitMs = 0, chargedAt = at
+  claim: Claim, status: Status, at: number, left = 0, used = 0, own = 0, resetMs = 0, waitMs = 0, chargedAt = at,
+  incarnation?: number
 ): Decision {
   const { max, ceiling } = claim.rule
   const remaining = Math.max(0, ceiling === undefined ? left : Math.min(ceiling - used, max - own))
-  return { claim, status, remaining, used, own, resetMs, waitMs, lockout: undefined, at, chargedAt, source: 'store' }
+  return { claim, status, remaining, used, own, resetMs, waitMs, at, chargedAt, incarnation, source: 'store' }
 }
 
 /** The same decision under a lockout or a pause: no quota remains until that ends. */

@@ -13,6 +13,8 @@ export interface Refund {
   readonly at?: number | undefined
   /** When a fallback's charge left for the store. Its refund may also come out of the window that was open then. */
   readonly syncedAt?: number | undefined
+  /** Nothing is given back to a key that has another. */
+  readonly incarnation?: number | undefined
   /** The request's own charge did not count after all, so a lockout that it caused ends. */
   readonly pardons?: boolean
 }
@@ -25,9 +27,11 @@ export interface RefundChange {
   readonly rollsBack?: true
 }
 
-export const refundOf = ({ amount, receipt }: RefundChange): Refund => receipt
-  ? { amount, at: receipt.chargedAt + (receipt.synced?.skewMs ?? 0), syncedAt: receipt.synced?.at, pardons: true }
-  : { amount }
+export function refundOf ({ amount, receipt }: RefundChange): Refund {
+  if (receipt === undefined) return { amount }
+  const { chargedAt, synced, incarnation = synced?.incarnation } = receipt
+  return { amount, at: chargedAt + (synced?.skewMs ?? 0), syncedAt: synced?.at, incarnation, pardons: true }
+}
 
 /** What a process did to one key while the store did not answer. Its claim's owner tells of leases and tickets. */
 export interface Sync extends Backlog {

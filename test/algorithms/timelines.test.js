@@ -95,6 +95,33 @@ test('a clock that is set back over the start of a period does not grant it agai
   t.strictSame(admitted, [true, true, false, false, false, true])
 })
 
+for (const algorithm of TIMED.with(-1, 'calendar-window')) {
+  test(`${algorithm}: after the clock is set back, the refund of a lapsed charge takes nothing from new ones`, async (t, { time, store }) => {
+    const pace = algorithm === 'calendar-window' ? { period: 'day' } : { timeWindow: DAY }
+    const limiter = limiterFor(t, store, { daily: { algorithm, max: 10, ...pace } })
+    const chargedAt = Date.now() + 60_000
+    const acquireAt = (at, cost) => {
+      time.set(at)
+      return limiter.tryAcquire('daily', 'key', { cost })
+    }
+    const used = async () => (await limiter.peek('daily', 'key')).used
+
+    const lapsed = await acquireAt(chargedAt, 2)
+    await (await acquireAt(chargedAt + 3 * DAY, 1)).settle('daily', 0)
+    const later = await acquireAt(chargedAt - 1000, 3)
+    // The clock passes the first charge's date for the second time.
+    time.set(chargedAt + 1000)
+    await lapsed.settle('daily', 0)
+    t.equal(await used(), 3)
+    await later.settle('daily', 1)
+    t.equal(await used(), 1, 'and a new charge is still refunded')
+
+    await acquireAt(chargedAt + 2000, 1)
+    await (await acquireAt(chargedAt + 1500, 4)).settle('daily', 0)
+    t.equal(await used(), 2, 'as is one that the clock dates before the last')
+  })
+}
+
 test('a new max applies to a live key at once', (t, context) => {
   let max = 3
   return playTimeline(t, context, { max: async () => max, timeWindow: 1000 }, [

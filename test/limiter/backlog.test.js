@@ -127,7 +127,7 @@ async function assertNothingLeft (t, { time, open, values }, paced, key, run) {
   const admitted = Object.values(calls).filter(({ result }) => result?.allowed)
   const stored = policy => JSON.parse([...values].find(([name]) => name.startsWith(`v1:{${key}}:${policy}:`))?.[1] ?? '[]')
   const used = policy => stored(policy)[3] ?? 0
-  const found = { answers: log.length, slots: used('slots'), quota: used('quota'), tickets: stored('paced')[5]?.line }
+  const found = { answers: log.length, slots: used('slots'), quota: used('quota'), tickets: stored('paced')[6]?.line }
   admitted.forEach(({ result }) => result.release())
   await time.advance(100)
   t.strictSame(

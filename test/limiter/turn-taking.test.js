@@ -211,7 +211,7 @@ tap.test('a process that dies in line holds the others up for less than two seco
     async update (keys, change) {
       if (isDead) return new Promise(() => {})
       await backend.update(keys, change)
-      isDead = [...backend.values.values()].some(value => JSON.parse(value)[5]?.line?.length > 1)
+      isDead = [...backend.values.values()].some(value => JSON.parse(value)[6]?.line?.length > 1)
     }
   }
   await time.advance(10)

@@ -68,6 +68,18 @@ const step = fc.record({
   withNeighbour: rarely(fc.boolean(), false)
 })
 
+// Lone claims with room to spare and no lockout or line, which Redis makes by its shortcut.
+const plainLimits = fc.record({ max: between(4, 60), timeWindow: between(1, 600), refill: between(1, 7) })
+const plainStep = fc.record({
+  action: fc.oneof({ weight: 6, arbitrary: fc.constant('acquire') }, fc.constantFrom('release', 'peek'), fc.constantFrom('release', 'refund')),
+  pause: fc.oneof({ weight: 12, arbitrary: between(1, 40) }, fc.constant(0), fc.nat(700)),
+  cost: rarely(between(1, 5), 1),
+  limits: rarely(rarely(fc.constant(1), 0), 0),
+  place: fc.constant(NO_QUEUE),
+  owner: fc.record({ id: fc.constantFrom(...WRITERS), held: fc.nat(3), released: fc.nat(3), unconfirmed: fc.nat(3), pending: fc.nat(9) }),
+  earlier: fc.option(fc.nat(6), { nil: undefined })
+})
+
 // Mostly admissions, close together, with refunds from deep in the log and pauses that expire much of it.
 const logLimits = fc.record({ max: between(400, 900), timeWindow: between(1000, 2000) })
 const logStep = fc.record({
@@ -136,7 +148,7 @@ function chargesElsewhere (claim, spread) {
 }
 
 /** A survey is after these figures alone. */
-function comparable ({ claim: { rule }, ...decision }) {
+function comparable ({ claim: { rule }, incarnation, ...decision }) {
   return rule.inferred ? { used: decision.used, resetMs: decision.resetMs, lockout: decision.lockout } : decision
 }
 
@@ -181,7 +193,7 @@ async function compare ({ options, lockout, twoLimits, dryRun = false, steps }) 
 }
 
 function entriesIn (value) {
-  const { head = 0, pairs = [] } = JSON.parse(value)[5]?.detail ?? {}
+  const { head = 0, pairs = [] } = JSON.parse(value)[6]?.detail ?? {}
   return pairs.length / 2 - head
 }
 
@@ -194,6 +206,12 @@ for (const [algorithm, fields] of Object.entries(ownFields)) {
     twoLimits: pairOf(limits),
     dryRun: fc.boolean(),
     steps: listOf(step, 200)
+  }, async scenario => { await compare(scenario) }))
+
+  tap.test(`${algorithm} by the shortcut`, t => holds(t, 12, {
+    options: fc.record({ algorithm: fc.constant(algorithm), ...fields }),
+    twoLimits: pairOf(plainLimits),
+    steps: listOf(plainStep, 150)
   }, async scenario => { await compare(scenario) }))
 }
 

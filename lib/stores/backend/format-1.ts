@@ -23,5 +23,5 @@ export function upgrade (name: string, { expiresAt, since, used, detail, lockout
       rest.detail = Object.entries(detail as object).map(([id, [cost, expiresAt]]) => ({ id, cost, expiresAt }))
     }
   }
-  return [2, expiresAt, since, used, [], rest]
+  return [2, expiresAt, since, used, 0, [], rest]
 }

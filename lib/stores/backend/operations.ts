@@ -12,6 +12,8 @@ import { misconfigured, RepeatError, UnreadableKeyError } from '../store-errors.
 import type { Change, Sync } from '../store.ts'
 import { NOTHING, parse, toWrite, UNREADABLE, type Mark, type Value } from './values.ts'
 
+/** As in ../redis/lua/constants.lua. */
+const INCARNATIONS = 2 ** 31
 const CHANGE_CONTRACT = 'change(values, now) takes a value for each key, as text or null, and a time in milliseconds'
 const FIX_UPDATE = "Mend the backend's update."
 
@@ -102,7 +104,7 @@ function perform (call: Sent, cells: Cell[], now: number, isShared: boolean): Re
   // A reset needs nothing of the old value, and so heals a spoilt one.
   const stored = cells.map(({ value }) => typeOf(action) === 'reset' ? NOTHING : value)
   if (stored.includes(UNREADABLE)) return new UnreadableKeyError()
-  const entries = stored.map(value => new Entry().load(value.expiresAt > now ? value : undefined))
+  const entries = stored.map(value => entryOf(value, now))
   // Each limiter's replica takes over its entries, and goes on to change them.
   if (isShared) for (const entry of entries) entry.detail = structuredClone(entry.detail)
   function keep (index: number, charged: number, endedAt?: number): void {
@@ -110,7 +112,7 @@ function perform (call: Sent, cells: Cell[], now: number, isShared: boolean): Re
     const { rule } = claims[index]
     // Only its mark can tell that a refund has been made, so that outlives the last charge.
     let keptUntil = entry.expiresAt || (['refund', 'sync'].includes(typeOf(action)) ? now + MARK_MS : 0)
-    const marks = marked(stored[index].marks, call, charged, entry.since, now)
+    const marks = marked(stored[index].marks, call, charged, rule.algorithm.dateOf?.(entry, now) ?? entry.since, now)
     // A sync can bring a window for as long as that lasts, and must then know when the last one ended.
     if (rule.algorithm === fixedWindow) {
       if (entry.used === 0) entry.since = endedAt ?? lastEnd(stored[index], rule, now)
@@ -136,6 +138,12 @@ function perform (call: Sent, cells: Cell[], now: number, isShared: boolean): Re
     // Only its algorithm can tell that an entry's detail is corrupt, and that must not look like an outage.
     return new UnreadableKeyError()
   }
+}
+
+function entryOf (value: Value, now: number): Entry {
+  const entry = new Entry().load(value.expiresAt > now ? value : undefined)
+  entry.incarnation = entry.used !== 0 || entry.detail ? value.incarnation : now % INCARNATIONS
+  return entry
 }
 
 /** A block or a pause may not know the key's window, which is no longer than its life. */
@@ -170,7 +178,7 @@ function undone ({ action, claims: [{ rule }], writer }: Sent, stored: Value, en
 }
 
 /** Adds the batch's mark, and drops those that are needed no more. */
-function marked (marks: readonly Mark[], call: Sent, charged: number, since: number, now: number): readonly Mark[] {
+function marked (marks: readonly Mark[], call: Sent, charged: number, date: number, now: number): readonly Mark[] {
   const { action, writer: { id }, batch, answered } = call
   if (batch <= answered) return marks
   const earlier = marks.find(mark => mark[0] === id && mark[1] === batch)
@@ -180,5 +188,5 @@ function marked (marks: readonly Mark[], call: Sent, charged: number, since: num
   if (kept.length >= MAX_MARKS) kept.splice(Math.max(0, kept.findIndex(mark => mark[0] === id)), 1)
   if (earlier && typeOf(action) !== 'sync') charged += earlier[3]
   // Dated by a clock that is behind, a roll-back would miss the charge.
-  return [...kept, [id, batch, Math.max(now, since), charged]]
+  return [...kept, [id, batch, Math.max(now, date), charged]]
 }

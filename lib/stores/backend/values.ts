@@ -10,6 +10,7 @@ export type Mark = readonly [writer: string, batch: number, at: number, charged:
 
 /** One that has expired still tells of its marks and its last window. */
 export interface Value extends Stored {
+  readonly incarnation: number | undefined
   readonly marks: readonly Mark[]
   /** Set once it has been changed: when it may be deleted. */
   readonly keptUntil?: number
@@ -22,23 +23,23 @@ export function parse (name: string, text: string | null | undefined): Value {
   if (text === null || text === undefined) return NOTHING
   try {
     const json = JSON.parse(text)
-    const [format, expiresAt, since, used, marks, rest = {}] = Array.isArray(json) ? json : upgrade(name, json)
+    const list = Array.isArray(json) ? json : upgrade(name, json)
+    const [format, expiresAt, since, used, incarnation, marks, rest = {}] = list
     const { detail, line, lockout } = rest
-    const numbers = [since, used, expiresAt, marks.length]
+    const numbers = [since, used, expiresAt, incarnation, marks.length]
     if (lockout !== undefined) numbers.push(lockout.lockedUntil, lockout.pausedUntil, lockout.forgetAt)
     if (format !== FORMAT || !numbers.every(Number.isFinite)) return UNREADABLE
-    return { since, used, detail, line, lockout, marks, expiresAt }
+    return { since, used, detail, line, lockout, marks, expiresAt, incarnation }
   } catch {
     return UNREADABLE
   }
 }
 
 export function toWrite (key: string, value: Value, now: number): StoreWrite {
-  const { expiresAt, since, used, marks, detail, line, lockout, keptUntil = 0 } = value
+  const { expiresAt, since, used, incarnation, marks, detail, line, lockout, keptUntil = 0 } = value
   if (keptUntil <= now) return { key, value: null, expiresAt: now }
   // A list is quicker to write and read than an object. An earlier release cannot read it, and leaves it alone.
   const rest = (detail ?? line ?? lockout) === undefined ? '' : `,${JSON.stringify({ detail, line, lockout })}`
-  return {
-    key, value: `[${FORMAT},${expiresAt},${since},${used},${JSON.stringify(marks)}${rest}]`, expiresAt: keptUntil
-  }
+  const text = `[${FORMAT},${expiresAt},${since},${used},${incarnation},${JSON.stringify(marks)}${rest}]`
+  return { key, value: text, expiresAt: keptUntil }
 }

@@ -131,13 +131,15 @@ export class Replica {
   synced (unsynced: Unsynced, state?: Entry): boolean {
     const { sent, bucket, claim, weight } = unsynced
     sent.cut = state?.cut ?? 0
+    const incarnation = sent.incarnation = state?.incarnation
     if (bucket && state) {
       const chargedAt = state.firstRunAt || state.since
       advance(claim, bucket, chargedAt - sent.skewMs)
       sent.restate = (amount, receipt) => {
         const { used } = bucket
         ;(tokenBucket as Rate).refund(bucket, claim.rule, amount * weight, receipt.chargedAt, 0)
-        return { amount: (used - bucket.used) / weight, receipt: { ...receipt, chargedAt, synced: undefined } }
+        const restated = { ...receipt, chargedAt, incarnation, synced: undefined }
+        return { amount: (used - bucket.used) / weight, receipt: restated }
       }
     }
     unsynced.sync = unsynced.overdue = undefined

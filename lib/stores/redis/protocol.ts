@@ -152,9 +152,10 @@ const PLACE_FIELDS = ['mayWait', 'behind', 'waited', 'isOwnQueue', 'hasTicket', 
 /**
  * Settles the operations, and gives those to send anew: a later batch has overtaken them, or they had no effect.
  *
- * The reply is Redis's clock, and then for each claim `since`, `used` and a digest of the rest. Unless the claim simply
- * fits, these come first: -1 less the status, `waitMs` (of a sync, `cut`), the expiry, and the lockout as JSON. A
- * summary may follow `used`, after its negated length. An operation that has not run has only -1 less its code.
+ * The reply is Redis's clock, and then for each claim `incarnation`, `since`, `used` and a digest of the rest. Unless
+ * the claim simply fits, these come first: -1 less the status, `waitMs` (of a sync, `cut`), the expiry, and the lockout
+ * as JSON. A summary may follow `used`, after its negated length. An operation that has not run has only -1 less its
+ * code.
  */
 export function answer (operations: readonly Operation[], reply: readonly unknown[]): Operation[] {
   let position = 0
@@ -178,6 +179,7 @@ export function answer (operations: readonly Operation[], reply: readonly unknow
       entry.expiresAt = next()
       entry.lockout = nextJson() as Entry['lockout']
     }
+    entry.incarnation = next()
     entry.since = next()
     entry.used = next()
     if (Number(reply[position]) < 0) for (let left = next(); left < 0; left++) summary.push(nextJson())

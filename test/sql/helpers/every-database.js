@@ -109,7 +109,7 @@ export function testDatabase (tap, newPlace) {
     const rows = () => query(place, "SELECT value FROM rate_limits WHERE key LIKE '%:slot:%'")
     const held = await holder.acquire('slot', 'k')
     const waiting = waiter.acquire('slot', 'k')
-    await until(async () => JSON.parse((await rows())[0].value)[5]?.line)
+    await until(async () => JSON.parse((await rows())[0].value)[6]?.line)
     t.match(await holder.list('slot'), { length: 1, 0: { key: 'k', used: 1 } })
     await held.release()
     await (await waiting).release()

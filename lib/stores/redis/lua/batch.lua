@@ -14,7 +14,7 @@ if now < earliest or now > deadline then return { now } end
 -- A key that MGET does not give is read again alone, since it may hold another type, or MGET may be forbidden.
 -- Once this call has changed a key, its place here holds `true`.
 local values = short > 1 and redis.pcall('MGET', unpack(KEYS, 1, short)) or { false }
-local reply, replied = { now, 0, 0, 0 }, 1
+local reply, replied = { now, 0, 0, 0, 0 }, 1
 local step
 
 -- A step is the position of its shape, and then that of each claim's key, negated where it is the entry's last use.

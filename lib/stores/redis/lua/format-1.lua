@@ -26,5 +26,5 @@ return function (key, claim)
   end
 
   local text = cjson.encode(rest)
-  return toBytes(LAYOUT, FORMAT, expiresAt, since, used, detail, size, 0, #text, 0) .. body .. text
+  return toBytes(LAYOUT, FORMAT, expiresAt, since, used, detail, size, 0, #text, 0, 0) .. body .. text
 end

@@ -3,13 +3,13 @@
 repeat
   local key, kind, cost, limit, windowMs = KEYS[index], terms[1], terms[2], terms[3], terms[4]
   local stored = values[index] or kind == 'log' and redis.pcall('GETRANGE', key, '0', FIRST_READ_END) or redis.pcall('GET', key) or ''
-  local storedExpiry, since, used, detail, size, markedUntil, marks = 0, 0, 0, 0, 0, 0, ''
+  local storedExpiry, since, used, detail, size, markedUntil, incarnation, marks = 0, 0, 0, 0, 0, 0, 0, ''
   local isLeased = kind == 'concurrency' or kind == 'release'
   if stored ~= '' then
     if stored == true or stored.err or #stored < HEADER then break end
     values[index] = stored
     local format, markBytes, restBytes, fault
-    format, storedExpiry, since, used, detail, size, markBytes, restBytes, markedUntil = fromBytes(LAYOUT, stored)
+    format, storedExpiry, since, used, detail, size, markBytes, restBytes, markedUntil, incarnation = fromBytes(LAYOUT, stored)
     local tail, ending = stored, #stored
     local from = HEADER + (kind == 'log' and PAIR * size or isLeased and LEASE_BYTES * size or kind == 'token-bucket' and BUCKET_BYTES or 0)
     if format ~= FORMAT or restBytes > 0 or from + markBytes ~= ending or markBytes % MARK > 0 or now < since then break end
@@ -18,13 +18,14 @@ repeat
     if fault or marks ~= '' and (#marks >= MARK * MAX_MARKS or fromBytes('<d', marks, 17) <= now - MARK_MS) then break end
     if storedExpiry <= now then since, used, detail, size = 0, 0, 0, 0 end
   end
+  if used == 0 and detail == 0 then incarnation = now % INCARNATIONS end
 
   local body, fits, expiresAt, digest, olderFrom, newerFrom, newer = '', false, nil, nil, nil, nil, nil
   dofile('./transition')
   if not fits or used > 2 ^ 50 or expiresAt > now + HORIZON_MS then break end
   if markedUntil <= deadline then markedUntil = deadline + 1 end
   local value = toBytes(
-    VALUE, FORMAT, expiresAt, since, used, detail, size, #marks + MARK, 0, markedUntil,
+    VALUE, FORMAT, expiresAt, since, used, detail, size, #marks + MARK, 0, markedUntil, incarnation,
     body, marks, writer, number, now, kind == 'release' and 0 or cost, ''
   )
   if expiresAt == storedExpiry and expiresAt >= markedUntil and #value == #stored then
@@ -35,16 +36,17 @@ repeat
   end
 
   local fraction = used % 1
-  reply[replied + 1] = since
-  reply[replied + 2] = (newer or fraction == 0) and used - fraction or asText(used)
+  reply[replied + 1] = incarnation
+  reply[replied + 2] = since
+  reply[replied + 3] = (newer or fraction == 0) and used - fraction or asText(used)
   if newer then
-    reply[replied + 3] = -4
-    reply[replied + 4] = fraction * 2 ^ 52
-    reply[replied + 5] = olderFrom
-    reply[replied + 6] = newerFrom
-    reply[replied + 7] = newer
+    reply[replied + 4] = -4
+    reply[replied + 5] = fraction * 2 ^ 52
+    reply[replied + 6] = olderFrom
+    reply[replied + 7] = newerFrom
+    reply[replied + 8] = newer
     replied = replied + 5
   end
-  reply[replied + 3], replied, values[index], isDone = digest or detail, replied + 3, true, true
+  reply[replied + 4], replied, values[index], isDone = digest or detail, replied + 4, true, true
   at = at + 2 + ((isLeased or kind == 'leaky-bucket') and OWNER_FIELDS or 0)
 until true

@@ -69,7 +69,7 @@ return function (at)
         reply[replied + 1], reply[replied + 2], reply[replied + 3] = -1 - entry.status, exact(entry.waitMs), entry.expiresAt
         reply[replied + 4], replied = lockout and cjson.encode(lockout) or '', replied + 4
       end
-      reply[replied + 1], reply[replied + 2], replied = entry.since, exact(entry.used), replied + 2
+      reply[replied + 1], reply[replied + 2], reply[replied + 3], replied = entry.incarnation, entry.since, exact(entry.used), replied + 3
       if summary then
         reply[replied + 1], replied = -#summary, replied + 1
         for nth = 1, #summary do reply[replied + 1], replied = summary[nth], replied + 1 end

@@ -31,7 +31,7 @@ elseif kind == 'log' then
   end
   body, used = body .. toBytes('<dd', stamp, total + cost), used + cost
   -- Past half of the limit, the reply needs a summary.
-  fits, detail, size, digest, expiresAt = 2 * used <= limit, 0, #body / PAIR, stamp, stamp + windowMs
+  fits, detail, size, digest, expiresAt = 2 * used <= limit and stamp <= now, 0, #body / PAIR, stamp, stamp + windowMs
 
 elseif kind == 'token-bucket' then
   local refill, isStepped, counted, fraction, excused = terms[5], terms[6], now - since, used % 1, 0

@@ -14,7 +14,7 @@ local function read (index, claim, shape)
     local isRead, converted = pcall(require('./format-1'), KEYS[index], claim)
     stored = isRead and converted or '?'
   end
-  local format, expiresAt, since, used, detail, size, markBytes, restBytes, markedUntil =
+  local format, expiresAt, since, used, detail, size, markBytes, restBytes, markedUntil, incarnation =
     fromBytes(LAYOUT, #stored < HEADER and BLANK or stored)
 
   -- `tail` holds the log's last pair, the marks and the rest. The marks begin after its byte `from`.
@@ -41,10 +41,11 @@ local function read (index, claim, shape)
   local last = claim.name == 'fixed-window' and { since = since, used = used, windowMs = windowMs, endedAt = since }
   if last and used > 0 and since + windowMs <= now then last.endedAt = since + windowMs end
   if expiresAt <= now then expiresAt, since, used, detail, size, rest = 0, 0, 0, 0, 0, nil end
+  if used == 0 and detail == 0 then incarnation = now % INCARNATIONS end
 
   local entry = {
     marks = marks, markedUntil = isSound and markedUntil or 0, fault = fault, expiresAt = expiresAt, storedExpiry = expiresAt,
-    since = since, used = used, detail = detail, size = size, charged = 0
+    since = since, used = used, detail = detail, size = size, incarnation = incarnation, charged = 0
   }
   if isLog then
     entry.key, entry.stored, entry.firstEdit, entry.lastTime, entry.lastTotal = KEYS[index], stored, size - 1, 0, 0
@@ -124,8 +125,8 @@ local function write (entry, index)
   local isRefunded = expiresAt == 0 and (lastChange == 'refund' or lastChange == 'sync')
   local markedUntil = max(entry.markedUntil, deadline + 1, isRefunded and now + MARK_MS or 0)
   local value = toBytes(
-    VALUE, FORMAT, expiresAt, since, entry.used, detail, size, #marks + MARK, #rest, markedUntil,
-    body, marks, writer, number, max(now, entry.since), entry.charged, rest
+    VALUE, FORMAT, expiresAt, since, entry.used, detail, size, #marks + MARK, #rest, markedUntil, entry.incarnation,
+    body, marks, writer, number, max(now, entry.lastTime or entry.since), entry.charged, rest
   )
   local keptUntil = max(expiresAt, markedUntil, last and since + 2 * last.windowMs or 0)
   if offset then
