@@ -103,6 +103,12 @@ export const tokenBucket: Rate<Bucket, Refill> = {
 
   spend,
 
+  replay (usage, terms, earlier) {
+    usage.used -= terms.cost
+    usage.detail = (usage.used > 0 && earlier) || full(usage.since, terms.rule.max)
+    spend(usage, terms, terms.cost)
+  },
+
   refund (usage, rule, amount, spentAt) {
     const bucket = usage.detail!
     if (spentAt < bucket.olderFrom) return

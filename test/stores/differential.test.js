@@ -8,6 +8,7 @@ import { algorithms } from '#lib/algorithms/registry.js'
 import { createRule } from '#lib/algorithms/rule.js'
 import { createStore } from '#lib/stores/backend/backend-store.js'
 import { NO_OWNER, NO_QUEUE } from '#lib/stores/claim.js'
+import { Counters } from '#lib/stores/memory/counters.js'
 import { RedisStore } from '#lib/stores/redis/redis-store.js'
 import { sendAlone } from '#lib/stores/shared-store.js'
 import { START } from '../helpers/fake-time.js'
@@ -147,6 +148,26 @@ function chargesElsewhere (claim, spread) {
   return algorithm.latestCharges(usage, rule, cost + 3)
 }
 
+const writerOf = id => ({ id, batches: 0, replica: new Counters({ now: () => Date.now(), ahead: 0 }, 100, () => {}) })
+
+function sendAndLearn (remote, action, claims, writer) {
+  const send = ({ resolve, ...operation }) => remote.send({
+    ...operation,
+    resolve (decisions, states) {
+      // A peek under other limits than the next charge's gives a state that the store never has.
+      if (action !== 'peek') decisions.forEach((decision, index) => writer.replica.put(decision, states[index]))
+      resolve(decisions)
+    }
+  })
+  return sendAlone({ send }, action, claims, writer)
+}
+
+/** Those of a bucket in the writer's replica, by which a fallback would make refunds. */
+function generationsAfter ({ claims, writer }, { writers }) {
+  const { olderFrom, newerFrom, newer } = writers[writer].replica.read(claims[0]).detail ?? {}
+  return [olderFrom, newerFrom, newer]
+}
+
 /** A survey is after these figures alone. */
 function comparable ({ claim: { rule }, incarnation, ...decision }) {
   return rule.inferred ? { used: decision.used, resetMs: decision.resetMs, lockout: decision.lockout } : decision
@@ -165,7 +186,7 @@ async function compare ({ options, lockout, twoLimits, dryRun = false, steps }) 
   const stores = [
     new RedisStore({ client: steered.client, prefix: `${prefixes++}:`, timeout: PATIENT_TIMEOUT }).open(),
     createStore(backend, { timeout: PATIENT_TIMEOUT }).open()
-  ].map(remote => ({ remote, writers: Object.fromEntries(WRITERS.map(id => [id, { id, batches: 0 }])) }))
+  ].map(remote => ({ remote, writers: Object.fromEntries(WRITERS.map(id => [id, writerOf(id)])) }))
   let batch = []
   let longest = 0
   // A batch that leaves before the store has learnt Redis's clock is sent again, and a later one may pass it.
@@ -173,9 +194,11 @@ async function compare ({ options, lockout, twoLimits, dryRun = false, steps }) 
 
   async function runBatch (name) {
     const decisionsOf = ({ remote, writers }) => Promise.all(batch.map(async ({ action, claims, writer: id }) =>
-      (await sendAlone(remote, action, claims, writers[id])).map(comparable)))
+      (await sendAndLearn(remote, action, claims, writers[id])).map(comparable)))
     const [redis, twin] = [await decisionsOf(stores[0]), await decisionsOf(stores[1])]
     batch.forEach(({ action }, index) => assert.deepEqual(redis[index], twin[index], `operation ${index}, ${JSON.stringify(action)}, of ${name}`))
+    const last = batch.at(-1)
+    if (last?.action === 'acquire') assert.deepEqual(...stores.map(store => generationsAfter(last, store)), `the replica after ${name}`)
     batch = []
   }
 
@@ -211,8 +234,11 @@ for (const [algorithm, fields] of Object.entries(ownFields)) {
   tap.test(`${algorithm} by the shortcut`, t => holds(t, 12, {
     options: fc.record({ algorithm: fc.constant(algorithm), ...fields }),
     twoLimits: pairOf(plainLimits),
-    steps: listOf(plainStep, 150)
-  }, async scenario => { await compare(scenario) }))
+    steps: listOf(plainStep, 150),
+    isAlone: fc.boolean()
+  }, async ({ steps, isAlone, ...scenario }) => {
+    await compare({ ...scenario, steps: isAlone ? steps.map(each => ({ ...each, owner: { ...each.owner, id: WRITERS[0] } })) : steps })
+  }))
 }
 
 for (const algorithm of ['sliding-log', 'sliding-window']) {

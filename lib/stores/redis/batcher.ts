@@ -11,7 +11,7 @@ import { batch as script } from './lua/sources.js'
 import { answer, encoder } from './protocol.ts'
 
 /** This many of a turn's requests are sent ahead of the rest, so that their round trip overlaps reading the others. */
-const EARLY_BATCH = 40
+const EARLY_BATCH = 32
 /** Keeps one script call short. A queue's retries must be judged at one instant, so they may have more. */
 const MAX_CLAIMS = 128
 const MAX_RETRIED_CLAIMS = 3000

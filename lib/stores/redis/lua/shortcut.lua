@@ -39,9 +39,10 @@ repeat
   reply[replied + 1] = incarnation
   reply[replied + 2] = since
   reply[replied + 3] = (newer or fraction == 0) and used - fraction or asText(used)
-  if newer then
+  -- With no other mark, the writer has heard of all that came before, and can replay this charge on its own copy.
+  if newer and marks ~= '' then
     reply[replied + 4] = -4
-    reply[replied + 5] = fraction * 2 ^ 52
+    reply[replied + 5] = detail
     reply[replied + 6] = olderFrom
     reply[replied + 7] = newerFrom
     reply[replied + 8] = newer

@@ -44,8 +44,9 @@ elseif kind == 'token-bucket' then
   else
     since, used, detail, size, olderFrom, newerFrom, newer = now, 0, now, limit, now, now, 0
   end
-  fits, used, newer = used <= limit - cost and excused == 0 and size == limit, used + cost, newer + cost
-  body = toBytes(BUCKET, 0, olderFrom, newerFrom, newer, used)
+  -- A sync can leave a fraction in `newer`, which the reply would drop.
+  fits, used, newer = used <= limit - cost and excused == 0 and size == limit and newer % 1 == 0, used + cost, newer + cost
+  body, digest = toBytes(BUCKET, 0, olderFrom, newerFrom, newer, used), used % 1 * 2 ^ 52
   expiresAt = since + (isStepped and ceil(used / refill) * windowMs or ceil(floor(used * windowMs + 0.5) / refill))
 
 elseif kind == 'leaky-bucket' then
