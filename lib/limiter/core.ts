@@ -22,14 +22,14 @@ const isClusterWorker = () =>
 /** The parts of one limiter, put together. The plugin and the API for code both work on it. */
 export class Core {
   readonly mode: OverrideMode
-  readonly maxWaiting
-  readonly drainMs
-  readonly monitor
-  readonly findStore
-  readonly store
-  readonly report
+  readonly maxWaiting: number
+  readonly drainMs: number
+  readonly monitor: Monitor
+  readonly findStore: FindStore
+  readonly store: Router
+  readonly report: StoreReport
   readonly admitter = new Admitter(this)
-  readonly overrides
+  readonly overrides: Overrides | undefined
 
   constructor (settings: Checked<LimiterSettings>, findStore: FindStore, logger?: Logger) {
     const { mode = 'enforce', maxWaiting = 10_000, drainTime = 0, overrides } = settings

@@ -1,6 +1,6 @@
 import { isIPv6 } from 'node:net'
 import type { Dynamic, MaybePromise, Mode, RefusalReason } from '../../types/policy.ts'
-import type { Place } from '../algorithms/algorithm.ts'
+import type { Algorithm, Place } from '../algorithms/algorithm.ts'
 import { priority, tenant, weight } from '../algorithms/fields.ts'
 import { algorithms } from '../algorithms/registry.ts'
 import type { Rule } from '../algorithms/rule.ts'
@@ -77,10 +77,10 @@ const SMALLEST_WEIGHT = 1e-12
 
 /** A checked policy, ready to turn requests into claims. */
 export class Policy implements StorePolicy {
-  readonly name
-  readonly options
-  readonly host
-  readonly algorithm
+  readonly name: string
+  readonly options: PolicyOptions
+  readonly host: PolicyHost
+  readonly algorithm: Algorithm
   /** `undefined` for the limiter's own. */
   readonly store
   readonly onStoreError

@@ -8,6 +8,10 @@ const PREFIX = 'fastify_limiter.'
 /** The SDK's own boundaries suit milliseconds. */
 const SECONDS = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60]
 
+const limiterSchema = refined('app.limiter, or what createLimiter gives', value => hasMethod(value, 'stats'))
+const meterSchema =
+  refined("a meter, such as metrics.getMeter('fastify-limiter')", value => hasMethod(value, 'createCounter'))
+
 /** Each field of `stats()`, with the kind, name, unit and description of its instrument. */
 const OBSERVED = [
   ['waiting', 'UpDownCounter', 'queued_requests', '{request}', 'Requests that wait'],
@@ -22,10 +26,8 @@ const OBSERVED = [
 export function recordMetrics<Request, Name extends string> (
   limiter: Limiter<Request, Name>, meter: Meter
 ): () => void {
-  validate(refined('app.limiter, or what createLimiter gives', value => hasMethod(value, 'stats')),
-    limiter, 'the limiter given to recordMetrics', 'INVALID_ARGUMENT')
-  validate(refined("a meter, such as metrics.getMeter('fastify-limiter')", value => hasMethod(value, 'createCounter')),
-    meter, 'the meter given to recordMetrics', 'INVALID_ARGUMENT')
+  validate(limiterSchema, limiter, 'the limiter given to recordMetrics', 'INVALID_ARGUMENT')
+  validate(meterSchema, meter, 'the meter given to recordMetrics', 'INVALID_ARGUMENT')
   let isStopped = false
   const count = requestCounter(meter)
   limiter.on('allowed', count).on('rejected', count)

@@ -54,7 +54,7 @@ elseif kind == 'leaky-bucket' then
   fits, since, used = backlog < limit, now, (backlog > 0 and backlog / windowMs or 0) + cost
   expiresAt = now + ceil(floor(used * windowMs + 0.5) / limit)
 
-else
+elseif isLeased then
   local serial, held, released, unconfirmed, pending = unpack(steps, at + 2, at + 1 + OWNER_FIELDS)
   local own, releasing, leaseEnd = 0, 0, now + terms[5]
   used, expiresAt = 0, 0
