@@ -29,7 +29,7 @@ local function block (name, caller, reads, sets)
 end
 block('shortcut', 'batch', { 'terms', 'index' }, { 'at', 'isDone', 'values', 'reply', 'replied' })
 block('marks', 'value', { 'tail', 'from', 'ending' }, { 'marks', 'fault' })
-block('transition', 'shortcut', { 'terms', 'at', 'kind', 'cost', 'limit', 'windowMs', 'stored' }, {
+block('transition', 'shortcut', { 'terms', 'at', 'kind', 'cost', 'limit', 'windowMs', 'stored', 'isLeased', 'isBucket' }, {
   'since', 'used', 'detail', 'size', 'body', 'fits', 'expiresAt', 'digest', 'olderFrom', 'newerFrom', 'newer'
 })
 files['lib/stores/redis/lua/value.lua'].globals = { 'values' }

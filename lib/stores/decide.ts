@@ -47,7 +47,7 @@ export class Entry implements Stored {
   /** For a sync that is a repeat, the date of the one that took effect. */
   firstRunAt = 0
   /**
-   * Set by a shared store, and new whenever the key has been empty. Its clock may be set back, and then dates alone
+   * Set by a shared store, and new whenever that finds the key empty. Its clock may be set back, and then dates alone
    * cannot tell a lapsed charge from later ones.
    */
   incarnation: number | undefined = undefined
@@ -151,8 +151,8 @@ export function adjust (claim: Claim, change: Change, entry: Entry, now: number,
 }
 
 function refund (claim: Claim, entry: Entry, change: Refund, now: number): void {
-  const { amount, at = Infinity, syncedAt, pardons, incarnation = entry.incarnation } = change
-  if (incarnation !== (entry.incarnation ?? incarnation)) return
+  const { amount, at = Infinity, syncedAt, pardons, incarnation } = change
+  if (incarnation !== undefined && entry.incarnation !== undefined && incarnation !== entry.incarnation) return
   const { rule } = claim
   const before = rule.algorithm.remaining(entry, rule, now)
   ;(rule.algorithm as Rate).refund(entry, rule, amount, at, now, syncedAt)

@@ -30,7 +30,7 @@ export interface Decision<Asked extends Claim = Claim> {
   readonly at: number
   /** The date of its charge, which a refund names. */
   readonly chargedAt: number
-  /** The key's, where a shared store has decided. A refund names this too. */
+  /** The key's incarnation, where a shared store has decided. A refund names this too. */
   readonly incarnation: number | undefined
   readonly source: Source
   /** Of a fallback's charge. */

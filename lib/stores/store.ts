@@ -13,7 +13,7 @@ export interface Refund {
   readonly at?: number | undefined
   /** When a fallback's charge left for the store. Its refund may also come out of the window that was open then. */
   readonly syncedAt?: number | undefined
-  /** Nothing is given back to a key that has another. */
+  /** That of the key when it was charged. A key with another incarnation gets nothing back. */
   readonly incarnation?: number | undefined
   /** The request's own charge did not count after all, so a lockout that it caused ends. */
   readonly pardons?: boolean

@@ -21,6 +21,11 @@ const perMinute = (algorithm, max, fields) => ({ algorithm, max, timeWindow: 60_
 export const PAST_FAULTS = {
   ...JSON.parse(readFileSync(new URL('past-faults.json', import.meta.url))),
 
+  'under a pause, a full line is not remembered once the waiters of another process have left': scenario(
+    'cluster', [1, 1, 1, 5], { algorithm: 'leaky-bucket', max: 1, timeWindow: 1000, capacity: 10, shared: true },
+    [[0, burst(1)], [0, burst(7, { process: 0, leavesAfterMs: 200 })], [0, burst(8, { everyMs: 40 })],
+      [60, { step: 'pause', process: 0, policy: 0, client: 'a', durationMs: 100 }]], { timeout: 250, fallbackShare: 1 }),
+
   'two releases behind an acquire free its slot too': scenario(
     'backend', [5], { algorithm: 'concurrency', max: 3, leaseTime: 3000, queue: { max: 20 } },
     [[400, burst(4, { workMs: 100 })]]),

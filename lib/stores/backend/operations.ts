@@ -187,6 +187,6 @@ function marked (marks: readonly Mark[], call: Sent, charged: number, date: numb
   // Our own oldest goes first, so that one busy writer does not push out the others'.
   if (kept.length >= MAX_MARKS) kept.splice(Math.max(0, kept.findIndex(mark => mark[0] === id)), 1)
   if (earlier && typeOf(action) !== 'sync') charged += earlier[3]
-  // Dated by a clock that is behind, a roll-back would miss the charge.
+  // Dated by a clock that is behind, or before a leaky bucket's pause ends, a roll-back would miss the charge.
   return [...kept, [id, batch, Math.max(now, date), charged]]
 }

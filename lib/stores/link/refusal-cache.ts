@@ -69,9 +69,14 @@ export class RefusalCache {
 
 /** Only a refusal with a known end is remembered. A slot has none, and nor has another limiter's ticket. */
 function isLastingRefusal (decision: Decision): boolean {
-  const { source, status, lockout, used, own, claim } = decision
+  const { source, status, used, own, claim } = decision
   return refuses(decision) && source === 'store' &&
-    ((used <= own && !isForSlots(claim)) || !!lockout || status === 'never')
+    ((used <= own && !isForSlots(claim)) || endsWithLockout(decision) || status === 'never')
+}
+
+/** A pause does not refuse a request that may wait: a full line does. */
+function endsWithLockout ({ lockout, waitMs, claim: { place } }: Decision): boolean {
+  return lockout !== undefined && waitMs <= Math.max(lockout.blockedMs, place.mayWait ? 0 : lockout.pausedMs)
 }
 
 function countsTowardsLockout ({ claim: { rule: { lockout } }, status }: Decision): boolean {

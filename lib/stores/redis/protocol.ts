@@ -115,8 +115,8 @@ type AnyRule = Rule & Partial<LeaseLimits & Refill & Segmented & { periodAt: Per
 function termsOf (claim: Claim, releases: boolean, now: number): string | false {
   const { algorithm, max, windowMs, ceiling, periodAt, refill, stepped, segments, leaseMs } = claim.rule as AnyRule
   const kind = releases ? 'release' : keepsLog(claim) ? 'log' : algorithm.name
-  const own = periodAt?.(now) ?? (refill && [refill, stepped]) ?? segments ?? leaseMs
-  return (releases || ceiling === undefined) && `["${kind}",${claim.cost},${max},${windowMs}${own ? `,${own}` : ''}]`
+  const more = periodAt?.(now) ?? (refill && [refill, stepped]) ?? segments ?? leaseMs
+  return (releases || ceiling === undefined) && `["${kind}",${claim.cost},${max},${windowMs}${more ? `,${more}` : ''}]`
 }
 
 /** Whether nothing but the key's own state can keep a claim from simply being charged. */

@@ -530,6 +530,20 @@ test("a bucket's refund in an outage gives back only what the refill has not", a
   t.has(await limiter.peek('api', 'a'), { used: 10, degraded: false })
 })
 
+test("a bucket's refund in an outage counts, though a peek under a faster refill has found it full", async (t, { time, link, start }) => {
+  let refill = 1
+  const limiter = start({ algorithm: 'token-bucket', max: 10, timeWindow: '1 minute', refill: () => refill }, { fallbackShare: 1 })
+  const first = await limiter.tryAcquire('api', 'a', { cost: 8 })
+  await time.advance(1000)
+  refill = 1000
+  t.has(await limiter.peek('api', 'a'), { used: 0 })
+  refill = 1
+  await limiter.tryAcquire('api', 'a')
+  link.isDown = true
+  await first.settle('api', 0)
+  t.equal(await flood([limiter], 'a'), 9)
+})
+
 test("a bucket's refunds count as they would have without outages", async (t, { time, link, start }) => {
   const limiter = start(BUCKET, { fallbackShare: 1 })
   const toggle = { toggles: true }

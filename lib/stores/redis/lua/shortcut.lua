@@ -4,14 +4,14 @@ repeat
   local key, kind, cost, limit, windowMs = KEYS[index], terms[1], terms[2], terms[3], terms[4]
   local stored = values[index] or kind == 'log' and redis.pcall('GETRANGE', key, '0', FIRST_READ_END) or redis.pcall('GET', key) or ''
   local storedExpiry, since, used, detail, size, markedUntil, incarnation, marks = 0, 0, 0, 0, 0, 0, 0, ''
-  local isLeased = kind == 'concurrency' or kind == 'release'
+  local isLeased, isBucket = kind == 'concurrency' or kind == 'release', kind == 'token-bucket'
   if stored ~= '' then
     if stored == true or stored.err or #stored < HEADER then break end
     values[index] = stored
     local format, markBytes, restBytes, fault
     format, storedExpiry, since, used, detail, size, markBytes, restBytes, markedUntil, incarnation = fromBytes(LAYOUT, stored)
     local tail, ending = stored, #stored
-    local from = HEADER + (kind == 'log' and PAIR * size or isLeased and LEASE_BYTES * size or kind == 'token-bucket' and BUCKET_BYTES or 0)
+    local from = HEADER + (kind == 'log' and PAIR * size or isLeased and LEASE_BYTES * size or isBucket and BUCKET_BYTES or 0)
     if format ~= FORMAT or restBytes > 0 or from + markBytes ~= ending or markBytes % MARK > 0 or now < since then break end
     dofile('./marks')
     -- Others' marks may be due to go.
@@ -38,9 +38,9 @@ repeat
   local fraction = used % 1
   reply[replied + 1] = incarnation
   reply[replied + 2] = since
-  reply[replied + 3] = (newer or fraction == 0) and used - fraction or asText(used)
-  -- With no other mark, the writer has heard of all that came before, and can replay this charge on its own copy.
-  if newer and marks ~= '' then
+  reply[replied + 3] = (isBucket or fraction == 0) and used - fraction or asText(used)
+  -- A summary of four, unless no other mark is here: then the writer has heard of all that came before, and replays this.
+  if isBucket and marks ~= '' then
     reply[replied + 4] = -4
     reply[replied + 5] = detail
     reply[replied + 6] = olderFrom

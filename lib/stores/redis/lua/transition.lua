@@ -1,5 +1,6 @@
 -- For shortcut.lua: each algorithm's `advance`, `wait`, `spend` and `lifetime` in one, on bare numbers, for a key with no
--- lockout or line. It changes the header's figures, and sets `fits` unless the algorithm has more to do.
+-- lockout or line. It changes `since`, `used`, `detail` and `size`, and sets `body`, `expiresAt` and the reply's `digest`.
+-- It sets `fits` unless the algorithm has more to do. `terms` is as `termsOf` in ../protocol.ts writes it.
 if kind == 'fixed-window' or kind == 'calendar-window' then
   -- A calendar's terms have the period in which the claim was made.
   local start, ending = terms[5] or now - windowMs + 1, terms[6]
@@ -8,6 +9,7 @@ if kind == 'fixed-window' or kind == 'calendar-window' then
   used, expiresAt = used + cost, ending or since + windowMs
 
 elseif kind == 'sliding-counter' then
+  -- `detail` is the last window's count.
   if now >= since + windowMs or used + detail <= 0 then
     local follows = now < since + 2 * windowMs and used > 0
     since, used, detail = follows and since + windowMs or now, 0, follows and used or 0
@@ -16,6 +18,7 @@ elseif kind == 'sliding-counter' then
   used, expiresAt = used + cost, since + 2 * windowMs
 
 elseif kind == 'log' then
+  -- `detail` is the first live pair, and `size` the number of pairs.
   local segments, expired, lastTime, total = terms[5], now - windowMs, 0, 0
   if used > 0 then lastTime, total = fromBytes('<dd', stored, HEADER + PAIR * (size - 1) + 1) end
   if lastTime <= expired then since, used, total = now, 0, 0 end
@@ -33,7 +36,8 @@ elseif kind == 'log' then
   -- Past half of the limit, the reply needs a summary.
   fits, detail, size, digest, expiresAt = 2 * used <= limit and stamp <= now, 0, #body / PAIR, stamp, stamp + windowMs
 
-elseif kind == 'token-bucket' then
+elseif isBucket then
+  -- `detail` is `fullAt`, and `size` the last `max`. The digest is the fraction of `used`, as a whole number.
   local refill, isStepped, counted, fraction, excused = terms[5], terms[6], now - since, used % 1, 0
   if isStepped then counted = counted - counted % windowMs end
   used = isStepped and used - counted / windowMs * refill
@@ -55,6 +59,7 @@ elseif kind == 'leaky-bucket' then
   expiresAt = now + ceil(floor(used * windowMs + 0.5) / limit)
 
 elseif isLeased then
+  -- `size` is the number of leases.
   local serial, held, released, unconfirmed, pending = unpack(steps, at + 2, at + 1 + OWNER_FIELDS)
   local own, releasing, leaseEnd = 0, 0, now + terms[5]
   used, expiresAt = 0, 0
