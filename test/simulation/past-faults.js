@@ -26,6 +26,21 @@ export const PAST_FAULTS = {
     [[0, burst(1)], [0, burst(7, { process: 0, leavesAfterMs: 200 })], [0, burst(8, { everyMs: 40 })],
       [60, { step: 'pause', process: 0, policy: 0, client: 'a', durationMs: 100 }]], { timeout: 250, fallbackShare: 1 }),
 
+  "the roll-back of a charge in a policy's own store ends the lockout that it caused": scenario(
+    'cluster', [5, 0.25], undefined,
+    [[0, { step: 'stall', node: 8, timeouts: 0.2, relapsesAfterCalls: 1 }], [0, burst(4, { cost: 3 })], [400, burst(21, { everyMs: 40 })],
+      [0, burst(10, { everyMs: 1, route: 8, fails: true, leavesAfterCalls: 6, tenant: 2 })]],
+    {
+      policies: [
+        { algorithm: 'fixed-window', max: 20, timeWindow: 3000, shared: true, block: { duration: 300, after: 3, factor: 1, maxDuration: 6000 } },
+        { algorithm: 'token-bucket', max: 10, timeWindow: 1000, refill: 3, shared: true, ownStore: true, onStoreError: 'allow', block: { duration: 2000, after: 1, factor: 1, maxDuration: 6000 } }
+      ],
+      routes: [{ shape: 'plain', named: [0, 1] }],
+      batchLimits: { keysPerUpdate: 24, updatesAtOnce: 4 },
+      timeout: 250,
+      hourEndsInMs: 1000
+    }),
+
   'two releases behind an acquire free its slot too': scenario(
     'backend', [5], { algorithm: 'concurrency', max: 3, leaseTime: 3000, queue: { max: 20 } },
     [[400, burst(4, { workMs: 100 })]]),

@@ -24,7 +24,7 @@ export const PLANTED_FAULTS = [
   fault('a second pause shortens the first', 'algorithms/lockout.js', 'Math.max(one.pausedUntil, other.pausedUntil)', 'other.pausedUntil'),
   fault('Redis runs a batch that is sent again', LUA, 'marked >= number and', 'false and'),
   fault('Redis keeps the charge of a call that failed', LUA, 'charged > 0 and {', 'false and {'),
-  fault("Redis's shortcut forgets a sliding counter's last window", LUA, 'follows and used or 0\\nend', '0\\nend'),
+  fault("Redis's shortcut forgets a sliding counter's last window", LUA, 'since, used, detail = follows and', 'detail = 0 since, used = follows and'),
   fault("a bucket's replica forgets its generations", 'algorithms/token-bucket.js', 'earlier ?? { ...fresh(), olderFrom: 0 }', 'fresh()'),
   fault("Redis's shortcut drops the leases of others", LUA, 'id ~= writer and endsAt > now', 'false'),
   fault('a grant stands though the store has lost slots', 'stores/link/link.js', 'answer.some(hasTooManySlots)', 'false'),

@@ -31,7 +31,9 @@ function chargesOf (history, budget, { attempt, from, to }) {
   // An HTTP client that hangs up is charged all the same, but an aborted call from code is not.
   const event = admitted || (isHttp(request) && !refused) ? request.entries.find(entry => entry.policy === policy.name && isCounted(policy, entry)) : undefined
   const isDegraded = admitted ? admitted.degraded.includes(policy.name) : history.timing.mayFallBack(process, attempt.from, attempt.to)
-  const isOpen = budget.limitsDuring(attempt.from, attempt.to).mayBeOff || (isDegraded && policy.onStoreError === 'allow') ||
+  // A request that another policy refuses is rolled back, or was never charged.
+  const mayBeUncounted = isDegraded && policy.onStoreError === 'allow' && (admitted || !refused)
+  const isOpen = budget.limitsDuring(attempt.from, attempt.to).mayBeOff || mayBeUncounted ||
     (policy.dryRun && (policy.queue !== undefined || policy.block !== undefined || cost > policy.max || (isDegraded && policy.onStoreError)))
 
   if (event === undefined && !isOpen) {
