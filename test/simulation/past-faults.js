@@ -16,6 +16,7 @@ const scenario = (store, latenciesMs, policy, timeline, fields) => ({
 })
 const burst = (count, fields) => ({ step: 'burst', count, everyMs: 0, route: 0, via: 'GET', clients: 'a', workMs: 0, tenant: 0, ...fields })
 const refund = (process, cost) => ({ step: 'refund', process, policy: 0, client: 'a', cost })
+const lockoutOf = (duration, after) => ({ duration, after, factor: 1, maxDuration: 6000 })
 const perMinute = (algorithm, max, fields) => ({ algorithm, max, timeWindow: 60_000, ...fields })
 
 export const PAST_FAULTS = {
@@ -32,8 +33,8 @@ export const PAST_FAULTS = {
       [0, burst(10, { everyMs: 1, route: 8, fails: true, leavesAfterCalls: 6, tenant: 2 })]],
     {
       policies: [
-        { algorithm: 'fixed-window', max: 20, timeWindow: 3000, shared: true, block: { duration: 300, after: 3, factor: 1, maxDuration: 6000 } },
-        { algorithm: 'token-bucket', max: 10, timeWindow: 1000, refill: 3, shared: true, ownStore: true, onStoreError: 'allow', block: { duration: 2000, after: 1, factor: 1, maxDuration: 6000 } }
+        { algorithm: 'fixed-window', max: 20, timeWindow: 3000, shared: true, block: lockoutOf(300, 3) },
+        { algorithm: 'token-bucket', max: 10, timeWindow: 1000, refill: 3, shared: true, ownStore: true, onStoreError: 'allow', block: lockoutOf(2000, 1) }
       ],
       routes: [{ shape: 'plain', named: [0, 1] }],
       batchLimits: { keysPerUpdate: 24, updatesAtOnce: 4 },
