@@ -18,7 +18,8 @@ if (chosen.length === 0) throw new Error(`no planted fault has '${words.join("' 
 
 function patched ({ name, file, find, replace }) {
   const parts = readFileSync(join(ROOT, 'build/lib', file), 'utf8').split(find)
-  if (parts.length !== 2) throw new Error(`'${name}' is out of date: ${file} has its text ${parts.length - 1} times`)
+  // The build writes a Lua block out in each place that uses it.
+  if (file === LUA ? parts.length < 2 : parts.length !== 2) throw new Error(`'${name}' is out of date: ${file} has its text ${parts.length - 1} times`)
   return file === LUA ? parts.join(replace).replace(/{"source".*}$/gm, withNewHash) : parts.join(replace)
 }
 
