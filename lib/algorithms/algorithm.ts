@@ -128,8 +128,6 @@ export interface Algorithm<Detail = unknown, Own = unknown> {
 
   /** The date by which a refund finds the latest charge, if not `now`. A clock that is set back must not lower it. */
   dateOf? (usage: Usage<Detail>, now: number): number
-  /** Fills in the detail that a store has left out of its answer to a charge, from the `earlier` one. */
-  replay? (usage: Usage<Detail>, terms: Terms<Own>, earlier: Detail | undefined): void
   /** Milliseconds until the whole quota is back, where that may come before the end of its lifetime. */
   resetIn? (usage: Usage<Detail>, terms: Terms<Own>, now: number): number | undefined
   /** For a bucket, whose quota can be reserved: milliseconds until the charge may start, if it is spent now. */

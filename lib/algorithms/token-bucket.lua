@@ -72,9 +72,7 @@ return {
     spend(entry, claim, fit(min(amount, left), claim.max - missing(entry, claim)))
   end,
 
-  digest = function () return 0 end,
-
   summary = function (entry)
-    return { entry.detail, entry.olderFrom, entry.newerFrom, exact(entry.newer), exact(entry.excused), entry.firstRunAt }
+    return { 0, entry.olderFrom, entry.newerFrom, exact(entry.newer), exact(entry.excused), entry.firstRunAt }
   end
 }

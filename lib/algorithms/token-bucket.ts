@@ -103,14 +103,6 @@ export const tokenBucket: Rate<Bucket, Refill> = {
 
   spend,
 
-  replay (usage, terms, earlier) {
-    const fresh = () => full(usage.since, terms.rule.max)
-    usage.used -= terms.cost
-    // Where the earlier charges are forgotten, they are one generation.
-    usage.detail = usage.used > 0 ? earlier ?? { ...fresh(), olderFrom: 0 } : fresh()
-    spend(usage, terms, terms.cost)
-  },
-
   refund (usage, rule, amount, spentAt) {
     const bucket = usage.detail!
     if (spentAt < bucket.olderFrom) return

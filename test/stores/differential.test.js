@@ -154,8 +154,7 @@ function sendAndLearn (remote, action, claims, writer) {
   const send = ({ resolve, ...operation }) => remote.send({
     ...operation,
     resolve (decisions, states) {
-      // A peek under other limits than the next charge's gives a state that the store never has.
-      if (action !== 'peek') decisions.forEach((decision, index) => writer.replica.put(decision, states[index]))
+      decisions.forEach((decision, index) => writer.replica.put(decision, states[index]))
       resolve(decisions)
     }
   })

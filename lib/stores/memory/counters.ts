@@ -98,11 +98,9 @@ export class Counters {
 
   /** Replaces the state of the decision's key. */
   put (decision: Decision, state: Stored): void {
-    const claim = this.#load([decision.claim], decision.at)[0]
-    const cursor = this.#cursors[0]
-    const earlier = cursor.detail
-    cursor.load(state).changed = true
-    if (state.used > 0 && state.detail === undefined) claim.rule.algorithm.replay?.(cursor, claim, earlier)
+    const cursor = this.#cursors[0].load(state)
+    cursor.row = this.#rowOf(decision.claim)
+    cursor.changed = true
     this.#save([decision])
   }
 

@@ -216,11 +216,11 @@ function expand (entry: Entry, claim: Claim, digest: number, summary: unknown[],
     if (entry.used > 0) entry.detail = { head: 0, pairs: [...summary, digest, entry.used] }
   } else if (name === 'token-bucket') {
     // The fraction may come apart, as a whole number, since Redis is slow to print one.
-    entry.used += digest / 2 ** 52
-    if (summary.length === 0) return
-    const [fullAt, olderFrom, newerFrom, newer, excused = 0, firstRunAt = 0] = summary as number[]
+    const [fraction, olderFrom, newerFrom, newer, excused = 0, firstRunAt = 0] = summary as number[]
+    entry.used += fraction / 2 ** 52
     entry.firstRunAt = firstRunAt
-    entry.detail = { fullAt, size: rule.max, excused, olderFrom, newerFrom, newer, owed: Math.max(newer, entry.used) }
+    entry.detail =
+      { fullAt: digest, size: rule.max, excused, olderFrom, newerFrom, newer, owed: Math.max(newer, entry.used) }
   } else if (digest > 0) {
     entry.detail = endsAtOnce ? { used: digest, peak: summary[0], carried: summary[1] } : digest
   }

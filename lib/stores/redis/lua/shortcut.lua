@@ -39,10 +39,10 @@ repeat
   reply[replied + 1] = incarnation
   reply[replied + 2] = since
   reply[replied + 3] = (isBucket or fraction == 0) and used - fraction or asText(used)
-  -- A summary of four, unless no other mark is here: then the writer has heard of all that came before, and replays this.
-  if isBucket and marks ~= '' then
+  -- A summary of four, of which the first is the fraction as a whole number.
+  if isBucket then
     reply[replied + 4] = -4
-    reply[replied + 5] = detail
+    reply[replied + 5] = fraction * 2 ^ 52
     reply[replied + 6] = olderFrom
     reply[replied + 7] = newerFrom
     reply[replied + 8] = newer

@@ -37,7 +37,7 @@ elseif kind == 'log' then
   fits, detail, size, digest, expiresAt = 2 * used <= limit and stamp <= now, 0, #body / PAIR, stamp, stamp + windowMs
 
 elseif isBucket then
-  -- `detail` is `fullAt`, and `size` the last `max`. The digest is the fraction of `used`, as a whole number.
+  -- `detail` is `fullAt`, and `size` the last `max`.
   local refill, isStepped, counted, fraction, excused = terms[5], terms[6], now - since, used % 1, 0
   if isStepped then counted = counted - counted % windowMs end
   used = isStepped and used - counted / windowMs * refill
@@ -50,7 +50,7 @@ elseif isBucket then
   end
   -- A sync can leave a fraction in `newer`, which the reply would drop.
   fits, used, newer = used <= limit - cost and excused == 0 and size == limit and newer % 1 == 0, used + cost, newer + cost
-  body, digest = toBytes(BUCKET, 0, olderFrom, newerFrom, newer, used), used % 1 * 2 ^ 52
+  body = toBytes(BUCKET, 0, olderFrom, newerFrom, newer, used)
   expiresAt = since + (isStepped and ceil(used / refill) * windowMs or ceil(floor(used * windowMs + 0.5) / refill))
 
 elseif kind == 'leaky-bucket' then
