@@ -1,4 +1,4 @@
--- The twin of token-bucket.ts. The entry has the fields of a `Bucket`, and its `detail` is `fullAt`.
+-- The twin of token-bucket.ts. The entry has the fields of a `Bucket`, with `fullAt` as `detail` and `size` as `lastMax`.
 local function missing (entry, claim)
   return entry.excused > 0 and floor((entry.used - entry.excused) * claim.windowMs + 0.5) / claim.windowMs or entry.used
 end
@@ -32,7 +32,7 @@ end
 
 local function fill (entry, claim, at)
   entry.since, entry.detail, entry.olderFrom, entry.newerFrom = at, at, at, at
-  entry.used, entry.size, entry.excused, entry.newer, entry.owed = 0, claim.max, 0, 0, 0
+  entry.used, entry.lastMax, entry.excused, entry.newer, entry.owed = 0, claim.max, 0, 0, 0
 end
 
 return {
@@ -40,9 +40,9 @@ return {
     local used, counted = refilled(entry.used, now - entry.since, claim)
     if used <= 0 then return fill(entry, claim, now) end
     entry.since, entry.used = entry.since + counted, used
-    local shrunkBy, excused = claim.max > 0 and entry.size - claim.max or 0, entry.excused
+    local shrunkBy, excused = claim.max > 0 and entry.lastMax - claim.max or 0, entry.excused
     entry.excused = max(0, min(used, excused + min(shrunkBy, max(0, used - excused - claim.max))))
-    entry.size, entry.changed = entry.size - shrunkBy, entry.changed or shrunkBy ~= 0
+    entry.lastMax, entry.changed = entry.lastMax - shrunkBy, entry.changed or shrunkBy ~= 0
   end,
 
   remaining = function (entry, claim) return claim.max - ceil(missing(entry, claim)) end,
@@ -73,6 +73,6 @@ return {
   end,
 
   summary = function (entry)
-    return { 0, entry.olderFrom, entry.newerFrom, exact(entry.newer), exact(entry.excused), entry.firstRunAt }
+    return { 0, entry.olderFrom, entry.newerFrom, exact(entry.newer), exact(entry.excused) }
   end
 }

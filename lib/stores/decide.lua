@@ -83,14 +83,14 @@ local function undone (sync, entry)
   local doubted, refunds, marks, last, isShared = {}, {}, entry.marks, entry.last, false
   for _, number in ipairs(sync.doubted) do doubted[number] = 'not run' end
   for at = 1, #marks, MARK do
-    local id, number, madeAt, charged = fromBytes('<c8ddd', marks, at)
+    local id, number, madeAt, incarnation, charged = fromBytes('<c8ddI4d', marks, at)
     if id ~= writer then
       isShared = true
     elseif number > sync.after then
-      entry.firstRunAt = madeAt
+      entry.firstRun = { since = madeAt, incarnation = incarnation }
       return { type = 'renew', cut = charged }
     elseif doubted[number] then
-      doubted[number], refunds[#refunds + 1] = 'run', charged > 0 and { at = madeAt, amount = charged } or nil
+      doubted[number], refunds[#refunds + 1] = 'run', charged > 0 and { at = madeAt, amount = charged, incarnation = incarnation } or nil
     end
   end
   for _, refund in ipairs(sync.refunds) do
@@ -98,7 +98,8 @@ local function undone (sync, entry)
   end
   -- A window that the refunds empty was never open. Another process may have had one until it began.
   for _, refund in ipairs(last and refunds or {}) do
-    if last.used > 0 and refund.at >= last.since and refund.at < last.since + last.windowMs then
+    local isInside = refund.at >= last.since and refund.at < last.since + last.windowMs
+    if last.used > 0 and isInside and (refund.incarnation or last.incarnation) == last.incarnation then
       last.used = last.used - refund.amount
       if last.used <= 0 then last.endedAt = isShared and last.since or 0 end
     end
@@ -164,7 +165,7 @@ local function adjust (claim, change, entry)
   end
   if algorithm.endsAtOnce and entry.used ~= before and not change.rollsBack then algorithm.noteAdjustment(entry, before) end
   -- What a sync had no room for goes in its mark, for a repeat, and in the reply.
-  if cut > 0 then entry.charged, entry.waitMs = cut, cut end
+  entry.charged, entry.cut = entry.charged + cut, cut
   return true
 end
 

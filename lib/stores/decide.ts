@@ -44,8 +44,8 @@ export class Entry implements Stored {
   waitMs = 0
   /** What a sync had no room for. */
   cut = 0
-  /** For a sync that is a repeat, the date of the one that took effect. */
-  firstRunAt = 0
+  /** For a sync, which may be a repeat: the date and incarnation of the one that took effect, if not the entry's own. */
+  firstRun: Pick<Entry, 'since' | 'incarnation'> | undefined = undefined
   /**
    * Set by a shared store, and new whenever that finds the key empty. Its clock may be set back, and then dates alone
    * cannot tell a lapsed charge from later ones.

@@ -9,7 +9,7 @@ export const PLANTED_FAULTS = [
   fault('a refund reaches the next fixed window', 'algorithms/fixed-window.js', 'spentAt >= usage.since', 'true'),
   fault("a bucket's refund repeats what the refill gave back", 'algorithms/token-bucket.js', 'spentAt < bucket.olderFrom', 'false'),
   fault("a bucket's older refund takes from newer charges", 'algorithms/token-bucket.js', 'spentAt >= bucket.newerFrom', 'true'),
-  fault("a bucket's refund ignores the sync of its charge", 'stores/link/replica.js', 'bucket && state', 'false'),
+  fault("a bucket's refund ignores the sync of its charge", 'stores/link/replica.js', 'bucket && run', 'false'),
   fault('two queues hold back a waiter for each other', 'limiter/queue/moves.js', 'arrival > this.#latestArrival', 'true'),
   fault("a sync's window overlaps the store's", 'algorithms/fixed-window.js', 'before === 0 && endedAt <= at', 'before === 0'),
   fault('a sync never brings its window', 'algorithms/fixed-window.js', 'endedAt <= at', 'false'),

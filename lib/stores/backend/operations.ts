@@ -112,7 +112,9 @@ function perform (call: Sent, cells: Cell[], now: number, isShared: boolean): Re
     const { rule } = claims[index]
     // Only its mark can tell that a refund has been made, so that outlives the last charge.
     let keptUntil = entry.expiresAt || (['refund', 'sync'].includes(typeOf(action)) ? now + MARK_MS : 0)
-    const marks = marked(stored[index].marks, call, charged, rule.algorithm.dateOf?.(entry, now) ?? entry.since, now)
+    // Dated by a clock that is behind, or before a leaky bucket's pause ends, a roll-back would miss the charge.
+    const at = Math.max(now, rule.algorithm.dateOf?.(entry, now) ?? entry.since)
+    const marks = marked(stored[index].marks, call, [writer.id, call.batch, at, entry.incarnation!, charged], now)
     // A sync can bring a window for as long as that lasts, and must then know when the last one ended.
     if (rule.algorithm === fixedWindow) {
       if (entry.used === 0) entry.since = endedAt ?? lastEnd(stored[index], rule, now)
@@ -163,13 +165,15 @@ function undone ({ action, claims: [{ rule }], writer }: Sent, stored: Value, en
   const own = marks.filter(([id]) => id === writer.id)
   const made = own.find(([, batch]) => batch > sync.after)
   if (made !== undefined) {
-    [, , entry.firstRunAt, entry.cut] = made
+    entry.firstRun = { since: made[2], incarnation: made[3] }
+    entry.cut = made[4]
     return { type: 'renew' }
   }
   const doubted = own.filter(([, batch]) => sync.doubted.includes(batch))
   const notMade = sync.refunds.filter(refund => !doubted.some(([, batch]) => batch === refund.batch))
-  const rollBacks = doubted.map(([,, at, amount]) => ({ at, amount }))
-  const refunds = [...rollBacks, ...notMade].filter(({ amount }) => amount > 0)
+  const rollBacks = doubted.map(([,, at, incarnation, amount]) => ({ at, amount, incarnation }))
+  const refunds = [...rollBacks, ...notMade]
+    .filter(({ amount, incarnation = stored.incarnation }) => amount > 0 && incarnation === stored.incarnation)
   // A window that the refunds empty was never open. Another process may have had one until it began.
   const inside = refunds.filter(({ at }) => at! >= since && at! < since + rule.windowMs)
   const isEmptied = used > 0 && inside.reduce((left, { amount }) => left - amount, used) <= 0
@@ -178,15 +182,16 @@ function undone ({ action, claims: [{ rule }], writer }: Sent, stored: Value, en
 }
 
 /** Adds the batch's mark, and drops those that are needed no more. */
-function marked (marks: readonly Mark[], call: Sent, charged: number, date: number, now: number): readonly Mark[] {
-  const { action, writer: { id }, batch, answered } = call
-  if (batch <= answered) return marks
+function marked (marks: readonly Mark[], call: Sent, added: Mark, now: number): readonly Mark[] {
+  const { action, writer: { id }, batch } = call
+  if (batch <= call.answered) return marks
+  // However often a sync is repeated, it must find the mark of its first run.
+  const answered = Math.min(call.answered, (action as Partial<NumberedSync>).after ?? Infinity)
   const earlier = marks.find(mark => mark[0] === id && mark[1] === batch)
   const oldest = keepsMarks(call.writer) ? 0 : now - MARK_MS
   const kept = marks.filter(mark => mark !== earlier && (mark[0] === id ? mark[1] > answered : mark[2] > oldest))
   // Our own oldest goes first, so that one busy writer does not push out the others'.
   if (kept.length >= MAX_MARKS) kept.splice(Math.max(0, kept.findIndex(mark => mark[0] === id)), 1)
-  if (earlier && typeOf(action) !== 'sync') charged += earlier[3]
-  // Dated by a clock that is behind, or before a leaky bucket's pause ends, a roll-back would miss the charge.
-  return [...kept, [id, batch, Math.max(now, date), charged]]
+  if (earlier && typeOf(action) !== 'sync') added[4] += earlier[4]
+  return [...kept, added]
 }

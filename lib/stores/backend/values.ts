@@ -5,8 +5,8 @@ import { upgrade } from './format-1.ts'
 
 const FORMAT = 2
 
-/** A batch that has changed the key: whose it was, its number, when it ran, and what it charged or, as a sync, cut. */
-export type Mark = readonly [writer: string, batch: number, at: number, charged: number]
+/** A batch that has changed the key. For a sync, `charged` is what it cut. */
+export type Mark = [writer: string, batch: number, at: number, incarnation: number, charged: number]
 
 /** One that has expired still tells of its marks and its last window. */
 export interface Value extends Stored {

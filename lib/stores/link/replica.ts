@@ -131,9 +131,10 @@ export class Replica {
   synced (unsynced: Unsynced, state?: Entry): boolean {
     const { sent, bucket, claim, weight } = unsynced
     sent.cut = state?.cut ?? 0
-    const incarnation = sent.incarnation = state?.incarnation
-    if (bucket && state) {
-      const chargedAt = state.firstRunAt || state.since
+    const run = state?.firstRun ?? state
+    sent.incarnation = run?.incarnation
+    if (bucket && run) {
+      const { since: chargedAt, incarnation } = run
       advance(claim, bucket, chargedAt - sent.skewMs)
       sent.restate = (amount, receipt) => {
         const { used } = bucket

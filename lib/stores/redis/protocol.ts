@@ -153,9 +153,9 @@ const PLACE_FIELDS = ['mayWait', 'behind', 'waited', 'isOwnQueue', 'hasTicket', 
  * Settles the operations, and gives those to send anew: a later batch has overtaken them, or they had no effect.
  *
  * The reply is Redis's clock, and then for each claim `incarnation`, `since`, `used` and a digest of the rest. Unless
- * the claim simply fits, these come first: -1 less the status, `waitMs` (of a sync, `cut`), the expiry, and the lockout
- * as JSON. A summary may follow `used`, after its negated length. An operation that has not run has only -1 less its
- * code.
+ * the claim simply fits, these come first: -1 less the status, `waitMs`, the expiry, and the lockout as JSON. A summary
+ * may follow `used`, after its negated length. A sync ends with its `cut` and `firstRun`. An operation that has not run
+ * has only -1 less its code.
  */
 export function answer (operations: readonly Operation[], reply: readonly unknown[]): Operation[] {
   let position = 0
@@ -173,7 +173,7 @@ export function answer (operations: readonly Operation[], reply: readonly unknow
     const summary = []
     if (Number(reply[position]) < 0) {
       entry.status = STATUSES[-1 - next()]
-      entry[isSync ? 'cut' : 'waitMs'] = next()
+      entry.waitMs = next()
       // Lua writes infinity as 'inf', which `Number` reads as NaN.
       if (isNaN(entry.waitMs)) entry.waitMs = Infinity
       entry.expiresAt = next()
@@ -184,6 +184,7 @@ export function answer (operations: readonly Operation[], reply: readonly unknow
     entry.used = next()
     if (Number(reply[position]) < 0) for (let left = next(); left < 0; left++) summary.push(nextJson())
     expand(entry, claim, next(), summary, now)
+    if (isSync) Object.assign(entry, { cut: next(), firstRun: { since: next(), incarnation: next() } })
     return entry
   }
 
@@ -216,9 +217,8 @@ function expand (entry: Entry, claim: Claim, digest: number, summary: unknown[],
     if (entry.used > 0) entry.detail = { head: 0, pairs: [...summary, digest, entry.used] }
   } else if (name === 'token-bucket') {
     // The fraction may come apart, as a whole number, since Redis is slow to print one.
-    const [fraction, olderFrom, newerFrom, newer, excused = 0, firstRunAt = 0] = summary as number[]
+    const [fraction, olderFrom, newerFrom, newer, excused = 0] = summary as number[]
     entry.used += fraction / 2 ** 52
-    entry.firstRunAt = firstRunAt
     entry.detail =
       { fullAt: digest, size: rule.max, excused, olderFrom, newerFrom, newer, owed: Math.max(newer, entry.used) }
   } else if (digest > 0) {

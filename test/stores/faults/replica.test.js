@@ -415,9 +415,9 @@ test('a value stays small with 200 processes on its key, and after 1,000 restart
   const size = () => bytes('v1:{a}:api:fixed-window')
   const fleet = Array.from({ length: 200 }, () => start(policy))
   for (let round = 0; round < 3; round++) await times(200, index => ask(fleet[index]))
-  t.ok(await size() < 200 * 41, 'one mark for each process')
+  t.ok(await size() < 200 * 52, 'one mark for each process')
   for (let restarts = 0; restarts < 1000; restarts += 100) await times(100, () => ask(start(policy)))
-  t.ok(await size() < 512 * 40, 'and no more than 512')
+  t.ok(await size() < 512 * 51, 'and no more than 512')
   time.set(Date.now() + 80_000)
   t.has(await ask(fleet[0]), { used: 1601 })
   t.ok(await size() < 150, 'which go after a minute and a quarter')
@@ -604,3 +604,45 @@ test('a charge whose reply was lost is undone, though the clock is behind its ke
   await comeBack()
   t.has(await limiter.peek('api', 'a'), { used: 15, degraded: false })
 })
+
+for (const algorithm of ['fixed-window', 'sliding-window', 'sliding-log', 'sliding-counter', 'token-bucket']) {
+  const api = { algorithm, max: 10, timeWindow: 10_000 }
+
+  /** Lets all charges lapse, sets the clock back behind them, and charges 3. The clock then passes their date again. */
+  async function chargeInThePast (time, limiter, date) {
+    time.set(date + 30_000)
+    await (await ask(limiter)).settle('api', 0)
+    time.set(date - 100)
+    await limiter.tryAcquire('api', 'a', { cost: 3 })
+    time.set(date + 300)
+  }
+
+  test(`${algorithm}: after the clock is set back, a lapsed charge in doubt is not taken from new ones`, async (t, { time, link, start, startConnected, comeBack }) => {
+    const [cutOff, other] = [start({ ...api, onStoreError: 'allow' }), startConnected(api)]
+    await ask(cutOff, 'other')
+    Object.assign(link, { losesReply: true, failsAfterLoss: true })
+    await cutOff.tryAcquire('api', 'a', { cost: 2 })
+    await chargeInThePast(time, other, Date.now())
+    await comeBack()
+    t.has(await cutOff.peek('api', 'a'), { used: 3, degraded: false })
+  })
+
+  for (const losses of [1, 2]) {
+    test(`${algorithm}: nor is the refund of a lapsed charge whose sync lost ${losses} replies`, async (t, { time, link, start, startConnected, comeBack }) => {
+      const [cutOff, other] = [start(api, { fallbackShare: 1 }), startConnected(api)]
+      await ask(cutOff, 'other')
+      link.isDown = true
+      const date = Date.now()
+      const lapsed = await cutOff.tryAcquire('api', 'a', { cost: 2 })
+      const loseSyncReply = () => Object.assign(link, { losesSyncReply: true, failsAfterLoss: true }) && comeBack()
+      await loseSyncReply()
+      t.has(await other.peek('api', 'a'), { used: 2 })
+      await chargeInThePast(time, other, date)
+      if (losses === 2) await loseSyncReply()
+      t.notOk(link.losesSyncReply)
+      await comeBack()
+      await lapsed.settle('api', 0)
+      t.has(await cutOff.peek('api', 'a'), { used: 3, degraded: false })
+    })
+  }
+}

@@ -64,7 +64,7 @@ tap.test('a reset works on a full Redis, and on spoilt marks', async t => {
   for (const key of ['a', 'b']) await there.tryAcquire('api', key)
   const [name] = await client.keys(`${here.prefix}*{b}*`)
   // The header's length of the marks.
-  await client.setrange(name, 41, Buffer.from([5]))
+  await client.setrange(name, 37, Buffer.from([5]))
   await server.command('CONFIG', 'SET', 'maxmemory', 1)
   t.teardown(() => server.command('CONFIG', 'SET', 'maxmemory', 0))
   for (const key of ['a', 'b']) {

@@ -5,10 +5,10 @@ return {
   -- What the mark of a mere refusal has as its charge. A client that repeats such a call may send it anew.
   NO_EFFECT = -1,
   -- The first byte of a value, and the sizes of its parts.
-  FORMAT = 162, HEADER = 59, PAIR = 16, MARK = 32,
+  FORMAT = 162, HEADER = 55, PAIR = 16, MARK = 36,
   -- The header, and a whole value: the header, a log, earlier marks, a new mark and the rest.
-  LAYOUT = '<BdddddI2I4dI4', VALUE = '<BdddddI2I4dI4c0c0c8dddc0',
-  BUCKET = '<ddddd', BUCKET_BYTES = 40, LEASE = '<c8dddd', LEASE_BYTES = 40,
+  LAYOUT = '<BddddI4I2I4dI4', VALUE = '<BddddI4I2I4dI4c0c0c8ddI4dc0',
+  BUCKET = '<dddddd', BUCKET_BYTES = 48, LEASE = '<c8dddd', LEASE_BYTES = 40,
   -- The fields of a batch's first argument that come before its shapes' terms, and those of an owner.
   STEPS_HEADER = 7, OWNER_FIELDS = 5,
   -- A longer log is read and written in parts. The second is the first less 1, as text, which Redis takes faster.

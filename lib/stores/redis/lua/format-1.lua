@@ -13,7 +13,8 @@ return function (key, claim)
       lockedUntil = lockedUntil, forgetAt = forgetAt
     }
   end
-  local body = claim.isLog and sub(tail, 1, PAIR * size) or claim.name == 'token-bucket' and toBytes(BUCKET, 0, 0, 0, 0, used) or ''
+  local body = claim.isLog and sub(tail, 1, PAIR * size) or ''
+  if claim.name == 'token-bucket' then body, size = toBytes(BUCKET, size, 0, 0, 0, 0, used), 0 end
   for id, cost, leaseEnd in string.gmatch(claim.isLog and '' or tail, ',([^:]*):(%d+):?(%d*)') do
     if claim.leaseMs then
       -- Its owner cannot read format 2, so the lease needs no name of its own.

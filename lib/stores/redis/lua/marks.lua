@@ -3,7 +3,7 @@
 local keepFrom = from + 1
 local ownAt = keepFrom < ending and find(tail, writer, keepFrom, true)
 while ownAt and ownAt < ending do
-  local marked, _, charged = fromBytes('<ddd', tail, ownAt + 8)
+  local marked, _, _, charged = fromBytes('<ddI4d', tail, ownAt + 8)
   if marked >= number and fault ~= REPEAT then fault = marked == number and charged ~= NO_EFFECT and REPEAT or OVERTAKEN end
   if marked <= answered then marks, keepFrom = ownAt > keepFrom and marks .. sub(tail, keepFrom, ownAt - 1) or marks, ownAt + MARK end
   ownAt = ownAt + MARK < ending and find(tail, writer, ownAt + MARK, true)

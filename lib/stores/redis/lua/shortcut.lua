@@ -26,7 +26,7 @@ repeat
   if markedUntil <= deadline then markedUntil = deadline + 1 end
   local value = toBytes(
     VALUE, FORMAT, expiresAt, since, used, detail, size, #marks + MARK, 0, markedUntil, incarnation,
-    body, marks, writer, number, now, kind == 'release' and 0 or cost, ''
+    body, marks, writer, number, now, incarnation, kind == 'release' and 0 or cost, ''
   )
   if expiresAt == storedExpiry and expiresAt >= markedUntil and #value == #stored then
     call('SETRANGE', key, '0', value)

@@ -75,6 +75,10 @@ return function (at)
         for nth = 1, #summary do reply[replied + 1], replied = summary[nth], replied + 1 end
       end
       reply[replied + 1], replied = algorithm.digest and algorithm.digest(entry, claim) or entry.detail, replied + 1
+      if shape.change and shape.change.type == 'sync' then
+        local run = entry.firstRun or entry
+        reply[replied + 1], reply[replied + 2], reply[replied + 3], replied = exact(entry.cut), run.since, run.incarnation, replied + 3
+      end
 
       -- As `conclude` in decide.ts.
       if isAdvanced and not shape.isPeek then

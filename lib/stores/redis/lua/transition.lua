@@ -37,20 +37,20 @@ elseif kind == 'log' then
   fits, detail, size, digest, expiresAt = 2 * used <= limit and stamp <= now, 0, #body / PAIR, stamp, stamp + windowMs
 
 elseif isBucket then
-  -- `detail` is `fullAt`, and `size` the last `max`.
-  local refill, isStepped, counted, fraction, excused = terms[5], terms[6], now - since, used % 1, 0
+  -- `detail` is `fullAt`.
+  local refill, isStepped, counted, fraction, lastMax, excused = terms[5], terms[6], now - since, used % 1, limit, 0
   if isStepped then counted = counted - counted % windowMs end
   used = isStepped and used - counted / windowMs * refill
     or used - fraction + (floor(fraction * windowMs + 0.5) - counted * refill) / windowMs
   if used > 0 then
-    since, excused, olderFrom, newerFrom, newer = since + counted, fromBytes(BUCKET, stored, HEADER + 1)
+    since, lastMax, excused, olderFrom, newerFrom, newer = since + counted, fromBytes(BUCKET, stored, HEADER + 1)
     if used < newer then olderFrom, newerFrom, newer = newerFrom, since, 0 end
   else
-    since, used, detail, size, olderFrom, newerFrom, newer = now, 0, now, limit, now, now, 0
+    since, used, detail, olderFrom, newerFrom, newer = now, 0, now, now, now, 0
   end
   -- A sync can leave a fraction in `newer`, which the reply would drop.
-  fits, used, newer = used <= limit - cost and excused == 0 and size == limit and newer % 1 == 0, used + cost, newer + cost
-  body = toBytes(BUCKET, 0, olderFrom, newerFrom, newer, used)
+  fits, used, newer = used <= limit - cost and excused == 0 and lastMax == limit and newer % 1 == 0, used + cost, newer + cost
+  body = toBytes(BUCKET, limit, 0, olderFrom, newerFrom, newer, used)
   expiresAt = since + (isStepped and ceil(used / refill) * windowMs or ceil(floor(used * windowMs + 0.5) / refill))
 
 elseif kind == 'leaky-bucket' then

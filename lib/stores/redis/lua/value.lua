@@ -38,7 +38,7 @@ local function read (index, claim, shape)
   elseif not isSound then fault, expiresAt = UNREADABLE, 0 end
   -- `endedAt` is as `lastEnd` in ../../backend/operations.ts.
   local windowMs = claim.inferred and used > 0 and expiresAt - since or claim.windowMs
-  local last = claim.name == 'fixed-window' and { since = since, used = used, windowMs = windowMs, endedAt = since }
+  local last = claim.name == 'fixed-window' and { since = since, used = used, windowMs = windowMs, endedAt = since, incarnation = incarnation }
   if last and used > 0 and since + windowMs <= now then last.endedAt = since + windowMs end
   if expiresAt <= now then expiresAt, since, used, detail, size, rest = 0, 0, 0, 0, 0, nil end
   if used == 0 and detail == 0 then incarnation = now % INCARNATIONS end
@@ -51,7 +51,7 @@ local function read (index, claim, shape)
     entry.key, entry.stored, entry.firstEdit, entry.lastTime, entry.lastTotal = KEYS[index], stored, size - 1, 0, 0
     if size > 0 then entry.lastTime, entry.lastTotal = fromBytes('<dd', tail, from - PAIR + 1) end
   elseif isBucket then
-    entry.excused, entry.olderFrom, entry.newerFrom, entry.newer, entry.owed =
+    entry.lastMax, entry.excused, entry.olderFrom, entry.newerFrom, entry.newer, entry.owed =
       fromBytes(BUCKET, expiresAt > 0 and stored or BLANK, HEADER + 1)
   elseif claim.leaseMs then
     entry.leases = {}
@@ -102,7 +102,7 @@ local function write (entry, index)
       body = body .. toBytes(LEASE, lease.id, lease.cost, lease.expiresAt, lease.serial, lease.released)
     end
   end
-  if entry.owed then body = toBytes(BUCKET, entry.excused, entry.olderFrom, entry.newerFrom, entry.newer, entry.owed) end
+  if entry.owed then body = toBytes(BUCKET, entry.lastMax, entry.excused, entry.olderFrom, entry.newerFrom, entry.newer, entry.owed) end
   if entry.stored and size > 0 then
     local from, to = HEADER + PAIR * detail, HEADER + PAIR * entry.firstEdit
     body = (entry.edits and table.concat(entry.edits, '', 1, size - 1 - entry.firstEdit) or '')
@@ -126,7 +126,7 @@ local function write (entry, index)
   local markedUntil = max(entry.markedUntil, deadline + 1, isRefunded and now + MARK_MS or 0)
   local value = toBytes(
     VALUE, FORMAT, expiresAt, since, entry.used, detail, size, #marks + MARK, #rest, markedUntil, entry.incarnation,
-    body, marks, writer, number, max(now, entry.lastTime or entry.since), entry.charged, rest
+    body, marks, writer, number, max(now, entry.lastTime or entry.since), entry.incarnation, entry.charged, rest
   )
   local keptUntil = max(expiresAt, markedUntil, last and since + 2 * last.windowMs or 0)
   if offset then
