@@ -8,9 +8,9 @@ local function windowEnd (since, claim)
   return since < boundaries[i - 1] and boundaries[i - 1] or boundaries[i]
 end
 
--- After an adjustment, `detail` is the count that it left, and `size` the peak of the requests before it.
+-- After an adjustment, `detail` is the count that it left, and `peak` that of the requests before it.
 local function noteAdjustment (entry, before)
-  entry.detail, entry.size = entry.used, before > entry.detail and max(entry.size, before) or entry.size
+  entry.detail, entry.peak = entry.used, before > entry.detail and max(entry.peak, before) or entry.peak
 end
 
 local function partsOf (entry)
@@ -37,12 +37,12 @@ return {
     if entry.carried then giveBack(entry, function (since, charged) return now < windowEnd(since, claim) and 0 or charged end) end
     if entry.used < before then noteAdjustment(entry, before) end
     if entry.used <= 0 or now >= windowEnd(entry.since, claim) then
-      entry.since, entry.used, entry.detail, entry.size = now, 0, 0, 0
+      entry.since, entry.used, entry.detail, entry.peak = now, 0, 0, 0
     end
   end,
 
   summary = function (entry)
-    return entry.detail > 0 and { exact(entry.size), entry.carried and cjson.encode(entry.carried) }
+    return entry.detail > 0 and { exact(entry.peak), entry.carried and cjson.encode(entry.carried) }
   end,
 
   remaining = maxLessUsed,

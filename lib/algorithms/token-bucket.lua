@@ -72,7 +72,7 @@ return {
     spend(entry, claim, fit(min(amount, left), claim.max - missing(entry, claim)))
   end,
 
-  summary = function (entry)
-    return { 0, entry.olderFrom, entry.newerFrom, exact(entry.newer), exact(entry.excused) }
-  end
+  summary = function (entry) return { entry.olderFrom, entry.newerFrom, exact(entry.excused) } end,
+
+  digest = function (entry) return exact(entry.newer) end
 }

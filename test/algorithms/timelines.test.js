@@ -158,3 +158,12 @@ test('a new max changes the pace of a live leaky bucket', (t, context) => {
     [0, 'ok 1'], [0, 'limit 1000'], [0, () => { max = 10 }], [0, 'limit 100'], [100, 'ok 10']
   ])
 })
+
+test("a window's peak outlasts a refund, however large it is", async (t, { store }) => {
+  const limiter = limiterFor(t, store, { bytes: { max: 2 ** 45, timeWindow: DAY } })
+  const adjustments = []
+  limiter.on('allowed', ({ adjusted }) => adjustments.push(adjusted))
+  await (await limiter.tryAcquire('bytes', 'key', { cost: 2 ** 40 + 1 })).settle('bytes', 5)
+  await limiter.tryAcquire('bytes', 'key')
+  t.strictSame(adjustments, [undefined, { used: 5, peak: 2 ** 40 + 1 }])
+})

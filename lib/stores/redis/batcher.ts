@@ -6,9 +6,10 @@ import type { Operation } from '../shared-store.ts'
 import { messageOf, ShardedError } from '../store-errors.ts'
 import type { Reply, ScriptCall } from './client.ts'
 import type { Connection } from './connection.ts'
+import { answer } from './decode.ts'
 import { isCrossSlot } from './diagnose.ts'
+import { encoder } from './encode.ts'
 import { batch as script } from './lua/sources.js'
-import { answer, encoder } from './protocol.ts'
 
 /** This many of a turn's requests are sent ahead of the rest, so that their round trip overlaps reading the others. */
 const EARLY_BATCH = 32
@@ -67,7 +68,7 @@ export class Batcher {
     const batches = connection.isSharded ? batchForEachKey(operations) : [operations]
     const sentAt = networkClock.now()
     const now = Math.floor(sentAt + this.#clockOffset)
-    const encode = encoder(connection, now, now + this.#timeoutMs + 1)
+    const encode = encoder(connection, operations[0].writer, now, now + this.#timeoutMs + 1)
     try {
       const calls = batches.map(batch => {
         // A batch keeps its number when it is sent again, since the client may have had it run already.

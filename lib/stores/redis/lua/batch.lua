@@ -1,4 +1,4 @@
--- Runs one batch of operations, as ../protocol.ts writes it, and gives the state of each key after each. The script
+-- Runs one batch of operations, as ../encode.ts writes it, and gives the state of each key after each. The script
 -- starts afresh in every call, and making a function or table takes time, so each is made only where it is needed.
 local call, toBytes, fromBytes, sub, find = redis.call, struct.pack, struct.unpack, string.sub, string.find
 local floor, ceil, min, max = math.floor, math.ceil, math.min, math.max

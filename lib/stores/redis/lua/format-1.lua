@@ -14,7 +14,9 @@ return function (key, claim)
     }
   end
   local body = claim.isLog and sub(tail, 1, PAIR * size) or ''
+  -- For these, `size` was the last `max` or the peak.
   if claim.name == 'token-bucket' then body, size = toBytes(BUCKET, size, 0, 0, 0, 0, used), 0 end
+  if claim.algorithm.endsAtOnce then body, size = toBytes('<d', size), 1 end
   for id, cost, leaseEnd in string.gmatch(claim.isLog and '' or tail, ',([^:]*):(%d+):?(%d*)') do
     if claim.leaseMs then
       -- Its owner cannot read format 2, so the lease needs no name of its own.

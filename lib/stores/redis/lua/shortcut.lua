@@ -20,7 +20,7 @@ repeat
   end
   if used == 0 and detail == 0 then incarnation = now % INCARNATIONS end
 
-  local body, fits, expiresAt, digest, olderFrom, newerFrom, newer = '', false, nil, nil, nil, nil, nil
+  local body, fits, expiresAt, digest, olderFrom, newerFrom = '', false, nil, nil, nil, nil
   dofile('./transition')
   if not fits or used > 2 ^ 50 or expiresAt > now + HORIZON_MS then break end
   if markedUntil <= deadline then markedUntil = deadline + 1 end
@@ -37,17 +37,18 @@ repeat
 
   local fraction = used % 1
   reply[replied + 1] = incarnation
-  reply[replied + 2] = since
-  reply[replied + 3] = (isBucket or fraction == 0) and used - fraction or asText(used)
-  -- A summary of four, of which the first is the fraction as a whole number.
+  -- As ../decode.ts reads a bucket.
   if isBucket then
-    reply[replied + 4] = -4
-    reply[replied + 5] = fraction * 2 ^ 52
-    reply[replied + 6] = olderFrom
-    reply[replied + 7] = newerFrom
-    reply[replied + 8] = newer
-    replied = replied + 5
+    reply[replied + 2] = terms[6] and since or floor(fraction * windowMs + 0.5)
+    reply[replied + 3] = used - fraction
+    reply[replied + 4] = olderFrom
+    reply[replied + 5] = newerFrom
+    replied = replied + 6
+  else
+    reply[replied + 2] = since
+    reply[replied + 3] = fraction == 0 and used or asText(used)
+    replied = replied + 4
   end
-  reply[replied + 4], replied, values[index], isDone = digest or detail, replied + 4, true, true
+  reply[replied], values[index], isDone = digest or detail, true, true
   at = at + 2 + ((isLeased or kind == 'leaky-bucket') and OWNER_FIELDS or 0)
 until true

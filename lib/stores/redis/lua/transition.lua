@@ -1,6 +1,6 @@
 -- For shortcut.lua: each algorithm's `advance`, `wait`, `spend` and `lifetime` in one, on bare numbers, for a key with no
 -- lockout or line. It changes `since`, `used`, `detail` and `size`, and sets `body`, `expiresAt` and the reply's `digest`.
--- It sets `fits` unless the algorithm has more to do. `terms` is as `termsOf` in ../protocol.ts writes it.
+-- It sets `fits` unless the algorithm has more to do. `terms` is as `termsOf` in ../encode.ts writes it.
 if kind == 'fixed-window' or kind == 'calendar-window' then
   -- A calendar's terms have the period in which the claim was made.
   local start, ending = terms[5] or now - windowMs + 1, terms[6]
@@ -38,7 +38,7 @@ elseif kind == 'log' then
 
 elseif isBucket then
   -- `detail` is `fullAt`.
-  local refill, isStepped, counted, fraction, lastMax, excused = terms[5], terms[6], now - since, used % 1, limit, 0
+  local refill, isStepped, counted, fraction, lastMax, excused, newer = terms[5], terms[6], now - since, used % 1, limit, 0, 0
   if isStepped then counted = counted - counted % windowMs end
   used = isStepped and used - counted / windowMs * refill
     or used - fraction + (floor(fraction * windowMs + 0.5) - counted * refill) / windowMs
@@ -46,11 +46,12 @@ elseif isBucket then
     since, lastMax, excused, olderFrom, newerFrom, newer = since + counted, fromBytes(BUCKET, stored, HEADER + 1)
     if used < newer then olderFrom, newerFrom, newer = newerFrom, since, 0 end
   else
-    since, used, detail, olderFrom, newerFrom, newer = now, 0, now, now, now, 0
+    since, used, detail, olderFrom, newerFrom = now, 0, now, now, now
   end
-  -- A sync can leave a fraction in `newer`, which the reply would drop.
-  fits, used, newer = used <= limit - cost and excused == 0 and lastMax == limit and newer % 1 == 0, used + cost, newer + cost
-  body = toBytes(BUCKET, limit, 0, olderFrom, newerFrom, newer, used)
+  -- A sync can leave fractions for which the reply has no place.
+  fits = used <= limit - cost and excused == 0 and lastMax == limit and newer % 1 == 0 and not (isStepped and fraction > 0)
+  used, digest = used + cost, newer + cost
+  body = toBytes(BUCKET, limit, 0, olderFrom, newerFrom, digest, used)
   expiresAt = since + (isStepped and ceil(used / refill) * windowMs or ceil(floor(used * windowMs + 0.5) / refill))
 
 elseif kind == 'leaky-bucket' then

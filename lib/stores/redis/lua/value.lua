@@ -1,4 +1,4 @@
--- Reads and writes a key's value, in format 2 (docs/format.md): a header, a log's pairs, leases or a bucket's figures,
+-- Reads and writes a key's value, in format 2 (docs/format.md): a header, a log's pairs, leases or other figures,
 -- the marks, and the rest as JSON. Numbers are doubles, since Lua's text keeps only 14 digits.
 local BLANK = ('\0'):rep(HEADER + BUCKET_BYTES)
 
@@ -18,7 +18,7 @@ local function read (index, claim, shape)
     fromBytes(LAYOUT, #stored < HEADER and BLANK or stored)
 
   -- `tail` holds the log's last pair, the marks and the rest. The marks begin after its byte `from`.
-  local tail, from = stored, HEADER + (isLog and PAIR * size or claim.leaseMs and LEASE_BYTES * size or isBucket and BUCKET_BYTES or 0)
+  local tail, from = stored, HEADER + (isLog and PAIR * size or claim.leaseMs and LEASE_BYTES * size or isBucket and BUCKET_BYTES or 8 * size)
   if isLog and #stored == FIRST_READ and size < 2 ^ 24 then
     tail, from = call('GETRANGE', KEYS[index], from - PAIR, from + markBytes + restBytes - 1), PAIR
   end
@@ -61,7 +61,7 @@ local function read (index, claim, shape)
       entry.leases[nth] = lease
     end
   else
-    entry.last = last
+    entry.last, entry.peak = last, size > 0 and fromBytes('<d', stored, HEADER + 1) or 0
   end
   if rest then
     entry.carried = rest.carried
@@ -101,6 +101,10 @@ local function write (entry, index)
     for _, lease in ipairs(entry.leases) do
       body = body .. toBytes(LEASE, lease.id, lease.cost, lease.expiresAt, lease.serial, lease.released)
     end
+  end
+  if entry.peak then
+    size = detail > 0 and entry.peak > 0 and 1 or 0
+    body = toBytes('<d', entry.peak):rep(size)
   end
   if entry.owed then body = toBytes(BUCKET, entry.lastMax, entry.excused, entry.olderFrom, entry.newerFrom, entry.newer, entry.owed) end
   if entry.stored and size > 0 then
