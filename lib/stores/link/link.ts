@@ -73,10 +73,8 @@ export class Link implements StoreDriver {
   }
 
   acquire (claims: readonly Claim[]): MaybePromise<Decision[]> {
-    const askedAt = Date.now()
     this.#fleet?.decided()
-    return this.#refusals.recall(claims, askedAt) ??
-      andThen(this.#run('acquire', claims), decisions => this.#refusals.remember(decisions, askedAt))
+    return this.#refusals.recall(claims) ?? this.#run('acquire', claims)
   }
 
   peek (claims: readonly Claim[]): MaybePromise<Decision[]> {
@@ -160,10 +158,12 @@ export class Link implements StoreDriver {
   /** Takes an operation to the decider of its keys. Only a change that needs the store can reject. */
   #run (action: Action, claims: readonly Claim[]): MaybePromise<Decision[]> {
     if (claims.length > 1 && this.#remote.isSharded && !onOneShard(claims, keyOf)) {
-      // Past the refusal cache, which goes by whole requests.
+      if (action === 'peek') return peekAcross(this, claims, keyOf)
+      const askedAt = Date.now()
+      // A part is not recalled alone, since the rest of its request would still be sent.
       const acquire = (own: readonly Claim[]) => this.#run('acquire', own)
       const shards = { acquire, peek: this.peek.bind(this), adjust: this.adjust.bind(this) }
-      return (action === 'peek' ? peekAcross : acquireAcross)(shards, claims, keyOf)
+      return acquireAcross(shards, claims, keyOf).then(decisions => this.#refusals.remember(decisions, askedAt))
     }
     const shard = this.#shardOf(claims[0].key)
     const { unsynced } = this.#replica
@@ -222,7 +222,10 @@ export class Link implements StoreDriver {
     const writer = this.#writer
     const finish = (answer: Answer, states?: readonly Entry[]): void => {
       this.#inFlight--
-      if (Array.isArray(answer)) this.#replica.setClock(answer[0].at, askedAt)
+      if (Array.isArray(answer)) {
+        this.#replica.setClock(answer[0].at, askedAt)
+        if (action === 'acquire') this.#refusals.remember(answer, askedAt - this.#replica.clock.ahead)
+      }
       if (answer instanceof OverdueError && !['peek', 'leave'].includes(typeOf(action))) {
         for (const claim of claims) this.#replica.recordOf(claim).overdue = answer
       }
@@ -271,6 +274,7 @@ export class Link implements StoreDriver {
     }
     const isKept = type !== 'peek' && !isUnreadable
     const decisions = this.#owners.count(this.#replica.decide(operation, isKept), type)
+    for (const claim of claims) this.#refusals.forget(claim)
     if (type !== 'renew') this.#listener.failed(claims, error)
     if (isKept) this.#syncLater(first.key)
     return NEEDS_STORE.includes(type) && !operation.hasRun ? Promise.reject(error) : decisions

@@ -18,17 +18,17 @@ interface Remembered {
 /** Answers the repeats of a refused request from the store's last decisions, so that a flood costs the store little. */
 export class RefusalCache {
   readonly #byName = new LruMap<Remembered>(MAX_REMEMBERED)
-  /** After this no entry is trusted, so requests skip the cache. */
+  /** After this no entry is trusted, so the cache is emptied, and costs requests nothing. */
   #trustedUntil = 0
 
   forget (claim: Claim): void {
-    this.#byName.delete(keyName(claim))
+    if (this.#byName.size > 0) this.#byName.delete(keyName(claim))
   }
 
   /** Takes note of the store's answer to a request, and passes it on. */
   remember (decisions: Decision[], askedAt: number): Decision[] {
     if (decisions.some(isLastingRefusal)) this.#keep(decisions, askedAt)
-    else if (askedAt < this.#trustedUntil) for (const { claim } of decisions) this.forget(claim)
+    else for (const { claim } of decisions) this.forget(claim)
     return decisions
   }
 
@@ -48,9 +48,11 @@ export class RefusalCache {
   }
 
   /** The decisions for a request that the store would refuse again, and has no need to see. */
-  recall (claims: readonly Claim[], now: number): Decision[] | undefined {
+  recall (claims: readonly Claim[]): Decision[] | undefined {
     // A waiter is already in the queue, so a refusal of newcomers says nothing of it.
-    if (now >= this.#trustedUntil || claims.some(({ place }) => place.waited)) return undefined
+    if (this.#byName.size === 0 || claims.some(({ place }) => place.waited)) return undefined
+    const now = Date.now()
+    if (now >= this.#trustedUntil) this.#byName.clear()
     const found = claims.map(claim => this.#recalled(claim, now))
     // An unknown key may have a longer wait, which `Retry-After` must give.
     if (!found.every(decision => decision !== undefined)) return undefined
