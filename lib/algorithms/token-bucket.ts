@@ -13,11 +13,11 @@ export interface Refill {
  * Refills repay the oldest charges first, and a refund must not repay them again. Two generations of charges tell
  * enough of that: the newer is closed once a refill has reached it, by which time all before it are repaid.
  */
-interface Bucket {
+export interface Bucket {
   /** When it was last full, or 0 once a sync has added charges from before then. */
   fullAt: number
   /** The `max` under which it was last used. */
-  readonly size: number
+  size: number
   /** A bucket that shrinks is empty at worst. This is missing beyond that, and counts again if the bucket grows. */
   excused: number
   olderFrom: number

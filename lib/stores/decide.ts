@@ -44,7 +44,7 @@ export class Entry implements Stored {
   waitMs = 0
   /** What a sync had no room for. */
   cut = 0
-  /** For a sync, which may be a repeat: the date and incarnation of the one that took effect, if not the entry's own. */
+  /** For a sync that may be a repeat: the date and incarnation of the one that took effect. */
   firstRun: Pick<Entry, 'since' | 'incarnation'> | undefined = undefined
   /**
    * Set by a shared store, and new whenever that finds the key empty. Its clock may be set back, and then dates alone

@@ -167,7 +167,7 @@ function generationsAfter ({ claims, writer }, { writers }) {
   return [olderFrom, newerFrom, newer]
 }
 
-/** A survey is after these figures alone. */
+/** A survey is after these figures alone. An incarnation is only a name, which two stores may renew at different steps. */
 function comparable ({ claim: { rule }, incarnation, ...decision }) {
   return rule.inferred ? { used: decision.used, resetMs: decision.resetMs, lockout: decision.lockout } : decision
 }

@@ -9,7 +9,7 @@ import { Watchers } from '../watchers.ts'
 import type { Clock } from './clock.ts'
 import { Eviction, rankOf, REFUSED } from './eviction.ts'
 import { KeyIndex, NO_ROW, pack, unpack } from './key-index.ts'
-import { Rows } from './rows.ts'
+import { Cursor, Rows } from './rows.ts'
 
 export const DEFAULT_MAX_KEYS = 250_000
 /** Each new key removes up to this many old ones, so that no timer has to sweep. */
@@ -32,11 +32,6 @@ interface Table {
 }
 
 type Time = Pick<Clock, 'now' | 'ahead'> & Partial<Clock>
-
-/** An entry, and the row that it was loaded from. */
-class Cursor extends Entry {
-  row = NO_ROW
-}
 
 /** The keys of a memory store or a replica. It loads each claim's row, lets ../decide.ts decide, and saves the rows. */
 export class Counters {
@@ -90,7 +85,7 @@ export class Counters {
     return decisions
   }
 
-  /** A shallow copy of the claim's entry. */
+  /** A shallow copy of the claim's entry, which the next call may change. */
   read (claim: Claim): Entry {
     this.#load([claim], this.#clock.now())
     return new Entry().load(this.#cursors[0])

@@ -1,7 +1,8 @@
 import type { Entry } from '../decide.ts'
 import type { Decision } from '../decision.ts'
+import { withRoomFor } from './columns.ts'
 import { Heap } from './heap.ts'
-import { withRoomFor, type Rows } from './rows.ts'
+import type { Rows } from './rows.ts'
 
 /** The tenth that was used last is never dropped. A new key ranks lowest, and would else never reach its limit. */
 const KEYS_PER_RECENT = 10

@@ -1,4 +1,4 @@
-import { withRoomFor } from './rows.ts'
+import { withRoomFor } from './columns.ts'
 
 /** A binary heap of row numbers, in which any row can be moved or removed. */
 export class Heap {

@@ -1,5 +1,7 @@
+import { full } from '../../algorithms/token-bucket.ts'
 import { Entry } from '../decide.ts'
-import type { PackedKey } from './key-index.ts'
+import { Details, withRoomFor } from './columns.ts'
+import { NO_ROW, type PackedKey } from './key-index.ts'
 
 // The numbers of a row lie side by side, so that a decision finds them together in the CPU's cache.
 const [SINCE, USED, EXPIRES_AT, WIDTH] = [0, 1, 2, 3]
@@ -7,14 +9,11 @@ const [SINCE, USED, EXPIRES_AT, WIDTH] = [0, 1, 2, 3]
 const ROWS_SEARCHED = 3
 const EMPTY = new Entry()
 
-/** The column, or a longer copy if it ends before `index`. It grows by only a quarter, since slack costs memory. */
-export function withRoomFor<Column extends Float64Array | Float32Array | Int32Array> (
-  index: number, column: Column
-): Column {
-  if (index < column.length) return column
-  const longer = new (column.constructor as new (length: number) => Column)(64 + Math.ceil(index * 1.25))
-  longer.set(column)
-  return longer
+/** An entry, and the row that it was loaded from. */
+export class Cursor extends Entry {
+  row = NO_ROW
+  /** Its `detail` for a token bucket, until it is loaded again. */
+  readonly bucket = full(0, 0)
 }
 
 /** Entries by row number, in columns: an object for each would take three times the memory. */
@@ -26,7 +25,7 @@ export class Rows {
   ranks = new Float32Array()
   #numbers = new Float64Array()
   // Each of these stays empty until a row has something for it.
-  readonly #details: unknown[] = []
+  readonly #details = new Details()
   readonly #lockouts: Array<Entry['lockout']> = []
   readonly #lines: Array<Entry['line']> = []
   readonly #free: number[] = []
@@ -42,11 +41,11 @@ export class Rows {
     return this.#numbers[row * WIDTH + EXPIRES_AT]
   }
 
-  read (row: number, entry: Entry): void {
+  read (row: number, entry: Cursor): void {
     entry.since = this.#numbers[row * WIDTH + SINCE]
     entry.used = this.#numbers[row * WIDTH + USED]
     entry.expiresAt = this.expiryOf(row)
-    entry.detail = this.#details[row]
+    entry.detail = this.#details.get(row, entry.bucket)
     entry.lockout = this.#lockouts[row]
     entry.line = this.#lines[row]
   }
@@ -55,7 +54,7 @@ export class Rows {
     this.#numbers[row * WIDTH + SINCE] = since
     this.#numbers[row * WIDTH + USED] = used
     this.#numbers[row * WIDTH + EXPIRES_AT] = expiresAt
-    if (this.#details[row] !== detail) this.#details[row] = detail
+    this.#details.set(row, detail)
     if (this.#lockouts[row] !== lockout) this.#lockouts[row] = lockout
     if (this.#lines[row] !== line) this.#lines[row] = line
   }

@@ -84,11 +84,15 @@ export function encoder ({ prefix, channel }: Connection, writer: Writer, now: n
     }
 
     // On shards most batches have one operation, and the same shape as the last.
-    if (shapes.length > 1 || shapes[0] !== lastShapes) lastJson = `${settings},"shapes":[${lastShapes = shapes.join()}]}`
+    if (shapes.length > 1 || shapes[0] !== lastShapes) {
+      lastShapes = shapes.join()
+      lastJson = `${settings},"shapes":[${lastShapes}]}`
+    }
     const { batch, answered } = previous!
+    const firstStep = STEPS_HEADER + shapes.length + 1
     // This is flat, which Lua decodes in a third of the time: the writer, batch, `answered`, earliest time, deadline,
     // `short` and the position of the first step; then each shape's terms; then the steps.
-    const flat = `["${writer.id}",${batch},${answered}${times}${short},${STEPS_HEADER + shapes.length + 1},${terms}${steps}]`
+    const flat = `["${writer.id}",${batch},${answered}${times}${short},${firstStep},${terms}${steps}]`
     return { keys, args: [flat, lastJson] }
   }
 }

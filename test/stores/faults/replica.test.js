@@ -617,7 +617,7 @@ for (const algorithm of ['fixed-window', 'sliding-window', 'sliding-log', 'slidi
     time.set(date + 300)
   }
 
-  test(`${algorithm}: after the clock is set back, a lapsed charge in doubt is not taken from new ones`, async (t, { time, link, start, startConnected, comeBack }) => {
+  test(`${algorithm}: a lapsed charge in doubt is not taken from those of a clock set back`, async (t, { time, link, start, startConnected, comeBack }) => {
     const [cutOff, other] = [start({ ...api, onStoreError: 'allow' }), startConnected(api)]
     await ask(cutOff, 'other')
     Object.assign(link, { losesReply: true, failsAfterLoss: true })
@@ -628,7 +628,7 @@ for (const algorithm of ['fixed-window', 'sliding-window', 'sliding-log', 'slidi
   })
 
   for (const losses of [1, 2]) {
-    test(`${algorithm}: nor is the refund of a lapsed charge whose sync lost ${losses} replies`, async (t, { time, link, start, startConnected, comeBack }) => {
+    test(`${algorithm}: nor is the refund of one whose sync lost ${losses} replies`, async (t, { time, link, start, startConnected, comeBack }) => {
       const [cutOff, other] = [start(api, { fallbackShare: 1 }), startConnected(api)]
       await ask(cutOff, 'other')
       link.isDown = true

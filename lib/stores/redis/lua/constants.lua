@@ -5,7 +5,7 @@ return {
   -- What the mark of a mere refusal has as its charge. A client that repeats such a call may send it anew.
   NO_EFFECT = -1,
   -- The first byte of a value, and the sizes of its parts.
-  FORMAT = 162, HEADER = 55, PAIR = 16, MARK = 36,
+  FORMAT = 162, HEADER = 55, PAIR = 16, PEAK = 8, MARK = 36,
   -- The header, and a whole value: the header, a log, earlier marks, a new mark and the rest.
   LAYOUT = '<BddddI4I2I4dI4', VALUE = '<BddddI4I2I4dI4c0c0c8ddI4dc0',
   BUCKET = '<dddddd', BUCKET_BYTES = 48, LEASE = '<c8dddd', LEASE_BYTES = 40,

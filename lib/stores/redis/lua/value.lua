@@ -18,7 +18,7 @@ local function read (index, claim, shape)
     fromBytes(LAYOUT, #stored < HEADER and BLANK or stored)
 
   -- `tail` holds the log's last pair, the marks and the rest. The marks begin after its byte `from`.
-  local tail, from = stored, HEADER + (isLog and PAIR * size or claim.leaseMs and LEASE_BYTES * size or isBucket and BUCKET_BYTES or 8 * size)
+  local tail, from = stored, HEADER + (isBucket and BUCKET_BYTES or size * (isLog and PAIR or claim.leaseMs and LEASE_BYTES or PEAK))
   if isLog and #stored == FIRST_READ and size < 2 ^ 24 then
     tail, from = call('GETRANGE', KEYS[index], from - PAIR, from + markBytes + restBytes - 1), PAIR
   end
@@ -38,7 +38,8 @@ local function read (index, claim, shape)
   elseif not isSound then fault, expiresAt = UNREADABLE, 0 end
   -- `endedAt` is as `lastEnd` in ../../backend/operations.ts.
   local windowMs = claim.inferred and used > 0 and expiresAt - since or claim.windowMs
-  local last = claim.name == 'fixed-window' and { since = since, used = used, windowMs = windowMs, endedAt = since, incarnation = incarnation }
+  local last = claim.name == 'fixed-window'
+    and { since = since, used = used, windowMs = windowMs, endedAt = since, incarnation = incarnation }
   if last and used > 0 and since + windowMs <= now then last.endedAt = since + windowMs end
   if expiresAt <= now then expiresAt, since, used, detail, size, rest = 0, 0, 0, 0, 0, nil end
   if used == 0 and detail == 0 then incarnation = now % INCARNATIONS end
