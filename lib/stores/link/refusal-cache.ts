@@ -40,7 +40,9 @@ export class RefusalCache {
       if (decision.source !== 'store') continue
       const { dryRun, place } = decision.claim
       const claim = { ...bare(decision.claim), dryRun, place }
-      const trustedUntil = askedAt + Math.min(TRUST_MS, decision.status === 'fits' ? Infinity : decision.waitMs)
+      const waitMs = decision.status === 'fits' ? Infinity : decision.waitMs
+      // The end of a lockout changes the answer, even if the quota takes longer.
+      const trustedUntil = askedAt + Math.min(TRUST_MS, waitMs, decision.lockout?.blockedMs || Infinity)
       const lapsesAt = networkClock.now() + trustedUntil - heardAt
       this.#byName.set(keyName(claim), { decision: { ...decision, claim }, heardAt, trustedUntil, lapsesAt })
       this.#trustedUntil = Math.max(this.#trustedUntil, trustedUntil)
@@ -92,11 +94,14 @@ function asksTheSame (one: Claim, other: Claim): boolean {
 }
 
 function aged ({ decision, heardAt }: Remembered, claim: Claim, now: number): Decision {
+  const { status, resetMs, waitMs, lockout } = decision
+  const left = (durationMs: number) => Math.max(0, durationMs - (now - heardAt))
   return {
     ...decision,
     claim,
-    status: decision.status === 'locking' ? 'locked' : decision.status,
-    resetMs: Math.max(0, decision.resetMs - (now - heardAt)),
-    waitMs: Math.max(0, decision.waitMs - (now - heardAt))
+    status: status === 'locking' ? 'locked' : status,
+    resetMs: left(resetMs),
+    waitMs: left(waitMs),
+    ...lockout && { lockout: { blockedMs: left(lockout.blockedMs), pausedMs: left(lockout.pausedMs) } }
   }
 }

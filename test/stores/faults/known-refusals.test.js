@@ -188,3 +188,15 @@ tap.test('a call that the client sends twice still finds a lockout', async t => 
   const here = limiterFor(t, twice, policies, { ...NO_HEARTBEAT, prefix: there.prefix })
   t.has(await here.tryAcquire('login', 'a'), { reason: 'blocked', degraded: false })
 })
+
+tap.test('a lockout that ends before the window is not remembered past its end', async t => {
+  const { time, here } = pair(t, { api: hourly })
+  const ask = () => here.tryAcquire('api', 'a')
+  await ask()
+  await here.block('api', 'a', 100)
+  t.has(await ask(), { reason: 'blocked' })
+  await time.advance(99)
+  t.equal(await scriptCallsDuring(server, async () => t.has(await ask(), { reason: 'blocked' })), 0)
+  await time.advance(1)
+  t.has(await ask(), { reason: 'limit' })
+})
