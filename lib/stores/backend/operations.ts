@@ -185,13 +185,14 @@ function undone ({ action, claims: [{ rule }], writer }: Sent, stored: Value, en
 function marked (marks: readonly Mark[], call: Sent, added: Mark, now: number): readonly Mark[] {
   const { action, writer: { id }, batch } = call
   if (batch <= call.answered) return marks
-  // However often a sync is repeated, it must find the mark of its first run.
-  const answered = Math.min(call.answered, (action as Partial<NumberedSync>).after ?? Infinity)
   const earlier = marks.find(mark => mark[0] === id && mark[1] === batch)
+  // However often a sync is repeated, it must find the mark of its first run.
+  if (earlier && typeOf(action) === 'sync') return marks
+  const answered = Math.min(call.answered, (action as Partial<NumberedSync>).after ?? Infinity)
   const oldest = keepsMarks(call.writer) ? 0 : now - MARK_MS
   const kept = marks.filter(mark => mark !== earlier && (mark[0] === id ? mark[1] > answered : mark[2] > oldest))
   // Our own oldest goes first, so that one busy writer does not push out the others'.
   if (kept.length >= MAX_MARKS) kept.splice(Math.max(0, kept.findIndex(mark => mark[0] === id)), 1)
-  if (earlier && typeOf(action) !== 'sync') added[4] += earlier[4]
+  if (earlier) added[4] += earlier[4]
   return [...kept, added]
 }

@@ -6,7 +6,7 @@ import { mapBackend, PATIENT_TIMEOUT as timeout } from '../../helpers/stores.js'
 
 const HOURLY = { max: 10, timeWindow: '1 hour' }
 
-/** Two limiters on one backend. The first's next update of the key runs `link.repeats` more times. */
+/** Two limiters on one backend. The first's next update of the key runs `link.repeats` more times, after `link.meanwhile`. */
 function pair (t, api) {
   const time = fakeTime(t)
   const backend = mapBackend()
@@ -14,7 +14,9 @@ function pair (t, api) {
   async function update (keys, change) {
     if (link.isDown) throw new Error('away')
     await backend.update(keys, change)
-    if (keys[0].includes('{a}')) for (; link.repeats > 0; link.repeats--) await backend.update(keys, change)
+    if (!keys[0].includes('{a}') || link.repeats === 0) return
+    await link.meanwhile?.()
+    for (; link.repeats > 0; link.repeats--) await backend.update(keys, change)
   }
   const [here, there] = [{ update }, backend].map(own => createLimiter({ policies: { api }, store: createStore(own, { timeout, fallbackShare: 1 }) }))
   t.teardown(() => Promise.all([here.close(), there.close()]))
@@ -84,4 +86,23 @@ tap.test('the sync of a pause may run twice', async t => {
   Object.assign(link, { isDown: false, repeats: 1 })
   await time.advance(250)
   for (const limiter of [here, there]) t.has(await limiter.tryAcquire('api', 'a'), { allowed: false, degraded: false })
+})
+
+tap.test('a sync that ran three times knows its first run, whatever the clock did in between', async t => {
+  const { time, link, here, there } = pair(t, { max: 10, timeWindow: 10_000 })
+  await here.tryAcquire('api', 'other')
+  link.isDown = true
+  const date = Date.now()
+  const lapsed = await here.tryAcquire('api', 'a', { cost: 2 })
+  async function meanwhile () {
+    time.set(date + 15_000)
+    await (await there.tryAcquire('api', 'a')).settle('api', 0)
+    time.set(date - 100)
+    await there.tryAcquire('api', 'a', { cost: 3 })
+    time.set(date + 300)
+  }
+  Object.assign(link, { isDown: false, repeats: 2, meanwhile })
+  await time.advance(250)
+  await lapsed.settle('api', 0)
+  t.has(await here.peek('api', 'a'), { used: 3, degraded: false })
 })
