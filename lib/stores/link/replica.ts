@@ -123,7 +123,7 @@ export class Replica {
     const { sync, claim, next } = unsynced
     next.at = this.now() + skewMs
     if (sync) return sync
-    unsynced.bucket = claim.rule.algorithm === tokenBucket && structuredClone(this.counters.read(claim))
+    unsynced.bucket = claim.rule.algorithm === tokenBucket && this.counters.read(claim)
     return unsynced.seal(writer.batches, owners.find(claim)?.held ?? 0, skewMs, ...this.#untold(unsynced, skewMs))
   }
 

@@ -85,10 +85,12 @@ export class Counters {
     return decisions
   }
 
-  /** A shallow copy of the claim's entry, which the next call may change. */
+  /** A shallow copy of the claim's entry, with a token bucket of its own. */
   read (claim: Claim): Entry {
     this.#load([claim], this.#clock.now())
-    return new Entry().load(this.#cursors[0])
+    const [cursor] = this.#cursors
+    if (cursor.detail === cursor.bucket) cursor.detail = { ...cursor.bucket }
+    return new Entry().load(cursor)
   }
 
   /** Replaces the state of the decision's key. */

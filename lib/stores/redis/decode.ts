@@ -17,7 +17,7 @@ const [UNREADABLE, REPEAT] = [6, 7]
  * The reply is Redis's clock, and then for each claim `incarnation`, `since`, `used` and a digest of the rest. Unless
  * the claim simply fits, these come first: -1 less the status, `waitMs`, the expiry, and the lockout as JSON. A summary
  * may follow `used`, after its negated length. A sync ends with its `cut` and `firstRun`. An operation that has not run
- * has only -1 less its code.
+ * has only -1 less its code. A token bucket differs as `#bucket` says.
  */
 class Reader {
   readonly #reply

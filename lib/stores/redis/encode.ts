@@ -5,6 +5,7 @@ import type { Rule } from '../../algorithms/rule.ts'
 import { slidingLog } from '../../algorithms/sliding-log.ts'
 import { slidingWindow, type Segmented } from '../../algorithms/sliding-window.ts'
 import type { Refill } from '../../algorithms/token-bucket.ts'
+import { getOrInsert } from '../../maps.ts'
 import { isForSlots, nameEnding, needsOwner, type Claim } from '../claim.ts'
 import { keepsMarks, typeOf, type Operation, type Writer } from '../shared-store.ts'
 import { refundOf } from '../store.ts'
@@ -20,6 +21,14 @@ const OWNER_FIELDS = ['serial', 'held', 'released', 'unconfirmed', 'pending'] as
 /** A log can be long, so the script reads it in parts, and replies with a summary. */
 export const keepsLog = ({ rule: { algorithm } }: Claim): boolean =>
   algorithm === slidingLog || algorithm === slidingWindow
+
+/** An operation without its keys and owners. */
+interface Shape {
+  readonly text: string
+  readonly terms: string
+  /** Among the shapes of the last batch that has it. */
+  index: number
+}
 
 /** One policy's value for a key. */
 interface Use {
@@ -43,12 +52,13 @@ export function encoder ({ prefix, channel }: Connection, writer: Writer, now: n
   const settings = `{"channel":${JSON.stringify(channel)}${field('keepsMarks', keepsMarks(writer))}`
   /** By the client's key, which is much quicker to look up than a whole name. */
   const uses = new Map<string, Use>()
+  const shapes = new Map<string, Shape>()
   let previous: Operation | undefined
-  let shape: ReturnType<typeof shapeOf>
-  let [lastShapes, lastJson] = ['', '']
+  let shape: Shape
+  let endings: string[]
 
   return (operations: readonly Operation[]): { keys: string[], args: string[] } => {
-    const shapes: string[] = []
+    const texts: string[] = []
     const keys: string[] = []
     const steps: number[] = []
     let terms = ''
@@ -57,18 +67,22 @@ export function encoder ({ prefix, channel }: Connection, writer: Writer, now: n
 
     for (const operation of operations) {
       const { action, claims } = operation
-      if (previous === undefined || !areAlike(operation, previous)) shape = shapeOf(operation, now)
+      if (previous === undefined || !areAlike(operation, previous)) {
+        const made = shapeOf(operation, now)
+        shape = getOrInsert(shapes, made.text, () => made)
+        endings = claims.map(({ policy }) => nameEnding(policy))
+      }
       previous = operation
-      if (!shapes.includes(shape.text)) {
-        shapes.push(shape.text)
+      if (texts[shape.index] !== shape.text) {
+        shape.index = texts.push(shape.text) - 1
         terms += shape.terms
       }
-      steps.push(shapes.indexOf(shape.text) + 1)
+      steps.push(shape.index + 1)
       // The others read the stored value in their own way, or must not store what a refusal has advanced.
       const standsAlone = action !== 'acquire' && !['charge', 'release'].includes(typeOf(action))
       for (let nth = 0; nth < claims.length; nth++) {
         const { key, rule } = claims[nth]
-        const ending = shape.endings[nth]
+        const ending = endings[nth]
         const next = uses.get(key)
         let use = next
         while (use && use.ending !== ending) use = use.next
@@ -83,17 +97,12 @@ export function encoder ({ prefix, channel }: Connection, writer: Writer, now: n
       for (const claim of claims) if (needsOwner(claim)) steps.push(...OWNER_FIELDS.map(name => claim.owner[name]))
     }
 
-    // On shards most batches have one operation, and the same shape as the last.
-    if (shapes.length > 1 || shapes[0] !== lastShapes) {
-      lastShapes = shapes.join()
-      lastJson = `${settings},"shapes":[${lastShapes}]}`
-    }
     const { batch, answered } = previous!
-    const firstStep = STEPS_HEADER + shapes.length + 1
+    const firstStep = STEPS_HEADER + texts.length + 1
     // This is flat, which Lua decodes in a third of the time: the writer, batch, `answered`, earliest time, deadline,
     // `short` and the position of the first step; then each shape's terms; then the steps.
     const flat = `["${writer.id}",${batch},${answered}${times}${short},${firstStep},${terms}${steps}]`
-    return { keys, args: [flat, lastJson] }
+    return { keys, args: [flat, `${settings},"shapes":[${texts}]}`] }
   }
 }
 
@@ -111,8 +120,7 @@ function areAlike (operation: Operation, other: Operation): boolean {
   })
 }
 
-/** An operation without its keys and owners. */
-function shapeOf (operation: Operation, now: number) {
+function shapeOf (operation: Operation, now: number): Shape {
   const { action, claims } = operation
   const areAllPlain = action === 'acquire' && claims.every(isPlain)
   const change = typeof action === 'object' && action.type === 'refund'
@@ -124,7 +132,7 @@ function shapeOf (operation: Operation, now: number) {
   return {
     text: `{"claims":[${claims.map(claim => claimText(claim, now))}]${kind}}`,
     terms: `${claims.length === 1 && (areAllPlain || isRelease(operation)) && termsOf(claims[0], !areAllPlain, now)},`,
-    endings: claims.map(({ policy }) => nameEnding(policy))
+    index: 0
   }
 }
 
