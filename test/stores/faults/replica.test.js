@@ -73,7 +73,7 @@ function test (name, body) {
         link.isDown = false
         return time.advance(250)
       }
-      await body(t, { time, link, bytes, read, write, start, startConnected, pass, comeBack })
+      await body(t, { kind, time, link, bytes, read, write, start, startConnected, pass, comeBack })
     })
   }
 }
@@ -410,14 +410,16 @@ for (const [how, giveUp] of Object.entries({
   })
 }
 
-test('a value stays small with 200 processes on its key, and after 1,000 restarts', async (t, { time, bytes, start }) => {
+test('a value stays small with 200 processes on its key, and after 1,000 restarts', async (t, { kind, time, bytes, start }) => {
   const policy = { max: 1e6, timeWindow: '1 day' }
   const size = () => bytes('v1:{a}:api:fixed-window')
   const fleet = Array.from({ length: 200 }, () => start(policy))
   for (let round = 0; round < 3; round++) await times(200, index => ask(fleet[index]))
-  t.ok(await size() < 200 * 52, 'one mark for each process')
+  // A backend's marks are text, which is longer.
+  const markBytes = kind === 'redis' ? 40 : 51
+  t.ok(await size() < 200 * (markBytes + 1), 'one mark for each process')
   for (let restarts = 0; restarts < 1000; restarts += 100) await times(100, () => ask(start(policy)))
-  t.ok(await size() < 512 * 51, 'and no more than 512')
+  t.ok(await size() < 512 * markBytes, 'and no more than 512')
   time.set(Date.now() + 80_000)
   t.has(await ask(fleet[0]), { used: 1601 })
   t.ok(await size() < 150, 'which go after a minute and a quarter')
